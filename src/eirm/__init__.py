@@ -1,0 +1,91 @@
+"""Explanatory item response models and test fairness.
+
+Each name is imported on first use, so that ``import eirm`` and ``eirm --help`` cost nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from eirm.errors import (
+    DataError,
+    EirmError,
+    EirmWarning,
+    FormulaError,
+    NotIdentifiedError,
+    OptionError,
+    TooLargeError,
+)
+
+if TYPE_CHECKING:
+    from eirm import datasets, methods, plots
+    from eirm.diagnostics import item_analysis, item_fit, person_fit, q3
+    from eirm.differential import dbf, dif, difficulty_dif
+    from eirm.factor import cfa, scree
+    from eirm.glmm import fit
+    from eirm.inference import anova
+    from eirm.irt import fit_irt
+    from eirm.planning import power
+    from eirm.reporting import report
+    from eirm.responses import Responses, read_responses
+    from eirm.simulation import simulate
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DataError",
+    "EirmError",
+    "EirmWarning",
+    "FormulaError",
+    "NotIdentifiedError",
+    "OptionError",
+    "Responses",
+    "TooLargeError",
+    "anova",
+    "cfa",
+    "datasets",
+    "dbf",
+    "dif",
+    "difficulty_dif",
+    "fit",
+    "fit_irt",
+    "item_analysis",
+    "item_fit",
+    "methods",
+    "person_fit",
+    "plots",
+    "power",
+    "q3",
+    "read_responses",
+    "report",
+    "scree",
+    "simulate",
+]
+
+_MODULES = ("datasets", "methods", "plots")
+_NAMES = {
+    "diagnostics": ("item_analysis", "item_fit", "person_fit", "q3"),
+    "differential": ("dbf", "dif", "difficulty_dif"),
+    "factor": ("cfa", "scree"),
+    "glmm": ("fit",),
+    "inference": ("anova",),
+    "irt": ("fit_irt",),
+    "planning": ("power",),
+    "reporting": ("report",),
+    "responses": ("Responses", "read_responses"),
+    "simulation": ("simulate",),
+}
+
+if not TYPE_CHECKING:  # hidden from type checkers, which would accept any misspelt name
+
+    def __getattr__(name: str) -> Any:
+        if name in _MODULES:
+            return import_module(f"eirm.{name}")
+        for module, names in _NAMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"eirm.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'eirm' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

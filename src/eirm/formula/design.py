@@ -1,0 +1,91 @@
+"""The right-hand side of a formula as arrays, without the long design matrix."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+from scipy import sparse
+
+from eirm.arrays import Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Distinct rows of some design columns, and which of them each owner has.
+
+    Attributes
+    ----------
+    index : (owners,)
+        The distinct row of each owner. Every distinct row is used.
+    matrix : CSR array (steps * distinct, columns of the whole design)
+        Zero outside this part's columns. Distinct row ``t`` at step ``s`` is row
+        ``s * distinct + t``; without steps, and in the person part, ``steps`` is 1.
+    offset : (distinct,)
+    """
+
+    index: Ints
+    matrix: sparse.csr_array
+    offset: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """A grouping factor with all its random terms side by side.
+
+    Attributes
+    ----------
+    name
+        As lme4 prints it, such as ``id`` or ``id:school``.
+    levels
+        The levels that occur.
+    index : (rows,)
+        Each row's level.
+    matrix : (row types, effects)
+        The random-effect covariates of each row type.
+    columns
+        A label for each effect.
+    blocks
+        Sizes of the diagonal blocks of the effects' covariance matrix, in order:
+        ``(1 + x|id)`` has ``(2,)`` and ``(1 + x||id)`` has ``(1, 1)``.
+    """
+
+    name: str
+    levels: pd.Index
+    index: Ints
+    matrix: Floats
+    columns: tuple[str, ...]
+    blocks: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The predictors of a model on the rows of a long table.
+
+    Row ``i`` of the long design matrix is ``types.matrix[types.index[i]] +
+    persons.matrix[persons.index[person[i]]]``, and likewise its offset.
+
+    Attributes
+    ----------
+    columns
+        formulaic's label for each fixed effect, in R's column order.
+    terms
+        The columns of each fixed term.
+    types
+        Owned by rows: the intercept and the terms that vary within a person. Rows of one type
+        also share their random-effect covariates.
+    persons
+        Owned by persons: the terms and offsets that are constant within every person.
+    person : (rows,)
+        Each row's person, numbered from zero.
+    person_labels
+        The persons that occur.
+    groupings
+        The grouping factors, the persons' first if it is one of them.
+    """
+
+    columns: tuple[str, ...]
+    terms: dict[str, Ints]
+    types: Part
+    persons: Part
+    person: Ints
+    person_labels: pd.Index
+    groupings: tuple[Grouping, ...]

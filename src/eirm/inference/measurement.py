@@ -1,0 +1,49 @@
+"""A fitted one-dimensional model seen as item curves, whichever estimator made it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pandas as pd
+
+from eirm.arrays import Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """What item fit, curves, plots and simulation need: ``model.measurement()`` returns it.
+
+    Attributes
+    ----------
+    persons, items
+        Labels, the items in test order.
+    scores : (persons, items)
+        0, 1, 2, ... and -1 for no response.
+    max_scores : (items,)
+    groups
+        Labels of the sets of persons who share item curves; one label if all do.
+    group : (persons,)
+        Each person's position in `groups`.
+    prior_mean, prior_sd : (persons,)
+        Each person's normal ability distribution before the responses are seen.
+    weights : (persons,) or None
+        Sampling weights.
+    difficulties : (groups, items)
+        Each item's location on the ability scale.
+    n_item_params : (items,)
+        Free parameters that each item has to itself.
+    probabilities
+        Maps abilities (points,) to each score's probability (groups, items, categories, points).
+    """
+
+    persons: pd.Index
+    items: pd.Index
+    scores: Ints
+    max_scores: Ints
+    groups: pd.Index
+    group: Ints
+    prior_mean: Floats
+    prior_sd: Floats
+    weights: Floats | None
+    difficulties: Floats
+    n_item_params: Ints
+    probabilities: Callable[[Floats], Floats]
