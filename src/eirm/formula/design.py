@@ -19,7 +19,7 @@ class Part:
     matrix : CSR array (steps * distinct, columns of the whole design)
         Zero outside this part's columns. Distinct row ``t`` at step ``s`` is row
         ``s * distinct + t``; without steps, and in the person part, ``steps`` is 1.
-    offset : (distinct,)
+    offset : (steps * distinct,)
     """
 
     index: Ints
