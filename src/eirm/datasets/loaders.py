@@ -47,6 +47,7 @@ def verbal_aggression() -> pd.DataFrame:
     long["Anger"] = long["Anger"].astype("int64")
     for name in ("item", "id", "mode"):  # lme4 has these in order of appearance, the rest sorted
         long[name] = long[name].cat.reorder_categories(long[name].unique().tolist())
+    long["id"] = long["id"].cat.rename_categories(str)  # some pandas versions read numbers
     long["resp"] = long["resp"].cat.as_ordered()
     return long
 
