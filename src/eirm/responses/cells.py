@@ -1,0 +1,111 @@
+"""Raw cells, one byte each, before anything says what they mean."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from eirm.arrays import Ints
+from eirm.errors import DataError, listing
+from eirm.responses.labels import text
+
+# A token from 0 to 127 is that number. Other text gets the tokens below these two.
+BLANK, ABSENT = -1, -2
+MISSING_TEXT = ("", "NA", "N/A", "#N/A", "NAN", "NULL", ".")
+
+
+def spelling(value: object) -> str:
+    """Write a cell the one way that it is compared: upper case, no padding, 1.0 as 1.
+
+    >>> [spelling(v) for v in (" b", 1.0, "01", "1,00", True, None)]
+    ['B', '1', '1', '1', 'TRUE', '']
+    """
+    label = text(value).upper()
+    whole, _, decimals = label.replace(",", ".").partition(".")
+    if whole.isascii() and whole.isdecimal() and not decimals.strip("0"):
+        return whole.lstrip("0") or "0"
+    return label
+
+
+@dataclass(eq=False)
+class Vocabulary:
+    """The tokens given out so far, and the levels of ordered columns."""
+
+    tokens: dict[str, int] = field(default_factory=lambda: {"": BLANK})
+    ranks: dict[str, int] = field(default_factory=dict)
+
+    def token(self, value: object) -> int:
+        """Return the token of a cell."""
+        label = spelling(value)
+        if label.isascii() and label.isdecimal() and len(label) < 4 and int(label) < 128:
+            return int(label)
+        if label not in self.tokens and len(self.tokens) > 126:
+            raise DataError(
+                f"The responses hold too many different values, such as {listing([value])}. "
+                "Scores are whole numbers from 0 to 127. Name only the item columns in items=."
+            )
+        return self.tokens.setdefault(label, ABSENT - len(self.tokens))
+
+    def label(self, token: int) -> str:
+        """Return the cell that a token stands for."""
+        return next((label for label, t in self.tokens.items() if t == token), str(token))
+
+    def encode(self, column: pd.Series) -> Ints:
+        """Return the int8 tokens of a column, which may share its memory."""
+        if column.dtype.kind in "biuf":
+            tokens = _small_numbers(column)
+            if tokens is not None:
+                return tokens
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            codes, values = column.cat.codes.to_numpy(), column.cat.categories
+            if column.cat.ordered:
+                self.ranks.update((spelling(value), at) for at, value in enumerate(values))
+        else:
+            codes, values = column.factorize()
+        return np.array([*map(self.token, values), BLANK], dtype=np.int8)[codes]
+
+
+def _small_numbers(column: pd.Series) -> Ints | None:
+    """Return tokens if every cell is blank or a whole number from 0 to 127."""
+    plain = isinstance(column.dtype, np.dtype)
+    values = column.to_numpy() if plain else column.to_numpy(float, na_value=np.nan)
+    if np.fmin.reduce(values) < 0 or np.fmax.reduce(values) > 127:
+        return None
+    if values.dtype.kind != "f":
+        return values.astype(np.int8, copy=False)
+    filled = np.fmax(values, BLANK)
+    tokens = filled.astype(np.int8)
+    return tokens if np.array_equal(tokens, filled) else None
+
+
+def side_by_side(columns: Sequence[Ints]) -> Ints:
+    """Stack int8 columns into a new row-major matrix, in blocks that stay in cache."""
+    matrix = np.empty((len(columns[0]), len(columns)), dtype=np.int8)
+    step = max(2040, 500_000 // len(columns))
+    for start in range(0, len(matrix), step):
+        block = np.array([column[start : start + step] for column in columns])
+        matrix[start : start + step] = block.T
+    return matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Tokens (persons, items), their vocabulary, and `row`, the data's row for a cell."""
+
+    tokens: Ints
+    vocabulary: Vocabulary
+    ids: pd.Index
+    items: pd.Index
+    row: Callable[[int, int], Any]
+
+    def point_at(self, mask: Any) -> str:
+        """Describe the first flagged cell, and count the others."""
+        person, item = map(int, np.unravel_index(np.argmax(mask), mask.shape))
+        others = np.count_nonzero(mask) - 1
+        return (
+            f"{self.vocabulary.label(self.tokens[person, item])!r} in row {self.row(person, item)} "
+            f"(person {text(self.ids[person])!r}), item {self.items[item]!r}"
+            + (f", and in {others:,} more cells" if others else "")
+        )

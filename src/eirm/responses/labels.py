@@ -1,0 +1,124 @@
+"""Names, ids and group labels as people type them."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from eirm.errors import DataError, listing, unknown, warn
+
+
+def text(value: object) -> str:
+    """Write one label as text: no padding, whole numbers without decimals, missing as empty.
+
+    >>> [text(v) for v in (" 007 ", 3.0, None)]
+    ['007', '3', '']
+    """
+    if isinstance(value, str):
+        return value.strip()
+    if pd.isna(value) is True:
+        return ""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value)
+
+
+def fold(value: object) -> str:
+    """Return what is left of a label when case and spacing are ignored."""
+    return " ".join(text(value).split()).casefold()
+
+
+def text_index(values: Any) -> pd.Index:
+    """Apply `text` to many values."""
+    index = pd.Index(values)
+    if index.dtype.kind in "iu" and not index.hasnans:
+        return index.astype(str)
+    if isinstance(index.dtype, pd.StringDtype) and not index.hasnans:
+        return index.str.strip().astype(str)
+    return pd.Index([text(value) for value in index.tolist()], dtype=str, name=index.name)
+
+
+class Names:
+    """Finds a name as written or, when that leaves no doubt, whatever its case and spacing."""
+
+    def __init__(self, names: Iterable[Hashable], kind: str) -> None:
+        self.names, self.kind = list(names), kind
+        self._exact = {text(name): at for at, name in enumerate(self.names)}
+        self._folded: dict[str, int | None] = {}
+        for at, name in enumerate(self.names):
+            self._folded[fold(name)] = None if fold(name) in self._folded else at
+
+    def get(self, name: object) -> int | None:
+        """Return the position of `name`, or None."""
+        return self._exact.get(text(name), self._folded.get(fold(name)))
+
+    def position(self, name: object) -> int:
+        """Return the position of `name`, or raise a `DataError` that offers the nearest."""
+        at = self.get(name)
+        if at is None:
+            raise DataError(unknown(self.kind, name, self.names))
+        return at
+
+    def find(self, name: object) -> Any:
+        """Return `name` as it is spelled here."""
+        return self.names[self.position(name)]
+
+
+def check_distinct(names: pd.Index, kind: str, remedy: str) -> None:
+    """Raise a `DataError` that lists the names that occur more than once."""
+    if not names.is_unique:
+        repeated = names[names.duplicated()].unique()
+        raise DataError(f"These {kind} occur more than once: {listing(repeated)}. {remedy}")
+
+
+def is_text(column: pd.Series) -> bool:
+    """Tell whether a column holds labels rather than numbers or dates."""
+    return column.dtype.kind in "OUS"
+
+
+def tidy_labels(column: pd.Series) -> tuple[pd.Categorical, list[str]]:
+    """Make a column categorical, joining labels that differ only by case or spacing.
+
+    The commonest spelling stands for the others. A categorical keeps its order of levels, and
+    other labels are sorted. Also returns a note on what was joined, which is given as a warning.
+    """
+    given = isinstance(column.dtype, pd.CategoricalDtype)
+    codes, levels = (
+        (column.cat.codes.to_numpy(), column.cat.categories) if given else column.factorize()
+    )
+    if given and levels.dtype.kind != "O":
+        return column.array.copy(), []
+    spelled = text_index(levels)
+    family, _ = spelled.str.replace(r"\s+", " ", regex=True).str.lower().factorize()
+    notes = []
+    if family.max(initial=-1) + 1 < len(levels):
+        counts = np.bincount(codes + 1, minlength=len(levels) + 1)[1:]
+        commonest = pd.Series(counts).groupby(family).transform("idxmax").to_numpy()
+        joined = np.flatnonzero((spelled != spelled[commonest]) & (counts > 0))
+        if len(joined):
+            notes.append(
+                f"In {column.name!r}, labels that differ only by case or spacing were joined: "
+                f"{listing(levels[joined])} read as {listing(spelled[commonest[joined]])}. "
+                "Rename them if they are different groups."
+            )
+            warn(notes[0])
+        spelled = spelled[commonest]
+    kept = spelled[spelled != ""].unique()
+    kept = kept if given else kept.sort_values()
+    lookup = np.append(kept.get_indexer(spelled), -1).astype(np.min_scalar_type(-len(kept) - 1))
+    ordered = given and column.cat.ordered
+    return pd.Categorical.from_codes(lookup[codes], kept, ordered=ordered), notes
+
+
+def tidy_table(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """Copy a table of properties, numbering its rows and tidying its text columns."""
+    columns, notes = {}, []
+    for name, column in table.items():
+        column = column.infer_objects() if column.dtype == object else column
+        if is_text(column):
+            columns[text(name)], joined = tidy_labels(column)
+            notes += joined
+        else:
+            columns[text(name)] = column.array.copy()
+    return pd.DataFrame(columns, index=pd.RangeIndex(len(table)), copy=False), notes

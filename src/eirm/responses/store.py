@@ -1,0 +1,147 @@
+"""The arrays behind a `Responses`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from eirm.arrays import Bools, Ints
+from eirm.errors import DataError, TooLargeError, listing
+
+MAX_CELLS = 2_000_000_000
+
+
+def check_size(n_persons: int, n_items: int) -> None:
+    """Refuse an empty or oversized person-by-item table, before it is built."""
+    if not n_persons or not n_items:
+        raise DataError(f"There are no responses: {n_persons:,} persons by {n_items:,} items.")
+    if n_persons * n_items > MAX_CELLS:
+        raise TooLargeError(
+            f"{n_persons:,} persons by {n_items:,} items is past the limit of {MAX_CELLS:,} cells. "
+            "Check that person= and item= name the right columns, or split the data."
+        )
+
+
+def subset(matrix: Ints, persons: Ints | None, items: Ints | None) -> Ints:
+    """Take rows and columns of a (persons, items) array; None takes all."""
+    matrix = matrix if persons is None else matrix.take(persons, axis=0)
+    return matrix if items is None else matrix.take(items, axis=1)
+
+
+def _take(values: Any, positions: Ints | None) -> Any:
+    if positions is None:
+        return values
+    taken = values.take(positions, axis=0)
+    return taken.reset_index(drop=True) if isinstance(taken, pd.DataFrame) else taken
+
+
+@dataclass(frozen=True, eq=False)
+class Indicator:
+    """A predictor that is 1 for flagged persons on flagged items.
+
+    `persons` (persons,) is 0 or 1, and NaN where the group is missing. `items` (items,) is 0 or 1.
+    `columns` names the person properties that the person flag is a function of.
+    """
+
+    persons: Ints
+    items: Ints
+    columns: tuple[str, ...]
+
+    def at(self, persons: Ints, items: Ints) -> Any:
+        """Return the values at pairs of positions."""
+        return self.persons[persons] * self.items[items]
+
+    def take(self, persons: Ints | None, items: Ints | None) -> "Indicator":
+        """Return the predictor for a subset."""
+        return Indicator(_take(self.persons, persons), _take(self.items, items), self.columns)
+
+
+@dataclass(frozen=True, eq=False)
+class Varying:
+    """A property of single responses: `values` (persons, items), or positions in `lookup`."""
+
+    values: Ints
+    lookup: Any = None
+
+    def at(self, persons: Ints, items: Ints) -> Any:
+        """Return the values at pairs of positions."""
+        values = self.values[persons, items]
+        if self.lookup is None:
+            return values
+        return pd.api.extensions.take(self.lookup, values, allow_fill=True)
+
+    def take(self, persons: Ints | None, items: Ints | None) -> "Varying":
+        """Return the property for a subset."""
+        return Varying(subset(self.values, persons, items), self.lookup)
+
+
+@dataclass(frozen=True, eq=False)
+class Marks:
+    """What persons chose on items that were scored from a key.
+
+    `choices` (persons, items) holds positions in `options`, or -1. `accepted` and `offered`
+    (items, options) say which options are right and which an item has.
+    """
+
+    choices: Ints
+    options: tuple[str, ...]
+    accepted: Bools
+    offered: Bools
+
+    def take(self, persons: Ints | None, items: Ints | None) -> "Marks":
+        """Return the marks of a subset."""
+        choices = subset(self.choices, persons, items)
+        return Marks(choices, self.options, _take(self.accepted, items), _take(self.offered, items))
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    """Scores, states and properties.
+
+    `codes` (persons, items) holds a score, or minus a `State`. `ids` may still be numbers.
+    `aliases` maps the data's own column names to "person", "item" or "response". `left_out` has a
+    (unit, count, reason) for everything that was given and is not here.
+    """
+
+    codes: Ints
+    ids: pd.Index
+    items: pd.Index
+    max_scores: Ints
+    person_table: pd.DataFrame
+    item_table: pd.DataFrame
+    policy: Mapping[str, str]
+    marks: Marks | None = None
+    predictors: Mapping[str, Indicator | Varying] = field(default_factory=dict)
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    left_out: tuple[tuple[str, int, str], ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        roles = ("person", "item", "response")
+        own = (name for name in self.aliases if name not in roles)
+        names = pd.Index([*roles, *own, *self.person_table, *self.item_table, *self.predictors])
+        if not names.is_unique:
+            raise DataError(
+                f"The names {listing(names[names.duplicated()])} are taken twice. Properties and "
+                "predictors need names of their own, other than 'person', 'item' and 'response'."
+            )
+
+    def take(self, persons: Ints | None, items: Ints | None, reason: str) -> "Store":
+        """Return a subset, counting what it leaves out under `reason`."""
+        codes = subset(self.codes, persons, items)
+        check_size(*codes.shape)
+        lost = zip(("persons", "items"), np.subtract(self.codes.shape, codes.shape), strict=True)
+        return replace(
+            self,
+            codes=codes,
+            ids=_take(self.ids, persons),
+            items=_take(self.items, items),
+            max_scores=_take(self.max_scores, items),
+            person_table=_take(self.person_table, persons),
+            item_table=_take(self.item_table, items),
+            marks=self.marks and self.marks.take(persons, items),
+            predictors={name: p.take(persons, items) for name, p in self.predictors.items()},
+            left_out=(*self.left_out, *((unit, int(n), reason) for unit, n in lost if n > 0)),
+        )
