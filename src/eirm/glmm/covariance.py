@@ -1,0 +1,142 @@
+"""The covariance of one grouping factor's random effects, in the parameters it can identify."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from eirm.arrays import Bools, Floats, Ints
+from eirm.errors import TooLargeError
+from eirm.formula.design import Grouping
+from eirm.numerics.rank import independent_columns
+
+MOST_EFFECTS = 60
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """Effects ``b = Lambda u`` with ``u`` standard normal, so their covariance is Lambda Lambda'.
+
+    Lambda starts as a block-diagonal lower triangle. Entries that the design cannot identify are
+    fixed at zero, and latent dimensions that never meet in one level share a column: variances
+    that differ by group need one dimension, however many groups there are.
+
+    Attributes
+    ----------
+    shape
+        Effects and latent dimensions.
+    rows, columns : (parameters,)
+        The free entries of Lambda. Their signs are free too, so zero is an inner point.
+    modelled, identified : (effects, effects)
+        The covariances that the formula asks for, and those of them that the design determines.
+    """
+
+    shape: tuple[int, int]
+    rows: Ints
+    columns: Ints
+    modelled: Bools
+    identified: Bools
+
+    @classmethod
+    def of(cls, grouping: Grouping, row_type: Ints) -> Self:
+        """Find the free entries from the covariates that each level of `grouping` meets."""
+        z = grouping.matrix
+        effects = z.shape[1]
+        if effects > MOST_EFFECTS:
+            raise TooLargeError(
+                f"{grouping.name!r} has {effects} random effects and the limit is {MOST_EFFECTS}. "
+                "Use fewer slopes, or nest them as intercepts, as in (1|id:item)."
+            )
+        block = np.repeat(np.arange(len(grouping.blocks)), grouping.blocks)
+        modelled = block == block[:, None]
+        if effects == 1:
+            free = np.flatnonzero(z.any(axis=0))
+            return cls((1, 1), free, free, modelled, modelled & z.any())
+        meets = sparse.csr_array((np.ones(len(row_type)), (grouping.index, row_type)))
+        overlap = _overlap(z, meets)
+        rows, columns = _free_entries(overlap, block, (z != 0).mean(axis=0))
+        shared = _share_dimensions(meets @ (z != 0) > 0, rows, columns)
+        shape = (effects, int(shared.max(initial=0)) + 1)
+        return cls(shape, rows, shared, modelled, _identified(overlap, modelled))
+
+    @property
+    def size(self) -> int:
+        """The number of parameters."""
+        return len(self.rows)
+
+    def factor(self, theta: Floats) -> Floats:
+        """Return Lambda (effects, dimensions)."""
+        factor = np.zeros(self.shape)
+        factor[self.rows, self.columns] = theta
+        return factor
+
+    @property
+    def pivots(self) -> Bools:
+        """Which parameters are the last of their row; the covariance is singular if one is 0."""
+        same_row = self.rows == self.rows[:, None]
+        return ~np.triu(same_row, 1).any(axis=1)
+
+
+def _overlap(z: Floats, meets: sparse.csr_array) -> sparse.csr_array:
+    """Return K with vec(D)' K vec(E) = the sum over levels of <Z D Z', Z E Z'>.
+
+    A change D in the covariance leaves every level's predictors as they were only if K D = 0.
+    """
+    effects = z.shape[1]
+    squares = sparse.hstack([sparse.csr_array(z * z[:, [j]]) for j in range(effects)])
+    grams = meets @ squares
+    moments = (grams.T @ grams).tocoo()
+    (a, b), (c, d) = np.divmod(moments.row, effects), np.divmod(moments.col, effects)
+    return sparse.csr_array((moments.data, (a * effects + c, b * effects + d)), moments.shape)
+
+
+def _changes(overlap: sparse.csr_array, rows: Ints, others: Floats) -> Floats:
+    """Return the Gram matrix of the symmetric changes e_row other' + other e_row'."""
+    half = np.eye(others.shape[1])[rows, :, None] * others[:, None, :]
+    changes = sparse.csr_array((half + half.transpose(0, 2, 1)).reshape(len(rows), -1))
+    return (changes @ overlap @ changes.T).toarray()
+
+
+def _free_entries(overlap: sparse.csr_array, block: Ints, density: Floats) -> tuple[Ints, Ints]:
+    """Keep each entry of Lambda that changes something the earlier entries cannot.
+
+    Going down the columns, sparse blocks first, drops the entries whose loss excludes no model:
+    of ``(1|id) + (0 + group|id)`` it is the common variance that goes.
+    """
+    pattern = np.tril(block == block[:, None])
+    columns, rows = np.nonzero(pattern.T)
+    block_density = np.bincount(block, density) / np.bincount(block)
+    order = np.argsort(block_density[block[columns]], kind="stable")
+    rows, columns = rows[order], columns[order]
+    generic = np.random.default_rng(0).uniform(0.1, 0.5, pattern.shape) + np.eye(len(block))
+    kept, _ = independent_columns(_changes(overlap, rows, (generic * pattern).T[columns]))
+    order = np.lexsort((rows[kept], columns[kept]))
+    return rows[kept][order], columns[kept][order]
+
+
+def _share_dimensions(active: Bools, rows: Ints, columns: Ints) -> Ints:
+    """Renumber Lambda's columns, merging those that no level uses together."""
+    users: list[Bools] = []
+    shared = np.zeros_like(columns)
+    for column in np.unique(columns):
+        levels = active[:, rows[columns == column]].any(axis=1)
+        place = next((k for k, used in enumerate(users) if not (used & levels).any()), len(users))
+        if place == len(users):
+            users.append(np.zeros_like(levels))
+        users[place] |= levels
+        shared[columns == column] = place
+    return shared
+
+
+def _identified(overlap: sparse.csr_array, modelled: Bools) -> Bools:
+    rows, columns = np.nonzero(np.tril(modelled))
+    _, null = independent_columns(_changes(overlap, rows, np.eye(len(modelled))[columns]))
+    identified = np.zeros_like(modelled)
+    identified[rows, columns] = identified[columns, rows] = ~null.any(axis=1)
+    return identified
+
+
+def split(theta: Floats, covariances: tuple[Covariance, ...]) -> list[Floats]:
+    """Cut the covariance parameters of a model into those of each grouping factor."""
+    return np.split(theta, np.cumsum([covariance.size for covariance in covariances])[:-1])

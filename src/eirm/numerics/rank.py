@@ -1,0 +1,48 @@
+"""Which columns of a matrix depend on earlier ones, judged from its Gram matrix."""
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from eirm.arrays import Bools, Floats
+
+#: A column depends on the earlier ones if they leave less than this share of its sum of squares.
+_TOLERANCE = 1e-11
+
+
+def independent_columns(gram: Floats) -> tuple[Bools, Floats]:
+    """Keep columns from left to right, dropping each that the kept ones already span.
+
+    Returns
+    -------
+    kept : (columns,)
+    null : (columns, dropped)
+        For each dropped column, the combination of it and earlier ones that is zero.
+
+    Examples
+    --------
+    >>> x = np.array([[1.0, 1, 0], [1, 0, 1]])
+    >>> kept, null = independent_columns(x.T @ x)
+    >>> kept, null.round(8).ravel()
+    (array([ True,  True, False]), array([-1.,  1.,  1.]))
+    """
+    size = len(gram)
+    norm = np.sqrt(np.maximum(np.diag(gram), 0))
+    kept = norm > 0
+    norm[~kept] = 1
+    unit = gram / norm / norm[:, None]
+    root = np.zeros((size, size))
+    some = np.ix_(kept, kept)
+    root[some], failed = lapack.dpotrf(unit[some], lower=True) if kept.any() else (0, 0)
+    if failed or (np.diag(root)[kept] ** 2 < _TOLERANCE).any():
+        root[:] = 0
+        for j in np.flatnonzero(kept):
+            rest = unit[j:, j] - root[j:, :j] @ root[j, :j]
+            kept[j] = rest[0] > _TOLERANCE
+            root[j:, j] = rest / np.sqrt(rest[0]) if kept[j] else 0
+    null = np.zeros((size, size - kept.sum()))
+    null[~kept] = np.eye(null.shape[1])
+    if null.size and kept.any():
+        lower = root[np.ix_(kept, kept)]
+        null[kept] = -solve_triangular(lower, root[np.ix_(~kept, kept)].T, lower=True, trans="T")
+        null[np.abs(null) < 1e-8] = 0
+    return kept, null / norm[:, None] * norm[~kept]
