@@ -1,0 +1,43 @@
+"""Simulate an exam from a fitted model."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from eirm.arrays import Floats, Ints
+from eirm.inference.measurement import Measurement
+from eirm.responses import Responses
+from eirm.simulation.checks import Seed, generator
+from eirm.simulation.scores import draw_scores, person_blocks
+
+
+def simulate_fitted(model: Any, seed: Seed) -> Responses:
+    """Draw new abilities for a model's persons, and new scores wherever they had one."""
+    rng = generator(seed)
+    measurement: Measurement = model.measurement()
+    ability = rng.normal(measurement.prior_mean, measurement.prior_sd)
+    group = pd.Categorical.from_codes(measurement.group, measurement.groups)
+    persons = pd.DataFrame({"group": group, "ability": ability})
+    if measurement.weights is not None:
+        persons["weight"] = measurement.weights
+    scores = pd.DataFrame(_redraw(measurement, ability, rng), columns=measurement.items)
+    return Responses.from_wide(
+        scores.set_axis(measurement.persons),
+        list(measurement.items),
+        person_properties=persons.set_axis(measurement.persons),
+        not_presented=-1,
+        max_score=measurement.max_scores,
+    )
+
+
+def _redraw(measurement: Measurement, ability: Floats, rng: np.random.Generator) -> Ints:
+    """Draw scores (persons, items) at given abilities, -1 where the fitted data have none."""
+    scores = np.empty(measurement.scores.shape, dtype=np.int8)
+    cells = len(measurement.groups) * int(measurement.max_scores.sum())
+    for block in person_blocks(len(scores), cells):
+        curves = measurement.probabilities(ability[block])
+        own = curves[measurement.group[block], :, :, np.arange(curves.shape[-1])]
+        scores[block] = draw_scores(np.moveaxis(own, -1, 0), rng)
+    scores[measurement.scores < 0] = -1
+    return scores
