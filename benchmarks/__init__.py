@@ -1,0 +1,1 @@
+"""Timings of eirm beside other programs. Run ``python -m benchmarks --help``."""
