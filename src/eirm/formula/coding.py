@@ -1,0 +1,200 @@
+"""The columns of a list of terms: R's rule for contrasts, labels, and sparse row-wise products."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from eirm.arrays import Floats, Ints
+from eirm.errors import FormulaError, TooLargeError
+from eirm.formula.factors import Treatment
+from eirm.formula.parser import MOST_COLUMNS, Term
+
+MOST_ENTRIES = 100_000_000
+INTERCEPT = "Intercept"
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """What a fit fixes about one variable.
+
+    Attributes
+    ----------
+    columns
+        The data columns that it is made from, ``step`` included.
+    levels
+        The levels of a factor. None for numbers.
+    contrasts
+        Those asked for in the formula, if any.
+    width
+        The columns of a matrix such as ``poly(x, 2)``. None for a vector or a factor.
+    """
+
+    columns: tuple[str, ...]
+    levels: pd.Index | None = None
+    contrasts: Any = None
+    width: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Coding:
+    """The columns of one variable in one term. `table` has a row for each level of a factor."""
+
+    label: str
+    names: list[str]
+    table: sparse.csr_array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class CodedTerm:
+    """A term whose columns start at `start`. Its first variable varies fastest, as in R."""
+
+    variables: Term
+    codings: tuple[Coding, ...]
+    start: int
+    names: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        """The term as formulaic prints it."""
+        return ":".join(self.variables) or INTERCEPT
+
+
+def code_terms(terms: Sequence[Term], variables: Mapping[str, Variable]) -> tuple[CodedTerm, ...]:
+    """Choose and name the columns of each term."""
+    reduced = _reduced(terms, variables)
+    _check_width(terms, reduced, variables)
+    codings = {
+        key: _coding(key[0], variables[key[0]], key[1])
+        for key in dict.fromkeys(pair for flags in reduced for pair in flags.items())
+    }
+    coded, start = [], 0
+    for term, flags in zip(terms, reduced, strict=True):
+        parts = tuple(codings[pair] for pair in flags.items())
+        names = parts[0].names if parts else [INTERCEPT]
+        for part in parts[1:]:
+            names = [f"{left}:{right}" for right in part.names for left in names]
+        coded.append(CodedTerm(term, parts, start, tuple(names)))
+        start += len(names)
+    return tuple(coded)
+
+
+def _reduced(terms: Sequence[Term], variables: Mapping[str, Variable]) -> list[dict[str, bool]]:
+    """Which factors of each term are coded by contrasts, and not by a column for every level.
+
+    A factor gets contrasts if the rest of its term lies within an earlier term. Without an
+    intercept, the first factor of the formula takes its place and keeps every level.
+    """
+    earlier: list[set[str]] = [set()]
+    lacks_intercept = () not in terms
+    reduced = []
+    for term in terms:
+        flags = dict.fromkeys(term, False)
+        for label in term:
+            if variables[label].levels is not None:
+                rest = set(term) - {label}
+                flags[label] = not lacks_intercept and any(rest <= other for other in earlier)
+                lacks_intercept = False
+        earlier.append(set(term))
+        reduced.append(flags)
+    return reduced
+
+
+def _check_width(
+    terms: Sequence[Term], reduced: list[dict[str, bool]], variables: Mapping[str, Variable]
+) -> None:
+    def width(variable: Variable, contrasts: bool) -> int:
+        return variable.width or 1 if variable.levels is None else len(variable.levels) - contrasts
+
+    widths = [prod(width(variables[v], flag) for v, flag in flags.items()) for flags in reduced]
+    if sum(widths) > MOST_COLUMNS:
+        widest = ":".join(terms[widths.index(max(widths))])
+        raise TooLargeError(
+            f"The formula has {sum(widths):,} columns, {max(widths):,} of them for {widest}; the "
+            f"limit is {MOST_COLUMNS:,}. Make a factor with many levels random, as in (1|item), "
+            "and check that no numbers are stored as text."
+        )
+
+
+def _coding(label: str, variable: Variable, reduced: bool) -> Coding:
+    if variable.levels is None:
+        numbered = [f"{label}[{k + 1}]" for k in range(variable.width or 0)]
+        return Coding(label, numbered or [label])
+    levels = variable.levels.tolist()
+    if reduced and variable.contrasts is not None and len(levels) > 1:
+        return _contrast_coding(label, variable.levels, variable.contrasts)
+    names = [f"{label}[{'T.' * reduced}{level}]" for level in levels[reduced:]]
+    starts = (np.arange(len(levels) + 1) - reduced).clip(0)
+    entries = (np.ones(len(names)), np.arange(len(names)), starts)
+    return Coding(label, names, sparse.csr_array(entries, shape=(len(levels), len(names))))
+
+
+def _contrast_coding(label: str, index: pd.Index, contrasts: Any) -> Coding:
+    if isinstance(contrasts, Treatment):
+        contrasts = contrasts.resolved(index)
+    levels = index.tolist()
+    try:
+        with np.errstate(all="ignore"):
+            table = sparse.csr_array(contrasts.get_coding_matrix(levels, sparse=True), dtype=float)
+    except (TypeError, ValueError, IndexError) as error:
+        raise FormulaError(f"The contrasts of {label} cannot be made: {error}") from error
+    if table.shape[0] != len(levels) or not np.isfinite(table.data).all():
+        raise FormulaError(f"The contrasts of {label} need a finite row for each of its levels.")
+    form = contrasts.get_factor_format(levels)
+    fields = contrasts.get_coding_column_names(levels)
+    return Coding(label, [form.format(name=label, field=field) for field in fields], table)
+
+
+def term_matrix(
+    terms: Iterable[CodedTerm], values: Mapping[str, Ints | Floats], shape: tuple[int, int]
+) -> sparse.csr_array:
+    """The columns of `terms`, given each factor's codes and each other variable's numbers."""
+    blocks, total = [], 0
+    for term in terms:
+        rows = np.arange(shape[0], dtype=np.int32)
+        entries, stride = (rows, np.full_like(rows, term.start), np.ones(shape[0])), 1
+        for coding in term.codings:
+            entries = _times(entries, coding, values[coding.label], stride)
+            stride *= len(coding.names)
+        blocks.append(entries)
+        total += len(entries[0])
+        check_entries(total)
+    if not blocks:
+        return sparse.csr_array(shape)
+    rows, columns, data = map(np.concatenate, zip(*blocks, strict=True))
+    matrix = sparse.csr_array((data, (rows, columns)), shape=shape)
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def _times(
+    entries: tuple[Ints, Ints, Floats], coding: Coding, values: Any, stride: int
+) -> tuple[Ints, Ints, Floats]:
+    """Multiply each entry by every entry that the variable has in the same row."""
+    rows, columns, data = entries
+    if coding.table is None:
+        width = len(coding.names)
+        check_entries(len(rows) * width)
+        steps = stride * np.arange(width, dtype=np.int32)
+        products = data[:, None] * values.reshape(-1, width)[rows]
+        return rows.repeat(width), (columns[:, None] + steps).ravel(), products.ravel()
+    table, codes = coding.table, values[rows]
+    at, counts = table.indptr[codes], np.diff(table.indptr)[codes]
+    check_entries(int(counts.sum()))
+    source = np.arange(len(rows)).repeat(counts)
+    at = (at - (np.cumsum(counts) - counts))[source] + np.arange(len(source))
+    shift = (stride * table.indices).astype(np.int32)
+    return rows[source], columns[source] + shift[at], data[source] * table.data[at]
+
+
+def check_entries(count: int) -> None:
+    """Refuse a matrix that would not fit in a few gigabytes."""
+    if count > MOST_ENTRIES:
+        raise TooLargeError(
+            f"The distinct rows of the design hold over {MOST_ENTRIES:,} numbers. Use treatment "
+            "contrasts for large factors, or cross fewer of them with continuous variables."
+        )

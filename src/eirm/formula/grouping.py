@@ -1,0 +1,101 @@
+"""The grouping factors of a formula, and which of them holds the persons."""
+
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+import pandas as pd
+
+from eirm.errors import FormulaError, OptionError, unknown
+from eirm.formula.evaluation import Columns, complete_factor, evaluate
+from eirm.formula.factors import Factor, crossed
+from eirm.formula.parser import Formula
+from eirm.formula.rows import STEP
+from eirm.numerics.codes import Codes, Distinct, constant_within, distinct_rows, example_rows
+
+_PERSON_NAMES = ("person", "id")
+
+
+def grouping_factors(formula: Formula, columns: Columns, index: pd.Index) -> dict[str, Factor]:
+    """Each grouping factor with the levels that occur. Without its columns, each row is a level."""
+    factors = {}
+    for name, labels in formula.groupings.items():
+        expressions = [formula.expressions[label] for label in labels]
+        if all(expression.columns(columns) for expression in expressions):
+            parts = [complete_factor(evaluate(e, columns, {}), e.label) for e in expressions]
+            factors[name] = crossed(parts, ":")
+        else:
+            factors[name] = each_row(index)
+    return factors
+
+
+def each_row(index: pd.Index) -> Factor:
+    """A factor with a level for every row."""
+    return Factor(np.arange(len(index)), index)
+
+
+def default_person(formula: Formula, factors: Mapping[str, Factor], columns: Columns) -> str | None:
+    """The grouping factor called ``person`` or ``id``, or else the one with the most levels.
+
+    Items are not persons, and neither are persons crossed with a property of the items, as in
+    ``student:testlet``.
+    """
+
+    def rank(name: str) -> tuple[bool, bool, int]:
+        labels = formula.groupings[name]
+        of_items = any(label.casefold() == "item" for label in labels) or (
+            len(labels) > 1 and any(_is_item_property(label, columns) for label in labels)
+        )
+        return not of_items, name.casefold() in _PERSON_NAMES, len(factors[name].levels)
+
+    return max(factors, key=rank, default=None)
+
+
+def _is_item_property(name: str, columns: Columns) -> bool:
+    if name not in columns or "item" not in columns:
+        return False
+    item = complete_factor(columns["item"], "item")
+    items = distinct_rows([Codes(item.codes, len(item.levels))], len(item.codes))
+    return constant_within(complete_factor(columns[name], name).codes, items)
+
+
+def person_factor(person: Hashable, factors: Mapping[str, Factor], columns: Columns) -> Factor:
+    """The persons, from the name of a grouping factor or of a column."""
+    if isinstance(person, str) and person in factors:
+        return factors[person]
+    return crossed([complete_factor(columns[person], str(person))], ":")
+
+
+def check_person(person: Hashable, formula: Formula, frame: pd.DataFrame) -> None:
+    """Raise an error unless `person` names a grouping factor or a column."""
+    known = dict.fromkeys([*formula.grouping_names, *frame.columns])
+    if not isinstance(person, Hashable) or person not in known:
+        raise OptionError(unknown("person column", person, known))
+
+
+def persons_first(factors: Mapping[str, Factor], persons: Distinct) -> list[str]:
+    """The grouping factors by falling number of levels, after the one that is the persons."""
+
+    def rank(name: str) -> tuple[bool, int]:
+        codes, size = factors[name].codes, len(factors[name].levels)
+        same = codes is persons.number or (
+            size == len(persons.example) and constant_within(codes, persons)
+        )
+        return not same, -size
+
+    return sorted(factors, key=rank)
+
+
+def check_no_step(formula: Formula) -> None:
+    """Random effects are shared by all the steps of a response."""
+    groupings = (label for term in formula.random for label in term.grouping)
+    for label in (*formula.covariates, *groupings):
+        if formula.expressions[label].columns([STEP]):
+            raise FormulaError(
+                f"{label} cannot stand in a random term: a random effect is the same at every "
+                "step. Use step in the fixed part, as in item:step."
+            )
+
+
+def as_distinct(factor: Factor) -> Distinct:
+    """A factor that uses all its levels, with a row that shows each."""
+    return Distinct(factor.codes, example_rows(factor.codes, len(factor.levels)))

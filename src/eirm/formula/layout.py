@@ -1,0 +1,217 @@
+"""The variables of a formula on the distinct row types and the distinct persons of a table."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from eirm.arrays import Ints
+from eirm.errors import DataError, FormulaError, listing
+from eirm.formula import grouping
+from eirm.formula.coding import Variable
+from eirm.formula.evaluation import (
+    Columns,
+    as_variable,
+    complete_factor,
+    depends_on_other_rows,
+    evaluate,
+    take,
+)
+from eirm.formula.expression import Expression
+from eirm.formula.factors import Factor, State, as_factor
+from eirm.formula.parser import Formula, Term
+from eirm.formula.rows import STEP, select_columns
+from eirm.numerics.codes import Codes, Distinct, constant_within, distinct_rows, value_codes
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The terms and offsets of one part of a design, and their variables on its distinct rows.
+
+    `index` gives each owner's distinct row. Each of `values` has ``steps * distinct`` rows.
+    """
+
+    index: Ints
+    distinct: int
+    steps: int
+    terms: list[Term]
+    offsets: list[str]
+    values: dict[str, Any]
+
+    def coded(self, variables: Mapping[str, Variable]) -> "Sample":
+        """The same with each factor as codes of its fitted levels."""
+        values = {label: _coded(v, variables[label], label) for label, v in self.values.items()}
+        return replace(self, values=values)
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Who the persons are, and what belongs to them and what to the row types."""
+
+    types: Sample
+    persons: Sample
+    person: Distinct
+    person_name: Hashable
+    person_labels: pd.Index
+    groupings: dict[str, Factor]
+    sources: dict[str, tuple[str, ...]]
+    stepped: list[str]
+
+    def describe(self, label: str) -> Variable:
+        """Fix a variable's kind and levels. As in R, a boolean always has both its levels."""
+        value = self.persons.values.get(label, self.types.values.get(label))
+        if not isinstance(value, Factor):
+            return Variable(self.sources[label], width=value.shape[1] if value.ndim > 1 else None)
+        levels, used = value.levels, np.flatnonzero(np.bincount(value.codes))
+        if len(used) < len(levels) and levels.dtype != bool:
+            levels = levels[used]
+        if len(levels) < 2 and label not in self.stepped:
+            raise DataError(
+                f"{label} has only the level {listing(levels)} in the rows used, so it cannot "
+                "explain anything. Take it out of the formula."
+            )
+        return Variable(self.sources[label], levels, value.contrasts)
+
+
+def lay_out(
+    formula: Formula,
+    frame: pd.DataFrame,
+    names: Sequence[Hashable],
+    state: dict[str, State],
+    person: Hashable,
+    steps: Sequence[Any] | None,
+    split_by: Sequence[Hashable],
+    frequency: Ints | None = None,
+) -> Layout:
+    """Evaluate the variables on the columns `names`, and only then find the distinct rows."""
+    by_column = [] if person is None or person in formula.grouping_names else [person]
+    every = select_columns(frame, [*names, *by_column, *split_by])
+    columns = {name: every[name] for name in names}
+    factors = grouping.grouping_factors(formula, columns, frame.index)
+    if person is None:
+        person = grouping.default_person(formula, factors, columns)
+    who = (
+        grouping.each_row(frame.index)
+        if person is None
+        else grouping.person_factor(person, factors, every)
+    )
+    persons = grouping.as_distinct(who)
+
+    known = [*columns] if steps is None else [*columns, STEP]
+    sources = {label: formula.expressions[label].columns(known) for label in formula.predictors}
+    stepped = [label for label in sources if steps is not None and STEP in sources[label]]
+    values = {
+        label: _variable(formula, label, columns, state, frequency)
+        for label in sources
+        if label not in stepped
+    }
+    constant = {label for label, v in values.items() if constant_within(_array(v), persons)}
+    keys = [*split_by, *(name for label in stepped for name in sources[label] if name != STEP)]
+    splits = [_codes(complete_factor(every[name], str(name))) for name in keys]
+    types, example = _type_sample(formula, values, constant, persons, splits)
+    if steps is not None:
+        expressions = [formula.expressions[label] for label in stepped]
+        types = _with_steps(types, example, expressions, columns, steps, state)
+    own = _person_sample(formula, values, constant, persons)
+    for sample in (types, own):
+        _check_offsets(sample)
+    return Layout(types, own, persons, person, who.levels, factors, sources, stepped)
+
+
+def _variable(
+    formula: Formula, label: str, columns: Columns, state: dict[str, State], frequency: Ints | None
+) -> Any:
+    return as_variable(
+        evaluate(formula.expressions[label], columns, state[label], frequency), label
+    )
+
+
+def _array(value: Any) -> Any:
+    return value.codes if isinstance(value, Factor) else value
+
+
+def _codes(value: Any) -> Codes:
+    return (
+        Codes(value.codes, len(value.levels)) if isinstance(value, Factor) else value_codes(value)
+    )
+
+
+def _labels(terms: Iterable[Term], others: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys([*(label for term in terms for label in term), *others]))
+
+
+def _person_sample(
+    formula: Formula, values: dict[str, Any], constant: set[str], persons: Distinct
+) -> Sample:
+    terms = [term for term in formula.terms if term and constant.issuperset(term)]
+    offsets = [label for label in formula.offsets if label in constant]
+    own = {label: take(values[label], persons.example) for label in _labels(terms, offsets)}
+    found = distinct_rows([_codes(value) for value in own.values()], len(persons.example))
+    shown = {label: take(value, found.example) for label, value in own.items()}
+    return Sample(found.number, len(found.example), 1, terms, offsets, shown)
+
+
+def _type_sample(
+    formula: Formula,
+    values: dict[str, Any],
+    constant: set[str],
+    persons: Distinct,
+    splits: list[Codes],
+) -> tuple[Sample, Ints]:
+    """The row types, and a row of each."""
+
+    def digit(label: str) -> Codes:
+        if label not in constant or isinstance(values[label], Factor):
+            return _codes(values[label])
+        # Hashing a number once for each person is cheaper than once for each row.
+        codes, size = value_codes(values[label][persons.example])
+        return Codes(codes.take(persons.number), size)
+
+    terms = [term for term in formula.terms if not (term and constant.issuperset(term))]
+    offsets = [label for label in formula.offsets if label not in constant]
+    labels = [name for name in _labels(terms, [*offsets, *formula.covariates]) if name in values]
+    found = distinct_rows([*map(digit, labels), *splits], len(persons.number))
+    shown = {label: take(values[label], found.example) for label in labels}
+    return Sample(found.number, len(found.example), 1, terms, offsets, shown), found.example
+
+
+def _with_steps(
+    types: Sample,
+    example: Ints,
+    expressions: list[Expression],
+    columns: Columns,
+    steps: Sequence[Any],
+    state: dict[str, State],
+) -> Sample:
+    """Repeat the row types for each step, and evaluate on them the variables that use ``step``."""
+    repeated = np.tile(np.arange(types.distinct), len(steps))
+    values = {label: take(value, repeated) for label, value in types.values.items()}
+    codes = np.arange(len(steps)).repeat(types.distinct)
+    step = pd.Series(pd.Categorical.from_codes(codes, list(steps), ordered=True), name=STEP)
+    for expression in expressions:
+        label, names = expression.label, expression.columns(columns)
+        if names and depends_on_other_rows(expression):
+            raise FormulaError(f"{label} mixes step with a summary of the data. Join them by ':'.")
+        table = {STEP: step, **{name: columns[name].take(example[repeated]) for name in names}}
+        values[label] = as_variable(evaluate(expression, table, state[label]), label)
+    return replace(types, steps=len(steps), values=values)
+
+
+def _check_offsets(sample: Sample) -> None:
+    for label in sample.offsets:
+        if isinstance(sample.values[label], Factor) or sample.values[label].ndim > 1:
+            raise FormulaError(f"{label} must be one number for each row.")
+
+
+def _coded(value: Any, variable: Variable, label: str) -> Any:
+    if variable.levels is not None:
+        found = value if isinstance(value, Factor) else as_factor(pd.Series(value))
+        same = found.levels is variable.levels
+        return found.codes if same else found.recoded(variable.levels, label)
+    if isinstance(value, Factor):
+        raise DataError(
+            f"{label} was numeric in the fitted data, but now holds {listing(value.levels)}."
+        )
+    return value

@@ -1,0 +1,138 @@
+"""The columns that a model uses, on the rows where none of them is missing."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from eirm.arrays import Bools
+from eirm.errors import DataError, listing, unknown
+from eirm.formula.evaluation import check_names
+from eirm.formula.factors import as_factor
+from eirm.formula.parser import Formula
+
+STEP = "step"
+
+
+@dataclass(frozen=True, eq=False)
+class Dropped:
+    """The rows that were left out for missing values.
+
+    Attributes
+    ----------
+    total
+        How many rows were dropped.
+    by_column
+        How many are missing in each column that has any. A row can count in several.
+    kept : (original rows,) or None
+        Which rows are left. None if all are.
+    index
+        The labels of the original rows.
+    """
+
+    total: int
+    by_column: dict[Hashable, int]
+    kept: Bools | None
+    index: pd.Index
+
+
+def complete_rows(
+    formula: Formula, frame: pd.DataFrame, extra: Iterable[Hashable] = ()
+) -> tuple[pd.DataFrame, Dropped]:
+    """Select the columns of a formula, and those in `extra`, and drop rows with missing values.
+
+    The rows keep their labels. Text becomes categorical, so that it is hashed once, and nullable
+    types become NumPy's. Other columns are not copied unless rows are dropped.
+
+    >>> from eirm.formula import parse
+    >>> frame = pd.DataFrame({"y": [0, 1, 1], "x": [0.5, None, 2.0], "other": None})
+    >>> rows, dropped = complete_rows(parse("y ~ x"), frame)
+    >>> rows.index.tolist(), dropped.by_column
+    ([0, 2], {'x': 1})
+    """
+    check_frame(frame)
+    known = frame.columns.tolist()
+    check_names(formula.left, known)
+    for expression in formula.expressions.values():
+        # Whether the family offers `step` is only known when the design is built.
+        check_names(expression, [*known, STEP] if STEP in expression.names else known)
+    return select_complete(frame, [*(n for role in formula.variables(known) for n in role), *extra])
+
+
+def check_frame(frame: object) -> None:
+    """Raise an error unless `frame` is a DataFrame with rows."""
+    if not isinstance(frame, pd.DataFrame):
+        raise DataError(f"The data must be a pandas DataFrame, not a {type(frame).__name__}.")
+    if not len(frame):
+        raise DataError("The data have no rows.")
+
+
+def select_columns(frame: pd.DataFrame, names: Iterable[Hashable]) -> dict[Any, pd.Series]:
+    """The named columns, each of which must occur exactly once."""
+    columns = {}
+    for name in dict.fromkeys(names):
+        if name not in frame.columns:
+            raise DataError(unknown("column", name, frame.columns))
+        columns[name] = frame[name]
+        if columns[name].ndim > 1:
+            raise DataError(f"The data have several columns called {name!r}. Keep one of them.")
+    return columns
+
+
+def select_complete(frame: pd.DataFrame, names: Iterable[Hashable]) -> tuple[pd.DataFrame, Dropped]:
+    """The named columns on the rows where none is missing."""
+    columns = {name: _hashed(column) for name, column in select_columns(frame, names).items()}
+    gaps = {name: gap for name, array in columns.items() if (gap := _gaps(array)) is not None}
+    counts = {name: int(np.count_nonzero(gap)) for name, gap in gaps.items()}
+    kept, index = None, frame.index
+    if gaps:
+        kept = ~np.logical_or.reduce(list(gaps.values()))
+        if not kept.any():
+            where = listing(sorted(counts, key=counts.__getitem__, reverse=True))
+            raise DataError(f"No row is complete: every row has a missing value in {where}.")
+        columns, index = {name: array[kept] for name, array in columns.items()}, index[kept]
+    columns = {name: _plain(array, name, index) for name, array in columns.items()}
+    dropped = Dropped(len(frame) - len(index), counts, kept, frame.index)
+    return pd.DataFrame(columns, index=index, copy=False), dropped
+
+
+def _hashed(column: pd.Series) -> Any:
+    """A column's values, with text as a categorical. Numbers held as objects become numbers."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.array
+    if column.dtype.kind not in "OSUT":
+        numpy = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
+        return column.to_numpy() if numpy else column.array
+    found = as_factor(column)
+    if column.dtype == object and found.levels.inferred_type == "decimal":
+        return np.append(found.levels.to_numpy(float), np.nan)[found.codes]
+    if column.dtype == object and found.levels.dtype.kind in "biuf":
+        return pd.array(found.levels.to_numpy()).take(found.codes, allow_fill=True)
+    return found.series().array
+
+
+def _gaps(array: Any) -> Bools | None:
+    if isinstance(array, pd.Categorical):
+        gaps = array.codes < 0
+    elif isinstance(array, np.ndarray) and array.dtype.kind != "f":
+        return None
+    elif array.dtype.kind == "f":
+        gaps = np.isnan(
+            array if isinstance(array, np.ndarray) else array.to_numpy(float, na_value=np.nan)
+        )
+    else:
+        gaps = np.asarray(array.isna())
+    return gaps if gaps.any() else None
+
+
+def _plain(array: Any, name: Hashable, index: pd.Index) -> Any:
+    if array.dtype.kind in "biuf" and not isinstance(array, np.ndarray):
+        array = array.to_numpy(getattr(array.dtype, "numpy_dtype", None))
+    if array.dtype.kind == "f" and (infinite := np.isinf(array)).any():
+        raise DataError(
+            f"Column {name!r} is infinite in the rows labelled {listing(index[infinite])}. "
+            "Correct the values, or make them missing."
+        )
+    return array

@@ -1,0 +1,113 @@
+"""Numbering of distinct values and distinct rows, without sorting the rows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from eirm.arrays import Ints
+
+_LARGEST_KEY = 2**62
+_BLOCK = 2**15
+
+
+class Codes(NamedTuple):
+    """Whole numbers from zero up to, but without, `size`. Not all need occur."""
+
+    values: Ints
+    size: int
+
+
+class Distinct(NamedTuple):
+    """Each row's distinct row, numbered from zero, and one row that shows each of them."""
+
+    number: Ints
+    example: Ints
+
+
+def value_codes(values: NDArray[np.generic]) -> Codes:
+    """Give equal codes to equal values of a vector, or to equal rows of a matrix.
+
+    >>> value_codes(np.array([0.5, 2.0, 0.5]))
+    Codes(values=array([0, 1, 0]), size=2)
+    """
+    if values.ndim == 2:
+        found = distinct_rows([value_codes(column) for column in values.T], len(values))
+        return Codes(found.number, len(found.example))
+    if values.dtype.kind == "b":
+        return Codes(values.view(np.int8), 2)
+    codes, uniques = pd.factorize(values, use_na_sentinel=False)
+    return Codes(codes, len(uniques))
+
+
+def distinct_rows(columns: Sequence[Codes], rows: int) -> Distinct:
+    """Number the distinct rows of a table of codes, in lexicographic order.
+
+    The columns are read as the digits of one key. A lookup table numbers the keys where it would
+    be no larger than a few columns, and a hash table otherwise.
+
+    Parameters
+    ----------
+    columns : each (rows,)
+        With none, all rows are alike.
+
+    >>> distinct_rows([Codes(np.array([1, 0, 1]), 2), Codes(np.array([4, 2, 4]), 5)], 3).number
+    array([1, 0, 1])
+    """
+    if not columns:
+        return Distinct(np.zeros(rows, np.intp), np.zeros(min(rows, 1), np.intp))
+    key, size = columns[0]
+    for column in columns[1:]:
+        if size * column.size > _LARGEST_KEY:
+            key, example = _number(key, size)
+            size = len(example)
+        size *= column.size
+        key = np.multiply(key, column.size, dtype=np.min_scalar_type(-size - 1), casting="unsafe")
+        np.add(key, column.values, out=key, casting="unsafe")
+    return _number(key, size)
+
+
+def _number(key: Ints, size: int) -> Distinct:
+    rows = len(key)
+    if size > 4 * rows + 1024:
+        key, uniques = pd.factorize(key, sort=True)
+        size = len(uniques)
+    key = key.astype(np.intp, copy=False)
+    example = example_rows(key, size)
+    used = example >= 0
+    if not used.all():
+        key, example = (np.cumsum(used) - 1).take(key), example[used]
+    return Distinct(key, example)
+
+
+def example_rows(codes: Ints, size: int) -> Ints:
+    """A row that has each code below `size`, or -1 if none has it.
+
+    >>> example_rows(np.array([2, 0]), 3)
+    array([ 1, -1,  0])
+    """
+    example = np.full(size, -1)
+    # Blocks stay in cache, and a few codes are often all met in the first ones.
+    for start in range(0, len(codes), _BLOCK):
+        block = codes[start : start + _BLOCK]
+        example[block] = np.arange(start, start + len(block))
+        if size <= _BLOCK and example.min() >= 0:
+            break
+    return example
+
+
+def constant_within(values: NDArray[np.generic], groups: Distinct) -> bool:
+    """Whether all the rows of each group hold the same value, or the same row of a matrix.
+
+    >>> groups = distinct_rows([Codes(np.array([0, 0, 1]), 2)], 3)
+    >>> constant_within(np.array([7, 7, 8]), groups), constant_within(np.array([7, 8, 8]), groups)
+    (True, False)
+    """
+    shown = values[groups.example]
+    # Most columns that vary do so in the first rows, which saves the pass over all of them.
+    return all(
+        np.array_equal(shown.take(groups.number[part], axis=0), values[part])
+        for part in (slice(256), slice(256, None))
+    )
