@@ -1,0 +1,91 @@
+"""Priors on item parameters."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+from scipy import special
+
+from eirm.arrays import Floats
+from eirm.errors import OptionError, check_choice
+from eirm.irt.layout import GUESSING, LOCATION, SLOPE, Layout
+
+PriorOption: TypeAlias = Mapping[str, tuple[float, float] | None] | Literal["default"] | None
+
+
+@dataclass(frozen=True)
+class Priors:
+    """Normal (mean, SD) on ln a and on b, and beta (alpha, beta) on c. None is no prior.
+
+    The slope is `scaling` times a. Where groups have their own values of a parameter, they
+    divide its one log prior equally, so that freeing a parameter adds no penalty of its own.
+    """
+
+    a: tuple[float, float] | None = None
+    b: tuple[float, float] | None = None
+    c: tuple[float, float] | None = None
+    scaling: float = 1.0
+
+    def __str__(self) -> str:
+        forms = {"ln a ~ Normal": self.a, "b ~ Normal": self.b, "c ~ Beta": self.c}
+        return ", ".join(f"{form}({p[0]:g}, {p[1]:g})" for form, p in forms.items() if p)
+
+    def terms(self, layout: Layout, point: Floats) -> tuple[float, Floats, Floats]:
+        """Return the log density, its gradient and minus its second derivatives (size,)."""
+        terms = np.zeros((3, layout.size))
+        if self.a:
+            slope = point[layout.kind == SLOPE]
+            value, first, second = _normal(np.log(slope / self.scaling), *self.a)
+            terms[:, layout.kind == SLOPE] = value, first / slope, (second + first) / slope**2
+        if self.b:
+            terms[:, layout.kind == LOCATION] = _normal(point[layout.kind == LOCATION], *self.b)
+        if self.c:
+            terms[:, layout.kind == GUESSING] = _beta(point[layout.kind == GUESSING], *self.c)
+        value, gradient, curvature = terms * layout.share
+        return float(value.sum()), gradient, curvature
+
+
+def choose_priors(option: PriorOption, parameters: str, n_options: int, scaling: float) -> Priors:
+    """Read the `priors` argument. The 3PL's default is BILOG's, for `n_options` options."""
+    if isinstance(option, str) and option == "default":
+        chance = 1 / n_options
+        bilog = {"a": (0.0, 0.5), "c": (20 * chance + 1, 20 * (1 - chance) + 1)}
+        option = bilog if "c" in parameters else None
+    if option is None or option is False:
+        return Priors(scaling=scaling)
+    if not isinstance(option, Mapping):
+        raise OptionError(
+            'priors must be "default", None, or a mapping such as {"a": (0, 0.5), "c": (5, 17)}, '
+            f"not {option!r}."
+        )
+    for name in option:
+        check_choice("parameter for a prior", name, parameters)
+    a, b, c = (_pair(name, option.get(name)) for name in "abc")
+    return Priors(a, b, c, scaling)
+
+
+def _pair(name: str, given: tuple[float, float] | None) -> tuple[float, float] | None:
+    if given is None:
+        return None
+    try:
+        first, second = map(float, given)
+    except (TypeError, ValueError):
+        first = second = np.nan
+    if np.isfinite([first, second]).all() and (
+        min(first, second) >= 1 if name == "c" else second > 0
+    ):
+        return first, second
+    wanted = "a beta's two shapes, each at least 1" if name == "c" else "a mean and a positive SD"
+    raise OptionError(f"The prior on {name} must be {wanted}, not {given!r}.")
+
+
+def _normal(x: Floats, mean: float, sd: float) -> tuple[Floats, Floats, Floats]:
+    z = (x - mean) / sd
+    return -0.5 * z**2 - np.log(sd * np.sqrt(2 * np.pi)), -z / sd, np.full_like(x, sd**-2)
+
+
+def _beta(x: Floats, alpha: float, beta: float) -> tuple[Floats, Floats, Floats]:
+    up, down = alpha - 1, beta - 1
+    value = up * np.log(x) + down * np.log1p(-x) - special.betaln(alpha, beta)
+    return value, up / x - down / (1 - x), up / x**2 + down / (1 - x) ** 2
