@@ -1,0 +1,6 @@
+"""Differential item and bundle functioning: one driver, and a module for each method."""
+
+from eirm.differential.driver import dbf, dif
+from eirm.differential.result import DIFResult
+
+__all__ = ["DIFResult", "dbf", "dif"]

@@ -1,0 +1,49 @@
+"""The rules that grade DIF as negligible (A), moderate (B) or large (C)."""
+
+import numpy as np
+from scipy import special
+
+from eirm.arrays import Floats, Ints
+
+UNGRADED, A, B, C = -1, 0, 1, 2
+LETTERS = np.array(["A", "B", "C", None], dtype=object)
+
+DELTA_PER_LOGIT = 2.35
+ETS_CUTS = (1 / DELTA_PER_LOGIT, 1.5 / DELTA_PER_LOGIT)
+DORANS_CUTS = (0.05, 0.10)
+
+
+def size_grades(size: Floats, pvalue: Floats, cuts: tuple[float, float], alpha: float) -> Ints:
+    """Grade B from ``cuts[0]`` and C from ``cuts[1]``, in either direction, if significant.
+
+    >>> sizes, pvalues = np.array([0.04, -0.07, 0.2, 0.2, np.nan]), np.array([0, 0, 0, 0.3, 0])
+    >>> LETTERS[size_grades(sizes, pvalues, DORANS_CUTS, 0.05)].tolist()
+    ['A', 'B', 'C', 'A', None]
+    """
+    grade = np.where(pvalue < alpha, np.digitize(np.abs(size), cuts), A)
+    return np.where(np.isnan(size) | np.isnan(pvalue), UNGRADED, grade)
+
+
+def ets_grades(
+    logits: Floats, se: Floats, pvalue: Floats, alpha: float, least: Floats | None = None
+) -> Ints:
+    """Apply the ETS rule to log odds ratios, with D = 2.35 logits.
+
+    A: |D| < 1 or not significant. C: |D| >= 1.5 and significantly above 1, one-sided. Otherwise B.
+
+    Parameters
+    ----------
+    least
+        A one-sided lower confidence limit of the absolute value, used where `se` is not finite.
+
+    Examples
+    --------
+    >>> logits, se = np.array([0.7, 0.7]), np.array([0.1, 0.3])
+    >>> LETTERS[ets_grades(logits, se, np.array([0.0, 0.02]), 0.05)].tolist()
+    ['C', 'B']
+    """
+    limit = np.abs(logits) + special.ndtri(alpha) * np.where(np.isfinite(se), se, np.nan)
+    if least is not None:
+        limit = np.where(np.isfinite(se), limit, least)
+    grade = size_grades(logits, pvalue, ETS_CUTS, alpha)
+    return np.where((grade == C) & ~(limit > ETS_CUTS[0]), B, grade)

@@ -1,0 +1,197 @@
+"""What the driver asks of a DIF method.
+
+A `Method` is a frozen set of options. ``method.prepare(study)`` does the work that no anchor
+affects, such as fitting a model, and returns an `Analysis`. The driver then calls
+
+1. `Analysis.starting_anchor`, if the anchor is ``"auto"``;
+2. `Analysis.statistics` for all single items and `Analysis.suspects`, once a stage of purification;
+3. `Analysis.statistics` for the studied items or bundles against the final anchor, unless the last
+   stage has already given them;
+4. `Analysis.findings`, once.
+
+The driver adds Wald intervals, adjusted p-values and who is favoured, and blanks the rows that
+were not administered or have no anchor item outside them. To give a method a name, add it to
+``registry.NAMES`` and import it in ``eirm.methods``.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from eirm.arrays import Bools, Floats, Ints
+from eirm.differential.grades import B
+from eirm.differential.study import Study
+from eirm.display import Section
+
+OK = "ok"
+
+
+@dataclass(frozen=True, eq=False)
+class Studied:
+    """What is tested. An item is a bundle of one.
+
+    Attributes
+    ----------
+    kind
+        ``"item"``: every item in test order, so `members` is the identity. Or ``"bundle"``.
+    names : (studied,)
+    members : (studied, items)
+        The items of each; bundles may overlap. A bundle is compared with the anchor items outside it.
+    """
+
+    kind: str
+    names: pd.Index
+    members: Bools
+
+
+class JointTests(NamedTuple):
+    """Tests that no focal group differs from the reference, each (studied,)."""
+
+    statistic: Floats
+    df: Floats
+    pvalue: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """A method's answer. Each array is (focal groups, studied), or broadcasts to that.
+
+    Attributes
+    ----------
+    estimate
+        Positive favours the focal group. NaN where there is none; it may be infinite.
+    se, statistic, df, pvalue
+        NaN where there is none. `statistic` is a chi-square.
+    grade
+        ``grades.A``, ``B``, ``C`` or ``UNGRADED``, from a rule in `grades`.
+    status
+        An object array of `OK`, or of the reason why a number is missing.
+    columns
+        Further columns of the table, under their published names and signs.
+    interval
+        Lower and upper limits; where NaN or not given, the driver uses the Wald interval.
+    joint
+        With several focal groups; the result shows them as ``joint``.
+    """
+
+    estimate: Floats
+    se: Floats
+    statistic: Floats
+    df: Floats | float
+    pvalue: Floats
+    grade: Ints
+    status: Any = OK
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    interval: tuple[Floats, Floats] | None = None
+    joint: JointTests | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """What a method has to say beyond its rows. All of it must be picklable.
+
+    Attributes
+    ----------
+    notes
+        Sentences printed under the method's table.
+    doubts
+        Reasons to distrust the anchor; each is printed and given as a warning.
+    sections
+        Printed in the summary, before the method's table.
+    views
+        Each becomes an attribute of the result: ``{"omnibus": test, "impact": table, "model":
+        fit}`` gives ``result.omnibus`` and so on. Give a bound method or a `functools.partial`
+        for what takes arguments, and wrap one in `Lazy` for an attribute computed on first use.
+    """
+
+    notes: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
+    sections: tuple[Section, ...] = ()
+    views: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Lazy:
+    """A view that is computed when it is first read."""
+
+    def __init__(self, compute: Any) -> None:
+        self._compute = compute
+
+    def get(self) -> Any:
+        """Return the value, computing it once."""
+        if not hasattr(self, "_value"):
+            self._value = self._compute()
+        return self._value
+
+
+class Analysis(ABC):
+    """A method prepared on one study.
+
+    An anchor is a mask (focal groups, items): each focal group has its own, since an item that is
+    biased against one group can still anchor another. It holds only items that both groups met, so
+    a row can be empty. Under a `Study.matching_score` every row is.
+    """
+
+    #: Purification keeps at least this many items, those with the smallest statistics.
+    fewest_anchor_items: int = 2
+
+    @abstractmethod
+    def statistics(self, studied: Studied, anchor: Bools) -> Statistics:
+        """Estimate, test and grade each studied item or bundle against `anchor`."""
+
+    def starting_anchor(self, candidates: Bools) -> Bools:
+        """Choose where ``anchor="auto"`` starts, among `candidates` (focal groups, items)."""
+        return candidates
+
+    def suspects(self, statistics: Statistics) -> Bools:
+        """Mark the items that the next stage leaves out of the anchor, (focal groups, items)."""
+        return statistics.grade >= B
+
+    def findings(self, studied: Studied, anchor: Bools, statistics: Statistics) -> Findings:
+        """Report on the final anchor and statistics; those flagged have ``grade >= B``."""
+        return Findings()
+
+
+class Method(ABC):
+    """Base of the options objects in `eirm.methods`; each is a frozen dataclass.
+
+    Attributes
+    ----------
+    name
+        As in ``method=`` and in the table.
+    title
+        The heading in a summary.
+    unit
+        What `Statistics.estimate` is measured in, for headings and axes.
+    honours
+        Which of ``"bundles"``, ``"person_weights"``, ``"cluster"``, ``"covariates"`` and
+        ``"matching_score"`` the method takes. The driver refuses the others by name.
+    stages
+        The most stages of ``anchor="auto"`` unless the user says otherwise: 1 keeps the starting
+        anchor and 2 purifies once. Purification ends sooner if the anchor stops changing.
+    """
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    unit: ClassVar[str] = "logits"
+    honours: ClassVar[frozenset[str]] = frozenset()
+    stages: ClassVar[int] = 2
+
+    @abstractmethod
+    def prepare(self, study: Study) -> Analysis:
+        """Do the work that does not depend on the anchor."""
+
+
+def first_reason(reasons: Mapping[str, Bools]) -> Any:
+    """Make `Statistics.status`: the first reason that applies to each row, or `OK`.
+
+    >>> first_reason({"too few": np.array([True, False]), "no spread": np.array([True, False])})
+    array(['too few', 'ok'], dtype=object)
+    """
+    status = np.full(np.broadcast_shapes(*map(np.shape, reasons.values())), OK, dtype=object)
+    for reason, applies in reversed(list(reasons.items())):
+        status[np.broadcast_to(applies, status.shape)] = reason
+    return status

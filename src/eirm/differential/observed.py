@@ -1,0 +1,164 @@
+"""What the observed-score methods share: their strata, and when they decline to answer."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from eirm.arrays import Bools
+from eirm.differential.grades import UNGRADED, B, C
+from eirm.differential.matching import FEWEST_MATCHING_ITEMS, Pair, Rule, find_booklets
+from eirm.differential.method import (
+    OK,
+    Analysis,
+    Findings,
+    Method,
+    Statistics,
+    Studied,
+    first_reason,
+)
+from eirm.differential.strata import Tables, total
+from eirm.differential.study import Study
+from eirm.errors import OptionError, check_choice, warn
+
+_NOTABLE_LOSS = 0.1
+
+
+class Comparison(NamedTuple):
+    """A method's answer for one set of tables.
+
+    Attributes
+    ----------
+    statistics
+        With arrays (studied,).
+    used : (booklets, levels, studied)
+        The strata that it rests on.
+    obstacles
+        The method's own reasons to give no numbers, each with a mask (studied,).
+    """
+
+    statistics: Statistics
+    used: Bools
+    obstacles: dict[str, Bools]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObservedMethod(Method):
+    """Options of every method that matches on an observed score.
+
+    Parameters
+    ----------
+    min_persons
+        With fewer matched persons in either group, an item gets a status and no numbers.
+    purify
+        The grade from which an item leaves the anchor: ``"B"``, or ``"C"`` as in NAEP.
+    """
+
+    min_persons: int = 20
+    purify: str = "B"
+    rule: ClassVar[Rule] = Rule()
+
+    def __post_init__(self) -> None:
+        check_choice("purify grade", self.purify, ["B", "C"])
+        if self.min_persons < 1:
+            raise OptionError(f"min_persons must be at least 1; got {self.min_persons}.")
+
+    def prepare(self, study: Study) -> Analysis:
+        """Find the booklets; all else depends on the anchor."""
+        return ObservedAnalysis(self, study, self.rule)
+
+    @abstractmethod
+    def compare(self, tables: Tables, pair: Pair) -> Comparison:
+        """Compare the groups. Division by zero is silent: such rows are blanked afterwards."""
+
+
+class ObservedAnalysis(Analysis):
+    """Runs an `ObservedMethod` on each focal group against the reference."""
+
+    fewest_anchor_items = FEWEST_MATCHING_ITEMS + 1
+
+    def __init__(self, method: ObservedMethod, study: Study, rule: Rule) -> None:
+        self.method, self.study, self.rule = method, study, rule
+        self._booklet = find_booklets(study)
+        self._pairs: list[Pair] = []
+
+    def statistics(self, studied: Studied, anchor: Bools) -> Statistics:
+        """Tabulate and compare, one focal group at a time."""
+        if not self._pairs:
+            # An external score is comparable across booklets, but a bundle's score is not.
+            pooled = self.study.matching_score is not None and studied.kind == "item"
+            booklet, focal = None if pooled else self._booklet, range(1, len(self.study.groups))
+            self._pairs = [Pair(self.study, group, booklet, self.rule) for group in focal]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            pieces = [
+                self._vetted(tables, pair)
+                for pair, items in zip(self._pairs, anchor, strict=True)
+                for tables in pair.tables(studied, items)
+            ]
+        return _joined(pieces, self.study.n_focal)
+
+    def suspects(self, statistics: Statistics) -> Bools:
+        """Mark the items graded `ObservedMethod.purify` or worse."""
+        return statistics.grade >= (B if self.method.purify == "B" else C)
+
+    def findings(self, studied: Studied, anchor: Bools, statistics: Statistics) -> Findings:
+        """Say how booklets were pooled, and how many persons fitted none."""
+        notes = []
+        if (n_booklets := max(len(pair.presented) for pair in self._pairs)) > 1:
+            notes.append(f"Pooled over {n_booklets} booklets, or patterns of answered items.")
+        lost = np.zeros(len(self.study.group), dtype=bool)
+        for pair in self._pairs:
+            lost[np.setdiff1d(pair.everybody, pair.rows, assume_unique=True)] = True
+        if lost.any():
+            notes.append(
+                f"{lost.sum():,} of {len(lost):,} persons could not be matched, as too few others "
+                "answered the same items. To keep them, score blanks as wrong, give a "
+                'matching_score=, or use method="eirm".'
+            )
+        if lost.mean() > _NOTABLE_LOSS:
+            warn(notes[-1])
+        return Findings(tuple(notes))
+
+    def _vetted(self, tables: Tables, pair: Pair) -> Statistics:
+        found, used, obstacles = self.method.compare(tables, pair)
+        matched, fewest = total(tables.persons * used), self.method.min_persons
+        met = tables.by_booklet(np.ones(1), tables.members) > 0
+        seen = total(tables.counts.sum(axis=1) * used) > 0
+        points = tables.points[:, None]
+        status = first_reason(
+            {
+                f"fewer than {fewest} persons in a group": tables.respondents.min(axis=0) < fewest,
+                f"fewer than {FEWEST_MATCHING_ITEMS} matching items": met.any(axis=0)
+                & ~(met & tables.long_enough).any(axis=0),
+                **obstacles,
+                "no usable score level": ~used.any(axis=(0, 1)),
+                f"fewer than {fewest} of a group could be matched": matched.min(axis=0) < fewest,
+                "all matched persons have the same score": (seen * points).max(axis=0)
+                == np.where(seen, points, points.max()).min(axis=0),
+                "no variation within score levels": (found.status == OK)
+                & ~(np.isfinite(found.statistic) & (found.se > 0)),
+            }
+        )
+        usable = status == OK
+        numbers = ("estimate", "se", "statistic", "df", "pvalue")
+        left_out = 1 - matched / tables.respondents
+        return replace(
+            found,
+            **{name: np.where(usable, getattr(found, name), np.nan) for name in numbers},
+            grade=np.where(usable, found.grade, UNGRADED),
+            status=np.where(usable, found.status, status),
+            columns={name: np.where(usable, v, np.nan) for name, v in found.columns.items()}
+            | {"left_out_reference": left_out[0], "left_out_focal": left_out[1]},
+        )
+
+
+def _joined(pieces: list[Statistics], n_focal: int) -> Statistics:
+    def join(parts: list[Any]) -> Any:
+        return np.concatenate(parts).reshape(n_focal, -1)
+
+    fields = ("estimate", "se", "statistic", "df", "pvalue", "grade", "status")
+    return Statistics(
+        **{name: join([getattr(piece, name) for piece in pieces]) for name in fields},
+        columns={name: join([p.columns[name] for p in pieces]) for name in pieces[0].columns},
+    )

@@ -1,0 +1,201 @@
+"""Counts of responses by group, booklet and matching score: all that observed methods read."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from eirm.arrays import Bools, Floats, Ints
+from eirm.differential.study import Study, person_blocks
+
+
+class Moments(NamedTuple):
+    """Weighted size, mean and sum of squares about the mean; zeros for an empty cell."""
+
+    size: Floats
+    mean: Floats
+    squares: Floats
+
+
+def ratio(top: Floats, bottom: Floats) -> Floats:
+    """Divide, giving zero where `bottom` is not positive, as an empty stratum adds nothing."""
+    return top / np.where(bottom > 0, bottom, np.inf)
+
+
+def total(values: Floats) -> Floats:
+    """Sum over booklets and levels: (..., booklets, levels, studied) to (..., studied)."""
+    return values.sum(axis=(-3, -2))
+
+
+def moments(counts: Floats, values: Floats) -> Moments:
+    """Summarize `counts` (categories, ...) of `values` (categories,) or (categories, studied)."""
+    size = counts.sum(axis=0)
+    mean = ratio(sum(count * value for count, value in zip(counts, values, strict=True)), size)
+    squares = sum(count * (value - mean) ** 2 for count, value in zip(counts, values, strict=True))
+    return Moments(size, mean, np.asarray(squares))
+
+
+def membership(labels: Ints, n_labels: int, weights: Floats | None = None) -> sparse.csc_array:
+    """Return the sparse (labels, persons) matrix that sums persons' rows by label."""
+    n = len(labels)
+    values = np.ones(n, dtype=np.float32) if weights is None else weights
+    return sparse.csc_array((values, labels, np.arange(n + 1)), shape=(n_labels, n))
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Persons' responses and strata, read a block at a time.
+
+    Attributes
+    ----------
+    rows, stratum : (persons,)
+        Each person's position in the study, and in a flattened array of `strata`.
+    strata
+        The shape (2, booklets, levels).
+    read
+        Maps positions in the study to (positions, `n_columns`) categories, -1 for no response.
+    """
+
+    rows: Ints
+    stratum: Ints
+    strata: tuple[int, ...]
+    read: Callable[[Ints], Ints]
+    n_columns: int
+
+    def blocks(self, least: int) -> Iterator[tuple[Ints, Ints, Ints]]:
+        """Yield the rows, strata and categories of runs of at least `least` persons."""
+        for block in person_blocks(len(self.rows), self.n_columns, max(least, 256)):
+            yield self.rows[block], self.stratum[block], self.read(self.rows[block])
+
+    def count(self, n_categories: int, weights: Floats | None) -> Floats:
+        """Return the sum of weights in each cell, (categories, *strata, columns)."""
+        n_strata = int(np.prod(self.strata))
+        counts = np.zeros((n_categories, n_strata, self.n_columns))
+        for rows, stratum, codes in self.blocks(n_strata):
+            adder = membership(stratum, n_strata, None if weights is None else weights[rows])
+            for category, count in enumerate(counts):
+                count += adder @ (codes == category).astype(adder.dtype)
+        return counts.reshape(n_categories, *self.strata, self.n_columns)
+
+
+@dataclass(frozen=True, eq=False)
+class Tables:
+    """The reference (0) and one focal group (1), matched for each of some studied items or bundles.
+
+    Attributes
+    ----------
+    kind
+        ``"item"`` or ``"bundle"``.
+    cells
+        The persons, at the level of their score before any `shift`.
+    points : (categories,)
+        The studied score of each category of response.
+    shift : (studied,)
+        1 if the studied score must be added to that level, -1 if taken off, else 0.
+    scores : (levels,)
+        The matching score at each level.
+    members, matching : (studied, items)
+        The studied items, and the anchor items outside them.
+    presented : (booklets, items)
+    long_enough : (booklets, studied)
+        Whether the matching test is; other booklets count as empty.
+    respondents : (2, studied)
+        Persons who have a studied score, matched or not.
+    """
+
+    study: Study
+    kind: str
+    cells: Cells
+    points: Ints
+    shift: Ints
+    scores: Floats
+    members: Bools
+    matching: Bools
+    presented: Bools
+    long_enough: Bools
+    respondents: Ints
+
+    @cached_property
+    def counts(self) -> Floats:
+        """Sums of weights, (categories, 2, booklets, levels, studied)."""
+        return self._count(self.study.weights)
+
+    @cached_property
+    def moments(self) -> Moments:
+        """Of the studied score, each (2, booklets, levels, studied)."""
+        return moments(self.counts, self.points)
+
+    @cached_property
+    def persons(self) -> Floats:
+        """Numbers of persons, whatever their weights, (2, booklets, levels, studied)."""
+        return self.moments.size if self.study.weights is None else self._count(None).sum(axis=0)
+
+    @cached_property
+    def shared(self) -> Bools:
+        """Whether a stratum holds both groups, (booklets, levels, studied)."""
+        return (self.persons[0] > 0) & (self.persons[1] > 0)
+
+    @property
+    def surveyed(self) -> bool:
+        """Whether errors must allow for sampling weights or clusters."""
+        return self.study.weights is not None or self.study.clusters is not None
+
+    @cached_property
+    def max_score(self) -> Floats:
+        """The highest studied score over all booklets' items, (studied,)."""
+        return self.members @ self.study.responses.max_scores.astype(float)
+
+    def by_booklet(self, values: Floats, items: Bools) -> Floats:
+        """Sum `values` (..., items) over those of `items` (studied, items) in each booklet."""
+        return (values * self.presented.astype(float)) @ items.T.astype(float)
+
+    def per(self, values: Floats, weights: Floats) -> Floats:
+        """Average the studied items' sum of `values` (items,) over strata with `weights`."""
+        return total(weights * self.by_booklet(values, self.members)[:, None])
+
+    def residual_scale(self) -> Floats:
+        """Return sqrt(n / (n - 1)): what fitting a stratum's mean takes off its residuals."""
+        n = self.persons.sum(axis=0)
+        return np.sqrt(ratio(n, n - 1))
+
+    def linearized_variance(self, influence: Floats) -> Floats:
+        """Return the sandwich variance of an estimate, (studied,).
+
+        Parameters
+        ----------
+        influence : (categories, 2, booklets, levels, studied)
+            The estimate's derivative in `counts`. Clusters are taken as drawn with replacement.
+        """
+        weights, clusters = self.study.weights, self.study.clusters
+        n_columns = self.cells.n_columns
+        unshifted = self._moved(influence * self.long_enough[:, None], -1)
+        lookup = unshifted.reshape(len(self.points), -1, n_columns)
+        n_clusters = 0 if clusters is None else clusters.max() + 1
+        sums, variance = np.zeros((n_clusters, n_columns)), np.zeros(n_columns)
+        for rows, stratum, codes in self.cells.blocks(n_clusters):
+            terms = lookup[codes, stratum[:, None], np.arange(n_columns)] * (codes >= 0)
+            terms *= 1 if weights is None else weights[rows, None]
+            if clusters is None:
+                variance += (terms**2).sum(axis=0)
+            else:
+                sums += membership(clusters[rows], n_clusters) @ terms
+        if clusters is None:
+            return variance
+        drawn = np.count_nonzero(sums, axis=0)
+        return (sums**2).sum(axis=0) * ratio(drawn, drawn - 1)
+
+    def _count(self, weights: Floats | None) -> Floats:
+        counts = self._moved(self.cells.count(len(self.points), weights), 1)
+        return counts if self.long_enough.all() else counts * self.long_enough[:, None]
+
+    def _moved(self, counts: Floats, direction: int) -> Floats:
+        """Shift levels in place. One count by anchor score thus serves every studied item."""
+        for sign in set(self.shift.tolist()) - {0}:
+            for count, points in zip(counts, self.points, strict=True):
+                if points:
+                    moved = np.roll(count, direction * sign * points, axis=-2)
+                    np.copyto(count, moved, where=self.shift == sign)
+        return counts

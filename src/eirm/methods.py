@@ -1,0 +1,12 @@
+"""Options objects for the ``method=`` of `eirm.dif` and `eirm.dbf`.
+
+>>> SIBTEST(guessing=0.2).name
+'sibtest'
+"""
+
+from eirm.differential.logistic import Logistic
+from eirm.differential.mantel_haenszel import MH
+from eirm.differential.sibtest import SIBTEST, CrossingSIBTEST
+from eirm.differential.standardization import STD
+
+__all__ = ["MH", "SIBTEST", "STD", "CrossingSIBTEST", "Logistic"]
