@@ -1,0 +1,114 @@
+"""`q3`: which items are more alike than one ability explains?"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from eirm.arrays import Floats
+from eirm.diagnostics.curves import Curves, tabulate
+from eirm.diagnostics.discovery import adjust_pvalues
+from eirm.diagnostics.residuals import residuals
+from eirm.display import Section, Summarized, Summary
+from eirm.errors import NotIdentifiedError
+from eirm.factor.polychoric import FEWEST_PERSONS
+from eirm.numerics.threads import single_thread
+
+_NOTABLE = 0.2
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LocalDependence(Summarized):
+    """Correlations between items' residuals.
+
+    Attributes
+    ----------
+    matrix
+        Q3, items by items. NaN on the diagonal and where it cannot be estimated.
+    table
+        A row per pair that has a Q3, the highest first: `first`, `second`, `n`, `q3`, `adjusted`
+        (less the mean), one-sided `pvalue`, `pvalue_adj` (Benjamini-Hochberg), and `dependent`:
+        adjusted above 0.2, with `pvalue_adj` below .05.
+    mean
+        The mean Q3. It is negative, as abilities come from the same responses.
+    """
+
+    matrix: pd.DataFrame
+    table: pd.DataFrame
+    mean: float
+
+    def summary(self) -> Summary:
+        """Return the count of dependent pairs and the highest correlations."""
+        flagged, n_pairs = int(self.table["dependent"].sum()), len(self.table)
+        line = f"{flagged:,} of {n_pairs:,} pairs are dependent. The mean Q3 is {self.mean:.4f}."
+        absent = len(self.matrix) * (len(self.matrix) - 1) // 2 - n_pairs
+        note = (
+            f"Pairs without a Q3, for a constant item or fewer than {FEWEST_PERSONS} persons who "
+            f"answered both: {absent:,}."
+        )
+        highest = self.table.head(min(max(10, flagged), 50)).set_index(["first", "second"])
+        section = Section(lines=(line,), table=highest, notes=(note,) if absent else ())
+        return Summary("Local dependence (Q3)", (section,))
+
+
+@single_thread()
+def q3(model: Any) -> LocalDependence:
+    """Correlate the residuals of each pair of items, over the persons who answered both.
+
+    A residual is the score less its expectation at the person's weighted likelihood estimate.
+
+    Parameters
+    ----------
+    model
+        The result of `fit` or `fit_irt`, with one ability.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> model = eirm.fit_irt(eirm.simulate(1000, 10, seed=1), "2pl")
+    >>> int(eirm.q3(model).table["dependent"].sum())
+    0
+    """
+    curves = tabulate(model)
+    items = curves.measurement.items.rename("item")
+    matrix, n = _residual_correlations(curves)
+    first, second = np.nonzero(np.triu(np.isfinite(matrix)))
+    if not first.size:
+        raise NotIdentifiedError(
+            f"Q3 needs two items that vary among {FEWEST_PERSONS} or more persons who answered both."
+        )
+    values, n = matrix[first, second], n[first, second]
+    mean = float(values.mean())
+    fisher = np.arctanh(np.clip(np.append(values, mean), -1 + 1e-12, 1 - 1e-12))
+    pvalue = special.ndtr((fisher[-1] - fisher[:-1]) * np.sqrt(n - 3))
+    table = pd.DataFrame({"first": items[first], "second": items[second], "n": n.astype(int)})
+    table = table.assign(
+        q3=values, adjusted=values - mean, pvalue=pvalue, pvalue_adj=adjust_pvalues(pvalue)
+    )
+    table["dependent"] = (table["adjusted"] > _NOTABLE) & (table["pvalue_adj"] < 0.05)
+    table = table.sort_values("q3", ascending=False, kind="stable", ignore_index=True)
+    return LocalDependence(pd.DataFrame(matrix, items, items), table, mean)
+
+
+def _residual_correlations(curves: Curves) -> tuple[Floats, Floats]:
+    """Return the correlations and the effective numbers of persons, both (items, items)."""
+    n_items = curves.scores.shape[1]
+    sums = np.zeros((5, n_items, n_items))
+    for block in residuals(curves, curves.abilities("wle")):
+        weights, raw = curves.weights[block.persons, None], block.raw
+        answered = block.answered.astype(float)
+        sums[0] += (weights * raw).T @ raw
+        for total, values in zip(
+            sums[1:], (answered, weights * answered, raw, raw**2), strict=True
+        ):
+            total += (weights * values).T @ answered
+    products, size, squared_weights, first, second = sums
+    n = np.rint(size**2 / np.where(size > 0, squared_weights, 1))
+    size = np.where(n >= FEWEST_PERSONS, size, np.nan)
+    spread = second - first**2 / size
+    spread[spread < 1e-12 * size] = np.nan
+    matrix = (products - first * first.T / size) / np.sqrt(spread * spread.T)
+    np.fill_diagonal(matrix, np.nan)
+    return matrix, n

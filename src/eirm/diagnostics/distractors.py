@@ -1,0 +1,51 @@
+"""Who chose each option of a multiple-choice item, and whether the key looks wrong."""
+
+import numpy as np
+import pandas as pd
+
+from eirm.diagnostics.totals import add_up, correlate, ratio, sum_marked
+from eirm.responses import Responses
+
+_CLEAR = 2.576  # one-sided p = .005, as every distractor of every item is looked at
+
+
+def option_table(responses: Responses) -> pd.DataFrame | None:
+    """Describe each keyed or chosen option; None if the responses were not scored from a key."""
+    choices, options, key = responses.choices, responses.options, responses.key
+    if choices is None or options is None or key is None:
+        return None
+    scores = responses.scores
+    totals = add_up(scores, responses.max_scores)
+    rests = [(scores == score, totals.rest(score, 1)) for score in (0, 1)]
+    everyone = sum(sum_marked(marks, rest) for marks, rest in rests)
+    parts = []
+    for position, option in enumerate(options):
+        chosen = choices == position
+        sums = np.sum([sum_marked(chosen & marks, rest) for marks, rest in rests], axis=0)
+        n = np.count_nonzero(chosen, axis=0)
+        columns = {
+            "item": responses.items,
+            "option": option,
+            "key": [option in accepted for accepted in key],
+            "n": n,
+            "proportion": ratio(n, np.count_nonzero(scores >= 0, axis=0)),
+            "rest_mean": ratio(sums[1], sums[0]),
+            "item_rest": correlate(np.arange(2)[:, None], np.stack([everyone - sums, sums], 1)),
+        }
+        parts.append(pd.DataFrame(columns))
+    table = pd.concat(parts).sort_index(kind="stable")
+    return table[table["key"] | (table["n"] > 0)].reset_index(drop=True)
+
+
+def probable_keys(options: pd.DataFrame) -> pd.Series:
+    """Name, by item, a distractor that behaves as a key should where the key does not.
+
+    Choosing it correlates clearly with the score on the other items, and more than choosing any
+    keyed option does; and those who chose it did better there.
+    """
+    measures = ["item_rest", "rest_mean"]
+    keyed = options[options["key"]].groupby("item")[measures].max().reindex(options["item"])
+    clear = options["item_rest"] * np.sqrt(options["n"] / options["proportion"]) > _CLEAR
+    beaten = (options[measures].to_numpy() <= keyed.to_numpy()).any(axis=1)
+    suspects = options[clear & ~beaten & ~options["key"]].sort_values("item_rest")
+    return suspects.groupby("item")["option"].last()

@@ -1,0 +1,124 @@
+"""Classical statistics of one set of persons, from sums over each item's respondents."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from eirm.arrays import Bools, Floats, Ints
+
+_BLOCK = 2**16
+
+
+class Totals(NamedTuple):
+    """Each person's points, possible points and number of responses, all (persons,)."""
+
+    points: Ints
+    possible: Ints
+    responses: Ints
+
+    def rest(self, score: int, max_score: int) -> Floats:
+        """Return 1, r and r^2 (persons, 3), r being the share of points on the other items.
+
+        All three are 0 for a person with no other item.
+        """
+        other = self.possible > max_score
+        share = other * (self.points - score) / np.maximum(self.possible - max_score, 1)
+        return np.column_stack([other, share, share**2])
+
+
+def add_up(scores: Ints, max_scores: Ints) -> Totals:
+    """Total each row of (persons, items) scores, where -1 is no response."""
+    answered = scores >= 0
+    possible = np.einsum("pi,i->p", answered, max_scores.astype(np.int32))
+    return Totals(np.maximum(scores, 0).sum(axis=1), possible, answered.sum(axis=1))
+
+
+def sum_marked(marks: Bools, values: Floats) -> Floats:
+    """Sum `values` (persons, columns) over each item's marked persons, into (columns, items)."""
+    step = max(256, _BLOCK // marks.shape[1])
+    parts = (slice(start, start + step) for start in range(0, len(marks), step))
+    return np.sum([values[part].T @ marks[part].astype(float) for part in parts], axis=0)
+
+
+def ratio(numerator: Floats, denominator: Floats | float) -> Floats:
+    """Divide, with NaN where the denominator is not positive."""
+    return numerator / np.where(np.greater(denominator, 1e-9), denominator, np.nan)
+
+
+def correlate(x: Floats, sums: Floats) -> Floats:
+    """Correlate x with y, from the sums of 1, y and y^2 (3, levels, items) at each level of x."""
+    n, y, yy = sums.sum(axis=1)
+    dx = x - ratio((x * sums[0]).sum(axis=0), n)
+    spread = np.maximum(yy - ratio(y**2, n), 0)
+    spread[spread < 1e-10 * yy] = 0
+    return ratio((dx * sums[1]).sum(axis=0), np.sqrt((dx**2 * sums[0]).sum(axis=0) * spread))
+
+
+def describe(
+    scores: Ints, max_scores: Ints, length: float
+) -> tuple[dict[str, float], pd.DataFrame]:
+    """Return the statistics of the test and of each item, for persons who all have a response.
+
+    A person's total is their share of their possible points, times `length`.
+    """
+    totals = add_up(scores, max_scores)
+    total = totals.points * (length / np.maximum(totals.possible, 1))
+    levels = np.arange(int(max_scores.max()) + 1)[:, None]
+    counts = np.array([np.count_nonzero(scores == k, axis=0) for k in range(len(levels))])
+    n = counts.sum(axis=0)
+    mean = ratio((levels * counts).sum(axis=0), n)
+    deviation = levels - np.nan_to_num(mean)
+    surplus = totals.points - np.einsum("pi,i->p", scores >= 0, np.nan_to_num(mean))
+
+    common = np.column_stack([np.ones(len(total)), total, total**2, surplus, totals.responses])
+    sums = np.zeros((8, *counts.shape))
+    for top in np.unique(max_scores).tolist():
+        items = max_scores == top
+        part = scores if items.all() else scores[:, items]
+        for k in range(top + 1):
+            sums[:, k, items] = sum_marked(part == k, np.hstack([common, totals.rest(k, top)]))
+
+    squares = (deviation**2 * counts).sum(axis=0)
+    whole = np.array(
+        [squares.sum(), surplus @ surplus, n.sum(), totals.responses @ (totals.responses - 1)]
+    )
+    own = [squares, 2 * (deviation * sums[3]).sum(axis=0) - squares, n, 2 * (sums[4].sum(0) - n)]
+    items = pd.DataFrame(
+        {
+            "n": n,
+            "mean": mean,
+            "sd": np.sqrt(ratio(squares, n - 1)),
+            "difficulty": ratio(mean, max_scores),
+            "item_total": correlate(levels, sums[:3]),
+            "item_rest": correlate(levels, sums[5:]),
+            "alpha_if_deleted": _alpha(whole[:, None] - own, len(total)),
+        }
+    )
+    return _test_row(pd.Series(total), items, float(_alpha(whole, len(total)))), items
+
+
+def _alpha(sums: Floats, n_persons: int) -> Floats:
+    """Return k c / (v + (k - 1) c), from the mean variance v, covariance c and test length k.
+
+    `sums` holds the squares of the responses' deviations from their items' means, the squares of
+    each person's summed deviations, and the numbers of responses and of a person's ordered pairs.
+    """
+    squares, summed_squares, responses, pairs = sums
+    variance, covariance = ratio(squares, responses), ratio(summed_squares - squares, pairs)
+    length = responses / n_persons
+    return ratio(length * covariance, variance + (length - 1) * covariance)
+
+
+def _test_row(total: pd.Series, items: pd.DataFrame, alpha: float) -> dict[str, float]:
+    n, sd = len(total), total.std()
+    length = items["n"].sum() / n
+    low, high = 1 - (1 - alpha) * special.fdtri(n - 1, (n - 1) * (length - 1), [0.975, 0.025])
+    row = {"n": n, "n_items": int((items["n"] > 0).sum()), "mean": total.mean(), "sd": sd}
+    shape = (total.skew(), total.kurt()) if sd > 1e-9 else (np.nan, np.nan)
+    row |= {"skewness": shape[0], "kurtosis": shape[1]}
+    for name in ("difficulty", "item_total", "item_rest"):
+        row |= {f"{name}_mean": items[name].mean(), f"{name}_sd": items[name].std()}
+    sem = sd * np.sqrt(max(1 - alpha, 0)) if np.isfinite(alpha) else np.nan
+    return row | {"alpha": alpha, "alpha_low": low, "alpha_high": high, "sem": sem}

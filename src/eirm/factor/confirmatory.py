@@ -1,0 +1,188 @@
+"""`cfa`: the one-factor model and its fit indices."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from eirm.display import Section, Summarized, Summary
+from eirm.errors import TooLargeError, listing
+from eirm.factor.estimates import Estimates, estimate
+from eirm.factor.influence import influence
+from eirm.factor.wlsmv import Solution, fit_one_factor, rmsea, rmsea_interval
+from eirm.inference.hypothesis import HypothesisTest
+from eirm.numerics.threads import single_thread
+from eirm.responses import Responses
+
+MOST_PRODUCTS = 10**13
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FactorFit(Summarized):
+    """A one-factor model fitted by WLSMV.
+
+    Attributes
+    ----------
+    test
+        The scaled and shifted chi-square test, also given as `chi2`, `df` and `pvalue`.
+    cfi, tli, rmsea, rmsea_interval, srmr
+        Fit indices, with the RMSEA's 90% interval. NaN where `notes` gives a reason.
+    loadings
+        Indexed by item: `loading`, `se`, and `status`: "ok", "negative loading", "Heywood case",
+        or why the item was left out.
+    pairs
+        A row per pair of items: `first`, `second`, `n`, `correlation`, `residual`, `status`.
+    n_persons
+        Persons with a response.
+    notes
+        Sentences that name what was left out or deserves a look.
+    """
+
+    test: HypothesisTest
+    cfi: float
+    tli: float
+    rmsea: float
+    rmsea_interval: tuple[float, float]
+    srmr: float
+    loadings: pd.DataFrame
+    pairs: pd.DataFrame
+    n_persons: int
+    notes: tuple[str, ...]
+
+    @property
+    def chi2(self) -> float:
+        """The scaled and shifted test statistic."""
+        return self.test.statistic
+
+    @property
+    def df(self) -> int:
+        """Correlations less loadings."""
+        return int(self.test.df)
+
+    @property
+    def pvalue(self) -> float:
+        """The p-value for exact fit."""
+        return self.test.pvalue
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The fit in one row, to be stacked with other tests'."""
+        low, high = self.rmsea_interval
+        row = {"n": self.n_persons, "chi2": self.chi2, "df": self.df, "pvalue": self.pvalue}
+        row |= {"chi2_per_df": self.chi2 / self.df if self.df else np.nan}
+        row |= {"cfi": self.cfi, "tli": self.tli, "rmsea": self.rmsea}
+        row |= {"rmsea_low": low, "rmsea_high": high, "srmr": self.srmr}
+        return pd.DataFrame(row, index=["one factor"])
+
+    def summary(self) -> Summary:
+        """Return the fit, the loadings and the largest residual correlations."""
+        largest = self.pairs.loc[self.pairs["residual"].abs().dropna().nlargest(5).index]
+        return Summary(
+            "One-factor model of the polychoric correlations (WLSMV)",
+            (
+                Section("Fit", table=self.table, notes=self.notes),
+                Section("Loadings", table=self.loadings),
+                Section("Largest residuals", table=largest.set_index(["first", "second"])),
+            ),
+        )
+
+
+@single_thread()
+def cfa(responses: Responses) -> FactorFit:
+    """Fit one factor to the items' tetrachoric or polychoric correlations by WLSMV.
+
+    The loadings minimize sum((r_ij - l_i l_j)^2 / var(r_ij)) over the pairs of items that persons
+    answered together. The errors are sandwich estimates, and the statistic is scaled and shifted
+    to the mean and variance of its chi-square, as in lavaan with ``ordered = TRUE``.
+
+    Parameters
+    ----------
+    responses
+        Dichotomous or polytomous, with or without missing responses.
+
+    Raises
+    ------
+    NotIdentifiedError
+        If fewer than three items vary, or the correlations do not determine the loadings.
+    TooLargeError
+        Past 1,000 items, or if persons x pairs x the smaller of the two is above 1e13.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> result = eirm.cfa(eirm.simulate(1000, 10, seed=1))
+    >>> result.df, result.cfi > 0.95, result.rmsea < 0.06
+    (35, True, True)
+    """
+    found = estimate(responses)
+    pairs, rho = found.pairs, found.rho
+    n_items, n_persons = found.codes.shape
+    _check_size(n_persons, len(rho))
+    pull = influence(pairs, found.counts, found.cuts, rho)
+    solution = fit_one_factor(found.codes, pairs, rho, pull)
+    residual = rho - solution.loadings[pairs.first] * solution.loadings[pairs.second]
+    table = found.pair_table.copy()
+    table.insert(4, "residual", pd.Series(residual, table.index[table["correlation"].notna()]))
+
+    df, n = len(rho) - n_items, float(pairs.sizes().mean())
+    cfi, tli = _incremental_fit(solution, df, len(rho))
+    loadings = _loading_table(found, solution)
+    notes = [*found.notes(), *_cautions(loadings, df, cfi)]
+    if n < n_persons:
+        notes.append(f"The RMSEA counts {n:,.0f} persons, the mean number who answered a pair.")
+    return FactorFit(
+        test=HypothesisTest.chi_square(
+            "Scaled chi-square", solution.chi2, df, "one factor accounts for all correlations"
+        ),
+        cfi=cfi,
+        tli=tli,
+        rmsea=float(rmsea(solution.chi2, df, n)),
+        rmsea_interval=rmsea_interval(solution.chi2, df, n) if df else (np.nan, np.nan),
+        srmr=float(np.sqrt((residual**2).sum() / (len(rho) + n_items))) if df else np.nan,
+        loadings=loadings,
+        pairs=table,
+        n_persons=n_persons,
+        notes=tuple(notes),
+    )
+
+
+def _check_size(n_persons: int, n_pairs: int) -> None:
+    if n_persons * n_pairs * min(n_persons, n_pairs) > MOST_PRODUCTS:
+        most = max(MOST_PRODUCTS // n_pairs**2, int(np.sqrt(MOST_PRODUCTS / n_pairs)))
+        raise TooLargeError(
+            f"With {n_pairs:,} pairs of items the scaled chi-square takes at most {most:,} "
+            f"persons, and there are {n_persons:,}. Draw a sample with responses.select()."
+        )
+
+
+def _incremental_fit(solution: Solution, df: int, baseline_df: int) -> tuple[float, float]:
+    """Return CFI and TLI, which compare the misfit with that of uncorrelated items."""
+    excess, baseline = solution.chi2 - df, solution.baseline_chi2 - baseline_df
+    if not df or baseline <= 0:
+        return np.nan, np.nan
+    return 1 - max(excess, 0) / max(excess, baseline), 1 - excess / df / (baseline / baseline_df)
+
+
+def _loading_table(found: Estimates, solution: Solution) -> pd.DataFrame:
+    status, loadings = found.status.copy(), solution.loadings
+    status[found.used] = np.select(
+        [np.abs(loadings) >= 1, loadings < 0], ["Heywood case", "negative loading"], "ok"
+    )
+    table = pd.DataFrame({"loading": loadings, "se": solution.se}, status.index[found.used])
+    return table.reindex(status.index).assign(status=status)
+
+
+def _cautions(loadings: pd.DataFrame, df: int, cfi: float) -> list[str]:
+    notes = [
+        f"{words}: {listing(items)}."
+        for status, words in (
+            ("Heywood case", "Heywood cases, whose loading leaves a negative residual variance"),
+            ("negative loading", "Negative loadings (a wrong key or a reversed item?)"),
+        )
+        if len(items := loadings.index[loadings["status"] == status])
+    ]
+    if not df:
+        notes.append("There are as many loadings as correlations, so the fit cannot be tested.")
+    elif np.isnan(cfi):
+        notes.append("The items correlate no more than by chance, so CFI and TLI are undefined.")
+    return notes

@@ -1,0 +1,151 @@
+"""`scree`: eigenvalues of the polychoric correlations, against those of independent items."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+
+from eirm.arrays import Floats
+from eirm.display import Section, Summarized, Summary
+from eirm.errors import OptionError
+from eirm.factor import polychoric
+from eirm.factor.estimates import Estimates, estimate
+from eirm.factor.polychoric import Pairs
+from eirm.factor.wlsmv import rough_loadings, square
+from eirm.numerics.threads import single_thread
+from eirm.responses import Responses
+
+_MOST_SHUFFLED = 20_000
+_TOLERANCE = 1e-3  # on the last step; the error that it leaves is far smaller
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scree(Summarized):
+    """Eigenvalues with a parallel analysis.
+
+    Attributes
+    ----------
+    table
+        Indexed by factor, from 1: `eigenvalue`, its `proportion` of the total, and `random_mean`
+        and `random_95`, the mean and 95th percentile for independent items.
+    n_factors
+        How many leading eigenvalues exceed `random_95`.
+    replications
+    notes
+        Sentences that name what was left out or filled in.
+    """
+
+    table: pd.DataFrame
+    n_factors: int
+    replications: int
+    notes: tuple[str, ...]
+
+    def summary(self) -> Summary:
+        """Return the number of factors and the leading eigenvalues."""
+        line = (
+            f"Leading eigenvalues above the 95th percentile of {self.replications:,} data sets "
+            f"with independent items: {self.n_factors}"
+        )
+        leading = self.table.head(max(10, self.n_factors + 2))
+        return Summary(
+            "Eigenvalues of the polychoric correlations",
+            (Section(lines=(line,), table=leading, notes=self.notes),),
+        )
+
+
+@single_thread()
+def scree(responses: Responses, *, replications: int = 100, seed: int | None = 0) -> Scree:
+    """Return the eigenvalues of the polychoric correlations, with a parallel analysis.
+
+    The comparison data have the same score distributions and missing responses, and independent
+    items. A pair of items without a correlation gets the one that a single factor implies, in the
+    comparison data too.
+
+    Parameters
+    ----------
+    responses
+        Dichotomous or polytomous, with or without missing responses.
+    replications
+        The number of comparison data sets.
+    seed
+        For the comparison data; None gives new ones each time.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> eirm.scree(eirm.simulate(1000, 10, seed=1)).n_factors
+    1
+    """
+    if not isinstance(replications, Integral) or replications < 20:
+        raise OptionError(
+            f"A 95th percentile needs a whole number of 20 or more replications, not "
+            f"{replications!r}."
+        )
+    found = estimate(responses)
+    n_items = len(found.codes)
+    observed = _eigenvalues(found.pairs, found.rho, n_items)
+    draws = _independent_tables(found, replications, np.random.default_rng(seed))
+    random = np.array(
+        [
+            _eigenvalues(p, polychoric.correlations(p, found.cuts, _TOLERANCE), n_items)
+            for p in draws
+        ]
+    )
+    table = pd.DataFrame(
+        {
+            "eigenvalue": observed,
+            "proportion": observed / n_items,
+            "random_mean": random.mean(axis=0),
+            "random_95": np.quantile(random, 0.95, axis=0),
+        },
+        index=pd.RangeIndex(1, n_items + 1, name="factor"),
+    )
+    notes = found.notes()
+    if filled := len(found.pair_table) - len(found.rho):
+        notes += (
+            f"{filled:,} of {len(found.pair_table):,} correlations are filled in from one factor. "
+            "Further factors can show only in the others.",
+        )
+    n_factors = int(np.cumprod(observed > table["random_95"].to_numpy()).sum())
+    return Scree(table, n_factors, replications, notes)
+
+
+def _eigenvalues(pairs: Pairs, rho: Floats, n_items: int) -> Floats:
+    known = square(pairs, np.isfinite(rho) * pairs.sizes(), n_items)
+    matrix = square(pairs, np.nan_to_num(rho), n_items)
+    if np.count_nonzero(known) < n_items * (n_items - 1):
+        loadings = rough_loadings(matrix, known)
+        matrix = np.where(known > 0, matrix, np.outer(loadings, loadings))
+    np.fill_diagonal(matrix, 1.0)
+    return np.linalg.eigvalsh(matrix)[::-1]
+
+
+def _independent_tables(found: Estimates, count: int, rng: np.random.Generator) -> Iterator[Pairs]:
+    """Shuffle each item's responses among those who answered it, and tabulate the known pairs.
+
+    With many persons the pairs' tables are all but independent of each other, so they are drawn
+    directly, at a cost that no longer grows with the sample.
+    """
+    pairs, n_categories = found.pairs, found.counts.shape[1]
+    if found.codes.shape[1] > _MOST_SHUFFLED:
+        shares = found.counts / found.counts.sum(axis=1, keepdims=True)
+        joint = shares[pairs.first, :, None] * shares[pairs.second, None]
+        for _ in range(count):
+            tables = rng.multinomial(pairs.sizes().astype(int), joint.reshape(len(joint), -1))
+            drawn = Pairs(pairs.first, pairs.second, tables.reshape(joint.shape).astype(float))
+            yield drawn.select(drawn.informative())
+        return
+    codes = found.codes.copy()
+    answered = [np.flatnonzero(row >= 0) for row in codes]
+    known = found.pair_table["correlation"].notna().to_numpy()
+    values = [
+        np.sort(row[persons]).astype(np.intp) for row, persons in zip(codes, answered, strict=True)
+    ]
+    for _ in range(count):
+        for row, persons, shuffled in zip(codes, answered, values, strict=True):
+            rng.shuffle(shuffled)
+            row[persons] = shuffled
+        drawn = polychoric.cross_tabulate(codes, n_categories).select(known)
+        yield drawn.select(drawn.informative())

@@ -1,0 +1,172 @@
+"""Tetrachoric and polychoric correlations of all pairs of items at once."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from eirm.arrays import Bools, Floats, Ints
+
+FEWEST_PERSONS = 10
+_BOUND = 0.999
+_FAR = 12.0  # stands for an infinite threshold: the normal density there is 1e-32
+_BLOCK = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Pairs of items with their cross-tabulations.
+
+    Attributes
+    ----------
+    first, second : (pairs,)
+        The items' positions.
+    tables : (pairs, categories, categories)
+        Persons who answered both, by the two responses.
+    """
+
+    first: Ints
+    second: Ints
+    tables: Floats
+
+    def select(self, keep: Bools | Ints) -> "Pairs":
+        """Return some of the pairs."""
+        return Pairs(self.first[keep], self.second[keep], self.tables[keep])
+
+    def sizes(self) -> Floats:
+        """Count the persons who answered both items."""
+        return self.tables.sum(axis=(1, 2))
+
+    def margins(self) -> tuple[Floats, Floats]:
+        """Count the same persons by their response to the first item, and to the second."""
+        return self.tables.sum(axis=2), self.tables.sum(axis=1)
+
+    def informative(self) -> Bools:
+        """Mark the pairs whose items both vary among enough persons who answered both."""
+        rows, columns = (np.count_nonzero(margin, axis=1) for margin in self.margins())
+        return (self.sizes() >= FEWEST_PERSONS) & (rows > 1) & (columns > 1)
+
+
+class Cells(NamedTuple):
+    """Each cell's probability and its derivative in the correlation, shaped like the tables."""
+
+    probability: Floats
+    slope: Floats
+
+
+def cross_tabulate(codes: Ints, n_categories: int) -> Pairs:
+    """Tabulate every pair of items by one product of indicator matrices.
+
+    `codes` is (items, persons), with 0, 1, 2, ... and -1 for no response.
+    """
+    n_items, n_persons = codes.shape
+    complete = codes.min() >= 0
+    # With nothing missing, the lowest category is what the others leave: one row of ones serves.
+    levels = np.arange(int(complete), n_categories, dtype=codes.dtype)
+    width = n_items * len(levels)
+    counts = np.zeros((width, width))
+    step = max(256, _BLOCK // width)
+    for start in range(0, n_persons, step):
+        block = codes[:, None, start : start + step] == levels[:, None]
+        indicators = block.reshape(width, -1).astype(np.float32)
+        counts += indicators @ indicators.T
+    first, second = np.triu_indices(n_items, 1)
+    tables = counts.reshape(n_items, len(levels), n_items, len(levels))[first, :, second]
+    if complete:
+        totals = np.diag(counts).reshape(n_items, -1)
+        tables = np.pad(tables, ((0, 0), (1, 0), (1, 0)))
+        tables[:, 1:, 0] = totals[first] - tables[:, 1:].sum(axis=2)
+        tables[:, 0, 1:] = totals[second] - tables[:, :, 1:].sum(axis=1)
+        tables[:, 0, 0] = n_persons - tables.sum(axis=(1, 2))
+    return Pairs(first, second, tables)
+
+
+def thresholds(counts: Floats) -> Floats:
+    """Turn category counts (items, categories) into normal cut points (items, categories + 1)."""
+    below = np.pad(counts.cumsum(axis=1), ((0, 0), (1, 0)))
+    return np.clip(special.ndtri(below / below[:, -1:]), -_FAR, _FAR)
+
+
+def normal_density(x: Floats) -> Floats:
+    """Return the standard normal density."""
+    return np.exp(-x * x / 2) / np.sqrt(2 * np.pi)
+
+
+def bivariate_cdf(h: Floats, k: Floats, rho: Floats) -> Floats:
+    """Return P(X < h, Y < k) for standard normal X and Y, by Owen's T function.
+
+    >>> bivariate_cdf(np.zeros(1), np.zeros(1), np.array([0.5])).round(6)
+    array([0.333333])
+    """
+    h, k = (np.where(x == 0, 1e-100, x) for x in (h, k))  # the formula divides by both
+    spread = np.sqrt(1 - rho * rho)
+    return (
+        (special.ndtr(h) + special.ndtr(k) - (h * k < 0)) / 2
+        - special.owens_t(h, (k - rho * h) / (h * spread))
+        - special.owens_t(k, (h - rho * k) / (k * spread))
+    )
+
+
+def cells(rows: Floats, columns: Floats, rho: Floats) -> Cells:
+    """Evaluate tables cut at `rows` and `columns` (pairs, categories + 1)."""
+    cdf = np.minimum(special.ndtr(rows)[:, :, None], special.ndtr(columns)[:, None])
+    inner = (np.abs(rows) < _FAR)[:, :, None] & (np.abs(columns) < _FAR)[:, None]
+    pair, row, column = np.nonzero(inner)
+    h, k, r = rows[pair, row], columns[pair, column], rho[pair]
+    spread = np.sqrt(1 - r * r)
+    density = np.zeros_like(cdf)
+    cdf[inner] = bivariate_cdf(h, k, r)
+    density[inner] = normal_density(h) * normal_density((k - r * h) / spread) / spread
+    probability, slope = (np.diff(np.diff(x, axis=1), axis=2) for x in (cdf, density))
+    return Cells(np.maximum(probability, 1e-16), slope)
+
+
+def correlations(pairs: Pairs, cuts: Floats, tolerance: float = 1e-9) -> Floats:
+    """Maximize each table's likelihood in its correlation, with the thresholds `cuts` held.
+
+    Fisher scoring for the first step and secants after it, inside a bracket that is halved when
+    a step would leave it. A correlation that runs to -1 or 1 is NaN.
+    """
+    tables, sizes = _fill_empty_cells(pairs, cuts), pairs.sizes()
+    rho, last_rho, last_score = np.zeros((3, len(tables)))
+    low, high = np.full_like(rho, -1.0), np.ones_like(rho)
+    active = np.arange(len(rho))
+    for iteration in range(100):
+        here = rho[active]
+        probability, slope = cells(cuts[pairs.first[active]], cuts[pairs.second[active]], here)
+        ratio = slope / probability
+        score = np.einsum("pab,pab->p", tables[active], ratio)
+        curvature = sizes[active] * np.einsum("pab,pab->p", slope, ratio)
+        if iteration:
+            secant = (last_score[active] - score) / (here - last_rho[active])
+            curvature = np.where(secant > 0, secant, curvature)
+        # Where an observed cell has become impossible the score is lost to rounding: turn back.
+        lost = ((probability < 1e-14) & (tables[active] > 0)).any(axis=(1, 2))
+        rising = np.where(lost, here < 0, score >= 0)
+        low[active[rising]], high[active[~rising]] = here[rising], here[~rising]
+        trial = here + score / np.maximum(curvature, 1e-100)
+        inside = (low[active] <= trial) & (trial <= high[active]) & (np.abs(trial) < 1) & ~lost
+        trial = np.where(inside, trial, (low[active] + high[active]) / 2)
+        last_rho[active], last_score[active], rho[active] = here, score, trial
+        open_ = (low[active] < _BOUND) & (high[active] > -_BOUND)
+        active = active[(np.abs(trial - here) > tolerance) & open_]
+        if not active.size:
+            break
+    return np.where(np.abs(rho) < _BOUND, rho, np.nan)
+
+
+def empty_cells(pairs: Pairs, cuts: Floats) -> Bools:
+    """Mark the cells (pairs, categories, categories) that could hold persons and do not."""
+    used = np.diff(cuts, axis=1) > 0
+    return (pairs.tables == 0) & used[pairs.first][:, :, None] & used[pairs.second][:, None]
+
+
+def _fill_empty_cells(pairs: Pairs, cuts: Floats) -> Floats:
+    """Move half a person into the empty cell of a two-by-two table, keeping its margins."""
+    binary = cuts[:, 2] >= _FAR
+    empty = (pairs.tables[:, :2, :2] == 0) * np.array([[1, -1], [-1, 1]])
+    shift = np.sign(empty.sum(axis=(1, 2))) * (binary[pairs.first] & binary[pairs.second])
+    tables = pairs.tables.copy()
+    tables[:, :2, :2] += shift[:, None, None] * np.array([[0.5, -0.5], [-0.5, 0.5]])
+    return tables

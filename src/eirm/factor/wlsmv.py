@@ -1,0 +1,132 @@
+"""One factor by diagonally weighted least squares, with robust errors and a scaled test."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import linalg, sparse, special
+from scipy.sparse.csgraph import connected_components
+
+from eirm.arrays import Floats, Ints
+from eirm.errors import NotIdentifiedError
+from eirm.factor.influence import Influence, traces
+from eirm.factor.polychoric import Pairs
+from eirm.numerics.newton import Evaluation, maximize
+
+
+class Solution(NamedTuple):
+    """Loadings (items,) with errors, and the scaled statistics of the model and of no factor."""
+
+    loadings: Floats
+    se: Floats
+    chi2: float
+    baseline_chi2: float
+
+
+def square(pairs: Pairs, values: Floats, n_items: int) -> Floats:
+    """Lay one value per pair out as a symmetric matrix, zero elsewhere."""
+    matrix = np.zeros((n_items, n_items))
+    matrix[pairs.first, pairs.second] = matrix[pairs.second, pairs.first] = values
+    return matrix
+
+
+def linked_sets(weights: Floats) -> Ints:
+    """Number the sets of items that a chain of pairs with nonzero weight joins."""
+    return connected_components(sparse.csr_array(weights), directed=False)[1]
+
+
+def discrepancy(loadings: Floats, matrix: Floats, weights: Floats) -> Evaluation:
+    """Return minus half the weighted sum of squared residuals over pairs, with derivatives."""
+    implied = np.outer(loadings, loadings)
+    residual = matrix - implied
+    weighted = weights * residual
+    information = np.diag(weights @ loadings**2) + weights * implied - weighted
+    return Evaluation(-(weighted * residual).sum() / 4, weighted @ loadings, information)
+
+
+def rough_loadings(matrix: Floats, weights: Floats) -> Floats:
+    """Fit loadings within [-1, 1] by a fixed number of damped least-squares updates.
+
+    Each linked set starts from the signs of its own leading eigenvector, so reversed items do not
+    split a chain of booklets into halves of opposite sign.
+    """
+    weighted, sets = weights * matrix, linked_sets(weights)
+    loadings = np.zeros(len(matrix))
+    for members in (np.flatnonzero(sets == label) for label in np.unique(sets)):
+        last = [len(members) - 1] * 2
+        vector = linalg.eigh(weighted[np.ix_(members, members)], subset_by_index=last)[1][:, 0]
+        loadings[members] = np.copysign(0.5, vector)
+    for _ in range(30):
+        update = weighted @ loadings / np.maximum(weights @ loadings**2, 1e-300)
+        loadings = (loadings + np.clip(update, -1, 1)) / 2
+    return loadings
+
+
+def fit_one_factor(codes: Ints, pairs: Pairs, rho: Floats, pull: Influence) -> Solution:
+    """Fit the loadings to the correlations `rho`, each weighted by its inverse variance."""
+    n_items, n_persons = codes.shape
+    matrix, weights = square(pairs, rho, n_items), square(pairs, pull.se**-2, n_items)
+    optimum = maximize(
+        lambda loadings: discrepancy(loadings, matrix, weights),
+        rough_loadings(matrix, weights),
+        tolerance=1e-12,
+    )
+    sets = linked_sets(weights)
+    loadings = optimum.point * np.where(np.bincount(sets, optimum.point) < 0, -1, 1)[sets]
+
+    jacobian, pair = np.zeros((len(rho), n_items)), np.arange(len(rho))
+    jacobian[pair, pairs.first] = loadings[pairs.second] / pull.se
+    jacobian[pair, pairs.second] = loadings[pairs.first] / pull.se
+    values, vectors = np.linalg.eigh(jacobian.T @ jacobian)
+    if not optimum.converged or values[0] < 1e-10 * values[-1]:
+        raise NotIdentifiedError(
+            "The correlations do not determine one factor's loadings: the items share too little, "
+            "or too few persons answered them together. See scree() and item_analysis()."
+        )
+    root = vectors / np.sqrt(values)
+    sums = traces(codes, pairs, pull.tables, jacobian @ root)
+    sample = (n_persons - 1) / n_persons
+    df = len(rho) - n_items
+    return Solution(
+        loadings,
+        np.sqrt(((root @ sums.inner) * root).sum(axis=1) / sample),
+        _scale_and_shift(
+            -2 * optimum.value * sample,
+            df,
+            len(rho) - np.trace(sums.inner),
+            sums.whole - 2 * sums.projected + (sums.inner**2).sum(),
+        ),
+        _scale_and_shift(((rho / pull.se) ** 2).sum() * sample, len(rho), len(rho), sums.whole),
+    )
+
+
+def _scale_and_shift(statistic: float, df: int, trace: float, trace_of_square: float) -> float:
+    """Give a statistic the mean and variance of chi-square on `df`; NaN if there are none."""
+    if not df or trace_of_square <= 0:
+        return np.nan
+    return max(0.0, float(df + np.sqrt(df / trace_of_square) * (statistic - trace)))
+
+
+def rmsea(chi2: ArrayLike, df: ArrayLike, n: ArrayLike) -> Floats:
+    """Return sqrt(max(0, (chi2 / df - 1) / (n - 1))), the misfit per person and degree of freedom.
+
+    >>> rmsea([471.083, 8.5], [275, 9], 2067).round(3)
+    array([0.019, 0.   ])
+    """
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.sqrt(np.maximum(0, (np.divide(chi2, df) - 1) / np.subtract(n, 1)))
+
+
+def rmsea_interval(chi2: float, df: int, n: float) -> tuple[float, float]:
+    """Return the RMSEA's 90% interval, from the noncentral chi-square distribution.
+
+    >>> np.round(rmsea_interval(471.083, 275, 2067), 3)
+    array([0.016, 0.021])
+    """
+    low, high = (
+        float(np.sqrt(special.chndtrinc(chi2, df, level) / (df * (n - 1))))
+        if special.chdtr(df, chi2) > level
+        else 0.0
+        for level in (0.95, 0.05)
+    )
+    return low, high
