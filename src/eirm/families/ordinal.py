@@ -33,7 +33,7 @@ class Ordinal(Family):
 
 
 def category_counts(y: Floats, trials: Floats | float) -> Floats:
-    """Turn how many reached each step (steps, ...) into how many had each score (steps + 1, ...)."""
+    """Return how many had each score (steps + 1, ...), from how many reached each step."""
     counts = np.empty((len(y) + 1, *np.broadcast(y[0], trials).shape))
     counts[0], counts[-1] = trials - y[0], y[-1]
     counts[1:-1] = y[:-1] - y[1:]
