@@ -1,7 +1,9 @@
 """The one gateway for response data: frames, files, answer keys and properties."""
 
+from eirm.responses.files import read_table
 from eirm.responses.frames import as_pandas
+from eirm.responses.reading import read_responses
 from eirm.responses.responses import Responses
 from eirm.responses.states import State
 
-__all__ = ["Responses", "State", "as_pandas"]
+__all__ = ["Responses", "State", "as_pandas", "read_responses", "read_table"]

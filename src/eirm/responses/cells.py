@@ -13,7 +13,6 @@ from eirm.responses.labels import text
 
 # A token from 0 to 127 is that number. Other text gets the tokens below these two.
 BLANK, ABSENT = -1, -2
-MISSING_TEXT = ("", "NA", "N/A", "#N/A", "NAN", "NULL", ".")
 
 
 def spelling(value: object) -> str:
@@ -34,7 +33,7 @@ class Vocabulary:
     """The tokens given out so far, and the levels of ordered columns."""
 
     tokens: dict[str, int] = field(default_factory=lambda: {"": BLANK})
-    ranks: dict[str, int] = field(default_factory=dict)
+    orders: set[tuple[str, ...]] = field(default_factory=set)
 
     def token(self, value: object) -> int:
         """Return the token of a cell."""
@@ -43,7 +42,7 @@ class Vocabulary:
             return int(label)
         if label not in self.tokens and len(self.tokens) > 126:
             raise DataError(
-                f"The responses hold too many different values, such as {listing([value])}. "
+                f"There are too many different values, such as {listing([value])}. "
                 "Scores are whole numbers from 0 to 127. Name only the item columns in items=."
             )
         return self.tokens.setdefault(label, ABSENT - len(self.tokens))
@@ -54,17 +53,22 @@ class Vocabulary:
 
     def encode(self, column: pd.Series) -> Ints:
         """Return the int8 tokens of a column, which may share its memory."""
-        if column.dtype.kind in "biuf":
+        if column.dtype.kind in "biuf" and not isinstance(column.dtype, pd.CategoricalDtype):
             tokens = _small_numbers(column)
             if tokens is not None:
                 return tokens
         if isinstance(column.dtype, pd.CategoricalDtype):
             codes, values = column.cat.codes.to_numpy(), column.cat.categories
             if column.cat.ordered:
-                self.ranks.update((spelling(value), at) for at, value in enumerate(values))
+                self.orders.add(tuple(map(spelling, values)))
         else:
             codes, values = column.factorize()
-        return np.array([*map(self.token, values), BLANK], dtype=np.int8)[codes]
+        try:
+            return np.array([*map(self.token, values), BLANK], dtype=np.int8)[codes]
+        except DataError as error:
+            raise DataError(
+                f"Column {column.name!r} cannot be read as responses. {error}"
+            ) from None
 
 
 def _small_numbers(column: pd.Series) -> Ints | None:

@@ -1,12 +1,16 @@
 """Names, ids and group labels as people type them."""
 
-from collections.abc import Hashable, Iterable
+import re
+import unicodedata
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from eirm.errors import DataError, listing, unknown, warn
+
+MISSING_TEXT = ("", "NA", "N/A", "#N/A", "NAN", "NULL", ".")
 
 
 def text(value: object) -> str:
@@ -16,7 +20,7 @@ def text(value: object) -> str:
     ['007', '3', '']
     """
     if isinstance(value, str):
-        return value.strip()
+        return unicodedata.normalize("NFC", value.strip())
     if pd.isna(value) is True:
         return ""
     if isinstance(value, float | np.floating) and float(value).is_integer():
@@ -34,8 +38,8 @@ def text_index(values: Any) -> pd.Index:
     index = pd.Index(values)
     if index.dtype.kind in "iu" and not index.hasnans:
         return index.astype(str)
-    if isinstance(index.dtype, pd.StringDtype) and not index.hasnans:
-        return index.str.strip().astype(str)
+    if index.inferred_type == "string" and not index.hasnans:
+        return index.astype(str).str.strip()
     return pd.Index([text(value) for value in index.tolist()], dtype=str, name=index.name)
 
 
@@ -67,9 +71,32 @@ class Names:
 
 def check_distinct(names: pd.Index, kind: str, remedy: str) -> None:
     """Raise a `DataError` that lists the names that occur more than once."""
-    if not names.is_unique:
+    # An Index of Arrow strings would make Python objects of them before hashing.
+    if not (
+        names.is_unique if names.dtype.kind != "O" else len(names.array.unique()) == len(names)
+    ):
         repeated = names[names.duplicated()].unique()
         raise DataError(f"These {kind} occur more than once: {listing(repeated)}. {remedy}")
+
+
+def natural_order(label: str) -> list[Any]:
+    """Return a sort key that puts "Q2" before "Q10"."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", label))]
+
+
+def crossed(columns: Sequence[Any]) -> pd.Categorical:
+    """Join columns into labels such as "F:urban"; missing in any is missing in the result."""
+    first, *rest = (pd.Categorical(column) for column in columns)
+    for other in rest:
+        known, width = (first.codes >= 0) & (other.codes >= 0), len(other.categories)
+        pairs = first.codes.astype(np.int64) * width + other.codes
+        used = np.sort(pd.unique(pairs[known]))
+        left, right = text_index(first.categories), text_index(other.categories)
+        labels = left[used // width] + ":" + right[used % width]
+        check_distinct(labels, "crossed labels", "Take the colons out of the labels.")
+        first = pd.Categorical.from_codes(np.where(known, used.searchsorted(pairs), -1), labels)
+    used = np.bincount(first.codes.astype(np.intp) + 1, minlength=len(first.categories) + 1)[1:] > 0
+    return first if used.all() else first.set_categories(first.categories[used])
 
 
 def is_text(column: pd.Series) -> bool:
@@ -89,11 +116,11 @@ def tidy_labels(column: pd.Series) -> tuple[pd.Categorical, list[str]]:
     )
     if given and levels.dtype.kind != "O":
         return column.array.copy(), []
-    spelled = text_index(levels)
+    spelled = text_index(levels).str.normalize("NFC")
     family, _ = spelled.str.replace(r"\s+", " ", regex=True).str.lower().factorize()
     notes = []
     if family.max(initial=-1) + 1 < len(levels):
-        counts = np.bincount(codes + 1, minlength=len(levels) + 1)[1:]
+        counts = np.bincount(codes.astype(np.intp) + 1, minlength=len(levels) + 1)[1:]
         commonest = pd.Series(counts).groupby(family).transform("idxmax").to_numpy()
         joined = np.flatnonzero((spelled != spelled[commonest]) & (counts > 0))
         if len(joined):
@@ -113,6 +140,7 @@ def tidy_labels(column: pd.Series) -> tuple[pd.Categorical, list[str]]:
 
 def tidy_table(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     """Copy a table of properties, numbering its rows and tidying its text columns."""
+    check_distinct(text_index(table.columns), "properties", "Give each a name of its own.")
     columns, notes = {}, []
     for name, column in table.items():
         column = column.infer_objects() if column.dtype == object else column

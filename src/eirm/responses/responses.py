@@ -1,35 +1,43 @@
 """The person-by-item store that every analysis takes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from eirm.arrays import Floats, Ints
-from eirm.display import Section, Summarized, Summary
-from eirm.errors import DataError, listing, unknown
-from eirm.responses.building import build_long, build_wide
-from eirm.responses.labels import Names, text_index
+from eirm.errors import DataError, listing
+from eirm.responses.keys import ITEM_COLUMNS
+from eirm.responses.labels import Names, check_distinct, tidy_table
+from eirm.responses.long import build_long
+from eirm.responses.predictors import focal_flags, response_to, running_score
+from eirm.responses.properties import joined, line_up, property_table
 from eirm.responses.scoring import Scoring
 from eirm.responses.selection import by_id, by_position, choose
-from eirm.responses.states import BYTES, State, apply_policy, recode
-from eirm.responses.store import Marks, Store
+from eirm.responses.states import changed_policy
+from eirm.responses.store import Indicator, Varying
+from eirm.responses.view import View
+from eirm.responses.wide import build_wide
 
 
-def _read_only(array: Ints) -> Ints:
-    view = array.view()
-    view.flags.writeable = False
-    return view
+class Responses(View):
+    """Scored responses of persons to items, with the properties of both.
 
+    Make one with `from_wide`, `from_long` or `eirm.read_responses`. It never changes: `select` and
+    the ``with_`` methods return a new one. A formula can use every name in `columns`.
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Responses(Summarized):
-    """Scored responses of persons to items, with the properties of both."""
-
-    _store: Store
+    Examples
+    --------
+    >>> exam = {"id": ["01", "02"], "sex": ["F", "M"], "Q1": ["a", "B"], "Q2": ["C", ""]}
+    >>> responses = Responses.from_wide(exam, person="id", key={"Q1": "A", "Q2": "C"})
+    >>> responses.with_dif("sex", "F", "Q2").to_long()
+      person item  response sex  dif_Q2
+    0     01   Q1         1   F       0
+    1     01   Q2         1   F       1
+    2     02   Q1         0   M       0
+    3     02   Q2         0   M       0
+    """
 
     @classmethod
     def from_wide(
@@ -37,230 +45,193 @@ class Responses(Summarized):
         data: Any,
         items: Any = None,
         *,
-        person: str | None = None,
+        person: str | Sequence[str] | None = None,
+        answers: str | None = None,
+        pad: bool = False,
         person_properties: Any = None,
         item_properties: Any = None,
         **scoring: Any,
     ) -> "Responses":
-        """Take a frame or array with a row per person; other columns are person properties.
+        """Take data with a row per person. Columns that are not items are person properties.
 
-        For an array, `items` names the columns, and NaN or -1 is not presented.
+        Parameters
+        ----------
+        data : pandas, Polars or Arrow frame, or array (persons, items)
+            In an array, NaN and -1 are blank.
+        items : list, str, slice or compiled pattern, optional
+            The item columns, such as ``"M1:M14"`` or ``"M*"``. By default those in the key or
+            the item table, and otherwise all. For an array or `answers`, the items' names.
+        person : str or list of str, optional
+            The id column, or several that identify a person together. By default the index.
+        answers : str, optional
+            A column with one string of answers per person, in place of item columns.
+        pad : bool
+            Read a short answer string as ending in blanks, instead of refusing it.
+        person_properties, item_properties : frame, mapping or path, optional
+            Matched by an id or "item" column or index, and otherwise taken in order.
+        key : path, frame, mapping, list or str, optional
+            The right options. ``"A|C"`` accepts either, and ``"void"`` leaves the item out. A table
+            has the columns item and key, and may have form, position and options.
+        options : str, list or int, optional
+            The options, such as ``"ABCD"``. By default the run from A or 1 that is in use.
+        form : str, optional
+            The column with each person's form, for a key with forms.
+        arranged : {"by_position", "by_item"}, optional
+            Whether the k-th column is each form's k-th question, or always the same item.
+        omitted, not_reached, not_presented, multiple : code or list of codes, optional
+            What stands for each state; ``""`` is a blank. By default a blank is omitted when
+            there is a key, and not presented when there is none.
+        policy : mapping, optional
+            Changes to how states are treated; see `with_policy`.
+        max_score : int, list or mapping, optional
+            The highest score, for all items or each. By default the highest that occurs.
+
+        Examples
+        --------
+        >>> Responses.from_wide([[1, 9, 0], [0, 1, -1]], omitted=9).scores
+        array([[ 1,  0,  0],
+               [ 0,  1, -1]], dtype=int8)
         """
-        how = Scoring(**scoring)
-        return cls(build_wide(data, items, person, person_properties, item_properties, how))
+        tables = person_properties, item_properties
+        return cls(build_wide(data, items, person, answers, pad, *tables, Scoring.of(scoring)))
 
     @classmethod
     def from_long(
         cls,
         data: Any,
         *,
-        person: str = "person",
+        person: str | Sequence[str] = "person",
         item: str = "item",
         response: str = "response",
+        position: str | None = None,
+        response_properties: Sequence[str] = (),
+        person_properties: Any = None,
         item_properties: Any = None,
         **scoring: Any,
     ) -> "Responses":
-        """Take a frame with a row per response."""
-        return cls(build_long(data, person, item, response, item_properties, Scoring(**scoring)))
+        """Take a frame with a row per response. A pair with no row was not presented.
 
-    @cached_property
-    def scores(self) -> Ints:
-        """int8 (persons, items) under the policy, -1 where there is no scored response."""
-        return _read_only(apply_policy(self._store.codes, self._store.policy))
+        Each other column becomes a person property if it is constant within persons, an item
+        property if it is constant within items, and otherwise a property of single responses.
 
-    @cached_property
-    def states(self) -> Ints:
-        """int8 (persons, items): the `State` of each cell."""
-        return _read_only(recode(self._store.codes, -np.clip(BYTES, -State.MULTIPLE, 0)))
+        Parameters
+        ----------
+        data : pandas, Polars or Arrow frame
+        person, item, response : str
+            Column names, which formulas can go on using. `person` may be a list.
+        position : str, optional
+            A column that sorts each person's items as they were presented.
+        response_properties : list of str
+            Columns that describe single responses, however little they vary.
+        person_properties, item_properties, **scoring
+            As in `from_wide`.
 
-    @cached_property
-    def persons(self) -> pd.Index:
-        """The person ids, as text."""
-        return text_index(self._store.ids).rename("person")
-
-    @property
-    def items(self) -> pd.Index:
-        """The item names, as text, in test order."""
-        return self._store.items.rename("item")
-
-    @property
-    def n_persons(self) -> int:
-        """The number of persons."""
-        return self._store.codes.shape[0]
-
-    @property
-    def n_items(self) -> int:
-        """The number of items."""
-        return self._store.codes.shape[1]
-
-    @property
-    def max_scores(self) -> Ints:
-        """(items,): the highest score on each item, which a subset keeps."""
-        return _read_only(self._store.max_scores)
-
-    @property
-    def person_properties(self) -> pd.DataFrame:
-        """A row per person, indexed by id. Text columns are categorical."""
-        return self._store.person_table.set_axis(self.persons)
-
-    @property
-    def item_properties(self) -> pd.DataFrame:
-        """A row per item, indexed by name. Text columns are categorical."""
-        return self._store.item_table.set_axis(self.items)
-
-    @property
-    def choices(self) -> Ints | None:
-        """int8 (persons, items): positions in `options`, -1 for none. None without a key."""
-        return None if self._store.marks is None else _read_only(self._store.marks.choices)
-
-    @property
-    def options(self) -> tuple[str, ...] | None:
-        """The options of the test, such as ("A", "B", "C", "D"). None without a key."""
-        return None if self._store.marks is None else self._store.marks.options
-
-    @property
-    def key(self) -> pd.Series | None:
-        """For each item, the tuple of accepted options. None without a key."""
-        marks = self._store.marks
-        if marks is None:
-            return None
-        accepted = [tuple(marks.options[k] for k in np.flatnonzero(row)) for row in marks.accepted]
-        return pd.Series(accepted, index=self.items, name="key")
-
-    def formula_scores(self) -> Floats:
-        """Return (persons, items) formula scores: 1 right, 0 no answer, -1/(options - 1) wrong.
-
-        A cell is NaN where `scores` is missing. Multiple marks count as no answer.
+        Examples
+        --------
+        >>> long = {"id": [7, 7, 8], "item": ["a", "b", "a"], "y": ["yes", "no", "no"]}
+        >>> Responses.from_long(long, person="id", response="y").to_wide()
+                a     b
+        person
+        7       1     0
+        8       0  <NA>
         """
-        marks: Marks | None = self._store.marks
-        if marks is None:
-            raise DataError("Formula scores need the chosen options. Read the data with key=.")
-        penalty = -1 / np.maximum(marks.offered.sum(axis=1) - 1, 1)
-        scores = np.where((self.scores == 0) & (marks.choices >= 0), penalty, self.scores)
-        scores[self.scores < 0] = np.nan
-        return scores
-
-    @cached_property
-    def _levels(self) -> dict[str, Any]:
-        store = self._store
-        return {
-            **{role: role for role in ("person", "item", "response")},
-            **store.aliases,
-            **dict.fromkeys(store.person_table, "person"),
-            **dict.fromkeys(store.item_table, "item"),
-            **dict.fromkeys(store.predictors, "response"),
-        }
-
-    @property
-    def columns(self) -> list[str]:
-        """Every name that a formula or `to_long` can use."""
-        return list(self._levels)
-
-    def level(self, name: str) -> Literal["person", "item", "response"]:
-        """Say whether a column has one value per person, per item or per response."""
-        if name not in self._levels:
-            raise DataError(unknown("column", name, self._levels))
-        return self._levels[name]
-
-    def role(self, name: str) -> str | None:
-        """Return "person", "item" or "response" if `name` is that column itself, else None."""
-        return name if name in ("person", "item", "response") else self._store.aliases.get(name)
-
-    def values(self, name: str, persons: Any = slice(None), items: Any = slice(None)) -> Any:
-        """Return a column at pairs of person and item positions, as an array or a categorical.
-
-        A person-level column needs only `persons`, and an item-level one only `items`.
-        """
-        store, level, role = self._store, self.level(name), self.role(name)
-        if role == "response":
-            return self.scores[persons, items]
-        if level == "response":
-            return store.predictors[name].at(persons, items)
-        positions = persons if level == "person" else items
-        if role:
-            labels = (self.persons if role == "person" else self.items).rename(None)
-            codes, labels = labels.factorize() if labels.has_duplicates else (None, labels)
-            codes = np.arange(len(labels), dtype=np.int32) if codes is None else codes
-            return pd.Categorical.from_codes(codes[positions], labels, validate=False)
-        column = (store.person_table if level == "person" else store.item_table)[name]
-        plain = isinstance(column.dtype, np.dtype)
-        return (_read_only(column.to_numpy()) if plain else column.array.copy())[positions]
-
-    def to_long(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
-        """Return a row per scored response, person by person, with `columns` or all of them."""
-        if columns is None:
-            columns = [name for name in self.columns if self.role(name) in (None, name)]
-        persons, items = np.nonzero(self.scores >= 0)
-        values = {name: self.values(name, persons, items) for name in columns}
-        return pd.DataFrame(values, index=pd.RangeIndex(len(items)), copy=False)
-
-    def to_wide(self) -> pd.DataFrame:
-        """Return a row per person, indexed by id: the properties, then nullable scores."""
-        scores = pd.DataFrame(self.scores, self.persons, self.items.rename(None), dtype="Int8")
-        return pd.concat([self.person_properties, scores.mask(self.scores < 0)], axis=1)
+        roles, tables = (person, item, response), (person_properties, item_properties)
+        how = Scoring.of(scoring)
+        return cls(build_long(data, roles, position, response_properties, *tables, how))
 
     def select(self, persons: Any = None, items: Any = None) -> "Responses":
-        """Return some persons and items: by mask, by integer positions from 0, or by name."""
+        """Return some persons and items: by mask, by integer positions from 0, or by name.
+
+        A position that repeats, as in a bootstrap, gives a new person with an id such as "7#2".
+        """
         rows = columns = None
         if persons is not None:
+            if isinstance(persons, pd.Series) and persons.index.name == "person":
+                persons = (
+                    persons.reindex(self.persons, fill_value=False)
+                    if persons.dtype.kind == "b"
+                    else persons
+                )
             rows = by_position(persons, self.n_persons, "persons")
             rows = by_id(persons, self.persons) if rows is None else rows
         if items is not None:
             columns = by_position(items, self.n_items, "items")
             columns = choose(items, Names(self.items, "item")) if columns is None else columns
+            check_distinct(self.items[columns], "items", "Select each once.")
         return Responses(self._store.take(rows, columns, "not selected"))
 
-    def _person_column(self, name: str) -> pd.Series:
-        table = self._store.person_table
-        return table[Names(table, "person property").find(name)]
+    def with_policy(self, **policy: str) -> "Responses":
+        """Treat states as "wrong" or "missing", as in ``with_policy(not_reached="missing")``.
 
-    def groups(self, names: str | Sequence[str]) -> pd.Categorical:
-        """Return each person's group; several properties are crossed, as in "F:urban"."""
-        first, *rest = (
-            pd.Categorical(self._person_column(name)).remove_unused_categories()
-            for name in ([names] if isinstance(names, str) else names)
+        By default omitted, not_reached and multiple are wrong, and not_presented is missing.
+        """
+        return Responses(replace(self._store, policy=changed_policy(self._store.policy, policy)))
+
+    def with_properties(self, persons: Any = None, items: Any = None) -> "Responses":
+        """Add person and item properties, from tables as `from_wide` takes them."""
+        store = self._store
+        id_columns = ["person", *(name for name in store.aliases if self.role(name) == "person")]
+        persons, notes = tidy_table(
+            line_up(property_table(persons, id_columns), store.ids, "person")
         )
-        for other in rest:
-            known, width = (first.codes >= 0) & (other.codes >= 0), len(other.categories)
-            pairs = first.codes.astype(np.int64) * width + other.codes
-            used = np.unique(pairs[known])
-            left, right = text_index(first.categories), text_index(other.categories)
-            labels = left[used // width] + ":" + right[used % width]
-            first = pd.Categorical.from_codes(np.where(known, used.searchsorted(pairs), -1), labels)
-        return first
+        items, more = tidy_table(line_up(property_table(items, ITEM_COLUMNS), store.items, "item"))
+        persons, items = joined(store.person_table, persons), joined(store.item_table, items)
+        noted = (*store.notes, *notes, *more)
+        return Responses(replace(store, person_table=persons, item_table=items, notes=noted))
 
-    def weights(self, name: str) -> Floats:
-        """Return a person property as sampling weights: finite, not negative, not all zero."""
-        weights = pd.to_numeric(self._person_column(name), errors="coerce")
-        weights = weights.to_numpy(float, na_value=np.nan, copy=True)
-        bad = ~(np.isfinite(weights) & (weights >= 0))
-        if bad.any() or not weights.any():
-            raise DataError(
-                f"The weights in {name!r} must be numbers, not negative and not all zero. "
-                f"Check persons {listing(self.persons[bad if bad.any() else ~bad])}."
-            )
-        return weights
+    def with_bundles(self, bundles: str | Mapping[Any, Any]) -> "Responses":
+        """Add an item property per bundle, named as the bundle: 1 on its items, else 0."""
+        members = self.bundles(bundles).items()
+        flags = pd.DataFrame({name: self.items.isin(items).astype(int) for name, items in members})
+        return Responses(replace(self._store, item_table=joined(self._store.item_table, flags)))
 
-    def bundles(self, bundles: str | Mapping[Any, Any]) -> dict[str, list[str]]:
-        """Return {name: items} from an item property, or from a mapping to items or "1, 6-14"."""
-        if isinstance(bundles, str):
-            table = self._store.item_table
-            column = pd.Categorical(table[Names(table, "item property").find(bundles)])
-            labels = enumerate(text_index(column.categories))
-            found = {label: self.items[column.codes == k].tolist() for k, label in labels}
-            return {label: items for label, items in found.items() if items}
-        names = Names(self.items, "item")
-        return {
-            str(label): self.items[np.sort(choose(spec, names, numbered=True))].tolist()
-            for label, spec in bundles.items()
-        }
+    def with_dif(
+        self, group: str | Sequence[str], focal: Any, items: Any, *, name: str | None = None
+    ) -> "Responses":
+        """Add a column ``dif_<item>`` per item: 1 for the focal group on that item, else 0.
 
-    @property
-    def account(self) -> Summary:
-        """What was given, what was left out and why."""
-        lines = tuple(f"{n:,} {unit}: {reason}" for unit, n, reason in self._store.left_out)
-        return Summary("Account", (Section(lines=lines),))
+        With `name`, add one column for all the items together. `focal` may be a list of groups.
+        The columns are missing for persons whose group is.
+        """
+        chosen = self._chosen(items)
+        columns = {f"dif_{item}": [item] for item in chosen} if name is None else {name: chosen}
+        return self._with_indicators(group, focal, columns)
 
-    def summary(self) -> Summary:
-        """Return an overview."""
-        return Summary(f"Responses of {self.n_persons:,} persons to {self.n_items:,} items", ())
+    def with_dbf(
+        self, group: str | Sequence[str], focal: Any, bundles: str | Mapping[Any, Any]
+    ) -> "Responses":
+        """Add a column ``dbf_<bundle>`` per bundle: 1 for the focal group on its items, else 0."""
+        columns = {f"dbf_{name}": items for name, items in self.bundles(bundles).items()}
+        return self._with_indicators(group, focal, columns)
+
+    def with_response_to(self, sources: Mapping[str, str], *, name: str = "earlier") -> "Responses":
+        """Add the response to another item, from {item: the item it depends on}.
+
+        The column is 0 on other items, and missing where the other response is not scored.
+        """
+        return self._with_predictors({name: response_to(self.scores, self.items, sources)})
+
+    def with_running_score(
+        self, *, name: str = "running", within: str | None = None
+    ) -> "Responses":
+        """Add the score on the items presented before this one, which leaves this one out.
+
+        With `within`, an item property, only earlier items with the same value count.
+        """
+        parts = np.zeros(self.n_items, int) if within is None else self._item_groups(within).codes
+        running = running_score(self.scores, self._store.positions, parts)
+        return self._with_predictors({name: running})
+
+    def _with_indicators(
+        self, group: str | Sequence[str], focal: Any, columns: Mapping[str, list[str]]
+    ) -> "Responses":
+        persons = focal_flags(self.groups(group), focal)
+        names = Names(self.columns, "column")
+        used = tuple(map(names.find, [group] if isinstance(group, str) else group))
+        flags = {name: self.items.isin(items).astype(np.int8) for name, items in columns.items()}
+        return self._with_predictors({n: Indicator(persons, f, used) for n, f in flags.items()})
+
+    def _with_predictors(self, new: Mapping[str, Indicator | Varying]) -> "Responses":
+        if taken := [name for name in new if name in self.columns]:
+            raise DataError(f"There are columns {listing(taken)} already. Choose another name.")
+        return Responses(replace(self._store, predictors={**self._store.predictors, **new}))

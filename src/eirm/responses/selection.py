@@ -63,7 +63,7 @@ def _parse(spec: str, names: Names, numbered: bool) -> list[int]:
 def _numbered(first: int, last: int, names: Names, spec: str) -> list[int]:
     if any(str(name).isdecimal() for name in names.names):
         # Items that are called by number are never also counted, or a gap would shift them.
-        return [names.position(first), names.position(last)]
+        return _run(names.position(first), names.position(last), spec)
     if first < 1 or max(first, last) > len(names.names):
         raise DataError(f"{spec!r} is outside the test: items count from 1 to {len(names.names)}.")
     return _run(first - 1, last - 1, spec)
@@ -82,6 +82,8 @@ def by_position(spec: Any, size: int, kind: str) -> Ints | None:
     if isinstance(spec, pd.Series) and spec.dtype.kind == "b":
         spec = spec.fillna(False).astype(bool)
     values = np.atleast_1d(spec)
+    if not values.size:
+        return np.empty(0, dtype=np.intp)
     if values.dtype.kind == "b":
         if values.shape != (size,):
             raise DataError(f"The mask has {values.size:,} entries for {size:,} {kind}.")
@@ -94,7 +96,7 @@ def by_position(spec: Any, size: int, kind: str) -> Ints | None:
             f"Positions {listing(outside)} are outside the {size:,} {kind}. "
             "Integers count from 0; give names as text."
         )
-    return values
+    return np.where(values < 0, values + size, values).astype(np.intp)
 
 
 def by_id(ids: Any, persons: pd.Index) -> Ints:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from eirm.arrays import Bools, Ints
 from eirm.errors import DataError, TooLargeError, listing
+from eirm.responses.labels import text_index
 
 MAX_CELLS = 2_000_000_000
 
@@ -31,10 +32,21 @@ def subset(matrix: Ints, persons: Ints | None, items: Ints | None) -> Ints:
 
 
 def _take(values: Any, positions: Ints | None) -> Any:
-    if positions is None:
+    if positions is None or values is None:
         return values
     taken = values.take(positions, axis=0)
     return taken.reset_index(drop=True) if isinstance(taken, pd.DataFrame) else taken
+
+
+def _drawn_ids(ids: pd.Index, persons: Ints) -> pd.Index:
+    """Take ids. A person drawn again, as in a bootstrap, is a new person: "7", "7#2"."""
+    drawn = ids.take(persons)
+    if np.bincount(persons).max() == 1:
+        return drawn
+    draw = pd.Series(persons).groupby(persons).cumcount().to_numpy()
+    suffixes = pd.Index(["", *(f"#{n + 2}" for n in range(draw.max()))], dtype=str)
+    drawn = text_index(drawn) + suffixes[draw]
+    return drawn if drawn.is_unique else drawn + "#" + text_index(np.arange(len(drawn)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,12 +94,13 @@ class Marks:
     """What persons chose on items that were scored from a key.
 
     `choices` (persons, items) holds positions in `options`, or -1. `accepted` and `offered`
-    (items, options) say which options are right and which an item has.
+    (items, options) say which options are right and which an item has. `accepted` is None when
+    forms order an item's options differently, so that a letter has no one meaning.
     """
 
     choices: Ints
     options: tuple[str, ...]
-    accepted: Bools
+    accepted: Bools | None
     offered: Bools
 
     def take(self, persons: Ints | None, items: Ints | None) -> "Marks":
@@ -102,17 +115,21 @@ class Store:
 
     `codes` (persons, items) holds a score, or minus a `State`. `ids` may still be numbers.
     `aliases` maps the data's own column names to "person", "item" or "response". `left_out` has a
-    (unit, count, reason) for everything that was given and is not here.
+    (unit, count, reason) for everything that was given and is not here. `positions` (persons,
+    items) is the presented order, where that is not test order. `blueprint` has the items as they
+    were read, with those since left out.
     """
 
     codes: Ints
     ids: pd.Index
     items: pd.Index
+    blueprint: pd.Index
     max_scores: Ints
     person_table: pd.DataFrame
     item_table: pd.DataFrame
     policy: Mapping[str, str]
     marks: Marks | None = None
+    positions: Ints | None = None
     predictors: Mapping[str, Indicator | Varying] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)
     left_out: tuple[tuple[str, int, str], ...] = ()
@@ -136,12 +153,13 @@ class Store:
         return replace(
             self,
             codes=codes,
-            ids=_take(self.ids, persons),
+            ids=self.ids if persons is None else _drawn_ids(self.ids, persons),
             items=_take(self.items, items),
             max_scores=_take(self.max_scores, items),
             person_table=_take(self.person_table, persons),
             item_table=_take(self.item_table, items),
             marks=self.marks and self.marks.take(persons, items),
+            positions=None if self.positions is None else subset(self.positions, persons, items),
             predictors={name: p.take(persons, items) for name, p in self.predictors.items()},
             left_out=(*self.left_out, *((unit, int(n), reason) for unit, n in lost if n > 0)),
         )

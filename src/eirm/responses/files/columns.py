@@ -1,0 +1,89 @@
+"""Columns of a file as numbers or labels."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from eirm.errors import DataError, listing, warn
+from eirm.responses.files.table import Request, Table
+from eirm.responses.labels import MISSING_TEXT, text_index
+
+_NUMBER = (
+    r"[+-]?(?:(?:0|[1-9]\d{{0,14}}|[1-9]\d{{0,2}}(?:{0}\d{{3}})+)(?:{1}\d*)?|{1}\d+)(?:E[+-]?\d+)?"
+)
+_THOUSANDS = {".": "[, \u00a0\u202f'\u2019]", ",": "[. \u00a0\u202f'\u2019]"}
+_SHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
+
+
+def settle(table: Table, request: Request, raw: Collection[str] = ()) -> pd.DataFrame:
+    """Return the frame with labels applied and numbers read, except in the `raw` columns."""
+    frame = table.frame.copy(deep=False)
+    for name, column in table.frame.items():
+        if name in raw or request.is_text(name):
+            continue
+        if name in table.labels or name in table.missing:
+            frame[name] = _labelled(column, table.labels.get(name, {}), table.missing.get(name, []))
+        elif column.dtype.kind == "O" and not isinstance(column.dtype, pd.CategoricalDtype):
+            frame[name] = _numbers_or_text(column, table.decimal)
+    return frame
+
+
+def _labelled(column: pd.Series, labels: dict[Any, str], missing: list[Any]) -> pd.Series:
+    """Blank the missing codes, and use the value labels if every value has one."""
+    column = column.mask(column.isin(missing)).infer_objects()
+    values = sorted(column.dropna().unique())
+    if not values or not set(values) <= set(labels):
+        return column
+    levels = list(dict.fromkeys(labels[value] for value in values))
+    return column.map(labels).astype(pd.CategoricalDtype(levels))
+
+
+def _numbers_or_text(column: pd.Series, decimal: str | None) -> Any:
+    codes, values = column.factorize()
+    cells = text_index(values).str.upper()
+    given = ~cells.isin([*MISSING_TEXT, *_SHEET_ERRORS])
+    # A workbook's own numbers are not written in any style.
+    typed = np.zeros(len(values), dtype=bool)
+    if values.dtype == object:
+        typed = np.array([type(value) in (int, float) for value in values], dtype=bool)
+    readings = {mark: _read(cells, mark) for mark in _THOUSANDS}
+    for numbers in readings.values():
+        numbers[typed] = values[typed]
+    complete = {mark: n for mark, n in readings.items() if not np.isnan(n[given]).any()}
+    if not complete:
+        _warn_of_strays(column.name, values, given & np.isnan(readings[decimal or "."]))
+        return column.where(np.append(given, False)[codes])
+    if len(complete) == 2 and decimal is None:
+        unclear = given & (complete["."] != complete[","])
+        # Without a comma in sight, 1.234 is a decimal.
+        if cells[unclear].str.contains(",").any():
+            raise DataError(
+                f"In column {column.name!r}, {listing(values[unclear], 3)} could have a decimal "
+                "comma or a thousands comma. Pass decimal=',' or decimal='.'."
+            )
+    mark = (
+        decimal if cells.str.contains(",").any() and decimal in complete else next(iter(complete))
+    )
+    numbers = np.append(complete[mark], np.nan)[codes]
+    whole = (np.abs(numbers) < 2**53).all() and (numbers == np.round(numbers)).all()
+    return numbers.astype(np.int64) if whole else numbers
+
+
+def _read(cells: pd.Index, decimal: str) -> Any:
+    """Read cells as numbers with this decimal mark; NaN where they are none."""
+    fits = cells.str.fullmatch(_NUMBER.format(_THOUSANDS[decimal], re.escape(decimal)))
+    plain = cells[fits].str.replace(_THOUSANDS[decimal], "", regex=True).str.replace(",", ".")
+    numbers = np.full(len(cells), np.nan)
+    numbers[fits] = [float(cell) for cell in plain]
+    return numbers
+
+
+def _warn_of_strays(name: object, values: pd.Index, stray: Any) -> None:
+    if 0 < 3 * stray.sum() < len(values) and not text_index(values[stray]).str.isdigit().all():
+        warn(
+            f"Column {name!r} is read as labels, not numbers, because of {listing(values[stray])}. "
+            "Mend those cells if it is a quantity."
+        )

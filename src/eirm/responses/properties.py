@@ -1,0 +1,108 @@
+"""Tables of person and item properties, lined up with the responses."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from eirm.errors import DataError, listing
+from eirm.responses.files import Request, load_table
+from eirm.responses.files.columns import settle
+from eirm.responses.frames import as_pandas
+from eirm.responses.labels import Names, check_distinct, crossed, text_index, tidy_labels
+
+
+def property_table(source: Any, id_columns: Sequence[str]) -> pd.DataFrame | None:
+    """Read a path, frame or mapping. The index is named "id" if it says whose each row is."""
+    if source is None:
+        return None
+    is_file = isinstance(source, str | PathLike)
+    if is_file:
+        request = Request(expected=id_columns, text=id_columns)
+        table = settle(load_table(source, request), request)
+    elif isinstance(source, pd.Series):
+        table = source.to_frame()
+    else:
+        table = as_pandas(dict(source) if isinstance(source, Mapping) else source)
+    header = Names(table.columns, "column")
+    named = [header.find(name) for name in id_columns if header.get(name) is not None]
+    if named or is_file:
+        return table.set_index(named[0] if named else table.columns[0]).rename_axis("id")
+    if table.index.name is not None or table.index.dtype.kind not in "iu":
+        return table.rename_axis("id")
+    return table
+
+
+def line_up(table: pd.DataFrame | None, labels: pd.Index, kind: str) -> pd.DataFrame:
+    """Return a row of `table` for each label: by id if the table has ids, otherwise in order."""
+    if table is None:
+        return pd.DataFrame(index=pd.RangeIndex(len(labels)))
+    if table.index.name != "id":
+        table = _find_ids(table, labels)
+    if table.index.name != "id":
+        if len(table) != len(labels):
+            raise DataError(
+                f"The {kind} table has {len(table):,} rows for {len(labels):,} {kind}s. "
+                f"Give it a column {kind!r} that says whose each row is."
+            )
+        return table.reset_index(drop=True)
+    ids, labels = text_index(table.index), text_index(labels)
+    check_distinct(ids, f"{kind}s of the property table", "Give each one row.")
+    rows = ids.get_indexer(labels)
+    if kind == "item":
+        found = map(Names(ids, kind).get, labels)
+        rows = np.array([-1 if at is None else at for at in found], dtype=np.intp)
+    if (rows < 0).any():
+        raise DataError(
+            f"The {kind}s {listing(labels[rows < 0])} are missing from the {kind} table, which has "
+            f"{listing(ids)}. Add a row for each."
+        )
+    return table.iloc[rows].reset_index(drop=True)
+
+
+def _find_ids(table: pd.DataFrame, labels: pd.Index) -> pd.DataFrame:
+    """Index the table by its first column if that, under whatever name, holds the labels."""
+    if table.shape[1] > 1 and table.dtypes.iloc[0].kind == "O" and labels.dtype.kind == "O":
+        sample = text_index(table.iloc[:20, 0])
+        if sample.is_unique and sample.isin(labels).mean() > 0.5:
+            return table.set_index(table.columns[0]).rename_axis("id")
+    return table
+
+
+def joined(own: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
+    """Put two tables of equal length side by side; a column in both must agree."""
+    own, other = own.reset_index(drop=True), other.reset_index(drop=True)
+    shared = other.columns.intersection(own.columns)
+    if differing := [n for n in shared if not text_index(own[n]).equals(text_index(other[n]))]:
+        raise DataError(f"The properties {listing(differing)} are given twice, and differ.")
+    return pd.concat([own, other.drop(columns=shared)], axis=1) if other.shape[1] else own
+
+
+def person_ids(frame: pd.DataFrame, columns: Sequence[Any]) -> pd.Series:
+    """Return the id column, or several joined as in "AUT:17"."""
+    if len(columns) == 1:
+        return frame[columns[0]]
+    parts = [frame[c] if frame[c].dtype.kind != "O" else tidy_labels(frame[c])[0] for c in columns]
+    return pd.Series(crossed(parts), index=frame.index)
+
+
+def check_present(missing: Any, rows: pd.Index, what: str) -> None:
+    """Refuse rows that do not say whose they are."""
+    if missing.any():
+        raise DataError(f"Rows {listing(rows[missing])} have no {what}. Fill it in or remove them.")
+
+
+def repeated(frame: pd.DataFrame, same: pd.Series, id_columns: Sequence[Any]) -> str:
+    """Say in which rows a value of `same` repeats, and which column would tell those apart."""
+    rows = np.flatnonzero(same.duplicated(keep=False))[:10_000]
+    first = rows[(same.iloc[rows] == same.iloc[rows[0]]).to_numpy()]
+    message = f"The first is in rows {listing(frame.index[first])}."
+    for name, column in frame.iloc[rows].items():
+        pairs = pd.DataFrame({"same": same.iloc[rows].to_numpy(), "other": column.to_numpy()})
+        if name not in id_columns and not pairs.duplicated().any():
+            return (
+                f"{message} If ids are reused across {name!r}, pass person={[name, *id_columns]}."
+            )
+    return f"{message} Remove the repeats."

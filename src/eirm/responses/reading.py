@@ -1,0 +1,171 @@
+"""Responses from a file."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from os import PathLike
+from typing import Any
+
+import pandas as pd
+
+from eirm.errors import OptionError
+from eirm.responses.cells import spelling
+from eirm.responses.files import Request, Table, load_table
+from eirm.responses.files.columns import settle
+from eirm.responses.keys import ITEM_COLUMNS, Key, read_key
+from eirm.responses.labels import Names, fold
+from eirm.responses.properties import property_table
+from eirm.responses.responses import Responses
+from eirm.responses.scoring import Scoring
+from eirm.responses.wide import find_ids, item_columns
+
+_FILE_OPTIONS = ("sheet", "separator", "decimal", "encoding", "skip", "header", "layout")
+_STATE_LABELS = {
+    "not.?reached": "not reached",
+    "not.?(presented|administered|applicable)|by design": "not presented",
+    "omit|no (answer|response)|skipped|blank": "omitted",
+    "multiple|double": "multiple",
+}
+
+
+def read_responses(
+    path: str | PathLike[str],
+    items: Any = None,
+    *,
+    person: str | Sequence[str] | None = None,
+    item: str | None = None,
+    response: str | None = None,
+    answers: str | None = None,
+    key: Any = None,
+    key_row: str | None = None,
+    item_properties: Any = None,
+    **options: Any,
+) -> Responses:
+    """Read responses from a CSV, Excel, SPSS, Stata, Parquet, R or scanner file.
+
+    Parameters
+    ----------
+    path : str or path
+        A wide file, with a row per person, unless `item` or `response` is given.
+    items, person, answers, key, item_properties
+        As in `Responses.from_wide`. In a long file, `items` selects among the items.
+    item, response : str, optional
+        The columns of a long file, with a row per response.
+    key_row : str, optional
+        The id of the row that holds the key, as scanners write it. A row called KEY needs none.
+    **options
+        How to read the file (sheet, separator, decimal, encoding, skip, header, layout; see
+        `eirm.responses.read_table`), and the other arguments of `Responses.from_wide` or
+        `Responses.from_long`. A field of `layout` called "answers" holds the answer strings.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "scan.txt")
+    ...     _ = path.write_text("007 F ABCD\\n008 M A*C \\n")
+    ...     layout = "id:1-3, sex:5, answers:7-10"
+    ...     exam = read_responses(path, layout=layout, person="id", key="ABCA", multiple="*")
+    >>> exam.to_wide()
+           sex  item1  item2  item3  item4
+    person
+    007      F      1      1      1      0
+    008      M      1      0      1      0
+    """
+    how = {name: options.pop(name) for name in _FILE_OPTIONS if name in options}
+    if answers is None and re.search(r"\banswers\b", str(how.get("layout"))):
+        answers = "answers"
+    is_long = item is not None or response is not None
+    if is_long and (answers or key_row):
+        raise OptionError("answers= and key_row= are for wide files, item= and response= for long.")
+    key = None if key is None else read_key(key)
+    item_table = property_table(item_properties, [*filter(None, [item]), *ITEM_COLUMNS])
+    roles = {"item": item or "item", "response": response or "response"} if is_long else {}
+    text = [*_names(person or "person"), *_names(answers), *_names(roles.get("item"))]
+    expected = [*text, *roles.values(), *(() if is_long else _item_names(items, key, item_table))]
+    codes = list(
+        Scoring(**{f.name: options[f.name] for f in fields(Scoring) if f.name in options}).codes()
+    )
+    request = Request(**how, expected=expected, text=text, codes=codes)
+    table = load_table(path, request)
+    header, ids = Names(table.frame.columns, "column"), find_ids(table.frame, person)
+    if is_long or answers:
+        raw = [header.find(roles.get("response", answers))]
+    else:
+        items = raw = item_columns(
+            table.frame, items, ids, options.get("form"), key, item_table
+        ).tolist()
+    _use_labels(table, raw, key, codes)
+    if not is_long:
+        key = _take_key_row(table, ids, raw, key, key_row, bool(answers))
+    frame = settle(table, request, raw)
+    options |= {"key": key, "item_properties": item_table}
+    if is_long:
+        responses = Responses.from_long(frame, person=person or "person", **roles, **options)
+        responses = responses if items is None else responses.select(items=items)
+    else:
+        responses = Responses.from_wide(frame, items, person=person, answers=answers, **options)
+    store = responses._store
+    left_out, notes = (*table.left_out, *store.left_out), (*table.notes, *store.notes)
+    return Responses(replace(store, left_out=left_out, notes=notes))
+
+
+def _names(spec: Any) -> list[str]:
+    if isinstance(spec, str):
+        return [spec, *re.split("[,;:]", spec)]
+    return [str(name) for name in spec] if isinstance(spec, list | tuple | pd.Index) else []
+
+
+def _item_names(items: Any, key: Key | None, table: pd.DataFrame | None) -> list[str]:
+    """Return the names that the header should hold, as far as the arguments tell."""
+    names = [*_names(items), *(() if key is None else key.items)]
+    names += [] if table is None else [str(name) for name in table.index]
+    # Numbers are as likely to be responses.
+    return [name for name in names if not name.isdecimal()]
+
+
+def _use_labels(table: Table, columns: list[str], key: Key | None, declared: list[str]) -> None:
+    """Put the states, and options, that SPSS or Stata value labels name in place of their codes."""
+    lettered = key is not None and key.rows["key"].str.fullmatch("[A-Za-z]").any()
+    for name in columns:
+        cells = dict.fromkeys(table.missing.get(name, ()), "")
+        for code, label in table.labels.get(name, {}).items():
+            states = [
+                state for words, state in _STATE_LABELS.items() if re.search(words, fold(label))
+            ]
+            if states:
+                cells[code] = states[0]
+            elif lettered and re.fullmatch(r"[A-Za-z]\*?", label.strip()):
+                cells[code] = label.strip(" *")
+        cells = {code: cell for code, cell in cells.items() if spelling(code) not in declared}
+        if cells:
+            codes, values = table.frame[name].factorize()
+            named = pd.Categorical([spelling(cells.get(value, value)) for value in values])
+            table.frame[name] = named.take(codes, allow_fill=True)
+
+
+def _take_key_row(
+    table: Table, ids: list[str], columns: list[str], key: Any, label: str | None, strings: bool
+) -> Any:
+    """Remove the row that holds the key, and return the key to use."""
+    if label is not None and (key is not None or len(ids) != 1):
+        raise OptionError("key_row= needs one id column in person=, and no other key=.")
+    if len(ids) != 1:
+        return key
+    column = table.frame[ids[0]]
+    # Unless it is named, the key is looked for only where scanners put it.
+    ends = column if label else pd.concat([column.iloc[:3], column.iloc[3:].iloc[-1:]])
+    wanted = [fold(label)] if label else ["key", "answer key"]
+    rows = ends.index[ends.map(fold).isin(wanted)]
+    if label is None and rows.empty:
+        return key
+    if len(rows) != 1:
+        raise OptionError(
+            f"Expected one row with the id {label or 'KEY'!r}, and found {len(rows)}. "
+            "For several forms, remove those rows and pass a key table."
+        )
+    answers = table.frame.loc[rows[0], columns]
+    table.leave_out(rows, "the key")
+    if key is not None:
+        return key
+    return list(str(answers.iloc[0]).rstrip()) if strings else answers
