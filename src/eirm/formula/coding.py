@@ -176,19 +176,20 @@ def _times(
 ) -> tuple[Ints, Ints, Floats]:
     """Multiply each entry by every entry that the variable has in the same row."""
     rows, columns, data = entries
+    values = values.take(rows, axis=0)
     if coding.table is None:
         width = len(coding.names)
         check_entries(len(rows) * width)
+        if width == 1:
+            return rows, columns, data * values.ravel()
         steps = stride * np.arange(width, dtype=np.int32)
-        products = data[:, None] * values.reshape(-1, width)[rows]
+        products = data[:, None] * values
         return rows.repeat(width), (columns[:, None] + steps).ravel(), products.ravel()
-    table, codes = coding.table, values[rows]
-    at, counts = table.indptr[codes], np.diff(table.indptr)[codes]
+    counts = np.diff(coding.table.indptr).take(values)
     check_entries(int(counts.sum()))
-    source = np.arange(len(rows)).repeat(counts)
-    at = (at - (np.cumsum(counts) - counts))[source] + np.arange(len(source))
-    shift = (stride * table.indices).astype(np.int32)
-    return rows[source], columns[source] + shift[at], data[source] * table.data[at]
+    own = coding.table[values]
+    shift = (stride * own.indices).astype(np.int32, copy=False)
+    return rows.repeat(counts), columns.repeat(counts) + shift, data.repeat(counts) * own.data
 
 
 def check_entries(count: int) -> None:

@@ -14,8 +14,8 @@ import pandas as pd
 from eirm.arrays import Floats, Ints
 from eirm.errors import DataError, EirmError, FormulaError, listing, unknown
 from eirm.formula.expression import Expression, owner
-from eirm.formula.factors import Factor, State, as_factor, is_in
-from eirm.formula.functions import CONSTANTS, FUNCTIONS, ROW_WISE, numbers
+from eirm.formula.factors import Factor, State, complete_factor, is_in
+from eirm.formula.functions import CONSTANTS, FUNCTIONS, ROW_WISE, defined, numbers, truth
 
 Columns: TypeAlias = Mapping[Any, pd.Series]
 
@@ -34,7 +34,7 @@ def check_names(expression: Expression, columns: Collection[Hashable]) -> None:
         if expression.is_name:
             known = name in columns
         else:
-            known = name in (FUNCTIONS if called else CONSTANTS) or _from_numpy(name)
+            known = name in (FUNCTIONS if called else CONSTANTS) or bool(_from_numpy(name))
             known = known or owner(name, called, columns) is not None
         if not known and called:
             raise FormulaError(unknown("function", name, sorted(FUNCTIONS, key=str.casefold)))
@@ -72,6 +72,9 @@ def evaluate(
     if expression.is_name:
         return columns[expression.names[0]]
     used = {name: columns[name].reset_index(drop=True) for name in expression.columns(columns)}
+    for name, column in used.items():
+        if column.hasnans:
+            raise DataError(f"{name} is missing in {column.isna().sum():,} rows. Remove them.")
     if not used:
         raise FormulaError(f"{expression.label} uses no column of the data.")
     if frequency is None or not depends_on_other_rows(expression):
@@ -105,16 +108,6 @@ def as_variable(value: Any, label: str) -> Factor | Floats:
             "root out of its range, and change or remove those rows."
         )
     return array
-
-
-def complete_factor(value: Any, label: str) -> Factor:
-    """Any vector as a factor with no missing value."""
-    if isinstance(value, np.ndarray):
-        raise FormulaError(f"{label} has several columns, so it cannot be used as a factor.")
-    found = as_factor(value)
-    if found.codes.min() < 0:
-        raise DataError(f"{label} is missing in {(found.codes < 0).sum():,} rows. Remove them.")
-    return found
 
 
 @cache
@@ -177,12 +170,12 @@ class _Evaluator:
             case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
                 return _OPERATORS[type(op)](numbers(self._value(left)), numbers(self._value(right)))
             case ast.UnaryOp(ast.Not() | ast.Invert(), operand):
-                return numbers(self._value(operand)) == 0
+                return np.logical_not(truth(self._value(operand)))
             case ast.UnaryOp(sign, operand):
                 value = self._value(operand)
                 return _OPERATORS[type(sign)](value if type(value) is int else numbers(value))
             case ast.BoolOp(joint, operands):
-                truths = (numbers(self._value(operand)) != 0 for operand in operands)
+                truths = (truth(self._value(operand)) for operand in operands)
                 return reduce(_OPERATORS[type(joint)], truths)
             case ast.Compare(left, [relation], [right]) if type(relation) in _OPERATORS:
                 return _compare(_OPERATORS[type(relation)], self._value(left), self._value(right))
@@ -198,11 +191,11 @@ class _Evaluator:
         if column is None:
             return reduce(_attribute, _from_numpy(name).split("."), np)
         values = self.columns[column]
-        values = values.astype(np.int64) if values.dtype.kind == "i" else values
+        values = values.astype(np.int64) if values.dtype.kind in "iu" else values
         return reduce(_attribute, name[len(column) :].split(".")[1:], values)
 
     def _call(self, node: ast.Call) -> Any:
-        """Summaries such as ``x.mean()`` are kept, so that new rows get those of the fitted data."""
+        """Summaries such as ``x.mean()`` are kept, so that new rows get the fitted ones."""
         place = (node.col_offset, node.end_col_offset)
         if ("summary", place) in self.state:
             return self.state["summary", place]
@@ -231,6 +224,7 @@ def _attribute(value: Any, name: str) -> Any:
 
 
 def _compare(relation: Callable[..., Any], left: Any, right: Any) -> Any:
+    left, right = defined(left), defined(right)
     if relation not in (operator.eq, operator.ne):
         return relation(left, right)
     if not isinstance(left, pd.Series):

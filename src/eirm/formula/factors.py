@@ -81,13 +81,23 @@ def as_factor(column: Any) -> Factor:
             found = distinct_rows([Codes(shifted, int(shifted.max()) + 1)], len(values))
             return Factor(found.number, pd.Index(values[found.example]))
     try:
-        codes, uniques = pd.factorize(column.array)
+        codes, uniques = pd.factorize(column)
     except (TypeError, NotImplementedError):
         raise DataError(
             f"Column {column.name!r} holds lists or the like. Give each cell one value."
         ) from None
-    rank, levels = _sorted(pd.Index(uniques, tupleize_cols=False))
+    rank, levels = _sorted(uniques)
     return Factor(np.append(rank, -1).astype(np.min_scalar_type(-len(rank) - 1))[codes], levels)
+
+
+def complete_factor(value: Any, label: str = "A factor") -> Factor:
+    """Any vector as a factor with no missing value."""
+    if isinstance(value, np.ndarray):
+        raise FormulaError(f"{label} has several columns, so it cannot be used as a factor.")
+    found = as_factor(value)
+    if found.codes.min() < 0:
+        raise DataError(f"{label} is missing in {(found.codes < 0).sum():,} rows. Remove them.")
+    return found
 
 
 def _sorted(uniques: pd.Index) -> tuple[Ints, pd.Index]:
@@ -121,7 +131,7 @@ def positions(values: pd.Index, levels: pd.Index) -> Ints:
 
 def is_in(column: pd.Series, values: Any) -> Bools:
     """R's ``%in%``."""
-    found = as_factor(column)
+    found = complete_factor(column)
     wanted = pd.Index(np.atleast_1d(np.asarray(values, dtype=object))).unique()
     return (positions(found.levels, wanted) >= 0)[found.codes]
 
@@ -135,7 +145,7 @@ def factor(
     _state: State,
 ) -> Factor:
     """R's ``factor``. Equal labels merge their levels."""
-    found = as_factor(x)
+    found = complete_factor(x)
     if levels is None and labels is not None:
         levels = _state.setdefault("levels", found.levels[np.unique(found.codes)])
     if levels is not None:
@@ -151,7 +161,7 @@ def factor(
 
 def relevel(x: Any, ref: Any, *, _state: State) -> Factor:
     """R's ``relevel``. A number is a position from one, unless the levels are numbers too."""
-    found = as_factor(x)
+    found = complete_factor(x)
     if _state:
         return found
     used = np.flatnonzero(np.bincount(found.codes))
@@ -173,7 +183,7 @@ def with_contrasts(
     x: Any, contrasts: Any = None, *, levels: Sequence[Any] | None = None, base: int | None = None
 ) -> Factor:
     """patsy's and R's ``C``."""
-    found = as_factor(x) if levels is None else factor(x, levels, _state={})
+    found = complete_factor(x) if levels is None else factor(x, levels, _state={})
     if base is not None:
         contrasts = r_treatment(base=base)
     elif callable(contrasts):
@@ -194,7 +204,7 @@ def r_treatment(n: Any = None, base: Any = None) -> Treatment:
 
 def interaction(*columns: Any, sep: str = ".") -> Factor:
     """R's ``interaction``: the combinations that occur, the first factor varying fastest."""
-    return crossed([as_factor(column) for column in columns], sep, first_fastest=True)
+    return crossed([complete_factor(column) for column in columns], sep, first_fastest=True)
 
 
 def crossed(factors: Sequence[Factor], sep: str, first_fastest: bool = False) -> Factor:

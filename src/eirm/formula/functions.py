@@ -11,9 +11,9 @@ from formulaic.transforms import contrasts
 from scipy import special
 
 from eirm.arrays import Floats
-from eirm.errors import FormulaError
+from eirm.errors import DataError, FormulaError
 from eirm.formula import bases, factors
-from eirm.formula.factors import State, as_factor, as_text
+from eirm.formula.factors import State, as_text, complete_factor
 
 
 def numbers(value: Any) -> Any:
@@ -24,6 +24,18 @@ def numbers(value: Any) -> Any:
         name = "A factor" if value.name is None else f"Column {value.name!r}"
         raise FormulaError(f"{name} is not numeric. Convert it with pandas.to_numeric.")
     return value.astype(float)
+
+
+def defined(value: Any) -> Any:
+    """A value ready for a comparison, which would turn NaN into False unnoticed."""
+    if np.any(pd.isna(value)):
+        raise DataError("A value to be compared is nan, as the logarithm of a negative number is.")
+    return value
+
+
+def truth(value: Any) -> Any:
+    """A value as booleans. As in R, every number but zero is true."""
+    return defined(numbers(value)) != 0
 
 
 def _numeric(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -52,8 +64,8 @@ def _as_numeric(x: pd.Series, *, _state: State) -> Any:
     """Numbers as they are, text as the number it spells, a factor as 1, 2, ... by level."""
     if not _state and not isinstance(x.dtype, pd.CategoricalDtype):
         return pd.to_numeric(x).astype(float)
-    found = as_factor(x)
-    levels = _state.setdefault("levels", found.levels)
+    found = complete_factor(x)
+    levels: pd.Index = _state.setdefault("levels", found.levels)
     spelled = pd.to_numeric(levels.map(as_text), errors="coerce").to_numpy(float)
     if not np.isnan(spelled).any() and (spelled != np.arange(1, len(levels) + 1)).any():
         raise FormulaError(
@@ -64,7 +76,7 @@ def _as_numeric(x: pd.Series, *, _state: State) -> Any:
 
 
 def _as_character(x: pd.Series) -> Any:
-    found = as_factor(x)
+    found = complete_factor(x)
     return np.array([as_text(level) for level in found.levels], object)[found.codes]
 
 
@@ -132,7 +144,7 @@ ROW_WISE: dict[str, Callable[..., Any]] = {
     "as.numeric": _as_numeric,
     "as.integer": lambda x, *, _state: np.trunc(_as_numeric(x, _state=_state)),
     "as.character": _as_character,
-    "ifelse": lambda test, yes, no: np.where(numbers(test) != 0, yes, no),
+    "ifelse": lambda test, yes, no: np.where(truth(test), yes, no),
     "log": _numeric(lambda x, base=np.e: np.log(x) / np.log(base)),
     "ceiling": _numeric(np.ceil),
     "round": _numeric(lambda x, digits=0: np.round(x, int(digits))),

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from eirm.errors import FormulaError, OptionError, unknown
-from eirm.formula.evaluation import Columns, complete_factor, evaluate
-from eirm.formula.factors import Factor, crossed
+from eirm.formula.evaluation import Columns, evaluate
+from eirm.formula.factors import Factor, complete_factor, crossed
 from eirm.formula.parser import Formula
 from eirm.formula.rows import STEP
 from eirm.numerics.codes import Codes, Distinct, constant_within, distinct_rows, example_rows

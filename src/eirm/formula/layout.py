@@ -14,13 +14,12 @@ from eirm.formula.coding import Variable
 from eirm.formula.evaluation import (
     Columns,
     as_variable,
-    complete_factor,
     depends_on_other_rows,
     evaluate,
     take,
 )
 from eirm.formula.expression import Expression
-from eirm.formula.factors import Factor, State, as_factor
+from eirm.formula.factors import Factor, State, as_factor, complete_factor
 from eirm.formula.parser import Formula, Term
 from eirm.formula.rows import STEP, select_columns
 from eirm.numerics.codes import Codes, Distinct, constant_within, distinct_rows, value_codes
@@ -61,7 +60,7 @@ class Layout:
 
     def describe(self, label: str) -> Variable:
         """Fix a variable's kind and levels. As in R, a boolean always has both its levels."""
-        value = self.persons.values.get(label, self.types.values.get(label))
+        value = (self.types if label in self.types.values else self.persons).values[label]
         if not isinstance(value, Factor):
             return Variable(self.sources[label], width=value.shape[1] if value.ndim > 1 else None)
         levels, used = value.levels, np.flatnonzero(np.bincount(value.codes))

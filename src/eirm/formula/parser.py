@@ -92,10 +92,12 @@ class Formula:
         Variables(response=('y',), predictors=('x', 'z'), groupings=('id',))
         """
         known = set(columns)
-        grouping = (label for term in self.random for label in term.grouping)
+        grouping = _once(label for term in self.random for label in term.grouping)
+        # As in R, a variable that is only subtracted still decides which rows are complete.
+        others = (label for label in self.expressions if label not in grouping)
         return Variables(
             self.left.columns(known),
-            self._columns(self.predictors, known),
+            self._columns([*self.predictors, *others], known),
             self._columns(grouping, known),
         )
 
@@ -173,7 +175,7 @@ class _Side:
 
     def _terms(self, node: Node, adding: bool, alone: bool) -> _Sets:
         """`adding` is false after a minus sign, and `alone` is false inside a product."""
-        if node.text in ("|", "||") or re.match(r"(diag|us)\(", node.text):
+        if node.text in ("|", "||") or re.match(r"(diag|us)\s*\(", node.text):
             self._check_added(node, adding and alone, "A random term")
             self._random_term(node)
             return []
@@ -217,7 +219,7 @@ class _Side:
             self.intercept = (node.text == "1") == adding
             return []
         label = self._variable(node)
-        if node.text.startswith("offset("):
+        if re.match(r"offset\s*\(", node.text):
             self._check_added(node, adding and alone, "An offset")
             self.offsets.append(label)
             return []

@@ -8,8 +8,8 @@ import pandas as pd
 
 from eirm.arrays import Ints
 from eirm.errors import DataError, check_choice, listing
-from eirm.formula.evaluation import as_variable, check_names, complete_factor, evaluate
-from eirm.formula.factors import Factor, as_text
+from eirm.formula.evaluation import as_variable, check_names, evaluate
+from eirm.formula.factors import Factor, as_text, complete_factor
 from eirm.formula.parser import Formula
 from eirm.formula.rows import check_frame, select_columns
 

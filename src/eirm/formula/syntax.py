@@ -39,9 +39,13 @@ def syntax_error(formula: str, start: int, length: int, problem: str) -> Formula
     return FormulaError(f"{problem}\n    {line}\n    {' ' * start}{'^' * max(length, 1)}")
 
 
+def _letters(found: re.Match[str]) -> str:
+    return "q" * len(found[0])
+
+
 def mask(formula: str) -> str:
     """Overwrite quoted text and R's ``::`` with letters, and check that brackets pair up."""
-    masked = re.sub(rf"{QUOTED}|(?<=\w)::(?=\w)", lambda m: "q" * len(m[0]), formula, flags=re.S)
+    masked = re.sub(rf"{QUOTED}|(?<=\w)::(?=\w)", _letters, formula, flags=re.S)
     opened: list[int] = []
     for found in re.finditer(r"""[][(){}`"']""", masked):
         sign, at = found[0], found.start()
@@ -69,6 +73,8 @@ def _pieces(formula: str, source: str) -> Iterator[tuple[str, int, str]]:
     """The kind, place and text of each token, with runs of operators such as ``|-`` taken apart."""
     # formulaic takes any % as the start of an operator, so it only sees one plain sign for each.
     plain = re.sub(r"%[^%()\s]*%|[%{}\\]", lambda m: "?" * len(m[0]), source)
+    # R allows a space before a call's bracket. Before a random term, it is a forgotten plus.
+    plain = re.sub(r"(?<=diag)\s+(?=\()|(?<=\w)\s+(?=\([^|)]*\))", _letters, plain)
     for token in tokenize(plain):
         start, stop = token.source_start, token.source_end + 1
         if token.kind is Token.Kind.OPERATOR:
@@ -132,15 +138,15 @@ def _as_node(tree: Any) -> Node:
     """Convert formulaic's tree. A chain of sums becomes one node, however long it is."""
     if isinstance(tree, Token):
         return Node(tree.token, tree.source_start or 0)
-    added = []
+    added, start = [], tree.operator.start
     while _is_sum(tree):
         right = _as_node(tree.args[1])
         minus = tree.operator.symbol == "-"
         added.append(Node("-", tree.operator.start, (right,)) if minus else right)
         tree = tree.args[0]
     if added:
-        return Node("+", added[-1].start, (_as_node(tree), *reversed(added)))
-    return Node(tree.operator.symbol, tree.operator.start, tuple(map(_as_node, tree.args)))
+        return Node("+", start, (_as_node(tree), *reversed(added)))
+    return Node(tree.operator.symbol, start, tuple(map(_as_node, tree.args)))
 
 
 def _is_sum(tree: Any) -> bool:
