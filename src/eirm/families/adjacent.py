@@ -31,7 +31,8 @@ class Adjacent(Ordinal):
 
     def information(self, eta: Floats, y: Floats, trials: Floats) -> Floats:
         reached = self.mean(eta)
-        return _covariance(reached, trials * reached)
+        expected = trials * reached
+        return _covariance(reached, expected, np.empty((len(eta), *expected.shape)))
 
     def mean(self, eta: Floats) -> Floats:
         tails = _sum_down(_terms(eta)[0])
@@ -51,7 +52,7 @@ class Adjacent(Ordinal):
         if not nodes.factorable(base, shift, len(base)):
             return super().at_nodes(base, shift, y, trials)
         single = nodes.is_single(trials)
-        reached = np.empty(np.broadcast(base, shift, y, trials).shape)
+        reached, information = nodes.outputs(base, shift, y, trials)
         np.multiply(np.exp(base) * (trials > 0), np.exp(shift), out=reached)
         for step in range(1, len(base)):
             reached[step] *= reached[step - 1]
@@ -60,7 +61,7 @@ class Adjacent(Ordinal):
         loglik = loglik - nodes.log_product(total, None if single else trials)
         reached *= np.divide(1.0, total, out=total)
         expected = reached if single else trials * reached
-        information = _covariance(reached, expected)
+        _covariance(reached, expected, information)
         return loglik, np.subtract(y, expected, out=expected), information
 
 
@@ -89,10 +90,11 @@ def _sum_down(terms: Floats) -> Floats:
     return terms
 
 
-def _covariance(reached: Floats, expected: Floats) -> Floats:
-    """Return the covariance of the counts that reach steps s <= t: expected_t (1 - reached_s)."""
-    covariance = np.empty((len(reached), *expected.shape))
+def _covariance(reached: Floats, expected: Floats, out: Floats) -> Floats:
+    """Write the covariance of the counts that reach steps s <= t: expected_t (1 - reached_s)."""
     for step in range(len(reached)):
-        np.multiply(expected[step:], 1 - reached[step], out=covariance[step, step:])
-        covariance[step + 1 :, step] = covariance[step, step + 1 :]
-    return covariance
+        missed = np.subtract(1.0, reached[step], out=out[step, step, ...])
+        np.multiply(expected[step + 1 :], missed, out=out[step, step + 1 :])
+        missed *= expected[step]
+        out[step + 1 :, step] = out[step, step + 1 :]
+    return out

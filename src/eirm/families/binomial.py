@@ -8,7 +8,7 @@ from scipy.special import gammaln
 from eirm.arrays import Floats
 from eirm.families import nodes
 from eirm.families.base import Derivatives, Family
-from eirm.families.links import LINKS, logistic, softplus
+from eirm.families.links import LINKS, Tails, logistic, softplus
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,7 @@ class Binomial(Family):
     def loglik(self, eta: Floats, y: Floats, trials: Floats) -> Floats:
         if self.canonical:
             return y[0] * eta[0] - trials * softplus(eta[0])
-        link = LINKS[self.link]
-        return y[0] * link.success.log(eta[0]) + (trials - y[0]) * link.failure.log(eta[0])
+        return _loglik(LINKS[self.link](eta), y, trials)
 
     def derivatives(self, eta: Floats, y: Floats, trials: Floats) -> Derivatives:
         if self.canonical:
@@ -33,20 +32,15 @@ class Binomial(Family):
             weight = expected * failure
             failure -= success
             return Derivatives(y - expected, weight, weight * failure)
-        link, misses = LINKS[self.link], trials - y
-        pairs = zip(link.success.slopes(eta), link.failure.slopes(eta), strict=True)
-        first, second, third = (y * hit + misses * miss for hit, miss in pairs)
-        return Derivatives(first, -second, -third)
+        return _derivatives(LINKS[self.link](eta), y, trials)
 
     def mean(self, eta: Floats) -> Floats:
-        return logistic(eta)[0] if self.canonical else np.exp(LINKS[self.link].success.log(eta))
+        return logistic(eta)[0] if self.canonical else np.exp(LINKS[self.link](eta).logs()[0])
 
     def fisher(self, eta: Floats) -> tuple[Floats, Floats]:
-        link = LINKS[self.link]
-        hit, bend, _ = link.success.slopes(eta[0])
-        hazard = -link.failure.slopes(eta[0])[0]
-        # f' / f is (log F)'' / (log F)' + (log F)', and J is the information times f' / f.
-        return hazard * hit, hazard * (bend + hit**2)
+        (hit, bend, _), (miss, _, _) = LINKS[self.link](eta[0]).slopes()
+        # J is the information times f' / f, which is bend / hit + hit.
+        return -miss * hit, -miss * (bend + hit**2)
 
     def start(self, y: Floats, trials: Floats) -> Floats:
         return LINKS[self.link].quantile((y + 0.5) / (trials + 1))
@@ -64,16 +58,24 @@ class Binomial(Family):
         self, base: Floats, shift: Floats, y: Floats, trials: Floats
     ) -> tuple[Floats, Floats, Floats]:
         if not (self.canonical and nodes.factorable(base, shift)):
-            return super().at_nodes(base, shift, y, trials)
-        single = nodes.is_single(trials)
-        odds, total = np.empty((2, *np.broadcast(base[0], shift, y[0], trials).shape))
-        np.multiply(np.exp(base[0]) * (trials > 0), np.exp(shift), out=odds)
-        np.add(odds, 1.0, out=total)
-        loglik = nodes.linear_term(base, shift, y)
-        loglik = loglik - nodes.log_product(total, None if single else trials)
-        failure = np.divide(1.0, total, out=total)
-        expected = np.multiply(odds, failure, out=odds)
-        if not single:
-            expected *= trials
-        weight = np.multiply(expected, failure, out=failure)
-        return loglik, np.subtract(y[0], expected, out=expected)[None], weight[None, None]
+            return nodes.in_pieces(self._evaluate, base, shift, y, trials)
+        score, information = nodes.outputs(base, shift, y, trials)
+        return nodes.logit(base, shift, y, trials, score[0], information[0, 0]), score, information
+
+    def _evaluate(self, eta: Floats, y: Floats, trials: Floats) -> tuple[Floats, Floats, Floats]:
+        tails = LINKS[self.link](eta)
+        score, weight, _ = _derivatives(tails, y, trials)
+        return _loglik(tails, y, trials), score, weight[None]
+
+
+def _loglik(tails: Tails, y: Floats, trials: Floats) -> Floats:
+    hit, miss = tails.logs()
+    return (y * hit + (trials - y) * miss)[0]
+
+
+def _derivatives(tails: Tails, y: Floats, trials: Floats) -> Derivatives:
+    misses = trials - y
+    first, second, third = (
+        y * hit + misses * miss for hit, miss in zip(*tails.slopes(), strict=True)
+    )
+    return Derivatives(first, -second, -third)

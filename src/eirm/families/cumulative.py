@@ -5,15 +5,16 @@ F(upper) (1 - F(lower)) (1 - exp(lower - upper)): two binomial terms, and a thir
 changes. For other links it is G(near) (1 - G(far) / G(near)), where G is the smaller tail.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from eirm.arrays import Bools, Floats
+from eirm.families import nodes
 from eirm.families.base import ABSENT, Derivatives
 from eirm.families.binomial import Binomial
-from eirm.families.links import LARGEST_EXPONENT, LINKS, Link
+from eirm.families.links import LARGEST_EXPONENT, LINKS, Tails, ordered
 from eirm.families.ordinal import Ordinal, category_counts
 
 _NARROWEST = 1e-30
@@ -39,32 +40,31 @@ class Cumulative(Ordinal):
             sides = Binomial().loglik(eta[None], counts[None, 1:], counts[1:] + counts[:-1])
             value = sides.sum(axis=0) + (counts[1:-1] * _log_share(_widths(eta))).sum(axis=0)
         else:
-            value = (counts * _log_chances(LINKS[self.link], eta)).sum(axis=0)
+            value = (counts * _Scores(LINKS[self.link](eta)).log_chances()).sum(axis=0)
         return np.where(_impossible(eta, counts, trials), -np.inf, value)
 
     def derivatives(self, eta: Floats, y: Floats, trials: Floats) -> Derivatives:
         counts = category_counts(y, trials)
         if self.link != "logit":
-            return _differentiate(LINKS[self.link], eta, counts)[0]
+            return _Scores(LINKS[self.link](eta)).derivatives(counts)[0]
         result = Binomial().derivatives(eta, counts[1:], counts[1:] + counts[:-1])
         _push_apart(result.score, counts[1:-1] * _odds(_widths(eta)))
         return result
 
     def information(self, eta: Floats, y: Floats, trials: Floats) -> Floats:
-        derivatives, coupling = _differentiate(LINKS[self.link], eta, category_counts(y, trials))
-        return _tridiagonal(derivatives.weight, coupling)
+        return _Scores(LINKS[self.link](eta)).information(category_counts(y, trials))[1]
 
     def mean(self, eta: Floats) -> Floats:
         return Binomial(self.link).mean(eta)
 
     def fisher(self, eta: Floats) -> tuple[Floats, Floats]:
-        link = LINKS[self.link]
-        upper, lower, _ = _roles(link, eta)
+        scores = _Scores(LINKS[self.link](eta))
+        upper, lower, _ = scores.roles()
         first, second = np.zeros((2, len(eta) + 1, *eta.shape[1:]))
         for total, order in ((first, 0), (second, 1)):
             total[1:] += upper[order]
             total[:-1] += lower[order]
-        slope = np.exp(_log_chances(link, eta)) * first
+        slope = np.exp(scores.log_chances()) * first
         return (slope * first).sum(axis=0), (slope * second + slope * first * first).sum(axis=0)
 
     def start(self, y: Floats, trials: Floats) -> Floats:
@@ -74,42 +74,102 @@ class Cumulative(Ordinal):
     def at_nodes(
         self, base: Floats, shift: Floats, y: Floats, trials: Floats
     ) -> tuple[Floats, Floats, Floats]:
-        counts = category_counts(y, trials)
-        if self.link != "logit":
-            eta = base + shift
-            derivatives, coupling = _differentiate(LINKS[self.link], eta, counts)
-            information = _tridiagonal(derivatives.weight, coupling)
-            return self.loglik(eta, y, trials).sum(axis=0), derivatives.score, information
-        widths = _widths(base)
-        loglik = (counts[1:-1] * _log_share(widths)).sum(axis=0)
-        loglik = np.where(_impossible(base, counts, trials), -np.inf, loglik).sum(axis=0)
-        sides = [
-            Binomial().at_nodes(
-                base[[step]], shift, counts[[step + 1]], counts[step : step + 2].sum(0)
-            )
-            for step in range(len(base))
-        ]
-        score = np.concatenate([side[1] for side in sides])
-        odds = _odds(widths)
-        _push_apart(score, counts[1:-1] * odds)
-        weights = [side[2][0, 0] for side in sides]
-        information = _tridiagonal(weights, counts[1:-1] * odds * (1 + odds))
-        return loglik + sum(side[0] for side in sides), score, information
+        fast = self.link == "logit" and nodes.factorable(base, shift)
+        arguments = base, shift, y, trials
+        loglik, *rest = (
+            _logit_at_nodes(*arguments) if fast else nodes.in_pieces(self._evaluate, *arguments)
+        )
+        impossible = _impossible(base, category_counts(y, trials), trials)
+        return np.where(impossible.any(axis=0), -np.inf, loglik), rest[0], rest[1]
+
+    def _evaluate(self, eta: Floats, y: Floats, trials: Floats) -> tuple[Floats, Floats, Floats]:
+        scores, counts = _Scores(LINKS[self.link](eta)), category_counts(y, trials)
+        return (counts * scores.log_chances()).sum(axis=0), *scores.information(counts)
 
 
-class _Intervals(NamedTuple):
-    """Each middle score's probability as G(near) (1 - exp(-width)), all (steps - 1, ...)."""
+class _Scores:
+    """The probabilities of all scores, each middle one as G(near) (1 - exp(-width))."""
 
-    left: Bools
-    log_near: Floats
-    width: Floats
+    def __init__(self, tails: Tails) -> None:
+        self._tails, self._left = tails, tails.eta[:-1] + tails.eta[1:] < 0
+        success, failure = tails.logs()
+        self._ends = failure[:1], success[-1:]
+        self._near, far = self._near_and_far(success, failure)
+        self._width = _held(self._near - far)
+
+    def log_chances(self) -> Floats:
+        """Return the log-probability of each score, (steps + 1, ...)."""
+        return np.concatenate([self._ends[0], self._near + _log_share(self._width), self._ends[1]])
+
+    def roles(self) -> tuple[Floats, Floats, Floats]:
+        """Differentiate the log-probabilities of the two scores that each step bounds.
+
+        Returns
+        -------
+        upper, lower : (3, steps, ...)
+            The derivative in the step's predictor, and that one's first two in the shift, for the
+            score whose upper (score = step) or lower (score = step - 1) predictor it is.
+        coupling : (steps - 1, ...)
+            Each middle score's derivative in both its predictors.
+        """
+        upper, lower = np.array(self._tails.slopes())
+        near, far = zip(*map(self._near_and_far, upper, lower), strict=True)
+        odds, spread = _odds(self._width), near[0] - far[0]
+        bend = odds * (1 + odds)
+        first = -bend * spread
+        second = -(1 + 2 * odds) * first * spread - bend * (near[1] - far[1])
+        gains, losses = (
+            _leibniz(near, (1 + odds, first, second)),
+            _leibniz(far, (odds, first, second)),
+        )
+        for order, (gain, loss) in enumerate(zip(gains, losses, strict=True)):
+            upper[order, :-1], lower[order, 1:] = ordered(self._left, gain, -loss)
+        return upper, lower, bend * near[0] * far[0]
+
+    def derivatives(self, counts: Floats) -> tuple[Derivatives, Floats]:
+        """Return the derivatives, and the coupling, of rows with `counts` of each score."""
+        upper, lower, coupling = self.roles()
+        score, second, third = counts[1:] * upper + counts[:-1] * lower
+        return Derivatives(score, -second, -third), counts[1:-1] * coupling
+
+    def information(self, counts: Floats) -> tuple[Floats, Floats]:
+        """Return the score and the information of rows with `counts` of each score."""
+        (score, weight, _), coupling = self.derivatives(counts)
+        information = np.empty((len(weight), *weight.shape))
+        information[np.diag_indices(len(weight))] = weight
+        return score, _couple(information, coupling)
+
+    def _near_and_far(self, success: Floats, failure: Floats) -> tuple[Floats, Floats]:
+        left, right = self._left.astype(float), (~self._left).astype(float)
+        return left * success[:-1] + right * failure[1:], left * success[1:] + right * failure[:-1]
+
+
+def _logit_at_nodes(
+    base: Floats, shift: Floats, y: Floats, trials: Floats
+) -> tuple[Floats, Floats, Floats]:
+    counts, widths = category_counts(y, trials), _widths(base)
+    score, information = nodes.outputs(base, shift, y, trials)
+    loglik = (counts[1:-1] * _log_share(widths)).sum(axis=(0, 1))
+    for k in range(len(base)):
+        side = base[k, None], shift, counts[k + 1, None], counts[k] + counts[k + 1]
+        loglik = loglik + nodes.logit(*side, score[k], information[k, k])
+    odds = _odds(widths)
+    force = counts[1:-1] * odds
+    _push_apart(score, force)
+    return loglik, score, _couple(information, force * (1 + odds))
+
+
+def _leibniz(one: Sequence[Floats], two: Sequence[Floats]) -> tuple[Floats, Floats, Floats]:
+    """Return a product and its first two derivatives, from those of its factors."""
+    second = one[2] * two[0] + 2 * one[1] * two[1] + one[0] * two[2]
+    return one[0] * two[0], one[1] * two[0] + one[0] * two[1], second
 
 
 def _impossible(eta: Floats, counts: Floats, trials: Floats) -> Bools:
     upper, lower = eta[:-1], eta[1:]
     closed = (lower >= upper) & (lower > ABSENT / 2)
     if not closed.any():
-        return np.zeros((), dtype=bool)
+        return np.zeros(eta.shape[1:], dtype=bool)
     return (closed & np.where(lower > upper, trials > 0, counts[1:-1] > 0)).any(axis=0)
 
 
@@ -135,60 +195,11 @@ def _push_apart(score: Floats, force: Floats) -> None:
     score[1:] -= force
 
 
-def _tridiagonal(weight: Floats | list[Floats], coupling: Floats) -> Floats:
-    """Return the matrix with -`coupling` beside its diagonal whose rows sum to `weight`."""
-    information = np.zeros((len(weight), len(weight), *weight[0].shape))
-    for step, diagonal in enumerate(weight):
-        information[step, step] = diagonal
+def _couple(information: Floats, coupling: Floats) -> Floats:
+    """Complete a diagonal with -`coupling` beside it, keeping each row's sum."""
     for step, link in enumerate(coupling):
         information[step, step] += link
         information[step + 1, step + 1] += link
         information[step, step + 1] = information[step + 1, step] = -link
+        information[step, step + 2 :] = information[step + 2 :, step] = 0.0
     return information
-
-
-def _intervals(eta: Floats, log_success: Floats, log_failure: Floats) -> _Intervals:
-    left = eta[:-1] + eta[1:] < 0
-    near = np.where(left, log_success[:-1], log_failure[1:])
-    return _Intervals(left, near, _held(near - np.where(left, log_success[1:], log_failure[:-1])))
-
-
-def _log_chances(link: Link, eta: Floats) -> Floats:
-    """Return the log-probability of each score, (steps + 1, ...)."""
-    success, failure = link.success.log(eta), link.failure.log(eta)
-    middle = _intervals(eta, success, failure)
-    return np.concatenate([failure[:1], middle.log_near + _log_share(middle.width), success[-1:]])
-
-
-def _roles(link: Link, eta: Floats) -> tuple[Floats, Floats, Floats]:
-    """Differentiate the log-probabilities of the two scores that each step bounds.
-
-    Returns
-    -------
-    upper, lower : (3, steps, ...)
-        The derivative in the step's predictor, and that one's first two in the shift, for the
-        score whose upper (score = step) or lower (score = step - 1) predictor it is.
-    coupling : (steps - 1, ...)
-        Each middle score's derivative in both its predictors.
-    """
-    left, _, width = _intervals(eta, link.success.log(eta), link.failure.log(eta))
-    upper, lower = np.array(link.success.slopes(eta)), np.array(link.failure.slopes(eta))
-    near = np.where(left, upper[:, :-1], lower[:, 1:])
-    far = np.where(left, upper[:, 1:], lower[:, :-1])
-    odds, spread = _odds(width), near - far
-    bend = odds * (1 + odds)
-    first = -bend * spread[0]
-    second = -(1 + 2 * odds) * first * spread[0] - bend * spread[1]
-    coupling = bend * near[0] * far[0]
-    for slopes, factor in ((near, 1 + odds), (far, odds)):
-        slopes[2] = slopes[2] * factor + 2 * slopes[1] * first + slopes[0] * second
-        slopes[1] = slopes[1] * factor + slopes[0] * first
-        slopes[0] *= factor
-    upper[:, :-1], lower[:, 1:] = np.where(left, near, -far), np.where(left, -far, near)
-    return upper, lower, coupling
-
-
-def _differentiate(link: Link, eta: Floats, counts: Floats) -> tuple[Derivatives, Floats]:
-    upper, lower, coupling = _roles(link, eta)
-    score, second, third = counts[1:] * upper + counts[:-1] * lower
-    return Derivatives(score, -second, -third), counts[1:-1] * coupling

@@ -1,9 +1,13 @@
-"""Sums over rows that the families' fast `at_nodes` share. Shapes are those of `at_nodes`."""
+"""The pieces that the families' fast `at_nodes` share. Shapes are those of `at_nodes`."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from eirm.arrays import Floats
 from eirm.families.links import LARGEST_EXPONENT
+
+_ENTRIES_IN_CACHE = 4_000
 
 
 def factorable(base: Floats, shift: Floats, steps: int = 1) -> bool:
@@ -31,3 +35,49 @@ def log_product(factors: Floats, powers: Floats | None) -> Floats:
     with np.errstate(over="ignore"):
         product = factors.prod(axis=0)
     return np.log(product) if product.max(initial=1.0) < np.inf else np.log(factors).sum(axis=0)
+
+
+def logit(
+    base: Floats, shift: Floats, y: Floats, trials: Floats, score: Floats, weight: Floats
+) -> Floats:
+    """Return the summed log-likelihood of one logit step; fill in its `score` and `weight`."""
+    single = is_single(trials)
+    odds = np.multiply(np.exp(base[0]) * (trials > 0), np.exp(shift), out=score)
+    total = np.add(odds, 1.0, out=weight)
+    loglik = linear_term(base, shift, y) - log_product(total, None if single else trials)
+    failure = np.divide(1.0, total, out=weight)
+    expected = np.multiply(odds, failure, out=score)
+    if not single:
+        expected *= trials
+    weight *= expected
+    np.subtract(y[0], expected, out=score)
+    return loglik
+
+
+def outputs(base: Floats, *others: Floats) -> tuple[Floats, Floats]:
+    """Return room for score and information in one piece, which the allocator then reuses."""
+    room = np.empty((len(base) + 1, *np.broadcast(base, *others).shape))
+    return room[0], room[1:]
+
+
+def in_pieces(
+    evaluate: Callable[[Floats, Floats, Floats], tuple[Floats, Floats, Floats]],
+    base: Floats,
+    shift: Floats,
+    y: Floats,
+    trials: Floats,
+) -> tuple[Floats, Floats, Floats]:
+    """Apply `evaluate` to (eta, y, trials) a node at a time, so its many arrays stay in cache.
+
+    It returns each row's log-likelihood, score and information.
+    """
+    score, information = outputs(base, shift, y, trials)
+    loglik = np.empty(score.shape[2:])
+    count = 1 + _ENTRIES_IN_CACHE * len(loglik) // max(score.size, 1)
+    for start in range(0, len(loglik), count):
+        some = slice(start, start + count)
+        rows, score[:, :, some], information[:, :, :, some] = evaluate(
+            base + shift[:, some], y, trials
+        )
+        loglik[some] = rows.sum(axis=0)
+    return loglik, score, information
