@@ -1,5 +1,6 @@
 """The errors and the warning that eirm raises, and the wording they share."""
 
+import contextlib
 import os
 import sys
 import warnings
@@ -38,9 +39,9 @@ class EirmWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Give an `EirmWarning` that points at the caller's own line, outside this package."""
-    package = os.path.dirname(__file__) + os.sep
+    inside = os.path.dirname(__file__) + os.sep, contextlib.__file__  # the latter as a decorator
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(package):
+    while frame.f_back and frame.f_code.co_filename.startswith(inside):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, EirmWarning, stacklevel=level)
 

@@ -1,1 +1,7 @@
 """Generalized linear mixed models by marginal likelihood."""
+
+from eirm.glmm.fitting import fit
+from eirm.glmm.random_effects import RandomEffects
+from eirm.glmm.result import GLMMResult
+
+__all__ = ["GLMMResult", "RandomEffects", "fit"]

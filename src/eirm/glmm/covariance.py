@@ -78,6 +78,10 @@ class Covariance:
         return ~np.triu(same_row, 1).any(axis=1)
 
 
+#: Stands in where a model has no random term.
+NO_EFFECTS = Covariance((1, 1), *np.zeros((2, 0), dtype=int), *np.zeros((2, 1, 1), dtype=bool))
+
+
 def _overlap(z: Floats, meets: sparse.csr_array) -> sparse.csr_array:
     """Return K with vec(D)' K vec(E) = the sum over levels of <Z D Z', Z E Z'>.
 

@@ -1,0 +1,72 @@
+"""The entry point: from a formula and data to a result."""
+
+from typing import Any
+
+from eirm.errors import warn
+from eirm.families import get_family
+from eirm.formula import parse
+from eirm.glmm.data import ModelData
+from eirm.glmm.estimation import estimate
+from eirm.glmm.long_input import Request, from_long
+from eirm.glmm.result import GLMMResult
+from eirm.glmm.wide_input import from_responses
+from eirm.numerics.threads import single_thread
+from eirm.responses import Responses, as_pandas
+
+
+@single_thread()
+def fit(
+    formula: str,
+    data: Any,
+    *,
+    family: str = "binomial",
+    link: str | None = None,
+    nagq: int | None = None,
+    person: str | None = None,
+    person_weights: str | None = None,
+    cluster: str | None = None,
+) -> GLMMResult:
+    """Fit an explanatory item response model, or any such GLMM, by marginal likelihood.
+
+    Parameters
+    ----------
+    formula
+        As in lme4, such as ``"response ~ 0 + item + group + (1|person)"``. A formula is code:
+        take it only from someone you trust.
+    data
+        A long pandas, Polars or Arrow frame, or a `Responses`. Rows with a missing value are
+        left out and counted.
+    family, link
+        "binomial" (logit, probit or cloglog), "poisson" (log), or for ordered scores "adjacent"
+        (logit) or "cumulative" (logit, probit or cloglog), which offer the variable ``step``.
+    nagq
+        Adaptive Gauss-Hermite nodes on each axis. None takes as many as matter, for one grouping
+        factor with up to three dimensions, and Laplace's approximation otherwise. 1 is Laplace's
+        approximation, the default of lme4.
+    person
+        The column of the persons, if it is not the grouping factor with the most levels.
+    person_weights
+        A column of sampling weights, one for each person. They multiply the persons' log
+        integrals and are scaled to a mean of one. The errors are then sandwich errors.
+    cluster
+        A column, such as the school, within which persons may be dependent.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> model = eirm.fit("r2 ~ 0 + item + Gender + (1|id)", eirm.datasets.verbal_aggression())
+    >>> round(model.llf, 3), model.params.round(4).iloc[-1].item()
+    (-4035.682, 0.3082)
+    """
+    request = Request(parse(formula), get_family(family, link), person, person_weights, cluster)
+    result = GLMMResult(estimate(model_data(request, data), nagq))
+    for message in result.warnings:
+        warn(message)
+    return result
+
+
+def model_data(request: Request, data: Any) -> ModelData:
+    """Take the complete rows of a `Responses` or a long frame."""
+    if isinstance(data, Responses):
+        return from_responses(request, data)
+    return from_long(request, as_pandas(data))

@@ -1,0 +1,160 @@
+"""Take a model's rows from a long frame."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from eirm.arrays import Ints
+from eirm.errors import DataError, OptionError, listing, unknown
+from eirm.families import Family
+from eirm.formula import Design, Formula, build_design, complete_rows, read_response
+from eirm.formula.factors import Factor, as_factor
+from eirm.glmm.data import ModelData, checked_weights
+from eirm.glmm.observed import Long
+from eirm.glmm.ordinal import MOST_CATEGORIES, Scale, step_partners
+from eirm.numerics.codes import example_rows
+
+
+@dataclass(frozen=True)
+class Request:
+    """What `fit` was asked for, apart from the data."""
+
+    formula: Formula
+    family: Family
+    person: str | None = None
+    person_weights: str | None = None
+    cluster: str | None = None
+
+    @property
+    def sampling(self) -> list[str]:
+        """The columns that describe how persons were sampled."""
+        return [name for name in (self.person_weights, self.cluster) if name is not None]
+
+
+def response_kind(family: Family) -> Literal["binary", "count", "ordinal"]:
+    """Name what `read_response` should accept."""
+    return "ordinal" if family.ordinal else "count" if family.name == "poisson" else "binary"
+
+
+def from_long(request: Request, frame: pd.DataFrame) -> ModelData:
+    """Drop incomplete rows once, read the response and build the design."""
+    formula, family = request.formula, request.family
+    rows, item_column, notes = _complete(request, frame)
+    response = read_response(formula, rows, response_kind(family))
+    values, scale, item = response.values, None, np.zeros(0, dtype=int)
+    if family.ordinal:
+        partners = step_partners(formula, list(rows.columns))
+        item_column = item_column or _largest_factor(rows, partners)
+        unit = Factor(np.zeros(len(rows), dtype=int), pd.Index(["all items"]))
+        unit = as_factor(rows[item_column]) if item_column else unit
+        counts, item = _score_counts(values, unit), unit.codes
+        scale = Scale.of(counts, unit.levels, response.labels, family, item_column in partners)
+        values = scale.modelled(values, item)
+    # Quadrature integrates over the design's persons, so a lone grouping factor must be them.
+    lone = formula.grouping_names[0] if len(formula.grouping_names) == 1 else None
+    design, recipe = build_design(
+        formula,
+        rows,
+        person=lone or request.person,
+        steps=scale and scale.labels,
+        split_by=[item_column] if scale and item_column else [],
+    )
+    design = scale.restrict(design, item) if scale else design
+    observed = Long(design, values, response.trials, len(scale.labels) if scale else 1, bool(scale))
+    data = ModelData(recipe, family, observed, rows, item_column, scale)
+    data = replace(data, person=_other_persons(request, data), notes=(*notes, *response.notes))
+    if not request.sampling:
+        return data
+    if data.person is not None:
+        raise OptionError(
+            "person_weights and cluster need the persons as the one grouping factor, "
+            f"not {recipe.person!r}."
+        )
+    return with_sampling(data, request, {n: _by_person(rows[n], design) for n in request.sampling})
+
+
+def with_sampling(data: ModelData, request: Request, columns: dict[str, pd.Series]) -> ModelData:
+    """Add the weights and clusters, from `columns` with a value for each person."""
+    if name := request.person_weights:
+        weights = checked_weights(columns[name], name)
+        data = replace(data, weights=weights / weights.mean())
+    if name := request.cluster:
+        cluster, labels = pd.factorize(columns[name])
+        if len(labels) < 2:
+            raise DataError(f"Clustered errors need several clusters, and {name!r} has one.")
+        data = replace(data, cluster=cluster)
+    return data
+
+
+def _complete(request: Request, frame: pd.DataFrame) -> tuple[pd.DataFrame, str | None, list[str]]:
+    """Return the complete rows with their item column, if there is one, and count the others."""
+    notes, extra = [], request.sampling
+    if request.person is not None and request.person not in request.formula.grouping_names:
+        extra.append(request.person)
+    for name in extra:
+        if not isinstance(name, str) or name not in frame.columns:
+            shown = name if isinstance(name, str) else f"<{type(name).__name__}>"
+            raise OptionError(unknown("column", shown, frame.columns))
+    if request.person_weights and len(frame):
+        zero = checked_weights(frame[request.person_weights], request.person_weights) == 0
+        if zero.any():
+            frame = frame[~zero]
+            notes.append(f"Left out: {zero.sum():,} rows with weight zero.")
+    rows, dropped = complete_rows(request.formula, frame, extra)
+    if dropped.total:
+        notes.append(missing_note(dropped.total, dropped.by_column))
+    named = [name for name in frame.columns if str(name).casefold() == "item"]
+    if len(named) != 1:
+        return rows, None, notes
+    if named[0] not in rows:
+        item = as_factor(frame[named[0]] if dropped.kept is None else frame[named[0]][dropped.kept])
+        if item.codes.min() < 0:
+            return rows, None, notes
+        rows[named[0]] = item.series().array
+    return rows, named[0], notes
+
+
+def missing_note(total: int, by_column: dict) -> str:
+    """Count the rows that were dropped for missing values."""
+    where = ", ".join(f"{name}: {count:,}" for name, count in by_column.items())
+    return f"Left out: {total:,} rows with missing values ({where})."
+
+
+def _largest_factor(rows: pd.DataFrame, names: set[str]) -> str | None:
+    factors = [name for name in rows if name in names and rows[name].dtype.kind != "f"]
+    return max(factors, key=lambda name: rows[name].nunique(), default=None)
+
+
+def _score_counts(scores: Ints, item: Factor) -> Ints:
+    width = int(scores.max()) + 1
+    if width > 20 * MOST_CATEGORIES:
+        raise DataError(
+            f"The response goes up to {width - 1:,}. Scores are 0, 1, 2, ...; make any code for no "
+            "answer missing, or use family='poisson' for counts."
+        )
+    key = item.codes.astype(np.intp) * width + scores
+    return np.bincount(key, minlength=len(item.levels) * width).reshape(-1, width)
+
+
+def _other_persons(request: Request, data: ModelData) -> Factor | None:
+    """Return the persons if the design's are something else; without codes if they are unknown."""
+    name = data.recipe.person
+    if request.person is not None and request.person != name:
+        return as_factor(data.frame[request.person])
+    if request.person is None and name is not None and name == data.item_column:
+        return Factor(np.zeros(0, dtype=int), pd.Index([]))
+    return None
+
+
+def _by_person(column: pd.Series, design: Design) -> pd.Series:
+    codes = pd.factorize(column)[0]
+    example = example_rows(design.person, len(design.person_labels))
+    if (varies := codes != codes[example][design.person]).any():
+        raise DataError(
+            f"{column.name!r} must have one value for each person, but it varies within "
+            f"{listing(design.person_labels[np.unique(design.person[varies])])}. "
+            "If ids repeat across schools or groups, make them unique."
+        )
+    return column.iloc[example]

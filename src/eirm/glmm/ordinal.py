@@ -1,0 +1,121 @@
+"""Decide which steps each item of an ordered response has, and say so."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from eirm.arrays import Ints
+from eirm.errors import DataError, TooLargeError, listing
+from eirm.families import ABSENT, Family
+from eirm.formula import STEP, Design, Formula
+
+MOST_CATEGORIES = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Scale:
+    """How the scores as given become 0, 1, 2, ... on each item.
+
+    Attributes
+    ----------
+    items
+        The items, or one label if all rows share a scale.
+    recode : (items, highest given score + 1)
+        The score that is modelled, or -1 for one that has no place.
+    steps : (items,)
+    """
+
+    items: pd.Index
+    recode: Ints
+    steps: Ints
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls,
+        counts: Ints,
+        items: pd.Index,
+        labels: tuple[Any, ...] | None,
+        family: Family,
+        own_steps: bool,
+    ) -> Self:
+        """Plan from the counts (items, scores).
+
+        An item has fewer steps than the scale if nobody reached its top scores and either its
+        steps are its own or, as in TAM's rating scale model, the family is adjacent and the
+        scores are plain numbers. An ordered categorical declares every category for all items.
+        """
+        names = np.array(labels or range(counts.shape[1]), dtype=object)[: counts.shape[1]]
+        used = counts.any(axis=0)
+        if not 2 <= used.sum() <= MOST_CATEGORIES:
+            raise (DataError if used.sum() < 2 else TooLargeError)(
+                f"The response has the scores {listing(names[used])}. An ordered response needs "
+                f"from 2 to {MOST_CATEGORIES} categories; for counts use family='poisson'."
+            )
+        notes, warnings = [], []
+        if labels or not used.all():
+            notes.append(f"The scores {listing(names[used], 12)} are modelled as 0, 1, ...")
+        if (gaps := _inner_gaps(used[None])[0]).any():
+            warnings.append(
+                f"Nobody has the score {listing(names[gaps])}, so the scores above it were moved "
+                "down. If one of them is a code for no answer, make it missing."
+            )
+        kept = np.tile(used, (len(counts), 1))
+        if own_steps or (family.name == "adjacent" and not labels):
+            top = counts.shape[1] - 1 - (counts[:, ::-1] > 0).argmax(axis=1)
+            kept &= np.arange(len(used)) <= np.maximum(top, np.flatnonzero(used)[1])[:, None]
+            if (short := kept.sum(axis=1) < used.sum()).any():
+                notes.append(
+                    f"Nobody has the top score on {listing(items[short])}, "
+                    "so those items have fewer steps."
+                )
+        if own_steps and (gaps := _inner_gaps(counts > 0) & used).any():
+            kept &= ~gaps
+            warnings.append(
+                f"On {listing(items[gaps.any(axis=1)])} nobody has a score between two that are "
+                "used, so the scores above it were moved down and the item has a step less."
+            )
+        recode = np.where(kept, kept.cumsum(axis=1) - 1, -1).astype(np.int8)
+        return cls(items, recode, recode.max(axis=1), tuple(notes), tuple(warnings))
+
+    @property
+    def labels(self) -> list[int]:
+        """The levels of ``step``: step k leads from score k - 1 to k."""
+        return list(range(1, int(self.steps.max()) + 1))
+
+    def modelled(self, scores: Ints, item: Ints) -> Ints:
+        """Recode scores, given each one's position in `items`. A missing score stays -1."""
+        table = np.pad(self.recode, ((0, 0), (0, 1)), constant_values=-1)
+        modelled = table[item, np.minimum(scores, self.recode.shape[1])]
+        if (stray := (modelled < 0) & (scores >= 0)).any():
+            raise DataError(
+                f"The scores {listing(np.unique(scores[stray]))} did not occur on their items in "
+                "the fitted data, so the model has no step for them."
+            )
+        return modelled
+
+    def restrict(self, design: Design, item: Ints) -> Design:
+        """Mark as absent the steps that each row's item (rows,) does not have."""
+        offset = design.types.offset.reshape(len(self.labels), -1).copy()
+        steps = np.empty(offset.shape[1], dtype=int)
+        steps[design.types.index] = self.steps[item]
+        offset[np.array(self.labels)[:, None] > steps] = ABSENT
+        return replace(design, types=replace(design.types, offset=offset.ravel()))
+
+
+def step_partners(formula: Formula, columns: list[str]) -> set[str]:
+    """Return the columns that share a fixed term with ``step``."""
+    known = [*columns, STEP]
+    terms = (
+        {name for label in term for name in formula.expressions[label].columns(known)}
+        for term in formula.terms
+    )
+    return {name for names in terms if STEP in names for name in names} - {STEP}
+
+
+def _inner_gaps(used: Ints) -> Ints:
+    below, above = used.cumsum(axis=1) > 0, used[:, ::-1].cumsum(axis=1)[:, ::-1] > 0
+    return ~used & below & above

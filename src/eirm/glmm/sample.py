@@ -1,0 +1,128 @@
+"""Responses beside their design, and products with a design matrix that is never built."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from eirm.arrays import Bools, Floats, Ints
+from eirm.families import ABSENT
+from eirm.formula.design import Design
+
+Matrix = Floats | sparse.csr_array
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """What an engine fits.
+
+    Attributes
+    ----------
+    design
+        Its persons may be cells of alike persons, whose rows hold their mean responses.
+    y : (steps, rows)
+    trials : (rows,)
+    weights : (persons,)
+        How much each person, or cell, counts.
+    """
+
+    design: Design
+    y: Floats
+    trials: Floats
+    weights: Floats
+
+    @property
+    def step_rows(self) -> Ints:
+        """(steps, rows): the row of the type matrix behind each entry of `y`."""
+        return step_rows(self.design, len(self.y))
+
+    @property
+    def present(self) -> Bools:
+        """(steps, rows): which entries of `y` are observations."""
+        return (self.design.types.offset > ABSENT / 2)[self.step_rows] & (self.trials > 0)
+
+    def with_columns_of(self, other: "Sample") -> "Sample":
+        """Return these rows with the matrices of `other`, which has the same distinct rows."""
+        mine, theirs = self.design, other.design
+        types = replace(theirs.types, index=mine.types.index)
+        persons = replace(theirs.persons, index=mine.persons.index)
+        return replace(self, design=replace(mine, types=types, persons=persons))
+
+
+class Columns(NamedTuple):
+    """The columns of a sparse matrix that are not all zero, dense where that is quicker."""
+
+    at: Ints
+    values: Matrix
+
+    @classmethod
+    def of(cls, matrix: sparse.csr_array) -> Self:
+        """Keep the columns of `matrix` that hold something."""
+        used = np.zeros(matrix.shape[1], dtype=bool)
+        used[matrix.indices] = True
+        at, place = np.flatnonzero(used), np.cumsum(used) - 1
+        shape = (matrix.shape[0], len(at))
+        narrow = sparse.csr_array((matrix.data, place[matrix.indices], matrix.indptr), shape)
+        small = shape[0] * shape[1] <= max(8 * matrix.nnz, 40_000)
+        return cls(at, narrow.toarray() if small else narrow)
+
+    def weighted_gram(self, weights: Floats) -> Floats:
+        """Return X' diag(weights) X over these columns."""
+        return dense(self.values.T @ (self.values * weights[:, None]))
+
+
+def dense(matrix: Matrix) -> Floats:
+    """Return an array, whether `matrix` is sparse or not."""
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def step_rows(design: Design, steps: int) -> Ints:
+    """Return (steps, rows): each row's place in the type matrix at each step."""
+    types = design.types
+    if steps == 1:
+        return types.index[None]
+    return types.index + np.arange(steps)[:, None] * (len(types.offset) // steps)
+
+
+def person_rows(design: Design) -> Ints:
+    """Return (rows,): each row's place in the person matrix."""
+    return design.persons.index[design.person]
+
+
+def times(design: Design, coefficients: Floats, steps: int) -> Floats:
+    """Return X b, (steps, rows) or, for a matrix b, (steps, rows, its columns)."""
+    by_type, by_person = design.types.matrix @ coefficients, design.persons.matrix @ coefficients
+    return by_type[step_rows(design, steps)] + by_person[person_rows(design)]
+
+
+def offsets(design: Design, steps: int) -> Floats:
+    """Return each row's offset (steps, rows)."""
+    by_type = design.types.offset[step_rows(design, steps)]
+    return by_type + design.persons.offset[person_rows(design)]
+
+
+def gram(design: Design, weights: Floats) -> Floats:
+    """Return X' diag(weights) X for weights (steps, rows)."""
+    types, persons = Columns.of(design.types.matrix), Columns.of(design.persons.matrix)
+    rows, flat = step_rows(design, len(weights)).ravel(), weights.ravel().astype(float, copy=False)
+    shape = len(design.types.offset), len(design.persons.offset)
+    total = np.zeros((design.types.matrix.shape[1],) * 2)
+    total[np.ix_(types.at, types.at)] = types.weighted_gram(np.bincount(rows, flat, shape[0]))
+    if len(persons.at):
+        owners = np.tile(person_rows(design), len(weights))
+        cross = types.values.T @ (sparse.coo_array((flat, (rows, owners)), shape) @ persons.values)
+        own = persons.weighted_gram(np.bincount(owners, flat, shape[1]))
+        total[np.ix_(persons.at, persons.at)] += own
+        total[np.ix_(types.at, persons.at)] += dense(cross)
+        total[np.ix_(persons.at, types.at)] += dense(cross).T
+    return total
+
+
+def by_person(design: Design, values: Floats) -> sparse.csr_array:
+    """Return X' values summed within each person, (persons, columns), for values (steps, rows)."""
+    persons = len(design.persons.index)
+    where = np.tile(design.person, len(values)), step_rows(design, len(values)).ravel()
+    spread = sparse.csr_array((values.ravel(), where), (persons, len(design.types.offset)))
+    own = design.persons.matrix[design.persons.index] * spread.sum(axis=1)[:, None]
+    return sparse.csr_array(spread @ design.types.matrix + own)

@@ -1,0 +1,96 @@
+"""Read linear constraints on named coefficients."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from eirm.arrays import Bools, Floats
+from eirm.errors import NotIdentifiedError, OptionError, listing, unknown
+
+#: Text such as "a = b, c = 1"; a list of such; {label: weight}; a matrix R, as an array or a
+#: frame with labels for columns; or a pair (R, q) for R beta = q.
+Hypothesis: TypeAlias = str | Sequence[Any] | Mapping[str, float] | pd.DataFrame | Floats
+
+
+def read_constraints(
+    hypothesis: Hypothesis, labels: pd.Index, aliased: Bools
+) -> tuple[Floats, Floats, list[str]]:
+    """Return R (constraints, labels), q and each constraint in words, for R beta = q.
+
+    A matrix has a column for each label that is not `aliased`.
+
+    >>> read_constraints("a[x] - 2*b = 1, b", pd.Index(["a[x]", "b"]), np.zeros(2, bool))[2]
+    ['a[x] - 2*b = 1', 'b = 0']
+    """
+    constants: Any = 0.0
+    if isinstance(hypothesis, tuple) and len(hypothesis) == 2 and np.ndim(hypothesis[0]):
+        hypothesis, constants = hypothesis
+    if isinstance(hypothesis, Mapping | pd.Series):
+        hypothesis = pd.DataFrame([dict(hypothesis)])
+    if isinstance(hypothesis, pd.DataFrame):
+        for label in hypothesis.columns.difference(labels):
+            raise OptionError(unknown("coefficient", label, labels[~aliased]))
+        matrix = hypothesis.reindex(columns=labels).fillna(0).to_numpy(float)
+    elif (
+        np.iterable(hypothesis) and len(hypothesis) and all(isinstance(h, str) for h in hypothesis)
+    ):
+        text = hypothesis if isinstance(hypothesis, str) else ", ".join(hypothesis)
+        matrix, constants = _parse(text, labels)
+    else:
+        matrix = _widen(hypothesis, aliased)
+    if (dropped := matrix.any(axis=0) & aliased).any():
+        raise NotIdentifiedError(
+            f"{listing(labels[dropped])} cannot be tested: it was dropped, as other columns span it."
+        )
+    if np.size(constants) not in (1, len(matrix)):
+        raise OptionError(f"Give one constant for each of the {len(matrix)} constraints.")
+    constants = np.ravel(constants) + np.zeros(len(matrix))
+    return matrix, constants, [_words(r, q, labels) for r, q in zip(matrix, constants, strict=True)]
+
+
+def _widen(weights: Any, aliased: Bools) -> Floats:
+    try:
+        given = np.atleast_2d(np.asarray(weights, dtype=float))
+    except (TypeError, ValueError):
+        given = np.empty((0, 0))
+    if given.shape[1:] != ((~aliased).sum(),) or not given.size or not np.isfinite(given).all():
+        raise OptionError(
+            'A hypothesis is text such as "a = b", a mapping from labels to weights, or a matrix '
+            f"of numbers with a column for each of the {(~aliased).sum()} coefficients."
+        )
+    matrix = np.zeros((len(given), len(aliased)))
+    matrix[:, ~aliased] = given
+    return matrix
+
+
+def _parse(text: str, labels: pd.Index) -> tuple[Floats, Floats]:
+    """Stand a plain name in for each label, which may hold any character, and let formulaic read."""
+    from formulaic.errors import FormulaicError
+    from formulaic.utils.constraints import LinearConstraints
+
+    longest_first = sorted((label for label in labels if label in text), key=len, reverse=True)
+    either = "|".join(map(re.escape, longest_first)) or "(?!)"
+    pieces = re.split(rf"(?<![\w.:\[])`?({either})`?(?![\w.:\[])", text)
+    for piece in pieces[::2]:
+        if stray := re.search(r"(?<![\d.])[^\d\s.+\-*/(),=][^\s,=]*", piece):
+            raise OptionError(unknown("coefficient", stray.group(), labels))
+    pieces[1::2] = [f" b{labels.get_loc(label)} " for label in pieces[1::2]]
+    try:
+        names = [f"b{k}" for k in range(len(labels))]
+        parsed = LinearConstraints.from_spec("".join(pieces), names)
+    except (FormulaicError, RuntimeError, ArithmeticError, LookupError, ValueError, TypeError) as e:
+        raise OptionError(
+            f'Cannot read {text!r} as linear constraints. Write them like "a = b, c - 2*d = 1".'
+        ) from e
+    return parsed.constraint_matrix.astype(float), parsed.constraint_values.astype(float)
+
+
+def _words(row: Floats, constant: float, labels: pd.Index) -> str:
+    terms = (
+        f"{'-' if row[k] < 0 else '+'} {'' if abs(row[k]) == 1 else f'{abs(row[k]):g}*'}{labels[k]}"
+        for k in np.flatnonzero(row)
+    )
+    return f"{' '.join(terms).removeprefix('+ ') or 0} = {constant + 0:g}"

@@ -1,0 +1,158 @@
+"""Coefficients with their covariance: errors, intervals and Wald tests of linear hypotheses."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, sparse, special
+
+from eirm.arrays import Bools, Floats, Ints
+from eirm.errors import NotIdentifiedError, OptionError, listing
+from eirm.inference.constraints import Hypothesis, read_constraints
+from eirm.inference.hypothesis import HypothesisTest
+from eirm.numerics.rank import independent_columns
+
+
+def normal_quantile(alpha: float) -> float:
+    """Return the half-width, in standard errors, of a 1 - alpha interval."""
+    if not 0 < alpha < 1:
+        raise OptionError(f"alpha must lie between 0 and 1 (0.05 gives 95%), not {alpha!r}.")
+    return float(special.ndtri(1 - alpha / 2))
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """One solution of a linear predictor's coefficients, and what it leaves undetermined.
+
+    A combination L beta is an estimate only if it is orthogonal to `null` and `directions`; it
+    is then the same for every solution.
+
+    Attributes
+    ----------
+    labels, values : (columns,)
+        Finite throughout, and zero where aliased.
+    covariance : (columns, columns)
+    aliased : (columns,)
+    null : (columns, aliased columns)
+        The changes that move no predictor.
+    directions : (columns, m)
+    cone : (constraints, m)
+        The likelihood rises for ever along ``directions @ t`` where ``cone @ t`` is positive.
+    """
+
+    labels: pd.Index
+    values: Floats
+    covariance: Floats
+    aliased: Bools
+    null: Floats
+    directions: Floats
+    cone: Floats
+
+    def limits(self, moves: Floats) -> Floats:
+        """Return (n,) what to add to combinations that `directions` move by `moves` (n, m).
+
+        That is 0 if they are finite, +inf or -inf if every way up takes them there, else NaN.
+        """
+        limits = np.zeros(len(moves))
+        moved = np.abs(moves).max(axis=1, initial=0) > 1e-7
+        if moved.any():
+            distinct, which = np.unique(moves[moved].round(9), axis=0, return_inverse=True)
+            limits[moved] = np.array([self._limit(move) for move in distinct])[which.ravel()]
+        return limits
+
+    def _limit(self, move: Floats) -> float:
+        from scipy.optimize import nnls
+
+        for sign in (1, -1):
+            if nnls(self.cone.T, sign * move)[1] < 1e-6 * np.abs(move).max():
+                return sign * np.inf
+        return np.nan
+
+    def determined(self, matrix: Floats | sparse.csr_array) -> Bools:
+        """Tell which combinations (n, columns) do not depend on how aliasing was resolved."""
+        return (np.abs(matrix @ self.null) <= 1e-7 * (abs(matrix) @ np.abs(self.null))).all(axis=1)
+
+    def combine(self, matrix: Floats | sparse.csr_array) -> tuple[Floats, Floats]:
+        """Return the combinations (n, columns) and their covariance, NaN where not finite."""
+        estimate = matrix @ self.values + self.limits(matrix @ self.directions)
+        covariance = matrix @ (matrix @ self.covariance).T
+        covariance[~np.isfinite(estimate)] = covariance[:, ~np.isfinite(estimate)] = np.nan
+        return estimate, covariance
+
+    @cached_property
+    def _shown(self) -> tuple[Floats, Floats]:
+        return self.combine(sparse.eye_array(len(self.labels), format="csr")[~self.aliased])
+
+    def table(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return `wald_table` for the coefficients that were not dropped."""
+        estimate, covariance = self._shown
+        return wald_table(estimate, np.diag(covariance), self.labels[~self.aliased], alpha)
+
+    def cov_params(self) -> pd.DataFrame:
+        """Return the covariance of the coefficients that were not dropped."""
+        labels = self.labels[~self.aliased]
+        return pd.DataFrame(self._shown[1], index=labels, columns=labels, copy=True)
+
+    def contrast(self, hypothesis: Hypothesis, alpha: float = 0.05) -> pd.DataFrame:
+        """Return `wald_table` for each constraint's left side minus its right."""
+        matrix, constants, names = read_constraints(hypothesis, self.labels, self.aliased)
+        estimate, covariance = self.combine(matrix)
+        return wald_table(estimate - constants, np.diag(covariance), pd.Index(names), alpha)
+
+    def wald_test(self, hypothesis: Hypothesis) -> HypothesisTest:
+        """Test the constraints jointly; one that the others imply adds no degree of freedom."""
+        matrix, constants, names = read_constraints(hypothesis, self.labels, self.aliased)
+        estimate, covariance = self.combine(matrix)
+        if not np.isfinite(estimate).all():
+            raise NotIdentifiedError(
+                f"There is no Wald test of {listing(np.array(names)[~np.isfinite(estimate)])}: "
+                "the estimate is not finite. Compare the models with and without it by anova."
+            )
+        kept, implied = independent_columns(matrix @ matrix.T)
+        if not kept.any() or not np.allclose(constants @ implied, 0):
+            raise OptionError(f"The constraints {listing(names)} are empty or contradictory.")
+        statistic = quadratic_form((estimate - constants)[kept], covariance[np.ix_(kept, kept)])
+        if np.isnan(statistic):
+            raise NotIdentifiedError(
+                f"The {kept.sum()} constraints have a singular covariance, as when there are "
+                "fewer clusters than constraints. Test fewer at once."
+            )
+        return HypothesisTest.chi_square("Wald test", statistic, int(kept.sum()), ", ".join(names))
+
+    def term_tests(self, terms: dict[str, Ints]) -> pd.DataFrame:
+        """Test that each term's columns are zero; if some are infinite, the finite contrasts."""
+        rows = [self._term_test(columns) for columns in terms.values()]
+        table = pd.DataFrame(rows, pd.Index(terms, name="term"), ["statistic", "df", "status"])
+        table.insert(2, "pvalue", special.chdtrc(*table[["df", "statistic"]].to_numpy(float).T))
+        return table
+
+    def _term_test(self, columns: Ints) -> tuple[float, int, str]:
+        columns = columns[~self.aliased[columns]]
+        finite = np.eye(len(columns))
+        if self.directions[columns].any():
+            finite = linalg.null_space(self.directions[columns].T, rcond=1e-7).T
+        if not len(finite):
+            return np.nan, 0, "infinite" if len(columns) else "aliased"
+        covariance = finite @ self.covariance[np.ix_(columns, columns)] @ finite.T
+        statistic = quadratic_form(finite @ self.values[columns], covariance)
+        if np.isnan(statistic):
+            return statistic, len(finite), "singular covariance"
+        lost = len(columns) - len(finite)
+        return statistic, len(finite), f"without {lost} infinite" if lost else "ok"
+
+
+def wald_table(estimate: Floats, variance: Floats, index: pd.Index, alpha: float) -> pd.DataFrame:
+    """Return `estimate`, `se`, `z`, `pvalue`, `ci_low` and `ci_high` by the normal law."""
+    se = np.sqrt(np.maximum(variance, 0))
+    z, reach = estimate / np.where(se > 0, se, np.nan), normal_quantile(alpha) * se
+    values = [estimate, se, z, 2 * special.ndtr(-np.abs(z)), estimate - reach, estimate + reach]
+    columns = ["estimate", "se", "z", "pvalue", "ci_low", "ci_high"]
+    return pd.DataFrame(np.column_stack(values), index=index, columns=columns)
+
+
+def quadratic_form(estimate: Floats, covariance: Floats) -> float:
+    """Return estimate' covariance^-1 estimate, or NaN if the covariance is singular."""
+    if not np.isfinite(covariance).all() or not independent_columns(covariance)[0].all():
+        return np.nan
+    return float(estimate @ linalg.cho_solve(linalg.cho_factor(covariance), estimate))

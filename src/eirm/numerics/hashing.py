@@ -1,0 +1,37 @@
+"""64-bit hashes that find equal rows of a large integer matrix in one pass."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from eirm.arrays import Ints
+
+
+def mix(values: Ints, salt: int = 0) -> Ints:
+    """Scramble whole numbers into uint64, one to one, by the SplitMix64 finalizer."""
+    mixed = values.astype(np.uint64) + np.uint64((2 * salt + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    return mixed ^ (mixed >> np.uint64(31))
+
+
+def row_chunks(matrix: Ints, entries: int = 131_072) -> Iterator[slice]:
+    """Cut the rows of a matrix into runs of about `entries` entries."""
+    size = max(1, entries // matrix.shape[1])
+    return (slice(k, min(k + size, len(matrix))) for k in range(0, len(matrix), size))
+
+
+def hash_rows(matrix: Ints, kind: Ints) -> Ints:
+    """Hash each row of an int8 or bool matrix by its sums over the columns of each `kind`.
+
+    >>> hashes = hash_rows(np.array([[1, 0, 1], [0, 1, 1], [1, 1, 0]]), np.array([0, 0, 1]))
+    >>> bool(hashes[0] == hashes[1]), bool(hashes[0] == hashes[2])
+    (True, False)
+    """
+    # Two 32-bit coefficients a column keep the sums exact in floating point, where BLAS helps.
+    coefficients = mix(kind, salt=5).view(np.uint32).reshape(-1, 2).astype(float)
+    sums = np.empty((len(matrix), 2), dtype=np.int64)
+    for rows in row_chunks(matrix, 32_768):
+        sums[rows] = matrix[rows].astype(float) @ coefficients
+    return mix(sums[:, 0]) + sums[:, 1].view(np.uint64)
