@@ -4,9 +4,10 @@
 'sibtest'
 """
 
+from eirm.differential.irt_lr import IRTLR
 from eirm.differential.logistic import Logistic
 from eirm.differential.mantel_haenszel import MH
 from eirm.differential.sibtest import SIBTEST, CrossingSIBTEST
 from eirm.differential.standardization import STD
 
-__all__ = ["MH", "SIBTEST", "STD", "CrossingSIBTEST", "Logistic"]
+__all__ = ["IRTLR", "MH", "SIBTEST", "STD", "CrossingSIBTEST", "Logistic"]

@@ -16,6 +16,7 @@ NAMES = {
     "mh": "mantel_haenszel:MH",
     "std": "standardization:STD",
     "logistic": "logistic:Logistic",
+    "irt_lr": "irt_lr:IRTLR",
 }
 
 

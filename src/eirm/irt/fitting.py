@@ -7,13 +7,13 @@ from typing import Any
 from eirm.errors import NotIdentifiedError, OptionError, listing, warn
 from eirm.irt.layout import MEAN
 from eirm.irt.options import Specification, specify
-from eirm.irt.preparation import set_up, starting_point
+from eirm.irt.preparation import set_up, starting_point, usable
 from eirm.irt.priors import PriorOption
 from eirm.irt.problem import solve
 from eirm.irt.result import IRTResult
 from eirm.irt.sample import Sample, draw_up
 from eirm.irt.tables import OK
-from eirm.irt.uncertainty import Estimates, estimates_at, sandwich
+from eirm.irt.uncertainty import Parameters, parameters_at, sandwich
 from eirm.numerics.threads import single_thread
 from eirm.responses import Responses
 
@@ -91,9 +91,9 @@ def fit_irt(
 def estimate(sample: Sample, spec: Specification) -> IRTResult:
     """Fit a checked model, without warnings."""
     with single_thread():
-        problem = set_up(sample, spec)
+        problem = set_up(sample, spec, usable(sample, spec))
         problem, optimum = solve(problem, starting_point(sample, problem))
-        found = estimates_at(problem, optimum.point, optimum.information)
+        found = parameters_at(problem, optimum.point, optimum.information)
         check_identified(found)
         if sample.robust:
             found = replace(
@@ -103,7 +103,7 @@ def estimate(sample: Sample, spec: Specification) -> IRTResult:
     return IRTResult(float(llf), optimum.converged, sample, spec, problem, found)
 
 
-def check_identified(found: Estimates) -> None:
+def check_identified(found: Parameters) -> None:
     """Raise unless the data determine the groups' abilities and at least some items."""
     if found.undetermined[found.layout.kind >= MEAN].any():
         raise NotIdentifiedError(

@@ -77,6 +77,12 @@ class Layout:
         return self.gather(np.broadcast_to(slots, self.index.shape))
 
     @cached_property
+    def item(self) -> Ints:
+        """(size,): each item parameter's item."""
+        slots = np.arange(self.index.shape[1]) % self.n_items
+        return self.gather(np.broadcast_to(slots, self.index.shape))
+
+    @cached_property
     def share(self) -> Floats:
         """(size,): the part of its slot's groups that each parameter serves."""
         free = self.index >= 0
@@ -103,6 +109,27 @@ class Layout:
         curves[: self.kinds] = self.by_item(slots)
         curves[LOCATION] *= np.where(self.by_difficulty, -curves[SLOPE], 1)
         return curves
+
+    def place(self, other: "Layout", point: Floats) -> Floats:
+        """Restate another layout's `point` here. A newly shared value is any group's."""
+        slots = other.slots(point)
+        slope, location = np.moveaxis(self.by_item(slots), 1, 0)[:2]
+        to_intercept, to_b = (
+            other.by_difficulty > self.by_difficulty,
+            other.by_difficulty < self.by_difficulty,
+        )
+        location *= np.where(to_intercept, -slope, 1) / np.where(to_b & (slope != 0), -slope, 1)
+        return self.gather(slots)
+
+    def one_item(self, item: int, point: Floats) -> tuple[Self, Ints]:
+        """Return one item's layout with all else held at `point`, and its parameters' positions."""
+        columns = [*range(item, self.kinds * self.n_items, self.n_items), -2, -1]
+        index = self.index[:, columns]
+        index[:, -2:] = -1
+        positions, index[index >= 0] = np.unique(index[index >= 0], return_inverse=True)
+        return type(self)(
+            index, self.slots(point)[:, columns], self.by_difficulty[[item]]
+        ), positions
 
     def standard_curves(self, slots: Floats) -> Floats:
         """Return one group's curves on the scale where its abilities are standard normal."""

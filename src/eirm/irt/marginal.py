@@ -84,6 +84,11 @@ class NodeTerms:
         self.if_right = np.array([rise * nodes, rise, self.fails / self.right][:kinds])
         self.if_wrong = np.array([-self.knows * nodes, -self.knows, fall][:kinds])
 
+    def gradient(self, n_right: Floats, n_wrong: Floats) -> Floats:
+        """Return the gradient (..., kinds, items) from counts (..., items, nodes)."""
+        both = "kjq,...jq->...kj"
+        return np.einsum(both, self.if_right, n_right) + np.einsum(both, self.if_wrong, n_wrong)
+
     def complete_information(self, n_right: Floats, n_wrong: Floats) -> Floats:
         """Return minus the Hessian if abilities were known, from counts (items, nodes)."""
         own = np.einsum("kjq,ljq->klj", self.if_right * n_right, self.if_right)
@@ -117,15 +122,13 @@ def group_terms(patterns: Patterns, at: NodeTerms, detail: Detail = "gradient") 
     """
     value, counts = 0.0, np.zeros((len(at.nodes), patterns.marks.shape[1]))
     at_node = np.zeros(len(at.nodes))
-    for rows, marks, density, log_peak in _posteriors(patterns, at, _CACHED_PERSONS):
-        total = density.sum(axis=0)
-        value += float(patterns.weights[rows] @ (np.log(total) + log_peak))
-        share = patterns.weights[rows] / total
-        at_node += density @ share
-        density *= share
-        counts += density @ marks
+    for rows, marks, posterior, log_likelihood in posteriors(patterns, at):
+        value += float(patterns.weights[rows] @ log_likelihood)
+        at_node += posterior @ patterns.weights[rows]
+        posterior *= patterns.weights[rows]
+        counts += posterior @ marks
     n_right, n_wrong = _right_and_wrong(patterns, counts)
-    gradient = (at.if_right * n_right + at.if_wrong * n_wrong).sum(axis=2)
+    gradient = at.gradient(n_right, n_wrong)
     if detail == "gradient":
         return GroupTerms(value, gradient, None)
     if detail == "rough":
@@ -135,14 +138,38 @@ def group_terms(patterns: Patterns, at: NodeTerms, detail: Detail = "gradient") 
 
 def person_gradients(patterns: Patterns, at: NodeTerms) -> Iterator[tuple[slice, Floats]]:
     """Give runs of persons and their unweighted gradients (kinds, items, persons)."""
-    for rows, marks, density, _ in _posteriors(patterns, at, _CACHED_PERSONS):
-        yield rows, _mean_gradients(patterns, at, marks, density / density.sum(axis=0))
+    for rows, marks, posterior, _ in posteriors(patterns, at):
+        yield rows, _mean_gradients(patterns, at, marks, posterior)
 
 
-def _posteriors(
-    patterns: Patterns, at: NodeTerms, size: int
+def updated_terms(patterns: Patterns, at: NodeTerms, item: int, known: Floats) -> GroupTerms:
+    """Evaluate with the information's rows for one item exact, and the rest taken from `known`."""
+    seen, n_items = patterns.seen_column, len(patterns.seen_column)
+    by_mark = np.stack([at.if_right[:, item] - at.if_wrong[:, item], at.if_wrong[:, item]], axis=2)
+    value, counts = 0.0, np.zeros((1 + at.kinds, len(at.nodes), patterns.marks.shape[1]))
+    for rows, marks, posterior, log_likelihood in posteriors(patterns, at):
+        value += float(patterns.weights[rows] @ log_likelihood)
+        weighted, own_marks = posterior * patterns.weights[rows], marks.T[[item, seen[item]]]
+        counts[0] += weighted @ marks
+        for kind, coefficients in enumerate(by_mark, start=1):
+            deviation = coefficients @ own_marks
+            deviation -= (coefficients.T @ posterior * own_marks).sum(axis=0)
+            deviation *= weighted
+            counts[kind] += deviation @ marks
+    n_right, n_wrong = _right_and_wrong(patterns, counts)
+    gradient, *covariances = at.gradient(n_right, n_wrong)
+    own = slice(item, None, n_items)
+    new_rows = at.complete_information(n_right[0], n_wrong[0])[own]
+    new_rows -= np.reshape(covariances, new_rows.shape)
+    information = known.copy()
+    information[own], information[:, own] = new_rows, new_rows.T
+    return GroupTerms(value, gradient, information)
+
+
+def posteriors(
+    patterns: Patterns, at: NodeTerms, size: int = _CACHED_PERSONS
 ) -> Iterator[tuple[slice, Floats, Floats, Floats]]:
-    """Give runs of persons, their marks, posteriors (nodes, persons) of peak one, and log peaks."""
+    """Give runs of persons, their marks, posteriors (nodes, persons) and log-likelihoods."""
     log_wrong = np.log(at.wrong)
     table = np.zeros((patterns.marks.shape[1], len(at.nodes)))
     table[: len(log_wrong)] = np.log(at.right) - log_wrong
@@ -157,12 +184,15 @@ def _posteriors(
         density -= log_peak
         # The floor keeps out subnormal numbers, which slow a matrix product many times over.
         np.exp(np.maximum(density, -100, out=density), out=density)
-        yield rows, marks, density, log_peak
+        total = density.sum(axis=0)
+        density *= 1 / total
+        yield rows, marks, density, np.log(total) + log_peak
 
 
 def _right_and_wrong(patterns: Patterns, counts: Floats) -> tuple[Floats, Floats]:
-    n_right = counts.T[: len(patterns.seen_column)]
-    return n_right, counts.T[patterns.seen_column] - n_right
+    """Turn counts (..., nodes, marks) into right and wrong answers (..., items, nodes)."""
+    n_right = counts.mT[..., : len(patterns.seen_column), :]
+    return n_right, counts.mT[..., patterns.seen_column, :] - n_right
 
 
 def _mean_gradients(patterns: Patterns, at: NodeTerms, marks: Floats, posterior: Floats) -> Floats:
@@ -192,9 +222,10 @@ def _observed_information(patterns: Patterns, at: NodeTerms) -> Floats:
     gain, size = at.if_right - at.if_wrong, at.kinds * n_items
     information = np.zeros((size, size))
     counts = np.zeros((len(at.nodes), patterns.marks.shape[1]))
-    for rows, marks, density, _ in _posteriors(patterns, at, _STORED_PERSONS):
-        density[density < _NO_MASS] = 0
-        posterior, weights = density / density.sum(axis=0), patterns.weights[rows]
+    for rows, marks, posterior, _ in posteriors(patterns, at, _STORED_PERSONS):
+        posterior *= posterior > _NO_MASS
+        posterior /= posterior.sum(axis=0)
+        weights = patterns.weights[rows]
         for start in range(0, len(marks), _CACHED_PERSONS):
             run = slice(start, start + _CACHED_PERSONS)
             scaled = posterior[:, run] * np.sqrt(weights[run])

@@ -57,7 +57,8 @@ def specify(
     values = _read_fixed(responses, model, {} if fixed is None else fixed)
     values[0] *= scaling
     split = _read_split(responses, model, anchor, free) & np.isnan(values)
-    n_options = max(len(responses.options), 2) if responses.options else _USUAL_OPTIONS
+    offered = responses.n_options
+    n_options = np.full(responses.n_items, _USUAL_OPTIONS) if offered is None else offered.clip(2)
     return Specification(
         model, split, values, choose_priors(priors, PARAMETERS[model], n_options, scaling)
     )

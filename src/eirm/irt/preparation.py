@@ -27,11 +27,10 @@ def usable(sample: Sample, spec: Specification) -> Bools:
     return finite & counts.any(axis=0)
 
 
-def set_up(sample: Sample, spec: Specification) -> Problem:
-    """Lay out the parameters and the responses."""
+def set_up(sample: Sample, spec: Specification, used: Bools) -> Problem:
+    """Lay out the parameters and the responses that are `used`, (groups, items)."""
     _check_size("items", sample.responses.n_items, MOST_ITEMS)
     _check_size("groups", len(sample.groups), MOST_GROUPS)
-    used = usable(sample, spec)
     if (empty := ~used.any(axis=1)).any():
         where = f" in group {listing(sample.groups[empty])}" if len(empty) > 1 else ""
         raise DataError(

@@ -1,22 +1,22 @@
 """Priors on item parameters."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 from scipy import special
 
-from eirm.arrays import Floats
+from eirm.arrays import Floats, Ints
 from eirm.errors import OptionError, check_choice
 from eirm.irt.layout import GUESSING, LOCATION, SLOPE, Layout
 
 PriorOption: TypeAlias = Mapping[str, tuple[float, float] | None] | Literal["default"] | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Priors:
-    """Normal (mean, SD) on ln a and on b, and beta (alpha, beta) on c. None is no prior.
+    """Normal (mean, SD) on ln a and on b, and beta shapes (2, items) on c. None is no prior.
 
     The slope is `scaling` times a. Where groups have their own values of a parameter, they
     divide its one log prior equally, so that freeing a parameter adds no penalty of its own.
@@ -24,12 +24,18 @@ class Priors:
 
     a: tuple[float, float] | None = None
     b: tuple[float, float] | None = None
-    c: tuple[float, float] | None = None
+    c: Floats | None = None
     scaling: float = 1.0
 
     def __str__(self) -> str:
-        forms = {"ln a ~ Normal": self.a, "b ~ Normal": self.b, "c ~ Beta": self.c}
-        return ", ".join(f"{form}({p[0]:g}, {p[1]:g})" for form, p in forms.items() if p)
+        forms = [("ln a ~ Normal", self.a), ("b ~ Normal", self.b)]
+        if self.c is not None:
+            forms += [("c ~ Beta", shapes) for shapes in np.unique(self.c.T, axis=0).tolist()]
+        return ", ".join(f"{form}({p[0]:g}, {p[1]:g})" for form, p in forms if p)
+
+    def one_item(self, item: int) -> Self:
+        """Return the priors for a layout of this item alone."""
+        return self if self.c is None else replace(self, c=self.c[:, [item]])
 
     def terms(self, layout: Layout, point: Floats) -> tuple[float, Floats, Floats]:
         """Return the log density, its gradient and minus its second derivatives (size,)."""
@@ -40,18 +46,20 @@ class Priors:
             terms[:, layout.kind == SLOPE] = value, first / slope, (second + first) / slope**2
         if self.b:
             terms[:, layout.kind == LOCATION] = _normal(point[layout.kind == LOCATION], *self.b)
-        if self.c:
-            terms[:, layout.kind == GUESSING] = _beta(point[layout.kind == GUESSING], *self.c)
+        if self.c is not None:
+            guessing = layout.kind == GUESSING
+            terms[:, guessing] = _beta(point[guessing], *self.c[:, layout.item[guessing]])
         value, gradient, curvature = terms * layout.share
         return float(value.sum()), gradient, curvature
 
 
-def choose_priors(option: PriorOption, parameters: str, n_options: int, scaling: float) -> Priors:
-    """Read the `priors` argument. The 3PL's default is BILOG's, for `n_options` options."""
+def choose_priors(option: PriorOption, parameters: str, n_options: Ints, scaling: float) -> Priors:
+    """Read the `priors` argument. The 3PL's default is BILOG's, for `n_options`, (items,)."""
     if isinstance(option, str) and option == "default":
+        if "c" not in parameters:
+            return Priors(scaling=scaling)
         chance = 1 / n_options
-        bilog = {"a": (0.0, 0.5), "c": (20 * chance + 1, 20 * (1 - chance) + 1)}
-        option = bilog if "c" in parameters else None
+        return Priors((0.0, 0.5), None, 20 * np.array([chance, 1 - chance]) + 1, scaling)
     if option is None or option is False:
         return Priors(scaling=scaling)
     if not isinstance(option, Mapping):
@@ -62,7 +70,7 @@ def choose_priors(option: PriorOption, parameters: str, n_options: int, scaling:
     for name in option:
         check_choice("parameter for a prior", name, parameters)
     a, b, c = (_pair(name, option.get(name)) for name in "abc")
-    return Priors(a, b, c, scaling)
+    return Priors(a, b, None if c is None else np.outer(c, np.ones(len(n_options))), scaling)
 
 
 def _pair(name: str, given: tuple[float, float] | None) -> tuple[float, float] | None:
@@ -85,7 +93,7 @@ def _normal(x: Floats, mean: float, sd: float) -> tuple[Floats, Floats, Floats]:
     return -0.5 * z**2 - np.log(sd * np.sqrt(2 * np.pi)), -z / sd, np.full_like(x, sd**-2)
 
 
-def _beta(x: Floats, alpha: float, beta: float) -> tuple[Floats, Floats, Floats]:
+def _beta(x: Floats, alpha: Floats, beta: Floats) -> tuple[Floats, Floats, Floats]:
     up, down = alpha - 1, beta - 1
     value = up * np.log(x) + down * np.log1p(-x) - special.betaln(alpha, beta)
     return value, up / x - down / (1 - x), up / x**2 + down / (1 - x) ** 2

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from eirm.irt.priors import Priors
 from eirm.numerics.newton import Evaluation, Optimum, maximize
 
 _STEEPEST = 20.0
-_GRID_TOLERANCE = 1e-5
+_GRID_TOLERANCE = 2e-5
 _MOST_REFINEMENTS = 6
 
 
@@ -38,7 +39,10 @@ class Problem:
     @cached_property
     def bounds(self) -> tuple[Floats, Floats]:
         """Each parameter's range. At an SD of exactly zero, the gradient could not lead away."""
-        slope, guessing = (1e-3 if self.priors.a else -_STEEPEST), (1e-6 if self.priors.c else 0)
+        slope, guessing = (
+            (1e-3 if self.priors.a else -_STEEPEST),
+            (0 if self.priors.c is None else 1e-6),
+        )
         low, high = np.array([[slope, -60, guessing, -60, 1e-4], [_STEEPEST, 60, 0.99, 60, 30]])
         return low[self.layout.kind], high[self.layout.kind]
 
@@ -86,28 +90,32 @@ def solve(problem: Problem, start: Floats) -> tuple[Problem, Optimum]:
     A few scoring steps on a coarse grid come close, BFGS from their matrix comes closer, and
     Newton's method ends it, mostly with the one evaluation that the errors need anyway.
     """
-    climb = partial(maximize, bounds=problem.bounds, longest_step=1.0)
-    optimum = climb(partial(problem.evaluate, detail="rough"), start, tolerance=3.0, most_steps=8)
-    problem = replace(problem, step=_needed_step(problem, optimum.point), reach=6.0)
+    optimum = climb(problem, start, "rough", tolerance=3.0, most_steps=8)
+    problem = replace(problem, step=_needed_step(problem, optimum.point), reach=6.5)
     for _ in range(_MOST_REFINEMENTS):
-        optimum = climb(
-            problem.evaluate,
-            optimum.point,
-            information=optimum.information,
-            tolerance=1e-11,
-            most_steps=30,
-        )
-        finer = _refined(problem, optimum)
+        near = climb(problem, optimum.point, information=optimum.information, most_steps=30)
+        optimum, finer = near, _refined(problem, near)
         if finer is None:
-            near = optimum
-            optimum = climb(partial(problem.evaluate, detail="exact"), near.point, tolerance=1e-9)
+            optimum = climb(problem, near.point, "exact", tolerance=1e-8)
             finer = None if optimum.evaluations == 1 else _refined(problem, optimum)
         if finer is None:
             return problem, optimum
         problem = finer
-    optimum = climb(partial(problem.evaluate, detail="exact"), optimum.point, tolerance=1e-9)
-    return problem, replace(
-        optimum, converged=optimum.converged and _refined(problem, optimum) is None
+    optimum = climb(problem, optimum.point, "exact")
+    return problem, replace(optimum, converged=optimum.converged and not _refined(problem, optimum))
+
+
+def climb(
+    problem: Problem,
+    start: Floats,
+    detail: Detail = "gradient",
+    tolerance: float = 1e-9,
+    **options: Any,
+) -> Optimum:
+    """Run the optimizer within the problem's bounds, with this much of the information."""
+    objective = partial(problem.evaluate, detail=detail)
+    return maximize(
+        objective, start, bounds=problem.bounds, tolerance=tolerance, longest_step=1.0, **options
     )
 
 
@@ -120,18 +128,20 @@ def _needed_step(problem: Problem, point: Floats) -> float:
         np.add.at(booklets, patterns.seen_column, information)
         sample = patterns.marks[:: len(patterns.marks) // 200 + 1]
         most = max(most, (sample @ booklets).max())
-    return float(min(0.4, 1.05 / np.sqrt(1 + most)))
+    return float(min(0.4, 1.0 / np.sqrt(1 + most)))
 
 
 def _refined(problem: Problem, optimum: Optimum) -> Problem | None:
     """Return a better grid if that changes the log-likelihood."""
 
     def differs(other: Problem) -> bool:
-        tolerance = max(_GRID_TOLERANCE, 1e-10 * abs(optimum.value))
+        tolerance = max(_GRID_TOLERANCE, 3e-10 * abs(optimum.value))
         return abs(other.evaluate(optimum.point).value - optimum.value) > tolerance
 
-    finer = replace(problem, step=0.7 * problem.step, reach=problem.reach + 1.5)
-    if not differs(finer):
+    better = replace(problem, step=0.75 * problem.step, reach=problem.reach + 1.5)
+    if not differs(better):
         return None
-    too_narrow = differs(replace(problem, reach=finer.reach))
-    return finer if too_narrow else replace(finer, reach=problem.reach)
+    finer, wider = replace(problem, step=better.step), replace(problem, reach=better.reach)
+    if not differs(wider):
+        return finer
+    return better if differs(finer) else wider

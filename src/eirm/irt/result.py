@@ -10,6 +10,9 @@ from eirm.arrays import Ints
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import DataError, OptionError, listing
 from eirm.inference.comparison import CONVERGED, Likelihood, fingerprint
+from eirm.inference.constraints import Hypothesis
+from eirm.inference.estimates import Estimates
+from eirm.inference.hypothesis import HypothesisTest
 from eirm.inference.measurement import Measurement
 from eirm.inference.scoring import ability_table
 from eirm.irt import tables
@@ -19,7 +22,7 @@ from eirm.irt.marginal import grid
 from eirm.irt.options import PARAMETERS, Specification
 from eirm.irt.problem import Problem
 from eirm.irt.sample import Sample, check_responses
-from eirm.irt.uncertainty import Estimates
+from eirm.irt.uncertainty import Parameters
 from eirm.responses import Responses
 from eirm.simulation.checks import Seed
 from eirm.simulation.fitted import simulate_fitted
@@ -43,7 +46,7 @@ class IRTResult(Summarized):
     _sample: Sample
     _spec: Specification
     _problem: Problem
-    _found: Estimates
+    _found: Parameters
 
     @property
     def model(self) -> str:
@@ -140,6 +143,16 @@ class IRTResult(Summarized):
         unknown = self._found.at_bound | self._found.undetermined
         covariance = np.where(unknown | unknown[:, None], np.nan, self._found.covariance)
         return pd.DataFrame(covariance, self._names, self._names)
+
+    def wald_test(self, hypothesis: Hypothesis) -> HypothesisTest:
+        """Test linear constraints on `params`, such as ``"slope[item1, F] = slope[item1, M]"``."""
+        found, none = self._found, np.zeros(self._found.layout.size, bool)
+        unknown = np.eye(len(none))[:, found.at_bound | found.undetermined]
+        no_way_up = np.zeros((1, unknown.shape[1]))
+        estimates = Estimates(
+            self._names, found.point, found.covariance, none, unknown[:, :0], unknown, no_way_up
+        )
+        return estimates.wald_test(hypothesis)
 
     def differences(self) -> pd.DataFrame:
         """Return reference minus focal a, b and c, with errors, for the items that are free.

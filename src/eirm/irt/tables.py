@@ -10,14 +10,14 @@ from eirm.irt.options import PARAMETERS, Specification
 from eirm.irt.preparation import rest_covariances, usable
 from eirm.irt.problem import Problem
 from eirm.irt.sample import Sample
-from eirm.irt.uncertainty import Estimates
+from eirm.irt.uncertainty import Parameters
 
 OK = "ok"
 _WEAK_SLOPE = 0.2
 
 
 def item_table(
-    sample: Sample, spec: Specification, problem: Problem, found: Estimates
+    sample: Sample, spec: Specification, problem: Problem, found: Parameters
 ) -> pd.DataFrame:
     """Give a row per group and item: a, b, c, slope and intercept, their errors, and a status."""
     used = usable(sample, spec)
@@ -52,7 +52,7 @@ def item_table(
     return table
 
 
-def group_table(sample: Sample, found: Estimates) -> pd.DataFrame:
+def group_table(sample: Sample, found: Parameters) -> pd.DataFrame:
     """Give a row per group: its persons, and the mean and SD of ability with their errors."""
     layout = found.layout
     index = layout.index[:, -2:, None]
@@ -64,7 +64,7 @@ def group_table(sample: Sample, found: Estimates) -> pd.DataFrame:
 
 
 def difference_table(
-    sample: Sample, spec: Specification, found: Estimates, items: pd.DataFrame
+    sample: Sample, spec: Specification, found: Parameters, items: pd.DataFrame
 ) -> pd.DataFrame:
     """Give a row per focal group and item that differs: reference minus focal, with errors."""
     columns = {}
@@ -78,7 +78,7 @@ def difference_table(
     return pd.DataFrame(columns, index)[np.tile(spec.split.any(axis=0), len(sample.groups) - 1)]
 
 
-def parameter_names(sample: Sample, spec: Specification, found: Estimates) -> pd.Index:
+def parameter_names(sample: Sample, spec: Specification, found: Parameters) -> pd.Index:
     """Name the free parameters as in "slope[item1]", "b[item1, F]" and "mean[F]"."""
     layout, items = found.layout, sample.responses.items
     location = np.where(layout.by_difficulty, "b", "intercept")
@@ -95,12 +95,12 @@ def parameter_names(sample: Sample, spec: Specification, found: Estimates) -> pd
     return pd.Index(layout.gather(np.array(names, dtype=object)))
 
 
-def _standard_curves(found: Estimates) -> Floats:
+def _standard_curves(found: Parameters) -> Floats:
     layout = found.layout
     return np.stack([layout.standard_curves(slots) for slots in layout.slots(found.point)], axis=1)
 
 
-def _at_chance(found: Estimates) -> Bools:
+def _at_chance(found: Parameters) -> Bools:
     """Mark curves that stay on their lower asymptote in every group that shares them."""
     slope, intercept, guessing = _standard_curves(found)
     location = found.layout.by_item(found.layout.index)[:, LOCATION]
@@ -108,7 +108,7 @@ def _at_chance(found: Estimates) -> Bools:
     return (location >= 0) & ~np.isin(location, location[~flat])
 
 
-def _doubts(spec: Specification, problem: Problem, found: Estimates) -> dict[str, Bools]:
+def _doubts(spec: Specification, problem: Problem, found: Parameters) -> dict[str, Bools]:
     layout = found.layout
     index = layout.by_item(layout.index)
     at_bound, undetermined = (

@@ -15,7 +15,7 @@ _FLAT = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
-class Estimates:
+class Parameters:
     """The free parameters and their covariance.
 
     `undetermined` marks those along which the likelihood is flat. Those `at_bound` are taken as
@@ -73,7 +73,7 @@ class Estimates:
         return value[:1] - value[1:], index, gradient
 
 
-def estimates_at(problem: Problem, point: Floats, information: Floats) -> Estimates:
+def parameters_at(problem: Problem, point: Floats, information: Floats) -> Parameters:
     """Invert the observed information, within the centring and without parameters at a bound."""
     at_bound, undetermined = problem.at_bound(point), np.zeros(len(point), bool)
     inner = np.ix_(~at_bound, ~at_bound)
@@ -82,7 +82,7 @@ def estimates_at(problem: Problem, point: Floats, information: Floats) -> Estima
     if len(problem.centring):
         along = problem.centring @ covariance
         covariance -= along.T @ np.linalg.solve(along @ problem.centring.T, along)
-    return Estimates(problem.layout, point, covariance, at_bound, undetermined)
+    return Parameters(problem.layout, point, covariance, at_bound, undetermined)
 
 
 def sandwich(sample: Sample, problem: Problem, point: Floats, bread: Floats) -> Floats:

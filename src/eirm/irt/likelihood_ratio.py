@@ -1,0 +1,82 @@
+"""The likelihood-ratio test that one item has the same curve in two groups."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from eirm.arrays import Bools, Floats
+from eirm.irt.refitting import Baseline, Maximum
+from eirm.irt.sample import Sample
+from eirm.irt.uncertainty import Parameters, parameters_at, sandwich
+
+
+class ItemTest(NamedTuple):
+    """A test, and reference minus focal a, b and c with their errors, each (3,)."""
+
+    statistic: float
+    pvalue: float
+    difference: Floats
+    se: Floats
+    converged: bool
+    at_bound: bool
+
+
+def compare_curves(baseline: Baseline, item: int, tested: Bools) -> ItemTest:
+    """Compare the item shared by both groups with the item free in the `tested` of a, b and c."""
+    null, free = baseline.refit(item, np.zeros(3, bool)), baseline.refit(item, tested)
+    found = parameters_at(free.problem, free.optimum.point, free.optimum.information)
+    positions = free.problem.layout.one_item(item, found.point)[1]
+    gain = 2 * (free.optimum.value - null.optimum.value)
+    spread = _sampling_covariance(baseline.sample, free, found, positions)
+    weights = _null_weights(found, item, tested, positions, spread)
+    if baseline.sample.robust:
+        found.covariance[np.ix_(positions, positions)] = spread
+    else:
+        weights = np.clip(weights, 0.05, 1)
+    scale = (weights @ weights) / weights.sum()
+    pvalue = special.chdtrc(weights.sum() / scale, max(gain, 0) / scale)
+    difference, se = np.zeros(3), np.full(3, np.nan)
+    for kind in np.flatnonzero(tested):
+        terms = (term[0, item] for term in found.difference_terms(("slope", "b", "c")[kind]))
+        difference[kind], se[kind] = found.with_error(*terms)
+    difference[0], se[0] = np.array([difference[0], se[0]]) / baseline.spec.priors.scaling
+    converged = null.optimum.converged and free.optimum.converged and gain > -1e-3
+    return ItemTest(
+        max(gain, 0), pvalue, difference, se, converged, found.at_bound[positions].any()
+    )
+
+
+def _sampling_covariance(
+    sample: Sample, free: Maximum, found: Parameters, positions: Floats
+) -> Floats:
+    """Return how some estimates vary over samples: less than the posterior's curvature says."""
+    bread = found.covariance[positions]
+    if sample.robust:
+        return sandwich(sample, free.problem, found.point, bread)
+    prior = free.problem.priors.terms(found.layout, found.point)[2]
+    return bread[:, positions] - (bread * prior) @ bread.T
+
+
+def _null_weights(
+    found: Parameters, item: int, tested: Bools, positions: Floats, spread: Floats
+) -> Floats:
+    """Return w such that, without DIF, the statistic is a sum of w times chi-square(1).
+
+    They are the eigenvalues of the differences' sampling covariance against their covariance from
+    the information: all one for a plain likelihood, less under priors, and design effects under
+    sampling weights or clusters.
+    """
+    layout = found.layout
+    reference, focal = layout.by_item(layout.index)[:, np.flatnonzero(tested), item]
+    contrast = (positions == reference[:, None]).astype(float) - (positions == focal[:, None])
+    curvature = contrast @ found.covariance[np.ix_(positions, positions)] @ contrast.T
+    sd = np.sqrt(np.diag(curvature))
+    contrast, sd = contrast[sd > 0], sd[sd > 0]
+    contrast /= sd[:, None]
+    values, vectors = np.linalg.eigh(
+        contrast @ found.covariance[np.ix_(positions, positions)] @ contrast.T
+    )
+    whiten = contrast.T @ vectors[:, values > 1e-10] / np.sqrt(values[values > 1e-10])
+    weights = np.linalg.eigvalsh(whiten.T @ spread @ whiten)
+    return np.append(weights, np.ones(tested.sum() - len(weights)))
