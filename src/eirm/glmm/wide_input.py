@@ -49,7 +49,8 @@ def _person_columns(responses: Responses, name: str) -> tuple[str, ...] | None:
     """Return the person properties that, with the item, decide a column; None if none do."""
     level = responses.level(name)
     if level == "response":
-        return responses.depends_on(name)
+        indicator = responses.indicator(name)
+        return indicator and indicator.columns
     return () if level == "item" else None if responses.role(name) else (name,)
 
 
