@@ -112,6 +112,18 @@ def test_a_single_step_has_no_contrasts(data, build):
     assert list(design.terms) == list(recipe.terms) == ["Intercept", "a"]
 
 
+def test_transforms_of_step_see_each_step_once(data, build, expand):
+    design, _ = build("item + scale(as.numeric(step))", data, steps=[1, 2, 3])
+    assert [expand(design, step)[0, -2] for step in range(3)] == [-1, 0, 1]
+
+
+def test_dense_contrasts_on_many_row_types_are_refused(build):
+    rows = np.arange(400_000)
+    frame = pd.DataFrame({"y": 0, "item": rows % 300, "x": rows / 7})
+    with pytest.raises(TooLargeError, match="100,000,000 numbers"):
+        build("x + C(item, Diff):x", frame)
+
+
 def test_misuse_of_step(data, build):
     for right in ("(0 + step|id)", "(1|id:step)"):
         with pytest.raises(FormulaError, match="cannot stand in a random term"):

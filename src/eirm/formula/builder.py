@@ -10,7 +10,14 @@ import pandas as pd
 
 from eirm.arrays import Ints
 from eirm.errors import DataError, FormulaError, listing
-from eirm.formula.coding import CodedTerm, Variable, check_entries, code_terms, term_matrix
+from eirm.formula.coding import (
+    CodedTerm,
+    Variable,
+    check_entries,
+    code_terms,
+    dense_matrix,
+    term_matrix,
+)
 from eirm.formula.design import Design, Grouping, Part
 from eirm.formula.evaluation import check_names
 from eirm.formula.factors import State
@@ -205,7 +212,7 @@ def _grouping(recipe: Recipe, name: str, layout: Layout, types: Sample) -> Group
             names = [label for term in terms for label in term.names]
             columns += names
             check_entries(types.distinct * len(columns))
-            matrices.append(term_matrix(terms, values, (types.distinct, len(names))).toarray())
+            matrices.append(dense_matrix(terms, values, (types.distinct, len(names))))
             blocks += [1] * len(names) if bar.diagonal else [len(names)]
     factor = layout.groupings[name]
     return Grouping(

@@ -1,9 +1,9 @@
 """The columns of a list of terms: R's rule for contrasts, labels, and sparse row-wise products."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,10 @@ from eirm.formula.parser import MOST_COLUMNS, Term
 
 MOST_ENTRIES = 100_000_000
 INTERCEPT = "Intercept"
+
+_Values: TypeAlias = Mapping[str, Ints | Floats]
+_Shape: TypeAlias = tuple[int, int]
+_Entries: TypeAlias = tuple[Ints, Ints, Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,20 +153,9 @@ def _contrast_coding(label: str, index: pd.Index, contrasts: Any) -> Coding:
     return Coding(label, [form.format(name=label, field=field) for field in fields], table)
 
 
-def term_matrix(
-    terms: Iterable[CodedTerm], values: Mapping[str, Ints | Floats], shape: tuple[int, int]
-) -> sparse.csr_array:
+def term_matrix(terms: Iterable[CodedTerm], values: _Values, shape: _Shape) -> sparse.csr_array:
     """The columns of `terms`, given each factor's codes and each other variable's numbers."""
-    blocks, total = [], 0
-    for term in terms:
-        rows = np.arange(shape[0], dtype=np.int32)
-        entries, stride = (rows, np.full_like(rows, term.start), np.ones(shape[0])), 1
-        for coding in term.codings:
-            entries = _times(entries, coding, values[coding.label], stride)
-            stride *= len(coding.names)
-        blocks.append(entries)
-        total += len(entries[0])
-        check_entries(total)
+    blocks = list(_entries(terms, values, shape[0]))
     if not blocks:
         return sparse.csr_array(shape)
     rows, columns, data = map(np.concatenate, zip(*blocks, strict=True))
@@ -171,25 +164,57 @@ def term_matrix(
     return matrix
 
 
-def _times(
-    entries: tuple[Ints, Ints, Floats], coding: Coding, values: Any, stride: int
-) -> tuple[Ints, Ints, Floats]:
-    """Multiply each entry by every entry that the variable has in the same row."""
+def dense_matrix(terms: Iterable[CodedTerm], values: _Values, shape: _Shape) -> Floats:
+    """As `term_matrix`, for the few columns of a random term."""
+    matrix = np.zeros(shape)
+    for rows, columns, data in _entries(terms, values, shape[0]):
+        matrix[rows, columns] = data
+    return matrix
+
+
+def _entries(terms: Iterable[CodedTerm], values: _Values, count: int) -> Iterator[_Entries]:
+    """The row, column and value of each term's entries."""
+    rows, ones, total = np.arange(count, dtype=np.int32), np.ones(count), 0
+    for term in terms:
+        entries, stride = (rows, np.full_like(rows, term.start), ones), 1
+        for coding in term.codings:
+            own = values[coding.label]
+            own = own if entries[0] is rows else own.take(entries[0], axis=0)
+            if coding.table is None:
+                entries = _times_numbers(entries, own, stride)
+            else:
+                entries = _times_factor(entries, own, coding.table, stride)
+            stride *= len(coding.names)
+        total += len(entries[0])
+        check_entries(total)
+        yield entries
+
+
+def _times_numbers(entries: _Entries, values: Floats, stride: int) -> _Entries:
+    """Multiply each entry by the number, or the row of numbers, beside it."""
     rows, columns, data = entries
-    values = values.take(rows, axis=0)
-    if coding.table is None:
-        width = len(coding.names)
-        check_entries(len(rows) * width)
-        if width == 1:
-            return rows, columns, data * values.ravel()
-        steps = stride * np.arange(width, dtype=np.int32)
-        products = data[:, None] * values
-        return rows.repeat(width), (columns[:, None] + steps).ravel(), products.ravel()
-    counts = np.diff(coding.table.indptr).take(values)
-    check_entries(int(counts.sum()))
-    own = coding.table[values]
-    shift = (stride * own.indices).astype(np.int32, copy=False)
-    return rows.repeat(counts), columns.repeat(counts) + shift, data.repeat(counts) * own.data
+    if values.ndim == 1:
+        return rows, columns, data * values
+    width = values.shape[1]
+    check_entries(len(rows) * width)
+    spread = columns[:, None] + stride * np.arange(width, dtype=np.int32)
+    return rows.repeat(width), spread.ravel(), (data[:, None] * values).ravel()
+
+
+def _times_factor(entries: _Entries, codes: Ints, table: sparse.csr_array, stride: int) -> _Entries:
+    """Multiply each entry by every entry in its level's row of `table`."""
+    at, counts = table.indptr.take(codes), np.diff(table.indptr).take(codes)
+    if counts.max(initial=0) <= 1:
+        source = np.flatnonzero(counts != 0)
+        at = at.take(source)
+    else:
+        check_entries(int(counts.sum()))
+        source = np.arange(len(codes)).repeat(counts)
+        at = (at - np.cumsum(counts) + counts).take(source) + np.arange(len(source))
+    rows, columns, data = (array.take(source) for array in entries)
+    columns += (stride * table.indices).astype(np.int32).take(at)
+    data *= table.data.take(at)
+    return rows, columns, data
 
 
 def check_entries(count: int) -> None:

@@ -188,13 +188,18 @@ def _with_steps(
     repeated = np.tile(np.arange(types.distinct), len(steps))
     values = {label: take(value, repeated) for label, value in types.values.items()}
     codes = np.arange(len(steps)).repeat(types.distinct)
-    step = pd.Series(pd.Categorical.from_codes(codes, list(steps), ordered=True), name=STEP)
+    step = pd.Series(pd.Categorical(list(steps), list(steps), ordered=True), name=STEP)
     for expression in expressions:
         label, names = expression.label, expression.columns(columns)
-        if names and depends_on_other_rows(expression):
+        if not names:
+            # On the steps alone, so that poly(step, 2) does not depend on the number of types.
+            value = take(evaluate(expression, {STEP: step}, state[label]), codes)
+        elif depends_on_other_rows(expression):
             raise FormulaError(f"{label} mixes step with a summary of the data. Join them by ':'.")
-        table = {STEP: step, **{name: columns[name].take(example[repeated]) for name in names}}
-        values[label] = as_variable(evaluate(expression, table, state[label]), label)
+        else:
+            table = {name: columns[name].take(example[repeated]) for name in names}
+            value = evaluate(expression, {STEP: step.take(codes), **table}, state[label])
+        values[label] = as_variable(value, label)
     return replace(types, steps=len(steps), values=values)
 
 
