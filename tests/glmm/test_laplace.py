@@ -12,7 +12,6 @@ from eirm.formula.design import Design, Grouping, Part
 from eirm.glmm.covariance import Covariance, split
 from eirm.glmm.laplace import Laplace, cholesky, curvature, mode, ordering
 from eirm.glmm.sample import offsets, times
-from eirm.numerics.newton import maximize
 
 # A term is a grouping factor, then the covariates that vary over it.
 STRUCTURES = {
@@ -196,9 +195,10 @@ def test_disordered_thresholds_are_rejected():
 def test_the_optimizer_reaches_the_dense_maximum():
     problem = Problem(STRUCTURES["crossed"], ("adjacent", "logit"))
     engine = problem.engine()
-    optimum = maximize(engine, problem.x, information=engine.approximate_information(problem.x))
+    optimum = engine.maximize(problem.x)
     assert optimum.converged
     assert_allclose(differences(lambda x: problem.dense(x)[0], optimum.point), 0, atol=2e-4)
+    assert_allclose(optimum.information, problem.engine().information(optimum.point), atol=1e-5)
 
 
 def layout(**levels):

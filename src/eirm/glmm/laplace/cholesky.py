@@ -14,7 +14,8 @@ from scipy.linalg import lapack
 from eirm.arrays import Floats, Ints
 from eirm.glmm.laplace.ordering import Layout, Panel
 
-_PAIRS_AT_ONCE = 100_000
+_PAIRS_AT_ONCE = 30_000
+_LARGEST_BY_ROWS = 6
 _ENTRIES_WORTH_A_CALL = 4_000
 
 
@@ -64,7 +65,7 @@ class Cholesky:
 
 
 class _Step(ABC):
-    """The elimination of one panel.
+    """The elimination of one panel. Making one finds G, and subtracts G'G from later entries.
 
     Attributes
     ----------
@@ -76,7 +77,6 @@ class _Step(ABC):
 
     def __init__(self, layout: Layout, number: int, entries: Floats) -> None:
         self.layout, self.panel = layout, layout.panels[number]
-        self.later = layout.panels[number + 1 :]
         self.blocks, self.size, _ = self.panel.shape
         rows = _rows(self.panel, entries)
         self.border = rows[..., self.size :]
@@ -84,9 +84,8 @@ class _Step(ABC):
             self.scale = 1 / np.sqrt(rows[..., :1])
             rows *= self.scale
         else:
-            self.scale = np.linalg.inv(np.linalg.cholesky(rows[..., : self.size].mT))
+            self.scale = _inverse_root(rows[..., : self.size])
             self.border[...] = self.scale @ self.border
-        self.eliminate(entries)
 
     def forward(self, x: Floats) -> None:
         """Take one step of forward substitution in place."""
@@ -104,13 +103,12 @@ class _Step(ABC):
         rows = _rows(self.panel, inverse)
         product = rows[..., self.size :]
         self.times_inverse(inverse, product)
-        middle = np.vecdot(product[:, :, None], self.border[:, None]) + np.eye(self.size)
-        rows[..., : self.size] = -_product(middle, self.scale)
+        if self.size == 1:
+            middle = np.einsum("bik,bjk->bij", product, self.border)
+        else:
+            middle = product @ self.border.mT
+        rows[..., : self.size] = -_product(middle + np.eye(self.size), self.scale)
         _product(-self.scale.mT, rows, out=rows)
-
-    @abstractmethod
-    def eliminate(self, entries: Floats) -> None:
-        """Subtract G'G from the later entries."""
 
     @abstractmethod
     def pass_on(self, own: Floats, x: Floats) -> None:
@@ -128,28 +126,39 @@ class _Step(ABC):
 class _Dense(_Step):
     """A panel with a column for every variable of its ancestors and of the remainder."""
 
-    def eliminate(self, entries: Floats) -> None:
-        for panel, _, starts, first in self._ancestors():
+    def __init__(self, layout: Layout, number: int, entries: Floats) -> None:
+        super().__init__(layout, number, entries)
+        width = self.border.shape[2]
+        self._flat = self.border.reshape(self.blocks * self.size, width)
+        self._crossed = self._flat[:, width - layout.crossed :]
+        # Each later panel, each row's block in it, each block's first row, and its first column.
+        self._ancestors = [
+            (panel, *runs, width - panel.shape[2])
+            for panel, runs in zip(layout.panels[number + 1 :], self.panel.ancestors, strict=True)
+        ]
+        for panel, _, starts, first in self._ancestors:
             target, size, tail = _rows(panel, entries), panel.shape[1], self._flat[:, first:]
             if size * tail.size > _ENTRIES_WORTH_A_CALL * len(starts):
-                for block, part in zip(target, np.split(tail, starts[1:]), strict=True):
-                    block -= part[:, :size].T @ part
+                for block, run in zip(target, _runs(starts), strict=True):
+                    block -= tail[run, :size].T @ tail[run]
             else:
                 for k in range(size):
-                    target[:, k] -= np.add.reduceat(tail[:, [k]] * tail, starts)
-        remainder = _remainder(self.layout, entries)
-        remainder -= self._crossed.T @ self._crossed
+                    target[:, k] -= np.add.reduceat(tail[:, k, None] * tail, starts)
+        if layout.crossed:
+            _remainder(layout, entries)[...] -= self._crossed.T @ self._crossed
 
     def pass_on(self, own: Floats, x: Floats) -> None:
         own = own.ravel()
-        for panel, _, starts, first in self._ancestors():
+        for panel, _, starts, first in self._ancestors:
             columns = self._flat[:, first : first + panel.shape[1]]
             x[panel.variables] -= np.add.reduceat(columns * own[:, None], starts).ravel()
-        x[len(x) - self.layout.crossed :] -= own @ self._crossed
+        if self.layout.crossed:
+            x[-self.layout.crossed :] -= own @ self._crossed
 
     def collect(self, x: Floats) -> Floats:
-        total = self._crossed @ x[len(x) - self.layout.crossed :]
-        for panel, owner, _, first in self._ancestors():
+        crossed = self.layout.crossed
+        total = self._crossed @ x[-crossed:] if crossed else np.zeros(len(self._flat))
+        for panel, owner, _, first in self._ancestors:
             values = x[panel.variables].reshape(panel.shape[:2]).take(owner, axis=0)
             total += np.einsum("ij,ij->i", self._flat[:, first : first + panel.shape[1]], values)
         return total.reshape(self.blocks, self.size)
@@ -158,39 +167,28 @@ class _Dense(_Step):
         out = out.reshape(self._flat.shape)
         nested = out.shape[1] - self.layout.crossed
         out[:, :nested] = 0.0
-        np.matmul(self._crossed, _remainder(self.layout, inverse), out=out[:, nested:])
-        for panel, owner, starts, first in self._ancestors():
+        if self.layout.crossed:
+            np.matmul(self._crossed, _remainder(self.layout, inverse), out=out[:, nested:])
+        for panel, owner, starts, first in self._ancestors:
             source, size = _rows(panel, inverse), panel.shape[1]
             tail, target = self._flat[:, first:], out[:, first:]
             if size * tail.size > _ENTRIES_WORTH_A_CALL * len(starts):
-                pieces = np.split(tail, starts[1:]), np.split(target, starts[1:])
-                for block, part, result in zip(source, *pieces, strict=True):
-                    result += part[:, :size] @ block
+                for block, run in zip(source, _runs(starts), strict=True):
+                    part, result = tail[run], target[run]
+                    result += _product(part[:, :size], block)
                     result[:, :size] += part[:, size:] @ block[:, size:].T
             else:
                 for k in range(size):
                     row = source[:, k].take(owner, axis=0)
                     target[:, k] += np.einsum("ij,ij->i", tail[:, size:], row[:, size:])
-                    target += np.multiply(row, tail[:, [k]], out=row)
-
-    @property
-    def _flat(self) -> Floats:
-        return self.border.reshape(self.blocks * self.size, self.border.shape[2])
-
-    @property
-    def _crossed(self) -> Floats:
-        return self._flat[:, self.border.shape[2] - self.layout.crossed :]
-
-    def _ancestors(self) -> Iterator[tuple[Panel, Ints, Ints, int]]:
-        """Yield each later panel, each row's block in it, each block's first row and its column."""
-        for panel, (owner, starts) in zip(self.later, self.panel.ancestors, strict=True):
-            yield panel, owner, starts, self.border.shape[2] - panel.shape[2]
+                    target += np.multiply(row, tail[:, k, None], out=row)
 
 
 class _Compressed(_Step):
     """A panel whose blocks each hold the few columns that they meet."""
 
-    def eliminate(self, entries: Floats) -> None:
+    def __init__(self, layout: Layout, number: int, entries: Floats) -> None:
+        super().__init__(layout, number, entries)
         left, right = np.triu_indices(self.border.shape[2])
         for blocks, positions in self._pairs(left, right):
             border = self.border[blocks]
@@ -224,6 +222,10 @@ class _Compressed(_Step):
             yield slice(start, start + count), ends.take(left, 1) - offsets.take(right, 1)
 
 
+def _runs(starts: Ints) -> Iterator[slice]:
+    return map(slice, starts.tolist(), [*starts[1:].tolist(), None])
+
+
 def _rows(panel: Panel, entries: Floats) -> Floats:
     return entries[panel.entries].reshape(panel.shape)
 
@@ -233,4 +235,18 @@ def _remainder(layout: Layout, entries: Floats) -> Floats:
 
 
 def _product(small: Floats, rows: Floats, out: Floats | None = None) -> Floats:
-    return (np.multiply if small.shape[2] == 1 else np.matmul)(small, rows, out=out)
+    return (np.multiply if small.shape[-1] == 1 else np.matmul)(small, rows, out=out)
+
+
+def _inverse_root(upper: Floats) -> Floats:
+    """Return L^-1 for each matrix L L' (blocks, size, size), given by its upper triangle."""
+    lower = np.linalg.cholesky(upper.mT)
+    if lower.shape[1] > _LARGEST_BY_ROWS:
+        return np.array([lapack.dtrtri(block, lower=True)[0] for block in lower])
+    inverse = np.zeros_like(lower)
+    for k in range(lower.shape[1]):
+        inverse[:, k, k] = 1.0
+        for j in range(k):
+            inverse[:, k] -= lower[:, k, j, None] * inverse[:, j]
+        inverse[:, k] /= lower[:, k, k, None]
+    return inverse

@@ -21,35 +21,47 @@ _WEIGHT_DIFFERENCE = 1e-6
 
 def profiled_information(rows: Rows, effects: RandomEffects, mode: Mode) -> Floats:
     """Return the information on beta without the determinant's part: X'WX - X'WA H^-1 A'WX."""
-    weight = mode.derivatives.weight
-    tables = sparse.vstack([rows.sums(units, weight) for units in effects.carriers], "csc")
-    information = gram(rows.design, weight)
+    weight, size = mode.derivatives.weight, len(mode.beta)
+    if size > _FEW_COLUMNS:
+        table = sparse.vstack([rows.sums(units, weight) for units in effects.carriers], "csc")
+        information, x_w = gram(rows.design, weight), table.T
+        for k in range(size):
+            information[k] -= x_w @ _respond(effects, mode, _column(table, k))
+    else:
+        information, sums = np.empty((size, size)), np.empty((size, len(mode.scores)))
+        for k, direction in enumerate(np.eye(size)):
+            column = weight * rows.times(direction)
+            information[k], sums[k] = rows.transposed_times(column), effects.sum(over_steps(column))
+        for k in range(size):
+            information[k] -= sums @ _respond(effects, mode, sums[k])
     if rows.steps > 1:
         information += _between_steps(rows, rows.family.information(mode.eta, rows.y, rows.trials))
-    transposed = tables.T
-    for k in range(len(information)):
-        information[k] -= transposed @ _respond(effects, mode, _column(tables, k))
     return (information + information.T) / 2
 
 
-def average_information(effects: RandomEffects, mode: Mode) -> Floats:
+def average_information(effects: RandomEffects, mode: Mode, gradient: Floats) -> Floats:
     """Return the average of observed and expected information on theta in the working model.
 
     It is d' P d / 2 with P = W - W A H^-1 A' W and d = (dA A' + A dA') s (Gilmour, Thompson and
-    Cullis, 1995). One is added to the diagonal, which is otherwise zero at theta = 0.
+    Cullis, 1995). One is added to the diagonal, which is otherwise zero at theta = 0, and so is the
+    curvature that comes of a variance being a square, where it keeps a step from passing zero.
     """
-    weight, changes, residuals = over_steps(mode.derivatives.weight), [], []
-    for direction in np.eye(len(mode.theta)):
+    weight, size = over_steps(mode.derivatives.weight), len(gradient)
+    changes, sums = np.empty((2, size, len(mode.scores)))
+    for k, direction in enumerate(np.eye(size)):
         slope = effects.loadings(direction)
-        change = effects.expand(slope, mode.u)
-        change += effects.expand(mode.loadings, effects.contract(slope, mode.scores))
-        sums = effects.sum(weight * effects.spread(change))
-        changes.append(change)
-        residuals.append(sums - effects.sum(weight * effects.spread(_respond(effects, mode, sums))))
-    if not changes:
-        return np.zeros((0, 0))
-    information = np.array(changes) @ np.array(residuals).T
-    return (information + information.T) / 4 + np.eye(len(changes))
+        changes[k] = effects.expand(slope, mode.u)
+        changes[k] += effects.expand(mode.loadings, effects.contract(slope, mode.scores))
+        sums[k] = effects.sum(weight * effects.spread(changes[k]))
+    for k in range(size):
+        changes[k] -= _respond(effects, mode, sums[k])
+    information = changes @ sums.T
+    row = np.concatenate(
+        [c.rows * len(effects.covariances) + k for k, c in enumerate(effects.covariances)]
+    )
+    inward = np.maximum(-np.bincount(row, mode.theta * gradient), 0)
+    square = inward / (np.bincount(row, mode.theta**2) + 1e-12)
+    return (information + information.T) / 4 + np.diag(1 + square[row])
 
 
 def beats_differences(rows: Rows, effects: RandomEffects) -> bool:

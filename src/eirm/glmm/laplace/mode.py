@@ -1,5 +1,6 @@
 """The joint mode of the latent variables: Newton's method, started from the last mode found."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,22 +58,32 @@ class ModeSearch:
         self._derivatives = Derivatives(*np.empty((3, *rows.y.shape)))
         self._last: Mode | None = None
 
-    def __call__(self, beta: Floats, theta: Floats) -> Mode | None:
-        """Return the mode, or None if these parameters are too extreme to have one."""
+    def __call__(self, beta: Floats, theta: Floats, again: bool = False) -> Mode | None:
+        """Return the mode, or None if these parameters are impossible or too extreme to have one.
+
+        With `again`, the last mode is refined and not just handed back, if it is the one asked for.
+        """
+        if not again and self._holds(beta, theta):
+            return self._last
+        if not self._rows.possible(beta):
+            return None
         loadings = self._effects.loadings(theta)
-        for warm in (True, False) if self._last else (False,):
-            try:
-                u = self._predict(beta, theta, loadings) if warm else None
-                self._last = None
-                self._last = self._climb(beta, theta, loadings, u)
-                break
-            except np.linalg.LinAlgError:
-                self._last = None
+        # A line search may try points that overflow. They end in an error here, and are rejected.
+        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+            for warm in (True, False) if self._last else (False,):
+                with suppress(np.linalg.LinAlgError):
+                    u = self._predict(beta, theta, loadings) if warm else None
+                    self._last = self._climb(beta, theta, loadings, u)
+                    break
         return self._last
 
+    def _holds(self, beta: Floats, theta: Floats) -> bool:
+        last = self._last
+        return last is not None and (beta == last.beta).all() and (theta == last.theta).all()
+
     def _predict(self, beta: Floats, theta: Floats, loadings: Loadings) -> Floats:
-        """Return the mode if the rows' scores were linear in eta around the last one."""
-        last, effects = self._last, self._effects
+        """Return the mode if the rows' scores were linear around the last one, and forget that."""
+        last, effects, self._last = self._last, self._effects, None
         assert last is not None
         moved = effects.expand(loadings, last.u) - effects.expand(last.loadings, last.u)
         change = self._rows.times(beta - last.beta)
@@ -81,7 +92,7 @@ class ModeSearch:
         gradient = (
             effects.contract(loadings, last.scores - effects.sum(over_steps(change))) - last.u
         )
-        near = np.allclose(theta, last.theta, rtol=0, atol=1e-4)
+        near = np.abs(theta - last.theta).max(initial=0.0) < 1e-4
         factor = last.factor if near else effects.factorize(loadings, last.weights)
         return last.u + factor.solve(gradient)
 

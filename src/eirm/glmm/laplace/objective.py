@@ -1,30 +1,24 @@
 """The Laplace log-likelihood of a model with several grouping factors, and its derivatives."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from eirm.arrays import Floats
 from eirm.errors import NotIdentifiedError
 from eirm.families import Family
 from eirm.formula.design import Design
-from eirm.glmm.covariance import Covariance
+from eirm.glmm.covariance import Covariance, split
 from eirm.glmm.laplace import curvature
 from eirm.glmm.laplace.effects import RandomEffects
 from eirm.glmm.laplace.mode import Mode, ModeSearch
 from eirm.glmm.laplace.rows import Rows, over_steps
-from eirm.numerics.newton import Evaluation
+from eirm.numerics.newton import Evaluation, Optimum, maximize
 
 _DIFFERENCE = 1e-6
-
-
-class _Point(NamedTuple):
-    x: Floats
-    mode: Mode
-    evaluation: Evaluation
-    pull: Floats
+#: The optimizer gets a new matrix when a factor's Lambda has changed by this share of its size.
+_STALE = 0.1
 
 
 class Laplace:
@@ -67,36 +61,62 @@ class Laplace:
         self._rows = Rows(design, y, trials, family)
         self._search = ModeSearch(self._rows, self._effects)
         self._fixed = design.types.matrix.shape[1]
-        self._point: _Point | None = None
+        self._evaluated: tuple[Floats, Evaluation] | None = None
 
     def __call__(self, x: Floats) -> Evaluation:
         """Return the log-likelihood, without ``family.constant``, and its gradient."""
-        point = self._at(x)
-        return point.evaluation if point else Evaluation(-np.inf, np.zeros(len(x)))
+        if self._evaluated is None or not np.array_equal(x, self._evaluated[0]):
+            self._evaluated = x.copy(), self._evaluate(self._mode(x), len(x))
+        return self._evaluated[1]
+
+    def maximize(self, start: Floats) -> Optimum:
+        """Climb from `start`, and return the optimum with its `information`.
+
+        BFGS alone needs twice the evaluations, as the curvature changes much with the variances.
+        So it is given `approximate_information` anew for as long as they move far.
+        """
+        best, anchor = -np.inf, np.zeros(len(start) - self._fixed)
+
+        def objective(x: Floats) -> Evaluation:
+            nonlocal best, anchor
+            evaluation, theta = self(x), x[self._fixed :]
+            if evaluation.value > best:
+                best = evaluation.value
+                if self._is_far(theta, anchor):
+                    anchor = theta
+                    return evaluation._replace(information=self.approximate_information(x))
+            return evaluation
+
+        optimum = maximize(objective, start, information=np.eye(len(start)))
+        return replace(optimum, information=self.information(optimum.point))
 
     def approximate_information(self, x: Floats) -> Floats:
-        """Return a positive definite matrix near `information`, at the cost of one evaluation."""
-        point = self._at(x)
-        if point is None:
+        """Return a positive definite matrix near `information`, at about one evaluation's cost."""
+        gradient, mode = self(x).gradient[self._fixed :], self._mode(x)
+        if mode is None:
             return np.eye(len(x))
-        fixed = curvature.profiled_information(self._rows, self._effects, point.mode)
-        matrix = block_diag(fixed, curvature.average_information(self._effects, point.mode))
+        matrix, fixed = np.zeros((len(x), len(x))), self._fixed
+        matrix[:fixed, :fixed] = curvature.profiled_information(self._rows, self._effects, mode)
+        matrix[fixed:, fixed:] = curvature.average_information(self._effects, mode, gradient)
         return matrix + np.diag(1e-8 * np.abs(matrix.diagonal()) + 1e-10)
 
     def information(self, x: Floats) -> Floats:
-        """Return minus the Hessian in all parameters."""
+        """Return minus the Hessian in all parameters.
+
+        Its rows for theta, and for beta if that is short, are differences of the exact gradient.
+        """
         self._require(x)
-        self._point = None  # a second search leaves the mode exact enough to take differences from
-        point = self._require(x)
-        gradient, matrix, first = point.evaluation.gradient, np.empty((len(x), len(x))), 0
+        mode = self._require(x, again=True)  # differences would magnify what a search leaves
+        (gradient, pull), matrix, first = self._gradient(mode), np.empty((len(x), len(x))), 0
         if curvature.beats_differences(self._rows, self._effects):
             first = self._fixed
-            arguments = self._rows, self._effects, point.mode, point.pull
-            matrix[:first, :first] = curvature.fixed_information(*arguments)
-        del point
+            matrix[:first, :first] = curvature.fixed_information(
+                self._rows, self._effects, mode, pull
+            )
+        del mode
         for k in range(first, len(x)):
             moved = x + _DIFFERENCE * (np.arange(len(x)) == k)
-            matrix[k] = (gradient - self(moved).gradient) / _DIFFERENCE
+            matrix[k] = (gradient - self._gradient(self._require(moved))[0]) / _DIFFERENCE
         matrix[:first, first:] = matrix[first:, :first].T
         return (matrix + matrix.T) / 2
 
@@ -105,35 +125,41 @@ class Laplace:
 
         The covariances are the diagonal blocks of H^-1: beta and theta count as known.
         """
-        mode, layout = self._require(x).mode, self._effects.layout
+        mode, layout = self._require(x), self._effects.layout
         u, inverse = mode.u + mode.step, mode.factor.inverse()
         return [
             (u[numbers.T], inverse[layout.position(numbers.T[:, None], numbers.T[..., None])])
             for numbers in layout.variables
         ]
 
-    def _require(self, x: Floats) -> _Point:
-        point = self._at(x)
-        if point is None:
+    def _is_far(self, theta: Floats, anchor: Floats) -> bool:
+        pairs = zip(*(split(t, self._effects.covariances) for t in (theta, anchor)), strict=True)
+        # Near zero a variance hardly changes the curvature any more, hence the floor.
+        sizes = ((np.linalg.norm(new - old), np.linalg.norm(new) + 0.1) for new, old in pairs)
+        return not anchor.any() or any(change > _STALE * size for change, size in sizes)
+
+    def _mode(self, x: Floats, again: bool = False) -> Mode | None:
+        return self._search(x[: self._fixed].copy(), x[self._fixed :].copy(), again)
+
+    def _require(self, x: Floats, again: bool = False) -> Mode:
+        mode = self._mode(x, again)
+        if mode is None:
             raise NotIdentifiedError(
                 "The random effects have no conditional modes at these estimates. "
                 "Look for extreme covariates or offsets, or simplify the random terms."
             )
-        return point
+        return mode
 
-    def _at(self, x: Floats) -> _Point | None:
-        if self._point is None or not np.array_equal(x, self._point.x):
-            self._point, x = None, np.array(x, dtype=float)
-            beta, theta = x[: self._fixed], x[self._fixed :]
-            # A line search may try points that overflow. They end as -inf, and are rejected.
-            with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-                mode = self._search(beta, theta) if self._rows.possible(beta) else None
-            self._point = mode and _Point(x, mode, *self._evaluate(mode))
-        return self._point
+    def _evaluate(self, mode: Mode | None, size: int) -> Evaluation:
+        if mode is None:
+            return Evaluation(-np.inf, np.zeros(size))
+        gradient, pull = self._gradient(mode)
+        value = self._rows.loglik(mode.eta) - (mode.u @ mode.u + mode.factor.log_determinant()) / 2
+        return Evaluation(float(value + mode.gradient @ (pull + mode.step / 2)), gradient)
 
-    def _evaluate(self, mode: Mode) -> tuple[Evaluation, Floats]:
-        """Return the evaluation, to first order in the step that is left to the mode, and v."""
-        rows, effects, loadings = self._rows, self._effects, mode.loadings
+    def _gradient(self, mode: Mode) -> tuple[Floats, Floats]:
+        """Return the gradient, allowing for the step that is left to the mode, and v."""
+        effects, loadings = self._effects, mode.loadings
         score, weight, slope = mode.derivatives
         leverages, by_loading = effects.leverages(loadings, mode.weights, mode.factor)
         total = slope * effects.spread_cells(leverages)
@@ -144,7 +170,4 @@ class Laplace:
         total -= weight * effects.spread(effects.expand(loadings, pull + mode.step))
         terms = (effects.sum(over_steps(total)), mode.u + mode.step), (mode.scores, pull)
         by_theta = effects.theta_gradient([-0.5 * part for part in by_loading], *terms)
-        value = rows.loglik(mode.eta) - (mode.u @ mode.u + mode.factor.log_determinant()) / 2
-        value += mode.gradient @ (pull + mode.step / 2)
-        gradient = np.concatenate([rows.transposed_times(total), by_theta])
-        return Evaluation(float(value), gradient), pull
+        return np.concatenate([self._rows.transposed_times(total), by_theta]), pull
