@@ -18,7 +18,7 @@ _REACH, _NODES = 3.0, 151
 _STEP = 2 * _REACH / (_NODES - 1)
 _DELTA = 1e-3
 _BLOCK = 2048
-_CUBIC = np.linalg.inv(np.vander(np.arange(4.0), increasing=True))
+_CUBIC = np.linalg.inv(np.vander(np.arange(4.0), increasing=True)).T
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,28 +33,29 @@ class Grid:
         """The abilities (nodes,)."""
         return self.center + self.scale * np.sinh(np.linspace(-_REACH, _REACH, _NODES))
 
-    def weights(self, mean: Floats, sd: Floats) -> Floats:
-        """Return weights (priors, nodes) that integrate over normal distributions."""
-        exponent = -0.5 * ((self.nodes - mean[:, None]) / np.maximum(sd, 1e-6)[:, None]) ** 2
+    def weights(self, mean: Floats, sd: Floats, chosen: slice) -> Floats:
+        """Return weights (priors, chosen nodes) that integrate over normal distributions."""
+        nodes = self.nodes[chosen]
+        exponent = -0.5 * ((nodes - mean[:, None]) / np.maximum(sd, 1e-6)[:, None]) ** 2
         weights = np.exp(exponent - exponent.max(axis=1, keepdims=True))
-        weights *= np.hypot(self.scale, self.nodes - self.center)
+        weights *= np.hypot(self.scale, nodes - self.center)
         return weights / weights.sum(axis=1, keepdims=True)
 
     def stencil(self, abilities: Floats) -> tuple[Ints, Floats]:
-        """Return the four nodes (points, 4) around each ability, and their cubic weights."""
+        """Return the first of four nodes around each ability, and cubic weights (4, points)."""
         u = np.arcsinh((abilities.ravel() - self.center) / self.scale)
-        position = np.clip((u + _REACH) / _STEP, 0, _NODES - 1)
-        first = np.clip(position.astype(int) - 1, 0, _NODES - 4)
+        position = np.minimum(np.maximum((u + _REACH) / _STEP, 0), _NODES - 1)
+        first = np.minimum(np.maximum(position.astype(int) - 1, 0), _NODES - 4)
         t = position - first
-        return first[:, None] + np.arange(4), np.array([t**0, t, t * t, t * t * t]).T @ _CUBIC
+        return first, _CUBIC @ np.array([np.ones_like(t), t, t * t, t * t * t])
 
     def interpolate(self, table: Floats, abilities: Floats, offset: Ints | int = 0) -> Floats:
         """Evaluate `table` (nodes, ...) at abilities (points,), each `offset` rows further down."""
-        nodes, weights = self.stencil(abilities)
-        rows = (nodes + np.reshape(offset, (-1, 1))).ravel()
+        first, weights = self.stencil(abilities)
+        rows = ((first + offset)[:, None] + np.arange(4)).ravel()
         starts = np.arange(0, rows.size + 1, 4)
-        matrix = sparse.csr_array((weights.ravel(), rows, starts), (len(nodes), len(table)))
-        return (matrix @ table.reshape(len(table), -1)).reshape(len(nodes), *table.shape[1:])
+        matrix = sparse.csr_array((weights.T.ravel(), rows, starts), (len(first), len(table)))
+        return (matrix @ table.reshape(len(table), -1)).reshape(len(first), *table.shape[1:])
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,12 +81,19 @@ class Curves:
     @cached_property
     def totals(self) -> Ints:
         """(persons,): the sum of the scores."""
-        return np.maximum(self.scores, 0).sum(axis=1)
+        return self.scores.sum(axis=1, dtype=np.int32) + self._missing(1)
 
     @cached_property
     def possible(self) -> Ints:
         """(persons,): the highest total on the items answered."""
-        return np.einsum("pi,i->p", self.answered, self.measurement.max_scores.astype(np.int32))
+        max_scores = self.measurement.max_scores.astype(np.int32)
+        return max_scores.sum() - self._missing(max_scores)
+
+    def _missing(self, values: Ints | int) -> Ints:
+        """Add up a value per item over the items that each person did not answer."""
+        if self.answered.all():
+            return np.zeros(len(self.scores), int)
+        return np.einsum("pi,i->p", ~self.answered, np.broadcast_to(values, self.scores.shape[1]))
 
     @cached_property
     def weights(self) -> Floats:
@@ -130,22 +138,37 @@ class Curves:
 
     def _score(self, group: int, persons: Ints, method: str) -> Floats:
         """Sum the terms over each person's responses at the nodes, and interpolate between them."""
-        log, slope, bend = self.log[group], self.slope[group], self.bend[group]
-        chosen = self.scores[persons, None] == np.arange(log.shape[1])[:, None]
-        p = np.exp(log)
-        expected, warm = (p * slope**2).sum(axis=1), (p * slope * (bend + slope**2)).sum(axis=1)
-        always = np.stack([np.broadcast_to(x[:, None], log.shape) for x in (expected, warm)], 1)
-        terms = np.concatenate([np.stack([log, slope, -bend], axis=1), always], axis=1)
-        sums = chosen.reshape(len(persons), -1).astype(float) @ terms.reshape(5 * _NODES, -1).T
-        offsets = _NODES * np.arange(len(persons))
+        log, slope = self.log[group], self.slope[group]
+        p, answered = np.exp(log), self.answered[persons]
+        alike = (answered == answered[0]).all()
+        items = answered[: 1 if alike else None].astype(float)
+        upper = self.scores[persons, None] == np.arange(1, log.shape[1], dtype=np.int8)[:, None]
+        upper = upper.reshape(len(persons), -1).astype(float)
+        likelihood, score = (
+            upper @ (x[:, 1:] - x[:, :1]).reshape(_NODES, -1).T for x in (log, slope)
+        )
+        likelihood += items @ log[:, 0].T
+        score += items @ slope[:, 0].T
+        expected = items @ (p * slope**2).sum(axis=1).T
+        warm = items @ (p * slope * (self.bend[group] + slope**2)).sum(axis=1).T
+        starts = _NODES * np.arange(len(persons))
 
-        def at(abilities: Floats) -> AbilityTerms:
-            rows = np.tile(offsets, len(abilities))
-            values = self.grid.interpolate(sums.reshape(-1, 5), abilities, rows)
-            return AbilityTerms(*values.T.reshape(5, *abilities.shape))
+        def look_up(abilities: Floats, *tables: Floats) -> list[Floats]:
+            first, weights = self.grid.stencil(abilities)
+            shared = first + np.arange(4)[:, None]
+            own = shared + np.tile(starts, len(abilities))
+            found = (table.take(shared if len(table) == 1 else own) for table in tables)
+            return [np.einsum("kp,kp->p", x, weights).reshape(abilities.shape) for x in found]
 
-        m = self.measurement
-        return score_persons(at, m.prior_mean[persons], m.prior_sd[persons], method).ability
+        def terms(abilities: Floats) -> AbilityTerms:
+            # Only step lengths use the observed information here, so the expected one serves.
+            values = look_up(abilities, likelihood, score, expected, warm)
+            return AbilityTerms(values[0], values[1], values[2], values[2], values[3])
+
+        prior = self.measurement.prior_mean[persons], self.measurement.prior_sd[persons]
+        return score_persons(
+            terms, *prior, method, log_likelihood=lambda at: look_up(at, likelihood)[0]
+        ).ability
 
 
 def tabulate(model: Any) -> Curves:
@@ -159,10 +182,10 @@ def tabulate(model: Any) -> Curves:
     sd = np.sqrt(m.prior_mean.var() + np.mean(m.prior_sd**2))
     grid = Grid(float(m.prior_mean.mean()), 3 * max(float(sd), 0.5))
     points = (grid.nodes + _DELTA * np.arange(-1, 2)[:, None]).ravel()
-    p = np.nan_to_num(m.probabilities(points)).transpose(0, 3, 2, 1)
+    p = np.fmax(m.probabilities(points).transpose(0, 3, 2, 1), 1e-300, order="C")
     p = p.reshape(len(p), 3, _NODES, *p.shape[2:])
-    certain = np.sort(p[:, 1], axis=2)[:, :, -2].max(axis=1) < 1e-6
-    below, log, above = np.log(np.clip(p, 1e-300, 1), order="C").swapaxes(0, 1)
+    certain = (p[:, 1].sum(axis=2) - p[:, 1].max(axis=2)).max(axis=1) < 1e-6
+    below, log, above = np.log(p).swapaxes(0, 1)
     scores = np.where(certain[m.group], np.int8(-1), m.scores) if certain.any() else m.scores
     if scores.max() < 0:
         raise DataError("No item's responses vary, so there is no fit to check.")

@@ -77,7 +77,7 @@ def q3(model: Any) -> LocalDependence:
     first, second = np.nonzero(np.triu(np.isfinite(matrix)))
     if not first.size:
         raise NotIdentifiedError(
-            f"Q3 needs two items that vary among {FEWEST_PERSONS} or more persons who answered both."
+            f"Q3 needs two items that vary among {FEWEST_PERSONS} or more persons who took both."
         )
     values, n = matrix[first, second], n[first, second]
     mean = float(values.mean())

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from eirm.arrays import Floats
+from eirm.arrays import Floats, Ints
 from eirm.diagnostics import tables
 from eirm.diagnostics.curves import Curves, tabulate
 from eirm.diagnostics.discovery import adjust_pvalues
-from eirm.diagnostics.merging import merged_rows
-from eirm.diagnostics.residuals import mean_square_sums, mean_squares, residuals
+from eirm.diagnostics.merging import merge_sparse
+from eirm.diagnostics.residuals import infit_outfit, mean_square_sums, residuals
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import check_choice, listing
 from eirm.factor.wlsmv import rmsea
@@ -58,7 +58,7 @@ class ItemFit(Summarized):
 
 
 @single_thread()
-def item_fit(model: Any, *, method: str = "s_x2") -> ItemFit:
+def item_fit(model: Any, *, method: str = "s_x2", mean_squares: bool = True) -> ItemFit:
     """Test each item against its fitted curve, on the persons who answered it.
 
     Parameters
@@ -70,6 +70,8 @@ def item_fit(model: Any, *, method: str = "s_x2") -> ItemFit:
         item's own parameters in its degrees of freedom. "bilog" is the likelihood-ratio statistic
         over nine ability groups, with none subtracted. It rejects too often unless the test is
         long, and is here to replicate published tables.
+    mean_squares
+        False leaves out infit and outfit, which take most of the time, as in a simulation study.
 
     Examples
     --------
@@ -84,18 +86,19 @@ def item_fit(model: Any, *, method: str = "s_x2") -> ItemFit:
     curves = tabulate(model)
     m = curves.measurement
     counts = tables.by_total(curves) if method == "s_x2" else tables.by_ability(curves)
-    statistic, df = np.array([_chi_square(counts, i, method) for i in range(len(m.items))]).T
+    statistic, df = _chi_square(counts, method)
     df -= m.n_item_params * (method == "s_x2")
     n, n_effective = _respondents(curves)
+    answers = (m.scores >= 0).sum(axis=0, dtype=np.int32)
     status = np.select(
-        [m.scores.max(axis=0) < 0, n.sum(axis=0) == 0, df < 1],
+        [answers == 0, n.sum(axis=0) == 0, df < 1],
         ["no responses", "constant", "too few score levels"],
         "ok",
     )
     statistic, df = np.where(status == "ok", [statistic, df], np.nan)
     pvalue = special.chdtrc(df, statistic)
     columns = {
-        "n": np.count_nonzero(m.scores >= 0, axis=0),
+        "n": answers,
         "difficulty": _difficulty(m.difficulties, n),
         "statistic": statistic,
         "df": pd.array(df, dtype="Int64"),
@@ -103,30 +106,30 @@ def item_fit(model: Any, *, method: str = "s_x2") -> ItemFit:
         "pvalue_adj": adjust_pvalues(pvalue),
         "rmsea": rmsea(statistic, df, n_effective),
     }
-    table = pd.DataFrame(
-        columns | _mean_squares(curves) | {"status": status}, m.items.rename("item")
-    )
+    columns |= _mean_squares(curves) if mean_squares else {}
+    table = pd.DataFrame(columns | {"status": status}, m.items.rename("item"))
     return ItemFit(method, table, _proportions(curves, counts), _notes(curves, counts, method))
 
 
-def _chi_square(counts: tables.Tables, item: int, method: str) -> tuple[float, int]:
-    """Return the statistic over all groups' merged tables, and the number of free cells."""
-    rows = [
-        row
-        for table in zip(counts.observed[..., item], counts.expected[..., item], strict=True)
-        for row in merged_rows(table[0], table[1], _SMALLEST_EXPECTED[method])
-    ]
-    observed = np.array([count for row in rows for count in row.observed])
-    expected = np.array([count for row in rows for count in row.expected])
+def _chi_square(counts: tables.Tables, method: str) -> tuple[Floats, Ints]:
+    """Return each item's statistic over all groups' merged tables, and its number of free cells."""
+    n_groups, n_levels, n_categories, n_items = counts.observed.shape
+    stacked = [np.moveaxis(x, 3, 0).reshape(-1, n_levels, n_categories) for x in counts[:2]]
+    merged = merge_sparse(stacked[0], stacked[1], _SMALLEST_EXPECTED[method])
+    observed, expected = (x.reshape(n_items, n_groups * n_levels, n_categories) for x in merged)
+    kept = expected > 1e-6
+    observed, expected = np.where(kept, observed, 1), np.where(kept, expected, 1)
     if method == "s_x2":
-        return ((observed - expected) ** 2 / expected).sum(), len(observed) - len(rows)
-    return 2 * special.kl_div(observed, expected).sum(), len(observed) - len(rows)
+        terms = (observed - expected) ** 2 / expected
+    else:
+        terms = 2 * special.kl_div(observed, expected)
+    return terms.sum(axis=(1, 2)), kept[..., 1:].sum(axis=(1, 2))
 
 
 def _respondents(curves: Curves) -> tuple[Floats, Floats]:
     """Count each item's respondents by group (groups, items), and in effect in all (items,)."""
     group, answered = curves.measurement.group, curves.answered
-    n = np.array([answered[group == g].sum(axis=0) for g in range(len(curves.log))])
+    n = np.array([answered[group == g].sum(axis=0, dtype=np.int32) for g in range(len(curves.log))])
     if curves.measurement.weights is None:
         return n, n.sum(axis=0)
     total, squares = (np.einsum("p,pi->i", curves.weights**power, answered) for power in (1, 2))
@@ -142,7 +145,7 @@ def _difficulty(difficulties: Floats, n: Floats) -> Floats:
 
 def _mean_squares(curves: Curves) -> dict[str, Floats]:
     blocks = residuals(curves, curves.abilities("wle"))
-    return mean_squares(
+    return infit_outfit(
         np.sum([mean_square_sums(b, curves.weights[b.persons], 0) for b in blocks], 0)
     )
 

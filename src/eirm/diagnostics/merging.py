@@ -1,61 +1,86 @@
-"""Merge the sparse cells of one item's table, so that a chi-square distribution applies."""
+"""Merge the sparse cells of many tables, so that a chi-square distribution applies to each."""
 
-from itertools import zip_longest
-from typing import NamedTuple
+import numpy as np
 
-from eirm.arrays import Floats
+from eirm.arrays import Bools, Floats, Ints
 
 _IMPOSSIBLE = 1e-9
 
 
-class Row(NamedTuple):
-    """Observed and expected counts of neighbouring levels, by score or run of scores."""
+def merge_sparse(observed: Floats, expected: Floats, smallest: float) -> tuple[Floats, Floats]:
+    """Merge tables (tables, levels, scores) until no expected count is below `smallest`.
 
-    observed: list[float]
-    expected: list[float]
-
-
-def merged_rows(observed: Floats, expected: Floats, smallest: float) -> list[Row]:
-    """Merge a (levels, categories) table until no expected count is below `smallest`.
-
-    Empty levels go first. Levels at either end where some score is impossible join the next one.
-    Within a level, a sparse score joins its smaller neighbour while more than two are left. Last,
-    going up, a level that is still sparse joins the neighbour with fewer persons.
+    Levels at either end where some score is impossible join the next one. Within a level, a sparse
+    score joins its smaller neighbour while more than two are left. Last, going up, a level that is
+    still sparse joins the neighbour with fewer persons. The shape is kept: cells that were merged
+    away, or stay sparse with nothing left to join, are zero.
     """
-    occupied, used = observed.any(axis=1), expected.sum(axis=0) > _IMPOSSIBLE
-    observed, expected = observed[occupied][:, used], expected[occupied][:, used]
-    rows = list(map(Row, observed.tolist(), expected.tolist()))
-    if used.sum() > 2:
-        while len(rows) > 1 and min(rows[0].expected) < _IMPOSSIBLE:
-            _join(rows, 0)
-        while len(rows) > 1 and min(rows[-1].expected) < _IMPOSSIBLE:
-            _join(rows, len(rows) - 2)
-        for row in rows:
-            _merge_scores(row, smallest)
-    at = 0
-    while at < len(rows) and len(rows) > 1:
-        if min(rows[at].expected) >= smallest:
-            at += 1
+    counts = np.stack([observed, expected], axis=-1)
+    used = expected.sum(axis=1) > _IMPOSSIBLE
+    if used.shape[1] > 2:
+        counts = _join_ends(counts, used)
+        rows = counts.reshape(-1, *counts.shape[2:])
+        _merge_scores(rows, np.repeat(used, counts.shape[1], axis=0), smallest)
+    # A sparse level has two scores by now, so the first two columns tell which levels are.
+    sizes = np.einsum("tls->tl", counts[..., 0])
+    columns = (x.tolist() for x in (sizes, counts[..., 0, 1], counts[..., 1, 1]))
+    labels = [_level_labels(*table, smallest) for table in zip(*columns, strict=True)]
+    counts = _add_levels(counts, np.array(labels))
+    counts *= (np.minimum(counts[..., 0, 1], counts[..., 1, 1]) >= smallest)[..., None, None]
+    return counts[..., 0], counts[..., 1]
+
+
+def _join_ends(counts: Floats, used: Bools) -> Floats:
+    whole = ((counts[..., 1] > _IMPOSSIBLE) | ~used[:, None]).all(axis=2)
+    levels = np.arange(whole.shape[1])
+    first, last = whole.argmax(axis=1), levels[-1] - whole[:, ::-1].argmax(axis=1)
+    return _add_levels(counts, np.clip(levels, first[:, None], last[:, None]))
+
+
+def _merge_scores(rows: Floats, used: Bools, smallest: float) -> None:
+    """Merge within each row (rows, scores, 2) in place, moving what is left to the front."""
+    scores, width = np.arange(used.shape[1]), used.sum(axis=1)
+    if (used[:, 1:] > used[:, :-1]).any():
+        rows[:] = np.take_along_axis(rows, np.argsort(~used, kind="stable")[..., None], axis=1)
+    active = np.flatnonzero(rows[..., 0].any(axis=1) & (width > 2))
+    while active.size:
+        expected = np.where(scores < width[active, None], rows[active, :, 1], np.inf)
+        sparse = expected.min(axis=1) < smallest
+        active, expected = active[sparse], expected[sparse]
+        at, row = expected.argmin(axis=1), np.arange(len(active))
+        padded = np.pad(expected, ((0, 0), (1, 1)), constant_values=np.inf)
+        at -= padded[row, at] <= padded[row, at + 2]
+        rows[active] = _add_levels(rows[active], scores - (scores > at[:, None]))
+        width[active] -= 1
+        active = active[width[active] > 2]
+
+
+def _level_labels(
+    sizes: list[float], first: list[float], second: list[float], smallest: float
+) -> list[int]:
+    """Number the merged level that each level goes to, from its size and two expected counts."""
+    occupied = [level for level, size in enumerate(sizes) if size > 0]
+    following = [*(sizes[level] for level in occupied[1:]), np.inf]
+    labels, label, start = [0] * len(sizes), 0, 0
+    previous = size = a = b = 0.0
+    for level, after in zip(occupied, following, strict=False):
+        size, a, b = size + sizes[level], a + first[level], b + second[level]
+        labels[level] = label
+        if a >= smallest and b >= smallest:
+            label, previous = label + 1, size
+        elif label and previous <= after:
+            labels[start : level + 1] = [label - 1] * (level + 1 - start)
+            previous += size
+        else:
             continue
-        sizes = [sum(row.observed) for row in rows[max(at - 1, 0) : at + 2]]
-        at -= at == len(rows) - 1 or (at > 0 and sizes[0] <= sizes[-1])
-        _join(rows, at)
-    return [row for row in rows if min(row.expected, default=0) >= smallest]
+        start, size, a, b = level + 1, 0.0, 0.0, 0.0
+    return labels
 
 
-def _merge_scores(row: Row, smallest: float) -> None:
-    expected = row.expected
-    while len(expected) > 2 and min(expected) < smallest:
-        at = expected.index(min(expected))
-        at -= at == len(expected) - 1 or (at > 0 and expected[at - 1] <= expected[at + 1])
-        for counts in row:
-            counts[at : at + 2] = [counts[at] + counts[at + 1]]
-
-
-def _join(rows: list[Row], at: int) -> None:
-    """Replace the rows `at` and the next by their sum."""
-    sums = (
-        [a + b for a, b in zip_longest(upper, lower, fillvalue=0.0)]
-        for upper, lower in zip(rows[at], rows[at + 1], strict=True)
-    )
-    rows[at : at + 2] = [Row(*sums)]
+def _add_levels(counts: Floats, labels: Ints) -> Floats:
+    """Move each entry of the first two axes to the place along the second that `labels` gives."""
+    n_tables, n_levels = labels.shape
+    width = int(np.prod(counts.shape[2:]))
+    rows = (labels + n_levels * np.arange(n_tables)[:, None]).reshape(-1, 1)
+    cells = (rows * width + np.arange(width)).ravel()
+    return np.bincount(cells, counts.ravel(), counts.size).reshape(counts.shape)

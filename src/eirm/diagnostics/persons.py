@@ -9,7 +9,7 @@ from scipy import special
 
 from eirm.arrays import Floats
 from eirm.diagnostics.curves import Curves, tabulate
-from eirm.diagnostics.residuals import Residuals, mean_square_sums, mean_squares, residuals
+from eirm.diagnostics.residuals import Residuals, infit_outfit, mean_square_sums, residuals
 from eirm.display import Section, Summarized, Summary
 from eirm.numerics.threads import single_thread
 
@@ -76,7 +76,7 @@ def person_fit(model: Any) -> PersonFit:
     }
     status = np.select(list(reasons.values()), list(reasons), "ok")
     columns = {"lz": indices[0], "lz_star": indices[1], "pvalue": special.ndtr(indices[1])}
-    columns |= mean_squares(sums)
+    columns |= infit_outfit(sums)
     columns = {name: np.where(status == "ok", values, np.nan) for name, values in columns.items()}
     index = curves.measurement.persons.rename("person")
     return PersonFit(

@@ -65,7 +65,7 @@ def residuals(curves: Curves, abilities: Floats) -> Iterator[Residuals]:
 
 
 def mean_square_sums(block: Residuals, weights: Floats, axis: int) -> Floats:
-    """Sum what `mean_squares` needs over persons (axis 0) or items (axis 1), with weights."""
+    """Sum what `infit_outfit` needs over persons (axis 0) or items (axis 1), with weights."""
 
     def total(values: Floats, power: int = 1) -> Floats:
         return values @ weights**power if axis else weights**power @ values
@@ -84,7 +84,7 @@ def mean_square_sums(block: Residuals, weights: Floats, axis: int) -> Floats:
     )
 
 
-def mean_squares(sums: Floats) -> dict[str, Floats]:
+def infit_outfit(sums: Floats) -> dict[str, Floats]:
     """Return infit and outfit, each with its cube-root standardization.
 
     Infit is sum(residual^2) / sum(variance), and outfit the mean of residual^2 / variance. With q

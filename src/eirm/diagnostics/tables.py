@@ -7,6 +7,7 @@ from scipy import sparse
 
 from eirm.arrays import Floats, Ints
 from eirm.diagnostics.curves import Curves
+from eirm.diagnostics.given_total import GivenTotal
 
 ABILITY_GROUPS = 9
 _RAREST_TOTAL = 1e-10  # below this the Fourier sums are rounding error
@@ -14,7 +15,7 @@ _BLOCK = 2**16
 
 
 class Tables(NamedTuple):
-    """Counts (groups, levels, categories, items), with where each level lies (groups, levels, items).
+    """Counts (groups, levels, categories, items), and each level's place (groups, levels, items).
 
     With sampling weights a level's counts add up to its effective number of persons,
     sum(w)^2 / sum(w^2). `n_impossible` persons were left out for a total that the model rules out.
@@ -41,9 +42,10 @@ def by_total(curves: Curves) -> Tables:
     expected = np.zeros((n_groups, top + 1, n_categories, n_items))
     plausible = np.ones(len(persons), bool)
     for group in range(n_groups):
-        given = _GivenTotal(curves, group, top)
+        given = GivenTotal(curves, group)
         members = np.flatnonzero((curves.measurement.group[persons] == group) & inner[persons])
-        for block in np.array_split(members, 1 + len(members) * given.size // _BLOCK):
+        step = max(64, _BLOCK // given.size)
+        for block in (members[start : start + step] for start in range(0, len(members), step)):
             joint, chance = given.joint(persons[block])
             plausible[block] = chance > _RAREST_TOTAL
             weights = kind_weights[block] * plausible[block] / np.maximum(chance, _RAREST_TOTAL)
@@ -64,58 +66,12 @@ def by_ability(curves: Curves) -> Tables:
     sizes = observed.sum(axis=2)
     sums = _by_level(curves, level, ABILITY_GROUPS, curves.weights * abilities, curves.answered)
     location = sums * scale / np.where(sizes > 0, sizes, 1)
-    expected = np.empty_like(observed)
-    for group, item in np.ndindex(len(observed), observed.shape[3]):
-        log = curves.grid.interpolate(curves.log[group, :, :, item], location[group, :, item])
-        expected[group, :, :, item] = np.exp(log) * sizes[group, :, item, None]
+    n_groups, n_nodes, n_categories, n_items = curves.log.shape
+    own = np.arange(n_groups * n_items).reshape(n_groups, 1, n_items).repeat(ABILITY_GROUPS, 1)
+    table = curves.log.transpose(0, 3, 1, 2).reshape(-1, n_categories)
+    log = curves.grid.interpolate(table, location.ravel(), n_nodes * own.ravel())
+    expected = (np.exp(log).reshape(*sizes.shape, -1) * sizes[..., None]).swapaxes(2, 3)
     return Tables(observed, expected, location)
-
-
-class _GivenTotal:
-    """The joint probability of a total and an item's score, from characteristic functions.
-
-    Given ability, the total's characteristic function is the product of the items'. Fixing one
-    item's score multiplies it by a ratio that does not depend on which other items were answered.
-    So two matrix products serve all items, and persons who each answered different ones.
-    """
-
-    def __init__(self, curves: Curves, group: int, top: int) -> None:
-        m, self.curves = curves.measurement, curves
-        self.common = curves.total_is_sufficient
-        # If the total is sufficient any prior gives the same answer; a wide one reaches all totals.
-        center, sd = np.array([curves.grid.center]), np.array([curves.grid.scale])
-        self.prior = curves.grid.weights(center, sd)[:, ::6] if self.common else None
-        reach = 7 * m.prior_sd.max() + curves.grid.scale / 10
-        low, high = m.prior_mean.min() - reach, m.prior_mean.max() + reach
-        near = np.searchsorted(curves.grid.nodes, [low, high])
-        self.nodes = slice(None, None, 6) if self.common else slice(*near)
-        p = np.exp(curves.log[group, self.nodes])
-        length = top + 1 + top % 2
-        self.frequencies = 2 * np.pi * np.arange(length // 2 + 1) / length
-        waves = np.exp(1j * np.outer(self.frequencies, np.arange(p.shape[1])))
-        terms = p[:, None] * waves[:, :, None]
-        own = terms.sum(axis=2)
-        own[np.abs(own) < 1e-100] = 1e-100
-        self.size = own[..., 0].size
-        self.log = np.log(own).reshape(self.size, -1).T.copy().view(float)
-        ratio = (terms / own[:, :, None]).reshape(self.size, -1)
-        self.ratio = np.stack([ratio.real, -ratio.imag], axis=1).reshape(2 * self.size, -1)
-        self.multiplicity = np.where(self.frequencies > 0, 2, 1) / length
-
-    def joint(self, persons: Ints) -> tuple[Floats, Floats]:
-        """Return P(score, total) (persons, categories, items) and P(total) (persons,)."""
-        curves, m = self.curves, self.curves.measurement
-        answered, prior = curves.answered[persons], self.prior
-        if prior is None:
-            prior = curves.grid.weights(m.prior_mean[persons], m.prior_sd[persons])[:, self.nodes]
-        patterns = answered[:1] if (answered == answered[:1]).all() else answered
-        whole = np.exp((patterns.astype(float) @ self.log).view(complex))
-        inverse = self.multiplicity * np.exp(
-            -1j * np.outer(curves.totals[persons], self.frequencies)
-        )
-        terms = (prior[:, :, None] * inverse[:, None]).reshape(len(persons), self.size) * whole
-        joint = (terms.view(float) @ self.ratio).reshape(len(persons), *curves.log.shape[2:])
-        return joint * answered[:, None], terms.real.sum(axis=1)
 
 
 def _observe(curves: Curves, level: Ints, n_levels: int, weights: Floats) -> tuple[Floats, Floats]:
@@ -131,7 +87,7 @@ def _observe(curves: Curves, level: Ints, n_levels: int, weights: Floats) -> tup
 
 def _by_level(curves: Curves, level: Ints, n_levels: int, weights: Floats, marks: Ints) -> Floats:
     """Sum the weights of the marked cells (persons, items) into (groups, levels, items)."""
-    n_groups, step = len(curves.log), max(1024, 4 * _BLOCK // marks.shape[1])
+    n_groups, step = len(curves.log), max(1024, 2 * _BLOCK // marks.shape[1])
     label = curves.measurement.group.astype(int) * n_levels + level
     sums = np.zeros((n_groups * n_levels, marks.shape[1]))
     for part in (slice(start, start + step) for start in range(0, len(label), step)):
@@ -141,5 +97,4 @@ def _by_level(curves: Curves, level: Ints, n_levels: int, weights: Floats, marks
 
 def _sum_by(label: Ints, n_labels: int, weights: Floats, values: Floats) -> Floats:
     matrix = sparse.csc_array((weights, label, np.arange(len(label) + 1)), (n_labels, len(label)))
-    flat = values.reshape(len(label), np.prod(values.shape[1:]))
-    return (matrix @ flat).reshape(n_labels, *values.shape[1:])
+    return (matrix @ values.reshape(len(label), -1)).reshape(n_labels, *values.shape[1:])

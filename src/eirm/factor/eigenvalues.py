@@ -2,20 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from numbers import Integral
 
 import numpy as np
 import pandas as pd
 
 from eirm.arrays import Floats
 from eirm.display import Section, Summarized, Summary
-from eirm.errors import OptionError
 from eirm.factor import polychoric
 from eirm.factor.estimates import Estimates, estimate
 from eirm.factor.polychoric import Pairs
 from eirm.factor.wlsmv import rough_loadings, square
 from eirm.numerics.threads import single_thread
 from eirm.responses import Responses
+from eirm.simulation.checks import Seed, count, generator
 
 _MOST_SHUFFLED = 20_000
 _TOLERANCE = 1e-3  # on the last step; the error that it leaves is far smaller
@@ -56,7 +55,7 @@ class Scree(Summarized):
 
 
 @single_thread()
-def scree(responses: Responses, *, replications: int = 100, seed: int | None = 0) -> Scree:
+def scree(responses: Responses, *, replications: int = 100, seed: Seed = 0) -> Scree:
     """Return the eigenvalues of the polychoric correlations, with a parallel analysis.
 
     The comparison data have the same score distributions and missing responses, and independent
@@ -68,7 +67,7 @@ def scree(responses: Responses, *, replications: int = 100, seed: int | None = 0
     responses
         Dichotomous or polytomous, with or without missing responses.
     replications
-        The number of comparison data sets.
+        The number of comparison data sets, 20 or more.
     seed
         For the comparison data; None gives new ones each time.
 
@@ -78,15 +77,11 @@ def scree(responses: Responses, *, replications: int = 100, seed: int | None = 0
     >>> eirm.scree(eirm.simulate(1000, 10, seed=1)).n_factors
     1
     """
-    if not isinstance(replications, Integral) or replications < 20:
-        raise OptionError(
-            f"A 95th percentile needs a whole number of 20 or more replications, not "
-            f"{replications!r}."
-        )
+    replications = count("replications", replications, least=20)
     found = estimate(responses)
     n_items = len(found.codes)
     observed = _eigenvalues(found.pairs, found.rho, n_items)
-    draws = _independent_tables(found, replications, np.random.default_rng(seed))
+    draws = _independent_tables(found, replications, generator(seed))
     random = np.array(
         [
             _eigenvalues(p, polychoric.correlations(p, found.cuts, _TOLERANCE), n_items)
@@ -122,7 +117,9 @@ def _eigenvalues(pairs: Pairs, rho: Floats, n_items: int) -> Floats:
     return np.linalg.eigvalsh(matrix)[::-1]
 
 
-def _independent_tables(found: Estimates, count: int, rng: np.random.Generator) -> Iterator[Pairs]:
+def _independent_tables(
+    found: Estimates, n_draws: int, rng: np.random.Generator
+) -> Iterator[Pairs]:
     """Shuffle each item's responses among those who answered it, and tabulate the known pairs.
 
     With many persons the pairs' tables are all but independent of each other, so they are drawn
@@ -132,7 +129,7 @@ def _independent_tables(found: Estimates, count: int, rng: np.random.Generator) 
     if found.codes.shape[1] > _MOST_SHUFFLED:
         shares = found.counts / found.counts.sum(axis=1, keepdims=True)
         joint = shares[pairs.first, :, None] * shares[pairs.second, None]
-        for _ in range(count):
+        for _ in range(n_draws):
             tables = rng.multinomial(pairs.sizes().astype(int), joint.reshape(len(joint), -1))
             drawn = Pairs(pairs.first, pairs.second, tables.reshape(joint.shape).astype(float))
             yield drawn.select(drawn.informative())
@@ -140,12 +137,11 @@ def _independent_tables(found: Estimates, count: int, rng: np.random.Generator) 
     codes = found.codes.copy()
     answered = [np.flatnonzero(row >= 0) for row in codes]
     known = found.pair_table["correlation"].notna().to_numpy()
-    values = [
-        np.sort(row[persons]).astype(np.intp) for row, persons in zip(codes, answered, strict=True)
-    ]
-    for _ in range(count):
-        for row, persons, shuffled in zip(codes, answered, values, strict=True):
-            rng.shuffle(shuffled)
-            row[persons] = shuffled
+    # Turning one shuffle by a random amount is as random for each data set, and far quicker.
+    shuffled = [rng.permutation(np.sort(row[row >= 0])) for row in codes]
+    for _ in range(n_draws):
+        for row, persons, values in zip(codes, answered, shuffled, strict=True):
+            turn = rng.integers(len(values))
+            row[persons] = np.concatenate([values[turn:], values[:turn]])
         drawn = polychoric.cross_tabulate(codes, n_categories).select(known)
         yield drawn.select(drawn.informative())

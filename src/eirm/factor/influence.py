@@ -87,8 +87,10 @@ def _threshold_influence(counts: Floats, cuts: Floats) -> Floats:
 def _coupling(weighted: Floats, rows: Floats, columns: Floats, rho: Floats) -> Floats:
     """Sum `weighted` times the cell probabilities' derivative in each row threshold."""
     h, r = rows[:, 1:-1, None], rho[:, None, None]
-    conditional = special.ndtr((columns[:, None] - r * h) / np.sqrt(1 - r * r))
-    edge = normal_density(h) * np.diff(conditional, axis=2)
+    z = (columns[:, None] - r * h) / np.sqrt(1 - r * r)
+    # Taking each difference in the nearer tail keeps it accurate where it is tiny.
+    between = np.where(z[..., :-1] > 0, -np.diff(special.ndtr(-z)), np.diff(special.ndtr(z)))
+    edge = normal_density(h) * between
     return -(edge * np.diff(weighted, axis=1)).sum(axis=2)
 
 

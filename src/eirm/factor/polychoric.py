@@ -11,6 +11,7 @@ from eirm.arrays import Bools, Floats, Ints
 FEWEST_PERSONS = 10
 _BOUND = 0.999
 _FAR = 12.0  # stands for an infinite threshold: the normal density there is 1e-32
+_UNDERFLOW = 1e-280
 _BLOCK = 2**20
 
 
@@ -114,12 +115,40 @@ def cells(rows: Floats, columns: Floats, rho: Floats) -> Cells:
     inner = (np.abs(rows) < _FAR)[:, :, None] & (np.abs(columns) < _FAR)[:, None]
     pair, row, column = np.nonzero(inner)
     h, k, r = rows[pair, row], columns[pair, column], rho[pair]
-    spread = np.sqrt(1 - r * r)
     density = np.zeros_like(cdf)
-    cdf[inner] = bivariate_cdf(h, k, r)
-    density[inner] = normal_density(h) * normal_density((k - r * h) / spread) / spread
-    probability, slope = (np.diff(np.diff(x, axis=1), axis=2) for x in (cdf, density))
-    return Cells(np.maximum(probability, 1e-16), slope)
+    cdf[inner], density[inner] = bivariate_cdf(h, k, r), _bivariate_density(h, k, r)
+    probability, slope = (
+        x[:, 1:, 1:] - x[:, 1:, :-1] - x[:, :-1, 1:] + x[:, :-1, :-1] for x in (cdf, density)
+    )
+    # An unused category has no width: rounding must not give it a slope.
+    real = (rows[:, 1:] > rows[:, :-1])[:, :, None] & (columns[:, 1:] > columns[:, :-1])[:, None]
+    slope *= real
+    tiny = (probability < 1e-10) & real & (rho != 0)[:, None, None]
+    if tiny.any():
+        pair, row, column = np.nonzero(tiny)
+        sides = np.arange(2)[:, None]
+        edges = rows[pair, row + sides], columns[pair, column + sides]
+        probability[tiny] = _tail_probability(*edges, rho[pair])
+    return Cells(np.maximum(probability, _UNDERFLOW), slope)
+
+
+def _bivariate_density(h: Floats, k: Floats, rho: Floats) -> Floats:
+    variance = 1 - rho * rho
+    return np.exp((rho * h * k - (h * h + k * k) / 2) / variance) / (2 * np.pi * np.sqrt(variance))
+
+
+def _tail_probability(rows: Floats, columns: Floats, rho: Floats) -> Floats:
+    """Integrate a far cell's slope back from a perfect correlation, where the cell is impossible.
+
+    Differences of the CDF cancel there, yet one careless person in such a cell must count.
+    `rows` and `columns` (2, cells) are the cells' edges.
+    """
+    nodes, weights = special.roots_sh_legendre(48)
+    gap = np.sign(rho) - rho
+    signs = np.array([[1, -1], [-1, 1]])
+    along = np.sign(rho) - nodes[:, None, None, None] * gap
+    corners = _bivariate_density(rows[:, None], columns[None], along)
+    return -gap * np.einsum("n,ab,nabc->c", weights, signs, corners)
 
 
 def correlations(pairs: Pairs, cuts: Floats, tolerance: float = 1e-9) -> Floats:
@@ -141,8 +170,8 @@ def correlations(pairs: Pairs, cuts: Floats, tolerance: float = 1e-9) -> Floats:
         if iteration:
             secant = (last_score[active] - score) / (here - last_rho[active])
             curvature = np.where(secant > 0, secant, curvature)
-        # Where an observed cell has become impossible the score is lost to rounding: turn back.
-        lost = ((probability < 1e-14) & (tables[active] > 0)).any(axis=(1, 2))
+        # Where an observed cell has become impossible the score is lost to underflow: turn back.
+        lost = ((probability <= _UNDERFLOW) & (tables[active] > 0)).any(axis=(1, 2))
         rising = np.where(lost, here < 0, score >= 0)
         low[active[rising]], high[active[~rising]] = here[rising], here[~rising]
         trial = here + score / np.maximum(curvature, 1e-100)
