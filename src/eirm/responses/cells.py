@@ -1,5 +1,6 @@
 """Raw cells, one byte each, before anything says what they mean."""
 
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,7 +22,7 @@ def spelling(value: object) -> str:
     >>> [spelling(v) for v in (" b", 1.0, "01", "1,00", True, None)]
     ['B', '1', '1', '1', 'TRUE', '']
     """
-    label = text(value).upper()
+    label = unicodedata.normalize("NFKC", text(value)).upper()
     whole, _, decimals = label.replace(",", ".").partition(".")
     if whole.isascii() and whole.isdecimal() and not decimals.strip("0"):
         return whole.lstrip("0") or "0"
@@ -71,6 +72,18 @@ class Vocabulary:
             ) from None
 
 
+def encode_table(frame: pd.DataFrame, vocabulary: Vocabulary) -> Ints:
+    """Return the tokens (persons, items) of a frame, in memory of their own."""
+    first = frame.iloc[:, 0]
+    integers = isinstance(first.dtype, np.dtype) and first.dtype.kind in "biu"
+    if integers and not first.to_numpy().flags.contiguous and frame.dtypes.nunique() == 1:
+        # The frame lies on a row-major array, which is slow to walk column by column.
+        array, blank = frame.to_numpy(), vocabulary.tokens.get("-1") == BLANK
+        if array.min() >= (BLANK if blank else 0) and array.max() < 128:
+            return array.astype(np.int8, order="C")
+    return _side_by_side([vocabulary.encode(column) for _, column in frame.items()])
+
+
 def _small_numbers(column: pd.Series) -> Ints | None:
     """Return tokens if every cell is blank or a whole number from 0 to 127."""
     plain = isinstance(column.dtype, np.dtype)
@@ -84,7 +97,7 @@ def _small_numbers(column: pd.Series) -> Ints | None:
     return tokens if np.array_equal(tokens, filled) else None
 
 
-def side_by_side(columns: Sequence[Ints]) -> Ints:
+def _side_by_side(columns: Sequence[Ints]) -> Ints:
     """Stack int8 columns into a new row-major matrix, in blocks that stay in cache."""
     matrix = np.empty((len(columns[0]), len(columns)), dtype=np.int8)
     step = max(2040, 500_000 // len(columns))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from os.path import isfile
 from typing import Any
@@ -93,7 +93,7 @@ def read_key(key: Any) -> Key:
         return _from_table(Table(pd.DataFrame(pairs, columns=["item", "key"], dtype=object)))
     if isinstance(key, list | tuple | np.ndarray):
         return _from_table(Table(pd.DataFrame({"key": pd.Series(list(key), dtype=object)})))
-    return _from_table(Table(as_pandas(key)))
+    return _from_table(Table(as_pandas(key), typed=True))
 
 
 def _in_order(answers: list[str]) -> Key:
@@ -126,7 +126,7 @@ def _from_table(table: Table) -> Key:
     rows["form"] = rows["form"].map(fold)
     rows["position"] = _positions(rows) if "position" in found else _counted(rows)
     _check(rows, named="item" in found)
-    properties = settle(Table(frame[others], table.decimal), Request())
+    properties = settle(replace(table, frame=frame[others]), Request())
     properties = properties.set_axis(text_index(rows["item"]))
     return Key(
         rows, properties[~properties.index.duplicated()], "item" in found, "position" in found

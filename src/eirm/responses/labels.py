@@ -30,7 +30,7 @@ def text(value: object) -> str:
 
 def fold(value: object) -> str:
     """Return what is left of a label when case and spacing are ignored."""
-    return " ".join(text(value).split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", text(value)).split()).casefold()
 
 
 def text_index(values: Any) -> pd.Index:
@@ -69,12 +69,17 @@ class Names:
         return self.names[self.position(name)]
 
 
+def _distinct(names: pd.Index) -> bool:
+    if getattr(names.dtype, "storage", None) != "pyarrow" or names.hasnans:
+        return names.is_unique
+    # An Index would make Python objects of Arrow strings. Sorted ones need no hashing at all.
+    strings = names.array
+    return (strings[:-1] < strings[1:]).all() or len(strings.unique()) == len(strings)
+
+
 def check_distinct(names: pd.Index, kind: str, remedy: str) -> None:
     """Raise a `DataError` that lists the names that occur more than once."""
-    # An Index of Arrow strings would make Python objects of them before hashing.
-    if not (
-        names.is_unique if names.dtype.kind != "O" else len(names.array.unique()) == len(names)
-    ):
+    if not _distinct(names):
         repeated = names[names.duplicated()].unique()
         raise DataError(f"These {kind} occur more than once: {listing(repeated)}. {remedy}")
 
@@ -105,7 +110,7 @@ def is_text(column: pd.Series) -> bool:
 
 
 def tidy_labels(column: pd.Series) -> tuple[pd.Categorical, list[str]]:
-    """Make a column categorical, joining labels that differ only by case or spacing.
+    """Make a column categorical, joining labels that differ only by case, spacing or a full stop.
 
     The commonest spelling stands for the others. A categorical keeps its order of levels, and
     other labels are sorted. Also returns a note on what was joined, which is given as a warning.
@@ -117,7 +122,8 @@ def tidy_labels(column: pd.Series) -> tuple[pd.Categorical, list[str]]:
     if given and levels.dtype.kind != "O":
         return column.array.copy(), []
     spelled = text_index(levels).str.normalize("NFC")
-    family, _ = spelled.str.replace(r"\s+", " ", regex=True).str.lower().factorize()
+    plain = spelled.str.normalize("NFKC").str.replace(r"\s+", " ", regex=True).str.lower()
+    family, _ = plain.str.replace(r"([a-z])\.$", r"\1", regex=True).factorize()
     notes = []
     if family.max(initial=-1) + 1 < len(levels):
         counts = np.bincount(codes.astype(np.intp) + 1, minlength=len(levels) + 1)[1:]
@@ -125,7 +131,7 @@ def tidy_labels(column: pd.Series) -> tuple[pd.Categorical, list[str]]:
         joined = np.flatnonzero((spelled != spelled[commonest]) & (counts > 0))
         if len(joined):
             notes.append(
-                f"In {column.name!r}, labels that differ only by case or spacing were joined: "
+                f"In {column.name!r}, labels that differ only in how they were typed were joined: "
                 f"{listing(levels[joined])} read as {listing(spelled[commonest[joined]])}. "
                 "Rename them if they are different groups."
             )

@@ -17,6 +17,7 @@ from eirm.responses.keys import ITEM_COLUMNS, read_key
 from eirm.responses.labels import (
     Names,
     check_distinct,
+    crossed,
     is_text,
     natural_order,
     text,
@@ -72,7 +73,8 @@ def build_long(
 ) -> Store:
     """Read long data. `Responses.from_long` describes the arguments."""
     frame = as_pandas(data)
-    check_size(len(frame), 1)
+    if frame.empty:
+        raise DataError("There are no responses: the table has no rows.")
     check_distinct(text_index(frame.columns.to_flat_index()), "column names", "Rename them.")
     header = Names(frame.columns, "column")
     id_columns, item, response = find_ids(frame, roles[0]), *map(header.find, roles[1:])
@@ -116,11 +118,16 @@ def build_long(
 
 def _side(column: pd.Series, what: str) -> _Side:
     """Number the labels: in the order of a categorical's levels, else as they first appear."""
-    codes, labels = column.factorize(sort=isinstance(column.dtype, pd.CategoricalDtype))
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        levels = crossed([column])
+        codes, labels = levels.codes.astype(np.intp), levels.categories
+    else:
+        codes, labels = column.factorize()
     if labels.dtype.kind not in "iuf":
-        labels = text_index(np.asarray(labels) if labels.dtype == "category" else labels)
+        labels = text_index(labels)
         merged, labels = labels.where(labels != "").factorize()
-        codes = np.append(merged, -1)[codes]
+        if len(labels) < len(merged):
+            codes = np.append(merged, -1)[codes]
     check_present(codes < 0, column.index, what)
     return _Side(codes, labels)
 

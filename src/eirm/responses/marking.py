@@ -12,6 +12,7 @@ from eirm.arrays import Bools, Ints
 from eirm.errors import DataError, OptionError, listing
 from eirm.responses.cells import ABSENT, Cells, spelling
 from eirm.responses.keys import Key
+from eirm.responses.labels import MISSING_TEXT
 from eirm.responses.scoring import DECLARE, Scoring
 from eirm.responses.states import State, occurring, recode
 from eirm.responses.store import Marks
@@ -39,6 +40,7 @@ def mark(cells: Cells, key: Key, forms: Ints, scoring: Scoring) -> tuple[Ints, M
         else:
             raise _undeclared(cells, cells.tokens == token, options)
     chosen = recode(cells.tokens, table)
+    _check_blanks(cells, scoring)
     right = np.zeros(chosen.shape, dtype=bool)
     for k in range(len(options)):
         picked = chosen == k
@@ -47,10 +49,25 @@ def mark(cells: Cells, key: Key, forms: Ints, scoring: Scoring) -> tuple[Ints, M
         picked &= accepted[forms, :, k] if len(accepted) > 1 else accepted[0, :, k]
         right |= picked
     # An item that a form lacks accepts nothing there.
-    merged = accepted.any(axis=0)
+    merged = accepted.max(axis=0)
     same = ((accepted == merged) | ~accepted.any(axis=2, keepdims=True)).all()
     marks = Marks(np.maximum(chosen, -1), tuple(options), merged if same else None, offered)
     return np.minimum(chosen, 0) + right, marks
+
+
+def _check_blanks(cells: Cells, scoring: Scoring) -> None:
+    """Refuse to score as wrong, unasked, the blanks of items that many persons may not have had."""
+    if scoring.omitted is not None or "" in scoring.codes() or len(cells.ids) < 50:
+        return
+    blanks = [token for label, token in cells.vocabulary.tokens.items() if label in MISSING_TEXT]
+    share = sum(np.count_nonzero(cells.tokens == token, axis=0) for token in blanks) / len(
+        cells.ids
+    )
+    if np.any(share > 0.4):
+        raise DataError(
+            f"Items {listing(cells.items[share > 0.4])} are blank for up to {np.max(share):.0%} of "
+            "the persons. Pass omitted='' if they saw them, or not_presented='' if they did not."
+        )
 
 
 def _undeclared(cells: Cells, mask: Bools, options: list[str]) -> DataError:

@@ -57,7 +57,7 @@ def line_up(table: pd.DataFrame | None, labels: pd.Index, kind: str) -> pd.DataF
     if (rows < 0).any():
         raise DataError(
             f"The {kind}s {listing(labels[rows < 0])} are missing from the {kind} table, which has "
-            f"{listing(ids)}. Add a row for each."
+            f"{listing(ids) or 'no rows'}. Add a row for each."
         )
     return table.iloc[rows].reset_index(drop=True)
 

@@ -128,7 +128,7 @@ def _use_labels(table: Table, columns: list[str], key: Key | None, declared: lis
     """Put the states, and options, that SPSS or Stata value labels name in place of their codes."""
     lettered = key is not None and key.rows["key"].str.fullmatch("[A-Za-z]").any()
     for name in columns:
-        cells = dict.fromkeys(table.missing.get(name, ()), "")
+        cells = dict.fromkeys(table.missing.get(name, ()), "not presented")
         for code, label in table.labels.get(name, {}).items():
             states = [
                 state for words, state in _STATE_LABELS.items() if re.search(words, fold(label))

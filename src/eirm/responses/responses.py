@@ -80,7 +80,7 @@ class Responses(View):
             Whether the k-th column is each form's k-th question, or always the same item.
         omitted, not_reached, not_presented, multiple : code or list of codes, optional
             What stands for each state; ``""`` is a blank. By default a blank is omitted when
-            there is a key, and not presented when there is none.
+            there is a key and no other code for that, and otherwise not presented.
         policy : mapping, optional
             Changes to how states are treated; see `with_policy`.
         max_score : int, list or mapping, optional

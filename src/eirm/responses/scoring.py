@@ -63,7 +63,8 @@ class Scoring:
     def states(self) -> dict[str, State]:
         """Return the state of every special cell: declared codes, blanks and the states' names."""
         codes = self.codes()
-        blank = codes.get("", State.NOT_PRESENTED if self.key is None else State.OMITTED)
+        unanswered = self.key is not None and self.omitted is None
+        blank = codes.get("", State.OMITTED if unanswered else State.NOT_PRESENTED)
         return dict.fromkeys(MISSING_TEXT, blank) | STATE_WORDS | codes
 
 

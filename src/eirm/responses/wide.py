@@ -10,7 +10,7 @@ import pandas as pd
 
 from eirm.errors import DataError, OptionError, listing
 from eirm.responses.assembly import assemble
-from eirm.responses.cells import BLANK, Cells, Vocabulary, side_by_side
+from eirm.responses.cells import BLANK, Cells, Vocabulary, encode_table
 from eirm.responses.files.table import UNNAMED
 from eirm.responses.forms import holds_positions
 from eirm.responses.frames import as_pandas
@@ -51,13 +51,15 @@ def build_wide(
     ids = _ids(frame, id_columns)
     vocabulary = Vocabulary()
     if is_array:
+        # In an array -1 is blank, as in `Responses.scores`. In a frame it may be a penalty.
+        vocabulary.tokens["-1"] = BLANK
         used = names = frame.columns
-        tokens = _array_tokens(frame, vocabulary)
+        tokens = encode_table(frame, vocabulary)
     elif answers is None:
         used = item_columns(frame, items, id_columns, scoring.form, key, item_table)
         check_size(len(frame), len(used))
         names = text_index(used)
-        tokens = side_by_side([vocabulary.encode(frame[name]) for name in used])
+        tokens = encode_table(frame.loc[:, _run_of(used, frame.columns)], vocabulary)
     else:
         used = pd.Index([Names(frame.columns, "column").find(answers)])
         names = _new_names(items, key, item_table)
@@ -88,16 +90,14 @@ def _is_shuffled(index: pd.Index, original: pd.Index) -> bool:
     """Tell whether a table without ids has the data's own row labels, in another order."""
     if index.name == "id" or index.equals(original) or len(index) != len(original):
         return False
-    return not isinstance(index, pd.RangeIndex) and index.is_unique and original.isin(index).all()
+    counted = index.equals(pd.RangeIndex(len(index)))
+    return not counted and index.is_unique and original.isin(index).all()
 
 
-def _array_tokens(frame: pd.DataFrame, vocabulary: Vocabulary) -> Any:
-    """Return tokens. In an array -1 is blank, as in `Responses.scores`; in a frame it is a code."""
-    array = frame.to_numpy()
-    if array.dtype.kind in "biu" and array.min() >= BLANK and array.max() < 128:
-        return array.astype(np.int8, order="C")
-    vocabulary.tokens["-1"] = BLANK
-    return side_by_side([vocabulary.encode(column) for _, column in frame.items()])
+def _run_of(used: pd.Index, columns: pd.Index) -> Any:
+    """Return adjacent columns as a slice, which pandas takes without a copy."""
+    adjacent = (np.diff(columns.get_indexer(used)) == 1).all()
+    return slice(used[0], used[-1]) if adjacent else used
 
 
 def _numbered(count: int) -> pd.Index:
@@ -183,7 +183,9 @@ def item_columns(
         return free[choose(items, names)]
     if key is not None and key.named:
         listed, source = key.items, "key"
-    elif table is not None and table.index.name == "id":
+    elif (
+        table is not None and table.index.name == "id" and not (key and len(key.rows) == len(free))
+    ):
         listed, source = table.index, "item table"
     else:
         return free[[not str(name).startswith(UNNAMED) for name in free]]

@@ -14,7 +14,7 @@ from eirm.responses.labels import MISSING_TEXT, text_index
 _NUMBER = (
     r"[+-]?(?:(?:0|[1-9]\d{{0,14}}|[1-9]\d{{0,2}}(?:{0}\d{{3}})+)(?:{1}\d*)?|{1}\d+)(?:E[+-]?\d+)?"
 )
-_THOUSANDS = {".": "[, \u00a0\u202f'\u2019]", ",": "[. \u00a0\u202f'\u2019]"}
+_THOUSANDS = {".": "[, '\u2019]", ",": "[. '\u2019]"}
 _SHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
 
 
@@ -26,8 +26,10 @@ def settle(table: Table, request: Request, raw: Collection[str] = ()) -> pd.Data
             continue
         if name in table.labels or name in table.missing:
             frame[name] = _labelled(column, table.labels.get(name, {}), table.missing.get(name, []))
-        elif column.dtype.kind == "O" and not isinstance(column.dtype, pd.CategoricalDtype):
-            frame[name] = _numbers_or_text(column, table.decimal)
+        elif column.dtype.kind == "O" and not table.typed:
+            frame[name] = _numbers_or_text(column, request.decimal, table.separator)
+        elif column.dtype.kind == "f" and not table.typed:
+            frame[name] = _whole(column)
     return frame
 
 
@@ -41,35 +43,45 @@ def _labelled(column: pd.Series, labels: dict[Any, str], missing: list[Any]) -> 
     return column.map(labels).astype(pd.CategoricalDtype(levels))
 
 
-def _numbers_or_text(column: pd.Series, decimal: str | None) -> Any:
-    codes, values = column.factorize()
-    cells = text_index(values).str.upper()
-    given = ~cells.isin([*MISSING_TEXT, *_SHEET_ERRORS])
-    # A workbook's own numbers are not written in any style.
-    typed = np.zeros(len(values), dtype=bool)
-    if values.dtype == object:
-        typed = np.array([type(value) in (int, float) for value in values], dtype=bool)
-    readings = {mark: _read(cells, mark) for mark in _THOUSANDS}
-    for numbers in readings.values():
-        numbers[typed] = values[typed]
-    complete = {mark: n for mark, n in readings.items() if not np.isnan(n[given]).any()}
-    if not complete:
-        _warn_of_strays(column.name, values, given & np.isnan(readings[decimal or "."]))
-        return column.where(np.append(given, False)[codes])
-    if len(complete) == 2 and decimal is None:
-        unclear = given & (complete["."] != complete[","])
-        # Without a comma in sight, 1.234 is a decimal.
-        if cells[unclear].str.contains(",").any():
-            raise DataError(
-                f"In column {column.name!r}, {listing(values[unclear], 3)} could have a decimal "
-                "comma or a thousands comma. Pass decimal=',' or decimal='.'."
-            )
-    mark = (
-        decimal if cells.str.contains(",").any() and decimal in complete else next(iter(complete))
-    )
-    numbers = np.append(complete[mark], np.nan)[codes]
+def _whole(numbers: Any) -> Any:
+    """Make whole numbers integers again, as they were before an empty row made floats of them."""
     whole = (np.abs(numbers) < 2**53).all() and (numbers == np.round(numbers)).all()
     return numbers.astype(np.int64) if whole else numbers
+
+
+def _numbers_or_text(column: pd.Series, decimal: str | None, separator: str | None) -> Any:
+    codes, values = column.factorize()
+    cells = text_index(values).str.normalize("NFKC").str.upper()
+    given = ~cells.isin([*MISSING_TEXT, *_SHEET_ERRORS])
+    readings = {mark: _read(cells, mark) for mark in _THOUSANDS}
+    if values.dtype == object:
+        # A workbook's own numbers are not written in any style.
+        typed = np.array([type(value) in (int, float) for value in values], dtype=bool)
+        for numbers in readings.values():
+            numbers[typed] = values[typed]
+    marks = [mark for mark, numbers in readings.items() if not np.isnan(numbers[given]).any()]
+    if not marks:
+        _warn_of_strays(column.name, values, given & np.isnan(readings[decimal or "."]))
+        return column.where(np.append(given, False)[codes])
+    unclear = values[given & (readings[marks[0]] != readings[marks[-1]])]
+    if len(unclear):
+        marks = [decimal or _presumed_mark(column.name, unclear, separator)]
+    return _whole(np.append(readings[marks[0]], np.nan)[codes])
+
+
+def _presumed_mark(name: object, unclear: pd.Index, separator: str | None) -> str:
+    """Settle a column such as 1,234 or 1.234 by the file's separator, or else ask."""
+    mark = "," if "," in str(unclear[0]) else "."
+    if mark + (separator or "") in (",;", ".,", ".\t", ". "):
+        return mark
+    doubt = (
+        f"In column {name!r}, the {mark!r} in {listing(unclear, 3)} could mark decimals or "
+        "thousands. Say which mark is for decimals in decimal=."
+    )
+    if mark == ",":
+        raise DataError(doubt)
+    warn(f"{doubt} It is read as a decimal point.")
+    return mark
 
 
 def _read(cells: pd.Index, decimal: str) -> Any:

@@ -82,12 +82,22 @@ def _named(names: list[str], sheet: str | int, kind: str) -> str:
     return Names(names, kind).find(sheet)
 
 
+def _grid(book: Any, name: str, merges: bool) -> list[list[Any]]:
+    """Return a sheet's rows. A cell merged downwards, such as a class, fills the rows it spans."""
+    sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
+    grid = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges if merges else ():
+        for row in grid[top + 1 : bottom + 1] if left == right else ():
+            row[left : left + 1] = grid[top][left : left + 1]
+    return grid
+
+
 def _read_workbook(path: Path, request: Request) -> Table:
     calamine = require("python_calamine", "excel")
     with calamine.CalamineWorkbook.from_path(path) as book:
         names = book.sheet_names
         names = names if request.sheet is None else [_named(names, request.sheet, "sheet")]
-        grids = {n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in names}
+        grids = {name: _grid(book, name, merges=path.suffix.lower() != ".ods") for name in names}
     tops = {name: find_header(grid[:200], request) for name, grid in grids.items()}
     headers = {
         name: [cell for cell in grid[tops[name]] if cell != ""]
@@ -99,7 +109,7 @@ def _read_workbook(path: Path, request: Request) -> Table:
     first = top + request.header
     columns = column_names(grid[top], len(grid[top]), request)
     frame = pd.DataFrame(grid[first:], pd.RangeIndex(first + 1, len(grid) + 1), columns)
-    table = Table(frame, request.decimal)
+    table = Table(frame)
     table.left_out += [("rows", top, "above the header")] if top else []
     table.notes += [f"Read sheet {name!r} of {path.name}."] if len(names) > 1 else []
     table.trim()
@@ -112,7 +122,7 @@ def _numbered(frame: pd.DataFrame) -> Table:
         frame = frame.reset_index(names=[name or "row" for name in frame.index.names])
     frame.columns = [str(name) for name in frame.columns]
     frame.index = pd.RangeIndex(1, len(frame) + 1)
-    return Table(frame)
+    return Table(frame, typed=True)
 
 
 def _read_labelled(path: Path, request: Request) -> Table:

@@ -48,11 +48,12 @@ class Table:
     """A file's cells, indexed by row number, and what else the file said.
 
     `labels` maps a column to its value labels and `missing` to its missing codes, as SPSS and
-    Stata files declare them. `decimal` settles numbers that can be read two ways.
+    Stata files declare them. A `typed` file says itself which columns are numbers.
     """
 
     frame: pd.DataFrame
-    decimal: str | None = None
+    separator: str | None = None
+    typed: bool = False
     labels: dict[str, dict[Any, str]] = field(default_factory=dict)
     missing: dict[str, list[Any]] = field(default_factory=dict)
     left_out: list[tuple[str, int, str]] = field(default_factory=list)

@@ -16,7 +16,8 @@ from eirm.errors import DataError, OptionError, warn
 from eirm.responses.files.table import Request, Table, column_names, find_header
 
 _SAMPLE_ROWS = 200
-_PADDED_NUMBER = re.compile(r"\s*(0\d+|\d{16,})\s*")
+# Cells that pandas would misread as numbers: codes such as 007, and 1.234 for a thousand.
+_CODE, _GROUPED = r"0\d+|\d{16,}", r"|-?[1-9]\d{0,2}\.\d{3}"
 
 
 def _decode(path: Path, encoding: str | None) -> tuple[bytes, list[str]]:
@@ -73,11 +74,12 @@ def read_delimited(path: Path, request: Request) -> Table:
     # Spaces that open a field are padding only if the header has them too: in an answer string
     # they are omitted answers.
     spaced = separator == " " or header != next(islice(_rows(content, separator, False), top, None))
-    padded = {
+    delicate = re.compile(_CODE + (_GROUPED if request.decimal == "," or separator == ";" else ""))
+    kept = {
         at
         for row in sample[first:]
         for at, cell in enumerate(row)
-        if _PADDED_NUMBER.fullmatch(cell)
+        if delicate.fullmatch(cell.strip())
     }
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)
@@ -88,7 +90,7 @@ def read_delimited(path: Path, request: Request) -> Table:
             names=names,
             skiprows=first,
             dtype={
-                name: str for at, name in enumerate(names) if at in padded or request.is_text(name)
+                name: str for at, name in enumerate(names) if at in kept or request.is_text(name)
             },
             na_values=[code for code in ("", "NA") if not code or code not in request.codes],
             keep_default_na=False,
@@ -98,8 +100,7 @@ def read_delimited(path: Path, request: Request) -> Table:
     if not isinstance(frame.index, pd.RangeIndex):
         raise DataError(f"Row {first + 1} has more fields than the header. Check its separators.")
     frame.index = pd.RangeIndex(first + 1, first + 1 + len(frame))
-    decimal = request.decimal or ("," if separator == ";" else None)
-    table = Table(frame, decimal, notes=notes)
+    table = Table(frame, separator, notes=notes)
     table.left_out += [("rows", top, "above the header")] if top else []
     table.trim()
     _check_widths(content, separator, header, len(frame) + first, table.frame.index)
@@ -153,7 +154,7 @@ def read_fixed(path: Path, request: Request) -> Table:
         cell + line[end:].rstrip() for cell, line in zip(columns[last], lines, strict=True)
     ]
     frame = pd.DataFrame(columns, index=pd.RangeIndex(skip + 1, skip + 1 + len(lines)), dtype=str)
-    table = Table(frame, request.decimal, notes=notes)
+    table = Table(frame, notes=notes)
     table.left_out += [("rows", skip, "skipped")] if skip else []
     table.trim()
     return table

@@ -1,0 +1,223 @@
+import sys
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyreadstat
+import pytest
+import rdata
+
+from eirm import DataError, EirmError, EirmWarning, read_responses
+from eirm.responses import State, read_table
+
+ROWS = [
+    ["id", "school", "weight", "Q1", "Q2", "Q3"],
+    ["001", "Zürich", "1.5", "A", "B", "C"],
+    ["002", "Genève", "0.75", "B", "", "C"],
+    ["010", "Zürich", "1250.25", "A", "C", ""],
+]
+LONG = [["id", "school", "weight", "item", "response"]] + [
+    [*row[:3], item, cell]
+    for row in ROWS[1:]
+    for item, cell in zip(ROWS[0][3:], row[3:], strict=True)
+]
+KEY = [["item", "key"], ["Q1", "A"], ["Q2", "B"], ["Q3", "C"]]
+
+
+def joined(rows, separator=",", cell="{}", end="\n"):
+    return "".join(separator.join(map(cell.format, row)) + end for row in rows)
+
+
+def saved(path, content):
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def assert_clean(responses):
+    assert responses.persons.tolist() == ["001", "002", "010"]
+    assert responses.scores.tolist() == [[1, 1, 1], [0, 0, 1], [1, 0, 0]]
+    assert list(responses.groups("school")) == ["Zürich", "Genève", "Zürich"]
+    assert responses.weights("weight").tolist() == [1.5, 0.75, 1250.25]
+
+
+STYLES = {
+    "plain": joined,
+    "tabs": lambda rows: joined(rows, "\t"),
+    "decimal comma": lambda rows: joined(rows, ";").replace(".", ",").replace("1250", "1.250"),
+    "quoted": lambda rows: joined(rows, cell='"{}"').replace("1250", "1,250"),
+    "padded": lambda rows: joined(rows, cell=" {} "),
+    "windows": lambda rows: joined(rows, end="\r\n").encode("utf-8-sig"),
+    "doubled line ends": lambda rows: joined(rows, end="\r\r\n"),
+    "old mac": lambda rows: joined(rows, end="\r"),
+    "utf-16": lambda rows: joined(rows, "\t").encode("utf-16"),
+    "upper header": lambda rows: joined(rows[:1]).upper() + joined(rows[1:]),
+    "title": lambda rows: "Spring exam, grade 4\nExported:,today\n\n" + joined(rows),
+    "sep line": lambda rows: "sep=;\n" + joined(rows, ";"),
+    "empty rows": lambda rows: joined([*rows[:2], [], [" "], *rows[2:], [""] * len(rows[0])]),
+    "empty column": lambda rows: joined(rows, end=",\n"),
+    "totals": lambda rows: joined([*rows, ["Total", *[""] * (len(rows[0]) - 1)]]),
+}
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_files_as_people_save_them(tmp_path, style):
+    wide, long, key = (
+        saved(tmp_path / f"{at}.CSV", STYLES[style](rows))
+        for at, rows in enumerate([ROWS, LONG, KEY])
+    )
+    assert_clean(read_responses(wide, person="id", key=key))
+    assert_clean(read_responses(long, person="id", item="item", key=key))
+
+
+def test_windows_encoding_is_read_and_noted(tmp_path):
+    path = saved(tmp_path / "a.csv", joined(ROWS).encode("cp1252"))
+    with pytest.warns(EirmWarning, match="Windows-1252"):
+        assert_clean(read_responses(path, "Q*", person="id", key="ABC"))
+    path = saved(path, "n,name\n1,Юг\n".encode("cp1251"))
+    assert read_table(path, encoding="cp1251")["name"].tolist() == ["Юг"]
+
+
+def test_rows_left_out_are_counted_and_errors_give_the_line(tmp_path):
+    rows = [["Exam"], [], *ROWS[:2], [], ["key", "", "", *"ABC"], *ROWS[2:]]
+    responses = read_responses(saved(tmp_path / "a.csv", joined(rows)), "Q1:Q3", person="id")
+    assert_clean(responses)
+    counts = responses.account.left_out.set_index("reason")["count"].to_dict()
+    assert counts == {"above the header": 2, "empty": 1, "the key": 1}
+    rows.append(["011", "Bern", "1", *"A?C"])
+    with pytest.raises(DataError, match=r"'\?' in row 9 \(person '011'\), item 'Q2'"):
+        read_responses(saved(tmp_path / "a.csv", joined(rows)), "Q1:Q3", person="id")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a,b,c\n1,0,1\n1,0\n", "Row 3 has 2 fields"),
+        ("a,b,c\n1,0,1\n1,0,1,1\n", "Row 3 has 4 fields"),
+        ("a,b\n" + "1,0\n" * 300 + "1,0,1\n", "line 302"),
+        ("a,b\n" + "1,0\n" * 11_000 + "1\n", "Row 11002 has 1 field"),
+        ('"a" "b" "c"\n"1" 1 0 1\n"2" 1 0 0\n', "Row 2 has 4 fields"),
+        ("a,a,b\n1,0,1\n", "more than once: 'a'"),
+        ('a,b\n"1,400",1\n12,0\n', "decimal="),
+        ("", "no table"),
+    ],
+    ids=range(8),
+)
+def test_files_that_cannot_be_read_one_way(tmp_path, content, message):
+    with pytest.raises(DataError, match=message):
+        read_table(saved(tmp_path / "a.csv", content))
+
+
+def test_numbers_codes_and_labels(tmp_path):
+    path = saved(tmp_path / "a.csv", "zip;pay;aid;w\n01067;1.400;None;17,468\n20095;900;NA;n/a\n")
+    table = read_table(path, decimal=",")
+    assert table.iloc[0].tolist() == ["01067", 1400, "None", 17.468]
+    assert table.iloc[1].isna().tolist() == [False, False, True, True]
+    with pytest.warns(EirmWarning, match="'1.400' could mark decimals or thousands"):
+        read_table(path)
+    states = read_responses(saved(path, "a,b,c\nNA,,1\n"), omitted="", not_presented="NA").states
+    assert states.tolist() == [[State.NOT_PRESENTED, State.OMITTED, State.ANSWERED]]
+
+
+def test_row_names_and_no_header(tmp_path):
+    path = saved(tmp_path / "a.csv", '"","a","b"\n"1",0,1\n"2",1,1\n')
+    assert read_responses(path).scores.tolist() == [[0, 1], [1, 1]]
+    responses = read_responses(saved(path, "0 1 1\n1 0 1\n"), header=False)
+    assert responses.to_wide().to_dict("list") == {"V1": [0, 1], "V2": [1, 0], "V3": [1, 1]}
+
+
+def test_scanner_files(tmp_path):
+    lines = [
+        "KEY            ABC",
+        "001 Zürich 1.5 ABC  ",
+        "002 Genève .75 B C",
+        "",
+        "010 Zürich 2   AC ",
+    ]
+    layout = "id:1-3, school:5-10, weight:12-14, answers:16-18"
+    path = saved(tmp_path / "scan.dat", "\r\n".join(lines) + "\r\n\x1a")
+    responses = read_responses(path, layout=layout, person="id")
+    assert responses.scores.tolist() == [[1, 1, 1], [0, 0, 1], [1, 0, 0]]
+    assert responses.weights("weight").tolist() == [1.5, 0.75, 2]
+    with pytest.raises(DataError, match=r"row 6 \(person '011'\) has 4"):
+        read_responses(
+            saved(path, "\n".join([*lines, "011 Bern   1   ABCA"])), layout=layout, person="id"
+        )
+    path = saved(path, "id,marks\n1, 23\n2,023\n")
+    key = saved(tmp_path / "key.txt", "123\n")
+    assert (
+        read_responses(path, answers="marks", key=key, omitted=[0, ""]).scores.tolist()
+        == [[0, 1, 1]] * 2
+    )
+
+
+def test_workbook(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes on the exam"])
+    typed = [[*row[:2], float(row[2]), *row[3:], "4b"] for row in ROWS[1:]]
+    for name, rows in {"Marks": [["Exam"], [], [*ROWS[0], "class"], *typed], "Key": KEY}.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book["Marks"].merge_cells("G4:G6")
+    path = tmp_path / "book.xlsx"
+    book.save(path)
+    responses = read_responses(path, person="id", key=path)
+    assert_clean(responses)
+    assert list(responses.groups("class")) == ["4b"] * 3
+    assert read_table(f"{path}#key").to_numpy().tolist() == KEY[1:]
+    with pytest.raises(DataError, match="found 'Marks', 'Key'"):
+        read_table(path)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "write"),
+    [
+        (".parquet", lambda frame, path: frame.set_index("id").to_parquet(path)),
+        (".feather", pd.DataFrame.to_feather),
+        (".sav", pyreadstat.write_sav),
+        (".dta", pyreadstat.write_dta),
+        (".rds", lambda frame, path: rdata.write_rds(path, frame)),
+        (".RData", lambda frame, path: rdata.write_rda(path, {"exam": frame, "n": 3})),
+    ],
+)
+def test_typed_files(tmp_path, suffix, write):
+    path = str(tmp_path / f"exam{suffix}")
+    write(pd.DataFrame(ROWS[1:], columns=ROWS[0], dtype=object).astype({"weight": float}), path)
+    assert_clean(read_responses(path, "Q*", person="id", key="ABC"))
+    with pytest.raises(DataError, match="Cannot read"):
+        read_responses(saved(tmp_path / f"damaged{suffix}", "not that kind of file"))
+
+
+def test_spss_labels_and_missing_codes(tmp_path):
+    path = str(tmp_path / "exam.sav")
+    frame = pd.DataFrame({"sex": [2, 1, 9], "age": [10, 99, 11], "Q1": [1, 9, 8], "Q2": [2, 6, 1]})
+    codes = {1: "A", 2: "B*", 6: "Not reached", 9: "Omitted or invalid"}
+    labels = {"sex": {1: "Girl", 2: "Boy", 9: "Omitted"}, "Q1": codes, "Q2": codes}
+    missing = {"sex": [9], "age": [{"lo": 90, "hi": 99}], "Q1": [8, 9], "Q2": [6]}
+    pyreadstat.write_sav(frame, path, variable_value_labels=labels, missing_ranges=missing)
+    responses = read_responses(path, "Q*", key="AB")
+    assert responses.groups("sex").categories.tolist() == ["Girl", "Boy"]
+    assert responses.groups("sex").codes.tolist() == [1, 0, -1]
+    np.testing.assert_equal(responses.values("age"), [10, np.nan, 11])
+    assert responses.scores.tolist() == [[1, 1], [0, 0], [-1, 0]]
+    assert responses.states[1].tolist() == [State.OMITTED, State.NOT_REACHED]
+    assert read_responses(path, "Q*", key="12", multiple=9).states[1, 0] == State.MULTIPLE
+
+
+def test_stata_labels_and_missing_codes(tmp_path):
+    path = str(tmp_path / "exam.dta")
+    frame = pd.DataFrame({"sex": [2, "a"], "Q1": ["b", 0], "Q2": [1, "a"]})
+    labels = {"sex": {1: "Girl", 2: "Boy"}, "Q1": {"b": "omitted"}}
+    missing = {"sex": ["a"], "Q1": ["b"], "Q2": ["a"]}
+    pyreadstat.write_dta(frame, path, variable_value_labels=labels, missing_user_values=missing)
+    responses = read_responses(path, "Q*")
+    assert responses.groups("sex").codes.tolist() == [0, -1]
+    assert responses.scores.tolist() == [[0, 1], [0, -1]]
+
+
+def test_missing_file_and_missing_reader(tmp_path, monkeypatch):
+    with pytest.raises(DataError, match="no such file"):
+        read_responses(tmp_path / "exam.sav")
+    monkeypatch.setitem(sys.modules, "pyreadstat", None)
+    with pytest.raises(EirmError, match=r"eirm\[spss\]"):
+        read_responses(saved(tmp_path / "exam.sav", ""))

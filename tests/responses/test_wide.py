@@ -1,0 +1,234 @@
+import pickle
+import re
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from eirm import DataError, EirmWarning, OptionError, Responses, TooLargeError
+from eirm.responses import State, as_pandas
+from eirm.responses.store import check_size
+
+SCORES = [[1, 0, 1], [0, 0, 1], [1, 1, 0], [0, 1, 1]]
+
+
+def exam(**changes):
+    frame = pd.DataFrame(SCORES, columns=["Q1", "Q2", "Q10"])
+    frame.insert(0, "id", ["007", "008", "010", "011"])
+    return frame.assign(**{"sex": list("FMFM"), "weight": [1.0, 2.0, 0.5, 1.0], **changes})
+
+
+def read(**changes):
+    return Responses.from_wide(exam(**changes), "Q*", person="id")
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        "Q1:Q10",
+        "Q1-Q10",
+        "q*",
+        "Q1, Q2:Q10",
+        ["Q1", "q2 ", "Q10"],
+        slice("Q1", "Q10"),
+        re.compile(r"^Q\d"),
+    ],
+)
+def test_ways_to_name_items(items):
+    responses = Responses.from_wide(exam(), items, person="id")
+    assert responses.items.tolist() == ["Q1", "Q2", "Q10"]
+    assert responses.persons.tolist() == ["007", "008", "010", "011"]
+    assert responses.scores.tolist() == SCORES
+    assert responses.person_properties.columns.tolist() == ["sex", "weight"]
+
+
+@pytest.mark.parametrize(
+    "dtype", ["int8", "uint64", "float32", "bool", "Int8", "boolean", "str", "object", "category"]
+)
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_column_types_and_layouts(dtype, order):
+    frame = pd.DataFrame(np.array(SCORES, order=order), copy=False).astype(dtype)
+    scores = Responses.from_wide(frame).scores
+    assert scores.tolist() == SCORES
+    assert scores.dtype == np.int8
+    assert scores.flags.c_contiguous
+
+
+def test_many_persons_cross_the_blocks():
+    scores = np.random.default_rng(0).integers(0, 3, (5000, 301), dtype=np.int8)
+    frame = pd.DataFrame(np.asfortranarray(scores))
+    assert np.array_equal(Responses.from_wide(frame).scores, scores)
+
+
+@pytest.mark.parametrize("convert", [pl.from_pandas, lambda f: pl.from_pandas(f).lazy(), pa.table])
+def test_other_frames(convert):
+    frame = exam(Q2=[0, None, 1, 1])
+    responses = Responses.from_wide(convert(frame), "Q*", person="id")
+    pd.testing.assert_frame_equal(responses.to_wide(), read(Q2=[0, None, 1, 1]).to_wide())
+
+
+def test_level_order_survives_conversion():
+    enum = pl.DataFrame({"g": pl.Series(["lo", None, "hi"], dtype=pl.Enum(["lo", "hi"]))})
+    arrow = pa.table({"g": pa.DictionaryArray.from_arrays([0, None, 1], ["lo", "hi"])})
+    for frame in (enum, arrow):
+        assert as_pandas(frame)["g"].cat.categories.tolist() == ["lo", "hi"]
+        assert as_pandas(frame)["g"].cat.codes.tolist() == [0, -1, 1]
+
+
+def test_nothing_is_shared_with_the_caller():
+    array, frame = np.array(SCORES, dtype=np.int8), exam(id=[1, 2, 3, 4])
+    from_array, from_frame = (
+        Responses.from_wide(array),
+        Responses.from_wide(frame, "Q*", person="id"),
+    )
+    array[:] = 0
+    frame.loc[0, ["id", "Q1", "weight"]] = 0
+    properties = from_frame.person_properties
+    properties.iloc[0, 1] = 9.0
+    assert from_array.scores.tolist() == from_frame.scores.tolist() == SCORES
+    assert from_frame.persons[0] == "1"
+    assert from_frame.weights("weight")[0] == 1
+    copy = pickle.loads(pickle.dumps(from_frame))
+    assert copy.scores.tolist() == SCORES
+    assert not copy.scores.flags.writeable
+
+
+def test_minus_one_is_blank_only_in_an_array():
+    for dtype in (int, float):
+        assert Responses.from_wide(np.array([[1, -1], [0, 1]], dtype)).scores[0, 1] == -1
+    with pytest.raises(DataError, match="'-1' in row 1"):
+        read(Q2=[0, -1, 1, 1])
+
+
+@pytest.mark.parametrize("code", [9, 99, 999, 0.5, "x", "N", np.inf])
+def test_undeclared_code_names_row_and_item(code):
+    with pytest.raises(DataError, match=r"in row 2 \(person '010'\), item 'Q2'"):
+        read(Q2=[0, 1, code, 1])
+
+
+def test_declared_codes_and_policy():
+    rows = [[1, 9, 0, 6], [7, 2, np.nan, 9]]
+    responses = Responses.from_wide(rows, omitted=9, not_reached="6", multiple=[7])
+    assert responses.states.tolist() == [
+        [State.ANSWERED, State.OMITTED, State.ANSWERED, State.NOT_REACHED],
+        [State.MULTIPLE, State.ANSWERED, State.NOT_PRESENTED, State.OMITTED],
+    ]
+    assert responses.scores.tolist() == [[1, 0, 0, 0], [0, 2, -1, 0]]
+    assert responses.max_scores.tolist() == [1, 2, 1, 1]
+    lenient = responses.with_policy(omitted="missing", not_presented="wrong")
+    assert lenient.scores.tolist() == [[1, -1, 0, 0], [0, 2, 0, -1]]
+    assert lenient.account.states["responses"].tolist() == [3, 1, 2, 1, 1]
+    assert lenient.account.n_scored == len(lenient.to_long()) == 6
+
+
+def test_highest_scores():
+    assert Responses.from_wide([[0, 9]], max_score={"item2": 10}).max_scores.tolist() == [1, 10]
+    with pytest.raises(DataError, match="Undeclared code '2'"):
+        Responses.from_wide([[0, 2]], max_score=1)
+    with pytest.warns(EirmWarning, match="Pass key="):
+        Responses.from_wide([[1, 2], [3, 4]])
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"id": ["1", "2", "1 ", "3"]}, "more than once: '1'.*rows 0, 2"),
+        ({"id": [1, 1, 2, 2]}, r"pass person=\['sex', 'id'\]"),
+        ({"id": ["1", None, "3", " "]}, "Rows 1, 3 have no person id"),
+        ({"item": 1}, "'item' are taken twice"),
+    ],
+)
+def test_bad_persons(changes, message):
+    with pytest.raises(DataError, match=message):
+        read(**changes)
+
+
+def test_ids_reused_across_groups():
+    responses = Responses.from_wide(exam(id=[1, 1, 2, 2]), "Q*", person=["sex", "id"])
+    assert responses.persons.tolist() == ["F:1", "M:1", "F:2", "M:2"]
+    assert list(responses.groups("sex")) == list("FMFM")
+
+
+@pytest.mark.parametrize("dtype", ["object", "category"])
+def test_labels_typed_differently_are_one_group(dtype):
+    with pytest.warns(EirmWarning, match="'f ' read as 'F'"):
+        responses = read(sex=pd.Series(["F", "f ", "F", " "], dtype=dtype))
+    assert responses.groups("sex").categories.tolist() == ["F"]
+    assert responses.groups("sex").codes.tolist() == [0, 0, 0, -1]
+    assert "'f '" in responses.account.notes[0]
+
+
+def test_crossed_groups_and_weights():
+    responses = read(area=["town", "town", None, "farm"], bad=[1, -1, np.nan, 1])
+    groups = responses.groups(["sex", "area"])
+    assert groups.categories.tolist() == ["F:town", "M:farm", "M:town"]
+    assert groups.codes.tolist() == [0, 2, -1, 1]
+    with pytest.raises(DataError, match="persons '008', '010'"):
+        responses.weights("bad")
+    with pytest.raises(DataError, match="Did you mean 'sex'"):
+        responses.groups("sexe")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        pd.DataFrame({"Item": ["q10", "Q1", "Q2"], "area": list("cab")}),
+        pd.DataFrame({"label": ["Q10", "Q1", "Q2"], "area": list("cab")}),
+        pd.Series({"Q10": "c", "Q1": "a", "Q2": "b"}, name="area"),
+        {"area": {"Q10": "c", "Q1": "a", "Q2": "b"}},
+        {"area": list("abc")},
+    ],
+)
+def test_item_tables(table):
+    responses = Responses.from_wide(exam(), "Q*", item_properties=table)
+    assert responses.item_properties["area"].to_dict() == {"Q1": "a", "Q2": "b", "Q10": "c"}
+
+
+def test_item_table_names_the_items():
+    table = pd.DataFrame({"item": ["Q10", "Q1", "Q2"], "area": list("cab")})
+    assert Responses.from_wide(exam(), item_properties=table).scores.tolist() == SCORES
+    for items in (None, "Q*"):
+        with pytest.raises(DataError, match=r"'Q2' are .*missing from the item table"):
+            Responses.from_wide(exam(), items, item_properties=table[:2])
+
+
+def test_person_tables_are_matched():
+    by_id = pd.DataFrame({"id": ["011", "010", "008", "007"], "age": [4, 3, 2, 1]})
+    assert read().with_properties(by_id).values("age").tolist() == [1, 2, 3, 4]
+    for by_row in (
+        pd.DataFrame({"age": [3, 1, 2, 4]}, [2, 0, 1, 3]),
+        pd.DataFrame({"age": [1, 2, 3, 4]})[::-1],
+    ):
+        responses = Responses.from_wide(exam(), "Q*", person_properties=by_row)
+        assert responses.values("age").tolist() == [1, 2, 3, 4]
+
+
+def test_select():
+    responses = read()
+    women = responses.person_properties["sex"] == "F"
+    for persons in ([0, 2], [0, -2], ["007", "010"], women, women[::-1], slice(0, None, 2)):
+        subset = responses.select(persons, ["Q10", "Q1"])
+        assert subset.scores.tolist() == [[1, 1], [0, 1]]
+        assert subset.groups("sex").categories.tolist() == ["F"]
+        assert subset.account.left_out["count"].tolist() == [2, 1]
+    assert responses.select([1, 1, 0]).persons.tolist() == ["008", "008#2", "007"]
+    for persons in ([], [4], ["7"], [True]):
+        with pytest.raises(DataError):
+            responses.select(persons)
+
+
+def test_options_and_sizes_are_checked():
+    with pytest.raises(OptionError, match="Did you mean 'omitted'"):
+        Responses.from_wide(SCORES, omited=9)
+    with pytest.raises(OptionError, match="two states"):
+        Responses.from_wide(SCORES, omitted=9, multiple="9")
+    with pytest.raises(TooLargeError):
+        check_size(3_000_000, 1000)
+
+
+def test_overview_is_escaped():
+    responses = read(sex=["<b>", "M", "M", None])
+    assert "sex: <b> (1), M (2), 1 missing" in repr(responses)
+    assert "<b>" not in responses._repr_html_()
