@@ -54,11 +54,16 @@ def complete_rows(
     """
     check_frame(frame)
     known = frame.columns.tolist()
+    check_columns(formula, known)
+    return select_complete(frame, [*(n for role in formula.variables(known) for n in role), *extra])
+
+
+def check_columns(formula: Formula, known: list[Any]) -> None:
+    """Raise an error if the formula names a column that is not among `known`."""
     check_names(formula.left, known)
     for expression in formula.expressions.values():
         # Whether the family offers `step` is only known when the design is built.
         check_names(expression, [*known, STEP] if STEP in expression.names else known)
-    return select_complete(frame, [*(n for role in formula.variables(known) for n in role), *extra])
 
 
 def check_frame(frame: object) -> None:

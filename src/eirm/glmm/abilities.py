@@ -38,7 +38,6 @@ def abilities(fit: Fit, data: ModelData, method: str, modes: list[Effects]) -> p
     """
     method = str(method).lower()
     check_choice("scoring method", method, METHODS)
-    check_person_effect(fit)
     persons = _given_the_rest(fit, data, modes)
     covariances = fit.problem.covariances
     engine = Quadrature(persons.sample, data.family, covariances[persons.grouping])

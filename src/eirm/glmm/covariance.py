@@ -53,7 +53,7 @@ class Covariance:
         if effects == 1:
             free = np.flatnonzero(z.any(axis=0))
             return cls((1, 1), free, free, modelled, modelled & z.any())
-        meets = sparse.csr_array((np.ones(len(row_type)), (grouping.index, row_type)))
+        meets = incidence(grouping, row_type).tocsr()
         overlap = _overlap(z, meets)
         rows, columns = _free_entries(overlap, block, (z != 0).mean(axis=0))
         shared = _share_dimensions(meets @ (z != 0) > 0, rows, columns)
@@ -80,6 +80,12 @@ class Covariance:
 
 #: Stands in where a model has no random term.
 NO_EFFECTS = Covariance((1, 1), *np.zeros((2, 0), dtype=int), *np.zeros((2, 1, 1), dtype=bool))
+
+
+def incidence(grouping: Grouping, row_type: Ints) -> sparse.coo_array:
+    """Count the rows of each level (levels, row types)."""
+    shape = len(grouping.levels), len(grouping.matrix)
+    return sparse.coo_array((np.ones(len(row_type)), (grouping.index, row_type)), shape)
 
 
 def _overlap(z: Floats, meets: sparse.csr_array) -> sparse.csr_array:

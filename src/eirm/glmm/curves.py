@@ -18,7 +18,7 @@ from eirm.glmm.estimation import Fit
 from eirm.glmm.observed import Long
 from eirm.glmm.prediction import means
 from eirm.glmm.random_effects import Effects
-from eirm.glmm.sample import step_rows
+from eirm.glmm.sample import Matrix, dense, step_rows
 from eirm.glmm.scoring import limits
 from eirm.inference.measurement import Measurement
 from eirm.numerics.codes import Distinct, constant_within, example_rows
@@ -49,18 +49,13 @@ class _Items:
 
 def difficulties(fit: Fit, modes: list[Effects]) -> pd.DataFrame:
     """Return `difficulty` and `se` by item, and by group and step where those matter."""
-    found, design, estimates = _items(fit, modes), fit.data.design, fit.estimates
+    found, design = _items(fit, modes), fit.data.design
     steps, groups, _ = found.easiness.shape
     given = (found.example >= 0) & ((found.easiness > ABSENT / 2) | ~np.isfinite(found.easiness))
     item, group, step = np.nonzero(given.T)
     rows, value = found.example[group, item], -found.easiness[step, group, item]
     x = design.types.matrix[step_rows(design, steps)[step, rows]]
-    variance = np.asarray((x * (x @ estimates.covariance)).sum(axis=1))
-    for k, shift in enumerate(other_shifts(fit, design, modes) if modes else (), start=1):
-        if of_persons(design, shift) is None:
-            grouping = design.groupings[k]
-            z = grouping.matrix[design.types.index[rows]]
-            variance += np.einsum("ri,rij,rj->r", z, modes[k].covariances[grouping.index[rows]], z)
+    variance = _variances(fit, modes, x, rows)
     levels = {"item": found.items[item], "group": found.group.levels[group], "step": step + 1}
     shown = {"item": True, "group": groups > 1, "step": fit.data.family.ordinal}
     table = pd.DataFrame({name: level for name, level in levels.items() if shown[name]})
@@ -70,6 +65,26 @@ def difficulties(fit: Fit, modes: list[Effects]) -> pd.DataFrame:
     table = table.set_index([name for name in levels if shown[name]])
     table.attrs["note"] = "Difficulty is minus easiness: the signs are opposite to those of params."
     return table
+
+
+def _variances(fit: Fit, modes: list[Effects], x: Matrix, rows: Ints) -> Floats:
+    """Return the variance of the easiness of some design rows, whose fixed part is `x`.
+
+    A random item effect adds its conditional variance. It also takes up an error in the fixed
+    effects, all but the share k that its variance is of the prior's.
+    """
+    design, own, prior = fit.data.design, np.zeros(len(rows)), np.zeros(len(rows))
+    for k, shift in enumerate(other_shifts(fit, design, modes) if modes else (), start=1):
+        if of_persons(design, shift) is None:
+            grouping = design.groupings[k]
+            z = grouping.matrix[design.types.index[rows]]
+            own += np.einsum("ri,rij,rj->r", z, modes[k].covariances[grouping.index[rows]], z)
+            prior += ((z @ fit.factors()[k]) ** 2).sum(axis=1)
+    if prior.any():
+        kept = np.divide(own, prior, out=np.ones_like(own), where=prior > 0)[:, None]
+        typical = design.persons.matrix[design.persons.index].mean(axis=0)
+        x = kept * dense(x) - (1 - kept) * typical
+    return own + (x * (x @ fit.estimates.covariance)).sum(axis=1)
 
 
 def measurement(fit: Fit, modes: list[Effects]) -> Measurement:

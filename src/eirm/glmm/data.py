@@ -102,15 +102,12 @@ class ModelData:
 
     def index(self) -> pd.Index:
         """Label the rows of ``observed.long()``: as in the user's frame, or by person and item."""
-        if self.source is None or self.item is None:
+        if not isinstance(self.observed, Wide):
             return self.frame.index
-        if isinstance(self.observed, Wide):
-            rows, person = self.observed.rows(self.observed.template)
-            who = Factor(person, self.persons)
-        else:
-            rows, who = np.arange(len(self.frame)), as_factor(self.frame["person"])
-        levels, codes = [who.levels, self.item.levels], [who.codes, self.item.codes[rows]]
-        return pd.MultiIndex(levels, codes, names=["person", "item"])
+        assert self.source is not None
+        rows, person = self.observed.rows(self.observed.template)
+        levels, codes = [self.persons, self.source.items], [person, self.observed.item[rows]]
+        return pd.MultiIndex(levels, codes)
 
 
 def repeats(person: Ints, item: Factor) -> Ints:

@@ -124,10 +124,7 @@ class Wide:
 
     def rows(self, templates: Ints) -> tuple[Ints, Ints]:
         """Return the design rows of these templates, and each row's position in `templates`."""
-        lengths = self._lengths
-        owner = np.repeat(np.arange(len(templates)), lengths[templates])
-        gaps = np.cumsum(lengths)[templates] - np.cumsum(lengths[templates])
-        return np.arange(len(owner)) + gaps[owner], owner
+        return runs_of(self._lengths, templates)
 
     def long(self, persons: slice = slice(None)) -> Long:
         """Return a row for each response of some persons."""
@@ -191,6 +188,17 @@ class Wide:
 
 
 Observed = Long | Wide
+
+
+def runs_of(lengths: Ints, chosen: Ints) -> tuple[Ints, Ints]:
+    """List the members of some consecutive runs, and each one's position in `chosen`.
+
+    >>> runs_of(np.array([2, 1]), np.array([1, 0, 1]))
+    (array([2, 0, 1, 2]), array([0, 1, 1, 2]))
+    """
+    owner = np.repeat(np.arange(len(chosen)), lengths[chosen])
+    gaps = np.cumsum(lengths)[chosen] - np.cumsum(lengths[chosen])
+    return np.arange(len(owner)) + gaps[owner], owner
 
 
 def _reached(scores: Ints, steps: int) -> Ints:

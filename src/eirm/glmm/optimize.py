@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
+from scipy.linalg import lapack
 
 from eirm.arrays import Floats
 from eirm.errors import OptionError, TooLargeError
 from eirm.families import Family
 from eirm.glmm.covariance import Covariance
 from eirm.glmm.quadrature import Quadrature
-from eirm.glmm.quadrature.posterior import Rule, axis_rule, hermite_rule
+from eirm.glmm.quadrature.posterior import Rule, hermite_rule, rough_rule
 from eirm.glmm.sample import Sample, offsets, person_rows
 from eirm.inference.comparison import CONVERGED, EXACT
 from eirm.numerics.newton import (
@@ -122,14 +123,21 @@ def check_nodes(nodes: object, covariances: tuple[Covariance, ...]) -> None:
         )
 
 
+def positive_definite(information: Floats) -> Floats:
+    """Return a first BFGS matrix: `information`, with curvature of the wrong sign turned over."""
+    if not lapack.dpotrf(information)[1]:
+        return information
+    values, vectors = np.linalg.eigh(information)
+    return (vectors * np.maximum(np.abs(values), 1e-8)) @ vectors.T
+
+
 def _newton(engine: Quadrature, rule: Rule, start: Floats, **options: float) -> Optimum:
     return maximize(lambda x: engine.evaluate(x, rule, 2), start, **options)  # type: ignore[arg-type]
 
 
 def _rough(engine: Quadrature, start: Floats) -> Optimum:
     """Get near the maximum on few nodes."""
-    dimensions = engine.covariance.shape[1]
-    rule = hermite_rule(3, dimensions) if dimensions <= 3 else axis_rule(dimensions)
+    rule = rough_rule(engine.covariance.shape[1])
     optimum = _newton(engine, rule, start, tolerance=0.3, most_steps=15)
     return replace(optimum, point=optimum.point + _last_step(optimum, optimum.gradient))
 
@@ -170,8 +178,7 @@ def _until_accurate(engine: Quadrature, point: Floats) -> Solution:
 def _with_nodes(engine: Quadrature, start: Floats, nodes: int) -> Solution:
     dimensions = engine.covariance.shape[1]
     rule, rough = hermite_rule(nodes, dimensions), _rough(engine, start)
-    values, vectors = np.linalg.eigh(rough.information)
-    guess = (vectors * np.maximum(np.abs(values), 1e-8)) @ vectors.T
+    guess = positive_definite(rough.information)
     optimum = maximize(lambda x: engine.evaluate(x, rule), rough.point, information=guess)
     point, name = optimum.point, "Laplace" if nodes == 1 else f"{nodes} nodes"
     if nodes > 5 and _agrees(optimum, engine.evaluate(point, hermite_rule(nodes + 2, dimensions))):

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from eirm.arrays import Floats
+from eirm.arrays import Floats, Ints
 from eirm.display import Section, Summarized, Summary
 from eirm.formula import Grouping
-from eirm.glmm.covariance import Covariance
+from eirm.glmm.covariance import Covariance, incidence
 from eirm.glmm.estimation import Fit
 from eirm.glmm.quadrature import Quadrature
 
@@ -92,7 +91,7 @@ def to_effects(
     spread: Floats,
     factor: Floats,
     grouping: Grouping,
-    row_type: Floats,
+    row_type: Ints,
     covariance: Covariance,
 ) -> Effects:
     """Turn the moments of u into those of b = Lambda u.
@@ -102,9 +101,8 @@ def to_effects(
     """
     values, covariances = mean @ factor.T, factor @ spread @ factor.T
     if len(factor) > 1:
-        meets = sparse.coo_array((np.ones(len(row_type)), (grouping.index, row_type)))
         tied = covariance.identified | np.eye(len(factor), dtype=bool)
-        known = (meets @ (grouping.matrix[: meets.shape[1]] != 0) > 0) @ tied
+        known = (incidence(grouping, row_type) @ (grouping.matrix != 0) > 0) @ tied
         prior = factor @ factor.T * tied * (~known[:, :, None] & ~known[:, None])
         values = values * known
         covariances = covariances * (known[:, :, None] & known[:, None]) + prior

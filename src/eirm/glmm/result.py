@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike
 from eirm.display import Summarized, Summary
 from eirm.errors import OptionError, check_choice
 from eirm.glmm import curves, prediction
-from eirm.glmm.abilities import abilities
+from eirm.glmm.abilities import abilities, check_person_effect
+from eirm.glmm.bootstrap import Bootstrap, bootstrap
 from eirm.glmm.estimation import Fit
+from eirm.glmm.profile import Profile, profile_interval
 from eirm.glmm.random_effects import Effects, RandomEffects, conditional_modes, labelled
 from eirm.glmm.scoring import new_rows
 from eirm.glmm.summary import fit_notes, fit_warnings, summarize
@@ -25,6 +27,8 @@ from eirm.inference.information import information_curves
 from eirm.inference.measurement import Measurement
 from eirm.numerics.threads import single_thread
 from eirm.simulation.checks import Seed, count, generator
+
+_Interval = Literal["wald", "profile"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,9 +70,13 @@ class GLMMResult(Summarized):
         """Return the covariance of the fixed effects."""
         return self.estimates.cov_params()
 
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return 1 - `alpha` Wald intervals, as `ci_low` and `ci_high`."""
-        return self.estimates.table(alpha)[["ci_low", "ci_high"]]
+    def conf_int(self, alpha: float = 0.05, *, method: _Interval = "wald") -> pd.DataFrame:
+        """Return 1 - `alpha` intervals, `ci_low` and `ci_high`, as `contrast` makes them."""
+        labels = self.params.index
+        table = self.estimates.table(alpha)
+        if method != "wald":
+            table = self.contrast(np.eye(len(labels)), alpha, method=method).set_axis(labels)
+        return table[["ci_low", "ci_high"]]
 
     def wald_test(self, hypothesis: Hypothesis) -> HypothesisTest:
         """Test linear constraints on the fixed effects jointly.
@@ -81,11 +89,48 @@ class GLMMResult(Summarized):
         >>> model.wald_test("btype[T.shout] = 2 * btype[T.scold]").df
         1
         """
-        return self.estimates.wald_test(hypothesis)
+        return self.estimates.wald_test(self.estimates.constraints(hypothesis))
 
-    def contrast(self, hypothesis: Hypothesis, alpha: float = 0.05) -> pd.DataFrame:
-        """Return each constraint's own estimate, error, test and interval."""
-        return self.estimates.contrast(hypothesis, alpha)
+    @single_thread()
+    def lr_test(self, hypothesis: Hypothesis) -> HypothesisTest:
+        """Test the constraints by refitting under them. It works for infinite estimates too."""
+        matrix, constants, names = self.estimates.constraints(hypothesis).independent()
+        statistic, null = Profile(self._fit, matrix)(constants), ", ".join(names)
+        return HypothesisTest.chi_square("Likelihood-ratio test", statistic, len(names), null)
+
+    @single_thread()
+    def contrast(
+        self, hypothesis: Hypothesis, alpha: float = 0.05, *, method: _Interval = "wald"
+    ) -> pd.DataFrame:
+        """Return each constraint's `estimate`, `se`, `z`, `pvalue`, `ci_low` and `ci_high`.
+
+        With ``method="profile"`` the interval holds the values that `lr_test` does not reject;
+        an infinite estimate then has one finite end.
+        """
+        check_choice("interval method", method, ("wald", "profile"))
+        constraints = self.estimates.constraints(hypothesis)
+        table = self.estimates.contrast(constraints, alpha)
+        if method == "profile":
+            ends = np.array([profile_interval(self._fit, row, alpha) for row in constraints.matrix])
+            table[["ci_low", "ci_high"]] = ends - constraints.constants[:, None]
+        return table
+
+    def bootstrap(
+        self,
+        n: int = 500,
+        *,
+        method: Literal["parametric", "cluster"] | None = None,
+        alpha: float = 0.05,
+        seed: Seed = None,
+        n_jobs: int | None = None,
+    ) -> Bootstrap:
+        """Refit `n` times for percentile intervals of the fixed effects, SDs and correlations.
+
+        "parametric" draws new responses from the model. "cluster" resamples the clusters of
+        `fit`; without any, the widest grouping factor that holds the persons, or the persons.
+        The default is "cluster" for a fit with weights or clusters, and "parametric" otherwise.
+        """
+        return bootstrap(self._fit, n, method, alpha, seed, n_jobs)
 
     def wald_test_terms(self) -> pd.DataFrame:
         """Test each fixed term given all others: `statistic`, `df`, `pvalue` and `status`."""
@@ -215,6 +260,7 @@ class GLMMResult(Summarized):
             `ability` and `se` each have a column for every dimension.
         """
         fit = self._fit
+        check_person_effect(fit)
         scored = fit.data if data is None else new_rows(fit, data, with_response=True).data
         return abilities(fit, scored, method, self._other_modes)
 

@@ -17,6 +17,7 @@ from eirm.glmm.long_input import response_kind
 from eirm.glmm.observed import Long
 from eirm.glmm.sample import Sample, offsets, person_rows, step_rows, times
 from eirm.glmm.separation import without
+from eirm.glmm.wide_input import melt
 from eirm.inference.estimates import Estimates
 from eirm.responses import Responses, as_pandas
 
@@ -34,7 +35,7 @@ def new_rows(fit: Fit, given: object, with_response: bool) -> NewRows:
     """Code a frame or a `Responses` as the fitted rows were."""
     data = fit.data
     recipe, scale = data.recipe, data.scale
-    frame = _as_frame(given)
+    frame = melt(given, given.columns) if isinstance(given, Responses) else as_pandas(given)
     extra = [data.item_column] if scale and data.item_column in frame.columns else []
     if with_response:
         person = [recipe.person] if recipe.person not in recipe.formula.grouping_names else []
@@ -57,13 +58,6 @@ def new_rows(fit: Fit, given: object, with_response: bool) -> NewRows:
         observed = replace(observed, response=values, trials=response.trials)
     new = ModelData(recipe, data.family, observed, rows, None, scale)
     return NewRows(new, slice(None) if dropped.kept is None else dropped.kept, frame.index)
-
-
-def _as_frame(given: object) -> pd.DataFrame:
-    if not isinstance(given, Responses):
-        return as_pandas(given)
-    frame = given.to_long(given.columns)
-    return frame.set_axis(pd.MultiIndex.from_frame(frame[["person", "item"]]))
 
 
 def limits(estimates: Estimates, design: Design, steps: int) -> Floats:

@@ -133,16 +133,12 @@ def _certain_rows(fit: Fit) -> str:
 
 
 def _unidentified(fit: Fit) -> str:
-    names = [
-        f"{grouping.name}: "
-        + (
-            f"var({grouping.columns[i]})"
-            if i == j
-            else f"cov({grouping.columns[i]}, {grouping.columns[j]})"
-        )
-        for k, grouping in enumerate(fit.data.design.groupings)
-        for i, j in np.argwhere(np.triu(fit.problem.covariances[k].modelled & ~identified(fit, k)))
-    ]
+    names = []
+    for k, grouping in enumerate(fit.data.design.groupings):
+        for i, j in np.argwhere(np.triu(fit.problem.covariances[k].modelled & ~identified(fit, k))):
+            first, second = grouping.columns[i], grouping.columns[j]
+            entry = f"var({first})" if i == j else f"cov({first}, {second})"
+            names.append(f"{grouping.name}: {entry}")
     if not names:
         return ""
     return (

@@ -7,9 +7,9 @@ import pandas as pd
 
 from eirm.arrays import Ints
 from eirm.errors import DataError, OptionError, listing, unknown
-from eirm.formula import STEP, build_design
-from eirm.formula.evaluation import check_names
+from eirm.formula import build_design
 from eirm.formula.factors import as_factor
+from eirm.formula.rows import check_columns
 from eirm.glmm.data import ModelData, checked_weights
 from eirm.glmm.long_input import Request, from_long, missing_note, with_sampling
 from eirm.glmm.observed import Wide
@@ -22,8 +22,7 @@ from eirm.responses import Responses
 def from_responses(request: Request, responses: Responses) -> ModelData:
     """Build the design on templates where persons can share one, and on every row otherwise."""
     formula, known = request.formula, responses.columns
-    for expression in (formula.left, *formula.expressions.values()):
-        check_names(expression, [*known, STEP] if STEP in expression.names else known)
+    check_columns(formula, known)
     for name in request.sampling:
         if not isinstance(name, str) or name not in known or responses.level(name) != "person":
             raise OptionError(unknown("person property", name, responses.person_properties))
@@ -39,10 +38,18 @@ def from_responses(request: Request, responses: Responses) -> ModelData:
         and all(_person_columns(responses, name) is not None for name in used.predictors)
     ):
         return _from_templates(request, responses, used.predictors, person)
-    names = [*used.response, *used.predictors, *used.groupings, *request.sampling, "person", "item"]
+    names = [*used.response, *used.predictors, *used.groupings, *request.sampling]
     names += [request.person] if request.person in known else []
-    frame = responses.to_long(list(dict.fromkeys(names)))
-    return replace(from_long(request, frame), source=responses)
+    return replace(from_long(request, melt(responses, names)), source=responses)
+
+
+def melt(responses: Responses, names: list[str]) -> pd.DataFrame:
+    """Return these columns with a row for each response, labelled by person and item."""
+    frame = responses.to_long(list(dict.fromkeys([*names, "person", "item"])))
+    who, what = frame["person"].array, frame["item"].array
+    levels, codes = [who.categories, what.categories], [who.codes, what.codes]
+    frame.index = pd.MultiIndex(levels, codes, names=["person", "item"], verify_integrity=False)
+    return frame
 
 
 def _person_columns(responses: Responses, name: str) -> tuple[str, ...] | None:

@@ -2,23 +2,38 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from eirm.arrays import Bools, Floats
 from eirm.errors import NotIdentifiedError, OptionError, listing, unknown
+from eirm.numerics.rank import independent_columns
 
 #: Text such as "a = b, c = 1"; a list of such; {label: weight}; a matrix R, as an array or a
 #: frame with labels for columns; or a pair (R, q) for R beta = q.
 Hypothesis: TypeAlias = str | Sequence[Any] | Mapping[str, float] | pd.DataFrame | Floats
 
 
-def read_constraints(
-    hypothesis: Hypothesis, labels: pd.Index, aliased: Bools
-) -> tuple[Floats, Floats, list[str]]:
-    """Return R (constraints, labels), q and each constraint in words, for R beta = q.
+class Constraints(NamedTuple):
+    """R (constraints, columns) and q of R beta = q, and each constraint in words."""
+
+    matrix: Floats
+    constants: Floats
+    names: list[str]
+
+    def independent(self) -> "Constraints":
+        """Leave out the constraints that the earlier ones imply."""
+        kept, implied = independent_columns(self.matrix @ self.matrix.T)
+        if not kept.any() or not np.allclose(self.constants @ implied, 0):
+            raise OptionError(f"The constraints {listing(self.names)} are empty or contradictory.")
+        names = [name for name, keep in zip(self.names, kept, strict=True) if keep]
+        return Constraints(self.matrix[kept], self.constants[kept], names)
+
+
+def read_constraints(hypothesis: Hypothesis, labels: pd.Index, aliased: Bools) -> Constraints:
+    """Read a hypothesis on the coefficients with these labels.
 
     A matrix has a column for each label that is not `aliased`.
 
@@ -43,12 +58,13 @@ def read_constraints(
         matrix = _widen(hypothesis, aliased)
     if (dropped := matrix.any(axis=0) & aliased).any():
         raise NotIdentifiedError(
-            f"{listing(labels[dropped])} cannot be tested: it was dropped, as other columns span it."
+            f"{listing(labels[dropped])} was dropped as aliased, so it cannot be tested."
         )
     if np.size(constants) not in (1, len(matrix)):
         raise OptionError(f"Give one constant for each of the {len(matrix)} constraints.")
     constants = np.ravel(constants) + np.zeros(len(matrix))
-    return matrix, constants, [_words(r, q, labels) for r, q in zip(matrix, constants, strict=True)]
+    names = [_words(row, q, labels) for row, q in zip(matrix, constants, strict=True)]
+    return Constraints(matrix, constants, names)
 
 
 def _widen(weights: Any, aliased: Bools) -> Floats:
@@ -67,7 +83,7 @@ def _widen(weights: Any, aliased: Bools) -> Floats:
 
 
 def _parse(text: str, labels: pd.Index) -> tuple[Floats, Floats]:
-    """Stand a plain name in for each label, which may hold any character, and let formulaic read."""
+    """Put a plain name for each label, which may hold any character, and let formulaic read."""
     from formulaic.errors import FormulaicError
     from formulaic.utils.constraints import LinearConstraints
 

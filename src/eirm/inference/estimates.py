@@ -9,7 +9,7 @@ from scipy import linalg, sparse, special
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.errors import NotIdentifiedError, OptionError, listing
-from eirm.inference.constraints import Hypothesis, read_constraints
+from eirm.inference.constraints import Constraints, Hypothesis, read_constraints
 from eirm.inference.hypothesis import HypothesisTest
 from eirm.numerics.rank import independent_columns
 
@@ -94,31 +94,32 @@ class Estimates:
         labels = self.labels[~self.aliased]
         return pd.DataFrame(self._shown[1], index=labels, columns=labels, copy=True)
 
-    def contrast(self, hypothesis: Hypothesis, alpha: float = 0.05) -> pd.DataFrame:
+    def constraints(self, hypothesis: Hypothesis) -> Constraints:
+        """Read a hypothesis on these coefficients."""
+        return read_constraints(hypothesis, self.labels, self.aliased)
+
+    def contrast(self, constraints: Constraints, alpha: float = 0.05) -> pd.DataFrame:
         """Return `wald_table` for each constraint's left side minus its right."""
-        matrix, constants, names = read_constraints(hypothesis, self.labels, self.aliased)
+        matrix, constants, names = constraints
         estimate, covariance = self.combine(matrix)
         return wald_table(estimate - constants, np.diag(covariance), pd.Index(names), alpha)
 
-    def wald_test(self, hypothesis: Hypothesis) -> HypothesisTest:
-        """Test the constraints jointly; one that the others imply adds no degree of freedom."""
-        matrix, constants, names = read_constraints(hypothesis, self.labels, self.aliased)
+    def wald_test(self, constraints: Constraints) -> HypothesisTest:
+        """Test the constraints jointly."""
+        matrix, constants, names = constraints.independent()
         estimate, covariance = self.combine(matrix)
         if not np.isfinite(estimate).all():
             raise NotIdentifiedError(
                 f"There is no Wald test of {listing(np.array(names)[~np.isfinite(estimate)])}: "
-                "the estimate is not finite. Compare the models with and without it by anova."
+                "the estimate is not finite. Use lr_test."
             )
-        kept, implied = independent_columns(matrix @ matrix.T)
-        if not kept.any() or not np.allclose(constants @ implied, 0):
-            raise OptionError(f"The constraints {listing(names)} are empty or contradictory.")
-        statistic = quadratic_form((estimate - constants)[kept], covariance[np.ix_(kept, kept)])
+        statistic = quadratic_form(estimate - constants, covariance)
         if np.isnan(statistic):
             raise NotIdentifiedError(
-                f"The {kept.sum()} constraints have a singular covariance, as when there are "
+                f"The {len(names)} constraints have a singular covariance, as when there are "
                 "fewer clusters than constraints. Test fewer at once."
             )
-        return HypothesisTest.chi_square("Wald test", statistic, int(kept.sum()), ", ".join(names))
+        return HypothesisTest.chi_square("Wald test", statistic, len(names), ", ".join(names))
 
     def term_tests(self, terms: dict[str, Ints]) -> pd.DataFrame:
         """Test that each term's columns are zero; if some are infinite, the finite contrasts."""

@@ -31,8 +31,13 @@ def hermite_rule(nodes: int, dimensions: int) -> Rule:
     return Rule(points[grid], log_weights[grid].sum(axis=0))
 
 
-def axis_rule(dimensions: int) -> Rule:
-    """Return two points on each axis: the fewest that give a normal's mean and covariance."""
+def rough_rule(dimensions: int) -> Rule:
+    """Return few nodes that still give Newton's method a fair information matrix.
+
+    Past three dimensions they are two on each axis, the fewest with a normal's covariance.
+    """
+    if dimensions <= 3:
+        return hermite_rule(3, dimensions)
     points = np.sqrt(dimensions) * np.hstack([np.eye(dimensions), -np.eye(dimensions)])
     return Rule(points, np.full(2 * dimensions, dimensions / 2 - np.log(2 * dimensions)))
 
