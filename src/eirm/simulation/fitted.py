@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from eirm.arrays import Floats, Ints
+from eirm.errors import OptionError
 from eirm.inference.measurement import Measurement
 from eirm.responses import Responses
 from eirm.simulation.checks import Seed, generator
@@ -15,10 +16,17 @@ from eirm.simulation.scores import draw_scores, person_blocks
 def simulate_fitted(model: Any, seed: Seed) -> Responses:
     """Draw new abilities for a model's persons, and new scores wherever they had one."""
     rng = generator(seed)
-    measurement: Measurement = model.measurement()
+    try:
+        measurement: Measurement = model.measurement()
+    except OptionError as error:
+        raise OptionError(
+            f"This model does not describe a whole exam. {error} The model's own simulate() "
+            "draws new responses for its rows."
+        ) from error
     ability = rng.normal(measurement.prior_mean, measurement.prior_sd)
-    group = pd.Categorical.from_codes(measurement.group, measurement.groups)
-    persons = pd.DataFrame({"group": group, "ability": ability})
+    persons = pd.DataFrame({"ability": ability})
+    if len(measurement.groups) > 1:
+        persons.insert(0, "group", pd.Categorical.from_codes(measurement.group, measurement.groups))
     if measurement.weights is not None:
         persons["weight"] = measurement.weights
     scores = pd.DataFrame(_redraw(measurement, ability, rng), columns=measurement.items)
