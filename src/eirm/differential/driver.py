@@ -79,7 +79,7 @@ def dif(
     >>> responses = eirm.Responses.from_long(long, person="id", item="item", response="r2")
     >>> result = eirm.dif(responses, "Gender", reference="F", method="mh", anchor="all")
     >>> result.table.set_index("item").loc["S2DoCurse", ["grade", "favors"]].tolist()
-    ['B', 'M']
+    ['C', 'M']
     """
     study = set_up(
         responses, group, reference, focal, alpha=alpha, person_weights=person_weights,

@@ -58,7 +58,8 @@ class MH(ObservedMethod):
             statistic = _mantel(tables, 0.5 * (binary & self.continuity))
         infinite = np.isinf(odds.estimate)
         se, pvalue = np.where(infinite, np.nan, se), special.chdtrc(1, statistic)
-        grade = ets_grades(odds.estimate, se, pvalue, alpha, least_log_odds(tables, odds))
+        least = np.where(binary, least_log_odds(tables, odds), np.nan)
+        grade = ets_grades(odds.estimate, se, pvalue, alpha, least)
         delta = np.where(binary, DELTA_PER_LOGIT, np.nan)
         columns = {
             "odds_ratio": np.exp(-odds.estimate),
@@ -71,7 +72,8 @@ class MH(ObservedMethod):
             columns |= {"smd": smd, "smd_se": smd_se, "smd_effect_size": effect}
             grade = np.where(binary, grade, size_grades(effect, pvalue, EFFECT_SIZE_CUTS, alpha))
         status = first_reason({INFINITE: infinite})
-        found = Statistics(odds.estimate, se, statistic, 1, pvalue, grade, status, columns)
+        limits = one_sided(odds.estimate, least)
+        found = Statistics(odds.estimate, se, statistic, 1, pvalue, grade, status, columns, limits)
         return Comparison(found, tables.shared, {})
 
 
@@ -116,6 +118,12 @@ def least_log_odds(tables: Tables, odds: Odds) -> Floats:
     spread = (size - agreeing + unit) * odds.for_reference + (agreeing + unit) * odds.for_focal
     ahead = total(odds.for_reference + odds.for_focal)
     return np.log(ahead**2 / total(ratio(spread, size)) / special.ndtri(tables.study.alpha) ** 2)
+
+
+def one_sided(estimate: Floats, least: Floats) -> tuple[Floats, Floats]:
+    """Return limits for the infinite estimates, whose size is at least `least`; else NaN."""
+    cases = [estimate == np.inf, estimate == -np.inf]
+    return np.select(cases, [least, -np.inf], np.nan), np.select(cases, [np.inf, -least], np.nan)
 
 
 def _rbg_se(tables: Tables, odds: Odds) -> Floats:

@@ -40,42 +40,42 @@ class Rule:
     splits_omits: bool = False
 
 
-def find_booklets(study: Study) -> Ints:
-    """Number the patterns of items with a scored response, (persons,).
-
-    Sums are comparable only over the same items, so each pattern is a booklet of its own.
-    """
-    scores = study.responses.scores
-    booklet = np.zeros(len(scores), dtype=np.intp)
-    if study.complete:
-        return booklet
-    n_bytes = -(-scores.shape[1] // 8)
-    packed = np.zeros((len(scores), -(-n_bytes // 4) * 4), dtype=np.uint8)
-    for rows in person_blocks(*scores.shape):
-        packed[rows, :n_bytes] = np.packbits(scores[rows] >= 0, axis=1)
+def _patterns(scores: Ints, rows: Ints, items: Bools) -> Ints:
+    """Number the patterns of `items` with a scored response, (rows,)."""
+    n_bytes = -(-len(items) // 8)
+    packed = np.zeros((len(rows), -(-n_bytes // 4) * 4), dtype=np.uint8)
+    for block in person_blocks(len(rows), len(items)):
+        packed[block, :n_bytes] = np.packbits((scores[rows[block]] >= 0) & items, axis=1)
+    pattern = np.zeros(len(rows), dtype=np.int64)
     for word in packed.view(np.uint32).T:
-        booklet = pd.factorize((booklet << 32) | word)[0]
-    return booklet
+        pattern = pd.factorize((pattern << 32) | word)[0]
+    return pattern
 
 
 class Pair:
-    """The reference and one focal group, less those whose booklet is too rare to match in.
+    """The reference and one focal group, on the items that both met.
 
-    `booklet` (persons,) is None if everybody is matched together, whatever they answered.
+    Sums are comparable only over the same items, so each pattern of answered items is a booklet
+    of its own, unless `by_booklet` is false. `rows` are the persons of `everybody` whose booklet is
+    common enough and holds both groups.
     """
 
-    def __init__(self, study: Study, focal: int, booklet: Ints | None, rule: Rule) -> None:
+    def __init__(self, study: Study, focal: int, rule: Rule, by_booklet: bool = True) -> None:
         self.study, self.rule, self.groups = study, rule, [0, focal]
         self.everybody = rows = np.flatnonzero((study.group == 0) | (study.group == focal))
-        self.presented = np.ones((1, len(study.responses.items)), dtype=bool)
-        self.booklet = np.zeros(len(rows), dtype=np.intp)
-        if booklet is not None and not study.complete:
-            sizes = np.bincount(booklet[rows])
+        self.items = study.administered[focal - 1]
+        self.presented, self.booklet = self.items[None], np.zeros(len(rows), dtype=np.intp)
+        if by_booklet and not study.complete:
+            pattern = _patterns(study.responses.scores, rows, self.items)
+            sizes, in_focal = np.bincount(pattern), np.bincount(pattern, study.group[rows] > 0)
             common = sizes >= max(SMALLEST_BOOKLET, len(rows) / _MOST_BOOKLETS)
-            rows = rows[common[booklet[rows]]]
-            _, first, self.booklet = np.unique(booklet[rows], True, True)
+            kept = (common & (in_focal > 0) & (in_focal < sizes))[pattern]
+            rows = rows[kept]
+            _, first, self.booklet = np.unique(
+                pattern[kept], return_index=True, return_inverse=True
+            )
             if len(rows):
-                self.presented = study.responses.scores[rows[first]] >= 0
+                self.presented = (study.responses.scores[rows[first]] >= 0) & self.items
         self.rows, self.side = rows, (study.group[rows] > 0).astype(np.intp)
 
     def tables(self, studied: Studied, anchor: Bools) -> Iterator[Tables]:
@@ -83,13 +83,15 @@ class Pair:
         if studied.kind == "item":
             yield from self._item_tables(studied.members, anchor)
         else:
-            yield from (self._bundle_tables(members, anchor) for members in studied.members)
+            yield from (
+                self._bundle_tables(members, anchor) for members in studied.members & self.items
+            )
 
     @cached_property
     def item_counts(self) -> Floats:
         """Persons with each score on each item, (categories, 2, booklets, items)."""
         scores = self.study.responses.scores
-        cells = self._cells(0, 1, partial(scores.take, axis=0), scores.shape[1])
+        cells = self._cells(0, 1, scores.__getitem__, scores.shape[1])
         return cells.count(int(self.study.responses.max_scores.max()) + 1, None)[..., 0, :]
 
     def _item_tables(self, members: Bools, anchor: Bools) -> Iterator[Tables]:
@@ -114,7 +116,7 @@ class Pair:
         codes[rows, 0] = np.where(met, self._sum(rows, members, self._earned), -1)
         highest = int(codes.max(initial=1))
         level, scores = self._levels(anchor & ~members, highest)
-        cells = self._cells(level, len(scores), partial(codes.take, axis=0), 1)
+        cells = self._cells(level, len(scores), codes.__getitem__, 1)
         answered = np.bincount(self.study.group[rows[met]] > 0, minlength=2)[:, None]
         shift = np.array([self._adds_studied])
         points = np.arange(highest + 1)
@@ -148,7 +150,7 @@ class Pair:
     ) -> Cells:
         strata = (2, len(self.presented), n_levels)
         stratum = (self.side * strata[1] + self.booklet) * n_levels + level
-        return Cells(self.rows, stratum, strata, read, n_columns)
+        return Cells(self.rows, stratum, strata, read, n_columns, self.study.complete)
 
     def _levels(self, items: Bools, room: int) -> tuple[Ints, Floats]:
         """Return each person's level and each level's score, with `room` empty levels on top."""
@@ -161,7 +163,9 @@ class Pair:
     def _external_levels(self) -> tuple[Ints, Floats]:
         assert self.study.matching_score is not None
         score = np.asarray(self.study.responses.values(self.study.matching_score), dtype=float)
-        distinct, level, sizes = np.unique(score[self.rows], False, True, True)
+        distinct, level, sizes = np.unique(
+            score[self.rows], return_inverse=True, return_counts=True
+        )
         most = _MOST_UNBANDED_SCORES
         if self.rule.bands:
             whole = len(distinct) <= _MOST_WHOLE_SCORES and not (distinct % 1).any()

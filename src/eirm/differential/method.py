@@ -40,7 +40,7 @@ class Studied:
         ``"item"``: every item in test order, so `members` is the identity. Or ``"bundle"``.
     names : (studied,)
     members : (studied, items)
-        The items of each; bundles may overlap. A bundle is compared with the anchor items outside it.
+        The items of each. Bundles may overlap; each is compared with the anchor items outside it.
     """
 
     kind: str
@@ -185,7 +185,7 @@ class Method(ABC):
         """Do the work that does not depend on the anchor."""
 
 
-def first_reason(reasons: Mapping[str, Bools]) -> Any:
+def first_reason(reasons: Mapping[str, Any]) -> Any:
     """Make `Statistics.status`: the first reason that applies to each row, or `OK`.
 
     >>> first_reason({"too few": np.array([True, False]), "no spread": np.array([True, False])})

@@ -1,14 +1,15 @@
 """What the observed-score methods share: their strata, and when they decline to answer."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from eirm.arrays import Bools
+from eirm.arrays import Bools, Floats
 from eirm.differential.grades import UNGRADED, B, C
-from eirm.differential.matching import FEWEST_MATCHING_ITEMS, Pair, Rule, find_booklets
+from eirm.differential.matching import FEWEST_MATCHING_ITEMS, Pair, Rule
 from eirm.differential.method import (
     OK,
     Analysis,
@@ -23,6 +24,7 @@ from eirm.differential.study import Study
 from eirm.errors import OptionError, check_choice, warn
 
 _NOTABLE_LOSS = 0.1
+_NUMBERS = ("estimate", "se", "statistic", "df", "pvalue")
 
 
 class Comparison(NamedTuple):
@@ -40,7 +42,7 @@ class Comparison(NamedTuple):
 
     statistics: Statistics
     used: Bools
-    obstacles: dict[str, Bools]
+    obstacles: dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +67,7 @@ class ObservedMethod(Method):
             raise OptionError(f"min_persons must be at least 1; got {self.min_persons}.")
 
     def prepare(self, study: Study) -> Analysis:
-        """Find the booklets; all else depends on the anchor."""
+        """Hold the study; the tables depend on the anchor."""
         return ObservedAnalysis(self, study, self.rule)
 
     @abstractmethod
@@ -80,16 +82,15 @@ class ObservedAnalysis(Analysis):
 
     def __init__(self, method: ObservedMethod, study: Study, rule: Rule) -> None:
         self.method, self.study, self.rule = method, study, rule
-        self._booklet = find_booklets(study)
         self._pairs: list[Pair] = []
 
     def statistics(self, studied: Studied, anchor: Bools) -> Statistics:
         """Tabulate and compare, one focal group at a time."""
         if not self._pairs:
             # An external score is comparable across booklets, but a bundle's score is not.
-            pooled = self.study.matching_score is not None and studied.kind == "item"
-            booklet, focal = None if pooled else self._booklet, range(1, len(self.study.groups))
-            self._pairs = [Pair(self.study, group, booklet, self.rule) for group in focal]
+            by_booklet = self.study.matching_score is None or studied.kind == "bundle"
+            focal = range(1, len(self.study.groups))
+            self._pairs = [Pair(self.study, group, self.rule, by_booklet) for group in focal]
         with np.errstate(divide="ignore", invalid="ignore"):
             pieces = [
                 self._vetted(tables, pair)
@@ -112,8 +113,8 @@ class ObservedAnalysis(Analysis):
             lost[np.setdiff1d(pair.everybody, pair.rows, assume_unique=True)] = True
         if lost.any():
             notes.append(
-                f"{lost.sum():,} of {len(lost):,} persons could not be matched, as too few others "
-                "answered the same items. To keep them, score blanks as wrong, give a "
+                f"{lost.sum():,} of {len(lost):,} persons could not be matched, as too few of both "
+                "groups answered the same items. To keep them, score blanks as wrong, give a "
                 'matching_score=, or use method="eirm".'
             )
         if lost.mean() > _NOTABLE_LOSS:
@@ -121,44 +122,55 @@ class ObservedAnalysis(Analysis):
         return Findings(tuple(notes))
 
     def _vetted(self, tables: Tables, pair: Pair) -> Statistics:
-        found, used, obstacles = self.method.compare(tables, pair)
-        matched, fewest = total(tables.persons * used), self.method.min_persons
-        met = tables.by_booklet(np.ones(1), tables.members) > 0
-        seen = total(tables.counts.sum(axis=1) * used) > 0
-        points = tables.points[:, None]
-        status = first_reason(
-            {
-                f"fewer than {fewest} persons in a group": tables.respondents.min(axis=0) < fewest,
-                f"fewer than {FEWEST_MATCHING_ITEMS} matching items": met.any(axis=0)
-                & ~(met & tables.long_enough).any(axis=0),
-                **obstacles,
-                "no usable score level": ~used.any(axis=(0, 1)),
-                f"fewer than {fewest} of a group could be matched": matched.min(axis=0) < fewest,
-                "all matched persons have the same score": (seen * points).max(axis=0)
-                == np.where(seen, points, points.max()).min(axis=0),
-                "no variation within score levels": (found.status == OK)
-                & ~(np.isfinite(found.statistic) & (found.se > 0)),
-            }
-        )
+        comparison = self.method.compare(tables, pair)
+        found, matched = comparison.statistics, total(tables.persons * comparison.used)
+        status = first_reason(_obstacles(tables, comparison, matched, self.method.min_persons))
         usable = status == OK
-        numbers = ("estimate", "se", "statistic", "df", "pvalue")
+        numbers: dict[str, Any] = {
+            name: np.where(usable, getattr(found, name), np.nan) for name in _NUMBERS
+        }
+        low, high = found.interval or (np.nan, np.nan)
         left_out = 1 - matched / tables.respondents
         return replace(
             found,
-            **{name: np.where(usable, getattr(found, name), np.nan) for name in numbers},
+            **numbers,
             grade=np.where(usable, found.grade, UNGRADED),
+            interval=(np.where(usable, low, np.nan), np.where(usable, high, np.nan)),
             status=np.where(usable, found.status, status),
             columns={name: np.where(usable, v, np.nan) for name, v in found.columns.items()}
             | {"left_out_reference": left_out[0], "left_out_focal": left_out[1]},
         )
 
 
+def _obstacles(
+    tables: Tables, comparison: Comparison, matched: Floats, fewest: int
+) -> dict[str, Any]:
+    """Every reason to give no numbers, the most basic first; `matched` is (2, studied)."""
+    found, used, own = comparison
+    met = tables.by_booklet(np.ones(1), tables.members) > 0
+    short = met.any(axis=0) & ~(met & tables.long_enough).any(axis=0)
+    seen, points = total(tables.counts.sum(axis=1) * used) > 0, tables.points[:, None]
+    constant = (seen * points).max(axis=0) == np.where(seen, points, points.max()).min(axis=0)
+    tested = np.isfinite(found.statistic) & (found.se > 0)
+    return {
+        f"fewer than {fewest} persons in a group": tables.respondents.min(axis=0) < fewest,
+        f"fewer than {FEWEST_MATCHING_ITEMS} matching items": short,
+        **own,
+        "no usable score level": ~used.any(axis=(0, 1)),
+        f"fewer than {fewest} of a group could be matched": matched.min(axis=0) < fewest,
+        "all matched persons have the same score": constant,
+        "no variation within score levels": (found.status == OK) & ~tested,
+    }
+
+
 def _joined(pieces: list[Statistics], n_focal: int) -> Statistics:
-    def join(parts: list[Any]) -> Any:
+    def join(parts: Sequence[Any]) -> Any:
         return np.concatenate(parts).reshape(n_focal, -1)
 
-    fields = ("estimate", "se", "statistic", "df", "pvalue", "grade", "status")
+    fields = (*_NUMBERS, "grade", "status")
+    low, high = zip(*(piece.interval for piece in pieces if piece.interval), strict=True)
     return Statistics(
+        interval=(join(low), join(high)),
         **{name: join([getattr(piece, name) for piece in pieces]) for name in fields},
         columns={name: join([p.columns[name] for p in pieces]) for name in pieces[0].columns},
     )

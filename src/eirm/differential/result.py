@@ -192,7 +192,7 @@ class DIFResult(Summarized):
 
     def _dropped(self, items: Iterable[str] | None) -> Bools:
         if items is None:
-            return self.studied.members[self._flagged()].any(axis=0)
+            return self._flagged() @ self.studied.members
         return item_mask(self.study.responses, items, "items")
 
     def __getattr__(self, name: str) -> Any:

@@ -1,7 +1,7 @@
 """SIBTEST (Shealy and Stout 1993) and crossing SIBTEST (Chalmers 2018)."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -141,8 +141,11 @@ class SIBTEST(ObservedMethod):
             used &= (tables.scores[:, None] > chance + 1e-9) & (tables.scores[:, None] < perfect)
         return used
 
-    def _corrected(self, tables: Tables, pair: Pair) -> tuple[Floats, Bools, Bools]:
-        """Move each group's means to the average of the two groups' estimated true scores."""
+    def _corrected(self, tables: Tables, pair: Pair) -> tuple[Floats, Any, Any]:
+        """Move each group's means to the average of the two groups' estimated true scores.
+
+        Also mark the strata whose matching score is reliable enough, and those with a slope.
+        """
         sizes, means, _ = tables.moments
         scores, n = tables.scores[:, None], sizes.sum(axis=2, keepdims=True)
         centre = ratio((sizes * scores).sum(axis=2, keepdims=True), n)
@@ -158,7 +161,8 @@ class SIBTEST(ObservedMethod):
 
     def _alpha(self, tables: Tables, pair: Pair, variance: Floats) -> Floats:
         """Coefficient alpha of the matching items, (2, booklets, studied)."""
-        counts = pair.item_counts
+        whole_test = tables.cells.n_columns == tables.members.shape[1] and tables.long_enough.all()
+        counts = tables.counts.sum(axis=3) if whole_test else pair.item_counts
         size, mean, squares = moments(counts, np.arange(len(counts)))
         spread = ratio(squares, size - 1)
         if self.guessing:

@@ -16,6 +16,7 @@ from eirm.differential.observed import Comparison, ObservedAnalysis, ObservedMet
 from eirm.differential.strata import Tables, moments, ratio, total
 from eirm.differential.study import Study, person_blocks
 from eirm.errors import OptionError, check_choice
+from eirm.responses import Responses, State
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,10 +96,19 @@ class STD(ObservedMethod):
 
     def _formula_values(self, tables: Tables) -> Floats:
         """Return (categories, studied): a penalty for the first, and zero for the omits."""
-        offered = self.options or tables.members @ tables.study.responses.n_options
         values = np.outer(tables.points, np.ones(len(tables.members)))
-        values[0] = -1 / np.maximum(offered - 1, 1)
+        if self.options is not None:
+            values[0] = -1 / (self.options - 1)
+        else:
+            values[0] = tables.members @ _penalties(tables.study.responses)
         return values
+
+
+def _penalties(responses: Responses) -> Floats:
+    """Each item's formula score for a wrong answer, read off one person who gave one."""
+    wrong = (responses.scores == 0) & (responses.states == State.ANSWERED)
+    examples = responses.select(persons=np.unique(wrong.argmax(axis=0))).formula_scores()
+    return np.fmin.reduce(examples, axis=0, initial=0)
 
 
 class Difference(NamedTuple):

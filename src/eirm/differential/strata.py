@@ -33,8 +33,9 @@ def total(values: Floats) -> Floats:
 def moments(counts: Floats, values: Floats) -> Moments:
     """Summarize `counts` (categories, ...) of `values` (categories,) or (categories, studied)."""
     size = counts.sum(axis=0)
-    mean = ratio(sum(count * value for count, value in zip(counts, values, strict=True)), size)
-    squares = sum(count * (value - mean) ** 2 for count, value in zip(counts, values, strict=True))
+    pairs = list(zip(counts, values, strict=True))
+    mean = ratio(np.asarray(sum(count * value for count, value in pairs)), size)
+    squares = sum(count * (value - mean) ** 2 for count, value in pairs)
     return Moments(size, mean, np.asarray(squares))
 
 
@@ -57,6 +58,8 @@ class Cells:
         The shape (2, booklets, levels).
     read
         Maps positions in the study to (positions, `n_columns`) categories, -1 for no response.
+    complete
+        Whether it never gives -1.
     """
 
     rows: Ints
@@ -64,6 +67,7 @@ class Cells:
     strata: tuple[int, ...]
     read: Callable[[Ints], Ints]
     n_columns: int
+    complete: bool
 
     def blocks(self, least: int) -> Iterator[tuple[Ints, Ints, Ints]]:
         """Yield the rows, strata and categories of runs of at least `least` persons."""
@@ -74,10 +78,13 @@ class Cells:
         """Return the sum of weights in each cell, (categories, *strata, columns)."""
         n_strata = int(np.prod(self.strata))
         counts = np.zeros((n_categories, n_strata, self.n_columns))
+        by_difference = self.complete and weights is None
         for rows, stratum, codes in self.blocks(n_strata):
             adder = membership(stratum, n_strata, None if weights is None else weights[rows])
-            for category, count in enumerate(counts):
-                count += adder @ (codes == category).astype(adder.dtype)
+            for category in range(by_difference, n_categories):
+                counts[category] += adder @ (codes == category).astype(adder.dtype)
+        if by_difference:
+            counts[0] = np.bincount(self.stratum, minlength=n_strata)[:, None] - counts.sum(axis=0)
         return counts.reshape(n_categories, *self.strata, self.n_columns)
 
 

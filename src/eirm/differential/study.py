@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from eirm.arrays import Bools, Floats, Ints
-from eirm.errors import DataError, OptionError, TooLargeError, check_choice, listing, unknown
+from eirm.errors import DataError, OptionError, TooLargeError, check_choice, listing, unknown, warn
 from eirm.responses import Responses
 
 MOST_GROUPS = 200
-_BLOCK_CELLS = 1 << 17
+_FEW_CLUSTERS = 10
+_BLOCK_CELLS = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -235,5 +236,18 @@ def _check(study: Study) -> None:
         score = person_property(study.responses, study.matching_score)
         if not pd.api.types.is_numeric_dtype(score) or not np.isfinite(score).all():
             raise DataError(f"matching_score {study.matching_score!r} must hold finite numbers.")
-    if study.clusters is not None and study.clusters.max() == 0:
-        raise DataError(f"cluster {study.cluster!r} has one value; errors need several clusters.")
+    if study.clusters is not None:
+        _check_clusters(study, study.clusters)
+
+
+def _check_clusters(study: Study, clusters: Ints) -> None:
+    n_groups = len(study.groups)
+    spanned = np.bincount(pd.unique(clusters * n_groups + study.group) % n_groups)
+    where = f"Group {listing([study.groups[spanned.argmin()]])} lies in"
+    if spanned.min() == 1:
+        raise DataError(
+            f"{where} a single {study.cluster!r}, so its sampling error cannot be estimated. "
+            "Use smaller clusters, or leave cluster= out."
+        )
+    if spanned.min() < _FEW_CLUSTERS:
+        warn(f"{where} only {spanned.min()} clusters, so clustered errors will be too small.")

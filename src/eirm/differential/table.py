@@ -30,11 +30,12 @@ class Run:
 def screened(study: Study, studied: Studied, anchor: Bools, raw: Statistics) -> Statistics:
     """Give every array its full shape, and blank the rows that no method can estimate."""
     members = studied.members.T.astype(np.float32)
-    alone = (anchor @ members == anchor.sum(axis=1)[:, None]) & (study.matching_score is None)
+    size = anchor.sum(axis=1)[:, None]
+    alone = (anchor @ members == size) & (study.matching_score is None)
     status = first_reason(
         {
             "not administered": study.administered @ members == 0,
-            "no anchor item was given to both groups": alone & ~anchor.any(axis=1)[:, None],
+            "no anchor item was given to both groups": alone & (size == 0),
             "is the anchor" if studied.kind == "item" else "holds the whole anchor": alone,
         }
     )

@@ -1,0 +1,192 @@
+"""Properties of the observed-score methods, their survey errors and their refusals."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+
+import eirm
+from eirm.differential import matching, study
+from eirm.differential.mantel_haenszel import common_odds, odds_influence
+from eirm.methods import MH, SIBTEST, STD, Logistic
+
+ALL = ["sibtest", "crossing_sibtest", "mh", "std", "logistic"]
+ITEMS = [f"q{k}" for k in range(1, 13)]
+NUMBERS = ["estimate", "se", "ci_low", "ci_high", "statistic", "df", "pvalue", "pvalue_adj"]
+
+
+def table(frame, method=ALL, items=ITEMS, **options):
+    responses = eirm.Responses.from_wide(frame, items=items)
+    options = {"reference": 0, "anchor": "all"} | options
+    return eirm.dif(responses, "focal", method=method, **options).table
+
+
+def assert_no_numbers(rows, reason):
+    assert len(rows)
+    assert rows.status.str.contains(reason).all(), rows.status.tolist()
+    assert rows[[*NUMBERS, "grade", "favors"]].isna().all(axis=None)
+
+
+def test_order_of_persons_and_items_does_not_matter(exam_frame):
+    def rows(*args, **options):
+        return table(*args, anchor="auto", **options).set_index(["method", "item"]).sort_index()
+
+    shuffled = exam_frame.sample(frac=1, random_state=1)[exam_frame.columns[::-1]]
+    assert_frame_equal(rows(exam_frame), rows(shuffled, items=ITEMS[::-1]))
+
+
+def test_swapping_the_groups_changes_signs_only(exam_frame):
+    methods = ["sibtest", "crossing_sibtest", "mh", "logistic"]
+    one, other = table(exam_frame, methods), table(exam_frame, methods, reference=1)
+    assert_allclose(one.estimate, -other.estimate, atol=1e-7)
+    same = ["se", "statistic", "pvalue_adj", "grade", "favors"]
+    assert_frame_equal(one[same], other[same])
+
+
+def test_working_in_pieces_changes_nothing(exam_frame, monkeypatch):
+    exam_frame["q1"] = exam_frame.q1.where(exam_frame.booklet == 1)
+    whole = table(exam_frame, anchor="auto")
+    monkeypatch.setattr(matching, "_TABLE_CELLS", 600)
+    monkeypatch.setattr(study, "_BLOCK_CELLS", 1)
+    assert_frame_equal(whole, table(exam_frame, anchor="auto"))
+
+
+@pytest.mark.parametrize("method", ["sibtest", "mh", "std"])
+def test_an_item_is_a_bundle_of_one(observed_exam, method):
+    options = {"reference": 0, "method": method, "anchor": ITEMS[2:]}
+    items = eirm.dif(observed_exam, "focal", **options).table
+    bundles = eirm.dbf(observed_exam, "focal", bundles={q: [q] for q in ITEMS}, **options).table
+    assert_frame_equal(items[[*NUMBERS, "grade"]], bundles[[*NUMBERS, "grade"]])
+
+
+def test_sibtest_pools_booklets_by_the_persons_it_uses(exam_frame):
+    exam_frame["q1"] = exam_frame.q1.where(exam_frame.booklet == 1)
+    parts = [exam_frame[exam_frame.booklet == 1], exam_frame[exam_frame.booklet == 2]]
+    betas, used = [], []
+    for part, items in zip(parts, [ITEMS, ITEMS[1:]], strict=True):
+        row = table(part, "sibtest", items).set_index("item").loc["q2"]
+        betas.append(row.beta_uni)
+        used.append(500 * (1 - row.left_out_reference) + 300 * (1 - row.left_out_focal))
+    assert_allclose(table(exam_frame, "sibtest").beta_uni[1], np.average(betas, weights=used))
+
+
+def test_a_missing_response_is_neither_right_nor_wrong(exam_frame):
+    exam_frame["q5"] = exam_frame.q5.mask(exam_frame.index.isin([3, 1500]))
+    responses = eirm.Responses.from_wide(exam_frame, items=ITEMS)
+    result = eirm.dif(responses, "focal", reference=0, method=ALL, anchor="all")
+    assert_frame_equal(result.table[NUMBERS], table(exam_frame.dropna())[NUMBERS])
+    assert "2 of 1,600 persons could not be matched" in repr(result)
+
+
+def test_scattered_gaps_are_warned_of():
+    exam = eirm.simulate(300, 20, missing=0.3, seed=1)
+    with pytest.warns(eirm.EirmWarning, match="300 of 300 persons could not be matched"):
+        result = eirm.dif(exam, "group", reference="reference", method=ALL)
+    assert_no_numbers(result.table, "no usable score level")
+    matched = eirm.dif(exam, "group", reference="reference", method="mh", matching_score="ability")
+    assert (matched.table.status == "ok").all()
+
+
+def test_reasons_for_no_answer(exam_frame):
+    assert_no_numbers(table(exam_frame, items=ITEMS[:3]), "fewer than 3 matching items")
+    assert_no_numbers(table(exam_frame.iloc[:1010]), "fewer than 20 persons in a group")
+    assert_no_numbers(table(exam_frame.assign(q4=1)).query("item == 'q4'"), "the same score")
+    apart = exam_frame.assign(external=exam_frame.focal)
+    assert_no_numbers(table(apart, ALL[2:], matching_score="external"), "no usable score level")
+    mixed = table(exam_frame, "logistic", [*ITEMS, "p1"])
+    assert_no_numbers(mixed.tail(1), "needs a 0/1 item")
+    noise = np.random.default_rng(1).integers(2, size=(1600, 12))
+    exam_frame[ITEMS] = noise
+    assert_no_numbers(table(exam_frame, "sibtest"), "reliability is below")
+
+
+def test_an_item_that_one_group_gets_all_right(exam_frame):
+    exam_frame.loc[exam_frame.focal == 1, "q12"] = 1
+    rows = table(exam_frame, anchor=ITEMS[2:11]).query("item == 'q12'").set_index("method")
+    assert (rows.grade == "C").all()
+    assert (rows.favors == 1).all()
+    odds = rows.loc[["mh", "logistic"]]
+    assert odds.status.str.contains("infinite").all()
+    assert (odds[["estimate", "ci_high"]] == np.inf).all(axis=None)
+    assert odds.ci_low.between(2, 6).all()
+
+
+def test_whole_weights_act_like_copies_of_persons_but_not_on_the_errors(exam_frame):
+    copied = table(
+        exam_frame.loc[exam_frame.index.repeat((2 * exam_frame.weight).astype(int))], ALL[2:]
+    )
+    weighted = table(exam_frame, ALL[2:], person_weights="weight")
+    assert_allclose(weighted.estimate, copied.estimate, atol=1e-7)
+    assert (weighted.se > 1.5 * copied.se).all()
+    scaled = table(
+        exam_frame.assign(weight=exam_frame.weight * 1e4), ALL[2:], person_weights="weight"
+    )
+    assert_frame_equal(weighted, scaled)
+
+
+def test_clustered_errors_agree_with_the_jackknife(exam_frame):
+    options = {"method": ["mh", "std"], "items": [*ITEMS, "p1"], "person_weights": "weight"}
+    exam_frame["school"] //= 2
+    found = table(exam_frame, cluster="school", **options)
+    schools = exam_frame.school.unique()
+    estimates = [table(exam_frame[exam_frame.school != s], **options).estimate for s in schools]
+    assert_allclose(found.se, np.sqrt((len(schools) - 1) * np.var(estimates, axis=0)), rtol=0.08)
+
+
+def test_influence_on_the_odds_ratio_is_its_derivative(exam_frame):
+    responses = eirm.Responses.from_wide(exam_frame, items=[*ITEMS, "p1"])
+    pair = matching.Pair(study.set_up(responses, "focal", 0), 1, matching.Rule())
+    studied = eirm.dif(responses, "focal", reference=0, method="mh").studied
+
+    def tables(move=0):
+        found = next(pair.tables(studied, np.ones(13, dtype=bool)))
+        found.counts[...] *= 1 + move
+        return found
+
+    counts = tables().counts
+    move = 1e-6 * np.random.default_rng(1).normal(size=counts.shape)
+    change = common_odds(tables(move)).estimate - common_odds(tables(-move)).estimate
+    predicted = odds_influence(tables(), common_odds(tables())) * counts * move
+    assert_allclose(change / 2, predicted.sum(axis=(0, 1, 2, 3)), rtol=1e-5)
+
+
+def test_clean_items_are_rejected_at_about_the_nominal_rate():
+    methods = ["sibtest", "mh", "std", "logistic"]
+    exams = (eirm.simulate(800, 40, groups=0.25, gap=-0.5, seed=seed) for seed in range(15))
+    rows = pd.concat(
+        eirm.dif(e, "group", reference="reference", method=methods).table for e in exams
+    )
+    assert (rows.pvalue < 0.05).groupby(rows.method).mean().between(0.02, 0.08).all()
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "message"),
+    [
+        ("sibtest", {"person_weights": "weight"}, "'sibtest' cannot take person_weights=.*'mh'"),
+        (["mh", "crossing_sibtest"], {"cluster": "school"}, "cannot take cluster="),
+        ("mh", {"covariates": ["external"]}, "cannot take covariates="),
+        ("sibtest", {"matching_score": "external"}, "needs its reliability"),
+        (SIBTEST(reliability=0.9), {}, "none was given"),
+        (STD(score="formula"), {}, "number of answer options"),
+    ],
+)
+def test_what_a_method_cannot_use_is_refused(exam_frame, method, options, message):
+    with pytest.raises(eirm.OptionError, match=message):
+        table(exam_frame, method, **options)
+
+
+@pytest.mark.parametrize(
+    ("method", "option", "value"),
+    [
+        (SIBTEST, "guessing", 20),
+        (SIBTEST, "weights", "equal"),
+        (SIBTEST, "min_per_level", 1),
+        (MH, "purify", "A"),
+        (STD, "options", 1),
+        (Logistic, "test", "both"),
+    ],
+)
+def test_bad_options_are_named(method, option, value):
+    with pytest.raises(eirm.OptionError, match=option):
+        method(**{option: value})
