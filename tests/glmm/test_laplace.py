@@ -10,7 +10,7 @@ from eirm.errors import NotIdentifiedError, TooLargeError
 from eirm.families import ABSENT, get_family
 from eirm.formula.design import Design, Grouping, Part
 from eirm.glmm.covariance import Covariance, split
-from eirm.glmm.laplace import Laplace, cholesky, curvature, mode, ordering
+from eirm.glmm.laplace import Laplace, cholesky, curvature, mode, ordering, rows
 from eirm.glmm.sample import offsets, times
 
 # A term is a grouping factor, then the covariates that vary over it.
@@ -145,11 +145,13 @@ def check_information(problem, monkeypatch):
 def test_every_structure_matches_the_dense_formula(structure, path, monkeypatch):
     monkeypatch.setattr(ordering, "_meets_few", lambda *_: path == "compressed")
     monkeypatch.setattr(cholesky, "_ENTRIES_WORTH_A_CALL", 0 if path == "block by block" else 1e9)
+    monkeypatch.setattr(cholesky, "_PAIRS_AT_ONCE", 200)
     check_against_dense(Problem(STRUCTURES[structure]))
 
 
 @pytest.mark.parametrize("family", FAMILIES, ids=" ".join)
 def test_every_family_matches_the_dense_formula(family, monkeypatch):
+    monkeypatch.setattr(rows, "_ENTRIES_IN_CACHE", 80 * (3 if get_family(*family).ordinal else 1))
     problem = Problem(["id 1 mode", "school 1", "item 1"], family)
     check_against_dense(problem)
     check_information(problem, monkeypatch)
@@ -158,11 +160,6 @@ def test_every_family_matches_the_dense_formula(family, monkeypatch):
 @pytest.mark.parametrize("structure", STRUCTURES)
 def test_information_matches_differences(structure, monkeypatch):
     check_information(Problem(STRUCTURES[structure]), monkeypatch)
-
-
-def test_a_large_item_bank_is_compressed_and_still_right():
-    problem = Problem(["id:item 1", "item 1", "id 1"], persons=7, items=50)
-    check_against_dense(problem)
 
 
 def test_row_and_term_order_change_nothing():

@@ -170,7 +170,7 @@ def _impossible(eta: Floats, counts: Floats, trials: Floats) -> Bools:
     closed = (lower >= upper) & (lower > ABSENT / 2)
     if not closed.any():
         return np.zeros(eta.shape[1:], dtype=bool)
-    return (closed & np.where(lower > upper, trials > 0, counts[1:-1] > 0)).any(axis=0)
+    return np.asarray((closed & np.where(lower > upper, trials > 0, counts[1:-1] > 0)).any(axis=0))
 
 
 def _held(width: Floats) -> Floats:

@@ -146,7 +146,7 @@ class RandomEffects:
         inverse, by_weight = factor.inverse(), []
         by_loading = [np.zeros_like(loading) for loading in loadings]
         for links, weight in zip(self._links, weights, strict=True):
-            total = None
+            total = np.zeros_like(weight)
             for link in links:
                 left, right = link.loadings(loadings)
                 copies = 1 if link.left.dimension == link.right.dimension else 2
@@ -154,7 +154,7 @@ class RandomEffects:
                 for side, other in ((link.left, right), (link.right, left)):
                     by_loading[side.dimension] += copies * _sums(side.units, weight, entries, other)
                 entries *= copies * left * right
-                total = entries if total is None else np.add(total, entries, out=total)
+                total += entries
             by_weight.append(total)
         return by_weight, by_loading
 

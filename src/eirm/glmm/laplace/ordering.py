@@ -91,7 +91,7 @@ class Layout:
         self.variables, self.size = _number(factors, stages, crossed)
         shapes = [(s.blocks, s.size, width) for s, width in zip(stages, widths, strict=True)]
         plans: list[tuple] = list(zip(shapes, ancestors, [None] * len(stages), strict=True))
-        self._met = None
+        self._met: tuple[Ints, Ints, int] | None = None
         if stages and _meets_few(factors, stages[0], widths[0]):
             plans[:1] = self._compress(factors, stages[0])
         self.panels = _place(plans)
@@ -198,8 +198,8 @@ def _number(
     sizes = [(k, factors[k].levels.size, factors[k].dimensions) for k in crossed]
     for stage in stages + [_Stage(k, np.zeros(n, dtype=np.intp), 1, n * r) for k, n, r in sizes]:
         order = np.argsort(stage.block, kind="stable")
-        place = np.empty_like(order)
-        place[order] = np.arange(len(order)) - np.searchsorted(*[stage.block[order]] * 2)
+        place, blocks = np.empty_like(order), stage.block[order]
+        place[order] = np.arange(len(order)) - np.searchsorted(blocks, blocks)
         dimensions = factors[stage.factor].dimensions
         first = start + stage.block.astype(np.intp) * stage.size + place * dimensions
         variables[stage.factor] = first + np.arange(dimensions)[:, None]
