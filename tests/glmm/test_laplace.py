@@ -185,7 +185,7 @@ def test_wild_points_leave_no_trace(family):
 def test_disordered_thresholds_are_rejected():
     problem = Problem(STRUCTURES["crossed"], ("cumulative", "logit"))
     assert problem.engine()(-problem.x).value == -np.inf
-    with pytest.raises(NotIdentifiedError, match="no conditional modes"):
+    with pytest.raises(NotIdentifiedError, match="thresholds meet or cross"):
         problem.engine().modes(-problem.x)
 
 

@@ -143,6 +143,12 @@ class Laplace:
 
     def _require(self, x: Floats, again: bool = False) -> Mode:
         mode = self._mode(x, again)
+        if mode is None and not self._rows.possible(x[: self._fixed]):
+            raise NotIdentifiedError(
+                "Two cumulative thresholds meet or cross, as when an item or a group never has "
+                "some middle score. Merge that score with its neighbor, or let fewer terms "
+                "interact with step."
+            )
         if mode is None:
             raise NotIdentifiedError(
                 "The random effects have no conditional modes at these estimates. "
