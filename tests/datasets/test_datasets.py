@@ -35,6 +35,12 @@ def test_verbal_aggression_is_complete_and_consistent():
     assert long.drop_duplicates("id")["Gender"].value_counts().to_dict() == {"F": 243, "M": 73}
 
 
+def test_changing_a_loaded_frame_leaves_the_next_one_alone():
+    long = verbal_aggression()
+    long.loc[0, ["Anger", "r2"]] = [0, "Y"]
+    assert verbal_aggression().loc[0, ["Anger", "r2"]].tolist() == [20, "N"]
+
+
 def test_lsat_has_the_published_score_distribution():
     assert np.bincount(lsat().sum(axis=1)).tolist() == [3, 20, 85, 237, 357, 298]
 

@@ -1,5 +1,6 @@
 """Build the data frames of the shipped data sets."""
 
+from functools import cache
 from importlib.resources import files
 
 import numpy as np
@@ -42,6 +43,11 @@ def verbal_aggression() -> pd.DataFrame:
     >>> list(long["mode"].cat.categories)
     ['want', 'do']
     """
+    return _read_verbal_aggression().copy()
+
+
+@cache
+def _read_verbal_aggression() -> pd.DataFrame:
     with (files(__package__) / "verbal_aggression.csv").open("rb") as file:
         long = pd.read_csv(file, dtype="category")
     long["Anger"] = long["Anger"].astype("int64")
