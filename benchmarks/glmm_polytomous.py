@@ -25,11 +25,14 @@ ONE = "btype + mode + Gender + (1|id)"
 CROSSED = "btype + mode + Gender + (1|id) + (1|item)"
 TAM_PCM = tam("tam.mml(Y, verbose = FALSE)", target=5, tolerance=0.5)
 TAM_RSM = tam("tam.mml(Y, irtmodel = 'RSM', verbose = FALSE)", target=5, tolerance=0.5)
+# On this longer test TAM's 21 points miss the log-likelihood by 2.6.
+FINE = "control = list(nodes = seq(-6, 6, length.out = 31))"
+TAM_FINE = tam(f"tam.mml(Y, {FINE}, verbose = FALSE)", target=5, tolerance=0.5)
 
 CASES = [
     case("verbagg, partial credit", ratings, PCM, [TAM_PCM], family="adjacent"),
     case("verbagg, rating scale", ratings, RSM, [TAM_RSM], family="adjacent"),
-    case("pcm", partial(workloads.long, "pcm"), PCM, [TAM_PCM], family="adjacent"),
+    case("pcm", partial(workloads.long, "pcm"), PCM, [TAM_FINE], family="adjacent"),
     case(
         "verbagg, ordinal",
         ratings,

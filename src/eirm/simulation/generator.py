@@ -141,7 +141,7 @@ def simulate(
 
 
 def _refuse_options(arguments: Mapping[str, Any]) -> None:
-    defaults = {"n_items": None, **(simulate.__kwdefaults__ or {})}
+    defaults: dict[str, Any] = {"n_items": None, **(simulate.__kwdefaults__ or {})}
     del defaults["seed"]
     given = [name for name in defaults if not np.array_equal(arguments[name], defaults[name])]
     if given:
