@@ -72,6 +72,27 @@ def fims(folder):
         yield from item_fit(f"{name} by fit_irt", fit, theirs[name], int(model == "1pl"))
 
 
+def keys(folder):
+    """The true key raises no alarm, and a wrong one is corrected unless the item is weak."""
+    frame = pd.read_csv(folder / "fims_raw.csv").iloc[:, 3:]
+    key = pd.read_csv(folder / "fims_key.csv", index_col="item")["key"].to_dict()
+
+    def items(**changes):
+        return eirm.item_analysis(
+            eirm.Responses.from_wide(frame, key=key | changes, omitted=0)
+        ).items
+
+    true = items()
+    yield "false alarms", (true["probable_key"] != "").sum(), 0
+    sound = true.index[true["item_rest"] > 0.2]
+    named = [items(**{item: key[item] % 5 + 1}).loc[item, "probable_key"] for item in sound]
+    yield (
+        f"wrong keys missed of {len(sound)}",
+        np.sum(np.array(named) != [str(key[item]) for item in sound]),
+        0,
+    )
+
+
 def partial_credit(folder):
     name = "timss2011_partial_credit"
     responses, theirs = read(folder, name, 3), EXPECTED[name]
@@ -94,7 +115,7 @@ def booklets(folder):
 
 def main(folder):
     misses = 0
-    for data in (fims, partial_credit, booklets):
+    for data in (fims, keys, partial_credit, booklets):
         for name, difference, allowed in data(folder):
             met = difference <= allowed
             misses += not met

@@ -105,6 +105,15 @@ def test_distractors_name_a_wrong_key_and_no_other():
         assert row.key == (row.option == "C")
 
 
+def test_an_item_that_everyone_guesses_is_not_called_miskeyed():
+    right = eirm.simulate(20_000, 8, seed=1).scores
+    sheets = pd.DataFrame(np.where(right, "A", "B"), columns=list("abcdefgh"))
+    lean = 0.5 + 0.005 * right.sum(axis=1)
+    sheets["guess"] = np.where(np.random.default_rng(0).random(20_000) < lean, "B", "A")
+    items = eirm.item_analysis(from_wide(sheets, key=["A"] * 9)).items
+    assert items.loc["guess", "status"] == "negative correlation"
+
+
 def test_what_cannot_be_computed_is_named():
     frame = pd.DataFrame({"a": [1, 0, 1, 0, None], "b": [1, 1, 1, 1, None], "c": np.nan})
     exam = from_wide(frame.assign(g=["x", "x", "y", None, "z"]), ["a", "b", "c"])

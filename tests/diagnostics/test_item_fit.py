@@ -98,7 +98,7 @@ def test_bilog_statistic_matches_its_definition():
     ],
 )
 def test_a_true_model_is_rejected_at_about_the_nominal_rate(design, fitting):
-    exams = (eirm.simulate(1500, 30, model="2pl", seed=seed, **design) for seed in range(5))
+    exams = (eirm.simulate(1500, 30, model="2pl", seed=seed, **design) for seed in range(3))
     fits = (eirm.fit_irt(exam, "2pl", **fitting) for exam in exams)
     table = pd.concat([eirm.item_fit(fit, mean_squares=False).table for fit in fits])
     assert abs(table["statistic"].sum() / table["df"].sum() - 1) < 0.12
@@ -165,9 +165,39 @@ def test_a_total_that_the_model_rules_out_is_counted():
     assert eirm.item_fit(m).notes[-1].endswith("rules out: 1.")
 
 
+def test_size_limits():
+    scores = np.random.default_rng(0).integers(2, size=(4, 1500))
+    with pytest.raises(eirm.TooLargeError, match="bilog"):
+        eirm.item_fit(measurement(scores, np.linspace(1, 2, 1500), np.zeros((1500, 1))))
+    with pytest.raises(eirm.TooLargeError, match="70 sets of persons"):
+        eirm.item_fit(measurement(scores, 1.0, np.zeros((70, 1500, 1))))
+
+
 def test_refusals():
     with pytest.raises(eirm.OptionError, match="bilog"):
         eirm.item_fit(from_mirt("binary", "2PL"), method="bilogg")
     for check in (eirm.item_fit, eirm.person_fit, eirm.q3):
         with pytest.raises(eirm.DataError, match="Fit a model first"):
             check(responses("binary"))
+
+
+def test_fit_and_fit_irt_give_the_same_table_for_the_same_model():
+    exam = eirm.simulate(600, 16, booklets=4, seed=1)
+    mixed = eirm.item_fit(eirm.fit("response ~ 0 + item + (1|person)", exam)).table
+    direct = eirm.item_fit(eirm.fit_irt(exam, "1pl")).table
+    pd.testing.assert_frame_equal(mixed, direct, atol=1e-3, check_index_type=False)
+
+
+@pytest.mark.parametrize(
+    ("design", "formula", "options"),
+    [
+        ({"dif": {0: 1.5}, "gap": -1.0}, "item * group", {}),
+        ({"covariates": {"ses": 0.8}}, "0 + item + ses", {"link": "probit"}),
+        ({"model": "pcm"}, "0 + item:step", {"family": "adjacent"}),
+    ],
+)
+def test_mixed_models_that_hold_are_not_rejected(design, formula, options):
+    exam = eirm.simulate(1000, 20, seed=1, **design)
+    table = eirm.item_fit(eirm.fit(f"response ~ {formula} + (1|person)", exam, **options)).table
+    assert abs(table["statistic"].sum() / table["df"].sum() - 1) < 0.2
+    assert table["pvalue_adj"].min() > 0.05

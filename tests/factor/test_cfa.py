@@ -81,6 +81,12 @@ def test_duplicate_items_are_named():
     assert pairs.loc[("q03", "copy"), "status"] == "perfect correlation"
 
 
+def test_a_copy_of_one_of_three_items_gives_no_test():
+    result = cfa(frame().iloc[:, [0, 2, 6]].assign(copy=frame()["q01"]))
+    assert np.isnan([result.chi2, result.cfi, *result.rmsea_interval]).all()
+    assert "cannot be tested" in repr(result)
+
+
 def test_heywood_case_and_a_model_without_degrees_of_freedom():
     matrix = [[1, 0.7, 0.7], [0.7, 1, 0.3], [0.7, 0.3, 1]]
     latent = np.random.default_rng(0).multivariate_normal(np.zeros(3), matrix, 2000)

@@ -69,6 +69,13 @@ def test_correlation_maximizes_the_likelihood_of_awkward_tables(table):
     assert_allclose(polychoric.correlations(pairs, cuts), best.x, atol=1e-5)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_staircase_has_no_correlation_short_of_one(order):
+    table = np.array([[9.0, 4, 0], [0, 7, 0], [0, 2, 5]])[::order]
+    cuts = polychoric.thresholds(np.array([table.sum(axis=1), table.sum(axis=0)]))
+    assert np.isnan(polychoric.correlations(Pairs(np.array([0]), np.array([1]), table[None]), cuts))
+
+
 def test_discrepancy_derivatives_match_finite_differences():
     rng = np.random.default_rng(1)
     pairs = Pairs(*np.triu_indices(5, 1), None)

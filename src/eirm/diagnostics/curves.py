@@ -9,11 +9,12 @@ import numpy as np
 from scipy import sparse
 
 from eirm.arrays import Bools, Floats, Ints
-from eirm.errors import DataError
+from eirm.errors import DataError, TooLargeError
 from eirm.inference.measurement import Measurement
 from eirm.inference.scoring import AbilityTerms, score_persons
 from eirm.numerics.codes import Distinct, distinct_rows, value_codes
 
+MOST_CURVES = 200_000
 _REACH, _NODES = 3.0, 151
 _STEP = 2 * _REACH / (_NODES - 1)
 _DELTA = 1e-3
@@ -179,6 +180,12 @@ def tabulate(model: Any) -> Curves:
             "Fit a model first, as in eirm.fit_irt(responses)."
         )
     m = model if isinstance(model, Measurement) else model.measurement()
+    if len(m.groups) * len(m.items) * (int(m.max_scores.max()) + 1) > MOST_CURVES:
+        raise TooLargeError(
+            f"{len(m.groups):,} sets of persons have their own curves for {len(m.items):,} items, "
+            f"past the limit of {MOST_CURVES:,} score curves. Check a model in which items do not "
+            "interact with a continuous or many-valued person property."
+        )
     sd = np.sqrt(m.prior_mean.var() + np.mean(m.prior_sd**2))
     grid = Grid(float(m.prior_mean.mean()), 3 * max(float(sd), 0.5))
     points = (grid.nodes + _DELTA * np.arange(-1, 2)[:, None]).ravel()

@@ -6,7 +6,9 @@ import pandas as pd
 from eirm.diagnostics.totals import add_up, correlate, ratio, sum_marked
 from eirm.responses import Responses
 
+_WEAKEST = 0.1
 _CLEAR = 2.576  # one-sided p = .005, as every distractor of every item is looked at
+_AHEAD = 1.645
 
 
 def option_table(responses: Responses) -> pd.DataFrame | None:
@@ -40,12 +42,15 @@ def option_table(responses: Responses) -> pd.DataFrame | None:
 def probable_keys(options: pd.DataFrame) -> pd.Series:
     """Name, by item, a distractor that behaves as a key should where the key does not.
 
-    Choosing it correlates clearly with the score on the other items, and more than choosing any
-    keyed option does; and those who chose it did better there.
+    Choosing it correlates clearly with the score on the other items, and significantly more than
+    choosing any keyed option does; and those who chose it did better there.
     """
-    measures = ["item_rest", "rest_mean"]
-    keyed = options[options["key"]].groupby("item")[measures].max().reindex(options["item"])
-    clear = options["item_rest"] * np.sqrt(options["n"] / options["proportion"]) > _CLEAR
-    beaten = (options[measures].to_numpy() <= keyed.to_numpy()).any(axis=1)
-    suspects = options[clear & ~beaten & ~options["key"]].sort_values("item_rest")
+    keyed = options[options["key"]].groupby("item")[["item_rest", "rest_mean"]].max()
+    keyed = keyed.reindex(options["item"]).set_axis(options.index)
+    correlation, se = options["item_rest"], np.sqrt(options["proportion"] / options["n"])
+    clear = correlation > np.maximum(_CLEAR * se, _WEAKEST)
+    # A key that nobody chose has no statistics, and so is never ahead.
+    behind = correlation - keyed["item_rest"] <= _AHEAD * np.sqrt(2) * se
+    behind |= options["rest_mean"] <= keyed["rest_mean"]
+    suspects = options[clear & ~behind & ~options["key"]].sort_values("item_rest")
     return suspects.groupby("item")["option"].last()

@@ -11,6 +11,9 @@ import numpy as np
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.diagnostics.curves import Curves
+from eirm.errors import TooLargeError
+
+MOST_TERMS = 150_000_000
 
 
 class GivenTotal:
@@ -31,6 +34,11 @@ class GivenTotal:
         self._multiplicity = np.where(self._frequencies > 0, 2, 1) / length
         waves = np.exp(1j * np.outer(np.arange(len(p)), self._frequencies))
         self.size = p.shape[2] * waves.shape[1]
+        if p.size * waves.shape[1] > MOST_TERMS:
+            raise TooLargeError(
+                f"S-X2 would need over 2 GB for {p.shape[1]:,} items with totals up to {top:,}. "
+                'Use method="bilog", which suits so long a test.'
+            )
         own = (p.reshape(len(p), -1).T @ waves.view(float)).view(complex).reshape(*p.shape[1:], -1)
         own[own == 0] = 1e-100
         self._own = own.reshape(-1, self.size)

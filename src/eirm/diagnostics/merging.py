@@ -24,14 +24,14 @@ def merge_sparse(observed: Floats, expected: Floats, smallest: float) -> tuple[F
     # A sparse level has two scores by now, so the first two columns tell which levels are.
     sizes = np.einsum("tls->tl", counts[..., 0])
     columns = (x.tolist() for x in (sizes, counts[..., 0, 1], counts[..., 1, 1]))
-    labels = [_level_labels(*table, smallest) for table in zip(*columns, strict=True)]
+    labels = [_level_labels(n, a, b, smallest) for n, a, b in zip(*columns, strict=True)]
     counts = _add_levels(counts, np.array(labels))
     counts *= (np.minimum(counts[..., 0, 1], counts[..., 1, 1]) >= smallest)[..., None, None]
     return counts[..., 0], counts[..., 1]
 
 
 def _join_ends(counts: Floats, used: Bools) -> Floats:
-    whole = ((counts[..., 1] > _IMPOSSIBLE) | ~used[:, None]).all(axis=2)
+    whole: Bools = np.all((counts[..., 1] > _IMPOSSIBLE) | ~used[:, None], axis=2)
     levels = np.arange(whole.shape[1])
     first, last = whole.argmax(axis=1), levels[-1] - whole[:, ::-1].argmax(axis=1)
     return _add_levels(counts, np.clip(levels, first[:, None], last[:, None]))

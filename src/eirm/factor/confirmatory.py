@@ -125,9 +125,10 @@ def cfa(responses: Responses) -> FactorFit:
     table.insert(4, "residual", pd.Series(residual, table.index[table["correlation"].notna()]))
 
     df, n = len(rho) - n_items, float(pairs.sizes().mean())
+    testable = np.isfinite(solution.chi2)
     cfi, tli = _incremental_fit(solution, df, len(rho))
     loadings = _loading_table(found, solution)
-    notes = [*found.notes(), *_cautions(loadings, df, cfi)]
+    notes = [*found.notes(), *_cautions(loadings, solution.chi2, cfi)]
     if n < n_persons:
         notes.append(f"The RMSEA counts {n:,.0f} persons, the mean number who answered a pair.")
     return FactorFit(
@@ -137,8 +138,8 @@ def cfa(responses: Responses) -> FactorFit:
         cfi=cfi,
         tli=tli,
         rmsea=float(rmsea(solution.chi2, df, n)),
-        rmsea_interval=rmsea_interval(solution.chi2, df, n) if df else (np.nan, np.nan),
-        srmr=float(np.sqrt((residual**2).sum() / (len(rho) + n_items))) if df else np.nan,
+        rmsea_interval=rmsea_interval(solution.chi2, df, n) if testable else (np.nan, np.nan),
+        srmr=float(np.sqrt((residual**2).sum() / (len(rho) + n_items))) if testable else np.nan,
         loadings=loadings,
         pairs=table,
         n_persons=n_persons,
@@ -158,7 +159,7 @@ def _check_size(n_persons: int, n_pairs: int) -> None:
 def _incremental_fit(solution: Solution, df: int, baseline_df: int) -> tuple[float, float]:
     """Return CFI and TLI, which compare the misfit with that of uncorrelated items."""
     excess, baseline = solution.chi2 - df, solution.baseline_chi2 - baseline_df
-    if not df or baseline <= 0:
+    if np.isnan(excess) or baseline <= 0:
         return np.nan, np.nan
     return 1 - max(excess, 0) / max(excess, baseline), 1 - excess / df / (baseline / baseline_df)
 
@@ -172,7 +173,7 @@ def _loading_table(found: Estimates, solution: Solution) -> pd.DataFrame:
     return table.reindex(status.index).assign(status=status)
 
 
-def _cautions(loadings: pd.DataFrame, df: int, cfi: float) -> list[str]:
+def _cautions(loadings: pd.DataFrame, chi2: float, cfi: float) -> list[str]:
     notes = [
         f"{words}: {listing(items)}."
         for status, words in (
@@ -181,8 +182,8 @@ def _cautions(loadings: pd.DataFrame, df: int, cfi: float) -> list[str]:
         )
         if len(items := loadings.index[loadings["status"] == status])
     ]
-    if not df:
-        notes.append("There are as many loadings as correlations, so the fit cannot be tested.")
+    if np.isnan(chi2):
+        notes.append("There are no more distinct correlations than loadings: fit cannot be tested.")
     elif np.isnan(cfi):
         notes.append("The items correlate no more than by chance, so CFI and TLI are undefined.")
     return notes

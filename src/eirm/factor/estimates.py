@@ -20,7 +20,7 @@ _PAIR_NOTES = {
     "never meet": "that no person answered together, left out",
     "too few persons": f"that fewer than {FEWEST_PERSONS} persons answered together, left out",
     "no variation": "where one item does not vary among those who answered both, left out",
-    "perfect correlation": "that correlate perfectly (duplicates?), left out",
+    "perfect correlation": "whose correlation runs to 1 or -1, left out",
 }
 
 

@@ -160,7 +160,8 @@ def correlations(pairs: Pairs, cuts: Floats, tolerance: float = 1e-9) -> Floats:
     tables, sizes = _fill_empty_cells(pairs, cuts), pairs.sizes()
     rho, last_rho, last_score = np.zeros((3, len(tables)))
     low, high = np.full_like(rho, -1.0), np.ones_like(rho)
-    active = np.arange(len(rho))
+    perfect = _in_step(tables) | _in_step(tables[:, ::-1])
+    active = np.flatnonzero(~perfect)
     for iteration in range(100):
         here = rho[active]
         probability, slope = cells(cuts[pairs.first[active]], cuts[pairs.second[active]], here)
@@ -182,7 +183,13 @@ def correlations(pairs: Pairs, cuts: Floats, tolerance: float = 1e-9) -> Floats:
         active = active[(np.abs(trial - here) > tolerance) & open_]
         if not active.size:
             break
-    return np.where(np.abs(rho) < _BOUND, rho, np.nan)
+    return np.where((np.abs(rho) < _BOUND) & ~perfect, rho, np.nan)
+
+
+def _in_step(tables: Floats) -> Bools:
+    """Mark the tables in which no two persons are ordered differently by the two items."""
+    above_right = tables[:, :-1, :0:-1].cumsum(axis=1).cumsum(axis=2)[:, :, ::-1]
+    return np.einsum("pab,pab->p", above_right, tables[:, 1:, :-1]) == 0
 
 
 def empty_cells(pairs: Pairs, cuts: Floats) -> Bools:

@@ -101,8 +101,8 @@ def fit_one_factor(codes: Ints, pairs: Pairs, rho: Floats, pull: Influence) -> S
 
 
 def _scale_and_shift(statistic: float, df: int, trace: float, trace_of_square: float) -> float:
-    """Give a statistic the mean and variance of chi-square on `df`; NaN if there are none."""
-    if not df or trace_of_square <= 0:
+    """Give a statistic the mean and variance of chi-square on `df`; NaN if it cannot vary."""
+    if not df or trace_of_square < 1e-4:
         return np.nan
     return max(0.0, float(df + np.sqrt(df / trace_of_square) * (statistic - trace)))
 

@@ -24,7 +24,9 @@ classical <- function(scores) {
 }
 
 fit_statistics <- function(scores, type, persons = 40) {
-  model <- mirt(scores, 1, type, verbose = FALSE, TOL = 1e-6, technical = list(NCYCLES = 5000))
+  # The default grid ends at 6, which cuts into a Rasch model's wide ability distribution.
+  model <- mirt(scores, 1, type, verbose = FALSE, TOL = 1e-6, quadpts = 121,
+                technical = list(NCYCLES = 5000, theta_lim = c(-12, 12)))
   theta <- fscores(model, method = "WLE", verbose = FALSE)[, 1, drop = FALSE]
   parameters <- coef(model, simplify = TRUE)
   items <- parameters$items
