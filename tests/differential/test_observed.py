@@ -46,6 +46,7 @@ def test_swapping_the_groups_changes_signs_only(exam_frame):
 
 def test_working_in_pieces_changes_nothing(exam_frame, monkeypatch):
     exam_frame["q1"] = exam_frame.q1.where(exam_frame.booklet == 1)
+    exam_frame[ITEMS] = exam_frame[ITEMS].mask(np.random.default_rng(1).random((1600, 12)) < 0.03)
     whole = table(exam_frame, anchor="auto")
     monkeypatch.setattr(matching, "_TABLE_CELLS", 600)
     monkeypatch.setattr(study, "_BLOCK_CELLS", 1)
@@ -72,20 +73,25 @@ def test_sibtest_pools_booklets_by_the_persons_it_uses(exam_frame):
 
 
 def test_a_missing_response_is_neither_right_nor_wrong(exam_frame):
-    exam_frame["q5"] = exam_frame.q5.mask(exam_frame.index.isin([3, 1500]))
-    responses = eirm.Responses.from_wide(exam_frame, items=ITEMS)
-    result = eirm.dif(responses, "focal", reference=0, method=ALL, anchor="all")
-    assert_frame_equal(result.table[NUMBERS], table(exam_frame.dropna())[NUMBERS])
-    assert "2 of 1,600 persons could not be matched" in repr(result)
+    # Half the focal group skips the easiest item; as wrong answers, that would be large DIF.
+    gaps = exam_frame.assign(q12=exam_frame.q12.mask(exam_frame.index >= 1300))
+    clean = [q for q in ITEMS if q not in ("q2", "q6")]
+    full, found = table(exam_frame, anchor=clean), table(gaps, anchor=clean)
+    kept = table(gaps.dropna(), anchor=clean)
+    assert_allclose(found.estimate, kept.estimate, atol=1e-7)
+    assert (np.abs(found.estimate - full.estimate) < 3 * found.se).all()
 
 
-def test_scattered_gaps_are_warned_of():
-    exam = eirm.simulate(300, 20, missing=0.3, seed=1)
-    with pytest.warns(eirm.EirmWarning, match="300 of 300 persons could not be matched"):
-        result = eirm.dif(exam, "group", reference="reference", method=ALL)
-    assert_no_numbers(result.table, "no usable score level")
-    matched = eirm.dif(exam, "group", reference="reference", method="mh", matching_score="ability")
-    assert (matched.table.status == "ok").all()
+def test_scattered_gaps_lose_few_persons_and_make_no_dif():
+    exam = eirm.simulate(20_000, 30, missing=0.3, gap=-1, seed=1)
+    methods = ["sibtest", "mh", "std"]
+    result = eirm.dif(exam, "group", reference="reference", method=methods, anchor=exam.items[:20])
+    rows = result.table
+    z = (rows.estimate / rows.se).groupby(rows.method)
+    assert (z.mean().abs() < 0.5).all()
+    assert z.std().between(0.7, 1.4).all()
+    assert rows.left_out_focal[rows.method == "mh"].max() < 0.01
+    assert "20,000 of 20,000 persons answered a set of items" in repr(result)
 
 
 def test_reasons_for_no_answer(exam_frame):
@@ -128,6 +134,7 @@ def test_whole_weights_act_like_copies_of_persons_but_not_on_the_errors(exam_fra
 def test_clustered_errors_agree_with_the_jackknife(exam_frame):
     options = {"method": ["mh", "std"], "items": [*ITEMS, "p1"], "person_weights": "weight"}
     exam_frame["school"] //= 2
+    exam_frame[ITEMS] = exam_frame[ITEMS].mask(np.random.default_rng(1).random((1600, 12)) < 0.01)
     found = table(exam_frame, cluster="school", **options)
     schools = exam_frame.school.unique()
     estimates = [table(exam_frame[exam_frame.school != s], **options).estimate for s in schools]

@@ -1,21 +1,19 @@
 """Matching persons of two groups on an observed score, within booklets."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
-import pandas as pd
+from scipy import special
 
 from eirm.arrays import Bools, Floats, Ints
+from eirm.differential.booklets import FEWEST_MATCHING_ITEMS, Equating, find_booklets, one_booklet
 from eirm.differential.method import Studied
-from eirm.differential.strata import Cells, Tables
+from eirm.differential.strata import Cells, Tables, moments
 from eirm.differential.study import Study, person_blocks
 from eirm.responses import State
 
-FEWEST_MATCHING_ITEMS = 3
-SMALLEST_BOOKLET = 10
-_MOST_BOOKLETS = 1000
 _MOST_WHOLE_SCORES = 200
 _MOST_UNBANDED_SCORES = 2000
 _TABLE_CELLS = 1 << 20
@@ -40,52 +38,28 @@ class Rule:
     splits_omits: bool = False
 
 
-def _patterns(scores: Ints, rows: Ints, items: Bools) -> Ints:
-    """Number the patterns of `items` with a scored response, (rows,)."""
-    n_bytes = -(-len(items) // 8)
-    packed = np.zeros((len(rows), -(-n_bytes // 4) * 4), dtype=np.uint8)
-    for block in person_blocks(len(rows), len(items)):
-        packed[block, :n_bytes] = np.packbits((scores[rows[block]] >= 0) & items, axis=1)
-    pattern = np.zeros(len(rows), dtype=np.int64)
-    for word in packed.view(np.uint32).T:
-        pattern = pd.factorize((pattern << 32) | word)[0]
-    return pattern
-
-
 class Pair:
-    """The reference and one focal group, on the items that both met.
-
-    Sums are comparable only over the same items, so each pattern of answered items is a booklet
-    of its own, unless `by_booklet` is false. `rows` are the persons of `everybody` whose booklet is
-    common enough and holds both groups.
-    """
+    """The reference and one focal group, on the items that both met."""
 
     def __init__(self, study: Study, focal: int, rule: Rule, by_booklet: bool = True) -> None:
         self.study, self.rule, self.groups = study, rule, [0, focal]
-        self.everybody = rows = np.flatnonzero((study.group == 0) | (study.group == focal))
+        self.rows = np.flatnonzero((study.group == 0) | (study.group == focal))
+        self.side = (study.group[self.rows] > 0).astype(np.intp)
         self.items = study.administered[focal - 1]
-        self.presented, self.booklet = self.items[None], np.zeros(len(rows), dtype=np.intp)
-        if by_booklet and not study.complete:
-            pattern = _patterns(study.responses.scores, rows, self.items)
-            sizes, in_focal = np.bincount(pattern), np.bincount(pattern, study.group[rows] > 0)
-            common = sizes >= max(SMALLEST_BOOKLET, len(rows) / _MOST_BOOKLETS)
-            kept = (common & (in_focal > 0) & (in_focal < sizes))[pattern]
-            rows = rows[kept]
-            _, first, self.booklet = np.unique(
-                pattern[kept], return_index=True, return_inverse=True
-            )
-            if len(rows):
-                self.presented = (study.responses.scores[rows[first]] >= 0) & self.items
-        self.rows, self.side = rows, (study.group[rows] > 0).astype(np.intp)
+        self.booklet, self.presented, self.pooled = (
+            find_booklets(study, self.rows, self.items)
+            if by_booklet and not study.complete
+            else one_booklet(len(self.rows), self.items)
+        )
+        self._internal = study.matching_score is None
+        self._adds_studied = rule.includes_studied and self._internal
 
     def tables(self, studied: Studied, anchor: Bools) -> Iterator[Tables]:
         """Yield the tables of all the studied, in order and in pieces of bounded size."""
         if studied.kind == "item":
             yield from self._item_tables(studied.members, anchor)
         else:
-            yield from (
-                self._bundle_tables(members, anchor) for members in studied.members & self.items
-            )
+            yield from (self._bundle_tables(row, anchor) for row in studied.members & self.items)
 
     @cached_property
     def item_counts(self) -> Floats:
@@ -110,17 +84,20 @@ class Pair:
             )
 
     def _bundle_tables(self, members: Bools, anchor: Bools) -> Tables:
-        responses, rows = self.study.responses, self.everybody
-        codes = np.full((len(responses.scores), 1), -1, dtype=np.int32)
-        met = self._sum(rows, members, lambda block: block >= 0) > 0
-        codes[rows, 0] = np.where(met, self._sum(rows, members, self._earned), -1)
-        highest = int(codes.max(initial=1))
-        level, scores = self._levels(anchor & ~members, highest)
+        answered = self._sum(members, lambda block: block >= 0)
+        # Outside a booklet, only a sum over the whole bundle is comparable with others.
+        scored = (answered > 0) & (~self.pooled | (answered == members.sum()))
+        codes = np.full((len(self.study.group), 1), -1, dtype=np.int32)
+        codes[self.rows, 0] = np.where(scored, self._sum(members, self._earned), -1)
+        points = np.arange(codes.max(initial=1) + 1)
+        room = self.study.responses.max_scores[members].sum(dtype=int)
+        level, scores = self._levels(anchor & ~members, max(room, 1))
         cells = self._cells(level, len(scores), codes.__getitem__, 1)
-        answered = np.bincount(self.study.group[rows[met]] > 0, minlength=2)[:, None]
-        shift = np.array([self._adds_studied])
-        points = np.arange(highest + 1)
-        return self._tables("bundle", cells, points, shift, scores, members[None], anchor, answered)
+        respondents = np.bincount(self.side[answered > 0], minlength=2)[:, None]
+        shift = np.array([int(self._adds_studied)])
+        return self._tables(
+            "bundle", cells, points, shift, scores, members[None], anchor, respondents
+        )
 
     def _tables(
         self,
@@ -133,17 +110,26 @@ class Pair:
         anchor: Bools,
         respondents: Ints,
     ) -> Tables:
-        matching = anchor & ~members
-        length = self.presented.astype(float) @ matching.T
-        long_enough = (length >= FEWEST_MATCHING_ITEMS) | (self.study.matching_score is not None)
+        matching, equated = anchor & ~members, None
+        long_enough = (self.presented @ matching.T >= FEWEST_MATCHING_ITEMS) | (not self._internal)
+        if self._internal and self.pooled.any():
+            summed = matching | (members & self._adds_studied)
+            levels = Equating(self.study, summed, self.presented[-1], self._easiness)
+            pool = cells.of(self.pooled)
+            equated = replace(
+                pool, stratum=pool.stratum // len(scores) * len(scores), levels=levels
+            )
+            cells = cells.of(~self.pooled)
         return Tables(
-            self.study, kind, cells, points, shift, scores, members, matching, self.presented,
-            long_enough, respondents,
+            self.study, kind, cells, equated, points, shift, scores, members, matching,
+            self.presented, long_enough, respondents,
         )  # fmt: skip
 
-    @property
-    def _adds_studied(self) -> int:
-        return int(self.rule.includes_studied and self.study.matching_score is None)
+    @cached_property
+    def _easiness(self) -> Floats:
+        counts = self.item_counts.sum(axis=(1, 2))
+        size, mean, _ = moments(counts, np.arange(len(counts)))
+        return special.logit((size * mean + 0.5) / (size * self.study.responses.max_scores + 1))
 
     def _cells(
         self, level: Ints | int, n_levels: int, read: Callable[[Ints], Ints], n_columns: int
@@ -154,10 +140,11 @@ class Pair:
 
     def _levels(self, items: Bools, room: int) -> tuple[Ints, Floats]:
         """Return each person's level and each level's score, with `room` empty levels on top."""
-        if self.study.matching_score is not None:
+        if not self._internal:
             return self._external_levels
-        level = self._sum(self.rows, items, self._earned)
-        return level, np.arange(level.max(initial=0) + room + 1.0)
+        level = self._sum(items, self._earned)
+        longest = (self.presented * items @ self.study.responses.max_scores).max()
+        return level, np.arange(max(level.max(), np.ceil(longest)) + room + 1.0)
 
     @cached_property
     def _external_levels(self) -> tuple[Ints, Floats]:
@@ -172,7 +159,7 @@ class Pair:
             smaller = self.study.sizes[self.groups].min()
             most = len(distinct) if whole else int(np.clip(smaller // 5, 10, _MOST_WHOLE_SCORES))
         if len(distinct) <= most:
-            return level, distinct if len(distinct) else np.zeros(1)
+            return level, distinct
         middle_rank = np.cumsum(sizes) - sizes / 2
         band = np.unique(middle_rank * most // len(level), return_inverse=True)[1]
         return band[level], np.bincount(band, distinct * sizes) / np.bincount(band, sizes)
@@ -180,11 +167,11 @@ class Pair:
     def _earned(self, block: Ints) -> Ints:
         return block if self.study.complete else block * (block > 0)
 
-    def _sum(self, rows: Ints, items: Bools, value: Callable[[Ints], Ints]) -> Ints:
+    def _sum(self, items: Bools, value: Callable[[Ints], Ints]) -> Ints:
         scores, chosen = self.study.responses.scores, items.astype(np.float32)
-        sums = np.empty(len(rows), dtype=np.intp)
-        for block in person_blocks(len(rows), len(items)):
-            sums[block] = value(scores.take(rows[block], axis=0)).astype(np.float32) @ chosen
+        sums = np.empty(len(self.rows), dtype=np.intp)
+        for block in person_blocks(len(sums), len(items)):
+            sums[block] = value(scores.take(self.rows[block], axis=0)).astype(np.float32) @ chosen
         return sums
 
     def _read_items(self, columns: slice, omitted: int, rows: Ints) -> Ints:

@@ -8,8 +8,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from eirm.arrays import Bools, Floats
+from eirm.differential.booklets import FEWEST_MATCHING_ITEMS
 from eirm.differential.grades import UNGRADED, B, C
-from eirm.differential.matching import FEWEST_MATCHING_ITEMS, Pair, Rule
+from eirm.differential.matching import Pair, Rule
 from eirm.differential.method import (
     OK,
     Analysis,
@@ -21,7 +22,7 @@ from eirm.differential.method import (
 )
 from eirm.differential.strata import Tables, total
 from eirm.differential.study import Study
-from eirm.errors import OptionError, check_choice, warn
+from eirm.errors import OptionError, check_choice
 
 _NOTABLE_LOSS = 0.1
 _NUMBERS = ("estimate", "se", "statistic", "df", "pvalue")
@@ -104,21 +105,23 @@ class ObservedAnalysis(Analysis):
         return statistics.grade >= (B if self.method.purify == "B" else C)
 
     def findings(self, studied: Studied, anchor: Bools, statistics: Statistics) -> Findings:
-        """Say how booklets were pooled, and how many persons fitted none."""
-        notes = []
-        if (n_booklets := max(len(pair.presented) for pair in self._pairs)) > 1:
-            notes.append(f"Pooled over {n_booklets} booklets, or patterns of answered items.")
-        lost = np.zeros(len(self.study.group), dtype=bool)
+        """Say how persons with different items were matched, and if many were not."""
+        notes, pooled = [], np.zeros(len(self.study.group), dtype=bool)
         for pair in self._pairs:
-            lost[np.setdiff1d(pair.everybody, pair.rows, assume_unique=True)] = True
-        if lost.any():
+            pooled[pair.rows[pair.pooled]] = True
+        if (n_booklets := max(len(p.presented) - p.pooled.any() for p in self._pairs)) > 1:
+            notes.append(f"Pooled over {n_booklets} booklets, or patterns of answered items.")
+        if pooled.any() and self.study.matching_score is None:
             notes.append(
-                f"{lost.sum():,} of {len(lost):,} persons could not be matched, as too few of both "
-                "groups answered the same items. To keep them, score blanks as wrong, give a "
-                'matching_score=, or use method="eirm".'
+                f"{pooled.sum():,} of {len(pooled):,} persons answered a set of items that few "
+                "others did. They are matched with each other on an equated score."
             )
-        if lost.mean() > _NOTABLE_LOSS:
-            warn(notes[-1])
+        shares = [statistics.columns[f"left_out_{side}"] for side in ("reference", "focal")]
+        if (most := np.fmax.reduce(shares, axis=None, initial=0)) > _NOTABLE_LOSS:
+            notes.append(
+                f"Up to {most:.0%} of a group found no match; see the columns left_out_reference "
+                "and left_out_focal."
+            )
         return Findings(tuple(notes))
 
     def _vetted(self, tables: Tables, pair: Pair) -> Statistics:

@@ -162,7 +162,9 @@ class SIBTEST(ObservedMethod):
     def _alpha(self, tables: Tables, pair: Pair, variance: Floats) -> Floats:
         """Coefficient alpha of the matching items, (2, booklets, studied)."""
         whole_test = tables.cells.n_columns == tables.members.shape[1] and tables.long_enough.all()
-        counts = tables.counts.sum(axis=3) if whole_test else pair.item_counts
+        # The tables already hold every item's counts, unless they left some responses out.
+        reuse = whole_test and tables.equated is None
+        counts = tables.counts.sum(axis=3) if reuse else pair.item_counts
         size, mean, squares = moments(counts, np.arange(len(counts)))
         spread = ratio(squares, size - 1)
         if self.guessing:

@@ -1,7 +1,7 @@
 """Counts of responses by group, booklet and matching score: all that observed methods read."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -60,6 +60,9 @@ class Cells:
         Maps positions in the study to (positions, `n_columns`) categories, -1 for no response.
     complete
         Whether it never gives -1.
+    levels
+        If a person's level differs by column: maps positions to levels that add to `stratum`, or
+        -1 to leave a response out.
     """
 
     rows: Ints
@@ -68,24 +71,45 @@ class Cells:
     read: Callable[[Ints], Ints]
     n_columns: int
     complete: bool
+    levels: Callable[[Ints], Ints] | None = None
+
+    def of(self, chosen: Bools) -> "Cells":
+        """Keep some of the persons."""
+        return replace(self, rows=self.rows[chosen], stratum=self.stratum[chosen])
 
     def blocks(self, least: int) -> Iterator[tuple[Ints, Ints, Ints]]:
-        """Yield the rows, strata and categories of runs of at least `least` persons."""
+        """Yield rows, strata (rows, 1 or columns) and categories, for `least` persons or more."""
         for block in person_blocks(len(self.rows), self.n_columns, max(least, 256)):
-            yield self.rows[block], self.stratum[block], self.read(self.rows[block])
+            rows, stratum = self.rows[block], self.stratum[block, None]
+            codes = self.read(rows)
+            if self.levels is not None:
+                level = self.levels(rows)
+                stratum, codes = stratum + np.maximum(level, 0), np.where(level < 0, -1, codes)
+            yield rows, stratum, codes
 
     def count(self, n_categories: int, weights: Floats | None) -> Floats:
         """Return the sum of weights in each cell, (categories, *strata, columns)."""
-        n_strata = int(np.prod(self.strata))
-        counts = np.zeros((n_categories, n_strata, self.n_columns))
+        counts = np.zeros((n_categories, int(np.prod(self.strata)), self.n_columns))
+        add = self._add_persons if self.levels is None else self._add_responses
+        add(counts, weights)
+        return counts.reshape(n_categories, *self.strata, self.n_columns)
+
+    def _add_responses(self, counts: Floats, weights: Floats | None) -> None:
+        n_strata, columns = counts.shape[1], np.arange(self.n_columns)
+        for rows, stratum, codes in self.blocks(0):
+            cell = (codes.astype(np.intp) * n_strata + stratum) * self.n_columns + columns
+            weight = (codes >= 0) * (1.0 if weights is None else weights[rows, None])
+            np.add.at(counts.reshape(-1), cell.ravel(), weight.ravel())
+
+    def _add_persons(self, counts: Floats, weights: Floats | None) -> None:
+        n_categories, n_strata = counts.shape[:2]
         by_difference = self.complete and weights is None
         for rows, stratum, codes in self.blocks(n_strata):
-            adder = membership(stratum, n_strata, None if weights is None else weights[rows])
+            adder = membership(stratum[:, 0], n_strata, None if weights is None else weights[rows])
             for category in range(by_difference, n_categories):
                 counts[category] += adder @ (codes == category).astype(adder.dtype)
         if by_difference:
             counts[0] = np.bincount(self.stratum, minlength=n_strata)[:, None] - counts.sum(axis=0)
-        return counts.reshape(n_categories, *self.strata, self.n_columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +122,8 @@ class Tables:
         ``"item"`` or ``"bundle"``.
     cells
         The persons, at the level of their score before any `shift`.
+    equated
+        The persons who fit no booklet, at their final levels.
     points : (categories,)
         The studied score of each category of response.
     shift : (studied,)
@@ -107,6 +133,7 @@ class Tables:
     members, matching : (studied, items)
         The studied items, and the anchor items outside them.
     presented : (booklets, items)
+        The share of persons who answered.
     long_enough : (booklets, studied)
         Whether the matching test is; other booklets count as empty.
     respondents : (2, studied)
@@ -116,12 +143,13 @@ class Tables:
     study: Study
     kind: str
     cells: Cells
+    equated: Cells | None
     points: Ints
     shift: Ints
     scores: Floats
     members: Bools
     matching: Bools
-    presented: Bools
+    presented: Floats
     long_enough: Bools
     respondents: Ints
 
@@ -157,11 +185,12 @@ class Tables:
 
     def by_booklet(self, values: Floats, items: Bools) -> Floats:
         """Sum `values` (..., items) over those of `items` (studied, items) in each booklet."""
-        return (values * self.presented.astype(float)) @ items.T.astype(float)
+        return (values * self.presented) @ items.T.astype(float)
 
     def per(self, values: Floats, weights: Floats) -> Floats:
         """Average the studied items' sum of `values` (items,) over strata with `weights`."""
-        return total(weights * self.by_booklet(values, self.members)[:, None])
+        sums = (values * (self.presented > 0)) @ self.members.T.astype(float)
+        return total(weights * sums[:, None])
 
     def residual_scale(self) -> Floats:
         """Return sqrt(n / (n - 1)): what fitting a stratum's mean takes off its residuals."""
@@ -178,12 +207,9 @@ class Tables:
         """
         weights, clusters = self.study.weights, self.study.clusters
         n_columns = self.cells.n_columns
-        unshifted = self._moved(influence * self.long_enough[:, None], -1)
-        lookup = unshifted.reshape(len(self.points), -1, n_columns)
         n_clusters = 0 if clusters is None else clusters.max() + 1
         sums, variance = np.zeros((n_clusters, n_columns)), np.zeros(n_columns)
-        for rows, stratum, codes in self.cells.blocks(n_clusters):
-            terms = lookup[codes, stratum[:, None], np.arange(n_columns)] * (codes >= 0)
+        for rows, terms in self._look_up(influence * self.long_enough[:, None], n_clusters):
             terms *= 1 if weights is None else weights[rows, None]
             if clusters is None:
                 variance += (terms**2).sum(axis=0)
@@ -194,8 +220,19 @@ class Tables:
         drawn = np.count_nonzero(sums, axis=0)
         return (sums**2).sum(axis=0) * ratio(drawn, drawn - 1)
 
+    def _look_up(self, values: Floats, least: int) -> Iterator[tuple[Ints, Floats]]:
+        """Yield persons' rows and their responses' `values`, which are shaped like `counts`."""
+        parts = [(self.cells, self._moved(values.copy(), -1))]
+        parts += [] if self.equated is None else [(self.equated, values)]
+        for cells, table in parts:
+            lookup = table.reshape(len(self.points), -1, cells.n_columns)
+            for rows, stratum, codes in cells.blocks(least):
+                yield rows, lookup[codes, stratum, np.arange(cells.n_columns)] * (codes >= 0)
+
     def _count(self, weights: Floats | None) -> Floats:
         counts = self._moved(self.cells.count(len(self.points), weights), 1)
+        if self.equated is not None:
+            counts += self.equated.count(len(self.points), weights)
         return counts if self.long_enough.all() else counts * self.long_enough[:, None]
 
     def _moved(self, counts: Floats, direction: int) -> Floats:
