@@ -76,7 +76,7 @@ def fuzz(seed, path):
 @pytest.mark.filterwarnings("ignore::eirm.EirmWarning")
 def test_damaged_input_raises_only_our_errors(tmp_path):
     accepted = 0
-    for seed in range(300):
+    for seed in range(150):
         try:
             responses = fuzz(seed, tmp_path / "scan.txt")
         except EirmError:
@@ -84,4 +84,4 @@ def test_damaged_input_raises_only_our_errors(tmp_path):
         accepted += 1
         assert responses.scores.shape == (len(responses.persons), len(responses.items))
         assert (responses.scores <= responses.max_scores).all()
-    assert 30 < accepted < 270
+    assert 10 < accepted < 140

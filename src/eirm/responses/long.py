@@ -82,7 +82,6 @@ def build_long(
         raise OptionError("person=, item= and response= must name different columns.")
     persons = _side(person_ids(frame, id_columns), "person id")
     items = _in_test_order(frame[item], persons)
-    check_size(len(persons.labels), len(items.labels))
     _check_pairs(frame.drop(columns=[item, response]), persons, items, id_columns)
     vocabulary = Vocabulary()
     tokens = _spread(vocabulary.encode(frame[response]), ABSENT, persons, items)
@@ -135,6 +134,7 @@ def _side(column: pd.Series, what: str) -> _Side:
 def _in_test_order(column: pd.Series, persons: _Side) -> _Side:
     """Order items by their levels or by the rows; if the rows are shuffled, as Q2 before Q10."""
     items = _side(column, "item")
+    check_size(len(persons.labels), len(items.labels))
     spelled = pd.Categorical.from_codes(items.codes, text_index(items.labels))
     tidy, _ = tidy_labels(pd.Series(spelled, name=column.name))
     codes, labels = tidy.codes, tidy.categories
