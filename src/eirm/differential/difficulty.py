@@ -119,7 +119,8 @@ def difficulty_dif(
     for result in forms.values():
         _check(result, gauge, replications)
     types = {form: _item_types(result, by) for form, result in forms.items()}
-    parts, notes = [], []
+    parts: list[tuple[pd.DataFrame, ...]] = []
+    notes = []
     if replications:
         notes.append(
             f"Without DIF: {replications} exams from a {null_model.upper()} fit to the same groups."
@@ -151,7 +152,7 @@ def _read_forms(results: Any) -> dict[Any, DIFResult]:
 
 
 def _check(result: DIFResult, gauge: Gauge, replications: int) -> None:
-    for column in gauge.columns or [None]:
+    for column in gauge.columns or [""]:
         check_choice(
             "measure",
             column,

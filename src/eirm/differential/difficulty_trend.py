@@ -1,6 +1,6 @@
 """Straight lines of DIF on difficulty, and what they look like in exams without DIF."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -75,7 +75,7 @@ def null_trend(line: Line, null: Line, excess: Line, alpha: float) -> dict[str, 
 
     `excess` is the line through each item's DIF less its mean in those exams.
     """
-    columns = {}
+    columns: dict[str, Any] = {}
     for name, values in (("r", null.r), ("slope", null.slope)):
         mean, low, high = null_range(values, alpha)
         columns |= {f"null_{name}": mean, f"null_{name}_low": low, f"null_{name}_high": high}

@@ -20,6 +20,7 @@ from eirm.simulation.replications import _shown
 GUESSING_CUTS = (0.05, 0.10, 0.15)
 _B_SIZES = ("negligible", "intermediate", "large")
 _C_SIZES = ("below 0.05", "0.05 to 0.10", "0.10 to 0.15", "0.15 or more")
+_MANY_ANSWERS = 30
 _UNTESTED = ItemTest(np.nan, np.nan, np.full(3, np.nan), np.full(3, np.nan), True, False)
 
 
@@ -145,7 +146,7 @@ class _Analysis(Analysis):
         right, wrong = sample.counts
         met = (right + wrong).all(axis=0)
         testable = met & right.any(axis=0) & wrong.any(axis=0)
-        anchor = anchor & testable
+        anchor = anchor & testable & ~_irreconcilable(sample)
         tests = [_UNTESTED] * len(anchor)
         if not anchor.any():
             return tests
@@ -171,6 +172,16 @@ class _Analysis(Analysis):
                 named[np.isnan(size)] = None
                 columns[f"{name}_size"] = named
         return columns
+
+
+def _irreconcilable(sample: Sample) -> Bools:
+    """Mark items where one group never gave an answer that the other group gave often.
+
+    A shared curve could fit one only by shrinking that group's SD to zero, so it never anchors.
+    """
+    answered = sample.counts.sum(axis=0)
+    expected = (sample.counts / np.maximum(answered, 1))[:, ::-1] * answered
+    return ((sample.counts == 0) & (expected > _MANY_ANSWERS)).any(axis=(0, 1))
 
 
 def _pair(study: Study, focal: int) -> Sample:

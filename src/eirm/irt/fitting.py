@@ -17,6 +17,9 @@ from eirm.irt.uncertainty import Parameters, parameters_at, sandwich
 from eirm.numerics.threads import single_thread
 from eirm.responses import Responses
 
+_FEW_CLUSTERS = 30
+_VAGUE_ERROR = 10
+
 
 def fit_irt(
     responses: Responses,
@@ -79,6 +82,8 @@ def fit_irt(
     result = estimate(sample, spec)
     if not result.converged:
         warn("The fit did not converge. Priors, or fewer free parameters, may help.")
+    if sample.clusters is not None and (n := sample.clusters.max() + 1) < _FEW_CLUSTERS:
+        warn(f"With only {n} clusters, clustered errors tend to be too small.")
     status = result.items["status"]
     named = status[status != OK]
     if len(named):
@@ -105,12 +110,13 @@ def estimate(sample: Sample, spec: Specification) -> IRTResult:
 
 def check_identified(found: Parameters) -> None:
     """Raise unless the data determine the groups' abilities and at least some items."""
-    if found.undetermined[found.layout.kind >= MEAN].any():
+    vague = found.undetermined | (found.covariance.diagonal() > _VAGUE_ERROR**2)
+    if vague[found.layout.kind >= MEAN].any():
         raise NotIdentifiedError(
             "The data do not determine the mean or SD of ability. Persons must answer several "
             "items each, and every group must share anchor items with another."
         )
-    if found.undetermined.size and found.undetermined.all():
+    if found.undetermined.all():
         raise NotIdentifiedError(
             "The data determine no item's parameters. Without priors, the 2PL needs three items "
             "and the 3PL four that the same persons answered; try a simpler model."

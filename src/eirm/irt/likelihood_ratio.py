@@ -43,7 +43,7 @@ def compare_curves(baseline: Baseline, item: int, tested: Bools) -> ItemTest:
     difference[0], se[0] = np.array([difference[0], se[0]]) / baseline.spec.priors.scaling
     converged = null.optimum.converged and free.optimum.converged and gain > -1e-3
     return ItemTest(
-        max(gain, 0), pvalue, difference, se, converged, found.at_bound[positions].any()
+        max(gain, 0), pvalue, difference, se, converged, bool(found.at_bound[positions].any())
     )
 
 

@@ -142,7 +142,7 @@ def person_gradients(patterns: Patterns, at: NodeTerms) -> Iterator[tuple[slice,
         yield rows, _mean_gradients(patterns, at, marks, posterior)
 
 
-def updated_terms(patterns: Patterns, at: NodeTerms, item: int, known: Floats) -> GroupTerms:
+def updated_terms(patterns: Patterns, at: NodeTerms, item: int, known: GroupTerms) -> GroupTerms:
     """Evaluate with the information's rows for one item exact, and the rest taken from `known`."""
     seen, n_items = patterns.seen_column, len(patterns.seen_column)
     by_mark = np.stack([at.if_right[:, item] - at.if_wrong[:, item], at.if_wrong[:, item]], axis=2)
@@ -161,7 +161,7 @@ def updated_terms(patterns: Patterns, at: NodeTerms, item: int, known: Floats) -
     own = slice(item, None, n_items)
     new_rows = at.complete_information(n_right[0], n_wrong[0])[own]
     new_rows -= np.reshape(covariances, new_rows.shape)
-    information = known.copy()
+    information = np.array(known.information)
     information[own], information[:, own] = new_rows, new_rows.T
     return GroupTerms(value, gradient, information)
 

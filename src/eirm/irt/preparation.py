@@ -32,7 +32,7 @@ def set_up(sample: Sample, spec: Specification, used: Bools) -> Problem:
     _check_size("items", sample.responses.n_items, MOST_ITEMS)
     _check_size("groups", len(sample.groups), MOST_GROUPS)
     if (empty := ~used.any(axis=1)).any():
-        where = f" in group {listing(sample.groups[empty])}" if len(empty) > 1 else ""
+        where = f" in group {listing(sample.groups[empty])}" if len(used) > 1 else ""
         raise DataError(
             f"No item has both right and wrong answers{where}, so nothing can be fitted."
         )

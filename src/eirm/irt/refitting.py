@@ -15,6 +15,7 @@ from eirm.numerics.newton import Evaluation, Optimum, ascent_step, maximize
 #: In a longer test, one item's curve hardly moves the information on the other items.
 _SHORT_TEST = 30
 _CLOSE = 1e-3
+_MOST_STEPS = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,15 +58,24 @@ class Baseline:
             problem, item, layout.place(self.problem.layout, self.optimum.point)
         )
         if layout.n_items <= _SHORT_TEST:
-            return Maximum(problem, climb(problem, start, "exact", tolerance=1e-7))
+            return Maximum(
+                problem, climb(problem, start, "exact", tolerance=1e-7, most_steps=_MOST_STEPS)
+            )
 
         def objective(point: Floats) -> Evaluation:
             groups = zip(problem.patterns, problem.node_terms(point), self._terms, strict=True)
             return problem.combine(
-                point, [updated_terms(p, at, item, known.information) for p, at, known in groups]
+                point, [updated_terms(p, at, item, known) for p, at, known in groups]
             )
 
-        near = maximize(objective, start, bounds=problem.bounds, tolerance=_CLOSE, longest_step=1.0)
+        near = maximize(
+            objective,
+            start,
+            bounds=problem.bounds,
+            tolerance=_CLOSE,
+            longest_step=1.0,
+            most_steps=_MOST_STEPS,
+        )
         return Maximum(problem, _last_step(problem, near))
 
     def _climb_alone(self, problem: Problem, item: int, start: Floats) -> Floats:

@@ -6,9 +6,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from eirm.arrays import Ints
 from eirm.display import Section, Summarized, Summary
-from eirm.errors import DataError, OptionError, listing
+from eirm.errors import OptionError
 from eirm.inference.comparison import CONVERGED, Likelihood, fingerprint
 from eirm.inference.constraints import Hypothesis
 from eirm.inference.estimates import Estimates
@@ -21,7 +20,7 @@ from eirm.irt.layout import SD, SLOPE
 from eirm.irt.marginal import grid
 from eirm.irt.options import PARAMETERS, Specification
 from eirm.irt.problem import Problem
-from eirm.irt.sample import Sample, check_responses
+from eirm.irt.sample import Sample
 from eirm.irt.uncertainty import Parameters
 from eirm.responses import Responses
 from eirm.simulation.checks import Seed
@@ -152,7 +151,7 @@ class IRTResult(Summarized):
         estimates = Estimates(
             self._names, found.point, found.covariance, none, unknown[:, :0], unknown, no_way_up
         )
-        return estimates.wald_test(hypothesis)
+        return estimates.wald_test(estimates.constraints(hypothesis))
 
     def differences(self) -> pd.DataFrame:
         """Return reference minus focal a, b and c, with errors, for the items that are free.
@@ -180,9 +179,10 @@ class IRTResult(Summarized):
         """
         sample = self._sample
         responses = sample.responses if data is None else data
-        scores, group = (responses.scores, sample.group) if data is None else self._aligned(data)
-        mean, sd = self._found.layout.slots(self._found.point)[:, -2:].T
-        scored = self._curves.score(scores, group, mean, sd, method)
+        scores, group = (responses.scores, sample.group) if data is None else sample.aligned(data)
+        priors = self._found.layout.slots(self._found.point)[:, -2:]
+        nodes = grid(self._problem.step / 2, self._problem.reach + 2)
+        scored = self._curves.score(scores, group, priors, nodes, method)
         return ability_table(
             scored, responses.persons, weights=sample.weights if data is None else None
         )
@@ -257,25 +257,3 @@ class IRTResult(Summarized):
             names = ", ".join(name for name, row in zip("abc", split, strict=True) if row.any())
             label += f" with {names} free in {split.any(axis=0).sum()} of {split.shape[1]} items"
         return label
-
-    def _aligned(self, data: Responses) -> tuple[Ints, Ints]:
-        """Return new persons' scores in the fitted items' order, and their groups."""
-        check_responses(data)
-        sample = self._sample
-        columns = sample.responses.items.get_indexer(data.items)
-        if (columns < 0).any():
-            raise DataError(
-                f"The model has no item {listing(data.items[columns < 0])}. "
-                "Leave out such items with select(items=...)."
-            )
-        scores = np.full((data.n_persons, sample.responses.n_items), -1, np.int8)
-        scores[:, columns] = data.scores
-        if sample.group_by is None:
-            return scores, np.zeros(data.n_persons, int)
-        group = sample.groups.get_indexer(np.asarray(data.groups(sample.group_by)))
-        if (group < 0).any():
-            raise DataError(
-                f"Persons {listing(data.persons[group < 0])} are in none of the fitted groups, "
-                f"{listing(sample.groups)}. Give them a group, or leave them out."
-            )
-        return scores, group

@@ -44,6 +44,27 @@ class Sample:
         """Whether errors must come from the sandwich."""
         return self.weights is not None or self.clusters is not None
 
+    def aligned(self, data: Responses) -> tuple[Ints, Ints]:
+        """Return new persons' scores in the fitted items' order, and their groups."""
+        check_responses(data)
+        columns = self.responses.items.get_indexer(data.items)
+        if (columns < 0).any():
+            raise DataError(
+                f"The model has no item {listing(data.items[columns < 0])}. "
+                "Leave out such items with select(items=...)."
+            )
+        scores = np.full((data.n_persons, self.responses.n_items), -1, np.int8)
+        scores[:, columns] = data.scores
+        if self.group_by is None:
+            return scores, np.zeros(data.n_persons, int)
+        group = self.groups.get_indexer(np.asarray(data.groups(self.group_by)))
+        if (group < 0).any():
+            raise DataError(
+                f"Persons {listing(data.persons[group < 0])} are in none of the fitted groups, "
+                f"{listing(self.groups)}. Give them a group, or leave them out."
+            )
+        return scores, group
+
 
 def check_responses(responses: Responses) -> None:
     """Refuse anything but a `Responses` of right and wrong answers."""

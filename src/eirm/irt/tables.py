@@ -82,7 +82,7 @@ def parameter_names(sample: Sample, spec: Specification, found: Parameters) -> p
     """Name the free parameters as in "slope[item1]", "b[item1, F]" and "mean[F]"."""
     layout, items = found.layout, sample.responses.items
     location = np.where(layout.by_difficulty, "b", "intercept")
-    kinds = [["slope"] * len(items), location, ["c"] * len(items)]
+    kinds = [["slope"] * len(items), list(location), ["c"] * len(items)]
     names = [
         [
             f"{kinds[k][j]}[{item}, {group}]" if spec.split[k, j] else f"{kinds[k][j]}[{item}]"

@@ -11,7 +11,8 @@ from eirm.irt.marginal import person_gradients
 from eirm.irt.problem import Problem
 from eirm.irt.sample import Sample
 
-_FLAT = 1e-7
+#: Curvature below this, on the scale of correlations, is what convergence leaves along a ridge.
+_FLAT = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +58,6 @@ class Parameters:
     def with_error(self, value: Floats, index: Floats, gradient: Floats) -> tuple[Floats, Floats]:
         """Return values, NaN if undetermined, and errors, NaN if nothing in them was estimated."""
         gradient = np.where(index >= 0, gradient, 0)
-        if not self.point.size:
-            return value, np.full_like(value, np.nan)
         covariance = self.covariance[index[..., None], index[..., None, :]]
         variance = np.einsum("...k,...kl,...l->...", gradient, covariance, gradient)
         unknown = (self.undetermined[index] & (gradient != 0)).any(axis=-1)
@@ -118,8 +117,7 @@ def _invert(information: Floats) -> tuple[Floats, Bools]:
     scale = np.maximum(np.abs(np.diag(information)), 1e-30) ** -0.5
     unit = information * scale * scale[:, None]
     root, failed = lapack.dpotrf(unit, lower=True)
-    if not failed and np.diag(root).min() ** 2 > 1e3 * _FLAT:
-        lower = lapack.dpotri(root, lower=True)[0]
+    if not failed and np.trace(lower := lapack.dpotri(root, lower=True)[0]) < 1 / _FLAT:
         return (lower + np.tril(lower, -1).T) * scale * scale[:, None], np.zeros(len(scale), bool)
     values, vectors = np.linalg.eigh(unit)
     curved = values > _FLAT

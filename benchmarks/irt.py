@@ -1,0 +1,80 @@
+"""The 2PL and 3PL models, and likelihood-ratio DIF."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import eirm
+from benchmarks.harness import Case, Python, R, workloads
+from benchmarks.harness.peers import Settings
+from eirm.methods import IRTLR
+
+TESTED = [14, 39, 64]  # counted from 1
+
+
+@dataclass(frozen=True)
+class EveryItem(R):
+    """R's time for all items, from its timings of the shared model and of the `TESTED` ones."""
+
+    def run(self, data: Any, settings: Settings) -> tuple[float, Any]:
+        _, (shared, tests, *statistics) = super().run(data, settings)
+        return shared + tests * data.n_items / len(TESTED), statistics
+
+
+def fitting(model: str, target: float) -> Case:
+    return Case(
+        f"sat-3pl, {model}",
+        data=partial(workloads.exam, "sat-3pl"),
+        ours=lambda responses: eirm.fit_irt(responses, model, priors=None).items,
+        answer=lambda items: items["a"],
+        peers=[
+            Python(
+                "mirt",
+                setup="import mirt, numpy as np; Y = np.asarray(Y, int)",
+                call=f"mirt.fit_mirt(Y, '{model}', n_quadpts=61, accelerate='squarem')",
+                answer="fit.model.parameters['discrimination']",
+                target=target,
+                tolerance=0.05,
+            )
+        ],
+    )
+
+
+R_TESTS = f"""
+library(mirt)
+tests <- function() {{
+  shared <- system.time(model <- multipleGroup(Y, 1, persons$group, itemtype = "3PL",
+    invariance = c("free_means", "free_var", colnames(Y)), verbose = FALSE))
+  each <- system.time(found <- DIF(model, c("a1", "d", "g"), scheme = "drop",
+    items2test = c({", ".join(map(str, TESTED))}), verbose = FALSE))
+  c(shared[["user.self"]], each[["user.self"]], found$X2)
+}}
+"""
+
+CASES = [
+    fitting("2PL", 4),
+    fitting("3PL", 6),
+    Case(
+        "sat-3pl, 78 likelihood-ratio tests",
+        data=partial(workloads.exam, "sat-3pl"),
+        ours=lambda responses: eirm.dif(
+            responses,
+            "group",
+            reference="reference",
+            method=IRTLR(priors=None, progress=False),
+            anchor="all",
+        ),
+        answer=lambda result: result.table["statistic"].iloc[[k - 1 for k in TESTED]],
+        peers=[
+            EveryItem(
+                f"R mirt (from {len(TESTED)} items)",
+                setup=R_TESTS,
+                call="tests()",
+                answer="fit",
+                target=200,
+                tolerance=0.1,
+                slow=True,
+            )
+        ],
+    ),
+]

@@ -1,0 +1,109 @@
+import pickle
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import eirm
+from eirm.methods import IRTLR
+
+GROUPS = {"group": "group", "reference": "reference"}
+TWO_PL = IRTLR(model="2pl")
+
+
+@cache
+def exam():
+    return eirm.simulate(1500, 7, model="2pl", gap=-0.5, dif={"item2": -1.1}, seed=3)
+
+
+def table(responses, method=TWO_PL, **options):
+    options = GROUPS | {"anchor": "all"} | options
+    return eirm.dif(responses, method=method, **options).table.set_index("item")
+
+
+def test_purification_finds_the_planted_item():
+    result = pickle.loads(pickle.dumps(eirm.dif(exam(), **GROUPS, method="irt_lr")))
+    row = result.table.set_index("item").loc["item2"]
+    assert result.flagged == ["item2"]
+    assert "item2" not in result.anchor
+    assert (row.favors, row.b_size, row.df, row.delta_b) == ("reference", "large", 3, row.estimate)
+    assert "Beta(5, 17)" in repr(result)
+
+
+@pytest.mark.parametrize("test", ["ab", "a", "b"])
+@pytest.mark.parametrize("item", ["item1", "item2"])
+def test_a_row_is_the_comparison_of_two_fits(item, test):
+    anchor = ["item1", "item3", "item4", "item5"]
+    others = {name: "ab" for name in exam().items if name not in [*anchor, item]}
+    null = eirm.fit_irt(exam(), **GROUPS, free=others)
+    free = eirm.fit_irt(exam(), **GROUPS, free=others | {item: test})
+    row = table(exam(), IRTLR(model="2pl", test=test), anchor=anchor).loc[item]
+    expected = eirm.anova(null, free).tests[0]
+    assert (row.statistic, row.df, row.pvalue) == pytest.approx(
+        (expected.statistic, expected.df, expected.pvalue), abs=2e-4
+    )
+    differences = free.differences().loc["focal", item]
+    assert list(row[differences.index]) == pytest.approx(list(differences), abs=1e-3, nan_ok=True)
+    assert pd.isna(row.grade) == (test == "a")
+
+
+def test_swapping_groups_keeps_the_statistic_and_turns_the_sign():
+    first, second = table(exam()), table(exam(), reference="focal")
+    assert list(first.statistic) == pytest.approx(list(second.statistic), abs=1e-3)
+    assert list(np.sign(first.estimate)) == list(-np.sign(second.estimate))
+
+
+def test_each_focal_group_is_compared_with_the_reference_alone():
+    three = eirm.simulate(1200, 5, model="2pl", groups=3, seed=1)
+    together, alone = table(three), table(three, focal="focal2")
+    assert list(together[together.focal == "focal2"].statistic) == list(alone.statistic)
+
+
+def test_clusters_of_copies_do_not_double_the_evidence():
+    frame = exam().to_wide().assign(source=np.arange(1500))
+    once, twice = (
+        table(
+            eirm.Responses.from_wide(pd.concat([frame] * n, ignore_index=True), "item*"),
+            cluster="source",
+        )
+        for n in (1, 2)
+    )
+    assert list(twice.pvalue) == pytest.approx(list(once.pvalue), abs=1e-3)
+    assert list(twice.se) == pytest.approx(list(once.se), rel=1e-3)
+
+
+@pytest.mark.parametrize("anchor", ["all", ["item1", "item3", "item4"]])
+@pytest.mark.filterwarnings("ignore:The anchor is in doubt")
+def test_items_without_a_finite_difference(anchor):
+    frame = exam().to_wide()
+    focal = frame.group == "focal"
+    frame.loc[focal, "item5"], frame["item6"] = 1, 1
+    frame.loc[focal, "item7"] = pd.NA
+    rows = table(eirm.Responses.from_wide(frame, "item*"), anchor=anchor)
+    assert list(rows.loc["item5", ["estimate", "favors"]]) == [np.inf, "focal"]
+    assert rows.grade["item5"] == "C"
+    assert list(rows.status[4:]) == [
+        "one group all gave the same answer",
+        "everyone gave the same answer",
+        "not administered",
+    ]
+
+
+def test_clean_items_are_rejected_at_about_the_level():
+    tables = [
+        table(eirm.simulate(1500, 12, model="3pl", gap=-0.5, seed=seed), "irt_lr")
+        for seed in range(6)
+    ]
+    rows = pd.concat(tables)
+    assert (rows.statistic >= 0).all()
+    assert (rows.pvalue < 0.05).mean() < 0.12
+    assert stats.kstest(rows.pvalue, "uniform").pvalue > 0.01
+
+
+def test_bad_options():
+    with pytest.raises(eirm.OptionError, match="2PL parameter 'c'"):
+        IRTLR(model="2pl", test="c")
+    with pytest.raises(eirm.DataError, match="0 and 1"):
+        table(eirm.simulate(50, 3, model="pcm", seed=1))
