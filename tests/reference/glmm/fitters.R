@@ -57,13 +57,25 @@ by_glmmtmb <- function(data, formula, family = binomial(), errors = TRUE, modes 
 tight_glmer <- function(data, formula, family = binomial(), nagq = 25) {
   for (tolerance in 10^(-13:-11)) {
     control <- lme4::glmerControl(
-      optimizer = "bobyqa", tolPwrss = tolerance, calc.derivs = TRUE,
+      optimizer = "bobyqa", tolPwrss = tolerance, calc.derivs = FALSE,
       optCtrl = list(rhoend = 1e-9, maxfun = 1e5)
     )
     fit <- try(lme4::glmer(as.formula(formula), get(data), family, control, nAGQ = nagq))
     if (!inherits(fit, "try-error")) return(fit)
   }
   stop("glmer could not fit ", formula)
+}
+
+# lme4 differences its deviance in steps of 1e-4, where the noise of the inner iterations can move
+# an error by 3%. Steps of a fiftieth of each error are clear of it.
+glmer_errors <- function(fit) {
+  theta <- lme4::getME(fit, "theta")
+  rough <- sqrt(diag(as.matrix(suppressWarnings(vcov(fit, use.hessian = FALSE)))))
+  hessian <- optimHess(
+    c(theta, lme4::fixef(fit)), lme4::getME(fit, "devfun"),
+    control = list(ndeps = c(0 * theta + 0.1, rough) / 50)
+  )
+  sqrt(diag(2 * solve(hessian)))[-seq_along(theta)]
 }
 
 # Without `nagq`, 25 nodes stand for the converged integral, which is eirm's default.
@@ -81,8 +93,7 @@ by_glmer <- function(data, formula, family = binomial(), nagq = NULL) {
   record(
     "glmer", data, formula, list(family = family$family, link = family$link, nagq = nagq),
     logLik(fit) + (nodes > 1) * sum(saturated), lme4::fixef(fit),
-    sqrt(diag(as.matrix(vcov(fit, use.hessian = !lme4::isSingular(fit))))),
-    variances(lme4::VarCorr(fit))
+    glmer_errors(fit), variances(lme4::VarCorr(fit))
   )
 }
 

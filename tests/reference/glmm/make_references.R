@@ -72,7 +72,7 @@ sections <- list(
     by_glmmtmb("school", "y ~ ses + (1|id) + (1|item)", probit),
     by_glmmtmb("school", "y ~ ses + (1|id) + (1|item)", cloglog),
     by_glmmtmb("school", "cbind(wins, trials - wins) ~ item + (0 + testlet|id)", modes = TRUE),
-    by_glmmtmb("school", "cbind(wins, trials - wins) ~ length + (1|id) + (0 + length|id) + (1|item)"),
+    by_glmmtmb("school", "cbind(wins, trials - wins) ~ length + (1|item) + (1|school) + (0 + ses|school)"),
     by_glmmtmb("school", "count ~ ses + offset(log(minutes)) + (1|school/id) + (1|item)", poisson())
   ),
   adjacent = function() list(
