@@ -188,6 +188,16 @@ def test_typed_files(tmp_path, suffix, write):
         read_responses(saved(tmp_path / f"damaged{suffix}", "not that kind of file"))
 
 
+def test_row_names_are_no_item(tmp_path):
+    pd.DataFrame({"a": [0, 1]}, index=["1", "2"]).to_parquet(tmp_path / "a.parquet")
+    assert read_responses(tmp_path / "a.parquet").items.tolist() == ["a"]
+
+
+def test_totals_under_an_id_column_that_is_not_first(tmp_path):
+    path = saved(tmp_path / "a.csv", "g,id,q\nF,1,1\nM,2,0\n,Total,1\n")
+    assert read_responses(path, "q", person="id").persons.tolist() == ["1", "2"]
+
+
 def test_spss_labels_and_missing_codes(tmp_path):
     path = str(tmp_path / "exam.sav")
     frame = pd.DataFrame({"sex": [2, 1, 9], "age": [10, 99, 11], "Q1": [1, 9, 8], "Q2": [2, 6, 1]})

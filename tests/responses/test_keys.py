@@ -64,6 +64,10 @@ def test_against_a_plain_comparison(seed):
     assert np.array_equal(responses.states == State.NOT_REACHED, trailing)
 
 
+def test_option_that_occurs_only_in_a_double_mark():
+    assert Responses.from_wide([["A"], ["BC"]], key="A").states[1, 0] == State.MULTIPLE
+
+
 def test_true_false_beside_multiple_choice_and_words():
     mixed = Responses.from_wide([["T", "F", "C"], ["F", "F", "D"]], key="TFC")
     assert mixed.scores.tolist() == [[1, 1, 1], [0, 1, 0]]

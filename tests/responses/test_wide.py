@@ -95,6 +95,11 @@ def test_nothing_is_shared_with_the_caller():
     assert not copy.scores.flags.writeable
 
 
+def test_the_missing_value_of_r():
+    missing = np.array([0x7FF00000000007A2], dtype=np.uint64).view(float)[0]
+    assert Responses.from_wide(pd.DataFrame({"a": [missing, 1]})).scores.tolist() == [[-1], [1]]
+
+
 def test_minus_one_is_blank_only_in_an_array():
     for dtype in (int, float):
         assert Responses.from_wide(np.array([[1, -1], [0, 1]], dtype)).scores[0, 1] == -1

@@ -88,11 +88,14 @@ def _small_numbers(column: pd.Series) -> Ints | None:
     """Return tokens if every cell is blank or a whole number from 0 to 127."""
     plain = isinstance(column.dtype, np.dtype)
     values = column.to_numpy() if plain else column.to_numpy(float, na_value=np.nan)
-    if np.fmin.reduce(values) < 0 or np.fmax.reduce(values) > 127:
-        return None
     if values.dtype.kind != "f":
-        return values.astype(np.int8, copy=False)
-    filled = np.fmax(values, BLANK)
+        return (
+            values.astype(np.int8, copy=False) if 0 <= values.min() <= values.max() < 128 else None
+        )
+    # Not fmax, which lets R's NA, a signalling NaN, through.
+    filled = np.where(np.isnan(values), BLANK, values)
+    if (values < 0).any() or filled.max() > 127:
+        return None
     tokens = filled.astype(np.int8)
     return tokens if np.array_equal(tokens, filled) else None
 

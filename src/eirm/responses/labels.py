@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype, is_hashable
 
 from eirm.errors import DataError, listing, unknown, warn
 
@@ -150,6 +151,9 @@ def tidy_table(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     columns, notes = {}, []
     for name, column in table.items():
         column = column.infer_objects() if column.dtype == object else column
+        if column.dtype == object and infer_dtype(column) in ("mixed", "mixed-integer"):
+            # Lists cannot be hashed.
+            column = column.map(lambda cell: cell if is_hashable(cell) else str(cell))
         if is_text(column):
             columns[text(name)], joined = tidy_labels(column)
             notes += joined

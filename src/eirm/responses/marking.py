@@ -27,6 +27,8 @@ def mark(cells: Cells, key: Key, forms: Ints, scoring: Scoring) -> tuple[Ints, M
     tokens = [token for token in occurring(cells.tokens).tolist() if token != ABSENT]
     labels = {token: cells.vocabulary.label(token) for token in tokens}
     seen = set(labels.values()) - set(states)
+    # An option may occur only as one of several marks.
+    seen |= {option for label in seen if re.fullmatch("A?B?C?D?E?", label) for option in label}
     options, offered, accepted = _answers(key, cells.items, scoring.options, seen, states)
     table = np.full(256, -State.NOT_PRESENTED, dtype=np.int8)
     for token, label in labels.items():

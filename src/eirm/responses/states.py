@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 from eirm.arrays import Ints
-from eirm.errors import check_choice
+from eirm.errors import OptionError, check_choice
 
 
 class State(IntEnum):
@@ -32,6 +32,8 @@ BYTES = np.arange(256, dtype=np.uint8).view(np.int8)
 
 def changed_policy(policy: Mapping[str, str], changes: Mapping[str, str]) -> dict[str, str]:
     """Return `policy` with the checked `changes`."""
+    if not isinstance(changes, Mapping):
+        raise OptionError("policy= takes a mapping, such as {'not_reached': 'missing'}.")
     for state, treatment in changes.items():
         check_choice("state", state, DEFAULT_POLICY)
         check_choice(f"policy for {state}", treatment, ("wrong", "missing"))

@@ -11,7 +11,15 @@ import pandas as pd
 
 from eirm.errors import DataError, EirmError, OptionError, check_choice
 from eirm.responses.files.columns import settle
-from eirm.responses.files.table import Request, Table, column_names, find_header, pick, require
+from eirm.responses.files.table import (
+    UNNAMED,
+    Request,
+    Table,
+    column_names,
+    find_header,
+    pick,
+    require,
+)
 from eirm.responses.files.text import read_delimited, read_fixed
 from eirm.responses.labels import Names
 
@@ -119,7 +127,7 @@ def _read_workbook(path: Path, request: Request) -> Table:
 def _numbered(frame: pd.DataFrame) -> Table:
     """Give a typed frame text column names and row numbers; its own row names become a column."""
     if frame.index.names != [None] or frame.index.dtype.kind == "O":
-        frame = frame.reset_index(names=[name or "row" for name in frame.index.names])
+        frame = frame.reset_index(names=[name or f"{UNNAMED}0" for name in frame.index.names])
     frame.columns = [str(name) for name in frame.columns]
     frame.index = pd.RangeIndex(1, len(frame) + 1)
     return Table(frame, typed=True)
@@ -152,7 +160,9 @@ def _read_r(path: Path, request: Request) -> Table:
         single = path.suffix.lower() == ".rds"
         objects = {path.stem: rdata.read_rds(path)} if single else rdata.read_rda(path)
     frames = {
-        str(name): pd.DataFrame(value.to_pandas() if hasattr(value, "to_pandas") else value)
+        str(name): pd.DataFrame(
+            value.to_pandas().rename_axis(None) if hasattr(value, "dims") else value
+        )
         for name, value in objects.items()
         if getattr(value, "ndim", 0) == 2
     }

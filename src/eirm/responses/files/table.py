@@ -77,8 +77,10 @@ class Table:
             if empty.empty:
                 break
         self.leave_out(empty, "empty")
-        if len(self.frame) and _TOTALS.fullmatch(fold(self.frame.iat[-1, 0])):
-            above = self.frame.iloc[-1000:-1, 0]
+        last = [fold(cell) for cell in self.frame.iloc[-1:, :8].to_numpy().ravel()]
+        at = next((at for at, cell in enumerate(last) if cell), 0)
+        if last and _TOTALS.fullmatch(last[at]):
+            above = self.frame.iloc[-1000:-1, at]
             if not any(_TOTALS.fullmatch(fold(cell)) for cell in above):
                 self.leave_out(self.frame.index[-1:], "totals under the table")
 

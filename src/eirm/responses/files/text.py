@@ -58,7 +58,8 @@ def _separator(content: bytes, request: Request) -> str:
         return count, width
 
     best = max("\t;,|", key=rank)
-    return " " if 2 * rank(best)[0] < rank(" ")[0] else best
+    named = request.matches(next(_rows(content, best), []))
+    return " " if 2 * rank(best)[0] < rank(" ")[0] and not named else best
 
 
 def read_delimited(path: Path, request: Request) -> Table:
