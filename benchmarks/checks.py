@@ -8,7 +8,7 @@ from benchmarks.harness import Case, Memory, Python, R, workloads
 _LAVAAN = """fitMeasures(cfa(paste("f =~", paste(colnames(Y), collapse = "+")), as.data.frame(Y),
                  ordered = TRUE, std.lv = TRUE), c("chisq.scaled", "cfi.scaled", "rmsea.scaled"))"""
 _R_MIRT = 'library(mirt); model <- mirt(Y, 1, "{}", verbose = FALSE, TOL = 1e-7)'
-_PYTHON_MIRT = "import mirt; model = mirt.fit_mirt(Y, '2PL', n_quadpts=61, tol=1e-7)"
+_PYTHON_MIRT = "import mirt, numpy as np; model = mirt.fit_mirt(Y, '2PL', n_quadpts=61, tol=1e-7)"
 
 
 @cache
@@ -19,6 +19,10 @@ def _model(responses, model):
 
 def _s_x2(model, responses):
     return eirm.item_fit(_model(responses, model), mean_squares=False)
+
+
+def _on_2pl(check, responses):
+    return check(_model(responses, "2pl"))
 
 
 def _cases(name):
@@ -60,9 +64,32 @@ def _cases(name):
         [R("R mirt", "library(mirt)", "itemstats(Y)", "fit$itemstats$total.r_if_rm", target=2)],
     )
     yield Case(f"{name}, scree", data, eirm.scree)
-    for check in (eirm.item_fit, eirm.person_fit, eirm.q3):
-        workload = f"{name}, {check.__name__} of a 2PL"
-        yield Case(workload, data, lambda responses, check=check: check(_model(responses, "2pl")))
+    wle = "mirt.fscores(model, Y, method='WLE').theta"
+    for check, ours, call, theirs in (
+        (
+            eirm.item_fit,
+            lambda fit: fit.table["infit"],
+            f"mirt.itemfit(model, Y, ['S_X2', 'infit', 'outfit'], theta={wle})",
+            "fit['infit']",
+        ),
+        (
+            eirm.person_fit,
+            lambda fit: fit.table["infit"].median(),
+            f"mirt.personfit(model, Y, {wle})",
+            "fit['infit'].median()",
+        ),
+        (
+            eirm.q3,
+            lambda fit: fit.matrix.iloc[0, 1:],
+            # Its own Q3 standardizes the residuals first, which is another statistic.
+            f"np.corrcoef((Y - model.model.probability({wle}.reshape(-1, 1))).T)",
+            "fit[0, 1:]",
+        ),
+    ):
+        peer = Python("mirt", _PYTHON_MIRT, call, theirs, target=2, tolerance=0.005)
+        yield Case(
+            f"{name}, {check.__name__} of a 2PL", data, partial(_on_2pl, check), ours, [peer]
+        )
 
 
 CASES = [

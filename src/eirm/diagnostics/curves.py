@@ -115,6 +115,7 @@ class Curves:
         """Number the kinds of person: by group, items answered, total and perhaps prior."""
         m = self.measurement
         keys = [m.group, self.totals, *((m.prior_mean, m.prior_sd) if by_prior else ())]
+        keys = [key for key in keys if (key != key[0]).any()]
         if not self.answered.all():
             keys.append(np.packbits(self.answered, axis=1))
         return distinct_rows([value_codes(key) for key in keys], len(self.scores))

@@ -107,7 +107,7 @@ def item_fit(model: Any, *, method: str = "s_x2", mean_squares: bool = True) -> 
         "rmsea": rmsea(statistic, df, n_effective),
     }
     columns |= _mean_squares(curves) if mean_squares else {}
-    table = pd.DataFrame(columns | {"status": status}, m.items.rename("item"))
+    table = pd.DataFrame(columns | {"status": status}, m.items.rename("item"), copy=False)
     return ItemFit(method, table, _proportions(curves, counts), _notes(curves, counts, method))
 
 
@@ -159,7 +159,9 @@ def _proportions(curves: Curves, counts: tables.Tables) -> pd.DataFrame:
     )
     labels = {"item": m.items[item], "group": m.groups[group]}
     values = {"n": n, "observed": observed, "expected": expected}
-    return pd.DataFrame(labels | {"level": counts.location[group, level, item]} | values)
+    return pd.DataFrame(
+        labels | {"level": counts.location[group, level, item]} | values, copy=False
+    )
 
 
 def _notes(curves: Curves, counts: tables.Tables, method: str) -> tuple[str, ...]:
