@@ -48,7 +48,11 @@ def abilities(fit: Fit, data: ModelData, method: str, modes: list[Effects]) -> p
     if modes and data is fit.data and method != "wle":
         extra = _from_other_factors(fit, _one_dimension(engine, theta, "map").se ** 2, modes)
         scores = replace(scores, se=np.sqrt(scores.se**2 + extra))
-    return ability_table(scores, data.persons, cell=persons.cell, weights=data.weights)
+    table = ability_table(scores, data.persons, cell=persons.cell, weights=data.weights)
+    own, estimates = data.design.persons, fit.estimates
+    infinite = estimates.limits(own.matrix @ estimates.directions)[own.index] != 0
+    table[infinite[data.observed.template] & ~scores.answered[persons.cell]] = np.nan
+    return table
 
 
 def check_person_effect(fit: Fit) -> None:
@@ -172,8 +176,10 @@ def _by_dimension(
     if method == "eap" and nodes < 5:
         raise OptionError(f"EAP in {dimensions} dimensions needs too many nodes. Use 'map'.")
     rule = hermite_rule(max(nodes, fit.solution.nodes), dimensions) if method == "eap" else None
-    where = design.groupings[0], design.types.index, engine.covariance
-    effects = to_effects(*engine.moments(theta, rule), fit.factors()[persons.grouping], *where)
+    (mean, spread), factor = engine.moments(theta, rule), fit.factors()[persons.grouping]
+    effects = to_effects(
+        mean, spread, factor, design.groupings[0], design.types.index, engine.covariance
+    )
     grouping = data.design.groupings[0]
     share = np.linalg.lstsq(grouping.matrix, np.ones(len(grouping.matrix)))[0]
     share *= np.allclose(grouping.matrix @ share, 1)

@@ -13,6 +13,7 @@ from eirm.formula import Design, Recipe
 from eirm.formula.factors import Factor, as_factor
 from eirm.glmm.observed import Long, Observed, Wide
 from eirm.glmm.ordinal import Scale
+from eirm.numerics.codes import example_rows
 from eirm.responses import Responses
 
 
@@ -78,7 +79,20 @@ class ModelData:
         """The labels of the design's persons."""
         if self.source is not None and isinstance(self.observed, Wide):
             return self.source.persons
-        return self.design.person_labels.rename(self.recipe.person)
+        design = self.design
+        # Of school/id, the ids alone label the persons, unless they repeat across schools.
+        for name in self.recipe.formula.groupings.get(str(self.recipe.person), ())[:1]:
+            if name != self.recipe.person and name in self.frame:
+                own = as_factor(self.frame[name])
+                codes = own.codes[example_rows(design.person, len(design.person_labels))]
+                if (labels := own.levels[codes]).is_unique:
+                    return labels.rename(name)
+        return design.person_labels.rename(self.recipe.person)
+
+    def levels(self, grouping: int) -> pd.Index:
+        """Return the levels of a grouping factor; with templates, those of the real persons."""
+        wide = isinstance(self.observed, Wide)
+        return self.persons if wide else self.design.groupings[grouping].levels
 
     @cached_property
     def nobs(self) -> int:
@@ -107,7 +121,7 @@ class ModelData:
         assert self.source is not None
         rows, person = self.observed.rows(self.observed.template)
         levels, codes = [self.persons, self.source.items], [person, self.observed.item[rows]]
-        return pd.MultiIndex(levels, codes)
+        return pd.MultiIndex(levels, codes, names=["person", "item"])
 
 
 def repeats(person: Ints, item: Factor) -> Ints:

@@ -21,6 +21,7 @@ from eirm.glmm.quadrature.posterior import hermite_rule
 from eirm.glmm.sample import Sample, gram, offsets, times
 from eirm.glmm.sandwich import score_covariance
 from eirm.glmm.separation import Separation, flat_directions, set_aside
+from eirm.glmm.start import starting_points
 from eirm.inference.estimates import Estimates
 
 #: An entry of Lambda below this, on covariates of unit size, is zero. It is lme4's tolerance.
@@ -92,7 +93,7 @@ def estimate(data: ModelData, nodes: int | None) -> Fit:
     optimize.check_nodes(nodes, problem.covariances)
     sample, family, kept = problem.sample, data.family, problem.separation.kept
     whole_gram = problem.basis.gram if kept.all() else gram(sample.design, sample.present)
-    starts = optimize.starting_points(sample, family, whole_gram, problem.covariances)
+    starts = starting_points(sample, family, whole_gram, problem.covariances)
     meat = None
     if len(problem.covariances) > 1:
         solution = optimize.by_laplace(sample, family, problem.covariances, starts)
@@ -101,7 +102,7 @@ def estimate(data: ModelData, nodes: int | None) -> Fit:
         solution = optimize.by_quadrature(engine, starts, nodes)
         if data.weights is not None or data.cluster is not None:
             meat = _meat(data, problem, engine, solution)
-    if not np.isfinite(solution.optimum.value) or _thresholds_cross(data, sample, solution):
+    if not np.isfinite(solution.optimum.value) or _thresholds_meet(data, sample, solution):
         raise NotIdentifiedError(
             "No parameters give every category a positive probability. With cumulative steps "
             "that differ by group, a category that one group never used does this: merge it "
@@ -139,13 +140,14 @@ def _meat(data: ModelData, problem: Problem, engine: Quadrature, solution: Solut
     return score_covariance(data.observed, cells, problem.cell, scores, data.weights, data.cluster)
 
 
-def _thresholds_cross(data: ModelData, sample: Sample, solution: Solution) -> bool:
+def _thresholds_meet(data: ModelData, sample: Sample, solution: Solution) -> bool:
     if data.family.name != "cumulative":
         return False
     design, steps = sample.design, len(sample.y)
     beta = solution.optimum.point[: design.types.matrix.shape[1]]
-    eta = np.clip(times(design, beta, steps) + offsets(design, steps), -20, 20)
-    return bool((np.diff(eta, axis=0)[:, sample.trials > 0] > 1e-6).any())
+    eta = times(design, beta, steps) + offsets(design, steps)
+    uncertain = sample.present & (np.abs(eta) < 20)
+    return bool((np.diff(eta, axis=0)[uncertain[1:] & uncertain[:-1]] > -1e-5).any())
 
 
 def _conclude(

@@ -27,6 +27,13 @@ class Request:
     person_weights: str | None = None
     cluster: str | None = None
 
+    def __post_init__(self) -> None:
+        for option in ("person", "person_weights", "cluster"):
+            if not isinstance(value := getattr(self, option), str | None):
+                raise OptionError(
+                    f"{option} is the name of a column, not a {type(value).__name__}."
+                )
+
     @property
     def sampling(self) -> list[str]:
         """The columns that describe how persons were sampled."""
@@ -58,7 +65,7 @@ def from_long(request: Request, frame: pd.DataFrame) -> ModelData:
         formula,
         rows,
         person=lone or request.person,
-        steps=scale and scale.labels,
+        steps=scale.labels if scale else None,
         split_by=[item_column] if scale and item_column else [],
     )
     design = scale.restrict(design, item) if scale else design
@@ -94,9 +101,8 @@ def _complete(request: Request, frame: pd.DataFrame) -> tuple[pd.DataFrame, str 
     if request.person is not None and request.person not in request.formula.grouping_names:
         extra.append(request.person)
     for name in extra:
-        if not isinstance(name, str) or name not in frame.columns:
-            shown = name if isinstance(name, str) else f"<{type(name).__name__}>"
-            raise OptionError(unknown("column", shown, frame.columns))
+        if name not in frame.columns:
+            raise OptionError(unknown("column", name, frame.columns))
     if request.person_weights and len(frame):
         zero = checked_weights(frame[request.person_weights], request.person_weights) == 0
         if zero.any():
@@ -105,6 +111,8 @@ def _complete(request: Request, frame: pd.DataFrame) -> tuple[pd.DataFrame, str 
     rows, dropped = complete_rows(request.formula, frame, extra)
     if dropped.total:
         notes.append(missing_note(dropped.total, dropped.by_column))
+    else:
+        rows = rows.copy()  # the result must not change when the user's frame does
     named = [name for name in frame.columns if str(name).casefold() == "item"]
     if len(named) != 1:
         return rows, None, notes

@@ -49,7 +49,7 @@ class Scale:
         scores are plain numbers. An ordered categorical declares every category for all items.
         """
         names = np.array(labels or range(counts.shape[1]), dtype=object)[: counts.shape[1]]
-        used = counts.any(axis=0)
+        used = counts.sum(axis=0) > 0
         if not 2 <= used.sum() <= MOST_CATEGORIES:
             raise (DataError if used.sum() < 2 else TooLargeError)(
                 f"The response has the scores {listing(names[used])}. An ordered response needs "

@@ -30,9 +30,8 @@ def fixed_predictor(fit: Fit, design: Design) -> Floats:
 
 def level_places(fit: Fit, design: Design) -> list[Floats]:
     """Return, for each of `design`'s grouping factors, its levels' places in the fit, or -1."""
-    fitted = fit.data.design.groupings
     return [
-        positions(grouping.levels, fit.data.persons if len(fitted) == 1 else fitted[k].levels)
+        positions(grouping.levels, fit.data.levels(k))
         for grouping, k in zip(design.groupings, fitted_order(fit, design), strict=True)
     ]
 

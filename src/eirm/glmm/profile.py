@@ -1,16 +1,20 @@
 """Refit under linear constraints, for likelihood-ratio tests and profile intervals."""
 
+from functools import partial
+
 import numpy as np
 from scipy import linalg
 
 from eirm.arrays import Floats
 from eirm.errors import NotIdentifiedError, OptionError
 from eirm.glmm.estimation import Fit
+from eirm.glmm.laplace import Laplace
 from eirm.glmm.optimize import positive_definite
 from eirm.glmm.quadrature import Quadrature
 from eirm.glmm.quadrature.posterior import hermite_rule, rough_rule
+from eirm.inference.comparison import CONVERGED, EXACT
 from eirm.inference.estimates import normal_quantile
-from eirm.numerics.newton import Evaluation, maximize
+from eirm.numerics.newton import Evaluation, Objective, maximize
 
 
 class Profile:
@@ -47,20 +51,23 @@ class Profile:
         self.free = linalg.null_space(self.rows)
         information: Floats | None = fit.solution.optimum.information
         if len(problem.covariances) > 1:
-            from eirm.glmm.laplace import Laplace
-
             laplace = Laplace(
                 sample.design, sample.y, sample.trials, data.family, problem.covariances
             )
             information = laplace.approximate_information(self.point) if reopened else information
-            self.objective = laplace.__call__
+            self.objective: Objective = laplace
+            self.slack = 0.0
         else:
             engine = Quadrature(sample, data.family, *problem.covariances)
             dimensions, nodes = engine.covariance.shape[1], fit.solution.nodes
             if reopened:
-                information = engine.evaluate(self.point, rough_rule(dimensions), 2).information
-            rule, order = hermite_rule(nodes, dimensions), 2 if reopened and nodes > 5 else 1
-            self.objective = lambda x: engine.evaluate(x, rule, order)
+                information = engine.still(self.point, rough_rule(dimensions)).information
+            # Other coefficients may run off to infinity here, which BFGS follows badly.
+            newton = reopened and fit.solution.approximation in (CONVERGED, EXACT)
+            self.slack = 1e-4 * newton
+            self.objective = partial(
+                engine.still if newton else engine.exact, rule=hermite_rule(nodes, dimensions)
+            )
         assert information is not None
         self.information = positive_definite(information)
         pull = linalg.solve(self.information, self.rows.T, assume_a="sym")
@@ -78,7 +85,9 @@ class Profile:
             return Evaluation(value, gradient @ free, inner)
 
         guess = free.T @ self.information @ free
-        found = maximize(restricted, np.zeros(free.shape[1]), information=guess, tolerance=1e-8)
+        found = maximize(
+            restricted, np.zeros(free.shape[1]), information=guess, tolerance=1e-8, slack=self.slack
+        )
         if not np.isfinite(found.value):
             return np.inf
         if not found.converged:

@@ -11,6 +11,7 @@ from eirm.display import Section, Summarized, Summary
 from eirm.formula import Grouping
 from eirm.glmm.covariance import Covariance, incidence
 from eirm.glmm.estimation import Fit
+from eirm.glmm.laplace import Laplace
 from eirm.glmm.quadrature import Quadrature
 
 
@@ -71,8 +72,6 @@ def conditional_modes(fit: Fit) -> list[Effects]:
     problem, family = fit.problem, fit.data.family
     sample, covariances = problem.sample, problem.covariances
     if len(covariances) > 1:
-        from eirm.glmm.laplace import Laplace
-
         latent = Laplace(sample.design, sample.y, sample.trials, family, covariances).modes(
             fit.point
         )
@@ -112,9 +111,8 @@ def to_effects(
 def labelled(fit: Fit, effects: list[Effects]) -> RandomEffects:
     """Label the modes by level and effect."""
     modes, covariances = {}, {}
-    for grouping, found in zip(fit.data.design.groupings, effects, strict=True):
-        levels = fit.data.persons if len(effects) == 1 else grouping.levels
-        name = grouping.name
+    for k, (grouping, found) in enumerate(zip(fit.data.design.groupings, effects, strict=True)):
+        name, levels = grouping.name, fit.data.levels(k)
         modes[name] = pd.DataFrame(found.values, levels.rename(name), list(grouping.columns))
         covariances[name] = found.covariances
     return RandomEffects(modes, covariances)

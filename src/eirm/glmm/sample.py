@@ -1,7 +1,7 @@
 """Responses beside their design, and products with a design matrix that is never built."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -10,7 +10,7 @@ from eirm.arrays import Bools, Floats, Ints
 from eirm.families import ABSENT
 from eirm.formula.design import Design
 
-Matrix = Floats | sparse.csr_array
+Matrix: TypeAlias = Floats | sparse.csr_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +94,15 @@ def times(design: Design, coefficients: Floats, steps: int) -> Floats:
     """Return X b, (steps, rows) or, for a matrix b, (steps, rows, its columns)."""
     by_type, by_person = design.types.matrix @ coefficients, design.persons.matrix @ coefficients
     return by_type[step_rows(design, steps)] + by_person[person_rows(design)]
+
+
+def transposed_times(design: Design, values: Floats) -> Floats:
+    """Return X' values for values (steps, rows)."""
+    types, persons = design.types, design.persons
+    by_type = np.bincount(step_rows(design, len(values)).ravel(), values.ravel(), len(types.offset))
+    by_person = np.bincount(design.person, values.sum(axis=0), len(persons.index))
+    by_row = np.bincount(persons.index, by_person, len(persons.offset))
+    return by_type @ types.matrix + by_row @ persons.matrix
 
 
 def offsets(design: Design, steps: int) -> Floats:

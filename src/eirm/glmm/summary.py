@@ -153,7 +153,7 @@ def _not_converged(fit: Fit) -> str:
         return ""
     if not fit.solution.accurate:
         return (
-            f"The fit did not converge: the likelihood still changes at {fit.solution.nodes} nodes. "
+            f"The fit did not converge: logLik still changes at {fit.solution.nodes} nodes. "
             "A variance may be infinite, as when nearly all scores are perfect or zero."
         )
     return (

@@ -24,7 +24,7 @@ def from_responses(request: Request, responses: Responses) -> ModelData:
     formula, known = request.formula, responses.columns
     check_columns(formula, known)
     for name in request.sampling:
-        if not isinstance(name, str) or name not in known or responses.level(name) != "person":
+        if name not in known or responses.level(name) != "person":
             raise OptionError(unknown("person property", name, responses.person_properties))
     used = formula.variables(known)
     persons = [name for name in formula.grouping_names if name in known]
@@ -57,7 +57,7 @@ def _person_columns(responses: Responses, name: str) -> tuple[str, ...] | None:
     level = responses.level(name)
     if level == "response":
         indicator = responses.indicator(name)
-        return indicator and indicator.columns
+        return indicator.columns if indicator else None
     return () if level == "item" else None if responses.role(name) else (name,)
 
 
@@ -89,7 +89,7 @@ def _from_templates(
         request.formula,
         frame,
         person=person,
-        steps=scale and scale.labels,
+        steps=scale.labels if scale else None,
         split_by=["item"] if scale else [],
         frequency=np.bincount(templates.number)[template],
     )

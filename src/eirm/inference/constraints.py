@@ -49,9 +49,7 @@ def read_constraints(hypothesis: Hypothesis, labels: pd.Index, aliased: Bools) -
         for label in hypothesis.columns.difference(labels):
             raise OptionError(unknown("coefficient", label, labels[~aliased]))
         matrix = hypothesis.reindex(columns=labels).fillna(0).to_numpy(float)
-    elif (
-        np.iterable(hypothesis) and len(hypothesis) and all(isinstance(h, str) for h in hypothesis)
-    ):
+    elif isinstance(hypothesis, str | list | tuple | pd.Index) and _all_text(hypothesis):
         text = hypothesis if isinstance(hypothesis, str) else ", ".join(hypothesis)
         matrix, constants = _parse(text, labels)
     else:
@@ -65,6 +63,10 @@ def read_constraints(hypothesis: Hypothesis, labels: pd.Index, aliased: Bools) -
     constants = np.ravel(constants) + np.zeros(len(matrix))
     names = [_words(row, q, labels) for row, q in zip(matrix, constants, strict=True)]
     return Constraints(matrix, constants, names)
+
+
+def _all_text(parts: Sequence[Any]) -> bool:
+    return len(parts) > 0 and all(isinstance(part, str) for part in parts)
 
 
 def _widen(weights: Any, aliased: Bools) -> Floats:

@@ -48,6 +48,7 @@ def maximize(
     tolerance: float = 1e-10,
     longest_step: float = 3.0,
     most_steps: int = 200,
+    slack: float = 0.0,
 ) -> Optimum:
     """Climb from `start` to a maximum, halving each step until it gains.
 
@@ -63,6 +64,8 @@ def maximize(
         Stop when g' I^-1 g, the squared distance to the maximum in standard errors, is below it.
     longest_step
         No parameter moves further in one step.
+    slack
+        How much a step may lose, where the gradient is not quite that of the value.
 
     Examples
     --------
@@ -90,7 +93,7 @@ def maximize(
         for _ in range(_MOST_HALVINGS):
             trial = np.clip(point + step, low, high)
             there, evaluations = objective(trial), evaluations + 1
-            if there.value >= here.value + 1e-4 * ((trial - point) @ here.gradient) - noise:
+            if there.value >= here.value + 1e-4 * ((trial - point) @ here.gradient) - noise - slack:
                 break
             step /= 2
         else:
@@ -114,14 +117,6 @@ def ascent_step(information: Floats, gradient: Floats) -> Floats:
     scale = 1 / np.sqrt(np.maximum(np.abs(np.diag(information)), 1e-12))
     values, vectors = np.linalg.eigh(information * scale * scale[:, None])
     return scale * (vectors @ (vectors.T @ (scale * gradient) / np.maximum(np.abs(values), 1e-10)))
-
-
-def difference_information(
-    gradient: Callable[[Floats], Floats], point: Floats, at_point: Floats, step: float = 1e-6
-) -> Floats:
-    """Return minus the Hessian by forward differences of an exact gradient."""
-    rows = np.array([at_point - gradient(point + move) for move in step * np.eye(len(point))])
-    return (rows + rows.T) / (2 * step)
 
 
 def _bfgs(curvature: Floats, move: Floats, change: Floats) -> Floats:

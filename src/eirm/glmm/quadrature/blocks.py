@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +12,7 @@ from eirm.arrays import Floats, Ints
 from eirm.families import Family
 from eirm.glmm.sample import Columns, Matrix, Sample, dense
 
-_ENTRIES_PER_BLOCK = 16_384
+_ENTRIES_PER_BLOCK = 32_768
 _MOST_RUNS = 8
 
 
@@ -52,7 +52,15 @@ class Block:
     def part(self, cells: slice) -> Self:
         """Return a view of some of the cells."""
         names = ("cells", "weights", "slots", "y", "trials", "z")
-        return replace(self, **{name: last_axis(getattr(self, name), cells) for name in names})
+        views: dict[str, Any] = {name: last_axis(getattr(self, name), cells) for name in names}
+        return replace(self, **views)
+
+    def repeated(self, times: int) -> Self:
+        """Return the cells several times over."""
+        names = ["cells", "weights", "y", "trials"] + ["slots"] * (not self.shared)
+        names += ["z"] * (self.z.shape[-1] > 1)
+        tiled: dict[str, Any] = {name: np.tile(getattr(self, name), times) for name in names}
+        return replace(self, **tiled)
 
     def evaluate(self, family: Family, base: Floats, shift: Floats) -> tuple[Floats, ...]:
         """Return `Family.at_nodes` for base (steps, slots, cells), shift (runs, nodes, cells)."""
@@ -66,7 +74,11 @@ class Block:
             ),
             strict=True,
         )
-        return sum(loglik), np.concatenate(score, axis=1), np.concatenate(information, axis=2)
+        return (
+            np.sum(loglik, axis=0),
+            np.concatenate(score, axis=1),
+            np.concatenate(information, axis=2),
+        )
 
     def pool(self, values: Floats, step_axes: int = 1) -> Floats:
         """Sum (steps, slots, ...) over steps and within runs, giving (runs, ...)."""
@@ -74,6 +86,8 @@ class Block:
         values = values[0] if len(values) == 1 else values.sum(axis=0)
         if len(self.z) == len(values):
             return values
+        if len(self.z) == 1:
+            return values.sum(axis=0, keepdims=True)
         return np.array([values[a:b].sum(axis=0) for a, b in pairwise(self.runs)])
 
     def spread(self, values: Floats) -> Floats:
@@ -96,7 +110,7 @@ class Block:
         entries = (values.transpose(2, 3, 0, 1).ravel(), places, starts)
         return sparse.csr_array(entries, (n * cells, len(self.type_rows))) @ self.fixed.values
 
-    def outer(self, values: Floats) -> Floats:
+    def outer(self, values: Floats) -> Matrix:
         """Return the sum of the outer products of `lift`'s rows, (columns, columns)."""
         x = self.fixed.values
         if self.shared and x.shape[0] <= 2 * x.shape[1]:
@@ -105,7 +119,7 @@ class Block:
         lifted = self.lift(values)
         if sparse.issparse(lifted) and lifted.size > 0.04 * np.prod(lifted.shape):
             lifted = dense(lifted)
-        return dense(lifted.T @ lifted)
+        return lifted.T @ lifted
 
 
 def last_axis(values: Floats, cells: slice) -> Floats:
@@ -122,9 +136,15 @@ def lay_out(sample: Sample, z: Floats) -> Iterator[Block]:
     lengths = np.bincount(design.person, minlength=len(sample.weights))
     starts = np.cumsum(lengths) - lengths
     size = np.log2(lengths).astype(int) // 2
-    # Neighbours with the same first row type tend to share a booklet and a group.
+    # Neighbours with the same first row type tend to share a booklet and a group. Where many
+    # do on a long test, blocks of their own save more in empty slots than they cost in overhead.
     order = np.lexsort((row_type[starts], size))
-    for alike in np.split(order, np.flatnonzero(np.diff(size[order])) + 1):
+    cuts = np.flatnonzero(np.diff(size[order]) | np.diff(row_type[starts[order]])) + 1
+    rows = np.diff(np.cumsum(lengths[order])[cuts - 1], prepend=0, append=len(row_type))
+    worth = (np.minimum(rows[:-1], rows[1:]) > _ENTRIES_PER_BLOCK // 16) & (
+        lengths[order[cuts]] > 32
+    )
+    for alike in np.split(order, cuts[worth | (size[order[cuts]] != size[order[cuts - 1]])]):
         entries = len(sample.y) * int(lengths[alike].max()) * len(alike)
         for cells in np.array_split(alike, min(len(alike), -(-entries // _ENTRIES_PER_BLOCK))):
             yield _block(sample, z, cells, starts[cells], lengths[cells])

@@ -7,6 +7,7 @@ import numpy as np
 from eirm.arrays import Floats, Ints
 from eirm.families import Derivatives
 from eirm.glmm.quadrature.posterior import Integrand, Posterior, Rule
+from eirm.glmm.sample import Matrix
 
 
 class Scores(NamedTuple):
@@ -39,7 +40,7 @@ class Curvature(NamedTuple):
     """
 
     complete: Floats
-    missing: Floats
+    missing: Matrix
     cross: Floats
     shifters: Floats
 
@@ -69,7 +70,8 @@ def movement_scores(
     mode: Floats,
     scale: Floats,
     at_mode: Derivatives,
-    pull: tuple[Floats, Floats],
+    in_mode: Floats,
+    in_scale: Floats,
 ) -> Scores:
     """Return what the nodes' own movement adds to the derivatives.
 
@@ -79,13 +81,13 @@ def movement_scores(
     """
     block, loadings = integrand.block, integrand.loadings
     size = len(mode)
-    lower = np.einsum("aic,ajc->ijc", pull[1], scale) + np.eye(size)[:, :, None]
+    lower = np.einsum("aic,ajc->ijc", in_scale, scale) + np.eye(size)[:, :, None]
     inner = np.where(np.tri(size, dtype=bool)[:, :, None], lower, lower.transpose(1, 0, 2))
     half = np.einsum("iac,abc->ibc", scale, inner)
     along = np.einsum("kic,ijc->kjc", loadings, np.einsum("ibc,jbc->ijc", half, scale))
     leverage = np.einsum("kjc,kjc->kc", along, loadings) / -2
     score, weight, slope = map(block.pool, at_mode)
-    force = np.einsum("jic,jc->ic", scale, pull[0] + integrand.back(slope * leverage))
+    force = np.einsum("jic,jc->ic", scale, in_mode + integrand.back(slope * leverage))
     adjoint = np.einsum("ijc,jc->ic", scale, force)
     moved = np.einsum("kjc,jc->kc", loadings, adjoint)
     in_loadings = (
@@ -99,7 +101,7 @@ def movement_scores(
     )
 
 
-def curvature(
+def louis(
     integrand: Integrand,
     posterior: Posterior,
     pooled: Floats,

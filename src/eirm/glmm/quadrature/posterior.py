@@ -1,5 +1,6 @@
 """Each cell's posterior over its latent u: the mode, the scale, and nodes placed by them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple, Self
@@ -8,10 +9,12 @@ import numpy as np
 from scipy.special import roots_hermitenorm
 
 from eirm.arrays import Floats
-from eirm.families import Family
+from eirm.families import Derivatives, Family
 from eirm.glmm.quadrature.blocks import Block, last_axis
 
 _MOST_MODE_STEPS = 200
+_NODE_ENTRIES = 200_000
+_MOST_NODE_ENTRIES = 4_000_000
 
 
 class Rule(NamedTuple):
@@ -67,6 +70,19 @@ class Integrand:
         arrays = (last_axis(a, cells) for a in (self.base, self.location, self.loadings))
         return type(self)(self.block.part(cells), self.family, *arrays)
 
+    @classmethod
+    def side_by_side(cls, alike: list[Self]) -> Self:
+        """Join one block's integrands under several parameters, as if they were more cells."""
+        if len(alike) == 1:
+            return alike[0]
+        block, cells = alike[0].block, len(alike[0].location)
+        arrays = (
+            np.concatenate([getattr(one, name) for one in alike], axis=-1)
+            for name in ("base", "location", "loadings")
+        )
+        full = (np.repeat(a, len(alike) * cells // a.shape[-1], axis=-1) for a in arrays)
+        return cls(block.repeated(len(alike)), alike[0].family, *full)
+
     def shift(self, u: Floats) -> Floats:
         """Map u (dimensions, nodes, cells) to the predictor's shift (runs, nodes, cells)."""
         return self.location + np.einsum("kjc,jqc->kqc", self.loadings, u)
@@ -83,6 +99,13 @@ class Integrand:
     def scale(self, weight: Floats) -> Floats:
         """Return upper triangles S (r, r, cells) with S S' the inverse of I + A' diag(weight) A."""
         return _inverse_root(self.back(weight[:, None] * self.loadings))
+
+    def at_mode(self, mode: Floats) -> tuple[Derivatives, Floats]:
+        """Return the slots' derivatives and the `scale` at u (dimensions, cells)."""
+        block = self.block
+        eta = self.base + block.spread(self.shift(mode[:, None])[:, 0])
+        derivatives = self.family.derivatives(eta, block.y, block.trials)
+        return derivatives, self.scale(block.pool(derivatives.weight))
 
     def mode(self, start: Floats, tolerance: float) -> tuple[Floats, Floats] | None:
         """Climb to the modes (dimensions, cells); return them with the last step's `scale`.
@@ -129,8 +152,24 @@ class Posterior(NamedTuple):
     information: Floats
 
 
-def integrate(integrand: Integrand, mode: Floats, scale: Floats, rule: Rule) -> Posterior:
-    """Integrate exp(h) over the nodes mode + scale z."""
+def integrate_parts(
+    integrand: Integrand, mode: Floats, scale: Floats, rule: Rule
+) -> Iterator[tuple[Integrand, Posterior]]:
+    """Integrate exp(h) over the nodes mode + scale z, some cells at a time.
+
+    A part's arrays should stay in cache, yet have rows long enough to be worth a loop.
+    """
+    steps, slots, cells = integrand.block.y.shape
+    entries = steps * slots * len(rule.log_weights)
+    size = max(_NODE_ENTRIES // entries, min(32, _MOST_NODE_ENTRIES // (steps * entries)), 1)
+    count = -(-cells // size)
+    for k in range(count):
+        some = slice(cells * k // count, cells * (k + 1) // count)
+        part = integrand if count == 1 else integrand.part(some)
+        yield part, _integrate(part, mode[:, some], scale[..., some], rule)
+
+
+def _integrate(integrand: Integrand, mode: Floats, scale: Floats, rule: Rule) -> Posterior:
     u = mode[:, None] + rule.points.T @ scale
     value, score, information = integrand.at(u)
     value += rule.log_weights[:, None]

@@ -1,0 +1,88 @@
+"""Which steps ordered scores have."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import eirm
+
+FAMILIES = ["adjacent", "cumulative"]
+PCM = "score ~ 0 + item:step + (1|id)"
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_two_categories_are_the_rasch_model(mixed, family):
+    model = eirm.fit("y ~ 0 + item:step + (1|id)", mixed, family=family)
+    rasch = eirm.fit("y ~ 0 + item + (1|id)", mixed)
+    assert_allclose(model.params, rasch.params, atol=1e-5)
+    assert_allclose(model.abilities("wle"), rasch.abilities("wle"), atol=1e-5)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_scores_from_one_and_categoricals_are_recoded_openly(mixed, family):
+    plain = eirm.fit(PCM, mixed, family=family)
+    words = pd.Categorical.from_codes(mixed["score"], ["low", "mid", "high", "top"], ordered=True)
+    for score, named in ((mixed["score"] + 1, "1, 2, 3"), (words, "'low', 'mid', 'high'")):
+        model = eirm.fit(PCM, mixed.assign(score=score), family=family)
+        assert_allclose(model.params, plain.params)
+        assert named in model.notes[0]
+        assert_allclose(model.abilities(data=mixed.assign(score=score)), plain.abilities())
+
+
+def test_a_stray_code_is_pointed_out(mixed):
+    mixed.loc[::7, "score"] = 9
+    with pytest.warns(eirm.EirmWarning, match="Nobody has the score 3, 4"):
+        eirm.fit("score ~ step + item + (1|id)", mixed, family="adjacent")
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_item_with_fewer_categories_has_fewer_steps(mixed, family):
+    short = mixed["item"] == "b"
+    mixed.loc[short, "score"] = mixed["score"].clip(upper=1)
+    model = eirm.fit(PCM, mixed, family=family)
+    assert model.warnings == ()
+    assert "'b'" in model.notes[0]
+    assert model.likelihood.n_params == 16
+    assert model.difficulties().loc["b"].index.tolist() == [1]
+    assert model.measurement().max_scores.tolist() == [2, 1, 2, 2, 2, 2, 2, 2]
+    chances = model.predict(mixed, scale="categories")
+    assert_allclose(chances.sum(axis=1), 1)
+    assert (chances[2] == 0).tolist() == short.tolist()
+    assert model.simulate(5, seed=1)[short].max(axis=None) == 1
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_unused_middle_category_is_closed_up(mixed, family):
+    short = mixed["item"] == "b"
+    closed = mixed.assign(score=mixed["score"].mask(short, mixed["score"].clip(upper=1)))
+    gapped = closed.assign(score=closed["score"] * (1 + short))
+    with pytest.warns(eirm.EirmWarning, match="On 'b' nobody has a score between"):
+        model = eirm.fit(PCM, gapped, family=family)
+    assert_allclose(model.params, eirm.fit(PCM, closed, family=family).params)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_unused_bottom_category_is_an_infinite_step(mixed, family):
+    mixed.loc[mixed["item"] == "b", "score"] = mixed["score"].clip(lower=1)
+    with pytest.warns(eirm.EirmWarning, match="infinite"):
+        model = eirm.fit(PCM, mixed, family=family)
+    shifted = mixed.assign(score=mixed["score"] - (mixed["item"] == "b"))
+    expected = eirm.fit(PCM, shifted, family=family)
+    assert model.params["item[b]:step[1]"] == np.inf
+    assert model.llf == pytest.approx(expected.llf, abs=1e-5)
+    assert model.params["item[b]:step[2]"] == pytest.approx(
+        expected.params["item[b]:step[1]"], abs=1e-5
+    )
+    assert_allclose(model.abilities(), expected.abilities(), atol=1e-5)
+
+
+def test_a_middle_category_that_one_group_never_used(mixed):
+    mixed.loc[(mixed["group"] == "M") & (mixed["score"] == 1), "score"] = 2
+    formula = "score ~ 0 + group:step + ses + (1|id)"
+    with pytest.warns(eirm.EirmWarning, match="infinite"):
+        model = eirm.fit(formula, mixed, family="adjacent")
+    assert model.params[["group[M]:step[1]", "group[M]:step[2]"]].tolist() == [-np.inf, np.inf]
+    assert np.isfinite(model.contrast("group[M]:step[1] + group[M]:step[2]")["se"]).all()
+    with pytest.raises(eirm.NotIdentifiedError, match="never used"):
+        eirm.fit(formula, mixed, family="cumulative")
