@@ -1,0 +1,142 @@
+"""What all plots share: the Axes, colours and shapes, and users' text kept as text."""
+
+from collections.abc import Iterable, Sequence
+from textwrap import fill
+from typing import Any, NamedTuple
+
+from matplotlib import rcParams
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from eirm.errors import OptionError
+
+# Okabe and Ito's colours, less the yellow, which is too faint on white.
+BLUE, RED, GREEN, PURPLE, ORANGE, SKY = COLORS = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+)
+GREY, PALE = "#666666", "#DDDDDD"
+_MARKERS = "osDP*Xp"  # no triangles: those stand for estimates off the scale
+_LINES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
+_LONGEST = 40
+
+Entry = tuple[Artist, object]
+
+
+class Style(NamedTuple):
+    """How one series looks. Neighbours differ in shape as well as colour."""
+
+    color: str
+    marker: str
+    linestyle: Any
+
+
+def style(k: int) -> Style:
+    """Return the look of the k-th series; the cycles' lengths are coprime, so 42 are distinct."""
+    return Style(COLORS[k % len(COLORS)], _MARKERS[k % len(_MARKERS)], _LINES[k % len(_LINES)])
+
+
+def expect(result: object, kinds: Any, wanted: str) -> None:
+    """Raise an `OptionError` unless `result` is one of `kinds`, which `wanted` puts in words."""
+    if not isinstance(result, kinds):
+        raise OptionError(f"This plot takes the result of {wanted}, not a {type(result).__name__}.")
+
+
+def axes(ax: Axes | None, width: float = 6.4, height: float = 4.0) -> Axes:
+    """Return `ax`, or the Axes of a new pyplot figure of that size in inches."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(figsize=(width, height), layout="constrained")[1]
+    if not isinstance(ax, Axes):
+        raise OptionError(
+            f"ax= takes one matplotlib Axes, not a {type(ax).__name__}. "
+            "Give all other options by name, as in item=."
+        )
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def literal(text: object) -> str:
+    r"""Escape text so that matplotlib prints it as typed.
+
+    >>> print(literal("$5 or $6"))
+    \$5 or \$6
+    """
+    return str(text).replace("$", r"\$") if rcParams["text.parse_math"] else str(text)
+
+
+def shortened(text: object, most: int = _LONGEST) -> str:
+    """Cut out the middle of a long name, since names tend to differ at their ends.
+
+    >>> shortened("reading_comprehension_07", 12)
+    'readin…on_07'
+    """
+    name = str(text)
+    return name if len(name) <= most else f"{name[: most // 2]}…{name[-((most - 1) // 2) :]}"
+
+
+def label(ax: Axes, x: str | None = None, y: str | None = None) -> None:
+    """Name the axes, wrapping lines that are longer than the Axes."""
+    for axis, text, inches in zip((ax.xaxis, ax.yaxis), (x, y), size(ax), strict=True):
+        if text is not None:
+            width = max(24, int(inches * 140 / axis.label.get_fontsize()))
+            axis.set_label_text(literal("\n".join(fill(t, width) for t in text.split("\n"))))
+
+
+def size(ax: Axes) -> tuple[float, float]:
+    """Return the Axes' width and height in inches."""
+    return ax.bbox.width / ax.figure.dpi, ax.bbox.height / ax.figure.dpi
+
+
+def key(color: str, marker: Any = "", linestyle: Any = "", **more: Any) -> Line2D:
+    """Make a legend's symbol."""
+    return Line2D([], [], color=color, marker=marker, linestyle=linestyle, **more)
+
+
+def legend(ax: Axes, entries: Iterable[Entry]) -> None:
+    """Put a legend above the Axes, where it hides no data, in as many columns as fit."""
+    entries = list(entries)
+    if not entries:
+        return
+    names = [shortened(name, 60) for _, name in entries]
+    drawn = ax.legend(
+        [handle for handle, _ in entries],
+        ["x"] * len(names),  # matplotlib drops an entry whose label starts with an underscore
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=_columns(names, size(ax)[0]),
+        frameon=False,
+        fontsize="small",
+        borderaxespad=0.2,
+        borderpad=0.1,
+        columnspacing=1.2,
+        handletextpad=0.4,
+    )
+    for text, name in zip(drawn.get_texts(), names, strict=True):
+        text.set_text(literal(name))
+
+
+def _columns(names: Sequence[str], inches: float) -> int:
+    ems = inches * 72 / (0.833 * rcParams["font.size"])
+    for rows in range(1, len(names)):
+        starts = range(0, len(names), rows)
+        if sum(3.6 + 0.54 * max(map(len, names[k : k + rows])) for k in starts) <= ems:
+            return len(starts)
+    return 1
+
+
+def note(ax: Axes, text: str) -> None:
+    """Write a remark inside the Axes, at the bottom right."""
+    look: dict[str, Any] = {"ha": "right", "va": "bottom", "fontsize": "small", "color": GREY}
+    ax.text(0.99, 0.01, literal(text), transform=ax.transAxes, **look)
+
+
+def wrapped(text: object, width: int, lines: int) -> str:
+    """Break a name into a few short lines."""
+    return fill(str(text), width, max_lines=lines, placeholder="…")

@@ -1,0 +1,204 @@
+"""DIF by item and by bundle."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from eirm.arrays import Floats
+from eirm.differential import DIFResult
+from eirm.errors import OptionError, check_choice
+from eirm.plots import canvas, grading
+from eirm.plots.canvas import GREY, ORANGE, RED, Entry, key
+from eirm.plots.intervals import dodge, draw_intervals, exceptions, marker_size, value_limits
+from eirm.plots.ticks import name_axis
+
+_GROWTH = {"A": 0.85, "B": 1.0, "C": 1.25, "": 1.0}
+
+
+def dif(
+    result: DIFResult,
+    ax: Axes | None = None,
+    *,
+    method: str | list[str] | None = None,
+    focal: Any = None,
+    by: str | Mapping[Any, Any] | None = None,
+    order: str = "test",
+) -> Axes:
+    """Plot each item's DIF with its interval, over bands for the sizes of grades A, B and C.
+
+    The marks show the table's grades, which also need significance: an A can lie in the B band.
+
+    Parameters
+    ----------
+    result
+        Of `eirm.dif`.
+    method, focal
+        One or a list; all by default. Methods with different units share the scale of grades.
+    by
+        An item property, or a mapping from names to items, to arrange the items in bundles.
+    order : {"test", "estimate", "difficulty"}
+        Difficulty is the reference group's share of points lost, easiest first.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> found = eirm.dif(eirm.simulate(800, 10, seed=1), "group", reference="reference")
+    >>> ax = eirm.plots.dif(found, order="difficulty")
+    """
+    grading.expect_kind(result, "item")
+    table = grading.chosen_rows(result, method, focal)
+    names = _ordered(result, table, order)
+    bundles = {} if by is None else _bundles(result, by, names)
+    names = [name for members in bundles.values() for name in members] or names
+    marks = len(names) * np.sqrt(len(table) / table["item"].nunique())
+    ax = canvas.axes(ax, np.clip(2 + 0.14 * marks, 6.4, 14), 4.4)
+    _draw(ax, result, table, names, vertical=True)
+    _mark_bundles(ax, bundles)
+    canvas.label(ax, x="Items, from easy to hard" if order == "difficulty" else None)
+    return ax
+
+
+def dbf(
+    result: DIFResult,
+    ax: Axes | None = None,
+    *,
+    method: str | list[str] | None = None,
+    focal: Any = None,
+) -> Axes:
+    """Plot each bundle's DBF with its interval, as `dif` does for items.
+
+    Parameters
+    ----------
+    result
+        Of `eirm.dbf`. For single items arranged in bundles, use ``dif(result, by=...)``.
+    method, focal
+        One or a list; all by default.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> exam = eirm.simulate(800, 12, bundles=3, seed=1)
+    >>> ax = eirm.plots.dbf(eirm.dbf(exam, "group", reference="reference", bundles="bundle"))
+    """
+    grading.expect_kind(result, "bundle")
+    table = grading.chosen_rows(result, method, focal)
+    names = table["bundle"].unique().tolist()
+    ax = canvas.axes(ax, 7, np.clip(1.6 + 0.2 * len(names) + 0.1 * len(table), 2.6, 12))
+    _draw(ax, result, table, names, vertical=False)
+    return ax
+
+
+def _ordered(result: DIFResult, table: pd.DataFrame, order: str) -> list[str]:
+    check_choice("order", order, ("test", "estimate", "difficulty"))
+    rank = table.drop_duplicates("item").set_index("item")["estimate"]
+    if order == "difficulty":
+        study = result.study
+        scores, own = study.responses.scores, study.group == 0
+        weights = own * (1.0 if study.weights is None else study.weights)
+        points, met = (np.einsum("p,pi->i", weights, x) for x in (scores.clip(0), scores >= 0))
+        share = points / np.where(met > 0, met * study.responses.max_scores, np.nan)
+        rank = pd.Series(-share, study.responses.items)[rank.index]
+    return (rank if order == "test" else rank.sort_values(kind="stable")).index.tolist()
+
+
+def _bundles(result: DIFResult, by: Any, names: list[str]) -> dict[Any, list[str]]:
+    """Share out the items, in the order given; one in several bundles is shown in each."""
+    bundles = result.study.responses.bundles(by)
+    if not set(names).intersection(item for items in bundles.values() for item in items):
+        raise OptionError("None of the items in this result is in a bundle of by=.")
+    found = {name: [item for item in names if item in items] for name, items in bundles.items()}
+    found["(in no bundle)"] = [i for i in names if not any(i in items for items in found.values())]
+    return {name: items for name, items in found.items() if items}
+
+
+def _mark_bundles(ax: Axes, bundles: dict[Any, list[str]]) -> None:
+    if not bundles:
+        return
+    sizes = np.array([len(items) for items in bundles.values()])
+    ends = np.cumsum(sizes) - 0.5
+    for end in ends[:-1]:
+        ax.axvline(end, color="black", linewidth=0.7)
+    low, high = ax.get_ylim()
+    letters = sizes / sizes.sum() * canvas.size(ax)[0] * 14
+    for name, middle, room in zip(bundles, ends - sizes / 2, letters, strict=True):
+        text = canvas.wrapped(name, int(room), 3) if room >= 6 else canvas.shortened(name, 20)
+        look: dict[str, Any] = {"ha": "center", "va": "top", "fontsize": 8, "clip_on": True}
+        look |= {"rotation": 0 if room >= 6 else 90, "transform": ax.get_xaxis_transform()}
+        ax.text(middle, 0.985, canvas.literal(text), **look)
+    if not any(line.get_marker() == "^" for line in ax.lines):
+        ax.set_ylim(low, high + 0.12 * (high - low))
+
+
+def _draw(
+    ax: Axes, result: DIFResult, table: pd.DataFrame, names: list[Any], *, vertical: bool
+) -> None:
+    table, unit = grading.on_one_scale(result, grading.with_cuts(result, table))
+    places = pd.DataFrame({result.kind: pd.Series(names, dtype=object), "at": range(len(names))})
+    table = table.astype({result.kind: object}).merge(places, on=result.kind)
+    reach = 1.15 * table["c"].fillna(0).max()
+    limits = value_limits(table, (-reach, reach))
+    by_place = table.groupby("at")
+    _bands(ax, by_place[["b", "c"]].first().to_numpy(), limits, vertical)
+    entries = _marks(ax, table, limits, vertical)
+    flags = table["grade"].map({"B": 1.0, "C": 2.0}).fillna(0).groupby(table["at"]).sum()
+    name_axis(ax, "x" if vertical else "y", names, flags.to_numpy())
+    ax.grid(axis="x" if vertical else "y", color="black", alpha=0.06, linewidth=0.6)
+    (ax.set_ylim if vertical else ax.set_xlim)(limits)
+    title = "DIF" if result.kind == "item" else "DBF"
+    if table["method"].nunique() == 1:
+        title += f" by {table['method'].iloc[0]}"
+    if unit is None:
+        ticks = [-2, -1, 0, 1, 2], ["C", "B", "0", "B", "C"]
+        (ax.yaxis if vertical else ax.xaxis).set_ticks(*ticks)
+    title += f", in {unit}" if unit else ", on each method's scale of grades"
+    canvas.label(ax, **{"y" if vertical else "x": f"{title}\n{grading.direction(result, table)}"})
+    canvas.legend(ax, entries + exceptions(table, vertical))
+
+
+def _bands(ax: Axes, cuts: Floats, limits: tuple[float, float], vertical: bool) -> None:
+    """Shade the sizes of B and C. The cuts (positions, 2) grow with what a bundle is worth."""
+    (ax.axhline if vertical else ax.axvline)(0, color=GREY, linewidth=0.8)
+    edges = np.repeat(np.arange(len(cuts) + 1) - 0.5, 2)[1:-1]
+    edges[[0, -1]] = -len(cuts), 2 * len(cuts)
+    b, c = np.repeat(cuts, 2, axis=0).T
+    shade = ax.fill_between if vertical else ax.fill_betweenx
+    for sign, end in zip((-1, 1), limits, strict=True):
+        for letter, color, inner, outer in (("B", ORANGE, b, c), ("C", RED, c, abs(end) + 0 * c)):
+            shade(edges, sign * inner, sign * outer, color=color, alpha=0.13, linewidth=0)
+            if vertical and np.isfinite(inner[-1]):
+                place = 1.005, sign * (inner[-1] + outer[-1]) / 2
+                look: dict[str, Any] = {"va": "center", "fontsize": 8, "color": GREY}
+                ax.text(*place, letter, transform=ax.get_yaxis_transform(), **look)
+
+
+def _marks(
+    ax: Axes, table: pd.DataFrame, limits: tuple[float, float], vertical: bool
+) -> list[Entry]:
+    """Draw one series by grade, or several each in its own colour and shape, hollow for A."""
+    series = list(table.groupby(["method", "focal"], sort=False))
+    size = marker_size(ax, len(table), vertical)
+    entries: list[Entry] = []
+    for k, ((method, focal), rows) in enumerate(series):
+        color, marker, _ = canvas.style(k)
+        for grade, part in rows.groupby("grade"):
+            look = grading.GRADES[grade][1] if len(series) == 1 else _filled(color, marker, grade)
+            at = part["at"].to_numpy() + dodge(k, len(series))
+            flagged = grade in ("B", "C")
+            look = look | {"markersize": _GROWTH[grade] * max(size, 4 * flagged)}
+            draw_intervals(ax, at, part, limits, vertical=vertical, faint=not flagged, **look)
+        name = grading.series_name(table, {"method": method, "focal": focal})
+        entries += [(key(color, marker), name)] * (len(series) > 1)
+    ungraded = (table["grade"].eq("") & table["estimate"].notna()).any()
+    for grade in ["A", "B", "C"] + [""] * int(ungraded):
+        name, look = grading.GRADES[grade]
+        look = look if len(series) == 1 else _filled(GREY, "o", grade)
+        entries.append((key(**look, markersize=6 * _GROWTH[grade]), name))
+    return entries
+
+
+def _filled(color: str, marker: str, grade: str) -> dict[str, Any]:
+    more = {"A": {"markerfacecolor": "white"}, "C": {"markeredgecolor": "black"}}
+    return {"color": color, "marker": marker if grade else "."} | more.get(grade, {})

@@ -1,0 +1,82 @@
+"""Estimates with intervals along an axis of names, the missing and infinite ones included."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from eirm.arrays import Floats
+from eirm.plots.canvas import GREY, Entry, key, size
+
+
+def value_limits(table: pd.DataFrame, include: Sequence[float] = (0.0,)) -> tuple[float, float]:
+    """Span every finite `estimate`, and the intervals unless they would flatten the rest."""
+    points = np.append(table["estimate"].to_numpy(float), include)
+    points = points[np.isfinite(points)]
+    ends = table[["ci_low", "ci_high"]].to_numpy(float)
+    widths = ends[:, 1][np.isfinite(ends).all(axis=1)] - ends[:, 0][np.isfinite(ends).all(axis=1)]
+    room = max(np.ptp(points) / 2, np.median(widths) if len(widths) else 0)
+    seen = np.append(
+        points, np.clip(ends[np.isfinite(ends)], min(points) - room, max(points) + room)
+    )
+    margin = 0.07 * (np.ptp(seen) or 10)
+    return seen.min() - margin, seen.max() + margin
+
+
+def dodge(k: int, n_series: int) -> float:
+    """Return how far the k-th series stands from its name's tick."""
+    return (k - (n_series - 1) / 2) * min(0.25, 0.75 / n_series)
+
+
+def marker_size(ax: Axes, n_marks: int, vertical: bool) -> float:
+    """Return the largest size, in points, at which neighbours can be told apart."""
+    return float(np.clip(1.1 * 72 * size(ax)[not vertical] / n_marks, 2.5, 6))
+
+
+def draw_intervals(
+    ax: Axes,
+    at: Floats,
+    table: pd.DataFrame,
+    limits: tuple[float, float],
+    *,
+    vertical: bool,
+    faint: bool = False,
+    **look: Any,
+) -> None:
+    """Draw `estimate`, `ci_low` and `ci_high` at positions `at`; `look` is a marker's properties.
+
+    An infinite estimate is an arrowhead at the edge, and a missing one a cross on the names' axis.
+    """
+    estimate, low, high = table[["estimate", "ci_low", "ci_high"]].to_numpy(float).T
+    lines = ax.vlines if vertical else ax.hlines
+    known = ~np.isnan(low) & ~np.isnan(high)
+    width = min(1.3, look["markersize"] / 4)
+    low, high = (np.clip(ends[known], *limits) for ends in (low, high))
+    lines(at[known], low, high, color=look["color"], linewidth=width, alpha=0.45 if faint else 0.9)
+
+    def mark(rows: Any, values: Any, **changes: Any) -> None:
+        if rows.any():
+            pair = at[rows], np.broadcast_to(values, at.shape)[rows]
+            plain = {"linestyle": "", "markeredgewidth": min(1, width), "zorder": 3}
+            ax.plot(*(pair if vertical else pair[::-1]), **(plain | look | changes))
+
+    mark(np.isfinite(estimate), estimate)
+    edge = {"clip_on": False, "markersize": max(6, look["markersize"]), "in_layout": False}
+    mark(estimate == -np.inf, limits[0], marker="v" if vertical else "<", **edge)
+    mark(estimate == np.inf, limits[1], marker="^" if vertical else ">", **edge)
+    # Off zero, where a cross could be read as an estimate of no effect.
+    floor = limits[0] + 0.02 * (limits[1] - limits[0])
+    mark(np.isnan(estimate), floor, marker="x", markeredgewidth=1, **(edge | {"markersize": 5}))
+
+
+def exceptions(table: pd.DataFrame, vertical: bool) -> list[Entry]:
+    """Return the legend's entries for infinite and missing estimates, if there are any."""
+    estimate = table["estimate"].to_numpy(float)
+    kinds = (
+        (estimate == np.inf, "^" if vertical else ">", "plus infinity"),
+        (estimate == -np.inf, "v" if vertical else "<", "minus infinity"),
+        (np.isnan(estimate), "x", "no estimate"),
+    )
+    return [(key(GREY, marker), name) for rows, marker, name in kinds if rows.any()]

@@ -1,0 +1,104 @@
+"""Where the persons stand: densities by group, and the Wright map."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from eirm.arrays import Floats, Ints
+from eirm.differential import DIFResult
+from eirm.errors import OptionError
+from eirm.plots import canvas, samples
+from eirm.plots.canvas import Entry, key
+from eirm.plots.samples import Model
+
+_BINS = 400
+
+
+def abilities(
+    result: Model | DIFResult,
+    ax: Axes | None = None,
+    *,
+    group: pd.Series | None = None,
+    method: str = "eap",
+) -> Axes:
+    """Plot the density of the ability estimates in each group, with a mark at its mean.
+
+    Parameters
+    ----------
+    result
+        Of `eirm.fit` or `eirm.fit_irt`; or of `eirm.dif` or `eirm.dbf`, whose persons' scores are
+        shown as a percentage of the points on the items they answered.
+    group
+        Each person's group, indexed by person. By default the groups of the DIF analysis, or those
+        with their own item curves or ability distribution in the model.
+    method : {"eap", "map", "wle"}
+        How a model's abilities are estimated.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> exam = eirm.simulate(800, 20, gap=-0.5, seed=1)
+    >>> model = eirm.fit("response ~ 0 + item + group + (1|person)", exam)
+    >>> ax = eirm.plots.abilities(model, group=exam.person_properties["group"])
+    """
+    if isinstance(result, DIFResult):
+        values, name = samples.percent_scores(result), "Score, in percent of the points"
+        labels, codes = samples.own_groups(result, group)
+        weights, bounds = result.study.weights, (0.0, 100.0)
+    else:
+        m = samples.measurement(result, "eirm.fit, eirm.fit_irt, eirm.dif or eirm.dbf")
+        values, name = _estimates(result, m.persons, method), f"Ability ({method.upper()})"
+        labels, codes = samples.model_groups(m, group)
+        weights, bounds = m.weights, (-np.inf, np.inf)
+    samples.check_groups(labels)
+    ax = canvas.axes(ax, 6.4, 3.6)
+    entries = _densities(ax, values, samples.or_ones(weights, len(values)), labels, codes, bounds)
+    ax.set_ylim(bottom=0)
+    ax.margins(x=0)
+    canvas.label(ax, name, "Density")
+    canvas.legend(ax, entries)
+    return ax
+
+
+def _estimates(model: Model, persons: pd.Index, method: str) -> Floats:
+    values = model.abilities(method)["ability"]
+    values = values.set_axis(values.index.astype(str)).reindex(persons.astype(str))
+    if not np.isfinite(values).any():
+        raise OptionError("The model gives no person a finite ability.")
+    return values.to_numpy(float)
+
+
+def _densities(
+    ax: Axes, values: Floats, weights: Floats, labels: pd.Index, codes: Ints, bounds: Any
+) -> list[Entry]:
+    entries: list[Entry] = []
+    for k, name in enumerate(labels):
+        own = (codes == k) & np.isfinite(values) & (weights > 0)
+        color, marker, linestyle = canvas.style(k)
+        if own.any() and np.ptp(values[own]) > 0:
+            x, y = _density(values[own], weights[own], bounds)
+            ax.plot(x, y, color=color, linestyle=linestyle)
+            ax.fill_between(x, y, color=color, alpha=0.25 / max(2, len(labels)), linewidth=0)
+        if own.any():
+            mean = np.average(values[own], weights=weights[own])
+            ax.plot(mean, 0, color=color, marker=marker, clip_on=False, zorder=3, in_layout=False)
+        count = f"n = {own.sum():,}"
+        text = f"{canvas.shortened(name)} ({count})" if len(labels) > 1 else count
+        entries.append((key(color, marker, linestyle), text))
+    return entries
+
+
+def _density(values: Floats, weights: Floats, bounds: tuple[float, float]) -> tuple[Floats, Floats]:
+    """Smooth with a normal kernel, reflected at the bounds, too wide to show single raw scores."""
+    sd = np.sqrt(np.cov(values, aweights=weights, ddof=0))
+    n = weights.sum() ** 2 / (weights**2).sum()
+    steps = np.diff(np.quantile(values, np.linspace(0.1, 0.9, 200), method="lower"))
+    width = max(0.9 * sd * n**-0.2, 0.6 * steps.max())
+    span = max(values.min() - 3 * width, bounds[0]), min(values.max() + 3 * width, bounds[1])
+    shares, edges = np.histogram(values, _BINS, span, weights=weights / weights.sum())
+    centres = (edges[1:] + edges[:-1]) / 2
+    images = centres, 2 * bounds[0] - centres, 2 * bounds[1] - centres
+    kernel = sum(np.exp(-0.5 * ((edges[:, None] - image) / width) ** 2) for image in images)
+    return edges, kernel @ shares / (width * np.sqrt(2 * np.pi))

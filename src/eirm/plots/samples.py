@@ -1,0 +1,76 @@
+"""The persons behind a plot: their model, groups and scores."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from eirm.arrays import Floats, Ints
+from eirm.differential import DIFResult
+from eirm.errors import OptionError
+from eirm.glmm.result import GLMMResult
+from eirm.inference.measurement import Measurement
+from eirm.irt.result import IRTResult
+from eirm.plots.canvas import expect
+
+Model = GLMMResult | IRTResult
+MOST_GROUPS = 42
+
+
+def measurement(result: Any, wanted: str = "eirm.fit or eirm.fit_irt") -> Measurement:
+    """Return a fitted model's item curves."""
+    expect(result, Model, wanted)
+    return result.measurement()
+
+
+def read_groups(group: Any, persons: pd.Index) -> tuple[pd.Index, Ints]:
+    """Return the labels in `group`, and each person's position among them or -1."""
+    if not isinstance(group, pd.Series):
+        raise OptionError(
+            "group= takes a Series indexed by person, such as "
+            'responses.person_properties["gender"] or long.set_index("id")["gender"].'
+        )
+    pairs = pd.DataFrame({"person": group.index.astype(str), "group": group.array})
+    pairs = pairs.drop_duplicates().set_index("person")["group"]
+    if not pairs.index.is_unique:
+        person = pairs.index[pairs.index.duplicated()][0]
+        raise OptionError(f"group= gives person {person!r} more than one group.")
+    codes, labels = pd.factorize(pairs.reindex(persons.astype(str)), sort=True)
+    if not len(labels):
+        raise OptionError("The index of group= holds none of the model's persons.")
+    return pd.Index(labels), codes
+
+
+def check_groups(labels: Sequence[Any]) -> None:
+    """Refuse more groups than have a look of their own."""
+    if len(labels) > MOST_GROUPS:
+        raise OptionError(
+            f"{len(labels):,} groups cannot be told apart in one plot; the most is {MOST_GROUPS}."
+        )
+
+
+def own_groups(result: DIFResult, group: Any) -> tuple[pd.Index, Ints]:
+    """Return the groups that a DIF analysis compared, unless `group` gives others."""
+    study = result.study
+    if group is None:
+        return study.groups, study.group
+    return read_groups(group, study.responses.persons)
+
+
+def percent_scores(result: DIFResult, items: Any = slice(None)) -> Floats:
+    """Return each person's percentage of the points on those `items` that they answered."""
+    responses = result.study.responses
+    scores = responses.scores[:, items]
+    possible = np.einsum("pi,i->p", scores >= 0, responses.max_scores[items].astype(int))
+    return 100 * scores.clip(0).sum(axis=1) / np.where(possible > 0, possible, np.nan)
+
+
+def or_ones(weights: Floats | None, n: int) -> Floats:
+    """Return sampling weights, or ones if there are none."""
+    return np.ones(n) if weights is None else weights
+
+
+def model_groups(m: Measurement, group: Any) -> tuple[pd.Index, Ints]:
+    """Return the groups that a model tells apart, unless `group` gives others."""
+    return (m.groups, m.group) if group is None else read_groups(group, m.persons)
