@@ -1,5 +1,6 @@
 """The 2PL and 3PL models, and likelihood-ratio DIF."""
 
+import warnings
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -21,20 +22,26 @@ class EveryItem(R):
         return shared + tests * data.n_items / len(TESTED), statistics
 
 
+def with_errors(responses: eirm.Responses, model: str) -> tuple[float, Any]:
+    with warnings.catch_warnings(action="ignore", category=eirm.EirmWarning):
+        fit = eirm.fit_irt(responses, model, priors=None)
+    return fit.llf, fit.items
+
+
 def fitting(model: str, target: float) -> Case:
     return Case(
         f"sat-3pl, {model}",
         data=partial(workloads.exam, "sat-3pl"),
-        ours=lambda responses: eirm.fit_irt(responses, model, priors=None).items,
-        answer=lambda items: items["a"],
+        ours=partial(with_errors, model=model),
+        answer=lambda result: result[0],
         peers=[
             Python(
                 "mirt",
                 setup="import mirt, numpy as np; Y = np.asarray(Y, int)",
                 call=f"mirt.fit_mirt(Y, '{model}', n_quadpts=61, accelerate='squarem')",
-                answer="fit.model.parameters['discrimination']",
+                answer="fit.log_likelihood",
                 target=target,
-                tolerance=0.05,
+                tolerance=0.01,
             )
         ],
     )

@@ -49,6 +49,19 @@ def test_a_row_is_the_comparison_of_two_fits(item, test):
     assert pd.isna(row.grade) == (test == "a")
 
 
+def test_an_item_that_differs_only_in_slope_leaves_the_anchor():
+    frame = exam().to_wide()
+    slope = np.where(frame.group == "focal", 0.5, 2.0)
+    draws = np.random.default_rng(0).logistic(size=1500)
+    frame["item8"] = (draws < slope * frame.ability).astype(int)
+    result = eirm.dif(eirm.Responses.from_wide(frame, "item*"), **GROUPS, method=TWO_PL)
+    row = result.table.iloc[-1]
+    ability = frame.ability[frame.group == "focal"]
+    gap = abs(stats.logistic.cdf(2 * ability) - stats.logistic.cdf(ability / 2)).mean()
+    assert row.curve_gap == pytest.approx(gap, abs=0.05)
+    assert "item8" not in result.anchor
+
+
 def test_swapping_groups_keeps_the_statistic_and_turns_the_sign():
     first, second = table(exam()), table(exam(), reference="focal")
     assert list(first.statistic) == pytest.approx(list(second.statistic), abs=1e-3)

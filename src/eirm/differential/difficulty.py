@@ -38,7 +38,8 @@ class DifficultyDIF(Summarized):
         A row for all items and for each `item_type`: `r` and `slope` with their limits, `intercept`
         and the `pvalue` of no relation; the mean and range of both in exams without DIF
         (`null_r`, `null_slope`) and the slope's `null_pvalue` among them; `excess_slope` and
-        `excess_pvalue` for DIF less its mean there; and `direction` and `verdict` in words.
+        `excess_pvalue` for DIF less its mean there; and, in words, a `verdict` and the
+        `direction` of a significant relation.
     items
         A row per item: `difficulty`, `dif`, and the `null_mean`, `null_low` and `null_high` of DIF.
     band
@@ -200,7 +201,8 @@ def _relations(
                 chosen = part["item"].isin(members).to_numpy() & np.isfinite(x) & np.isfinite(y)
                 trend, band = _relate(items[chosen], null_x[:, chosen], null_y[:, chosen], alpha)
                 direction = _direction(trend["slope"], gauge, measure, focal, result.reference)
-                words = {"direction": direction, "verdict": verdict(trend, alpha)}
+                shown = direction if trend["pvalue"] < alpha else None
+                words = {"direction": shown, "verdict": verdict(trend, alpha)}
                 trends.append(keys | {"item_type": name} | trend | words)
                 bands.append(pd.DataFrame(keys | {"item_type": name} | band))
             yield pd.DataFrame(trends), items, pd.concat(bands)
@@ -223,9 +225,7 @@ def _null_columns(values: Floats, alpha: float) -> dict[str, Floats]:
     return dict(zip(("null_mean", "null_low", "null_high"), null_range(values, alpha), strict=True))
 
 
-def _direction(slope: float, gauge: Gauge, measure: str, focal: Any, reference: Any) -> str | None:
-    if not abs(slope) > 0:
-        return None
+def _direction(slope: float, gauge: Gauge, measure: str, focal: Any, reference: Any) -> str:
     rises = (slope > 0) != (gauge.difficulty == "proportion")
     if measure != "estimate":
         return f"{measure} is {'higher' if rises else 'lower'} in harder items"

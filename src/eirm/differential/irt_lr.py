@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from eirm.arrays import Bools, Floats
-from eirm.differential.grades import ETS_CUTS, UNGRADED, B, size_grades
+from eirm.differential.grades import DORANS_CUTS, ETS_CUTS, B, size_grades
 from eirm.differential.method import Analysis, Findings, Method, Statistics, Studied, first_reason
 from eirm.differential.study import Study
 from eirm.errors import OptionError
@@ -21,7 +21,7 @@ GUESSING_CUTS = (0.05, 0.10, 0.15)
 _B_SIZES = ("negligible", "intermediate", "large")
 _C_SIZES = ("below 0.05", "0.05 to 0.10", "0.10 to 0.15", "0.15 or more")
 _MANY_ANSWERS = 30
-_UNTESTED = ItemTest(np.nan, np.nan, np.full(3, np.nan), np.full(3, np.nan), True, False)
+_UNTESTED = ItemTest(np.nan, np.nan, np.full(3, np.nan), np.full(3, np.nan), np.nan, True, False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +31,8 @@ class IRTLR(Method):
     The focal mean and SD, and the items outside the anchor, are free in both models. The estimate
     is reference minus focal b, graded B from 0.426 and C from 0.638 if the test is significant.
     The table adds reference minus focal ``delta_a``, ``delta_b`` and ``delta_c`` with their
-    errors, and Santelices and Wilson's classes by size alone, ``b_size`` and ``c_size``.
+    errors; Santelices and Wilson's classes by size alone, ``b_size`` and ``c_size``; and
+    ``curve_gap``, the focal group's mean absolute difference between the two curves.
 
     Parameters
     ----------
@@ -92,7 +93,7 @@ class _Analysis(Analysis):
 
     def statistics(self, studied: Studied, anchor: Bools) -> Statistics:
         tests = [self._tests(*both) for both in zip(self.samples, anchor, strict=True)]
-        statistic, pvalue, difference, se, converged, at_bound = (
+        statistic, pvalue, difference, se, gap, converged, at_bound = (
             np.array([[test[k] for test in row] for row in tests]) for k in range(len(_UNTESTED))
         )
         tested = self.method.tested
@@ -119,14 +120,15 @@ class _Analysis(Analysis):
             }
         )
         grade = size_grades(estimate, pvalue, cuts, self.study.alpha)
-        columns = self._columns(difference, se)
+        columns = self._columns(difference, se) | {"curve_gap": np.where(converged, gap, np.nan)}
         return Statistics(
             estimate, error, statistic, int(tested.sum()), pvalue, grade, status, columns
         )
 
     def suspects(self, statistics: Statistics) -> Bools:
-        ungraded = (statistics.grade == UNGRADED) & (statistics.pvalue < self.study.alpha)
-        return (statistics.grade >= B) | ungraded
+        # Grades follow b alone, but a difference in a or c spoils an anchor just as much.
+        apart = statistics.columns["curve_gap"] >= DORANS_CUTS[0]
+        return (statistics.grade >= B) | (apart & (statistics.pvalue < self.study.alpha))
 
     def findings(self, studied: Studied, anchor: Bools, statistics: Statistics) -> Findings:
         spec = self.spec

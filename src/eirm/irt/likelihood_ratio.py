@@ -6,18 +6,23 @@ import numpy as np
 from scipy import special
 
 from eirm.arrays import Bools, Floats
+from eirm.irt.marginal import NodeTerms, grid
 from eirm.irt.refitting import Baseline, Maximum
 from eirm.irt.sample import Sample
 from eirm.irt.uncertainty import Parameters, parameters_at, sandwich
 
 
 class ItemTest(NamedTuple):
-    """A test, and reference minus focal a, b and c with their errors, each (3,)."""
+    """A test, and reference minus focal a, b and c with their errors, each (3,).
+
+    `curve_gap` is the focal group's mean absolute difference between the two curves.
+    """
 
     statistic: float
     pvalue: float
     difference: Floats
     se: Floats
+    curve_gap: float
     converged: bool
     at_bound: bool
 
@@ -42,9 +47,16 @@ def compare_curves(baseline: Baseline, item: int, tested: Bools) -> ItemTest:
         difference[kind], se[kind] = found.with_error(*terms)
     difference[0], se[0] = np.array([difference[0], se[0]]) / baseline.spec.priors.scaling
     converged = null.optimum.converged and free.optimum.converged and gain > -1e-3
-    return ItemTest(
-        max(gain, 0), pvalue, difference, se, converged, bool(found.at_bound[positions].any())
-    )
+    gap, at_bound = _curve_gap(free, item), bool(found.at_bound[positions].any())
+    return ItemTest(max(gain, 0), pvalue, difference, se, gap, converged, at_bound)
+
+
+def _curve_gap(free: Maximum, item: int) -> float:
+    layout, nodes = free.problem.layout, grid(0.1, 5)
+    slots = layout.slots(free.optimum.point)
+    slots[0, -2:] = slots[1, -2:]
+    reference, focal = (NodeTerms(layout.standard_curves(s)[:, [item]], nodes, 2) for s in slots)
+    return float(np.abs(focal.right - reference.right)[0] @ special.softmax(-0.5 * nodes**2))
 
 
 def _sampling_covariance(

@@ -18,6 +18,7 @@ Detail = Literal["gradient", "rough", "exact"]
 
 _CACHED_PERSONS = 512
 _STORED_PERSONS = 8192
+_NODES_AT_ONCE = 8
 _NO_MASS = 1e-8
 
 
@@ -218,8 +219,7 @@ def _observed_information(patterns: Patterns, at: NodeTerms) -> Floats:
     A person's gradient at a node is linear in their marks, so its second moment needs only the
     marks' cross products at that node, among the few persons with mass there.
     """
-    n_items, seen = len(patterns.seen_column), patterns.seen_column
-    gain, size = at.if_right - at.if_wrong, at.kinds * n_items
+    size = at.kinds * len(patterns.seen_column)
     information = np.zeros((size, size))
     counts = np.zeros((len(at.nodes), patterns.marks.shape[1]))
     for rows, marks, posterior, _ in posteriors(patterns, at, _STORED_PERSONS):
@@ -231,13 +231,32 @@ def _observed_information(patterns: Patterns, at: NodeTerms) -> Floats:
             scaled = posterior[:, run] * np.sqrt(weights[run])
             means = _mean_gradients(patterns, at, marks[run], scaled).reshape(size, -1)
             information += means @ means.T
-        for node in np.flatnonzero(posterior.any(axis=1)):
-            present = np.flatnonzero(posterior[node])
-            scaled = marks[present]
-            scaled *= np.sqrt(posterior[node, present] * weights[present])[:, None]
-            cross = scaled.T @ scaled
-            counts[node] += cross.diagonal()
-            if_right, if_seen = gain[..., node, None], at.if_wrong[..., node, None]
-            half = (if_right * cross[:n_items] + if_seen * cross[seen]).reshape(size, -1).T
-            information -= (if_right * half[:n_items] + if_seen * half[seen]).reshape(size, -1)
+        weighted, nodes = posterior * weights, np.flatnonzero(posterior.any(axis=1))
+        for start in range(0, len(nodes), _NODES_AT_ONCE):
+            some = nodes[start : start + _NODES_AT_ONCE]
+            crosses = np.array([_cross_products(marks, weighted[node]) for node in some])
+            counts[some] += crosses.diagonal(axis1=1, axis2=2)
+            information -= _second_moment(at, some, crosses, patterns.seen_column)
     return information + at.complete_information(*_right_and_wrong(patterns, counts))
+
+
+def _cross_products(marks: Floats, weights: Floats) -> Floats:
+    present = np.flatnonzero(weights)
+    scaled = marks[present]
+    scaled *= np.sqrt(weights[present])[:, None]
+    return scaled.T @ scaled
+
+
+def _second_moment(at: NodeTerms, nodes: Ints, crosses: Floats, seen: Ints) -> Floats:
+    """Sum the gradient's outer products over some nodes, from the marks' (nodes, marks, marks)."""
+    n_items, if_seen = len(seen), at.if_wrong[..., nodes]
+    if_right = at.if_right[..., nodes] - if_seen
+    half = np.empty((crosses.shape[1], len(nodes), at.kinds, n_items))
+    for k, (node, cross) in enumerate(zip(half.swapaxes(0, 1), crosses, strict=True)):
+        node[:] = cross[:, None, :n_items] * np.ascontiguousarray(if_right[..., k])
+        node += cross.take(seen, axis=1)[:, None] * np.ascontiguousarray(if_seen[..., k])
+    by_mark = half.reshape(len(half), len(nodes), -1)
+    moment = (if_right.swapaxes(0, 1) @ by_mark[:n_items]).swapaxes(0, 1)
+    for column in np.unique(seen):
+        moment[:, seen == column] += if_seen[:, seen == column] @ by_mark[column]
+    return moment.reshape(at.kinds * n_items, -1)

@@ -10,10 +10,13 @@ from eirm.irt.marginal import Patterns
 from eirm.irt.options import Specification
 from eirm.irt.problem import Problem
 from eirm.irt.sample import Sample
+from eirm.numerics.codes import Codes, distinct_rows
 
 MOST_ITEMS = 1_500
 MOST_PARAMETERS = 6_000
 MOST_GROUPS = 200
+#: In a test this short, many persons give the same answers and count as one weighted row.
+_REPEATING_ITEMS = 25
 
 
 def usable(sample: Sample, spec: Specification) -> Bools:
@@ -43,6 +46,9 @@ def set_up(sample: Sample, spec: Specification, used: Bools) -> Problem:
         scores = sample.responses.scores[rows]
         scores[:, ~items] = -1
         weights = np.ones(len(rows)) if sample.weights is None else sample.weights[rows]
+        if layout.n_items <= _REPEATING_ITEMS and not sample.robust:
+            alike = distinct_rows([Codes(column + 1, 3) for column in scores.T], len(scores))
+            scores, weights = scores[alike.example], np.bincount(alike.number).astype(float)
         patterns.append(Patterns.from_scores(scores, weights))
     return Problem(tuple(patterns), layout, spec.priors, centring)
 
@@ -92,11 +98,11 @@ def rest_covariances(problem: Problem) -> Floats:
     """Sum the products of each item's residuals with those of all other items, (items,)."""
     total = np.zeros(problem.layout.n_items)
     for patterns in problem.patterns:
-        marks = patterns.marks[:: len(patterns.marks) // 20_000 + 1]
+        some = slice(None, None, len(patterns.marks) // 20_000 + 1)
+        marks, weights = patterns.marks[some], patterns.weights[some].astype(np.float32)
         right, seen = marks[:, : len(total)], marks[:, patterns.seen_column]
-        mean = right.sum(axis=0) / np.maximum(seen.sum(axis=0), 1)
-        residuals = right - seen * mean.astype(np.float32)
-        total += residuals.sum(axis=1) @ residuals - np.einsum("ij,ij->j", residuals, residuals)
+        residuals = right - seen * (weights @ right / np.maximum(weights @ seen, 1e-30))
+        total += weights @ (residuals * (residuals.sum(axis=1, keepdims=True) - residuals))
     return total
 
 

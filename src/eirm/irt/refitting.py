@@ -15,6 +15,7 @@ from eirm.numerics.newton import Evaluation, Optimum, ascent_step, maximize
 #: In a longer test, one item's curve hardly moves the information on the other items.
 _SHORT_TEST = 30
 _CLOSE = 1e-3
+_QUICK_STEPS = 12
 _MOST_STEPS = 60
 
 
@@ -57,10 +58,6 @@ class Baseline:
         start = self._climb_alone(
             problem, item, layout.place(self.problem.layout, self.optimum.point)
         )
-        if layout.n_items <= _SHORT_TEST:
-            return Maximum(
-                problem, climb(problem, start, "exact", tolerance=1e-7, most_steps=_MOST_STEPS)
-            )
 
         def objective(point: Floats) -> Evaluation:
             groups = zip(problem.patterns, problem.node_terms(point), self._terms, strict=True)
@@ -74,9 +71,12 @@ class Baseline:
             bounds=problem.bounds,
             tolerance=_CLOSE,
             longest_step=1.0,
-            most_steps=_MOST_STEPS,
+            most_steps=_QUICK_STEPS,
         )
-        return Maximum(problem, _last_step(problem, near))
+        optimum = _last_step(problem, near)
+        if layout.n_items <= _SHORT_TEST or not near.converged:
+            optimum = climb(problem, optimum.point, "exact", tolerance=1e-7, most_steps=_MOST_STEPS)
+        return Maximum(problem, optimum)
 
     def _climb_alone(self, problem: Problem, item: int, start: Floats) -> Floats:
         layout, positions = problem.layout.one_item(item, start)
