@@ -9,11 +9,11 @@ from scipy import special
 
 from eirm.arrays import Floats
 from eirm.diagnostics.curves import Curves, tabulate
-from eirm.diagnostics.discovery import adjust_pvalues
 from eirm.diagnostics.residuals import residuals
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import NotIdentifiedError
 from eirm.factor.polychoric import FEWEST_PERSONS
+from eirm.inference.multiplicity import adjusted
 from eirm.numerics.threads import single_thread
 
 _NOTABLE = 0.2
@@ -85,7 +85,7 @@ def q3(model: Any) -> LocalDependence:
     pvalue = special.ndtr((fisher[-1] - fisher[:-1]) * np.sqrt(n - 3))
     table = pd.DataFrame({"first": items[first], "second": items[second], "n": n.astype(int)})
     table = table.assign(
-        q3=values, adjusted=values - mean, pvalue=pvalue, pvalue_adj=adjust_pvalues(pvalue)
+        q3=values, adjusted=values - mean, pvalue=pvalue, pvalue_adj=adjusted(pvalue)
     )
     table["dependent"] = (table["adjusted"] > _NOTABLE) & (table["pvalue_adj"] < 0.05)
     table = table.sort_values("q3", ascending=False, kind="stable", ignore_index=True)

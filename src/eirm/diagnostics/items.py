@@ -10,12 +10,12 @@ from scipy import special
 from eirm.arrays import Floats, Ints
 from eirm.diagnostics import tables
 from eirm.diagnostics.curves import Curves, tabulate
-from eirm.diagnostics.discovery import adjust_pvalues
 from eirm.diagnostics.merging import merge_sparse
 from eirm.diagnostics.residuals import infit_outfit, mean_square_sums, residuals
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import check_choice, listing
 from eirm.factor.wlsmv import rmsea
+from eirm.inference.multiplicity import adjusted
 from eirm.numerics.threads import single_thread
 
 _TITLES = {
@@ -103,7 +103,7 @@ def item_fit(model: Any, *, method: str = "s_x2", mean_squares: bool = True) -> 
         "statistic": statistic,
         "df": pd.array(df, dtype="Int64"),
         "pvalue": pvalue,
-        "pvalue_adj": adjust_pvalues(pvalue),
+        "pvalue_adj": adjusted(pvalue),
         "rmsea": rmsea(statistic, df, n_effective),
     }
     columns |= _mean_squares(curves) if mean_squares else {}

@@ -10,12 +10,12 @@ from eirm.arrays import Bools
 from eirm.differential.anchors import Stage, doubts, purify, single_items
 from eirm.differential.bundles import mirrored_pairs, read_bundles
 from eirm.differential.method import Method, Studied
-from eirm.differential.multiplicity import ADJUSTMENTS
 from eirm.differential.registry import read_methods, refuse_unhonoured
 from eirm.differential.result import DIFResult
 from eirm.differential.study import Study, item_mask, set_up
 from eirm.differential.table import Run, build_table, screened
 from eirm.errors import OptionError, check_choice, warn
+from eirm.inference.multiplicity import ADJUSTMENTS
 from eirm.numerics.threads import single_thread
 from eirm.responses import Responses
 

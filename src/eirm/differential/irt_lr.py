@@ -15,7 +15,7 @@ from eirm.irt.options import PARAMETERS, read_model, read_parameters, specify
 from eirm.irt.priors import PriorOption
 from eirm.irt.refitting import Baseline
 from eirm.irt.sample import Sample, check_responses, unit_mean
-from eirm.simulation.replications import _shown
+from eirm.simulation.replications import with_progress
 
 GUESSING_CUTS = (0.05, 0.10, 0.15)
 _B_SIZES = ("negligible", "intermediate", "large")
@@ -128,7 +128,8 @@ class _Analysis(Analysis):
     def suspects(self, statistics: Statistics) -> Bools:
         # Grades follow b alone, but a difference in a or c spoils an anchor just as much.
         apart = statistics.columns["curve_gap"] >= DORANS_CUTS[0]
-        return (statistics.grade >= B) | (apart & (statistics.pvalue < self.study.alpha))
+        certain = statistics.pvalue < self.study.alpha / apart.shape[1]
+        return (statistics.grade >= B) | (apart & certain)
 
     def findings(self, studied: Studied, anchor: Bools, statistics: Statistics) -> Findings:
         spec = self.spec
@@ -155,7 +156,7 @@ class _Analysis(Analysis):
         split = np.outer(read_parameters(None, self.spec.model), met & ~anchor)
         baseline = Baseline(sample, replace(self.spec, split=split))
         items = np.flatnonzero(testable & (anchor.sum() > anchor))
-        for item in _shown(items, len(items)) if self.method.progress else items:
+        for item in with_progress(items, len(items)) if self.method.progress else items:
             tests[item] = compare_curves(baseline, item, self.method.tested)
         return tests
 

@@ -8,10 +8,10 @@ import pandas as pd
 from eirm.differential.bundles import mirrored_pairs
 from eirm.differential.grades import B
 from eirm.differential.method import OK
-from eirm.differential.multiplicity import ADJUSTMENTS
 from eirm.differential.table import Run
 from eirm.display import Section, Summary, format_number
 from eirm.errors import listing
+from eirm.inference.multiplicity import ADJUSTMENTS
 
 if TYPE_CHECKING:
     from eirm.differential.result import DIFResult

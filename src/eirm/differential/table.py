@@ -12,8 +12,8 @@ from eirm.differential.anchors import Stage
 from eirm.differential.bundles import compared_with, mirrored_pairs
 from eirm.differential.grades import LETTERS, UNGRADED
 from eirm.differential.method import OK, Findings, Method, Statistics, Studied, first_reason
-from eirm.differential.multiplicity import adjusted
 from eirm.differential.study import Study
+from eirm.inference.multiplicity import adjusted
 
 
 @dataclass(frozen=True, eq=False)

@@ -97,7 +97,9 @@ def replicate(
     # Workers that are threads share one BLAS: the outer limit stops one lifting another's.
     with single_thread():
         outcomes = Parallel(n_jobs=n_jobs, return_as="generator")(calls)
-        for number, (value, reason) in enumerate(_shown(outcomes, n) if progress else outcomes):
+        for number, (value, reason) in enumerate(
+            with_progress(outcomes, n) if progress else outcomes
+        ):
             if reason is None:
                 values.append(value)
             else:
@@ -113,7 +115,8 @@ def _attempt(task: Callable[..., T], rng: np.random.Generator) -> tuple[T | None
         return None, f"{type(error).__name__}: {error}"
 
 
-def _shown(outcomes: Iterable[Any], n: int) -> Iterable[Any]:
+def with_progress(outcomes: Iterable[Any], n: int) -> Iterable[Any]:
+    """Show a progress bar over `n` outcomes, in a terminal or a notebook, after a second."""
     # The text bar works in every notebook; the widget bar warns where ipywidgets is absent.
     from tqdm import tqdm
 

@@ -12,7 +12,7 @@ ADJUSTMENTS = {
 }
 
 
-def adjusted(pvalues: Floats, adjust: str) -> Floats:
+def adjusted(pvalues: Floats, adjust: str = "bh") -> Floats:
     """Adjust one family of p-values, of any shape. A missing one stays so and is not counted.
 
     >>> adjusted(np.array([0.01, np.nan, 0.04, 0.03]), "holm")
