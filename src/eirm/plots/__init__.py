@@ -1,8 +1,24 @@
 """Plots of results. Each takes a result and an optional ``ax=``, and returns the Axes."""
 
 from eirm.plots.checks import scree
+from eirm.plots.comparisons import agreement
 from eirm.plots.curves import item_curves
 from eirm.plots.differences import dbf, dif
+from eirm.plots.effects import coefficients, ranef
 from eirm.plots.persons import abilities
+from eirm.plots.targeting import information, wright_map
+from eirm.plots.trend import difficulty_dif
 
-__all__ = ["abilities", "dbf", "dif", "item_curves", "scree"]
+__all__ = [
+    "abilities",
+    "agreement",
+    "coefficients",
+    "dbf",
+    "dif",
+    "difficulty_dif",
+    "information",
+    "item_curves",
+    "ranef",
+    "scree",
+    "wright_map",
+]

@@ -9,7 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from eirm.errors import OptionError
+from eirm.errors import OptionError, listing
 
 # Okabe and Ito's colours, less the yellow, which is too faint on white.
 BLUE, RED, GREEN, PURPLE, ORANGE, SKY = COLORS = (
@@ -131,10 +131,13 @@ def _columns(names: Sequence[str], inches: float) -> int:
     return 1
 
 
-def note(ax: Axes, text: str) -> None:
-    """Write a remark inside the Axes, at the bottom right."""
-    look: dict[str, Any] = {"ha": "right", "va": "bottom", "fontsize": "small", "color": GREY}
-    ax.text(0.99, 0.01, literal(text), transform=ax.transAxes, **look)
+def note_left_out(ax: Axes, names: list[Any]) -> None:
+    """Name, at the bottom right, what a scatter plot has no place for."""
+    if names:
+        text = f"Missing or infinite, not shown: {listing(map(shortened, names), most=3)}"
+        look: dict[str, Any] = {"ha": "right", "va": "bottom", "fontsize": 8, "color": GREY}
+        text = wrapped(text, max(24, int(10 * size(ax)[0])), 5)
+        ax.text(0.99, 0.01, literal(text), transform=ax.transAxes, **look)
 
 
 def wrapped(text: object, width: int, lines: int) -> str:

@@ -55,7 +55,7 @@ def dif(
     names = [name for members in bundles.values() for name in members] or names
     marks = len(names) * np.sqrt(len(table) / table["item"].nunique())
     ax = canvas.axes(ax, np.clip(2 + 0.14 * marks, 6.4, 14), 4.4)
-    _draw(ax, result, table, names, vertical=True)
+    _draw(ax, result, table, names, headroom=0.15 if bundles else 0)
     _mark_bundles(ax, bundles)
     canvas.label(ax, x="Items, from easy to hard" if order == "difficulty" else None)
     return ax
@@ -87,7 +87,7 @@ def dbf(
     table = grading.chosen_rows(result, method, focal)
     names = table["bundle"].unique().tolist()
     ax = canvas.axes(ax, 7, np.clip(1.6 + 0.2 * len(names) + 0.1 * len(table), 2.6, 12))
-    _draw(ax, result, table, names, vertical=False)
+    _draw(ax, result, table, names)
     return ax
 
 
@@ -121,41 +121,54 @@ def _mark_bundles(ax: Axes, bundles: dict[Any, list[str]]) -> None:
     ends = np.cumsum(sizes) - 0.5
     for end in ends[:-1]:
         ax.axvline(end, color="black", linewidth=0.7)
-    low, high = ax.get_ylim()
     letters = sizes / sizes.sum() * canvas.size(ax)[0] * 14
     for name, middle, room in zip(bundles, ends - sizes / 2, letters, strict=True):
         text = canvas.wrapped(name, int(room), 3) if room >= 6 else canvas.shortened(name, 20)
         look: dict[str, Any] = {"ha": "center", "va": "top", "fontsize": 8, "clip_on": True}
         look |= {"rotation": 0 if room >= 6 else 90, "transform": ax.get_xaxis_transform()}
         ax.text(middle, 0.985, canvas.literal(text), **look)
-    if not any(line.get_marker() == "^" for line in ax.lines):
-        ax.set_ylim(low, high + 0.12 * (high - low))
 
 
 def _draw(
-    ax: Axes, result: DIFResult, table: pd.DataFrame, names: list[Any], *, vertical: bool
+    ax: Axes, result: DIFResult, table: pd.DataFrame, names: list[Any], headroom: float = 0
 ) -> None:
+    vertical = result.kind == "item"
+    asked = table["method"].unique()
     table, unit = grading.on_one_scale(result, grading.with_cuts(result, table))
     places = pd.DataFrame({result.kind: pd.Series(names, dtype=object), "at": range(len(names))})
     table = table.astype({result.kind: object}).merge(places, on=result.kind)
     reach = 1.15 * table["c"].fillna(0).max()
-    limits = value_limits(table, (-reach, reach))
-    by_place = table.groupby("at")
-    _bands(ax, by_place[["b", "c"]].first().to_numpy(), limits, vertical)
-    entries = _marks(ax, table, limits, vertical)
-    flags = table["grade"].map({"B": 1.0, "C": 2.0}).fillna(0).groupby(table["at"]).sum()
+    low, high = value_limits(table, (-reach, reach))
+    limits = low, high + headroom * (high - low)
+    _bands(ax, table.groupby("at")[["b", "c"]].first().to_numpy(), limits, vertical)
+    entries = _marks(ax, table, (low, high), vertical)
+    flags = table["grade"].map({"B": 1.0, "C": 2.0, "": 0.1}).fillna(0).groupby(table["at"]).sum()
     name_axis(ax, "x" if vertical else "y", names, flags.to_numpy())
     ax.grid(axis="x" if vertical else "y", color="black", alpha=0.06, linewidth=0.6)
     (ax.set_ylim if vertical else ax.set_xlim)(limits)
+    _label_values(ax, result, table, unit, vertical)
+    hidden = [name for name in asked if name not in set(table["method"])]
+    others = [(key(GREY), f"in other units, not shown: {', '.join(hidden)}")] if hidden else []
+    canvas.legend(ax, entries + exceptions(table, vertical) + others)
+
+
+def _label_values(
+    ax: Axes, result: DIFResult, table: pd.DataFrame, unit: str | None, vertical: bool
+) -> None:
     title = "DIF" if result.kind == "item" else "DBF"
     if table["method"].nunique() == 1:
         title += f" by {table['method'].iloc[0]}"
+    title += f", in {unit}" if unit else ", scaled to the grades"
     if unit is None:
-        ticks = [-2, -1, 0, 1, 2], ["C", "B", "0", "B", "C"]
-        (ax.yaxis if vertical else ax.xaxis).set_ticks(*ticks)
-    title += f", in {unit}" if unit else ", on each method's scale of grades"
-    canvas.label(ax, **{"y" if vertical else "x": f"{title}\n{grading.direction(result, table)}"})
-    canvas.legend(ax, entries + exceptions(table, vertical))
+        (ax.yaxis if vertical else ax.xaxis).set_ticks([0], ["0"])
+    ends = grading.directions(result, table)
+    if not vertical:
+        canvas.label(ax, x=f"{title}\n{'  |  '.join(ends)}")
+        return
+    canvas.label(ax, y=title)
+    for y, text, side in zip((0, 1), ends, ("bottom", "top"), strict=True):
+        look: dict[str, Any] = {"rotation": 90, "va": side, "fontsize": 8}
+        ax.annotate(canvas.literal(text), (1, y), (13, 0), "axes fraction", "offset points", **look)
 
 
 def _bands(ax: Axes, cuts: Floats, limits: tuple[float, float], vertical: bool) -> None:
@@ -165,13 +178,25 @@ def _bands(ax: Axes, cuts: Floats, limits: tuple[float, float], vertical: bool) 
     edges[[0, -1]] = -len(cuts), 2 * len(cuts)
     b, c = np.repeat(cuts, 2, axis=0).T
     shade = ax.fill_between if vertical else ax.fill_betweenx
+    look: dict[str, Any] = {"fontsize": 8, "color": GREY}
     for sign, end in zip((-1, 1), limits, strict=True):
         for letter, color, inner, outer in (("B", ORANGE, b, c), ("C", RED, c, abs(end) + 0 * c)):
             shade(edges, sign * inner, sign * outer, color=color, alpha=0.13, linewidth=0)
-            if vertical and np.isfinite(inner[-1]):
-                place = 1.005, sign * (inner[-1] + outer[-1]) / 2
-                look: dict[str, Any] = {"va": "center", "fontsize": 8, "color": GREY}
-                ax.text(*place, letter, transform=ax.get_yaxis_transform(), **look)
+            middle = sign * (inner[-1] + outer[-1]) / 2
+            if np.isfinite(middle) and vertical:
+                ax.text(
+                    1.005, middle, letter, va="center", transform=ax.get_yaxis_transform(), **look
+                )
+            elif np.isfinite(middle):
+                ax.text(
+                    middle,
+                    0.01,
+                    letter,
+                    ha="center",
+                    va="bottom",
+                    transform=ax.get_xaxis_transform(),
+                    **look,
+                )
 
 
 def _marks(

@@ -8,8 +8,9 @@ import pandas as pd
 from eirm.arrays import Floats
 from eirm.differential import DIFResult
 from eirm.differential.grades import DORANS_CUTS, ETS_CUTS
+from eirm.differential.irt_lr import IRTLR
 from eirm.errors import OptionError, check_choice
-from eirm.plots.canvas import GREY, ORANGE, RED, expect
+from eirm.plots.canvas import GREY, ORANGE, RED, expect, shortened
 
 GRADES = {
     "A": ("A negligible", {"color": GREY, "marker": "o", "markerfacecolor": "white"}),
@@ -55,12 +56,16 @@ def with_cuts(result: DIFResult, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _cuts(result: DIFResult, label: str) -> Floats:
-    name = result.runs[label].method.name
+    method = result.runs[label].method
+    name = method.name
     points = result.studied.members @ result.study.responses.max_scores.astype(float)
     if name in ("sibtest", "std"):
         # With gaps in the data a bundle is worth only the points that persons met.
         known = result.kind == "item" or result.study.complete
         return np.outer(points if known else points * np.nan, DORANS_CUTS)
+    if isinstance(method, IRTLR):
+        cuts = ETS_CUTS if method.tested[1] else DORANS_CUTS if method.tested[2] else [np.nan] * 2
+        return np.outer(points, cuts)
     by_logits = (name == "eirm") | ((name in ("mh", "logistic")) & (points == 1))
     return np.outer(np.where(by_logits, 1, np.nan), ETS_CUTS)
 
@@ -84,11 +89,11 @@ def on_one_scale(result: DIFResult, table: pd.DataFrame) -> tuple[pd.DataFrame, 
     return table.assign(**dict(zip(_VALUES, scaled.T, strict=True)), b=1.0, c=2.0), None
 
 
-def direction(result: DIFResult, table: pd.DataFrame) -> str:
-    """Say whom each end of an axis of estimates favours."""
+def directions(result: DIFResult, table: pd.DataFrame) -> tuple[str, str]:
+    """Say whom the low and the high end of an axis of estimates favour."""
     focal = table["focal"].unique()
-    other = focal[0] if len(focal) == 1 else "focal"
-    return f"← favours {result.reference}  |  favours {other} →"
+    other = shortened(focal[0], 16) if len(focal) == 1 else "focal"
+    return f"← favours {shortened(result.reference, 16)}", f"favours {other} →"
 
 
 def series_name(table: pd.DataFrame, keys: dict[str, Any]) -> str:

@@ -47,7 +47,7 @@ def draw_intervals(
 ) -> None:
     """Draw `estimate`, `ci_low` and `ci_high` at positions `at`; `look` is a marker's properties.
 
-    An infinite estimate is an arrowhead at the edge, and a missing one a cross on the names' axis.
+    An infinite estimate is an arrowhead at the edge, and a missing one a cross beside its name.
     """
     estimate, low, high = table[["estimate", "ci_low", "ci_high"]].to_numpy(float).T
     lines = ax.vlines if vertical else ax.hlines
@@ -63,12 +63,12 @@ def draw_intervals(
             ax.plot(*(pair if vertical else pair[::-1]), **(plain | look | changes))
 
     mark(np.isfinite(estimate), estimate)
-    edge = {"clip_on": False, "markersize": max(6, look["markersize"]), "in_layout": False}
-    mark(estimate == -np.inf, limits[0], marker="v" if vertical else "<", **edge)
-    mark(estimate == np.inf, limits[1], marker="^" if vertical else ">", **edge)
-    # Off zero, where a cross could be read as an estimate of no effect.
-    floor = limits[0] + 0.02 * (limits[1] - limits[0])
-    mark(np.isnan(estimate), floor, marker="x", markeredgewidth=1, **(edge | {"markersize": 5}))
+    bottom, top = np.array(limits) + 0.025 * np.diff(limits) * [1, -1]
+    large = max(6, look["markersize"])
+    mark(estimate == -np.inf, bottom, marker="v" if vertical else "<", markersize=large)
+    mark(estimate == np.inf, top, marker="^" if vertical else ">", markersize=large)
+    # Away from zero, where a cross could be read as an estimate of no effect.
+    mark(np.isnan(estimate), bottom, marker="x", markeredgewidth=1, markersize=5)
 
 
 def exceptions(table: pd.DataFrame, vertical: bool) -> list[Entry]:

@@ -1,4 +1,4 @@
-"""Where the persons stand: densities by group, and the Wright map."""
+"""Where the persons stand: densities by group."""
 
 from typing import Any
 
@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 
 from eirm.arrays import Floats, Ints
 from eirm.differential import DIFResult
-from eirm.errors import OptionError
 from eirm.plots import canvas, samples
 from eirm.plots.canvas import Entry, key
 from eirm.plots.samples import Model
 
 _BINS = 400
+_UNBOUNDED = (-np.inf, np.inf)
 
 
 def abilities(
@@ -49,9 +49,9 @@ def abilities(
         weights, bounds = result.study.weights, (0.0, 100.0)
     else:
         m = samples.measurement(result, "eirm.fit, eirm.fit_irt, eirm.dif or eirm.dbf")
-        values, name = _estimates(result, m.persons, method), f"Ability ({method.upper()})"
+        values, name = samples.estimates(result, m.persons, method), f"Ability ({method.upper()})"
         labels, codes = samples.model_groups(m, group)
-        weights, bounds = m.weights, (-np.inf, np.inf)
+        weights, bounds = m.weights, _UNBOUNDED
     samples.check_groups(labels)
     ax = canvas.axes(ax, 6.4, 3.6)
     entries = _densities(ax, values, samples.or_ones(weights, len(values)), labels, codes, bounds)
@@ -62,14 +62,6 @@ def abilities(
     return ax
 
 
-def _estimates(model: Model, persons: pd.Index, method: str) -> Floats:
-    values = model.abilities(method)["ability"]
-    values = values.set_axis(values.index.astype(str)).reindex(persons.astype(str))
-    if not np.isfinite(values).any():
-        raise OptionError("The model gives no person a finite ability.")
-    return values.to_numpy(float)
-
-
 def _densities(
     ax: Axes, values: Floats, weights: Floats, labels: pd.Index, codes: Ints, bounds: Any
 ) -> list[Entry]:
@@ -78,7 +70,7 @@ def _densities(
         own = (codes == k) & np.isfinite(values) & (weights > 0)
         color, marker, linestyle = canvas.style(k)
         if own.any() and np.ptp(values[own]) > 0:
-            x, y = _density(values[own], weights[own], bounds)
+            x, y = density(values[own], weights[own], bounds)
             ax.plot(x, y, color=color, linestyle=linestyle)
             ax.fill_between(x, y, color=color, alpha=0.25 / max(2, len(labels)), linewidth=0)
         if own.any():
@@ -90,12 +82,14 @@ def _densities(
     return entries
 
 
-def _density(values: Floats, weights: Floats, bounds: tuple[float, float]) -> tuple[Floats, Floats]:
+def density(
+    values: Floats, weights: Floats, bounds: tuple[float, float] = _UNBOUNDED
+) -> tuple[Floats, Floats]:
     """Smooth with a normal kernel, reflected at the bounds, too wide to show single raw scores."""
     sd = np.sqrt(np.cov(values, aweights=weights, ddof=0))
     n = weights.sum() ** 2 / (weights**2).sum()
     steps = np.diff(np.quantile(values, np.linspace(0.1, 0.9, 200), method="lower"))
-    width = max(0.9 * sd * n**-0.2, 0.6 * steps.max())
+    width = max(0.9 * sd * n**-0.2, 0.6 * steps.max()) or 0.01
     span = max(values.min() - 3 * width, bounds[0]), min(values.max() + 3 * width, bounds[1])
     shares, edges = np.histogram(values, _BINS, span, weights=weights / weights.sum())
     centres = (edges[1:] + edges[:-1]) / 2

@@ -74,3 +74,12 @@ def or_ones(weights: Floats | None, n: int) -> Floats:
 def model_groups(m: Measurement, group: Any) -> tuple[pd.Index, Ints]:
     """Return the groups that a model tells apart, unless `group` gives others."""
     return (m.groups, m.group) if group is None else read_groups(group, m.persons)
+
+
+def estimates(model: Model, persons: pd.Index, method: str) -> Floats:
+    """Return the abilities of `persons`, in their order."""
+    values = model.abilities(method)["ability"]
+    values = values.set_axis(values.index.astype(str)).reindex(persons.astype(str))
+    if not np.isfinite(values).any():
+        raise OptionError("The model gives no person a finite ability.")
+    return values.to_numpy(float)

@@ -43,10 +43,13 @@ class _Names(Formatter):
         return self._names[round(x)] if 0 <= round(x) < len(self._names) else ""
 
 
-def name_axis(ax: Axes, which: str, names: Sequence[Any], priority: Floats | None = None) -> None:
+def name_axis(
+    ax: Axes, which: str, names: Sequence[Any], priority: Floats | None = None, before: float = 0
+) -> None:
     """Label positions 0, 1, ... of axis `which`, "x" or "y"; the latter runs downward.
 
     Where not all names fit, those with a positive `priority` come first, the highest leading.
+    `before` is room left free ahead of the first name on "x".
     """
     axis = ax.xaxis if which == "x" else ax.yaxis
     texts = [shortened(name, 22 if which == "x" else 44) for name in names]
@@ -55,8 +58,10 @@ def name_axis(ax: Axes, which: str, names: Sequence[Any], priority: Floats | Non
     axis.set_tick_params(labelsize=_FONT, length=2)
     margin = 0.5 + 0.005 * len(texts)
     if which == "x":
-        ax.set_xlim(-margin, len(texts) - 1 + margin)
-        crowded = len(texts) * (max(map(len, texts)) + 1) * 0.6 * _FONT / 72 > size(ax)[0]
+        ax.set_xlim(-max(margin, before), len(texts) - 1 + margin)
+        crowded = (len(texts) + before) * (max(map(len, texts)) + 1) * 0.6 * _FONT / 72 > size(ax)[
+            0
+        ]
         axis.set_tick_params(labelrotation=90 if crowded else 0)
     else:
         ax.set_ylim(len(texts) - 1 + margin, -margin)
