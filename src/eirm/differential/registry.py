@@ -11,6 +11,7 @@ from eirm.errors import OptionError, check_choice, listing
 
 # Each is imported when asked for, so that a Mantel-Haenszel test loads no estimator.
 NAMES = {
+    "eirm": "explanatory:EIRM",
     "sibtest": "sibtest:SIBTEST",
     "crossing_sibtest": "sibtest:CrossingSIBTEST",
     "mh": "mantel_haenszel:MH",

@@ -1,0 +1,44 @@
+"""DIF and DBF as weights on the items' differences between two groups."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from eirm.arrays import Bools, Floats
+from eirm.differential.explanatory.cells import Cells, shares
+from eirm.differential.method import Studied
+
+
+class Contrasts(NamedTuple):
+    """One focal group's contrasts.
+
+    Attributes
+    ----------
+    weights : (studied, items)
+        Each row sums to zero, and is all zero where there is nothing to compare.
+    used : (studied, items)
+        The items of each that the estimate averages.
+    """
+
+    weights: Floats
+    used: Bools
+
+
+def contrasts(cells: Cells, focal: int, studied: Studied, anchor: Bools) -> Contrasts:
+    """Compare an item with the anchor's mean, or a bundle's mean with the anchor outside it.
+
+    A bundle's infinite items count only if it has no others.
+    """
+    known = ~np.isnan(cells.limits[focal])
+    if studied.kind == "item":
+        centres = cells.centres(focal, anchor)
+        used = studied.members & known & centres.any(axis=1)
+        return Contrasts(used - centres * used.any(axis=1)[:, None], used)
+    weights, used = np.zeros(studied.members.shape), studied.members & known
+    for k, members in enumerate(studied.members):
+        centres = cells.centres(focal, anchor & ~members)
+        used[k] &= centres.any(axis=1)
+        if (used[k] & cells.finite[focal]).any():
+            used[k] &= cells.finite[focal]
+        weights[k] = shares(used[k]) - shares(used[k]) @ centres
+    return Contrasts(weights, used)

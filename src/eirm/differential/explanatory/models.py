@@ -1,0 +1,156 @@
+"""The mixed models behind explanatory DIF.
+
+The formulas hold only names made here, so a user's labels are never read as code.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from eirm.arrays import Bools, Ints
+from eirm.differential.study import Study, person_blocks
+from eirm.errors import DataError, TooLargeError, listing
+from eirm.families import get_family
+from eirm.formula import parse
+from eirm.glmm import GLMMResult
+from eirm.glmm.estimation import estimate
+from eirm.glmm.fitting import model_data
+from eirm.glmm.long_input import Request
+from eirm.numerics.threads import single_thread
+from eirm.responses import Responses
+
+MOST_CELLS = 6_000
+
+
+@dataclass(frozen=True, eq=False)
+class Models:
+    """The models of one study, which differ only in the items that each group finds easier."""
+
+    study: Study
+    common_variance: bool
+    nagq: int | None
+
+    def __post_init__(self) -> None:
+        study, answered = self.study, self.study.answered
+        if answered.size > MOST_CELLS:
+            raise TooLargeError(
+                f"{len(answered)} groups by {answered.shape[1]:,} items is past the explanatory "
+                f"model's limit of {MOST_CELLS:,}. Choose fewer groups with focal=, or method='mh'."
+            )
+        if (silent := ~answered.any(axis=1)).any():
+            raise DataError(
+                f"Nobody in group {listing(study.groups[silent])} has a scored response. "
+                "Choose other groups with reference= and focal=."
+            )
+
+    @property
+    def sampled(self) -> bool:
+        """Whether the errors are sandwich errors, so that no likelihood ratio is chi-square."""
+        return self.study.person_weights is not None or self.study.cluster is not None
+
+    @property
+    def covariates(self) -> dict[str, str]:
+        """The user's name for each covariate of the formulas."""
+        return {f"covariate{k}": name for k, name in enumerate(self.study.covariates, start=1)}
+
+    @cached_property
+    def sets(self) -> Ints:
+        """Number the sets of items that persons of both groups link, (focal groups, items).
+
+        The gap between two groups may differ from set to set, so items are compared within one.
+        """
+        study = self.study
+        if study.complete:
+            return np.zeros(study.administered.shape, dtype=int)
+        own = [_linked(study, group) for group in range(len(study.groups))]
+        return np.array([pd.factorize(own[0] * len(focal) + focal)[0] for focal in own[1:]])
+
+    def further_sets(self) -> list[tuple[int, Bools]]:
+        """Return the effects that give each set after a focal group's first a gap of its own."""
+        return [
+            (focal, met & (sets == number))
+            for focal, (sets, met) in enumerate(
+                zip(self.sets, self.study.administered, strict=True)
+            )
+            for number in np.unique(sets[met])[1:]
+        ]
+
+    def full(self) -> GLMMResult:
+        """Fit an easiness for every item in every group."""
+        return self._fit(["item:group"], self._variances(), {}, {})
+
+    def restricted(self, effects: Sequence[tuple[int, Bools]], random: bool = False) -> GLMMResult:
+        """Fit a gap for each group, and a shift for each (focal group, items) in `effects`.
+
+        The k-th shift is labelled `effect_label`. If `random`, the first varies over persons.
+        """
+        groups = range(len(self.study.groups))
+        persons = {f"group{g}": (self.study.group == g).astype(np.int8) for g in groups}
+        items = {f"items{k}": members.astype(float) for k, (_, members) in enumerate(effects)}
+        shifts = [effect_label(k, focal) for k, (focal, _) in enumerate(effects)]
+        variances = self._variances()
+        if random and self.common_variance:
+            variances = f"(1 + {shifts[0]}|person)"
+        elif random:
+            slope = {effects[0][0] + 1: f" + {shifts[0]}"}
+            variances = " + ".join(f"(0 + group{g}{slope.get(g, '')}|person)" for g in groups)
+        return self._fit([*list(persons)[1:], *shifts], variances, persons, items)
+
+    def _variances(self) -> str:
+        return "(1|person)" if self.common_variance else "diag(0 + group|person)"
+
+    @single_thread()
+    def _fit(
+        self, terms: list[str], variances: str, persons: dict[str, Any], items: Mapping[str, Any]
+    ) -> GLMMResult:
+        study, responses = self.study, self.study.responses
+        ordered = responses.max_scores.max() > 1
+        sampling = {"weight": study.weights, "cluster": study.clusters}
+        sampling = {name: values for name, values in sampling.items() if values is not None}
+        persons = persons | sampling
+        persons["group"] = pd.Categorical.from_codes(study.group, study.groups)
+        persons |= {ours: responses.values(name) for ours, name in self.covariates.items()}
+        fixed = " + ".join(["item + item:step" if ordered else "item", *terms, *self.covariates])
+        request = Request(
+            parse(f"response ~ 0 + {fixed} + {variances}"),
+            get_family("adjacent" if ordered else "binomial", None),
+            person_weights="weight" if "weight" in sampling else None,
+            cluster="cluster" if "cluster" in sampling else None,
+        )
+        data = model_data(request, _with_only(responses, persons, items))
+        return GLMMResult(estimate(data, self.nagq))
+
+
+def effect_label(position: int, focal: int) -> str:
+    """Name a shift of `Models.restricted`."""
+    return f"group{focal + 1}:items{position}"
+
+
+def _with_only(
+    responses: Responses, persons: Mapping[str, Any], items: Mapping[str, Any]
+) -> Responses:
+    """Replace all properties, whose names could clash with ours, without copying the scores."""
+    tables: dict[str, Any] = {
+        "person_table": pd.DataFrame(persons, copy=False),
+        "item_table": pd.DataFrame(items, pd.RangeIndex(responses.n_items)),
+    }
+    return Responses(replace(responses._store, predictors={}, aliases={}, **tables))
+
+
+def _linked(study: Study, group: int) -> Ints:
+    """Number the sets of items that one group's persons connect, (items,)."""
+    from scipy.sparse.csgraph import connected_components
+
+    scores, given = study.responses.scores, study.answered[group] > 0
+    together = np.zeros((scores.shape[1],) * 2, dtype=bool)
+    for rows in person_blocks(*scores.shape):
+        met = (scores[rows][study.group[rows] == group] >= 0).astype(np.float32)
+        together |= met.T @ met > 0
+        sets = connected_components(together, directed=False)[1]
+        if np.ptp(sets[given]) == 0:
+            break
+    return sets.astype(int)
