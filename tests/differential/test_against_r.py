@@ -1,5 +1,7 @@
 """The observed-score methods against mantelhaen.test, glm, sandwich and mirt::SIBTEST."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -44,11 +46,14 @@ def mixed(exam_frame):
 def count_empty_levels_as_zero(monkeypatch):
     """Take over mirt's fault, to show that nothing else differs where a neighbour is empty."""
 
-    def slopes(means, occupied, scores):
-        padded = np.pad(means, [(0, 0), (0, 0), (1, 1), (0, 0)])
-        return (padded[:, :, 2:] - padded[:, :, :-2]) / 2
+    def along_slopes(distance, occupied, scores):
+        def apply(means):
+            padded = np.pad(means, [(0, 0), (0, 0), (1, 1), (0, 0)])
+            return means + distance * (padded[:, :, 2:] - padded[:, :, :-2]) / 2
 
-    monkeypatch.setattr(sibtest, "_local_slopes", slopes)
+        return SimpleNamespace(step=distance, apply=apply)
+
+    monkeypatch.setattr(sibtest, "along_slopes", along_slopes)
 
 
 def table(responses, method, **options):
@@ -96,6 +101,17 @@ def test_crossing_point_is_the_root_of_the_weighted_line(observed_exam, exam_fra
     assert_allclose(row.crossing_point * 11, -intercept / slope)
     assert row.df == 2
     assert row.beta_low > 0 > row.beta_high
+
+
+def test_crossing_test_is_walds_for_the_mean_and_the_trend(observed_exam, exam_frame):
+    rest = exam_frame[ITEMS].drop(columns="q6").sum(axis=1)
+    cells = exam_frame.groupby([rest, "focal"]).q6.agg(["mean", "var", "size"]).unstack().loc[1:10]
+    n, borrowed = cells["size"], 4 * exam_frame.groupby(rest).q6.var().loc[1:10]
+    variance = ((cells["var"] * (n - 1)).add(borrowed, axis=0) / (n + 3) / n).sum(axis=1)
+    contrasts = np.array([n.sum(axis=1), n.sum(axis=1) * cells.index])
+    sums = contrasts @ (cells["mean", 0] - cells["mean", 1])
+    wald = sums @ np.linalg.solve(contrasts * variance.to_numpy() @ contrasts.T, sums)
+    assert_allclose(table(observed_exam, CrossingSIBTEST(correction="none")).statistic[5], wald)
 
 
 def test_polytomous_sibtest(mixed, from_r, monkeypatch):

@@ -1,5 +1,7 @@
 """Properties of the observed-score methods, their survey errors and their refusals."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,7 @@ from pandas.testing import assert_frame_equal
 import eirm
 from eirm.differential import matching, study
 from eirm.differential.mantel_haenszel import common_odds, odds_influence
-from eirm.methods import MH, SIBTEST, STD, Logistic
+from eirm.methods import MH, SIBTEST, STD, CrossingSIBTEST, Logistic
 
 ALL = ["sibtest", "crossing_sibtest", "mh", "std", "logistic"]
 ITEMS = [f"q{k}" for k in range(1, 13)]
@@ -119,22 +121,37 @@ def test_an_item_that_one_group_gets_all_right(exam_frame):
 
 
 def test_whole_weights_act_like_copies_of_persons_but_not_on_the_errors(exam_frame):
-    copied = table(
-        exam_frame.loc[exam_frame.index.repeat((2 * exam_frame.weight).astype(int))], ALL[2:]
-    )
-    weighted = table(exam_frame, ALL[2:], person_weights="weight")
+    copied = table(exam_frame.loc[exam_frame.index.repeat((2 * exam_frame.weight).astype(int))])
+    weighted = table(exam_frame, person_weights="weight")
     assert_allclose(weighted.estimate, copied.estimate, atol=1e-7)
     assert (weighted.se > 1.5 * copied.se).all()
-    scaled = table(
-        exam_frame.assign(weight=exam_frame.weight * 1e4), ALL[2:], person_weights="weight"
-    )
+    scaled = table(exam_frame.assign(weight=exam_frame.weight * 1e4), person_weights="weight")
     assert_frame_equal(weighted, scaled)
+
+
+def test_sibtest_errors_match_the_spread_over_weighted_samples_of_clusters():
+    def z_scores(seed):
+        # Each of 60 schools has its own DIF on every item, and lies in one group.
+        rng = np.random.default_rng(seed)
+        own = rng.normal(0, 0.4, (60, 20))
+        exam = eirm.simulate(1220, 20, groups=61, gap=np.arange(60) % 2 * -0.5, dif=own, seed=rng)
+        school = exam.groups("group").codes
+        frame = pd.DataFrame(exam.scores, columns=exam.items).assign(
+            school=school, focal=school % 2, weight=rng.uniform(1, 4, 1220)
+        )
+        options = {"method": "sibtest", "items": list(exam.items), "person_weights": "weight"}
+        both = table(frame, cluster="school", **options), table(frame, **options)
+        return [rows.estimate / rows.se for rows in both]
+
+    clustered, naive = np.std([z_scores(seed) for seed in range(20)], axis=(0, 2))
+    assert 0.9 < clustered < 1.1 < naive
 
 
 def test_clustered_errors_agree_with_the_jackknife(exam_frame):
     options = {"method": ["mh", "std"], "items": [*ITEMS, "p1"], "person_weights": "weight"}
     exam_frame["school"] //= 2
-    exam_frame[ITEMS] = exam_frame[ITEMS].mask(np.random.default_rng(1).random((1600, 12)) < 0.01)
+    gaps = np.random.default_rng(1).random((1600, 12)) < 0.01
+    exam_frame[ITEMS] = exam_frame[ITEMS].mask(gaps)
     found = table(exam_frame, cluster="school", **options)
     schools = exam_frame.school.unique()
     estimates = [table(exam_frame[exam_frame.school != s], **options).estimate for s in schools]
@@ -158,6 +175,19 @@ def test_influence_on_the_odds_ratio_is_its_derivative(exam_frame):
     assert_allclose(change / 2, predicted.sum(axis=(0, 1, 2, 3)), rtol=1e-5)
 
 
+def test_sibtest_holds_its_level_where_the_published_tests_do_not():
+    full = [SIBTEST(), CrossingSIBTEST()]
+    methods = [*full, *(replace(method, errors="published") for method in full)]
+    exams = (eirm.simulate(1000, 40, groups=0.1, gap=-1, seed=seed) for seed in range(25))
+    pvalues = [
+        eirm.dif(exam, "group", reference="reference", method=methods, anchor="all").table.pvalue
+        for exam in exams
+    ]
+    rates = (np.reshape(pvalues, (25, 4, 40)) < 0.05).mean(axis=(0, 2))
+    assert_allclose(rates[:2], 0.05, atol=0.02)
+    assert (rates[2:] > 0.05 + 0.02).all()
+
+
 def test_clean_items_are_rejected_at_about_the_nominal_rate():
     methods = ["sibtest", "mh", "std", "logistic"]
     exams = (eirm.simulate(800, 40, groups=0.25, gap=-0.5, seed=seed) for seed in range(15))
@@ -170,8 +200,8 @@ def test_clean_items_are_rejected_at_about_the_nominal_rate():
 @pytest.mark.parametrize(
     ("method", "options", "message"),
     [
-        ("sibtest", {"person_weights": "weight"}, "'sibtest' cannot take person_weights=.*'mh'"),
-        (["mh", "crossing_sibtest"], {"cluster": "school"}, "cannot take cluster="),
+        (SIBTEST(errors="published"), {"person_weights": "weight"}, "cannot allow for person_w"),
+        (["mh", SIBTEST(errors="published")], {"cluster": "school"}, "or cluster="),
         ("mh", {"covariates": ["external"]}, "cannot take covariates="),
         ("sibtest", {"matching_score": "external"}, "needs its reliability"),
         (SIBTEST(reliability=0.9), {}, "none was given"),

@@ -47,9 +47,24 @@ def test_sibtest():
     beta = np.mean(p_r + slope_r * (middle - true_r) - p_f - slope_f * (middle - true_f))
     variance = np.sum(p_r * (1 - p_r) / (n_r - 1) + p_f * (1 - p_f) / (n_f - 1)) / 9
 
-    row = first_row(responses, "sibtest", anchor="all")
+    row = first_row(responses, SIBTEST(errors="published"), anchor="all")
     assert_allclose([row.beta_uni, row.estimate, row.se], [beta, -beta, variance**0.5])
     assert_allclose([row.left_out_reference, row.left_out_focal], 1 / 7)
+
+    # In full, each raw mean also counts through its neighbours' slopes. The reference group's
+    # levels are 1 to 4 and move up; the focal group's are 0 to 3 and move down as far.
+    step = (middle - true_r)[0] / reliability
+    c_r = (np.array([1, 1, 1, 0]) + step * np.array([-1 - 1 / 2, 1 - 1 / 2, 1 / 2, 1 / 2])) / 3
+    c_f = (np.array([0, 1, 1, 1]) - step * np.array([-1 / 2, -1 / 2, 1 / 2 - 1, 1 / 2 + 1])) / 3
+    n = np.array([[0, 10, 20, 30, 10], [10, 30, 20, 10, 0]])
+    right = np.array([[0, 4, 12, 24, 9], [1, 6, 10, 6, 0]])
+    level_variance = right.sum(0) * (1 - right.sum(0) / n.sum(0)) / (n.sum(0) - 1)
+    n, right, c = n[n > 0], right[n > 0], np.r_[c_r, c_f]
+    steadied = (right * (1 - right / n) + 4 * level_variance[[1, 2, 3, 4, 0, 1, 2, 3]]) / (n + 3)
+    full = first_row(responses, "sibtest", anchor="all")
+    assert_allclose(full.beta_uni, c[:4] @ (right / n)[:4] - c[4:] @ (right / n)[4:])
+    assert_allclose([full.beta_uni, full.se**2], [beta, np.sum(c**2 * steadied / n)])
+
     plain = first_row(responses, SIBTEST(correction="none", weights="focal"), anchor="all")
     assert_allclose(plain.beta_uni, (30 * 0.2 + 20 * 0.1 + 10 * 0.2) / 60)
     external = first_row(responses, SIBTEST(reliability=8 / 15), matching_score="score")

@@ -64,9 +64,18 @@ class Pair:
     @cached_property
     def item_counts(self) -> Floats:
         """Persons with each score on each item, (categories, 2, booklets, items)."""
+        return self._count_items(None)
+
+    @cached_property
+    def item_weights(self) -> Floats:
+        """The same in sums of sampling weights, if there are any."""
+        weights = self.study.weights
+        return self.item_counts if weights is None else self._count_items(weights)
+
+    def _count_items(self, weights: Floats | None) -> Floats:
         scores = self.study.responses.scores
         cells = self._cells(0, 1, scores.__getitem__, scores.shape[1])
-        return cells.count(int(self.study.responses.max_scores.max()) + 1, None)[..., 0, :]
+        return cells.count(int(self.study.responses.max_scores.max()) + 1, weights)[..., 0, :]
 
     def _item_tables(self, members: Bools, anchor: Bools) -> Iterator[Tables]:
         highest = int(self.study.responses.max_scores.max())

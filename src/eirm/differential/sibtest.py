@@ -1,7 +1,6 @@
 """SIBTEST (Shealy and Stout 1993) and crossing SIBTEST (Chalmers 2018)."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -11,24 +10,12 @@ from eirm.differential.grades import DORANS_CUTS, size_grades
 from eirm.differential.matching import Pair, Rule
 from eirm.differential.method import Analysis, Statistics
 from eirm.differential.observed import Comparison, ObservedMethod
+from eirm.differential.sibtest_levels import Correction, Levels, along_slopes
 from eirm.differential.strata import Tables, moments, ratio, total
 from eirm.differential.study import Study
 from eirm.errors import OptionError, check_choice
 
 LEAST_RELIABILITY = 0.2
-
-
-class Levels(NamedTuple):
-    """Each stratum's weight, its reference minus focal mean, and the variance of that."""
-
-    weights: Floats
-    difference: Floats
-    variance: Floats
-
-    def beta(self, part: Bools | bool = True) -> tuple[Floats, Floats]:
-        """Return the weighted sum of the differences in `part` of the strata, and its variance."""
-        weights = self.weights * part
-        return total(weights * self.difference), total(weights**2 * self.variance)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +33,10 @@ class SIBTEST(ObservedMethod):
         Stout's regression on each group's KR-20 or alpha. ``"none"`` compares them as they are.
     weights
         Weight levels by the persons of both groups, ``"pooled"``, or of the ``"focal"`` group.
+    errors
+        ``"published"`` gives Shealy and Stout's standard error, as R's mirt does, and Chalmers's
+        crossing test. Both reject too often, above all when the groups are far apart. ``"full"``
+        adds the noise in the correction's slopes and steadies the variances of small cells.
     guessing
         The chance of guessing a 0/1 item. Levels that guessing alone would reach are left out, and
         KR-20 uses proportions corrected for guessing.
@@ -61,11 +52,12 @@ class SIBTEST(ObservedMethod):
 
     Examples
     --------
-    >>> like_mirt = SIBTEST(min_per_level=6, drop_constant=True)
+    >>> like_mirt = SIBTEST(min_per_level=6, drop_constant=True, errors="published")
     """
 
     correction: str = "linear"
     weights: str = "pooled"
+    errors: str = "full"
     guessing: float = 0.0
     min_per_level: int = 2
     drop_constant: bool = False
@@ -73,13 +65,14 @@ class SIBTEST(ObservedMethod):
     name = "sibtest"
     title = "SIBTEST"
     unit = "score points"
-    honours = frozenset({"bundles", "matching_score"})
+    honours = frozenset({"bundles", "person_weights", "cluster", "matching_score"})
     rule = Rule(includes_studied=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("correction", self.correction, ["linear", "none"])
         check_choice("weights", self.weights, ["pooled", "focal"])
+        check_choice("errors", self.errors, ["full", "published"])
         if not 0 <= self.guessing < 1:
             raise OptionError(f"guessing must be at least 0 and below 1; got {self.guessing}.")
         if self.min_per_level < 2:
@@ -88,7 +81,7 @@ class SIBTEST(ObservedMethod):
             raise OptionError(f"reliability must be above 0 and at most 1; got {self.reliability}.")
 
     def prepare(self, study: Study) -> Analysis:
-        """Check that the options suit the matching score."""
+        """Check that the options suit the study."""
         external = study.matching_score is not None
         if external and self.correction == "linear" and self.reliability is None:
             raise OptionError(
@@ -99,27 +92,28 @@ class SIBTEST(ObservedMethod):
             raise OptionError("guessing= applies to a sum of items, not to a matching_score=.")
         if not external and self.reliability is not None:
             raise OptionError("reliability= is that of a matching_score=, and none was given.")
+        if self.errors == "published" and (study.person_weights or study.cluster):
+            raise OptionError(
+                "errors='published' cannot allow for person_weights= or cluster=. Leave it out."
+            )
         return super().prepare(study)
 
     def compare(self, tables: Tables, pair: Pair) -> Comparison:
         """Sum the corrected differences over the usable levels."""
-        sizes, means, squares = tables.moments
+        sizes, correction = tables.moments.size, None
         used, obstacles = self._usable(tables), {}
         if self.correction == "linear":
-            means, reliable, sloped = self._corrected(tables, pair)
+            correction, reliable = self._correction(tables, pair)
             lost = used.any(axis=(0, 1)) & ~(used & reliable).any(axis=(0, 1))
             obstacles[f"the matching score's reliability is below {LEAST_RELIABILITY}"] = lost
-            used &= reliable & sloped
+            used &= reliable & np.isfinite(correction.step).all(axis=0)
         counted = used * (sizes[1] if self.weights == "focal" else sizes.sum(axis=0))
-        levels = Levels(
-            ratio(counted, total(counted)),
-            np.where(used, means[0] - means[1], 0),
-            ratio(squares, sizes * (sizes - 1)).sum(axis=0),
-        )
+        weights = ratio(counted, total(counted))
+        levels = Levels(tables, weights, correction, self.errors == "published")
         return Comparison(self._test(tables, levels), used, obstacles)
 
     def _test(self, tables: Tables, levels: Levels) -> Statistics:
-        beta, variance = levels.beta()
+        beta, variance = levels.beta(levels.weights)
         columns = {"beta_uni": beta}
         if tables.kind == "bundle":
             columns["beta_per_item"] = beta / tables.per(np.ones(1), levels.weights)
@@ -129,10 +123,9 @@ class SIBTEST(ObservedMethod):
         return Statistics(-beta, np.sqrt(variance), statistic, 1, pvalue, grade, columns=columns)
 
     def _usable(self, tables: Tables) -> Bools:
-        sizes, _, squares = tables.moments
-        used = sizes.min(axis=0) >= self.min_per_level
+        used = tables.persons.min(axis=0) >= self.min_per_level
         if self.drop_constant:
-            used &= squares.min(axis=0) > 0
+            used &= tables.moments.squares.min(axis=0) > 0
         if tables.study.matching_score is None:
             highest = tables.study.responses.max_scores
             chance = self.guessing * tables.by_booklet(highest == 1, tables.matching)[:, None]
@@ -141,32 +134,33 @@ class SIBTEST(ObservedMethod):
             used &= (tables.scores[:, None] > chance + 1e-9) & (tables.scores[:, None] < perfect)
         return used
 
-    def _corrected(self, tables: Tables, pair: Pair) -> tuple[Floats, Any, Any]:
+    def _correction(self, tables: Tables, pair: Pair) -> tuple[Correction, Bools]:
         """Move each group's means to the average of the two groups' estimated true scores.
 
-        Also mark the strata whose matching score is reliable enough, and those with a slope.
+        Also mark the strata whose matching score is reliable enough.
         """
-        sizes, means, _ = tables.moments
+        sizes = tables.moments.size
         scores, n = tables.scores[:, None], sizes.sum(axis=2, keepdims=True)
         centre = ratio((sizes * scores).sum(axis=2, keepdims=True), n)
         if self.reliability is None:
-            variance = ratio((sizes * (scores - centre) ** 2).sum(axis=2, keepdims=True), n - 1)
+            squares = (sizes * (scores - centre) ** 2).sum(axis=2, keepdims=True)
+            variance = _variance(tables, squares, n)
             reliability = self._alpha(tables, pair, variance[:, :, 0])[:, :, None]
         else:
             reliability = np.full_like(centre, self.reliability)
         true = centre + reliability * (scores - centre)
-        slope = _local_slopes(means, sizes > 0, tables.scores) / reliability
+        distance = (true.mean(axis=0) - true) / reliability
         reliable = (reliability >= LEAST_RELIABILITY).all(axis=0)
-        return means + slope * (true.mean(axis=0) - true), reliable, np.isfinite(slope).all(axis=0)
+        return along_slopes(distance, sizes > 0, tables.scores), reliable
 
     def _alpha(self, tables: Tables, pair: Pair, variance: Floats) -> Floats:
         """Coefficient alpha of the matching items, (2, booklets, studied)."""
         whole_test = tables.cells.n_columns == tables.members.shape[1] and tables.long_enough.all()
         # The tables already hold every item's counts, unless they left some responses out.
         reuse = whole_test and tables.equated is None
-        counts = tables.counts.sum(axis=3) if reuse else pair.item_counts
+        counts = tables.counts.sum(axis=3) if reuse else pair.item_weights
         size, mean, squares = moments(counts, np.arange(len(counts)))
-        spread = ratio(squares, size - 1)
+        spread = _variance(tables, squares, size)
         if self.guessing:
             known = np.maximum(mean - self.guessing, 0) / (1 - self.guessing)
             spread = np.where(tables.study.responses.max_scores == 1, known * (1 - known), spread)
@@ -178,10 +172,11 @@ class SIBTEST(ObservedMethod):
 class CrossingSIBTEST(SIBTEST):
     """SIBTEST for differences that change sign along the matching score.
 
-    The levels are split at the root of a weighted line through the differences, and the test adds
-    the two sides' squared z, on 2 df; on 1 df if the line crosses outside the levels used. The
-    grade is that of ``beta_cross``, the absolute difference of ``beta_low`` and ``beta_high``. The
-    estimate remains the net difference. The options are those of `SIBTEST`.
+    The levels are split at the root of a weighted line through the differences. The grade is that
+    of ``beta_cross``, the absolute difference of ``beta_low`` and ``beta_high``, and the estimate
+    remains the net difference. The test, on 2 df, is that the differences have neither a mean nor
+    a trend. With ``errors="published"`` it is Chalmers's, which adds the two sides' squared z as
+    if the split had not been chosen from the data. The options are those of `SIBTEST`.
 
     Examples
     --------
@@ -199,44 +194,54 @@ class CrossingSIBTEST(SIBTEST):
             scores = ratio(scores, tables.by_booklet(highest, tables.matching)[:, None])
         weights = (levels.weights > 0) * tables.moments.size.max(axis=0)
         root = _root(scores, levels.difference, ratio(weights, total(weights)))
-        below = scores <= root
-        betas, variances = np.array([levels.beta(below), levels.beta(~below)]).swapaxes(0, 1)
-        statistic, df = ratio(betas**2, variances).sum(axis=0), (variances > 0).sum(axis=0)
-        pvalue, cross = special.chdtrc(df, statistic), np.abs(betas[0] - betas[1])
-        uniform = super()._test(tables, levels)
+        below = levels.weights * (scores <= root)
+        sides = np.array([below, levels.weights - below])
+        low, high = total(sides * levels.difference)
+        uniform, crosses = super()._test(tables, levels), total(sides).all(axis=0)
+        if levels.published:
+            statistic, df = _split_test(levels, sides)
+        else:
+            statistic, df = _line_test(levels, scores, uniform)
+        pvalue = special.chdtrc(df, statistic)
         columns = {
             **uniform.columns,
-            "beta_cross": cross,
-            "beta_low": np.where(df == 2, betas[0], np.nan),
-            "beta_high": np.where(df == 2, betas[1], np.nan),
-            "crossing_point": np.where(df == 2, root, np.nan),
+            "beta_cross": np.abs(low - high),
+            "beta_low": np.where(crosses, low, np.nan),
+            "beta_high": np.where(crosses, high, np.nan),
+            "crossing_point": np.where(crosses, root, np.nan),
         }
-        grade = _grades(tables, levels, cross, pvalue)
+        grade = _grades(tables, levels, columns["beta_cross"], pvalue)
         return replace(
             uniform, statistic=statistic, df=df, pvalue=pvalue, grade=grade, columns=columns
         )
 
 
+def _split_test(levels: Levels, sides: Floats) -> tuple[Floats, Floats]:
+    """Chalmers's chi-square and its df, from the weights of the levels on each side."""
+    betas, variances = np.array([levels.beta(side) for side in sides]).swapaxes(0, 1)
+    return ratio(betas**2, variances).sum(axis=0), (variances > 0).sum(axis=0)
+
+
+def _line_test(levels: Levels, scores: Floats, uniform: Statistics) -> tuple[Floats, Floats]:
+    """Wald's chi-square, and its df, for the mean of the differences and their trend together."""
+    tilted = levels.weights * (scores - total(levels.weights * scores))
+    (trend, variance), (_, of_sum) = levels.beta(tilted), levels.beta(tilted + levels.weights)
+    slope = (of_sum - variance - uniform.se**2) / 2 / uniform.se**2
+    rest = variance - slope**2 * uniform.se**2
+    # A single level has no trend.
+    sloped = rest > 1e-9 * uniform.se**2
+    extra = np.where(sloped, (trend + slope * uniform.estimate) ** 2 / rest, 0)
+    return uniform.statistic + extra, 1 + sloped
+
+
+def _variance(tables: Tables, squares: Floats, size: Floats) -> Floats:
+    """Divide by n - 1, or by the sum of sampling weights, whose scale must not matter."""
+    return ratio(squares, size - (tables.study.weights is None))
+
+
 def _grades(tables: Tables, levels: Levels, beta: Floats, pvalue: Floats) -> Floats:
     points = tables.per(tables.study.responses.max_scores, levels.weights)
     return size_grades(beta / points, pvalue, DORANS_CUTS, tables.study.alpha)
-
-
-def _local_slopes(means: Floats, occupied: Bools, scores: Floats) -> Floats:
-    """The slope of `means` between the nearest occupied levels below and above each level.
-
-    A level with none on one side stands in for it. Levels are on the second axis from the end.
-    """
-    n_levels, n_studied = means.shape[-2:]
-    own = np.arange(n_levels)[:, None]
-    below, above = np.full(means.shape, -1), np.full(means.shape, n_levels)
-    below[..., 1:, :] = np.maximum.accumulate(np.where(occupied, own, -1), axis=-2)[..., :-1, :]
-    downwards = np.minimum.accumulate(np.where(occupied, own, n_levels)[..., ::-1, :], axis=-2)
-    above[..., :-1, :] = downwards[..., -2::-1, :]
-    below, above = np.where(below < 0, own, below), np.where(above == n_levels, own, above)
-    lowest = np.arange(means.size).reshape(means.shape)[..., :1, :]
-    rise = means.take(lowest + above * n_studied) - means.take(lowest + below * n_studied)
-    return rise / (scores[above] - scores[below])
 
 
 def _root(x: Floats, y: Floats, weights: Floats) -> Floats:

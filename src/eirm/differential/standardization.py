@@ -16,7 +16,6 @@ from eirm.differential.observed import Comparison, ObservedAnalysis, ObservedMet
 from eirm.differential.strata import Tables, moments, ratio, total
 from eirm.differential.study import Study, person_blocks
 from eirm.errors import OptionError, check_choice
-from eirm.responses import Responses, State
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,18 +96,10 @@ class STD(ObservedMethod):
     def _formula_values(self, tables: Tables) -> Floats:
         """Return (categories, studied): a penalty for the first, and zero for the omits."""
         values = np.outer(tables.points, np.ones(len(tables.members)))
-        if self.options is not None:
-            values[0] = -1 / (self.options - 1)
-        else:
-            values[0] = tables.members @ _penalties(tables.study.responses)
+        options = self.options or tables.study.responses.n_options
+        assert options is not None
+        values[0] = (tables.members / -np.maximum(options - 1, 1)).sum(axis=1)
         return values
-
-
-def _penalties(responses: Responses) -> Floats:
-    """Each item's formula score for a wrong answer, read off one person who gave one."""
-    wrong = (responses.scores == 0) & (responses.states == State.ANSWERED)
-    examples = responses.select(persons=np.unique(wrong.argmax(axis=0))).formula_scores()
-    return np.fmin.reduce(examples, axis=0, initial=0)
 
 
 class Difference(NamedTuple):
@@ -129,13 +120,10 @@ def standardized_difference(tables: Tables, values: Floats) -> Difference:
     sizes, means, _ = moments(tables.counts, values)
     weights = ratio(sizes[1] * tables.shared, total(sizes[1] * tables.shared))
     estimate = total(weights * (means[1] - means[0]))
-    size, mean, squares = moments(tables.counts.sum(axis=1), values)
     if tables.surveyed:
-        sign = np.array([-1, 1])[:, None, None, None]
-        fitted = mean + sign * estimate * ratio(sizes[::-1], size)
-        residuals = np.array([value - fitted for value in values]) * tables.residual_scale()
-        variance = tables.linearized_variance(sign * ratio(weights, sizes) * residuals)
+        variance = tables.contrast_variance(weights, values, estimate)
     else:
+        size, _, squares = moments(tables.counts.sum(axis=1), values)
         variance = total(weights**2 * ratio(squares * size, (size - 1) * sizes[0] * sizes[1]))
     return Difference(estimate, np.sqrt(variance), weights)
 

@@ -197,6 +197,23 @@ class Tables:
         n = self.persons.sum(axis=0)
         return np.sqrt(ratio(n, n - 1))
 
+    def contrast_variance(self, weights: Floats, values: Floats, difference: Floats) -> Floats:
+        """Return the sandwich variance of a weighted sum of focal minus reference means.
+
+        Residuals are taken from each stratum's mean and one common `difference` (studied,),
+        since a small cell's own mean would leave none.
+
+        Parameters
+        ----------
+        weights : (booklets, levels, studied), or that for each group
+        values : (categories,) or (categories, studied)
+        """
+        sizes, sign = self.moments.size, np.array([-1, 1])[:, None, None, None]
+        size, mean, _ = moments(self.counts.sum(axis=1), values)
+        fitted = mean + sign * difference * ratio(sizes[::-1], size)
+        residuals = np.array([value - fitted for value in values]) * self.residual_scale()
+        return self.linearized_variance(sign * ratio(weights, sizes) * residuals)
+
     def linearized_variance(self, influence: Floats) -> Floats:
         """Return the sandwich variance of an estimate, (studied,).
 

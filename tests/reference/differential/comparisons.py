@@ -7,7 +7,7 @@ import numpy as np
 import eirm
 from eirm.methods import MH, SIBTEST, CrossingSIBTEST, Logistic
 
-LIKE_MIRT = {"min_per_level": 6, "drop_constant": True, "min_persons": 1}
+LIKE_MIRT = {"min_per_level": 6, "drop_constant": True, "errors": "published", "min_persons": 1}
 METHODS = {
     "mh": MH(),
     "mh_anchored": MH(),
