@@ -1,0 +1,203 @@
+"""The commands and their options. An option has the name of the library's argument."""
+
+import argparse
+import re
+from collections.abc import Container
+from typing import Any, NoReturn
+
+from eirm import __version__
+
+_TABLE_KINDS = ".csv, .xlsx, .md or .tex"
+_FIT_EXAMPLES = """\
+examples:
+  eirm fit long.csv "correct ~ 0 + item + gender + (1|id)"
+  eirm fit wide.csv "response ~ 0 + item + gender + (1|person)" --items Q1:Q40
+
+A wide file offers the columns person, item and response, beside its own."""
+_DIF_EXAMPLES = """\
+examples:
+  eirm dif exam.csv --person id --key key.csv --group gender --reference M
+  eirm dif exam.csv --items Q1:Q40 --group gender --reference M --method eirm,mh
+  eirm dif exam.csv --item-properties items.csv --bundles content --group gender --reference M"""
+_REPORT_EXAMPLES = """\
+examples:
+  eirm report exam.csv --person id --key key.csv --group gender --reference M
+  eirm report survey.csv --person id --item-properties items.csv --bundles content \\
+      --group gender --reference M --person-weights weight --cluster school"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        formatter = argparse.RawDescriptionHelpFormatter
+        super().__init__(allow_abbrev=False, formatter_class=formatter, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"eirm: error: {' '.join(message.split())}. See '{self.prog} --help'.\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """Return the parser of the whole command line."""
+    parser = _Parser(
+        prog="eirm",
+        description="Explanatory item response models and test fairness.",
+        epilog="Start with 'eirm demo'. 'eirm COMMAND --help' has options and examples.",
+    )
+    parser.add_argument("--version", action="version", version=f"eirm {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
+
+    def command(name: str, usage: str, purpose: str, examples: str | None = None) -> Any:
+        description = f"{purpose[0].upper()}{purpose[1:]}."
+        return commands.add_parser(
+            name, help=purpose, description=description, usage=f"%(prog)s {usage}", epilog=examples
+        )
+
+    compared = "FILE --group COLUMN --reference LABEL [options]"
+    command("demo", "", "show DIF and DBF in the verbal aggression data")
+    _fit(command("fit", "FILE FORMULA [options]", "fit a model from a formula", _FIT_EXAMPLES))
+    _dif(command("dif", compared, "test items or bundles for DIF", _DIF_EXAMPLES))
+    _report(command("report", compared, "write a fairness report in HTML", _REPORT_EXAMPLES))
+    return parser
+
+
+def in_flags(message: str, options: Container[str]) -> str:
+    """Respell the library's arguments in a message as options of the command.
+
+    >>> in_flags("Pass key_row=, header=False or cut=0.6.", ["key_row", "header", "cut"])
+    'Pass --key-row, --no-header or --cut 0.6.'
+    """
+
+    def flag(match: re.Match[str]) -> str:
+        name, switch, value = match.groups()
+        if name is None or name not in options:
+            return match[0]
+        spelled = f"--{'no-' * (switch == 'False')}{name.replace('_', '-')}"
+        return spelled + " " * bool(value and not switch)
+
+    # The first alternative passes over quoted text, which is the user's own.
+    pattern = r"""(?<!\w)'[^']*'|\b([a-z_]+)=(True|False)?(?=([\w"'])?)"""
+    return re.sub(pattern, flag, message)
+
+
+def _fit(parser: argparse.ArgumentParser) -> None:
+    _file(parser)
+    parser.add_argument("formula", metavar="FORMULA", help="as in lme4, in quotes")
+    model = parser.add_argument_group("model")
+    add = model.add_argument
+    add("--family", metavar="NAME", help="binomial (default), poisson, adjacent or cumulative")
+    add("--link", metavar="NAME", help="logit, probit or cloglog; log for counts")
+    add("--nagq", type=int, metavar="N", help="quadrature nodes; 1 is lme4's Laplace fit")
+    _sampling(model)
+    add = parser.add_argument_group("output").add_argument
+    add("-o", "--output", metavar="FILE", help=f"save the coefficients as {_TABLE_KINDS}")
+    add("--abilities", metavar="FILE", help="save each person's ability, in the same formats")
+    _reading(parser)
+
+
+def _dif(parser: argparse.ArgumentParser) -> None:
+    _file(parser)
+    add = _comparison(parser, "in place of single items").add_argument
+    methods = "eirm (default), sibtest, crossing_sibtest, mh, std, logistic or irt_lr"
+    _list(add, "--method", "NAMES", f"{methods}; several, with commas, are set side by side")
+    add("--stages", type=int, metavar="N", help="the most stages of the search for an anchor")
+    add("--adjust", metavar="NAME", help="of p-values: bh (default), holm, bonferroni or none")
+    add("--alpha", type=float, metavar="P", help="the level of the tests (default 0.05)")
+    _list(add, "--covariates", "COLUMNS", "predictors of ability")
+    add("--matching-score", metavar="COLUMN", help="a score to match on, in place of an anchor")
+    add = parser.add_argument_group("output").add_argument
+    add("-o", "--output", metavar="FILE", help=f"save the full table as {_TABLE_KINDS}")
+    _reading(parser)
+
+
+def _report(parser: argparse.ArgumentParser) -> None:
+    _file(parser)
+    _comparison(parser, "as well as single items")
+    add = parser.add_argument_group("output").add_argument
+    add("-o", "--output", metavar="FILE", help="the report (default: FILE-by-GROUP.html, here)")
+    add("--tables", metavar="FILE", help=f"also save the report's tables as {_TABLE_KINDS}")
+    add("--title", metavar="TEXT", help="the report's heading")
+    add("--min-cell", type=int, metavar="N", help="hide figures on fewer persons (default 10)")
+    _reading(parser)
+
+
+def _file(parser: argparse.ArgumentParser) -> None:
+    kinds = "CSV or other text, Excel, SPSS, Stata, Parquet or R data"
+    parser.add_argument("file", metavar="FILE", help=f"the responses: {kinds}")
+
+
+def _comparison(parser: argparse.ArgumentParser, with_bundles: str) -> Any:
+    group = parser.add_argument_group("comparison")
+    add = group.add_argument
+    add("--group", action="append", required=True, metavar="COLUMN", help="repeat it to cross")
+    add("--reference", required=True, metavar="LABEL", help="the group to compare the others with")
+    add("--focal", action="append", metavar="LABEL", help="may be repeated (default: all others)")
+    add("--anchor", metavar="ITEMS", help="the items taken to be fair: auto (default), all or some")
+    add("--cut", type=float, metavar="SCORE", help="the pass mark: points, or a share below 1")
+    either = group.add_mutually_exclusive_group().add_argument
+    either("--bundles", metavar="PROPERTY", help=f"test an item property's bundles {with_bundles}")
+    _pairs(either, "--bundle", "NAME=ITEMS", "or list each bundle, as in algebra=1,6-14")
+    _sampling(group)
+    return group
+
+
+def _sampling(group: Any) -> None:
+    group.add_argument("--person-weights", "--weights", metavar="COLUMN", help="sampling weights")
+    group.add_argument("--cluster", metavar="COLUMN", help="such as the school, for the errors")
+
+
+def _reading(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("columns").add_argument
+    add("--person", action="append", metavar="COLUMN", help="the id; repeat it for a compound id")
+    add("--items", metavar="ITEMS", help="Q1:Q40, 'Q*' or a list (default: the key's or table's)")
+    add("--item", metavar="COLUMN", help="in a long file, the column that names the item")
+    add("--response", metavar="COLUMN", help="in a long file, the column with the response")
+    add("--position", metavar="COLUMN", help="in a long file, the presented order")
+    _list(add, "--response-properties", "COLUMNS", "in a long file, those of single responses")
+    add("--item-properties", metavar="FILE", help="a table with a row per item")
+    add("--person-properties", metavar="FILE", help="a table with a row per person")
+
+    add = parser.add_argument_group("scoring").add_argument
+    add("--key", metavar="KEY", help="a file with the columns item and key, or letters: ABCD")
+    add("--key-row", metavar="ID", help="the row that holds the key; one called KEY is found")
+    add("--options", metavar="OPTIONS", help="the options of the items, such as ABCDE")
+    add("--form", metavar="COLUMN", help="each person's form, for a key with forms")
+    add("--arranged", metavar="HOW", help="with forms, the columns are by_position or by_item")
+    add("--max-score", type=int, metavar="N", help="the highest score on an item")
+    _list(add, "--omitted", "CODES", "codes for no answer, such as 0 or 9,99; scored wrong")
+    _list(add, "--not-reached", "CODES", "codes for items not reached; scored wrong")
+    _list(add, "--multiple", "CODES", "codes for several marks; scored wrong")
+    _list(add, "--not-presented", "CODES", "codes for items not given, '' for blanks; not scored")
+    _pairs(add, "--policy", "STATE=HOW", "change a treatment, as in not_reached=missing")
+
+    add = parser.add_argument_group("file format, where it is not recognized").add_argument
+    add("--sheet", metavar="NAME", help="the sheet of a workbook, or the object of an R file")
+    add("--separator", type=_separator, metavar="CHAR", help="between fields; 'tab' for a tab")
+    add("--decimal", metavar="CHAR", help="the decimal mark")
+    add("--encoding", metavar="NAME", help="such as cp1250")
+    add("--skip", type=int, metavar="N", help="the number of rows above the header")
+    add("--no-header", dest="header", action="store_const", const=False, help="columns are V1, ...")
+    add("--layout", metavar="FIELDS", help="of fixed width, as in id:1-8,sex:9,answers:10-49")
+    add("--answers", metavar="COLUMN", help="a column with one string of answers per person")
+    add("--pad", action="store_const", const=True, help="short answer strings end in blanks")
+
+
+def _list(add: Any, flag: str, metavar: str, purpose: str) -> None:
+    add(flag, action="extend", type=_parts, metavar=metavar, help=purpose)
+
+
+def _pairs(add: Any, flag: str, metavar: str, purpose: str) -> None:
+    add(flag, action="append", type=_pair, metavar=metavar, help=f"{purpose}; may be repeated")
+
+
+def _parts(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",")]
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not name or not value:
+        raise argparse.ArgumentTypeError(f"expected a name, '=' and a value, not {text!r}")
+    return name.strip(), value.strip()
+
+
+def _separator(text: str) -> str:
+    return "\t" if text in ("tab", r"\t") else text

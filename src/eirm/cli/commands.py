@@ -1,0 +1,118 @@
+"""What each command does."""
+
+import re
+from argparse import Namespace
+from pathlib import Path
+
+import eirm
+from eirm.cli.console import Console
+from eirm.cli.inputs import comparison, given, input_files, model_data, responses_from
+from eirm.display import Section, Summary
+from eirm.errors import EirmError, OptionError
+from eirm.reporting.exporting import check_table_path, export
+from eirm.reporting.files import check_page_path
+from eirm.responses import Responses
+
+
+def demo(args: Namespace, console: Console) -> None:
+    """Test the verbal aggression items and their bundles by gender."""
+    long = eirm.datasets.verbal_aggression()
+    responses = Responses.from_long(long, person="id", item="item", response="r2")
+    items = eirm.dif(responses, "Gender", reference="F", anchor="all")
+    bundles = eirm.dbf(responses, "Gender", reference="F", bundles="mode")
+    columns = ["estimate", "se", "pvalue", "grade", "favors"]
+    introduction = (
+        f"{responses.n_persons} persons were asked if they would want to, or would in fact, curse,",
+        "scold or shout in four frustrating situations. Do women (F) and men (M) who are",
+        "equally aggressive overall answer alike?",
+        "",
+        "Each item is compared with the whole test. Estimates are in logits, positive",
+        "where men agree more readily. Grade B is a moderate difference, C a large one.",
+    )
+    sections = (
+        Section(lines=introduction),
+        Section(
+            f"Items (DIF): {len(items.flagged)} of {responses.n_items} are flagged",
+            table=items.table.set_index("item").loc[items.flagged, columns],
+        ),
+        Section(
+            "Bundles (DBF): wanting against doing, one contrast seen from both sides",
+            table=bundles.table.set_index("bundle")[columns],
+        ),
+        Section(
+            "On your own data",
+            ("  eirm report exam.csv --person id --key key.csv --group gender --reference M",),
+        ),
+    )
+    console.show(Summary("Verbal aggression by gender (De Boeck and Wilson, 2004)", sections))
+
+
+def fit(args: Namespace, console: Console) -> None:
+    """Fit a formula, print the summary and save the tables asked for."""
+    _guard(args, *(check_table_path(path) for path in given(args, "output", "abilities").values()))
+    console.step("Reading")
+    data = model_data(args)
+    console.step("Fitting")
+    options = given(args, "family", "link", "nagq", "person_weights", "cluster")
+    model = eirm.fit(args.formula, **data, **options)
+    if not model.converged:
+        console.show(model)
+        raise EirmError("The fit did not converge, so nothing was saved. Try a simpler model.")
+    if args.abilities:
+        export(model.abilities(), args.abilities)
+    if args.output:
+        export(model.estimates.table().rename_axis("term"), args.output)
+    if isinstance(data["data"], Responses):
+        console.show(f"{_account(data['data'])}\n")
+    console.show(model)
+
+
+def dif(args: Namespace, console: Console) -> None:
+    """Test items or bundles, print the summary and save the table."""
+    _guard(args, *map(check_table_path, given(args, "output").values()))
+    console.step("Reading")
+    responses = responses_from(args)
+    options = comparison(args, responses)
+    options |= given(args, "method", "stages", "adjust", "alpha", "covariates", "matching_score")
+    console.step("Testing")
+    result = (
+        eirm.dbf(responses, **options) if "bundles" in options else eirm.dif(responses, **options)
+    )
+    shown = [_account(responses), result]
+    if args.cut is not None:
+        table = result.consequences(args.cut)
+        shown.append(Summary("Without the flagged items", (Section(table=table),)))
+    if args.output:
+        export(result.table, args.output)
+    console.show("\n\n".join(map(str, shown)))
+
+
+def report(args: Namespace, console: Console) -> None:
+    """Write the report, and print its verdict."""
+    name = re.sub(r"[^\w.-]+", "_", "-".join([Path(args.file).stem, "by", *args.group]))
+    path = args.output or f"{name}.html"
+    _guard(args, check_page_path(path), *map(check_table_path, given(args, "tables").values()))
+    console.step("Reading")
+    responses = responses_from(args)
+    options = comparison(args, responses) | given(args, "cut", "title", "min_cell")
+    result = eirm.report(responses, inputs=input_files(args), progress=console.step, **options)
+    if args.tables:
+        export(result.tables, args.tables)
+    result.save(path)
+    console.show(f"{result}\n\nWrote {' and '.join(filter(None, [path, args.tables]))}")
+
+
+def _account(responses: Responses) -> str:
+    """Say in a line what was read, and in another what was not."""
+    account = responses.account.summary()
+    lost = [line for part in account.sections if part.heading == "Left out" for line in part.lines]
+    return f"Read {account.title}." + (f"\nLeft out: {', '.join(lost)}." if lost else "")
+
+
+def _guard(args: Namespace, *outputs: Path) -> None:
+    """Refuse, before any work, to write over an input or twice to one file."""
+    if len(set(outputs)) < len(outputs):
+        raise OptionError(f"Two outputs would go to {outputs[0].name}. Give each its own file.")
+    for role, source in input_files(args).items():
+        if any(path.exists() and path.samefile(source) for path in outputs):
+            raise OptionError(f"{source} holds the {role}. Give the output another name.")
