@@ -6,18 +6,22 @@ from eirm.plots.curves import item_curves
 from eirm.plots.differences import dbf, dif
 from eirm.plots.effects import coefficients, ranef
 from eirm.plots.persons import abilities
+from eirm.plots.rates import power
+from eirm.plots.sensitivity import anchors
 from eirm.plots.targeting import information, wright_map
 from eirm.plots.trend import difficulty_dif
 
 __all__ = [
     "abilities",
     "agreement",
+    "anchors",
     "coefficients",
     "dbf",
     "dif",
     "difficulty_dif",
     "information",
     "item_curves",
+    "power",
     "ranef",
     "scree",
     "wright_map",

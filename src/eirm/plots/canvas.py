@@ -85,7 +85,7 @@ def label(ax: Axes, x: str | None = None, y: str | None = None) -> None:
     """Name the axes, wrapping lines that are longer than the Axes."""
     for axis, text, inches in zip((ax.xaxis, ax.yaxis), (x, y), size(ax), strict=True):
         if text is not None:
-            width = max(24, int(inches * 140 / axis.label.get_fontsize()))
+            width = max(24, int(inches * 140 / float(axis.label.get_fontsize())))
             axis.set_label_text(literal("\n".join(fill(t, width) for t in text.split("\n"))))
 
 

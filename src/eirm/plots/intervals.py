@@ -59,7 +59,7 @@ def draw_intervals(
     def mark(rows: Any, values: Any, **changes: Any) -> None:
         if rows.any():
             pair = at[rows], np.broadcast_to(values, at.shape)[rows]
-            plain = {"linestyle": "", "markeredgewidth": min(1, width), "zorder": 3}
+            plain: dict[str, Any] = {"linestyle": "", "markeredgewidth": min(1, width), "zorder": 3}
             ax.plot(*(pair if vertical else pair[::-1]), **(plain | look | changes))
 
     mark(np.isfinite(estimate), estimate)

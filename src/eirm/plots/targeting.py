@@ -100,7 +100,7 @@ def information(
     for k, (name, curve) in enumerate(curves.items()):
         color, marker, linestyle = canvas.style(k)
         marker = marker if curves.shape[1] > 1 else ""
-        every = {"markevery": (4 * k % 20, 20), "markersize": 4}
+        every: dict[str, Any] = {"markevery": (4 * k % 20, 20), "markersize": 4}
         ax.plot(curve, color=color, marker=marker, linestyle=linestyle, **every)
         missing = "" if curve.notna().any() else ": no estimate"
         entries.append((key(color, marker, linestyle), f"{name}{missing}"))

@@ -1,0 +1,79 @@
+"""What holds for all plots."""
+
+import io
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import matplotlib as mpl
+import pytest
+
+import eirm
+from eirm import plots
+
+MATH = r"$\broken{$"
+
+
+@pytest.fixture(scope="module")
+def calls(exam, found, model):
+    """For each plot: a result, options, and text of the user's that it must show."""
+    groups = {"group": exam.person_properties["group"]}
+    bundles = {MATH: exam.items[:3], "_b": exam.items[3:6]}
+    bundled = eirm.dbf(exam, "group", reference="M", bundles=bundles, method="sibtest")
+    single = found.only("mh")
+    trend = eirm.difficulty_dif(single, replications=0)
+    planned = eirm.power(n_persons=200, n_items=5, method="mh", replications=2, seed=1)
+    by_item = eirm.fit("response ~ 1 + (1|item)", exam, nagq=1)
+    return {
+        "abilities": (model, groups, "_$F$ (n = 1,200)"),
+        "agreement": (found, {}, "favours _$F$"),
+        "anchors": ({MATH: single, "_b": single}, {}, MATH),
+        "coefficients": (model, {}, f"item[{MATH}]"),
+        "dbf": (bundled, {}, MATH),
+        "dif": (found, {"by": bundles}, MATH),
+        "difficulty_dif": (trend, {}, "favours _$F$"),
+        "information": (model, {"items": [MATH, "_a_b"]}, "_a_b"),
+        "item_curves": (found, {"item": MATH}, f"Proportion right on {MATH}"),
+        "power": (planned, {}, "without (false flags)"),
+        "ranef": (by_item, {}, MATH),
+        "scree": (eirm.scree(exam, replications=20), {}, "1 above chance"),
+        "wright_map": (model, {}, MATH),
+    }
+
+
+@pytest.mark.parametrize("name", plots.__all__)
+def test_draws_text_as_typed_and_leaves_the_settings(name, calls, ax):
+    result, options, text = calls[name]
+    before = dict.copy(mpl.rcParams)
+    assert getattr(plots, name)(result, ax, **options) is ax
+    assert dict.copy(mpl.rcParams) == before
+    svg = io.StringIO()
+    with mpl.rc_context({"svg.fonttype": "none"}):
+        ax.figure.savefig(svg, format="svg")
+    written = ElementTree.fromstring(svg.getvalue()).iterfind(".//{*}text")
+    assert any(text in (element.text or "") for element in written)
+
+
+@pytest.mark.parametrize("name", plots.__all__)
+def test_refuses_another_kind_of_result(name, exam, ax):
+    with pytest.raises(eirm.OptionError, match="takes the result of eirm"):
+        getattr(plots, name)(exam, ax)
+    assert not ax.has_data()
+
+
+def test_refuses_an_option_in_the_place_of_the_axes(found):
+    with pytest.raises(eirm.OptionError, match="one matplotlib Axes"):
+        plots.dif(found, "mh")
+
+
+def test_pyplot_is_loaded_only_without_axes():
+    code = """
+import sys, eirm
+from matplotlib.figure import Figure
+found = eirm.dif(eirm.simulate(300, 5, seed=1), "group", reference="reference", method="mh")
+eirm.plots.dif(found, Figure().subplots())
+assert "matplotlib.pyplot" not in sys.modules
+import matplotlib; matplotlib.use("agg")
+assert eirm.plots.dif(found).figure is sys.modules["matplotlib.pyplot"].gcf()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
