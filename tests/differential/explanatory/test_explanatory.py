@@ -222,3 +222,11 @@ def test_refusals(exam):
         dif(exam, method=EIRM(residual_dif=True))
     with pytest.raises(TooLargeError, match="limit"):
         dif(eirm.simulate(200, 100, groups=70, seed=1))
+
+
+def test_a_group_of_one_does_not_stop_the_others(exam, result):
+    groups = np.array(["alone", *exam.groups("group")[1:]])
+    found = dif(eirm.Responses.from_wide(exam.scores, person_properties={"group": groups}))
+    estimates = found.table.set_index("focal")["estimate"]
+    assert estimates["alone"].isna().all()
+    assert_allclose(estimates["focal"], result.table["estimate"], atol=0.02)

@@ -13,13 +13,21 @@ from eirm.differential.explanatory import overall
 from eirm.differential.explanatory.cells import Cells
 from eirm.differential.explanatory.contrasts import Contrasts, contrasts
 from eirm.differential.explanatory.difficulties import conquest, difficulties
-from eirm.differential.explanatory.models import Models
+from eirm.differential.explanatory.models import FEWEST_FOR_VARIANCE, Models
 from eirm.differential.explanatory.refits import Refits
 from eirm.differential.explanatory.regression import explain, residual_dif, t_test
 from eirm.differential.explanatory.robust import robust_anchor
 from eirm.differential.explanatory.significance import joint_tests, likelihood_ratio, wald_rows
 from eirm.differential.grades import DELTA_PER_LOGIT, B, ets_grades
-from eirm.differential.method import Analysis, Findings, Lazy, Method, Statistics, Studied
+from eirm.differential.method import (
+    Analysis,
+    Findings,
+    JointTests,
+    Lazy,
+    Method,
+    Statistics,
+    Studied,
+)
 from eirm.differential.study import Study
 from eirm.display import Section
 from eirm.errors import NotIdentifiedError, OptionError, listing
@@ -89,7 +97,7 @@ class _Analysis(Analysis):
     def starting_anchor(self, candidates: Bools) -> Bools:
         cells, anchor = self.cells, candidates & self.cells.finite
         if self.method.residual_dif or not cells.model.converged:
-            return anchor
+            return candidates
         for focal, sets in enumerate(cells.models.sets):
             for number in np.unique(sets[anchor[focal]]):
                 items = anchor[focal] & (sets == number)
@@ -102,7 +110,7 @@ class _Analysis(Analysis):
                         f"fits nearly as well: {listing(rival)}. It would move the estimates by "
                         f"{-choice.shift:+.2f} logits. Choose anchor= on content."
                     )
-        return anchor
+        return np.where(anchor.any(axis=1)[:, None], anchor, candidates)
 
     def suspects(self, statistics: Statistics) -> Bools:
         return (statistics.grade >= B) | ~self.cells.finite
@@ -117,7 +125,11 @@ class _Analysis(Analysis):
         )
         grade = ets_grades(estimate, se, pvalue, self.study.alpha, least)
         columns = {"ets_delta": DELTA_PER_LOGIT * estimate, "expected_score": rows.pop("score")}
-        joint = None if self.method.residual_dif else joint_tests(cells, found, estimate)
+        joint = None
+        if len(found) == 1:
+            joint = JointTests(statistic[0], np.where(np.isnan(statistic[0]), np.nan, 1), pvalue[0])
+        elif not self.method.residual_dif:
+            joint = joint_tests(cells, found, estimate)
         return Statistics(
             estimate, se, statistic, 1, pvalue, grade, status, columns | rows, (low, high), joint
         )
@@ -185,9 +197,12 @@ class _Analysis(Analysis):
         scale = cells.model._fit.data.scale
         spread = "one for all groups" if self.method.common_variance else "one for each group"
         yield f"{'Partial credit' if scale else 'Rasch'} model. Ability variances: {spread}."
+        if cells.models.shares_variance and not self.method.common_variance:
+            small = listing(self.study.groups[self.study.sizes < FEWEST_FOR_VARIANCE])
+            yield f"With under {FEWEST_FOR_VARIANCE} persons, {small} takes the largest group's."
         yield from scale.warnings if scale else ()
         if not cells.model.converged:
-            yield "The model did not converge. Leave out very small groups with focal=."
+            yield "The model did not converge, as when nearly all scores are perfect or zero."
         if (lost := (anchor & ~cells.finite).any(axis=0)).any():
             yield f"With no finite estimate, {listing(items[lost])} cannot anchor other items."
         if cells.models.further_sets():

@@ -17,7 +17,7 @@ _CERTAIN = 50.0
 def ability_sds(cells: Cells) -> Floats:
     """Return each group's ability SD, given any covariates, (groups,)."""
     sds = np.linalg.norm(cells.model._fit.factors()[0], axis=1)
-    return np.broadcast_to(sds, len(cells.study.groups))
+    return sds[cells.models.variance]
 
 
 def score_differences(cells: Cells, focal: int, found: Contrasts) -> Floats:

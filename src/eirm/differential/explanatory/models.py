@@ -24,6 +24,8 @@ from eirm.numerics.threads import single_thread
 from eirm.responses import Responses
 
 MOST_CELLS = 6_000
+#: A smaller group cannot support a variance of its own, and would stop the fit for all groups.
+FEWEST_FOR_VARIANCE = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,19 @@ class Models:
     def covariates(self) -> dict[str, str]:
         """The user's name for each covariate of the formulas."""
         return {f"covariate{k}": name for k, name in enumerate(self.study.covariates, start=1)}
+
+    @cached_property
+    def variance(self) -> Ints:
+        """Number each group's ability variance, (groups,). Tiny groups share the largest one's."""
+        sizes = self.study.sizes
+        own = (sizes >= FEWEST_FOR_VARIANCE) & (not self.common_variance)
+        owner = np.where(own, np.arange(len(sizes)), sizes.argmax())
+        return np.unique(owner, return_inverse=True)[1]
+
+    @property
+    def shares_variance(self) -> bool:
+        """Whether some group has no variance of its own."""
+        return bool(self.variance.max() < self.study.n_focal)
 
     @cached_property
     def sets(self) -> Ints:
@@ -93,15 +108,18 @@ class Models:
         items = {f"items{k}": members.astype(float) for k, (_, members) in enumerate(effects)}
         shifts = [effect_label(k, focal) for k, (focal, _) in enumerate(effects)]
         variances = self._variances()
-        if random and self.common_variance:
-            variances = f"(1 + {shifts[0]}|person)"
-        elif random:
-            slope = {effects[0][0] + 1: f" + {shifts[0]}"}
-            variances = " + ".join(f"(0 + group{g}{slope.get(g, '')}|person)" for g in groups)
-        return self._fit([*list(persons)[1:], *shifts], variances, persons, items)
+        if random:
+            each = self.variance[self.study.group]
+            persons |= {f"spread{v}": (each == v).astype(np.int8) for v in np.unique(self.variance)}
+            slope = {self.variance[effects[0][0] + 1]: f" + {shifts[0]}"}
+            blocks = (f"(0 + spread{v}{slope.get(v, '')}|person)" for v in np.unique(self.variance))
+            variances = " + ".join(blocks)
+        return self._fit([*(f"group{g}" for g in groups[1:]), *shifts], variances, persons, items)
 
     def _variances(self) -> str:
-        return "(1|person)" if self.common_variance else "diag(0 + group|person)"
+        if not self.variance.any():
+            return "(1|person)"
+        return "diag(0 + spread|person)" if self.shares_variance else "diag(0 + group|person)"
 
     @single_thread()
     def _fit(
@@ -113,6 +131,8 @@ class Models:
         sampling = {name: values for name, values in sampling.items() if values is not None}
         persons = persons | sampling
         persons["group"] = pd.Categorical.from_codes(study.group, study.groups)
+        if self.shares_variance and self.variance.any():
+            persons["spread"] = pd.Categorical(self.variance[study.group])
         persons |= {ours: responses.values(name) for ours, name in self.covariates.items()}
         fixed = " + ".join(["item + item:step" if ordered else "item", *terms, *self.covariates])
         request = Request(
