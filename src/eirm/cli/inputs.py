@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from eirm.errors import OptionError, listing
-from eirm.formula import parse
 from eirm.responses import Responses, read_responses, read_table
 
 _FORMAT = ("sheet", "separator", "decimal", "encoding", "skip", "header", "layout")
@@ -47,6 +46,8 @@ def responses_from(args: Namespace) -> Responses:
 
 def model_data(args: Namespace) -> dict[str, Any]:
     """Return `fit`'s data: the file as it stands if it holds the formula's response."""
+    from eirm.formula import parse  # formulaic is slow to load, and only `fit` needs it
+
     formula = parse(args.formula)
     if not given(args, *_RESPONSES):
         words = re.findall(r"\w+", args.formula)

@@ -19,6 +19,7 @@ MET, LOOK, NOT_MADE = "Yes", "Needs a look", "Not checked"
 _ALPHA, _CFI, _RMSEA, _ITEM_RMSEA = 0.70, 0.90, 0.06, 0.08
 _NOT_REACHED = 0.05
 _FIRST_TO_SECOND = 3
+_REPLICATIONS = 30
 
 Finding = tuple[bool, str]
 
@@ -44,7 +45,7 @@ def check_test(sample: Sample, dif: DIFResult) -> Checks:
     """Make every check. One that these data do not allow gives its reason instead."""
     responses = sample.responses
     classical = item_analysis(responses, GROUP, reference=sample.groups[0])
-    eigenvalues = attempt(lambda: scree(responses))
+    eigenvalues = attempt(lambda: scree(responses, replications=_REPLICATIONS))
     makers: dict[str, Callable[[], Finding]] = {
         "Are the scores reliable?": lambda: _reliability(classical),
         "Does every item work?": lambda: _items(classical),
@@ -117,7 +118,10 @@ def _one_factor(fit: Any) -> Finding:
         f"Good fit is CFI and TLI above {_CFI:.2f}, with RMSEA below {_RMSEA:.2f}."
     )
     if unused := int(fit.pairs["correlation"].isna().sum()):
-        finding += f" It could not use {unused:,} of the {len(fit.pairs):,} pairs of items."
+        finding += (
+            f" Of the {len(fit.pairs):,} pairs of items, {unused:,} could not be used, as when few "
+            "or no candidates took both. That weakens this check and the next."
+        )
     return min(fit.cfi, fit.tli) > _CFI and fit.rmsea < _RMSEA, finding
 
 
@@ -128,10 +132,10 @@ def _dominance(eigenvalues: Scree | EirmError) -> Finding:
     finding = (
         f"The two largest eigenvalues are {first:.1f} and {second:.1f}; the first should be at "
         f"least {_FIRST_TO_SECOND} times the second, or the only one above chance. "
-        f"Above chance: {eigenvalues.n_factors}."
+        f"The number above chance is {eigenvalues.n_factors}."
     )
     dominant = first >= _FIRST_TO_SECOND * second or eigenvalues.n_factors == 1
-    return dominant, " ".join([finding, *eigenvalues.notes])
+    return dominant, finding
 
 
 def _fit(dif: DIFResult) -> Finding:

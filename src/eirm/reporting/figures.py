@@ -49,8 +49,12 @@ def item_curves(result: DIFResult, item: str, min_cell: int) -> Picture:
         # Sizes would give the count behind each point, and so by subtraction a hidden point's.
         for points in ax.collections:
             points.set(sizes=[30])
+        # Only the legend varies in size, and a layout engine would draw every page twice.
+        legend = ax.get_legend()
+        taken = legend.get_window_extent().height / ax.figure.bbox.height if legend else 0
+        ax.figure.subplots_adjust(0.09, 0.12, 0.99, max(0.98 - taken, 0.4))
 
-    return _picture(draw, 3.8)
+    return _picture(draw, 3.8, layout="none")
 
 
 def eigenvalues(result: Scree) -> Picture:
@@ -58,11 +62,11 @@ def eigenvalues(result: Scree) -> Picture:
     return _picture(partial(plots.scree, result), 2.6)
 
 
-def _picture(draw: Callable[[Axes], object], height: float) -> Picture:
+def _picture(draw: Callable[[Axes], object], height: float, layout: str = "constrained") -> Picture:
     svg = io.StringIO()
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure((_WIDTH, height), layout="constrained")
+        figure = Figure((_WIDTH, height), layout=layout)
         try:
             draw(figure.subplots())
         except OptionError as error:

@@ -17,6 +17,7 @@ from eirm.errors import DataError, OptionError
 from eirm.responses import Responses, State
 
 GROUP = "group"
+TOO_FEW = "Their group is too small to report on"
 _ROLES = {"person_weights": "weight", "cluster": "cluster"}
 _REASONS = {
     "no group": "Their group is not recorded",
@@ -94,8 +95,7 @@ def protect(
     counts = np.array([scored[study.group == k].sum(axis=0) for k in range(len(study.groups))])
     thin = (counts > 0) & (counts < min_cell)
     kept = (scored & ~thin[study.group]).any(axis=1)
-    small = f"Fewer than {min_cell} candidates of their group took the same items"
-    left_out[small] = np.count_nonzero(answering & ~kept)
+    left_out[TOO_FEW] = np.count_nonzero(answering & ~kept)
 
     shown = (counts >= min_cell).any(axis=1)
     if not shown[0] or shown.sum() < 2:

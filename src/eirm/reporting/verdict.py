@@ -6,6 +6,7 @@ import numpy as np
 
 from eirm.reporting.analysis import Analysis, Comparison
 from eirm.reporting.checks import LOOK
+from eirm.reporting.privacy import TOO_FEW
 from eirm.reporting.wording import SIZES, counted, joined
 
 NOT_PROOF = (
@@ -13,6 +14,7 @@ NOT_PROOF = (
     "from different groups did not do equally well on the item. Only people who read the item can "
     "say whether the cause is unfair, or part of what the test should measure."
 )
+_FEW = 200
 _DOUBT = "The anchor is in doubt. "
 
 
@@ -29,7 +31,7 @@ def verdict(analysis: Analysis) -> Verdict:
     items = analysis.items
     grades = items.flags.groupby("item", sort=False)["grade"].count()
     judged, flagged = int((grades > 0).sum()), len(items.names)
-    of = counted(judged, "item") + " that could be judged" * (judged < len(grades))
+    of = counted(judged, "item") + (" that could be judged" if judged < len(grades) else "")
     if not judged:
         headline = "No item could be judged, so this report says nothing about fairness."
     elif flagged:
@@ -37,6 +39,10 @@ def verdict(analysis: Analysis) -> Verdict:
     else:
         headline = f"None of the {of} is flagged for review."
     findings = _by_group(items)
+    if raised := len(set(items.result.flagged) - set(items.names)):
+        findings.append(
+            f"Raised by some methods but not confirmed, so not flagged: {counted(raised, 'item')}."
+        )
     if unjudged := grades.index[grades < items.result.study.n_focal].tolist():
         some = " for every group" * (items.result.study.n_focal > 1)
         findings.append(f"Could not be judged{some}: {joined(unjudged)}.")
@@ -94,10 +100,17 @@ def _cautions(analysis: Analysis) -> list[str]:
             "with, so which items are flagged, and whom they favour, is uncertain. Ask content "
             "experts to name items that they trust, and repeat the analysis with those as anchor."
         )
-    study = analysis.items.result.study
-    if few := [g for g, n in zip(study.groups, study.answered.max(axis=1), strict=True) if n < 200]:
+    if TOO_FEW in analysis.sample.left_out:
         cautions.append(
-            f"Fewer than 200 candidates took each item in {joined(few)}. With so few, real "
+            f"Some candidates were left out because fewer than {analysis.sample.min_cell} of "
+            "their group took the same items. This report says nothing about fairness to them."
+        )
+    study = analysis.items.result.study
+    if few := [
+        g for g, n in zip(study.groups, study.answered.max(axis=1), strict=True) if n < _FEW
+    ]:
+        cautions.append(
+            f"Fewer than {_FEW} candidates took each item in {joined(few)}. With so few, real "
             "differences are easily missed: no flag is not evidence of fairness."
         )
     if questions := [check.question for check in analysis.checks.rows if check.answer == LOOK]:
