@@ -50,6 +50,8 @@ STYLES = {
     "doubled line ends": lambda rows: joined(rows, end="\r\r\n"),
     "old mac": lambda rows: joined(rows, end="\r"),
     "utf-16": lambda rows: joined(rows, "\t").encode("utf-16"),
+    "windows-1252": lambda rows: joined(rows).encode("cp1252"),
+    "two files joined": lambda rows: joined([*rows[:2], rows[0], *rows[2:]]),
     "upper header": lambda rows: joined(rows[:1]).upper() + joined(rows[1:]),
     "title": lambda rows: "Spring exam, grade 4\nExported:,today\n\n" + joined(rows),
     "sep line": lambda rows: "sep=;\n" + joined(rows, ";"),
@@ -69,10 +71,10 @@ def test_files_as_people_save_them(tmp_path, style):
     assert_clean(read_responses(long, person="id", item="item", key=key))
 
 
-def test_windows_encoding_is_read_and_noted(tmp_path):
-    path = saved(tmp_path / "a.csv", joined(ROWS).encode("cp1252"))
-    with pytest.warns(EirmWarning, match="Windows-1252"):
-        assert_clean(read_responses(path, "Q*", person="id", key="ABC"))
+def test_encodings(tmp_path):
+    path = saved(tmp_path / "a.csv", joined(ROWS).encode("cp1251", "replace") + b"\x81")
+    with pytest.raises(DataError, match="encoding="):
+        read_table(path)
     path = saved(path, "n,name\n1,Юг\n".encode("cp1251"))
     assert read_table(path, encoding="cp1251")["name"].tolist() == ["Юг"]
 
@@ -231,3 +233,35 @@ def test_missing_file_and_missing_reader(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyreadstat", None)
     with pytest.raises(EirmError, match=r"eirm\[spss\]"):
         read_responses(saved(tmp_path / "exam.sav", ""))
+
+
+def test_na_among_initials_is_a_label(tmp_path):
+    path = saved(tmp_path / "a.csv", "region,id,sex,q\nNA,1,NA,1\nEU,1,F,0\nAPAC,2,None,NA\n")
+    with pytest.warns(EirmWarning, match="'region', 'NA' is read as a label"):
+        responses = read_responses(path, "q")
+    assert list(responses.groups("region")) == ["NA", "EU", "APAC"]
+    assert responses.groups("sex").codes.tolist() == [-1, 0, 1]
+    assert read_responses(path, "q", person=["region", "id"]).persons[0] == "NA:1"
+
+
+def test_item_table_keeps_section_numbers_and_its_last_item(tmp_path):
+    path = saved(
+        tmp_path / "a.csv", "item,standard,area\nsum,1.1,number\nx,1.10,data\nmean,1.2,data\n"
+    )
+    responses = read_responses(
+        saved(tmp_path / "b.csv", "sum,x,mean\n1,0,1\n"), item_properties=path
+    )
+    assert responses.bundles("standard") == {"1.1": ["sum"], "1.10": ["x"], "1.2": ["mean"]}
+
+
+def test_person_column_in_any_case(tmp_path):
+    path = saved(tmp_path / "a.csv", "Person,q\n007,1\n")
+    assert read_responses(path).persons.tolist() == ["007"]
+
+
+def test_an_option_label_is_no_state(tmp_path):
+    path, labels = str(tmp_path / "exam.sav"), {1: "a multiple of 3", 2: "Double it", 3: "vomit"}
+    pyreadstat.write_sav(
+        pd.DataFrame({"Q1": [1, 2, 3]}), path, variable_value_labels={"Q1": labels}
+    )
+    assert read_responses(path, key="1").choices.tolist() == [[0], [1], [2]]

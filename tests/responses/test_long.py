@@ -68,8 +68,25 @@ def test_person_property_that_varies():
     with pytest.raises(DataError, match="'sex' varies within persons '01'"):
         read(frame)
     assert read(frame, response_properties=["sex"]).level("sex") == "response"
+    with pytest.warns(EirmWarning, match="'sex' varies within persons '01'"):
+        coded = read(trials(sex=[1, 1, 2, 2, 2, 2, 1, 1, 1]))
     with pytest.raises(DataError, match="varies within persons '01'"):
-        read(trials(sex=[1, 1, 2, 2, 2, 2, 1, 1, 1])).groups("sex")
+        coded.groups("sex")
+
+
+@pytest.mark.parametrize("usual", [None, "no"])
+def test_a_remark_on_one_response_is_no_person_property(usual):
+    assert read(trials(flag=[usual] * 8 + ["yes"])).level("flag") == "response"
+
+
+def test_property_written_on_the_first_row_only():
+    responses = read(trials(sex=["F", None, None, "M", None, None, "F", None, None]))
+    assert list(responses.groups("sex")) == list("FMF")
+
+
+def test_ids_that_differ_by_case_are_pointed_out():
+    with pytest.warns(EirmWarning, match="'a', 'A' differ only by case"):
+        assert read(trials(id=list("aaAbbbccc"))).n_persons == 4
 
 
 def test_items_typed_differently_are_one_item():

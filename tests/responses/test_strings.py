@@ -85,3 +85,9 @@ def test_damaged_input_raises_only_our_errors(tmp_path):
         assert responses.scores.shape == (len(responses.persons), len(responses.items))
         assert (responses.scores <= responses.max_scores).all()
     assert 10 < accepted < 140
+
+
+def test_one_string_that_a_spreadsheet_made_a_number():
+    frame = pd.DataFrame({"marks": ["1234" * 5, float("1234" * 5)]})
+    with pytest.raises(DataError, match="holds numbers"):
+        Responses.from_wide(frame, answers="marks", key="1234" * 5, options=9, omitted=0)

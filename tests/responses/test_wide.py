@@ -237,3 +237,53 @@ def test_overview_is_escaped():
     responses = read(sex=["<b>", "M", "M", None])
     assert "sex: <b> (1), M (2), 1 missing" in repr(responses)
     assert "<b>" not in responses._repr_html_()
+
+
+@pytest.mark.parametrize("max_score", [None, {"item2": 10}])
+def test_an_essay_does_not_hide_a_missing_code(max_score):
+    rows = [[9 if score == 4 else score % 2, score] for score in range(11)]
+    with pytest.raises(DataError, match=r"'9' in row 4 .* item 'item1'"):
+        Responses.from_wide(rows, max_score=max_score)
+
+
+def test_code_that_is_also_a_score():
+    rows = [[0, 10], [1, 9], [9, 8]]
+    with pytest.raises(DataError, match=r"may be a score: '9' in row 1"):
+        Responses.from_wide(rows, omitted=9, max_score=10)
+    responses = Responses.from_wide(rows, omitted=9, max_score={"item2": 10})
+    assert responses.scores.tolist() == [[0, 10], [1, 9], [0, 8]]
+
+
+def test_ids_and_totals_are_not_taken_for_items():
+    frame = exam(id=[1, 2, 3, 4], correct=np.sum(SCORES, axis=1)).drop(columns=["sex", "weight"])
+    with pytest.raises(DataError, match="'id', 'correct' do not look like items"):
+        Responses.from_wide(frame)
+    assert Responses.from_wide(frame, "*").n_items == 5
+
+
+def test_tables_are_matched_by_ids_under_any_name():
+    students = pd.DataFrame({"rank": [1, 2, 3, 4], "Student no": [4, 3, 2, 1]})
+    assert read(id=[1, 2, 3, 4]).with_properties(students).values("rank").tolist() == [4, 3, 2, 1]
+    with pytest.raises(DataError, match=r"'007', .* missing from the person table"):
+        read().with_properties(students.assign(**{"Student no": [11, 10, 8, 7]}))
+    for names in ({"name": ["q10", "q2", "q1"]}, {"item": [10, 2, 1]}):
+        areas = read().with_properties(items={"area": list("cba"), **names}).values("area")
+        assert list(areas) == list("abc")
+
+
+def test_person_table_with_ids_reused_across_groups():
+    ages = {"sex": list("MMFF"), "id": [2, 1, 2, 1], "age": [4, 2, 3, 1]}
+    frame = exam(id=[1, 1, 2, 2])
+    responses = Responses.from_wide(frame, "Q*", person=["sex", "id"], person_properties=ages)
+    assert responses.values("age").tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    "pattern", ["{}", "é{}", "candidate {}", "candidate {} of the spring exam"]
+)
+def test_one_repeat_among_many_ids(pattern):
+    ids = [pattern.format(n) for n in np.random.default_rng(0).permutation(12_000)]
+    frame = pd.DataFrame({"person": ["x", *ids, ids[5]], "a": 1})
+    assert Responses.from_wide(frame[1:-1]).persons.tolist() == ids
+    with pytest.raises(DataError, match=f"more than once: '{ids[5]}'"):
+        Responses.from_wide(frame[1:])

@@ -1,21 +1,23 @@
 """The last step of reading wide and long data alike: scoring the cells into a `Store`."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from eirm.arrays import Ints
+from eirm.errors import OptionError, listing
+from eirm.responses.blanks import check_blanks, mark_not_reached
 from eirm.responses.cells import Cells
 from eirm.responses.forms import person_forms, presented, to_items
+from eirm.responses.groups import tidy_table
 from eirm.responses.keys import Key
-from eirm.responses.labels import tidy_table
 from eirm.responses.marking import mark
 from eirm.responses.properties import joined, line_up
-from eirm.responses.scoring import Scoring, mark_not_reached, read_scores
+from eirm.responses.scores import read_scores, stated_scores
+from eirm.responses.scoring import Scoring
 from eirm.responses.states import DEFAULT_POLICY, State, changed_policy
-from eirm.responses.store import Store, check_size, subset
+from eirm.responses.store import Marks, Store, check_size, subset
 
 _SCRAMBLED = "The forms order options differently, so the chosen options are not compared."
 
@@ -36,25 +38,22 @@ def assemble(
     marks, left_out, blueprint = None, [], cells.items
     if key is None:
         items = line_up(item_table, cells.items, "item")
-        codes, highest = read_scores(cells, scoring)
+        codes, highest = read_scores(cells, scoring, stated_scores(scoring.max_score, blueprint))
     else:
         forms = person_forms(key, persons, cells.ids, scoring.form)
         cells = to_items(cells, key, forms, scoring) if by_position else cells
         key, blueprint = key.restricted(cells.items), cells.items
-        kept = np.flatnonzero(~cells.items.isin(key.voided))
         if positions is None and (key.has_forms or key.ordered):
             cells, positions = presented(cells, key, forms, scoring)
-        if len(kept) < len(cells.items):
-            check_size(len(cells.ids), len(kept))
+        kept = np.flatnonzero(~cells.items.isin(key.voided))
+        check_size(len(cells.ids), len(kept))
+        if len(key.voided):
             left_out.append(("items", len(key.voided), f"voided: {', '.join(key.voided)}"))
-            cells = replace(cells, tokens=subset(cells.tokens, None, kept), items=cells.items[kept])
             positions = None if positions is None else subset(positions, None, kept)
-            key = key.restricted(cells.items)
-        items = joined(key.properties, line_up(item_table, cells.items, "item"))
-        codes, marks = mark(
-            cells, key, person_forms(key, persons, cells.ids, scoring.form), scoring
-        )
-        highest = np.ones(len(cells.items), dtype=int)
+        cells = check_blanks(cells.take(kept), scoring)
+        items = joined(key.properties.iloc[kept], line_up(item_table, cells.items, "item"))
+        stated = stated_scores(scoring.max_score, blueprint)[kept]
+        codes, highest, marks = _by_key(cells, key, forms, scoring, stated)
     if codes.min() <= -State.OMITTED and not _says_not_reached(codes, scoring):
         mark_not_reached(codes, positions)
     (persons, person_notes), (items, item_notes) = tidy_table(persons), tidy_table(items)
@@ -74,6 +73,31 @@ def assemble(
         left_out=tuple(left_out),
         notes=(*person_notes, *item_notes, *scrambled),
     )
+
+
+def _by_key(
+    cells: Cells, key: Key, forms: Ints, scoring: Scoring, stated: Ints
+) -> tuple[Ints, Ints, Marks | None]:
+    """Mark the keyed items and read the others' scores. Return codes, highest scores and marks."""
+    scored = cells.items.isin(key.scored)
+    if scored.all():
+        return *read_scores(cells, scoring, stated), None
+    # One number speaks of the scored items, if there are any.
+    if (stated[~scored] > 1).any() and not (scored.any() and np.isscalar(scoring.max_score)):
+        raise OptionError(
+            f"A key scores {listing(cells.items[~scored & (stated > 1)])} 0 or 1. max_score= is "
+            "for items that are 'scored' in the key."
+        )
+    keyed, highest = np.flatnonzero(~scored), np.ones(len(scored), dtype=int)
+    marked, marks = mark(cells.take(keyed), key, forms, scoring)
+    if not scored.any():
+        return marked, highest, marks
+    scores, highest[scored] = read_scores(
+        cells.take(np.flatnonzero(scored)), scoring, stated[scored]
+    )
+    codes = np.empty_like(cells.tokens)
+    codes[:, keyed], codes[:, scored] = marked, scores
+    return codes, highest, marks.spread(keyed, len(scored))
 
 
 def _says_not_reached(codes: Ints, scoring: Scoring) -> bool:

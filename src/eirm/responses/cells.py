@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -119,6 +119,13 @@ class Cells:
     ids: pd.Index
     items: pd.Index
     row: Callable[[int, int], Any]
+
+    def take(self, items: Ints) -> "Cells":
+        """Return the cells of the items at these ascending positions."""
+        if len(items) == len(self.items):
+            return self
+        tokens, names = self.tokens.take(items, axis=1), self.items[items]
+        return replace(self, tokens=tokens, items=names, row=lambda p, i: self.row(p, items[i]))
 
     def point_at(self, mask: Any) -> str:
         """Describe the first flagged cell, and count the others."""

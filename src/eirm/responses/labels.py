@@ -1,15 +1,15 @@
-"""Names, ids and group labels as people type them."""
+"""Names and ids as people type them."""
 
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype, is_hashable
 
-from eirm.errors import DataError, listing, unknown, warn
+from eirm.errors import DataError, listing, unknown
 
 MISSING_TEXT = ("", "NA", "N/A", "#N/A", "NAN", "NULL", ".")
 
@@ -70,12 +70,47 @@ class Names:
         return self.names[self.position(name)]
 
 
+def by_number(listed: Iterable[Any], items: Iterable[Any]) -> pd.Index:
+    """Spell a list of bare numbers as the items that carry them, if one series of items does.
+
+    >>> by_number(["2.", "1.", "3."], ["grade", "Q01", "Q02"]).tolist()
+    ['Q02', 'Q01', '3.']
+    """
+    names, series = text_index(list(listed)), defaultdict[str, dict[int, str]](dict)
+    if not names.str.fullmatch(r"[0-9]+[.)]?").all():
+        return names
+    numbers = [int(name.rstrip(".)")) for name in names]
+    for item in map(text, items):
+        if parts := re.fullmatch(r"(.*?)([0-9]+)", item):
+            series[fold(parts[1])][int(parts[2])] = item
+    shared = {prefix: len(found.keys() & numbers) for prefix, found in series.items()}
+    best = [prefix for prefix in shared if shared[prefix] == max(shared.values())]
+    if len(best) != 1 or names.isin(text_index(list(items))).any():
+        return names
+    return pd.Index(list(map(series[best[0]].get, numbers, names)), dtype=str)
+
+
+def _fingerprints(strings: Any) -> Any:
+    """Return a uint64 for each Arrow string, from its first and last eight bytes."""
+    strings = strings.cast("large_string").combine_chunks()
+    offsets = np.frombuffer(strings.buffers()[1], np.int64)[strings.offset :][: len(strings) + 1]
+    content = b"".join([strings.buffers()[2], bytes(8)])
+    words = np.ndarray(len(content) - 7, "<u8", content, strides=(1,))
+    lengths = np.diff(offsets)
+    masks = np.array([256**n - 1 for n in range(9)], dtype=np.uint64)
+    first = words[offsets[:-1]] & masks[np.minimum(lengths, 8)]
+    if lengths.max() <= 8:
+        return first
+    last = words[np.maximum(offsets[1:] - 8, 0)] * (lengths > 8)
+    return first * np.uint64(0x9E3779B97F4A7C15) + last
+
+
 def _distinct(names: pd.Index) -> bool:
-    if getattr(names.dtype, "storage", None) != "pyarrow" or names.hasnans:
+    if getattr(names.dtype, "storage", None) != "pyarrow" or len(names) < 10_000 or names.hasnans:
         return names.is_unique
-    # An Index would make Python objects of Arrow strings. Sorted ones need no hashing at all.
-    strings = names.array
-    return (strings[:-1] < strings[1:]).all() or len(strings.unique()) == len(strings)
+    # Sorting numbers is several times faster than hashing strings, which settles only the ties.
+    marks = np.sort(_fingerprints(names.array.__arrow_array__()))
+    return bool((marks[1:] != marks[:-1]).all()) or len(names.array.unique()) == len(names)
 
 
 def check_distinct(names: pd.Index, kind: str, remedy: str) -> None:
@@ -88,75 +123,3 @@ def check_distinct(names: pd.Index, kind: str, remedy: str) -> None:
 def natural_order(label: str) -> list[Any]:
     """Return a sort key that puts "Q2" before "Q10"."""
     return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", label))]
-
-
-def crossed(columns: Sequence[Any]) -> pd.Categorical:
-    """Join columns into labels such as "F:urban"; missing in any is missing in the result."""
-    first, *rest = (pd.Categorical(column) for column in columns)
-    for other in rest:
-        known, width = (first.codes >= 0) & (other.codes >= 0), len(other.categories)
-        pairs = first.codes.astype(np.int64) * width + other.codes
-        used = np.sort(pd.unique(pairs[known]))
-        left, right = text_index(first.categories), text_index(other.categories)
-        labels = left[used // width] + ":" + right[used % width]
-        check_distinct(labels, "crossed labels", "Take the colons out of the labels.")
-        first = pd.Categorical.from_codes(np.where(known, used.searchsorted(pairs), -1), labels)
-    used = np.bincount(first.codes.astype(np.intp) + 1, minlength=len(first.categories) + 1)[1:] > 0
-    return first if used.all() else first.set_categories(first.categories[used])
-
-
-def is_text(column: pd.Series) -> bool:
-    """Tell whether a column holds labels rather than numbers or dates."""
-    return column.dtype.kind in "OUS"
-
-
-def tidy_labels(column: pd.Series) -> tuple[pd.Categorical, list[str]]:
-    """Make a column categorical, joining labels that differ only by case, spacing or a full stop.
-
-    The commonest spelling stands for the others. A categorical keeps its order of levels, and
-    other labels are sorted. Also returns a note on what was joined, which is given as a warning.
-    """
-    given = isinstance(column.dtype, pd.CategoricalDtype)
-    codes, levels = (
-        (column.cat.codes.to_numpy(), column.cat.categories) if given else column.factorize()
-    )
-    if given and levels.dtype.kind != "O":
-        return column.array.copy(), []
-    spelled = text_index(levels).str.normalize("NFC")
-    plain = spelled.str.normalize("NFKC").str.replace(r"\s+", " ", regex=True).str.lower()
-    family, _ = plain.str.replace(r"([a-z])\.$", r"\1", regex=True).factorize()
-    notes = []
-    if family.max(initial=-1) + 1 < len(levels):
-        counts = np.bincount(codes.astype(np.intp) + 1, minlength=len(levels) + 1)[1:]
-        commonest = pd.Series(counts).groupby(family).transform("idxmax").to_numpy()
-        joined = np.flatnonzero((spelled != spelled[commonest]) & (counts > 0))
-        if len(joined):
-            notes.append(
-                f"In {column.name!r}, labels that differ only in how they were typed were joined: "
-                f"{listing(levels[joined])} read as {listing(spelled[commonest[joined]])}. "
-                "Rename them if they are different groups."
-            )
-            warn(notes[0])
-        spelled = spelled[commonest]
-    kept = spelled[spelled != ""].unique()
-    kept = kept if given else kept.sort_values()
-    lookup = np.append(kept.get_indexer(spelled), -1).astype(np.min_scalar_type(-len(kept) - 1))
-    ordered = given and column.cat.ordered
-    return pd.Categorical.from_codes(lookup[codes], kept, ordered=ordered), notes
-
-
-def tidy_table(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """Copy a table of properties, numbering its rows and tidying its text columns."""
-    check_distinct(text_index(table.columns), "properties", "Give each a name of its own.")
-    columns, notes = {}, []
-    for name, column in table.items():
-        column = column.infer_objects() if column.dtype == object else column
-        if column.dtype == object and infer_dtype(column) in ("mixed", "mixed-integer"):
-            # Lists cannot be hashed.
-            column = column.map(lambda cell: cell if is_hashable(cell) else str(cell))
-        if is_text(column):
-            columns[text(name)], joined = tidy_labels(column)
-            notes += joined
-        else:
-            columns[text(name)] = column.array.copy()
-    return pd.DataFrame(columns, index=pd.RangeIndex(len(table)), copy=False), notes

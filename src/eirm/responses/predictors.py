@@ -15,13 +15,17 @@ from eirm.responses.store import Varying
 def focal_flags(groups: pd.Categorical, focal: Any) -> Any:
     """Return (persons,) 1 for the focal group or groups, 0 for others and NaN for no group."""
     names = Names(groups.categories, "group")
-    chosen = [names.position(name) for name in (focal if isinstance(focal, list) else [focal])]
+    chosen = [
+        names.position(name) for name in (focal if isinstance(focal, list | tuple) else [focal])
+    ]
     flags = np.isin(groups.codes, chosen).astype(np.int8)
     return np.where(groups.codes < 0, np.nan, flags) if (groups.codes < 0).any() else flags
 
 
 def response_to(scores: Ints, items: pd.Index, sources: Mapping[Any, Any]) -> Varying:
     """Return, on each target item, the score on its source item, and 0 on other items."""
+    if not hasattr(sources, "items"):
+        raise OptionError("Give a mapping {item: the item it depends on}, such as {'Q2': 'Q1'}.")
     names = Names(items, "item")
     values = np.zeros(scores.shape, dtype=np.int8)
     for target, source in sources.items():

@@ -1,5 +1,6 @@
 """Tables of person and item properties, lined up with the responses."""
 
+import re
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any
@@ -11,22 +12,34 @@ from eirm.errors import DataError, listing
 from eirm.responses.files import Request, load_table
 from eirm.responses.files.columns import settle
 from eirm.responses.frames import as_pandas
-from eirm.responses.labels import Names, check_distinct, crossed, text_index, tidy_labels
+from eirm.responses.groups import crossed, tidy_labels
+from eirm.responses.labels import Names, by_number, check_distinct, fold, text, text_index
+from eirm.responses.selection import choose
+
+_ID_NAME = re.compile(r"^id|id$|student|person|candidate|pupil|examinee|^(number|no|nr)\b")
 
 
-def property_table(source: Any, id_columns: Sequence[str]) -> pd.DataFrame | None:
-    """Read a path, frame or mapping. The index is named "id" if it says whose each row is."""
+def property_table(
+    source: Any, id_columns: Sequence[str], joint: Sequence[Any] = ()
+) -> pd.DataFrame | None:
+    """Read a path, frame or mapping. The index is named "id" if it says whose each row is.
+
+    The ids are in the first of `id_columns` that it has, or in all the `joint` columns together.
+    """
     if source is None:
         return None
     is_file = isinstance(source, str | PathLike)
     if is_file:
-        request = Request(expected=id_columns, text=id_columns)
+        request = Request(expected=id_columns, text=[*id_columns, *map(text, joint)])
         table = settle(load_table(source, request), request)
     elif isinstance(source, pd.Series):
         table = source.to_frame()
     else:
         table = as_pandas(dict(source) if isinstance(source, Mapping) else source)
     header = Names(table.columns, "column")
+    if len(joint) > 1 and None not in map(header.get, joint):
+        parts = [*map(header.find, joint)]
+        return table.drop(columns=parts).set_axis(pd.Index(person_ids(table, parts), name="id"))
     named = [header.find(name) for name in id_columns if header.get(name) is not None]
     if named or is_file:
         return table.set_index(named[0] if named else table.columns[0]).rename_axis("id")
@@ -52,7 +65,7 @@ def line_up(table: pd.DataFrame | None, labels: pd.Index, kind: str) -> pd.DataF
     check_distinct(ids, f"{kind}s of the property table", "Give each one row.")
     rows = ids.get_indexer(labels)
     if kind == "item":
-        found = map(Names(ids, kind).get, labels)
+        found = map(Names(by_number(ids, labels), kind).get, labels)
         rows = np.array([-1 if at is None else at for at in found], dtype=np.intp)
     if (rows < 0).any():
         raise DataError(
@@ -63,11 +76,19 @@ def line_up(table: pd.DataFrame | None, labels: pd.Index, kind: str) -> pd.DataF
 
 
 def _find_ids(table: pd.DataFrame, labels: pd.Index) -> pd.DataFrame:
-    """Index the table by its first column if that, under whatever name, holds the labels."""
-    if table.shape[1] > 1 and table.dtypes.iloc[0].kind == "O" and labels.dtype.kind == "O":
-        sample = text_index(table.iloc[:20, 0])
-        if sample.is_unique and sample.isin(labels).mean() > 0.5:
-            return table.set_index(table.columns[0]).rename_axis("id")
+    """Index the table by the column that holds the labels, under whatever name."""
+    for name, column in table.head(20).items() if table.shape[1] > 1 else ():
+        if not column.is_unique:
+            continue
+        if column.dtype.kind == "O":
+            found = text_index(column).str.lower().isin(text_index(labels).str.lower())
+        elif _ID_NAME.search(fold(name)):
+            # Other numbers, such as ranks, may equal the ids by chance.
+            found = column.isin(pd.to_numeric(labels, errors="coerce"))
+        else:
+            continue
+        if len(found) and found.mean() > 0.5:
+            return table.set_index(name).rename_axis("id")
     return table
 
 
@@ -78,6 +99,13 @@ def joined(own: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
     if differing := [n for n in shared if not text_index(own[n]).equals(text_index(other[n]))]:
         raise DataError(f"The properties {listing(differing)} are given twice, and differ.")
     return pd.concat([own, other.drop(columns=shared)], axis=1) if other.shape[1] else own
+
+
+def find_ids(frame: pd.DataFrame, person: Any) -> list[Any]:
+    """Return the columns that identify a person: those named, or one called "person"."""
+    if person is None:
+        return [name for name in frame.columns if fold(name) == "person"][:1]
+    return frame.columns[choose(person, Names(frame.columns, "column"))].tolist()
 
 
 def person_ids(frame: pd.DataFrame, columns: Sequence[Any]) -> pd.Series:

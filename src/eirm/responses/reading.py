@@ -12,19 +12,20 @@ from eirm.errors import OptionError
 from eirm.responses.cells import spelling
 from eirm.responses.files import Request, Table, load_table
 from eirm.responses.files.columns import settle
-from eirm.responses.keys import ITEM_COLUMNS, Key, read_key
+from eirm.responses.key_tables import ITEM_COLUMNS, read_key
+from eirm.responses.keys import Key
 from eirm.responses.labels import Names, fold
-from eirm.responses.properties import property_table
+from eirm.responses.naming import item_columns
+from eirm.responses.properties import find_ids, property_table
 from eirm.responses.responses import Responses
 from eirm.responses.scoring import Scoring
-from eirm.responses.wide import find_ids, item_columns
 
 _FILE_OPTIONS = ("sheet", "separator", "decimal", "encoding", "skip", "header", "layout")
 _STATE_LABELS = {
     "not.?reached": "not reached",
-    "not.?(presented|administered|applicable)|by design": "not presented",
-    "omit|no (answer|response)|skipped|blank": "omitted",
-    "multiple|double": "multiple",
+    "not.?(presented|administered|applicable)|(missing )?by design": "not presented",
+    "omit(ted)?( or invalid)?|no (answer|response)|skipped|(left )?blank": "omitted",
+    "(multiple|double)( (mark|response|answer)s?)?": "multiple",
 }
 
 
@@ -130,9 +131,9 @@ def _use_labels(table: Table, columns: list[str], key: Key | None, declared: lis
     for name in columns:
         cells = dict.fromkeys(table.missing.get(name, ()), "not presented")
         for code, label in table.labels.get(name, {}).items():
-            states = [
-                state for words, state in _STATE_LABELS.items() if re.search(words, fold(label))
-            ]
+            # An option may read "a multiple of 3", so only a missing code's label is searched.
+            match = re.search if code in cells else re.fullmatch
+            states = [state for words, state in _STATE_LABELS.items() if match(words, fold(label))]
             if states:
                 cells[code] = states[0]
             elif lettered and re.fullmatch(r"[A-Za-z]\*?", label.strip()):

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from eirm.errors import DataError, listing
-from eirm.responses.keys import ITEM_COLUMNS
-from eirm.responses.labels import Names, check_distinct, tidy_table
+from eirm.responses.groups import tidy_table
+from eirm.responses.key_tables import ITEM_COLUMNS
+from eirm.responses.labels import Names, check_distinct
 from eirm.responses.long import build_long
 from eirm.responses.predictors import focal_flags, response_to, running_score
 from eirm.responses.properties import joined, line_up, property_table
@@ -70,8 +71,9 @@ class Responses(View):
         person_properties, item_properties : frame, mapping or path, optional
             Matched by an id or "item" column or index, and otherwise taken in order.
         key : path, frame, mapping, list or str, optional
-            The right options. ``"A|C"`` accepts either, and ``"void"`` leaves the item out. A table
-            has the columns item and key, and may have form, position and options.
+            The right options. ``"A|C"`` accepts either, ``"void"`` leaves the item out, and
+            ``"scored"`` says that the item holds scores. A table has the columns item and key, and
+            may have form, position and options.
         options : str, list or int, optional
             The options, such as ``"ABCD"``. By default the run from A or 1 that is in use.
         form : str, optional

@@ -12,7 +12,7 @@ from eirm.arrays import Ints
 from eirm.errors import DataError, OptionError, listing
 from eirm.responses.labels import Names, check_distinct, fold, text_index
 
-_NUMBERS = re.compile(r"(\d{1,9})(?:\s*[-:\u2013]\s*(\d{1,9}))?")
+_NUMBERS = re.compile(r"(\d{1,9})(?:\s*(?:[-:\u2013]|to)\s*(\d{1,9}))?")
 
 
 def choose(spec: Any, names: Names, *, numbered: bool = False) -> Ints:
@@ -47,6 +47,8 @@ def _positions(spec: Any, names: Names, numbered: bool) -> list[int]:
 def _parse(spec: str, names: Names, numbered: bool) -> list[int]:
     if re.search("[,;]", spec):
         return _positions(filter(str.strip, re.split("[,;]", spec)), names, numbered)
+    if numbered and re.fullmatch(r"(\d+(-\d+)?\s+)+\d+(-\d+)?", spec):
+        return _positions(spec.split(), names, numbered)
     for cut in re.finditer("[-:\u2013]", spec):
         first, last = names.get(spec[: cut.start()]), names.get(spec[cut.end() :])
         if first is not None and last is not None:

@@ -24,12 +24,13 @@ def split_answers(
     Without a `length`, the commonest is expected. Spaces past it are ignored. A shorter string may
     have lost any of its characters, so it is refused unless `pad` says that it lost its last.
     """
-    if column.dtype.kind in "iuf" and column.notna().any():
+    cells = column.tolist()
+    if any(text(cell) for cell in cells if not isinstance(cell, str)):
         raise DataError(
             f"Column {column.name!r} holds numbers, which lose leading zeros and long tails. "
             "Store answer strings as text."
         )
-    strings = [cell if isinstance(cell, str) else text(cell) for cell in column.tolist()]
+    strings = [cell if isinstance(cell, str) else "" for cell in cells]
     lengths = np.array([len(string) for string in strings], dtype=np.intp)
     if length is None:
         usual = np.bincount(lengths, weights=lengths > 0, minlength=1).argmax()

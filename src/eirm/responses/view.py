@@ -11,7 +11,8 @@ import pandas as pd
 from eirm.arrays import Floats, Ints
 from eirm.display import Summarized, Summary
 from eirm.errors import DataError, listing, unknown
-from eirm.responses.labels import Names, crossed, text, text_index
+from eirm.responses.groups import crossed
+from eirm.responses.labels import Names, text, text_index
 from eirm.responses.overview import Account, overview
 from eirm.responses.selection import choose
 from eirm.responses.states import BYTES, State, apply_policy, recode
@@ -98,9 +99,15 @@ class View(Summarized):
         return None if self._store.marks is None else self._store.marks.options
 
     @property
-    def n_options(self) -> Ints | None:
-        """(items,): the number of options of each item. None without a key."""
-        return None if self._store.marks is None else self._store.marks.offered.sum(axis=1)
+    def n_options(self) -> Floats | None:
+        """(items,): each item's number of options. None without a key.
+
+        It is infinite for an item that holds scores, which no guess gets right.
+        """
+        if self._store.marks is None:
+            return None
+        counts = self._store.marks.offered.sum(axis=1)
+        return counts if counts.all() else np.where(counts, counts, np.inf)
 
     @property
     def key(self) -> pd.Series | None:

@@ -1,23 +1,24 @@
 """From a frame or array with a row per person to a `Store`."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from eirm.errors import DataError, OptionError, listing
+from eirm.errors import DataError
 from eirm.responses.assembly import assemble
 from eirm.responses.cells import BLANK, Cells, Vocabulary, encode_table
-from eirm.responses.files.table import UNNAMED
 from eirm.responses.forms import holds_positions
 from eirm.responses.frames import as_pandas
-from eirm.responses.keys import ITEM_COLUMNS, Key, read_key
-from eirm.responses.labels import Names, check_distinct, fold, text, text_index
+from eirm.responses.key_tables import ITEM_COLUMNS, read_key
+from eirm.responses.keys import Key
+from eirm.responses.labels import Names, check_distinct, text, text_index
+from eirm.responses.naming import item_columns, new_names, numbered_names
 from eirm.responses.properties import (
     check_present,
+    find_ids,
     joined,
     line_up,
     person_ids,
@@ -25,7 +26,6 @@ from eirm.responses.properties import (
     repeated,
 )
 from eirm.responses.scoring import Scoring
-from eirm.responses.selection import choose
 from eirm.responses.store import Store, check_size
 from eirm.responses.strings import split_answers
 
@@ -62,7 +62,7 @@ def build_wide(
         tokens = encode_table(frame.loc[:, _run_of(used, frame.columns)], vocabulary)
     else:
         used = pd.Index([Names(frame.columns, "column").find(answers)])
-        names = _new_names(items, key, item_table)
+        names = new_names(items, key, item_table)
         tokens = split_answers(
             frame[used[0]],
             None if names is None else len(names),
@@ -70,10 +70,10 @@ def build_wide(
             vocabulary,
             lambda at: f"row {frame.index[at]} (person {text(ids[at])!r})",
         )
-        names = _numbered(tokens.shape[1]) if names is None else names
+        names = numbered_names(tokens.shape[1]) if names is None else names
     aliases = {text(id_columns[0]): "person"} if len(id_columns) == 1 else {}
     persons = frame.drop(columns=[*used, *(id_columns if aliases else ())])
-    extra = property_table(person_properties, ["person", *aliases])
+    extra = property_table(person_properties, ["person", *aliases], id_columns)
     if extra is not None and not is_array and _is_shuffled(extra.index, frame.index):
         extra = extra.loc[frame.index]
     return assemble(
@@ -100,30 +100,6 @@ def _run_of(used: pd.Index, columns: pd.Index) -> Any:
     return slice(used[0], used[-1]) if adjacent else used
 
 
-def _numbered(count: int) -> pd.Index:
-    return pd.Index([f"item{at + 1}" for at in range(count)], dtype=str)
-
-
-def _new_names(items: Any, key: Key | None, table: pd.DataFrame | None) -> pd.Index | None:
-    """Name the columns of an array or the characters of a string, if anything names them."""
-    if isinstance(items, str):
-        run = re.fullmatch(r"(\D*)(\d{1,5})\s*[:-]\s*\1(\d{1,5})", items.strip())
-        numbers = range(int(run[2]), int(run[3]) + 1) if run else ()
-        items = [f"{run[1]}{n:0{len(run[2])}}" for n in numbers] if run else items.split(",")
-    if items is not None:
-        if not isinstance(items, Iterable):
-            raise OptionError("Here items= names the items: pass a list, or a range like 'Q1:Q40'.")
-        check_distinct(text_index(list(items)), "items", "Give each a name of its own.")
-        return text_index(list(items))
-    if key is not None and key.has_forms:
-        return "position " + text_index(np.arange(key.rows["position"].max()) + 1)
-    if key is not None and key.named:
-        return pd.Index(key.rows.sort_values("position")["item"], dtype=str)
-    if table is not None and table.index.name == "id":
-        return text_index(table.index)
-    return None if key is None else key.items
-
-
 def _from_array(data: Any, items: Any, key: Key | None, table: pd.DataFrame | None) -> pd.DataFrame:
     try:
         array = np.ma.filled(data.astype(float), np.nan) if np.ma.isMA(data) else np.asarray(data)
@@ -132,18 +108,11 @@ def _from_array(data: Any, items: Any, key: Key | None, table: pd.DataFrame | No
     if array.ndim != 2:
         raise DataError(f"Expected an array of persons by items, not one of shape {array.shape}.")
     check_size(*array.shape)
-    names = _new_names(items, key, table)
-    names = _numbered(array.shape[1]) if names is None else names
+    names = new_names(items, key, table)
+    names = numbered_names(array.shape[1]) if names is None else names
     if len(names) != array.shape[1]:
         raise DataError(f"The array has {array.shape[1]} columns for {len(names)} items.")
     return pd.DataFrame(array, columns=names, copy=False)
-
-
-def find_ids(frame: pd.DataFrame, person: Any) -> list[Any]:
-    """Return the columns that identify a person: those named, or one called "person"."""
-    if person is None:
-        return ["person"] if "person" in frame.columns else []
-    return frame.columns[choose(person, Names(frame.columns, "column"))].tolist()
 
 
 def _ids(frame: pd.DataFrame, columns: Sequence[Any]) -> pd.Index:
@@ -169,41 +138,3 @@ def _ids(frame: pd.DataFrame, columns: Sequence[Any]) -> pd.Index:
             f"{error}{hint} For a row per response, pass item= and response=."
         ) from None
     return ids
-
-
-def item_columns(
-    frame: pd.DataFrame, items: Any, ids: list[Any], form: str | None, key: Key | None, table: Any
-) -> pd.Index:
-    """Return the item columns: those asked for, those in the key or item table, or all."""
-    form = form or ("form" if key is not None and key.has_forms else None)
-    taken = {fold(name) for name in [*ids, *filter(None, [form])]}
-    free = frame.columns[[fold(name) not in taken for name in frame.columns]]
-    names = Names(free, "column")
-    if items is not None:
-        return free[choose(items, names)]
-    if key is not None and key.named:
-        listed, source = key.items, "key"
-    elif (
-        table is not None and table.index.name == "id" and not (key and len(key.rows) == len(free))
-    ):
-        listed, source = table.index, "item table"
-    else:
-        return free[[not str(name).startswith(UNNAMED) for name in free]]
-    places = [names.get(item) for item in listed]
-    if absent := [item for item, at in zip(listed, places, strict=True) if at is None]:
-        raise DataError(
-            f"The {source} has items {listing(absent)}, which are not among the columns "
-            f"{listing(free)}. Name the columns that hold answers in items=."
-        )
-    used = free[sorted({at for at in places if at is not None})]
-    shapes = {_shape(name) for name in used}
-    if alike := [name for name in free.difference(used, sort=False) if _shape(name) in shapes]:
-        raise DataError(
-            f"Columns {listing(alike)} are named like items and are missing from the {source}. "
-            "Add them there, or name the items in items=."
-        )
-    return used
-
-
-def _shape(name: object) -> str:
-    return re.sub(r"\d+[a-z]?", "#", fold(name))

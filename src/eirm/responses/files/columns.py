@@ -49,10 +49,29 @@ def _whole(numbers: Any) -> Any:
     return numbers.astype(np.int64) if whole else numbers
 
 
+def are_initials(cells: Collection[str]) -> bool:
+    """Tell whether labels are codes such as EU and APAC, among which NA is one more."""
+    others = set(cells) - set(MISSING_TEXT)
+    short = any(len(cell) == 2 and cell != "NO" for cell in others)
+    return short and all(re.fullmatch("[A-Z]{2,5}", cell) for cell in others)
+
+
+def are_sections(cells: Collection[str]) -> bool:
+    """Tell whether labels are section numbers, of which 1.1 and 1.10 are two."""
+    outline = all(re.fullmatch(r"(\d\d?\.[1-9]\d?)?", cell) for cell in cells)
+    return outline and any(cell.endswith(".10") and cell[:-1] in cells for cell in cells)
+
+
 def _numbers_or_text(column: pd.Series, decimal: str | None, separator: str | None) -> Any:
     codes, values = column.factorize()
-    cells = text_index(values).str.normalize("NFKC").str.upper()
+    written = text_index(values)
+    if are_sections(written):
+        return column
+    cells = written.str.normalize("NFKC").str.upper()
     given = ~cells.isin([*MISSING_TEXT, *_SHEET_ERRORS])
+    if (written == "NA").any() and are_initials(written):
+        warn(f"In {column.name!r}, 'NA' is read as a label. Empty those cells if they are missing.")
+        given |= written == "NA"
     readings = {mark: _read(cells, mark) for mark in _THOUSANDS}
     if values.dtype == object:
         # A workbook's own numbers are not written in any style.

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,16 +12,10 @@ import pandas as pd
 
 from eirm.errors import DataError, EirmError, OptionError, check_choice
 from eirm.responses.files.columns import settle
-from eirm.responses.files.table import (
-    UNNAMED,
-    Request,
-    Table,
-    column_names,
-    find_header,
-    pick,
-    require,
-)
-from eirm.responses.files.text import read_delimited, read_fixed
+from eirm.responses.files.fixed import read_fixed
+from eirm.responses.files.header import column_names, find_header, pick, with_header
+from eirm.responses.files.table import UNNAMED, Request, Table, require
+from eirm.responses.files.text import read_delimited
 from eirm.responses.labels import Names
 
 
@@ -67,6 +62,8 @@ def load_table(source: str | PathLike[str], request: Request) -> Table:
             "or Responses.from_long."
         )
     check_choice("decimal mark", request.decimal, (None, ".", ","))
+    if not isinstance(request.skip, Integral | None) or (request.skip or 0) < 0:
+        raise OptionError("skip= takes the number of rows above the header.")
     path = Path(source).expanduser()
     try:
         book, _, sheet = path.name.partition("#")
@@ -114,13 +111,13 @@ def _read_workbook(path: Path, request: Request) -> Table:
     }
     name = pick(headers, request, "sheet")
     grid, top = grids[name], tops[name]
-    first = top + request.header
+    request = with_header(grid[top], request)
+    first = top + bool(request.header)
     columns = column_names(grid[top], len(grid[top]), request)
     frame = pd.DataFrame(grid[first:], pd.RangeIndex(first + 1, len(grid) + 1), columns)
     table = Table(frame)
-    table.left_out += [("rows", top, "above the header")] if top else []
     table.notes += [f"Read sheet {name!r} of {path.name}."] if len(names) > 1 else []
-    table.trim()
+    table.trim(top)
     return table
 
 

@@ -1,15 +1,15 @@
-"""What is asked of a file, what comes back, and where its header is."""
+"""What is asked of a file, and what comes back."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
 import pandas as pd
 
-from eirm.errors import DataError, EirmError
-from eirm.responses.labels import check_distinct, fold, text
+from eirm.errors import EirmError
+from eirm.responses.labels import fold
 
 UNNAMED = "Unnamed: "
 _TOTALS = re.compile(r"(grand )?totals?:?|sum|mean|average")
@@ -20,7 +20,8 @@ class Request:
     """How to read a file. `read_table` describes the options.
 
     `expected` are names that mark the header row and the sheet. `text` are columns to keep as
-    text, or None for all. `codes` are cells that must not be read as missing.
+    text, or None for all. `codes` are cells that must not be read as missing. A `header` of None
+    is there if it holds an expected name.
     """
 
     sheet: str | int | None = None
@@ -28,7 +29,7 @@ class Request:
     decimal: str | None = None
     encoding: str | None = None
     skip: int | None = None
-    header: bool = True
+    header: bool | None = True
     layout: str | Mapping[str, Any] | None = None
     expected: Sequence[str] = ()
     text: Sequence[str] | None = ()
@@ -65,76 +66,48 @@ class Table:
             self.frame = self.frame.drop(index=rows)
             self.left_out.append(("rows", len(rows), reason))
 
-    def trim(self) -> None:
-        """Drop empty rows, a closing row of totals, and empty columns without a name."""
+    def trim(self, above: int) -> None:
+        """Count the rows `above` the table, and drop what is in it and is no data."""
+        self.left_out += [("rows", above, "above the header")] if above else []
         unnamed = [name for name in self.frame if name.startswith(UNNAMED)]
         for name in unnamed:
             if _blank(self.frame[name]).all():
                 del self.frame[name]
-        empty = self.frame.index
-        for at, (_, column) in enumerate(self.frame.items()):
-            empty = empty[_blank(column.loc[empty] if at else column)]
-            if empty.empty:
-                break
-        self.leave_out(empty, "empty")
-        last = [fold(cell) for cell in self.frame.iloc[-1:, :8].to_numpy().ravel()]
-        at = next((at for at, cell in enumerate(last) if cell), 0)
-        if last and _TOTALS.fullmatch(last[at]):
-            above = self.frame.iloc[-1000:-1, at]
-            if not any(_TOTALS.fullmatch(fold(cell)) for cell in above):
-                self.leave_out(self.frame.index[-1:], "totals under the table")
+        self.leave_out(_rows_where(self.frame, _blank), "empty")
+        self.leave_out(_rows_where(self.frame, _own_name), "the header again")
+        if _ends_in_totals(self.frame):
+            self.leave_out(self.frame.index[-1:], "totals under the table")
+
+
+def _rows_where(frame: pd.DataFrame, holds: Callable[[pd.Series], Any]) -> pd.Index:
+    """Return the rows of which something `holds` in every column."""
+    rows = frame.index
+    for at, (_, column) in enumerate(frame.items()):
+        rows = rows[holds(column.loc[rows] if at else column)]
+        if rows.empty:
+            break
+    return rows
+
+
+def _own_name(column: pd.Series) -> Any:
+    return (column == column.name).to_numpy()
+
+
+def _ends_in_totals(frame: pd.DataFrame) -> bool:
+    """Tell a closing row of totals from a person called Sum or an item called "mean"."""
+    last = [fold(cell) for cell in frame.iloc[-1:].to_numpy().ravel()]
+    at = next((at for at, cell in enumerate(last) if cell), None)
+    if at is None or not _TOTALS.fullmatch(last[at]):
+        return False
+    if "total" not in last[at] and any(cell[:1].isalpha() for cell in last[at + 1 :]):
+        return False
+    return not any(_TOTALS.fullmatch(fold(cell)) for cell in frame.iloc[-1000:-1, at])
 
 
 def _blank(column: pd.Series) -> Any:
     if column.dtype.kind != "O":
         return column.isna().to_numpy()
     return (column.isna() | (column.astype(str).str.strip() == "")).to_numpy()
-
-
-def find_header(rows: Sequence[Sequence[Any]], request: Request) -> int:
-    """Return the position of the header among a file's first rows.
-
-    It is the first row with the most expected names. Titles and export details are told from it
-    by filling two thirds of the table's width at most.
-    """
-    if request.skip is not None or not request.header:
-        return request.skip or 0
-    filled = [sum(text(cell) != "" for cell in row) for row in rows]
-    width = max(filled, default=0)
-    # R and pandas leave the cell above their row names empty.
-    wide = [
-        3 * (n + (n > 1 and text(row[0]) == "")) > 2 * width
-        for n, row in zip(filled, rows, strict=True)
-    ]
-    matches = [request.matches(row) for row in rows]
-    ranks = [(m if m > 1 else m * w, w) for m, w in zip(matches, wide, strict=True)]
-    first = wide.index(True) if any(wide) else 0
-    best = max(range(len(rows)), key=ranks.__getitem__, default=0)
-    # One stray match further down, such as a person called "key", does not move the header.
-    return best if rows and (matches[best] > 1 or best <= first + 3) else first
-
-
-def column_names(header: Sequence[Any], width: int, request: Request) -> list[str]:
-    """Name `width` columns from the header row, or V1, V2, ... when there is none."""
-    if not request.header:
-        return [f"V{at + 1}" for at in range(width)]
-    names = [text(cell) for cell in header] + [""] * (width - len(header))
-    names = [name or f"{UNNAMED}{at}" for at, name in enumerate(names)]
-    remedy = (
-        "Rename them; or pass skip= if the header is further down, header=False if it has none."
-    )
-    check_distinct(pd.Index(names), "column names", remedy)
-    return names
-
-
-def pick(tables: Mapping[str, Sequence[Any]], request: Request, kind: str) -> str:
-    """Choose a sheet or an R object, given each one's column names."""
-    ranks = {name: (request.matches(header), len(header) > 1) for name, header in tables.items()}
-    best = [name for name, rank in ranks.items() if rank == max(ranks.values())]
-    if len(best) != 1:
-        found = ", ".join(map(repr, best)) or "none"
-        raise DataError(f"Expected one {kind} with a table, and found {found}. Name one in sheet=.")
-    return best[0]
 
 
 def require(module: str, extra: str) -> Any:

@@ -1,0 +1,118 @@
+"""The options that each item offers, and those that its key accepts."""
+
+import re
+from collections.abc import Collection
+from string import ascii_uppercase
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from eirm.arrays import Bools
+from eirm.errors import DataError, OptionError, listing
+from eirm.responses.cells import spelling
+
+_PAIRS = (("T", "F"), ("TRUE", "FALSE"), ("Y", "N"), ("YES", "NO"))
+_SEPARATORS = r"\s+OR\s+|[\s|/;,.+&()]+"
+
+
+def split_marks(cell: str, options: Collection[str]) -> list[str]:
+    """Split "A|C", "A, C" or "AC" into options."""
+    label = spelling(cell)
+    if label in options:
+        return [label]
+    parts = [spelling(part) for part in re.split(r"\|", label) if part.strip()]
+    if set(parts) <= set(options):
+        return parts
+    parts = [spelling(part) for part in re.split(_SEPARATORS, label) if part]
+    return list(label) if len(parts) == 1 and set(label) <= set(options) else parts
+
+
+def read_options(
+    rows: pd.DataFrame,
+    n_forms: int,
+    items: pd.Index,
+    stated: Any,
+    seen: set[str],
+    states: Collection[str],
+) -> tuple[list[str], Bools, Bools]:
+    """Return the options, which each item offers (items, options) and each form accepts.
+
+    `rows` are those of a `Key`, with the forms numbered from 0.
+    """
+    listed = [cell or stated for cell in rows["options"]]
+    known = [_known(spec, seen) for spec in listed]
+    answers = [split_marks(cell, among) for cell, among in zip(rows["key"], known, strict=True)]
+    keyed = {answer for row in answers for answer in row}
+    families = [
+        _family(row, keyed, seen) if spec is None else _listed(spec, row)
+        for spec, row in zip(listed, answers, strict=True)
+    ]
+    options = list(dict.fromkeys(o for family in sorted(families, key=len)[::-1] for o in family))
+    if len(options) > 127:
+        raise DataError(f"A test can have 127 different options, and the key has {len(options)}.")
+    if clash := [option for option in options if option in states]:
+        raise OptionError(f"{listing(clash)} cannot be both an option and a code for no answer.")
+    offered = np.zeros((len(items), len(options)), dtype=bool)
+    accepted = np.zeros((n_forms, *offered.shape), dtype=bool)
+    for form, item, row, family in zip(rows["form"], rows["item"], answers, families, strict=True):
+        if not row or not set(row) <= set(family):
+            raise DataError(
+                f"The key of {item!r} is {listing(row)}, which is not among its options, "
+                f"{listing(family)}. Mend the key, or list the options in options=."
+            )
+        offered[items.get_loc(item), [options.index(option) for option in family]] = True
+        accepted[form, items.get_loc(item), [options.index(answer) for answer in row]] = True
+    return options, offered, accepted
+
+
+def _known(spec: Any, seen: set[str]) -> list[str]:
+    """Return the options that a key's cell may be made of, before all are settled."""
+    if spec is None or _count(spec):
+        return [*"ABCDEFGH", *(label for label in seen if len(label) > 3 and " " in label)]
+    return _listed(spec, [])
+
+
+def _count(spec: Any) -> int | None:
+    label = spelling(spec) if np.ndim(spec) == 0 else ""
+    return int(label) if label.isdecimal() and len(label) < 3 and 2 <= int(label) <= 26 else None
+
+
+def _listed(spec: Any, answers: list[str]) -> list[str]:
+    """Read "ABCD", "yes, no", a list, or a number of options."""
+    if count := _count(spec):
+        return _series(answers)[:count]
+    if isinstance(spec, str) or np.ndim(spec) == 0:
+        spec = str(spec).strip()
+        spec = re.split(r"[,;|]" if re.search("[,;|]", spec) else r"\s+", spec)
+        spec = spec[0] if len(spec) == 1 else spec
+    return list(dict.fromkeys(map(spelling, spec)))
+
+
+def _series(answers: Collection[str]) -> list[str]:
+    if all(answer.isdecimal() for answer in answers):
+        return [str(number) for number in range("0" not in answers, 27)]
+    return list(ascii_uppercase)
+
+
+def _family(answers: list[str], keyed: set[str], seen: set[str]) -> list[str]:
+    """Infer an item's options: true and false, or a run from A or 1 with no gap past the fifth."""
+    for pair in _PAIRS:
+        sixth = answers == ["F"] and ("E" in keyed | seen or "T" not in keyed | seen)
+        if set(answers) <= set(pair) and not sixth:
+            return list(pair)
+    series = _series([*answers, *(keyed & {"0"} if "".join(answers).isdecimal() else ())])
+    if not set(answers) <= set(series):
+        raise DataError(
+            f"The key {listing(answers)} is no letter or number. List the options=, or write 'A|C' "
+            "for several answers, 'void' to leave the item out or 'scored' if it holds scores."
+        )
+    paired = {"T", "Y", "N"} | ({"F"} if "T" in keyed and "E" not in keyed | seen else set())
+    used = (keyed | seen) - paired
+    count = max([2, *(at + 1 for at, option in enumerate(series[:5]) if option in used)])
+    count = max(
+        [count, *(at + 1 for at, option in enumerate(series[:10]) if option in keyed - paired)]
+    )
+    while count < len(series) and series[count] in used:
+        count += 1
+    return series[:count]
