@@ -1,4 +1,4 @@
-"""Check explanatory DIF on real data and by simulation: python validation/explanatory.py DATA_FOLDER
+"""Check explanatory DIF on real and simulated data: python validation/explanatory.py DATA_FOLDER
 
 The FIMS values are TAM's, with one ability variance and 161 nodes.
 """

@@ -51,16 +51,20 @@ def _next_anchor(analysis: Analysis, statistics: Statistics, candidates: Bools) 
     return anchor
 
 
-def doubts(study: Study, stage: Stage, searched: bool) -> list[str]:
-    """Name the focal groups for which the clean items are not a majority."""
+def doubts(study: Study, stage: Stage, start: Bools) -> list[str]:
+    """Name the focal groups for which the clean items are not a majority.
+
+    Only items that the search dropped from its `start` (focal groups, items) count as left out.
+    """
     found = []
-    for focal, anchor, grade in zip(
-        study.groups[1:], stage.anchor, stage.statistics.grade, strict=True
+    for focal, dropped, grade in zip(
+        study.groups[1:], start & ~stage.anchor, stage.statistics.grade, strict=True
     ):
         graded = grade != UNGRADED
-        counts = {"are flagged": np.count_nonzero(grade >= B)}
-        if searched:
-            counts["were left out of the anchor"] = np.count_nonzero(graded & ~anchor)
+        counts = {
+            "are flagged": np.count_nonzero(grade >= B),
+            "were left out of the anchor": np.count_nonzero(graded & dropped),
+        }
         fate = max(counts, key=counts.__getitem__)
         if graded.any() and 2 * counts[fate] >= graded.sum():
             found.append(

@@ -186,7 +186,7 @@ class Plan:
         findings = analysis.findings(studied, anchor, statistics)
         if stages or (studied.kind == "item" and self.anchor is not None and self.anchor.all()):
             last = stages[-1] if stages else Stage(anchor, statistics)
-            found = doubts(study, last, searched=bool(stages))
+            found = doubts(study, last, stages[0].anchor if stages else anchor)
             findings = replace(findings, doubts=(*found, *findings.doubts))
         return Run(method, anchor, stages, statistics, findings)
 

@@ -15,7 +15,7 @@ were not administered or have no anchor item outside them. To give a method a na
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -110,7 +110,7 @@ class Findings:
 
     notes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
-    sections: tuple[Section, ...] = ()
+    sections: Iterable[Section] = ()
     views: Mapping[str, Any] = field(default_factory=dict)
 
 

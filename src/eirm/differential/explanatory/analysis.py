@@ -72,7 +72,7 @@ class EIRM(Method):
     name = "eirm"
     title = "Explanatory item response model"
     honours = frozenset({"bundles", "person_weights", "cluster", "covariates"})
-    stages = 1
+    stages = 5
 
     def __post_init__(self) -> None:
         if self.likelihood_ratio and self.residual_dif:
@@ -93,6 +93,7 @@ class _Analysis(Analysis):
     def __init__(self, method: EIRM, cells: Cells) -> None:
         self.method, self.cells, self.study = method, cells, cells.study
         self.doubts: list[str] = []
+        self.start = cells.study.administered
 
     def starting_anchor(self, candidates: Bools) -> Bools:
         cells, anchor = self.cells, candidates & self.cells.finite
@@ -110,10 +111,12 @@ class _Analysis(Analysis):
                         f"fits nearly as well: {listing(rival)}. It would move the estimates by "
                         f"{-choice.shift:+.2f} logits. Choose anchor= on content."
                     )
-        return np.where(anchor.any(axis=1)[:, None], anchor, candidates)
+        self.start = np.where(anchor.any(axis=1, keepdims=True), anchor, candidates)
+        return self.start
 
     def suspects(self, statistics: Statistics) -> Bools:
-        return (statistics.grade >= B) | ~self.cells.finite
+        flagged = (statistics.grade >= B) & (not self.method.residual_dif)
+        return flagged | ~self.start
 
     def statistics(self, studied: Studied, anchor: Bools) -> Statistics:
         cells = self.cells

@@ -25,8 +25,8 @@ def difficulties(cells: Cells, anchor: Bools) -> pd.DataFrame:
             matrix += centres @ cells.differences[group - 1]
             known &= centres.any(axis=1)
         parts.append(cells.combine(matrix * known[:, None]))
-    difficulty, se = np.transpose(parts, (1, 2, 0)).reshape(2, -1)
-    return pd.DataFrame({"difficulty": difficulty, "se": se}, _index(cells))
+    values = np.transpose(parts, (2, 0, 1)).reshape(-1, 2)
+    return pd.DataFrame(values, _index(cells), ["difficulty", "se"])
 
 
 def conquest(cells: Cells) -> pd.DataFrame:
@@ -35,7 +35,7 @@ def conquest(cells: Cells) -> pd.DataFrame:
     ``estimate`` is the interaction; with two groups it is half the DIF against all items, and
     ``size`` is Paek's class. Only items that are finite in every group enter the sums.
     """
-    study, usable = cells.study, cells.finite.all(axis=0)
+    study, usable = cells.study, np.asarray(cells.finite.all(axis=0))
     cell = -np.array([rows.toarray() for rows in cells.rows]) * usable[:, None]
     sets = np.unique(cells.models.sets, axis=1, return_inverse=True)[1].ravel()
     by_group = shares((sets[:, None] == sets) & usable & usable[:, None]) @ cell

@@ -78,7 +78,7 @@ def _profile(cells: Cells, matrix: Floats, alpha: float) -> Floats:
 def _status(cells: Cells, focal: int, studied: Studied, found: Contrasts, estimate: Floats) -> Any:
     limits, members = cells.limits[focal], studied.members
 
-    def some(items: Bools) -> Bools:
+    def some(items: Bools) -> Any:
         return (members & items).any(axis=1)
 
     infinite = "one group all gave the same answer"
