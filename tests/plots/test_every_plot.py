@@ -77,3 +77,9 @@ import matplotlib; matplotlib.use("agg")
 assert eirm.plots.dif(found).figure is sys.modules["matplotlib.pyplot"].gcf()
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_title_stays_clear_of_the_legend(found, ax):
+    title = plots.dif(found, ax).set_title("A title that is wide enough to meet the legend")
+    ax.figure.savefig(io.BytesIO())
+    assert title.get_window_extent().y0 >= ax.get_legend().get_window_extent().y1

@@ -1,6 +1,7 @@
 """What all plots share: the Axes, colours and shapes, and users' text kept as text."""
 
 from collections.abc import Iterable, Sequence
+from math import ceil
 from textwrap import fill
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from matplotlib import rcParams
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.transforms import ScaledTranslation
 
 from eirm.errors import OptionError, listing
 
@@ -105,12 +107,13 @@ def legend(ax: Axes, entries: Iterable[Entry]) -> None:
     if not entries:
         return
     names = [shortened(name, 60) for _, name in entries]
+    columns = _columns(names, size(ax)[0])
     drawn = ax.legend(
         [handle for handle, _ in entries],
         ["x"] * len(names),  # matplotlib drops an entry whose label starts with an underscore
         loc="lower left",
         bbox_to_anchor=(0, 1),
-        ncols=_columns(names, size(ax)[0]),
+        ncols=columns,
         frameon=False,
         fontsize="small",
         borderaxespad=0.2,
@@ -120,6 +123,10 @@ def legend(ax: Axes, entries: Iterable[Entry]) -> None:
     )
     for text, name in zip(drawn.get_texts(), names, strict=True):
         text.set_text(literal(name))
+    # A title that the user adds moves clear of an inset, but not of a legend.
+    inches = ceil(len(names) / columns) * 1.25 * rcParams["font.size"] / 72
+    corner = ax.figure.dpi_scale_trans + ScaledTranslation(0, 1, ax.transAxes)
+    ax.inset_axes((0, 0, 0.01, inches), transform=corner).set_axis_off()
 
 
 def _columns(names: Sequence[str], inches: float) -> int:
