@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from eirm.arrays import Bools
+from eirm.arrays import Bools, Floats
 from eirm.differential.explanatory.cells import Cells, shares
 from eirm.inference.estimates import wald_table
 
@@ -25,7 +25,7 @@ def difficulties(cells: Cells, anchor: Bools) -> pd.DataFrame:
             matrix += centres @ cells.differences[group - 1]
             known &= centres.any(axis=1)
         parts.append(cells.combine(matrix * known[:, None]))
-    values = np.transpose(parts, (2, 0, 1)).reshape(-1, 2)
+    values: Floats = np.transpose(parts, (2, 0, 1)).reshape(-1, 2)
     return pd.DataFrame(values, _index(cells), ["difficulty", "se"])
 
 
