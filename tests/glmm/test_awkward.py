@@ -233,3 +233,22 @@ def test_too_many_columns_are_refused_before_memory_is_taken():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20e6
+
+
+def test_an_all_right_item_with_a_slope_of_its_own(mixed):
+    mixed.loc[mixed["item"] == "c", "y"] = 1
+    model = warned("'c'", "y ~ 0 + item + item:ses + (1|id)", mixed)
+    assert model.params["item[c]"] == np.inf
+    assert np.isnan(model.params["item[c]:ses"])
+    assert np.isfinite(model.params).sum() == 14
+
+
+def test_separation_at_a_threshold_is_found_after_the_fit(mixed):
+    mixed["dose"] = np.where(mixed["id"] % 4 == 0, mixed["ses"], 0) + 1.5
+    moved = mixed["dose"] != 1.5
+    mixed.loc[moved, "y"] = (mixed["dose"] > 1.5).astype(int)
+    model = warned("infinite", "y ~ half + dose + (1|id)", mixed)
+    rest = eirm.fit("y ~ half + (1|id)", mixed[~moved])
+    assert model.params[["Intercept", "dose"]].tolist() == [-np.inf, np.inf]
+    assert model.llf == pytest.approx(rest.llf, abs=1e-4)
+    assert model.bse["half[T.odd]"] == pytest.approx(rest.bse["half[T.odd]"], rel=1e-3)

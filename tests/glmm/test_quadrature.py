@@ -31,7 +31,7 @@ MODELS = [
 def engine_and_point(formula, frame, family="binomial", link=None):
     family = get_family(family, link)
     problem = prepare(model_data(Request(parse(formula), family), frame))
-    start = starting_points(problem.sample, family, problem.basis.gram, problem.covariances)[-1]
+    start = starting_points(problem.sample, family, problem.gram, problem.covariances)[-1]
     point = start + np.random.default_rng(0).uniform(-0.15, 0.15, len(start))
     return Quadrature(problem.sample, family, *problem.covariances), point
 
@@ -162,3 +162,15 @@ def test_four_dimensions_default_to_laplace(verbal):
     model = eirm.fit("r2 ~ btype + (0 + mode:situ|id)", verbal)
     assert (model.nagq, model.converged) == (1, True)
     assert "Laplace" in str(model.summary())
+
+
+@pytest.mark.parametrize("formula", ["item + (1|person)", "item + time + (1|person)"])
+def test_information_where_persons_meet_few_of_many_items(formula):
+    frame = eirm.simulate(150, 40, missing=0.88, seed=1).to_long()
+    frame = frame[frame.groupby("person", observed=True).cumcount() < 5]
+    frame = frame.assign(time=np.random.default_rng(0).normal(size=len(frame)))
+    engine, point = engine_and_point(f"response ~ {formula}", frame)
+    rule = hermite_rule(21, 1)
+    assert not all(block.shared for block in engine.blocks)
+    expected = -central(lambda x: engine.exact(x, rule).gradient, point)
+    assert_allclose(engine.still(point, rule).information, expected, atol=1e-5)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -188,7 +189,7 @@ def _with_steps(
     repeated = np.tile(np.arange(types.distinct), len(steps))
     values = {label: take(value, repeated) for label, value in types.values.items()}
     codes = np.arange(len(steps)).repeat(types.distinct)
-    step = pd.Series(pd.Categorical(list(steps), list(steps), ordered=True), name=STEP)
+    step = pd.Series(_step_levels(tuple(steps)), name=STEP, copy=True)
     for expression in expressions:
         label, names = expression.label, expression.columns(columns)
         if not names:
@@ -201,6 +202,11 @@ def _with_steps(
             value = evaluate(expression, {STEP: step.take(codes), **table}, state[label])
         values[label] = as_variable(value, label)
     return replace(types, steps=len(steps), values=values)
+
+
+@lru_cache(maxsize=16)
+def _step_levels(steps: tuple[Any, ...]) -> pd.Categorical:
+    return pd.Categorical(steps, steps, ordered=True)
 
 
 def _check_offsets(sample: Sample) -> None:

@@ -41,19 +41,17 @@ class Basis:
 def rescale(sample: Sample) -> tuple[Sample, Basis]:
     """Centre and scale the columns, and drop aliased ones from left to right as lme4 does."""
     design, present = sample.design, sample.present
-    stacked = sparse.vstack([design.types.matrix, design.persons.matrix], format="csr")
-    stacked.eliminate_zeros()
-    stacked, transform = _centre(design, stacked, present)
-    count = np.maximum(_column_sums(stacked, None), 1)
-    scale = np.sqrt(_column_sums(stacked, stacked.data**2) / count)
+    entries, transform = _centre(design, present)
+    scale = np.sqrt(_column_means(design, entries**2, entries != 0))
     scale[scale == 0] = 1
-    stacked.data = stacked.data / scale[stacked.indices]
+    design = _with_entries(design, entries / scale[_columns(design)])
     transform.data = transform.data / scale[transform.indices]
-    whole = gram(_with_columns(design, stacked), present)
+    whole = gram(design, present)
     kept, null = independent_columns(whole)
     null = transform @ null
     if not kept.all():
-        stacked, transform, whole = stacked[:, kept], transform[:, kept], whole[np.ix_(kept, kept)]
+        design, transform = keep_columns(design, kept), transform[:, kept]
+        whole = whole[np.ix_(kept, kept)]
         if transform[~kept].nnz:  # centring drew on a column that is now dropped
             back = np.linalg.lstsq(null[~kept], transform[~kept].toarray())[0]
             transform = sparse.csr_array(transform - null @ back)
@@ -62,7 +60,7 @@ def rescale(sample: Sample) -> tuple[Sample, Basis]:
         replace(grouping, matrix=grouping.matrix @ change)
         for grouping, change in zip(design.groupings, effects, strict=True)
     )
-    working = replace(_with_columns(design, stacked), groupings=groupings)
+    working = replace(design, groupings=groupings)
     return replace(sample, design=working), Basis(transform, ~kept, null, whole, effects)
 
 
@@ -72,42 +70,50 @@ def keep_columns(design: Design, kept: Bools) -> Design:
     return replace(design, types=types, persons=persons)
 
 
-def _with_columns(design: Design, stacked: sparse.csr_array) -> Design:
-    cut = len(design.types.offset)
-    types = replace(design.types, matrix=stacked[:cut])
-    return replace(design, types=types, persons=replace(design.persons, matrix=stacked[cut:]))
+def _columns(design: Design) -> Ints:
+    """Return the column of each stored entry, the type matrix's and then the person matrix's."""
+    return np.concatenate([design.types.matrix.indices, design.persons.matrix.indices])
 
 
-def _column_sums(matrix: sparse.csr_array, values: Floats | None) -> Floats:
-    return np.bincount(matrix.indices, values, matrix.shape[1])
+def _with_entries(design: Design, entries: Floats) -> Design:
+    parts = design.types, design.persons
+    types, persons = (
+        replace(
+            p, matrix=sparse.csr_array((data, p.matrix.indices, p.matrix.indptr), p.matrix.shape)
+        )
+        for p, data in zip(parts, np.split(entries, [design.types.matrix.nnz]), strict=True)
+    )
+    return replace(design, types=types, persons=persons)
 
 
-def _centre(
-    design: Design, stacked: sparse.csr_array, present: Bools
-) -> tuple[sparse.csr_array, sparse.csr_array]:
+def _column_means(design: Design, values: Floats, counted: Bools) -> Floats:
+    columns, size = _columns(design)[counted], design.types.matrix.shape[1]
+    return np.bincount(columns, values[counted], size) / np.bincount(columns, None, size).clip(1)
+
+
+def _centre(design: Design, present: Bools) -> tuple[Floats, sparse.csr_array]:
     """Take the mean size out of each column that is far from zero, where the model allows.
 
     It does if the column's signs (ones for a main effect, an indicator or a contrast for an
     interaction) are spanned by the other columns. The matrix stays as sparse as it was.
+    Returns its new entries, and the way back to the old coefficients.
     """
-    transform = sparse.eye_array(stacked.shape[1], format="csr")
-    count, sizes = np.maximum(_column_sums(stacked, None), 1), np.abs(stacked.data)
-    mean = _column_sums(stacked, sizes) / count
-    spread = np.sqrt(_column_sums(stacked, (sizes - mean[stacked.indices]) ** 2) / count)
+    entries = np.concatenate([design.types.matrix.data, design.persons.matrix.data])
+    columns, sizes, signs = _columns(design), np.abs(entries), np.sign(entries)
+    mean = _column_means(design, sizes, sizes > 0)
+    spread = np.sqrt(_column_means(design, (sizes - mean[columns]) ** 2, sizes > 0))
     far = (mean > _FAR * spread) & (spread > 1e-12 * mean)
+    transform = sparse.eye_array(len(far), format="csr")
     if not far.any():
-        return stacked, transform
-    signs = stacked.copy()
-    signs.data = np.where(far[signs.indices], np.sign(signs.data), signs.data)
-    order: Ints = np.argsort(far, kind="stable")
-    kept, null = independent_columns(gram(_with_columns(design, signs), present)[order][:, order])
+        return entries, transform
+    order = np.argsort(far, kind="stable")
+    with_signs = gram(_with_entries(design, np.where(far[columns], signs, entries)), present)
+    kept, null = independent_columns(with_signs[np.ix_(order, order)])
     spans = np.zeros((len(far), len(far)))
     spans[np.ix_(order, order[~kept])] = -null
     spans[order[~kept], order[~kept]] = 0
     shift = np.where(far & spans.any(axis=0) & ~spans[far].any(axis=0), mean, 0)
-    signs.data = stacked.data - shift[stacked.indices] * np.sign(stacked.data)
-    signs.eliminate_zeros()
-    return signs, sparse.csr_array(transform - spans * shift)
+    return entries - shift[columns] * signs, sparse.csr_array(transform - spans * shift)
 
 
 def _effect_transform(grouping: Grouping) -> Floats:

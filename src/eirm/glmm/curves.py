@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import linalg, sparse
 
 from eirm.arrays import Floats, Ints
 from eirm.errors import OptionError
@@ -22,6 +22,7 @@ from eirm.glmm.sample import Matrix, dense, step_rows
 from eirm.glmm.scoring import limits
 from eirm.inference.measurement import Measurement
 from eirm.numerics.codes import Distinct, constant_within, example_rows
+from eirm.numerics.rank import independent_columns
 
 _MOST_GROUPS = 200
 
@@ -195,7 +196,7 @@ def _own_parameters(fit: Fit, found: _Items) -> Ints:
     rows = replace(design.types, index=design.types.index[found.example[group, item]])
     at = step_rows(replace(design, types=rows), steps)[step, np.arange(len(step))]
     own = design.persons.matrix[design.persons.index[design.person[found.example[group, item]]]]
-    x = sparse.csr_array(design.types.matrix[at] + own * (len(found.group.levels) > 1)).toarray()
-    left, values, _ = np.linalg.svd(x, full_matrices=False)
-    leverage = (left[:, values > 1e-9 * values.max(initial=0)] ** 2).sum(axis=1)
+    x = sparse.csr_array(design.types.matrix[at] + own * (len(found.group.levels) > 1))
+    x = x[:, independent_columns(dense(x.T @ x))[0]]
+    leverage = (x * (x @ linalg.inv(dense(x.T @ x)))).sum(axis=1)
     return np.floor(np.bincount(item, leverage, len(found.items)) + 1e-6).astype(int)

@@ -37,13 +37,14 @@ class Problem:
     whole
         Every row, in the working columns of `basis`.
     sample
-        `whole` without what `separation` makes certain.
+        `whole` without what `separation` makes certain, and `gram` the Gram matrix of its rows.
     cell : (persons,)
         Each person's place among the samples' persons.
     """
 
     whole: Sample
     sample: Sample
+    gram: Floats
     cell: Ints
     basis: Basis
     separation: Separation
@@ -88,12 +89,21 @@ class Fit:
 
 
 def estimate(data: ModelData, nodes: int | None) -> Fit:
-    """Fit a model."""
+    """Fit a model. If the climb runs away, look harder for what is infinite, and fit again."""
     problem = prepare(data)
     optimize.check_nodes(nodes, problem.covariances)
-    sample, family, kept = problem.sample, data.family, problem.separation.kept
-    whole_gram = problem.basis.gram if kept.all() else gram(sample.design, sample.present)
-    starts = starting_points(sample, family, whole_gram, problem.covariances)
+    fit = _solve(data, problem, nodes)
+    known = problem.separation.directions.shape[1]
+    if not fit.converged or fit.estimates.directions.shape[1] > known:
+        problem = prepare(data, thorough=True)
+        if problem.separation.directions.shape[1] > known:
+            return _solve(data, problem, nodes)
+    return fit
+
+
+def _solve(data: ModelData, problem: Problem, nodes: int | None) -> Fit:
+    sample, family = problem.sample, data.family
+    starts = starting_points(sample, family, problem.gram, problem.covariances)
     meat = None
     if len(problem.covariances) > 1:
         solution = optimize.by_laplace(sample, family, problem.covariances, starts)
@@ -108,10 +118,10 @@ def estimate(data: ModelData, nodes: int | None) -> Fit:
             "that differ by group, a category that one group never used does this: merge it "
             "with a neighbour, or use family='adjacent'."
         )
-    return _conclude(data, problem, solution, whole_gram, meat)
+    return _conclude(data, problem, solution, meat)
 
 
-def prepare(data: ModelData) -> Problem:
+def prepare(data: ModelData, thorough: bool = False) -> Problem:
     """Collapse the persons, choose the working columns and set aside what is certain."""
     observed = data.observed
     if len(data.design.groupings) > 1:
@@ -126,11 +136,12 @@ def prepare(data: ModelData) -> Problem:
         cell = observed.cells(data.family)
         sample = observed.collapse(cell, data.weights)
     whole, basis = rescale(sample)
-    sample, separation = set_aside(whole, data.family)
+    sample, separation = set_aside(whole, data.family, thorough)
     check_variances(sample, data)
     design = sample.design
     covariances = tuple(Covariance.of(g, design.types.index) for g in design.groupings)
-    return Problem(whole, sample, cell, basis, separation, covariances)
+    own = basis.gram if sample is whole else gram(design, sample.present)
+    return Problem(whole, sample, own, cell, basis, separation, covariances)
 
 
 def _meat(data: ModelData, problem: Problem, engine: Quadrature, solution: Solution) -> Floats:
@@ -150,10 +161,8 @@ def _thresholds_meet(data: ModelData, sample: Sample, solution: Solution) -> boo
     return bool((np.diff(eta, axis=0)[uncertain[1:] & uncertain[:-1]] > -1e-5).any())
 
 
-def _conclude(
-    data: ModelData, problem: Problem, solution: Solution, whole_gram: Floats, meat: Floats | None
-) -> Fit:
-    optimum, size = solution.optimum, len(whole_gram)
+def _conclude(data: ModelData, problem: Problem, solution: Solution, meat: Floats | None) -> Fit:
+    optimum, size = solution.optimum, len(problem.gram)
     point, information = optimum.point.copy(), optimum.information.copy()
     free = np.concatenate([np.ones(size, dtype=bool), np.abs(point[size:]) >= _SINGULAR])
     point[~free] = 0
@@ -161,10 +170,10 @@ def _conclude(
     flat, cone = np.zeros((size, 0)), np.zeros((0, 0))
     if size and not (regular and np.diag(covariance)[:size].max() < 1e4):
         flat, cone = flat_directions(
-            problem.sample, whole_gram, information[:size, :size], point[:size]
+            problem.sample, problem.gram, information[:size, :size], point[:size]
         )
         # Any information along these directions will do: no finite contrast has a part in them.
-        information[:size, :size] += whole_gram @ flat @ flat.T @ whole_gram
+        information[:size, :size] += problem.gram @ flat @ flat.T @ problem.gram
         covariance, regular = _inverse(information, free)
     if meat is not None:
         covariance = covariance @ meat @ covariance

@@ -54,8 +54,7 @@ def from_long(request: Request, frame: pd.DataFrame) -> ModelData:
     if family.ordinal:
         partners = step_partners(formula, list(rows.columns))
         item_column = item_column or _largest_factor(rows, partners)
-        unit = Factor(np.zeros(len(rows), dtype=int), pd.Index(["all items"]))
-        unit = as_factor(rows[item_column]) if item_column else unit
+        unit = as_factor(rows[item_column] if item_column else pd.Series(0, rows.index))
         counts, item = _score_counts(values, unit), unit.codes
         scale = Scale.of(counts, unit.levels, response.labels, family, item_column in partners)
         values = scale.modelled(values, item)

@@ -43,6 +43,11 @@ class Long:
         """(persons,): each person's number in the design."""
         return np.arange(self.n_persons)
 
+    @property
+    def kinds(self) -> Ints:
+        """(persons,): a number that is shared by persons whose responses can be summed."""
+        return self.design.persons.index
+
     def sample(self) -> Sample:
         """Return the rows as they are."""
         y = _reached(self.response, self.steps) if self.ordinal else self.response[None]
@@ -117,6 +122,11 @@ class Wide:
     def n_persons(self) -> int:
         """The number of persons."""
         return len(self.template)
+
+    @property
+    def kinds(self) -> Ints:
+        """(persons,): a number that is shared by persons whose responses can be summed."""
+        return self.template
 
     @cached_property
     def _lengths(self) -> Ints:

@@ -99,10 +99,14 @@ def _possible(objective: Objective, starts: list[Floats]) -> Floats:
     return next((x for x in starts[:-1] if np.isfinite(objective(x).value)), starts[-1])
 
 
-def _newton(engine: Quadrature, rule: Rule, start: Floats, tolerance: float) -> Optimum:
+def _newton(
+    engine: Quadrature, rule: Rule, start: Floats, tolerance: float, short_step: float = 0.0
+) -> Optimum:
     """Climb with still nodes. Their gradient is off the value's by the rule's own error."""
     objective = partial(engine.still, rule=rule)
-    return maximize(objective, start, tolerance=tolerance, most_steps=40, slack=0.1)
+    return maximize(
+        objective, start, tolerance=tolerance, short_step=short_step, most_steps=40, slack=0.1
+    )
 
 
 def _rough(engine: Quadrature, start: Floats) -> Optimum:
@@ -135,9 +139,10 @@ def _until_accurate(engine: Quadrature, point: Floats) -> Solution:
         rough = _rough(engine, point)
         better = engine.still(rough.point, hermite_rule(7, dimensions), information=False)
         point = rough.point + _last_step(rough, better.gradient)
-    # The information is then from within about 2e-4 of the maximum, whatever the sample's size.
-    tolerance = 1e-7 + 2e-9 * engine.n_entries
-    optimum = _newton(engine, hermite_rule(ladder[0], dimensions), point, tolerance)
+    # The information is from before the last step, which at 0.001 moves an error by under 0.05%.
+    # That saves a large sample an evaluation; a small one can afford to get closer.
+    climb = partial(_newton, tolerance=1e-6, short_step=1e-3 if engine.n_responses > 1e5 else 0.0)
+    optimum = climb(engine, hermite_rule(ladder[0], dimensions), point)
     for nodes in ladder[1:]:
         if nodes > 31:
             _check_finite(engine, optimum)
@@ -150,7 +155,7 @@ def _until_accurate(engine: Quadrature, point: Floats) -> Solution:
             # So small a change leaves the information as it is.
             optimum = replace(optimum, value=finer.value, gradient=finer.gradient)
         else:
-            optimum = _newton(engine, rule, optimum.point + step, tolerance)
+            optimum = climb(engine, rule, optimum.point + step)
     if nodes > 21:  # posteriors far from normal, whose information settles later than their value
         information = engine.still(optimum.point, rule).information
         assert information is not None

@@ -67,6 +67,15 @@ class Columns(NamedTuple):
         small = shape[0] * shape[1] <= max(8 * matrix.nnz, 40_000)
         return cls(at, narrow.toarray() if small else narrow)
 
+    def rows(self, rows: Ints) -> "Columns":
+        """Keep some rows, and the columns in which they hold something."""
+        values = self.values[rows]
+        if not isinstance(values, np.ndarray):
+            inner = Columns.of(values)
+            return Columns(self.at[inner.at], inner.values)
+        used = np.flatnonzero(values.any(axis=0))
+        return Columns(self.at[used], values[:, used])
+
     def weighted_gram(self, weights: Floats) -> Floats:
         """Return X' diag(weights) X over these columns."""
         return dense(self.values.T @ (self.values * weights[:, None]))

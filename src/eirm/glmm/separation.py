@@ -3,13 +3,15 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.errors import NotIdentifiedError
 from eirm.families import ABSENT, Family
 from eirm.glmm.basis import keep_columns
 from eirm.glmm.sample import Sample, gram, person_rows
+from eirm.numerics.codes import Codes, distinct_rows, value_codes
+from eirm.numerics.hashing import distinct_vectors, mix
 from eirm.numerics.rank import independent_columns
 
 #: A linear predictor high enough that its step has probability one in double precision.
@@ -35,16 +37,20 @@ class Separation:
     kept: Bools
 
 
-def set_aside(sample: Sample, family: Family) -> tuple[Sample, Separation]:
-    """Take out, before the fit, what an all-right or all-wrong item or group makes certain."""
+def set_aside(sample: Sample, family: Family, thorough: bool) -> tuple[Sample, Separation]:
+    """Take out, before the fit, the responses that infinite coefficients make certain.
+
+    The quick search tries only the items, groups and their crossings that are all right or all
+    wrong. The `thorough` one tries every row, and so finds a covariate's threshold too.
+    """
     design, present = sample.design, sample.present
     columns = design.types.matrix.shape[1]
     nothing = sample, Separation(np.zeros((columns, 0)), np.zeros((0, 0)), np.ones(columns, bool))
-    sign = _one_sided(sample.step_rows, sample, family)
-    if 1 < len(design.persons.offset) <= sample.weights.sum() / 4:
-        owners = np.broadcast_to(person_rows(design), sample.y.shape)
-        sign = np.sign(sign + _one_sided(owners, sample, family))
-    sign = sign * present
+    owner = np.arange(sample.y.size) if thorough else _patterns(sample)
+    hits = np.bincount(owner, sample.y.ravel())
+    misses = np.bincount(owner, (sample.trials - sample.y).ravel())
+    one_sided = ((misses < 1e-10) & (family.name != "poisson")).astype(np.int8) - (hits == 0)
+    sign = one_sided[owner].reshape(present.shape) * present
     if not sign.any():
         return nothing
     _, null = independent_columns(gram(design, present & (sign == 0)))
@@ -52,7 +58,7 @@ def set_aside(sample: Sample, family: Family) -> tuple[Sample, Separation]:
         return nothing
     margins, which = _margins(sample, null, sign)
     sign[sign != 0] *= _can_be_positive(margins)[which]
-    if not sign.any():
+    if not sign.any() or not _pins(sample, sign)[1].all():
         return nothing
     rest = present & (sign == 0)
     if not rest.any():
@@ -70,7 +76,8 @@ def flat_directions(
 ) -> tuple[Floats, Floats]:
     """Find, after the fit, the rest: directions whose information the climb has worn away.
 
-    That happens when a continuous covariate separates some rows. Returns the `directions` and
+    That happens when a group skips a middle score: one step goes to -inf, the next to +inf.
+    Returns the `directions` and
     the `cone` of a `Separation`.
     """
     values, vectors = linalg.eigh(information, whole_gram)
@@ -86,12 +93,15 @@ def flat_directions(
     return null, margins * np.sign(along)[:, None]
 
 
-def _one_sided(owner: Ints, sample: Sample, family: Family) -> Ints:
-    """Return (steps, rows): 1 or -1 where all entries with that owner succeed or fail, else 0."""
-    hits = np.bincount(owner.ravel(), sample.y.ravel())
-    misses = np.bincount(owner.ravel(), (sample.trials - sample.y).ravel())
-    sign = ((misses < 1e-10) & (family.name != "poisson")).astype(np.int8) - (hits == 0)
-    return sign[owner]
+def _patterns(sample: Sample) -> Ints:
+    """Number the entries of y by the signs in their design row, whatever a covariate's size."""
+    design, digits = sample.design, []
+    for part, rows in ((design.types, sample.step_rows), (design.persons, person_rows(design))):
+        x = part.matrix
+        signs = sparse.csr_array((np.sign(x.data), x.indices, x.indptr), x.shape)
+        codes, size = value_codes(signs @ (mix(np.arange(x.shape[1])) >> 24).astype(float))
+        digits.append(Codes(np.broadcast_to(codes[rows], sample.y.shape).ravel(), size))
+    return distinct_rows(digits, sample.y.size).number
 
 
 def _margins(sample: Sample, null: Floats, sign: Ints) -> tuple[Floats, Ints]:
@@ -99,32 +109,48 @@ def _margins(sample: Sample, null: Floats, sign: Ints) -> tuple[Floats, Ints]:
     design, (steps, rows) = sample.design, np.nonzero(sign)
     moves = (design.types.matrix @ null)[sample.step_rows[steps, rows]]
     moves += (design.persons.matrix @ null)[person_rows(design)[rows]]
-    distinct, which = np.unique(
-        (moves * sign[steps, rows, None]).round(9) + 0.0, axis=0, return_inverse=True
-    )
-    return distinct, which.ravel()
+    moves[np.abs(moves) < 1e-8] = 0  # rounding must not tie a row that does not move
+    return distinct_vectors(moves * sign[steps, rows, None])
 
 
 def _can_be_positive(margins: Floats) -> Bools:
     """Return the rows that some t makes positive while it makes none negative."""
     rows, size = margins.shape
-    if rows <= size and np.linalg.matrix_rank(margins) == rows:
+    if rows <= size and independent_columns(margins @ margins.T)[0].all():
         return np.ones(rows, dtype=bool)
-    from scipy import optimize, sparse
+    from scipy.optimize import nnls
 
-    best = optimize.linprog(
-        np.concatenate([np.zeros(size), -np.ones(rows)]),
-        A_ub=sparse.hstack([sparse.csr_array(-margins), sparse.eye_array(rows)]),
-        b_ub=np.zeros(rows),
-        bounds=[(None, None)] * size + [(0, 1)] * rows,
+    # Projecting the rows' sum on the cone gives such a t, which is zero only if there is none.
+    # Once a row is positive, a multiple of that t keeps it so, and it binds no longer.
+    unit = margins / np.maximum(np.linalg.norm(margins, axis=1, keepdims=True), 1e-6)
+    positive = np.zeros(rows, dtype=bool)
+    while not positive.all():
+        rest = unit[~positive]
+        t = rest.T @ (1 + nnls(rest.T, -rest.sum(axis=0))[0])
+        found = rest @ t > 1e-7 * max(np.linalg.norm(t), 1)
+        if not found.any():
+            break
+        positive[~positive] = found
+    return positive
+
+
+def _pins(sample: Sample, sign: Ints) -> tuple[Ints, Bools]:
+    """Return each step row's sign among the rows with an uncertain step, and whether they agree."""
+    counted = sample.present & (sample.present & (sign == 0)).any(axis=0)
+    rows, size = sample.step_rows[counted], len(sample.design.types.offset)
+    total = np.bincount(rows, sign[counted], size)
+    agree = (np.abs(total) == np.bincount(rows, None, size)) | ~np.isin(
+        np.arange(size), rows[sign[counted] != 0]
     )
-    return best.x[size:] > 0.5
+    return np.sign(total) * agree, agree
 
 
 def without(sample: Sample, sign: Ints) -> Sample:
     """Empty the rows that are certain, as `sign` (steps, rows) says, and pin the certain steps."""
+    if not sign.any():
+        return sample
     design, left = sample.design, (sample.present & (sign == 0)).any(axis=0)
-    offset, pinned = design.types.offset.copy(), (sign != 0) & left
-    offset[sample.step_rows[pinned]] = np.where(sign[pinned] > 0, _CERTAIN, ABSENT)
+    pins = _pins(sample, sign)[0]
+    offset = np.select([pins > 0, pins < 0], [_CERTAIN, ABSENT], design.types.offset)
     design = replace(design, types=replace(design.types, offset=offset))
     return Sample(design, sample.y * left, sample.trials * left, sample.weights)

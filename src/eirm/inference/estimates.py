@@ -11,6 +11,7 @@ from eirm.arrays import Bools, Floats, Ints
 from eirm.errors import NotIdentifiedError, OptionError, listing
 from eirm.inference.constraints import Constraints, Hypothesis, read_constraints
 from eirm.inference.hypothesis import HypothesisTest
+from eirm.numerics.hashing import distinct_vectors
 from eirm.numerics.rank import independent_columns
 
 
@@ -57,17 +58,22 @@ class Estimates:
         limits = np.zeros(len(moves))
         moved = np.abs(moves).max(axis=1, initial=0) > 1e-7
         if moved.any():
-            distinct, which = np.unique(moves[moved].round(9), axis=0, return_inverse=True)
-            limits[moved] = np.array([self._limit(move) for move in distinct])[which.ravel()]
+            distinct, which = distinct_vectors(moves[moved])
+            limits[moved] = self._limits(distinct)[which]
         return limits
 
-    def _limit(self, move: Floats) -> float:
-        from scipy.optimize import nnls
+    def _limits(self, moves: Floats) -> Floats:
+        """By Farkas's lemma a move is positive on the whole cone if it mixes the cone's rows."""
+        shares, _, rank, _ = np.linalg.lstsq(self.cone.T, moves.T)
+        noise = 1e-7 * np.abs(shares).max(axis=0)
+        signs = (shares > -noise).all(axis=0) * 1 - (shares < noise).all(axis=0)
+        if rank < len(self.cone):  # other mixtures give the same moves
+            from scipy.optimize import nnls
 
-        for sign in (1, -1):
-            if nnls(self.cone.T, sign * move)[1] < 1e-6 * np.abs(move).max():
-                return sign * np.inf
-        return np.nan
+            for k in np.flatnonzero(signs == 0):
+                gaps = [nnls(self.cone.T, sign * moves[k])[1] for sign in (1, -1)]
+                signs[k] = np.less(gaps, 1e-6 * np.abs(moves[k]).max()) @ [1, -1]
+        return np.choose(signs + 1, [-np.inf, np.nan, np.inf])
 
     def determined(self, matrix: Floats | sparse.csr_array) -> Bools:
         """Tell which combinations (n, columns) do not depend on how aliasing was resolved."""

@@ -1,10 +1,10 @@
-"""64-bit hashes that find equal rows of a large integer matrix in one pass."""
+"""Hashes that find the equal rows of a large matrix in one pass."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from eirm.arrays import Ints
+from eirm.arrays import Floats, Ints
 
 
 def mix(values: Ints, salt: int = 0) -> Ints:
@@ -35,3 +35,12 @@ def hash_rows(matrix: Ints, kind: Ints) -> Ints:
     for rows in row_chunks(matrix, 32_768):
         sums[rows] = matrix[rows].astype(float) @ coefficients
     return mix(sums[:, 0]) + sums[:, 1].view(np.uint64)
+
+
+def distinct_vectors(vectors: Floats) -> tuple[Floats, Ints]:
+    """Return the rows that differ by more than rounding, and which of them each row is."""
+    generic = np.random.default_rng(0).uniform(1, 2, vectors.shape[1])
+    _, first, which = np.unique(
+        (vectors @ generic).round(11), return_index=True, return_inverse=True
+    )
+    return vectors[first], which

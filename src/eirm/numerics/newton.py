@@ -46,6 +46,7 @@ def maximize(
     information: Floats | None = None,
     bounds: tuple[Floats, Floats] | None = None,
     tolerance: float = 1e-10,
+    short_step: float = 0.0,
     longest_step: float = 3.0,
     most_steps: int = 200,
     slack: float = 0.0,
@@ -62,6 +63,8 @@ def maximize(
         Lowest and highest value of each parameter.
     tolerance
         Stop when g' I^-1 g, the squared distance to the maximum in standard errors, is below it.
+    short_step
+        Also stop within a quarter of a standard error, if no parameter would move this far.
     longest_step
         No parameter moves further in one step.
     slack
@@ -85,7 +88,7 @@ def maximize(
         inner = curvature if free.all() else curvature[np.ix_(free, free)]
         step[free] = ascent_step(inner, here.gradient[free])
         gain = float(step @ here.gradient)
-        if gain < tolerance:
+        if gain < tolerance or (gain < 1 / 16 and np.abs(step).max() < short_step):
             converged = True
             break
         step *= min(1.0, longest_step / np.abs(step).max())

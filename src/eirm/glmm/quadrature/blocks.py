@@ -10,7 +10,7 @@ from scipy import sparse
 
 from eirm.arrays import Floats, Ints
 from eirm.families import Family
-from eirm.glmm.sample import Columns, Matrix, Sample, dense
+from eirm.glmm.sample import Columns, Matrix, Sample
 
 _ENTRIES_PER_BLOCK = 32_768
 _MOST_RUNS = 8
@@ -110,27 +110,16 @@ class Block:
         entries = (values.transpose(2, 3, 0, 1).ravel(), places, starts)
         return sparse.csr_array(entries, (n * cells, len(self.type_rows))) @ self.fixed.values
 
-    def outer(self, values: Floats) -> Matrix:
-        """Return the sum of the outer products of `lift`'s rows, (columns, columns)."""
-        x = self.fixed.values
-        if self.shared and x.shape[0] <= 2 * x.shape[1]:
-            flat = values.reshape(x.shape[0], -1)
-            return x.T @ (flat @ flat.T) @ x
-        lifted = self.lift(values)
-        if sparse.issparse(lifted) and lifted.size > 0.04 * np.prod(lifted.shape):
-            lifted = dense(lifted)
-        return lifted.T @ lifted
-
 
 def last_axis(values: Floats, cells: slice) -> Floats:
     """Take some cells of an array whose last axis is the cells, or 1 for all of them."""
     return values if values.shape[-1] == 1 else values[..., cells]
 
 
-def lay_out(sample: Sample, z: Floats) -> Iterator[Block]:
+def lay_out(sample: Sample, fixed: Columns, z: Floats) -> Iterator[Block]:
     """Cut a sample, whose rows are sorted by cell and differ in type within one, into blocks.
 
-    `z` (row types, effects) holds the random-effect covariates.
+    `fixed` is the type matrix, and `z` (row types, effects) holds the random-effect covariates.
     """
     design, row_type = sample.design, sample.design.types.index
     lengths = np.bincount(design.person, minlength=len(sample.weights))
@@ -147,10 +136,12 @@ def lay_out(sample: Sample, z: Floats) -> Iterator[Block]:
     for alike in np.split(order, cuts[worth | (size[order[cuts]] != size[order[cuts - 1]])]):
         entries = len(sample.y) * int(lengths[alike].max()) * len(alike)
         for cells in np.array_split(alike, min(len(alike), -(-entries // _ENTRIES_PER_BLOCK))):
-            yield _block(sample, z, cells, starts[cells], lengths[cells])
+            yield _block(sample, fixed, z, cells, starts[cells], lengths[cells])
 
 
-def _block(sample: Sample, z: Floats, cells: Ints, starts: Ints, lengths: Ints) -> Block:
+def _block(
+    sample: Sample, fixed: Columns, z: Floats, cells: Ints, starts: Ints, lengths: Ints
+) -> Block:
     steps, types = len(sample.y), sample.design.types
     cell = np.repeat(np.arange(len(cells)), lengths)
     firsts = np.cumsum(lengths) - lengths
@@ -183,7 +174,7 @@ def _block(sample: Sample, z: Floats, cells: Ints, starts: Ints, lengths: Ints) 
         cells=cells,
         weights=sample.weights[cells],
         type_rows=type_rows,
-        fixed=Columns.of(types.matrix[type_rows]),
+        fixed=fixed.rows(type_rows),
         slots=slots + len(met) * np.arange(steps)[:, None, None],
         y=y.reshape(steps, -1, len(cells)),
         trials=trials.reshape(-1, len(cells)),

@@ -7,7 +7,6 @@ import numpy as np
 from eirm.arrays import Floats, Ints
 from eirm.families import Derivatives
 from eirm.glmm.quadrature.posterior import Integrand, Posterior, Rule
-from eirm.glmm.sample import Matrix
 
 
 class Scores(NamedTuple):
@@ -33,14 +32,14 @@ class Curvature(NamedTuple):
     ----------
     complete : (steps, steps, slots, cells)
         The posterior mean of the complete-data information within each slot.
-    missing : (columns, columns)
-        The posterior covariance of the score in the row types' columns, summed over cells.
+    spread : (steps, slots, nodes, cells)
+        Its outer products sum to the posterior covariance of the slots' scores.
     cross : (steps, slots, shifters, cells)
     shifters : (shifters, shifters, cells)
     """
 
     complete: Floats
-    missing: Matrix
+    spread: Floats
     cross: Floats
     shifters: Floats
 
@@ -134,7 +133,7 @@ def louis(
         complete = np.einsum("stlqc,qc->stlc", information, mass)
     score -= mean_score[:, :, None]
     score *= np.sqrt(mass)
-    return Curvature(complete, block.outer(score), cross, shifters)
+    return Curvature(complete, score, cross, shifters)
 
 
 def _moments(values: Floats, weights: Floats) -> Floats:

@@ -36,11 +36,14 @@ class Quadrature:
     def __init__(self, sample: Sample, family: Family, covariance: Covariance = NO_EFFECTS) -> None:
         design = self.design = sample.design
         self.family, self.covariance, self.steps = family, covariance, len(sample.y)
-        self.n_entries = sample.y.size
+        self.n_entries, self.n_responses = (
+            sample.y.size,
+            sample.trials @ sample.weights[design.person],
+        )
         no_effects = np.zeros((len(design.types.offset) // self.steps, 1))
         z = design.groupings[0].matrix if design.groupings else no_effects
-        self.blocks = list(lay_out(sample, z))
         columns = Columns.of(design.types.matrix), Columns.of(design.persons.matrix)
+        self.blocks = list(lay_out(sample, columns[0], z))
         self._parameters = Parameters(design, *columns, covariance)
         self._modes = [np.zeros((covariance.shape[1], len(block.cells))) for block in self.blocks]
 
@@ -148,7 +151,7 @@ def _terms(
     information: Information | None = None,
 ) -> _Terms | None:
     """Integrate a block. None rejects parameters, such as a line search tries, that overflow."""
-    found = integrand.mode(start, 1e-5 if moving else 0.05)
+    found = integrand.mode(start, 1e-5 if moving else 0.5)
     if found is None:
         return None
     mode, scale = found

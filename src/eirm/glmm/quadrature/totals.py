@@ -67,6 +67,9 @@ class Information:
         # The matrix is this plus its transpose, so what lies on the diagonal blocks is halved.
         self._half = np.zeros((size, size))
         self._complete = np.zeros((steps, len(parameters.design.types.offset)))
+        # Where there are few more row types than columns, it is cheaper to sum by row type.
+        rows = self._complete.shape[1]
+        self._missing = np.zeros((rows, rows)) if rows <= min(3 * size, 6000) else None
         self._location = np.zeros(len(parameters.design.persons.index))
 
     def add(
@@ -80,7 +83,7 @@ class Information:
         columns, theta, half = block.fixed.at, self._parameters.n_fixed + active, self._half
         for step, complete in enumerate(curvature.complete):
             self._complete[step, block.type_rows] += block.total(complete)
-        _add_square(half, columns, curvature.missing * -0.5)
+        self._subtract_outer(block, curvature.spread)
         _add_square(half, theta, curvature.shifters[1:, 1:].sum(axis=-1) / 2)
         for place, cross in zip(theta, curvature.cross.transpose(2, 0, 1, 3)[1:], strict=True):
             half[place, columns] += block.total(cross) @ block.fixed.values
@@ -92,16 +95,34 @@ class Information:
             )
             half[theta[:, None], persons.at] += curvature.shifters[1:, 0] @ own
 
+    def _subtract_outer(self, block: Block, spread: Floats) -> None:
+        steps, slots, nodes, cells = spread.shape
+        flat, missing = spread.reshape(steps * slots, nodes, cells), self._missing
+        if missing is not None and block.shared:
+            flat = flat.reshape(len(flat), -1)
+            _add_square(missing, block.type_rows, flat @ flat.T)
+        elif missing is not None and len(flat) ** 2 * cells < 2e7:
+            own = np.ascontiguousarray(flat.transpose(2, 0, 1))
+            rows = block.type_rows[block.slots].reshape(-1, cells).T
+            places = rows[:, :, None] * len(missing) + rows[:, None]
+            np.add.at(missing.ravel(), places.ravel(), (own @ own.mT).ravel())
+        else:
+            lifted = block.lift(spread)
+            if lifted.size > 0.04 * np.prod(lifted.shape):
+                lifted = dense(lifted)
+            _add_square(self._half, block.fixed.at, lifted.T @ lifted * -0.5)
+
     def matrix(self) -> Floats:
         """Return the information in x."""
         _, types, persons, _ = parameters = self._parameters
         steps, size = self._complete.shape
-        if steps == 1:
-            within = types.weighted_gram(self._complete[0])
-        else:
-            partners = np.arange(size)[:, None] % (size // steps) + size // steps * np.arange(steps)
-            entries = self._complete.T.ravel(), partners.ravel(), np.arange(size + 1) * steps
-            within = dense(types.values.T @ (sparse.csr_array(entries) @ types.values))
+        x, row_type = types.values, np.arange(size) % (size // steps)
+        within = sum(
+            dense(x.T @ (x[row_type + step * (size // steps)] * complete[:, None]))
+            for step, complete in enumerate(self._complete)
+        )
+        if self._missing is not None:
+            within = within - x.T @ (x.T @ self._missing).T
         total = self._half + self._half.T
         _add_square(total, types.at, within)
         _add_square(
@@ -114,7 +135,7 @@ def _add_square(total: Floats, at: Ints, values: Floats | sparse.csr_array) -> N
     if not isinstance(values, np.ndarray):
         entries = values.tocoo()
         np.add.at(total.ravel(), at[entries.row] * len(total) + at[entries.col], entries.data)
-    elif len(at) and at[-1] - at[0] == len(at) - 1:
+    elif len(at) and (np.diff(at) == 1).all():
         total[at[0] : at[-1] + 1, at[0] : at[-1] + 1] += values
     else:
         np.add.at(total.ravel(), (at[:, None] * len(total) + at).ravel(), values.ravel())
