@@ -58,7 +58,7 @@ def check_timss(folder: Path) -> None:
     source, properties = folder / "timss2011_austria.csv", folder / "timss2011_austria_items.csv"
     tables = make_report(
         source, "--person", "student", "--item-properties", properties, "--bundles", "content",
-        "--group", "female", "--reference", "0", "--person-weights", "weight", "--cluster", "school",
+        "--group", "female", "--reference", "0", "--weights", "weight", "--cluster", "school",
     )  # fmt: skip
     students, items = pd.read_csv(source), pd.read_csv(properties)
     counts = students["female"].value_counts().sort_index()

@@ -81,12 +81,28 @@ def test_fit_gives_the_same_from_wide_and_long_files(run, frame):
     assert pd.read_csv("persons.csv", dtype=str).iloc[:, 0].tolist() == frame["id"].tolist()
 
 
+def test_fit_reads_a_long_file_as_people_type_it(run, frame):
+    long = frame.melt(["id", "sex"], var_name="item", value_name="y")
+    long["id"] = long["id"].replace({"0000": "ab", "0001": "AB"})
+    formula = "y ~ 0 + item + sex + (1|id)"
+    params = eirm.fit(formula, long).params
+    long.loc[0, ["item", "sex"]] = "q1 ", long.loc[0, "sex"].lower()
+    with open("typed.csv", "w", newline="") as file:
+        file.write("Spring exam\n" + long.rename(columns=str.upper).to_csv(sep=";", index=False))
+    status, out, err = run("fit", "typed.csv", formula, "-o", "fit.csv")
+    assert status == 0
+    assert "Left out: 1 row (above the header)" in out
+    assert "were joined" in err
+    np.testing.assert_allclose(pd.read_csv("fit.csv")["estimate"], params, atol=1e-6)
+
+
 def write_scanned(frame):
     letters = np.where(frame.iloc[:, :6] == 1, list("ABCDAB"), list("BA*AB "))
     rows = [f"{i} {s} {''.join(a)}" for i, s, a in zip(frame.id, frame.sex, letters, strict=True)]
     with open("scan.dat", "w") as file:
         file.write("\n".join(["KEY    ABCDAB", *map(str.rstrip, rows)]))
-    return "scan.dat --layout id:1-4,sex:6,answers:8-13 --person id --multiple * --omitted= --pad".split()  # noqa: SIM905
+    layout = "--layout=id:1-4,sex:6,answers:8-13"
+    return ["scan.dat", layout, "--person=id", "--multiple=*", "--omitted=", "--pad"]
 
 
 def write_spreadsheet(frame):

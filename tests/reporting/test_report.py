@@ -138,7 +138,7 @@ def test_responses_of_a_thin_cell_are_set_aside(frame):
 
 def test_pass_rates_are_hidden_when_few_pass():
     frame = frame_of(300, dif={"item01": -3})
-    assert 0 < (frame.query("sex == 'F'")[ITEMS].sum(axis=1) == 12).sum() + 1 < 10
+    assert (frame.query("sex == 'F'")[ITEMS].sum(axis=1) == 12).sum() < 10
     rates = eirm.report(read(frame), "sex", reference="M", cut=12).tables["consequences"]
     assert set(rates.query("group == 'F'").filter(like="pass_rate").to_numpy().flat) == {"hidden"}
 

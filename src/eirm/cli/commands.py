@@ -6,7 +6,7 @@ from pathlib import Path
 
 import eirm
 from eirm.cli.console import Console
-from eirm.cli.inputs import comparison, given, input_files, model_data, responses_from
+from eirm.cli.inputs import account, comparison, given, input_files, model_data, responses_from
 from eirm.display import Section, Summary
 from eirm.errors import EirmError, OptionError
 from eirm.reporting.exporting import check_table_path, export
@@ -51,7 +51,7 @@ def fit(args: Namespace, console: Console) -> None:
     """Fit a formula, print the summary and save the tables asked for."""
     _guard(args, *(check_table_path(path) for path in given(args, "output", "abilities").values()))
     console.step("Reading")
-    data = model_data(args)
+    data, read = model_data(args)
     console.step("Fitting")
     options = given(args, "family", "link", "nagq", "person_weights", "cluster")
     model = eirm.fit(args.formula, **data, **options)
@@ -62,9 +62,7 @@ def fit(args: Namespace, console: Console) -> None:
         export(model.abilities(), args.abilities)
     if args.output:
         export(model.estimates.table().rename_axis("term"), args.output)
-    if isinstance(data["data"], Responses):
-        console.show(f"{_account(data['data'])}\n")
-    console.show(model)
+    console.show(f"{read}\n\n{model}")
 
 
 def dif(args: Namespace, console: Console) -> None:
@@ -78,7 +76,7 @@ def dif(args: Namespace, console: Console) -> None:
     result = (
         eirm.dbf(responses, **options) if "bundles" in options else eirm.dif(responses, **options)
     )
-    shown = [_account(responses), result]
+    shown: list[object] = [account(responses), result]
     if args.cut is not None:
         table = result.consequences(args.cut)
         shown.append(Summary("Without the flagged items", (Section(table=table),)))
@@ -100,13 +98,6 @@ def report(args: Namespace, console: Console) -> None:
         export(result.tables, args.tables)
     result.save(path)
     console.show(f"{result}\n\nWrote {' and '.join(filter(None, [path, args.tables]))}")
-
-
-def _account(responses: Responses) -> str:
-    """Say in a line what was read, and in another what was not."""
-    account = responses.account.summary()
-    lost = [line for part in account.sections if part.heading == "Left out" for line in part.lines]
-    return f"Read {account.title}." + (f"\nLeft out: {', '.join(lost)}." if lost else "")
 
 
 def _guard(args: Namespace, *outputs: Path) -> None:

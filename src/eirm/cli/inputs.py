@@ -6,8 +6,15 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from eirm.errors import OptionError, listing
-from eirm.responses import Responses, read_responses, read_table
+from eirm.reporting.wording import counted
+from eirm.responses import Responses, read_responses
+from eirm.responses.files import Request, load_table
+from eirm.responses.files.columns import settle
+from eirm.responses.groups import is_text, tidy_labels
+from eirm.responses.labels import Names
 
 _FORMAT = ("sheet", "separator", "decimal", "encoding", "skip", "header", "layout")
 _LONG = ("position", "response_properties")
@@ -44,17 +51,48 @@ def responses_from(args: Namespace) -> Responses:
     return read_responses(args.file, person=_one_or_all(args.person), **options)
 
 
-def model_data(args: Namespace) -> dict[str, Any]:
-    """Return `fit`'s data: the file as it stands if it holds the formula's response."""
+def model_data(args: Namespace) -> tuple[dict[str, Any], str]:
+    """Return `fit`'s data, and a line on what was read.
+
+    A file that holds the formula's response is taken as it stands, unless options say how to score.
+    """
     from eirm.formula import parse  # formulaic is slow to load, and only `fit` needs it
 
     formula = parse(args.formula)
     if not given(args, *_RESPONSES):
-        words = re.findall(r"\w+", args.formula)
-        table = read_table(args.file, expected=words, **given(args, *_FORMAT))
-        if "response" not in formula.variables(["response"]).response or "response" in table:
-            return {"data": table, "person": _one_or_all(args.person)}
-    return {"data": responses_from(args)}
+        options = given(args, "person_weights", "cluster")
+        words = [a or b for a, b in re.findall(r"`([^`]+)`|([^\W\d][\w.]*)", args.formula)]
+        used = formula.variables(words)
+        names = [*used.response, *used.predictors, *used.groupings, *options.values()]
+        frame, read = _plain_table(args, [*names, *(args.person or ())])
+        if "response" not in used.response or "response" in frame:
+            # Not the grouping factors alone: ids that differ by case can be different persons.
+            for name in frame.columns.intersection([*used.response, *used.predictors]):
+                frame[name] = tidy_labels(frame[name])[0] if is_text(frame[name]) else frame[name]
+            return {"data": frame, "person": _one_or_all(args.person)}, read
+    responses = responses_from(args)
+    return {"data": responses}, account(responses)
+
+
+def account(responses: Responses) -> str:
+    """Say in a line what was read, and in another what was not."""
+    return _read(responses.account.summary().title, responses.account.left_out.to_numpy())
+
+
+def _read(held: str, left_out: Any) -> str:
+    lost = ", ".join(f"{counted(n, unit[:-1])} ({why})" for unit, n, why in left_out)
+    return f"Read {held}." + (f"\nLeft out: {lost}." if lost else "")
+
+
+def _plain_table(args: Namespace, names: list[str]) -> tuple[pd.DataFrame, str]:
+    """Read a table whose index is the file's row numbers, with columns spelled as in `names`."""
+    request = Request(expected=names, **given(args, *_FORMAT))
+    table = load_table(args.file, request)
+    frame = settle(table, request)
+    header = Names(frame.columns, "column")
+    found = {header.find(name): name for name in names if header.get(name) is not None}
+    respelled = {old: new for old, new in found.items() if old not in names}
+    return frame.rename(columns=respelled), _read(counted(len(frame), "row"), table.left_out)
 
 
 def comparison(args: Namespace, responses: Responses) -> dict[str, Any]:

@@ -20,7 +20,7 @@ class Report(Summarized):
     html
         The whole page.
     tables
-        By name, for `eirm.export`, with the same cells hidden as on the page.
+        By name, for `export`, with the same cells hidden as on the page.
     flagged
         The items that need review, those with a large difference first.
     """

@@ -122,7 +122,9 @@ def _csv(grids: list[_Grid]) -> bytes:
     # Quoted text stays one cell in a spreadsheet that splits on semicolons too.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     for grid in grids:
-        title = [[]] * bool(text.tell()) + [[grid.name]] if len(grids) > 1 else []
+        if text.tell():
+            writer.writerow([])
+        title = [[grid.name]] if len(grids) > 1 else []
         writer.writerows(map(inert, row) for row in (*title, grid.header, *grid.rows))
     # Without the byte order mark, Excel takes the file for the local code page.
     return text.getvalue().encode("utf-8-sig")

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import matplotlib.style
@@ -62,7 +62,7 @@ def eigenvalues(result: Scree) -> Picture:
     return _picture(partial(plots.scree, result), 2.6)
 
 
-def _picture(draw: Callable[[Axes], object], height: float, layout: str = "constrained") -> Picture:
+def _picture(draw: Callable[[Axes], object], height: float, layout: Any = "constrained") -> Picture:
     svg = io.StringIO()
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")

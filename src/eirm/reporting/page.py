@@ -85,7 +85,8 @@ def _comparison(comparison: Comparison, flags: pd.DataFrame) -> dict[str, Any]:
 
 def _opinions(comparison: Comparison) -> dict[tuple[str, str], list[dict[str, Any]]]:
     """Return each method's row by item or bundle and focal group, in the order of the flags."""
-    result, opinions = comparison.result, {}
+    result = comparison.result
+    opinions: dict[tuple[str, str], list[dict[str, Any]]] = {}
     for row in _records(result.table):
         row["method"] = result.runs[row["method"]].method
         opinions.setdefault((row[result.kind], row["focal"]), []).append(row)
@@ -96,7 +97,8 @@ def _item_pages(
     analysis: Analysis, responses: Responses, progress: Callable[[str], object]
 ) -> list[dict[str, Any]]:
     items, sample = analysis.items, analysis.sample
-    opinions, names, pages = _opinions(items), items.names, []
+    opinions, names = _opinions(items), items.names
+    pages: list[dict[str, Any]] = []
     answered = pd.DataFrame(items.result.study.answered, sample.groups, responses.items)
     properties = responses.item_properties
     for item in names:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from eirm.arrays import Bools
+from eirm.arrays import Bools, Ints
 from eirm.differential.study import Study, person_property, set_up
 from eirm.errors import DataError, OptionError
 from eirm.responses import Responses, State
@@ -81,23 +81,11 @@ def protect(
     if not isinstance(min_cell, int | np.integer) or min_cell < 1:
         raise OptionError(f"min_cell= must be a whole number from 1; got {min_cell!r}.")
     study = set_up(responses, group, reference, focal, person_weights=person_weights)
+    counts, kept, more = _cells(study, cluster, min_cell)
     earlier = responses.account.left_out.query("unit == 'persons'")["count"].sum()
-    left_out = {"They were not selected for this analysis": int(earlier)}
-    left_out |= {_REASONS[reason]: n for reason, n in study.left_out.items()}
-
-    kept = np.ones(len(study.group), dtype=bool)
-    if cluster is not None:
-        kept &= ~pd.isna(person_property(study.responses, cluster))
-        left_out[f"Their {cluster} is not recorded"] = np.count_nonzero(~kept)
-    scored = (study.responses.scores >= 0) & kept[:, None]
-    answering = scored.any(axis=1)
-    left_out["They have no scored response"] = np.count_nonzero(kept & ~answering)
-    counts = np.array([scored[study.group == k].sum(axis=0) for k in range(len(study.groups))])
-    thin = (counts > 0) & (counts < min_cell)
-    kept = (scored & ~thin[study.group]).any(axis=1)
-    left_out[TOO_FEW] = np.count_nonzero(answering & ~kept)
-
-    shown = (counts >= min_cell).any(axis=1)
+    left_out = {"They were not selected for this analysis": earlier}
+    left_out |= {_REASONS.get(reason, reason): n for reason, n in study.left_out.items()} | more
+    thin, shown = (counts > 0) & (counts < min_cell), counts.max(axis=1) >= min_cell
     if not shown[0] or shown.sum() < 2:
         which = "the reference group" if not shown[0] else "each focal group"
         raise DataError(
@@ -117,9 +105,26 @@ def protect(
         groups,
         {"group": GROUP, "reference": groups[0]} | {role: _ROLES[role] for role in names},
         {reason: int(n) for reason, n in left_out.items() if n},
-        thin[shown].any(axis=0),
+        np.logical_or.reduce(thin[shown]),
         int(min_cell),
     )
+
+
+def _cells(study: Study, cluster: str | None, min_cell: int) -> tuple[Ints, Bools, dict[str, Any]]:
+    """Count responses (groups, items); also return who is kept, and how many are not, by reason."""
+    placed: Bools = np.ones(len(study.group), dtype=bool)
+    if cluster is not None:
+        placed = ~pd.isna(person_property(study.responses, cluster))
+    scored = (study.responses.scores >= 0) & placed[:, None]
+    counts = np.array([scored[study.group == k].sum(axis=0) for k in range(len(study.groups))])
+    answering = scored.max(axis=1)
+    kept = (scored & (counts >= min_cell)[study.group]).max(axis=1)
+    reasons = {
+        f"Their {cluster} is not recorded": ~placed,
+        "They have no scored response": placed & ~answering,
+        TOO_FEW: answering & ~kept,
+    }
+    return counts, kept, {reason: persons.sum() for reason, persons in reasons.items()}
 
 
 def _readable(label: Any, group_by: tuple[str, ...]) -> str:

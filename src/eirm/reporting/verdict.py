@@ -111,7 +111,7 @@ def _cautions(analysis: Analysis) -> list[str]:
     ]:
         cautions.append(
             f"Fewer than {_FEW} candidates took each item in {joined(few)}. With so few, real "
-            "differences are easily missed: no flag is not evidence of fairness."
+            "differences are easily missed: an item without a flag is not shown to be fair."
         )
     if questions := [check.question for check in analysis.checks.rows if check.answer == LOOK]:
         quoted = joined(f"\u201c{question}\u201d" for question in questions)
