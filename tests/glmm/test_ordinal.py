@@ -86,3 +86,13 @@ def test_a_middle_category_that_one_group_never_used(mixed):
     assert np.isfinite(model.contrast("group[M]:step[1] + group[M]:step[2]")["se"]).all()
     with pytest.raises(eirm.NotIdentifiedError, match="never used"):
         eirm.fit(formula, mixed, family="cumulative")
+
+
+def test_a_short_item_on_which_one_group_has_the_top_score(mixed):
+    short = mixed["item"] == "b"
+    mixed.loc[short, "score"] = mixed["score"].clip(upper=1).mask(mixed["group"] == "M", 1)
+    with pytest.warns(eirm.EirmWarning) as caught:
+        model = eirm.fit("score ~ 0 + item * group + item:step + (1|id)", mixed, family="adjacent")
+    assert any("infinite" in str(warning.message) for warning in caught)
+    assert model.params["item[T.b]:group[T.M]"] == np.inf
+    assert model._fit.problem.separation.directions.shape[1] == 1

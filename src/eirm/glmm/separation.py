@@ -48,7 +48,7 @@ def set_aside(sample: Sample, family: Family, thorough: bool) -> tuple[Sample, S
     nothing = sample, Separation(np.zeros((columns, 0)), np.zeros((0, 0)), np.ones(columns, bool))
     owner = np.arange(sample.y.size) if thorough else _patterns(sample)
     hits = np.bincount(owner, sample.y.ravel())
-    misses = np.bincount(owner, (sample.trials - sample.y).ravel())
+    misses = np.bincount(owner, ((sample.trials - sample.y) * present).ravel())
     one_sided = ((misses < 1e-10) & (family.name != "poisson")).astype(np.int8) - (hits == 0)
     sign = one_sided[owner].reshape(present.shape) * present
     if not sign.any():
@@ -127,7 +127,7 @@ def _can_be_positive(margins: Floats) -> Bools:
     while not positive.all():
         rest = unit[~positive]
         t = rest.T @ (1 + nnls(rest.T, -rest.sum(axis=0))[0])
-        found = rest @ t > 1e-7 * max(np.linalg.norm(t), 1)
+        found = rest @ t > 1e-7 * max(float(np.linalg.norm(t)), 1)
         if not found.any():
             break
         positive[~positive] = found

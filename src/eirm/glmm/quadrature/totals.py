@@ -99,8 +99,8 @@ class Information:
         steps, slots, nodes, cells = spread.shape
         flat, missing = spread.reshape(steps * slots, nodes, cells), self._missing
         if missing is not None and block.shared:
-            flat = flat.reshape(len(flat), -1)
-            _add_square(missing, block.type_rows, flat @ flat.T)
+            wide = flat.reshape(len(flat), -1)
+            _add_square(missing, block.type_rows, wide @ wide.T)
         elif missing is not None and len(flat) ** 2 * cells < 2e7:
             own = np.ascontiguousarray(flat.transpose(2, 0, 1))
             rows = block.type_rows[block.slots].reshape(-1, cells).T
