@@ -265,3 +265,24 @@ def test_an_option_label_is_no_state(tmp_path):
         pd.DataFrame({"Q1": [1, 2, 3]}), path, variable_value_labels={"Q1": labels}
     )
     assert read_responses(path, key="1").choices.tolist() == [[0], [1], [2]]
+
+
+def test_summary_rows_are_no_persons(tmp_path):
+    path = saved(tmp_path / "a.csv", "id,a,b\nMax points,1,2\n1,1,0\n2,1,1\nTotal,2,1\nN,2,2\n")
+    responses = read_responses(path, person="id")
+    assert responses.persons.tolist() == ["1", "2"]
+    assert responses.account.left_out["count"].tolist() == [3]
+    path = saved(path, "name,a\nMax,1\nLee,0\nSum,1\n")
+    assert read_responses(path, person="name").persons.tolist() == ["Max", "Lee", "Sum"]
+
+
+@pytest.mark.parametrize("line", ["003 ABCDA M", "003 ABC M"])
+def test_shifted_line_with_a_field_after_the_answers(tmp_path, line):
+    path = saved(tmp_path / "scan.dat", f"001 ABCD F\n002 AB   M\n{line}\n")
+    with pytest.raises(DataError, match="Rows 3 have a character in column 9"):
+        read_responses(path, layout="id:1-3, answers:5-8, sex:10", person="id", key="ABCD")
+
+
+def test_true_and_false_are_options_of_a_key(tmp_path):
+    path = saved(tmp_path / "a.csv", "a,b\nTRUE,True\nFALSE,\nTRUE,False\n")
+    assert read_responses(path, key=[True, "false"]).scores.tolist() == [[1, 0], [0, 0], [1, 1]]

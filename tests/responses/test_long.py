@@ -118,3 +118,10 @@ def test_wrong_columns_are_refused_before_memory_is_taken():
     rows = np.arange(50_000)
     with pytest.raises(TooLargeError):
         Responses.from_long({"person": rows, "item": rows, "response": rows % 2})
+
+
+def test_key_without_names_needs_an_order():
+    frame = trials(y=list("BAC") * 3)
+    assert read(frame, key="BAC").scores.all()
+    with pytest.raises(DataError, match="Name the items in the key"):
+        read(frame.iloc[[0, 1, 2, 4, 3, 5, 6, 7, 8]], key="BAC")

@@ -255,8 +255,8 @@ def test_code_that_is_also_a_score():
 
 
 def test_ids_and_totals_are_not_taken_for_items():
-    frame = exam(id=[1, 2, 3, 4], correct=np.sum(SCORES, axis=1)).drop(columns=["sex", "weight"])
-    with pytest.raises(DataError, match="'id', 'correct' do not look like items"):
+    frame = exam(id=[1, 2, 3, 4], Total=np.sum(SCORES, axis=1)).drop(columns=["sex", "weight"])
+    with pytest.raises(DataError, match="'id', 'Total' do not look like items"):
         Responses.from_wide(frame)
     assert Responses.from_wide(frame, "*").n_items == 5
 
@@ -287,3 +287,9 @@ def test_one_repeat_among_many_ids(pattern):
     assert Responses.from_wide(frame[1:-1]).persons.tolist() == ids
     with pytest.raises(DataError, match=f"more than once: '{ids[5]}'"):
         Responses.from_wide(frame[1:])
+
+
+def test_total_caught_by_a_pattern():
+    frame = pd.DataFrame(SCORES * 5, columns=["Q1", "Q2", "Q3"])
+    with pytest.raises(DataError, match="'Qsum' is the sum"):
+        Responses.from_wide(frame.assign(Qsum=frame.sum(axis=1)), "Q*")

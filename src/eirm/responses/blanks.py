@@ -25,7 +25,7 @@ def check_blanks(cells: Cells, scoring: Scoring) -> Cells:
     meaning = cells.vocabulary.tokens.items()
     blanks = [t for label, t in meaning if label in MISSING_TEXT and label not in scoring.codes()]
     sample = cells.tokens[:: max(len(cells.ids) // _SAMPLE, 1) | 1]
-    unmarked = np.isin(sample, [ABSENT, *blanks]).all(axis=0)
+    unmarked: Any = np.isin(sample, [ABSENT, *blanks]).all(axis=0)
     unmarked[unmarked] = np.isin(cells.tokens[:, unmarked], [ABSENT, *blanks]).all(axis=0)
     if unmarked.any():
         warn(f"Nobody marked {listing(cells.items[unmarked])}: they count as not presented.")
@@ -41,7 +41,7 @@ def check_blanks(cells: Cells, scoring: Scoring) -> Cells:
     return cells
 
 
-def _by_design(blank: Bools) -> Bools:
+def _by_design(blank: Bools) -> Any:
     """Flag the items (items,) of a design, given the blanks (persons, items).
 
     Where blanks are omits, some persons answer nearly everything, and few leave out exactly the

@@ -31,8 +31,12 @@ def spelling(value: object) -> str:
 
 @dataclass(eq=False)
 class Vocabulary:
-    """The tokens given out so far, and the levels of ordered columns."""
+    """The tokens given out so far, and the levels of ordered columns.
 
+    With a key, booleans are `worded`: they are the options TRUE and FALSE, not scores.
+    """
+
+    worded: bool = False
     tokens: dict[str, int] = field(default_factory=lambda: {"": BLANK})
     orders: set[tuple[str, ...]] = field(default_factory=set)
 
@@ -54,7 +58,7 @@ class Vocabulary:
 
     def encode(self, column: pd.Series) -> Ints:
         """Return the int8 tokens of a column, which may share its memory."""
-        if column.dtype.kind in "biuf" and not isinstance(column.dtype, pd.CategoricalDtype):
+        if column.dtype.kind in ("iuf" if self.worded else "biuf"):
             tokens = _small_numbers(column)
             if tokens is not None:
                 return tokens
@@ -75,7 +79,9 @@ class Vocabulary:
 def encode_table(frame: pd.DataFrame, vocabulary: Vocabulary) -> Ints:
     """Return the tokens (persons, items) of a frame, in memory of their own."""
     first = frame.iloc[:, 0]
-    integers = isinstance(first.dtype, np.dtype) and first.dtype.kind in "biu"
+    integers = isinstance(first.dtype, np.dtype) and first.dtype.kind in (
+        "iu" if vocabulary.worded else "biu"
+    )
     if integers and not first.to_numpy().flags.contiguous and frame.dtypes.nunique() == 1:
         # The frame lies on a row-major array, which is slow to walk column by column.
         array, blank = frame.to_numpy(), vocabulary.tokens.get("-1") == BLANK

@@ -50,9 +50,10 @@ def build_long(
         raise OptionError("person=, item= and response= must name different columns.")
     persons = _side(person_ids(frame, id_columns), "person id")
     _warn_of_split_ids(persons.labels)
-    items = _in_test_order(frame[item], persons)
+    key = None if scoring.key is None else read_key(scoring.key)
+    items = _in_test_order(frame[item], persons, needed=key is not None and not key.named)
     _check_pairs(frame.drop(columns=[item, response]), persons, items, id_columns)
-    vocabulary = Vocabulary()
+    vocabulary = Vocabulary(worded=key is not None)
     tokens = spread(vocabulary.encode(frame[response]), ABSENT, persons, items)
 
     def row(at: int, column: int) -> Any:
@@ -75,7 +76,7 @@ def build_long(
         Cells(tokens, vocabulary, persons.labels, items.labels, row),
         joined(by_person, extra),
         _item_table(by_item, property_table(item_properties, [text(item), *ITEM_COLUMNS]), items),
-        replace(scoring, key=None if scoring.key is None else read_key(scoring.key)),
+        replace(scoring, key=key),
         aliases | {text(item): "item", text(response): "response"},
         positions=None
         if position is None
@@ -109,7 +110,7 @@ def _warn_of_split_ids(ids: pd.Index) -> None:
         )
 
 
-def _in_test_order(column: pd.Series, persons: Side) -> Side:
+def _in_test_order(column: pd.Series, persons: Side, needed: bool) -> Side:
     """Order items by their levels or by the rows; if the rows are shuffled, as Q2 before Q10."""
     items = _side(column, "item")
     check_size(len(persons.labels), len(items.labels))
@@ -120,6 +121,8 @@ def _in_test_order(column: pd.Series, persons: Side) -> Side:
     in_order = (onward >= 0).all() or ((next_person > 0) | (next_person == 0) & (onward > 0)).all()
     if isinstance(column.dtype, pd.CategoricalDtype) or (in_order and column.dtype.kind == "O"):
         return Side(codes, labels)
+    if needed and not labels.str.contains(r"\d").all():
+        raise DataError("The rows give no one order of the items. Name the items in the key.")
     order = sorted(range(len(labels)), key=lambda at: natural_order(labels[at]))
     return Side(np.argsort(order)[codes], labels[order])
 

@@ -14,7 +14,10 @@ from eirm.responses.keys import Key
 from eirm.responses.labels import Names, by_number, check_distinct, fold, text_index
 from eirm.responses.selection import choose
 
-_NO_ITEMS = ("id", "total", "score", "sex", "gender", "age", "group", "weight", "school")
+_NO_ITEM = re.compile(
+    r"(\w+[ _.])?(id|total|sex|gender|female|male|age|group|weight|school|class|grade|country|form)"
+    r"|(student|person|candidate)(id)?|((total|raw)[ _.]?)?score|booklet"
+)
 
 
 def item_columns(
@@ -33,13 +36,10 @@ def item_columns(
         return free
     if table is not None and table.index.name == "id":
         return _listed(frame.head(0)[free], table.index, pd.Index([]), "item table")
-    numbered = free[[bool(re.search(r"\d", str(name))) for name in free]]
     if key is not None:
+        numbered = free[[bool(re.search(r"\d", str(name))) for name in free]]
         return numbered if len(numbered) == len(key.rows) else free
-    odd = free.difference(numbered, sort=False)
-    if not len(numbered) > max(2, len(odd)):
-        odd = odd[[fold(name) in _NO_ITEMS for name in odd]]
-    if len(odd):
+    if odd := [name for name in free if _NO_ITEM.fullmatch(fold(name))]:
         raise DataError(
             f"Columns {listing(odd)} do not look like items. Name the item columns in items=, as "
             "in 'Q1:Q40', or pass items='*' if all are."

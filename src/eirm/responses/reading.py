@@ -156,7 +156,7 @@ def _take_key_row(
     column = table.frame[ids[0]]
     # Unless it is named, the key is looked for only where scanners put it.
     ends = column if label else pd.concat([column.iloc[:3], column.iloc[3:].iloc[-1:]])
-    wanted = [fold(label)] if label else ["key", "answer key"]
+    wanted = [fold(label)] if label else ["key", "answer key", "answers", "correct"]
     rows = ends.index[ends.map(fold).isin(wanted)]
     if label is None and rows.empty:
         return key

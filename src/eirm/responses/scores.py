@@ -94,12 +94,23 @@ def _highest(cells: Cells, codes: Ints, used: list[int], stated: Ints) -> Ints:
             f"Undeclared code {cells.point_at(codes > limit)}. {DECLARE}, or give max_score= if it "
             "is a score."
         )
+    if not stated[highest.argmax()]:
+        _refuse_total(codes[:500], int(highest.argmax()), cells.items)
     if used[0] > 0 and not stated.any():
         warn(
             f"The responses are {listing(used)}, with no 0, and are read as scores. Pass key= "
             "if they are options, or max_score= to confirm them."
         )
     return np.where(stated, stated, highest)
+
+
+def _refuse_total(codes: Ints, item: int, items: pd.Index) -> None:
+    """Refuse a column of totals that a pattern or a range took for an item."""
+    points = np.maximum(codes, 0)
+    own = points[:, item].astype(int)
+    enough = len(items) > 2 and np.count_nonzero(own > 1) >= 10
+    if enough and np.array_equal(own, points.sum(axis=1) - own):
+        raise DataError(f"{items[item]!r} is the sum of the other items. Leave it out of items=.")
 
 
 def _believable(codes: Ints, highest: Ints, unstated: Any) -> Ints:

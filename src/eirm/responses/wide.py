@@ -49,7 +49,7 @@ def build_wide(
     check_distinct(text_index(frame.columns.to_flat_index()), "column names", "Rename them.")
     id_columns = find_ids(frame, person)
     ids = _ids(frame, id_columns)
-    vocabulary = Vocabulary()
+    vocabulary = Vocabulary(worded=key is not None)
     if is_array:
         # In an array -1 is blank, as in `Responses.scores`. In a frame it may be a penalty.
         vocabulary.tokens["-1"] = BLANK

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from eirm.errors import OptionError
+from eirm.errors import DataError, OptionError, listing
 from eirm.responses.files.table import Request, Table
 from eirm.responses.files.text import read_text
 
@@ -30,12 +30,28 @@ def _fields(layout: str | Mapping[str, Any]) -> dict[str, slice]:
     return fields
 
 
+def _check_gaps(lines: list[str], fields: dict[str, slice], skip: int) -> None:
+    """Refuse a line that has shifted into the space that most lines leave after a field."""
+    end = max(span.stop for span in fields.values())
+    for name, span in fields.items():
+        if span.stop == end or any(f.start <= span.stop < f.stop for f in fields.values()):
+            continue
+        used = [at for at, line in enumerate(lines) if line[span.stop : span.stop + 1].strip()]
+        if 0 < 2 * len(used) <= sum(map(bool, lines)):
+            raise DataError(
+                f"Rows {listing(skip + 1 + at for at in used)} have a character in column "
+                f"{span.stop + 1}, just after {name!r}, and the others have none. Mend them if "
+                "shifted, pass skip= for a title, or add that column to layout=."
+            )
+
+
 def read_fixed(path: Path, request: Request) -> Table:
     """Read a fixed-width file. The last field takes the rest of its line, so none is cut off."""
     fields = _fields(request.layout or "")
     last = max(fields, key=lambda name: fields[name].stop)
     skip = request.skip or 0
     lines = read_text(path, request.encoding).removesuffix("\n").split("\n")[skip:]
+    _check_gaps(lines, fields, skip)
     columns = {name: [line[span] for line in lines] for name, span in fields.items()}
     end = fields[last].stop
     columns[last] = [

@@ -12,7 +12,9 @@ from eirm.errors import EirmError
 from eirm.responses.labels import fold
 
 UNNAMED = "Unnamed: "
-_TOTALS = re.compile(r"(grand )?totals?:?|sum|mean|average")
+_TOTALS = re.compile(r"((grand )?totals?|average):?")
+# These are also names of persons and items, so they count only among numbered rows.
+_STATISTICS = re.compile(r"(sum|mean|median|sd|n|count|min|max(imum)?( points| scores?)?):?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,8 +77,7 @@ class Table:
                 del self.frame[name]
         self.leave_out(_rows_where(self.frame, _blank), "empty")
         self.leave_out(_rows_where(self.frame, _own_name), "the header again")
-        if _ends_in_totals(self.frame):
-            self.leave_out(self.frame.index[-1:], "totals under the table")
+        self.leave_out(_summary_rows(self.frame), "totals beside the data")
 
 
 def _rows_where(frame: pd.DataFrame, holds: Callable[[pd.Series], Any]) -> pd.Index:
@@ -93,15 +94,30 @@ def _own_name(column: pd.Series) -> Any:
     return (column == column.name).to_numpy()
 
 
-def _ends_in_totals(frame: pd.DataFrame) -> bool:
-    """Tell a closing row of totals from a person called Sum or an item called "mean"."""
-    last = [fold(cell) for cell in frame.iloc[-1:].to_numpy().ravel()]
-    at = next((at for at, cell in enumerate(last) if cell), None)
-    if at is None or not _TOTALS.fullmatch(last[at]):
+def _summary_rows(frame: pd.DataFrame) -> list[int]:
+    """Return the rows of totals and the like that close a table, or of maxima that open it."""
+    rows = []
+    for at in range(len(frame) - 1, max(len(frame) - 9, 0), -1):
+        if not _is_summary(frame, at):
+            break
+        rows.append(frame.index[at])
+    return [frame.index[0], *rows] if len(frame) > 1 and _is_summary(frame, 0) else rows
+
+
+def _is_summary(frame: pd.DataFrame, row: int) -> bool:
+    cells = [fold(cell) for cell in frame.iloc[row]]
+    at = next((at for at, cell in enumerate(cells) if cell), 0)
+    total = _TOTALS.fullmatch(cells[at])
+    if not total and not _STATISTICS.fullmatch(cells[at]):
         return False
-    if "total" not in last[at] and any(cell[:1].isalpha() for cell in last[at + 1 :]):
+    labels = [fold(cell) for cell in frame.iloc[max(row - 1000, 0) : row + 1000, at]]
+    if labels.count(cells[at]) > 1:
         return False
-    return not any(_TOTALS.fullmatch(fold(cell)) for cell in frame.iloc[-1000:-1, at])
+    if total and row:
+        return True
+    others = [x for x in labels if x and not (_TOTALS.fullmatch(x) or _STATISTICS.fullmatch(x))]
+    numbers = not any(cell[:1].isalpha() for cell in cells[at + 1 :])
+    return numbers and bool(others) and all(re.search(r"\d", label) for label in others)
 
 
 def _blank(column: pd.Series) -> Any:
