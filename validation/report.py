@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 # Centred Rasch DIF by country from TAM, in item order; positive favours Japan.
@@ -47,10 +48,13 @@ def check_fims(folder: Path) -> None:
     shares = scored.filter(like="M1PTI").mean(axis=1).groupby(scored["country"])
     assert tables["groups"]["candidates"].tolist() == shares.size().tolist()
     assert tables["groups"]["mean"].tolist() == shares.mean().round(2).tolist()
+    # TAM's model has one variance and centres on all items, so only the pattern can be compared.
+    rasch = tables["item_statistics"].query("method == 'eirm'")["estimate"]
+    assert np.corrcoef(rasch, TAM)[0, 1] > 0.98
     items = tables["items"].assign(tam=TAM)
-    strong = items[items["tam"].abs() > 0.9]
-    assert strong["grade"].isin(["B", "C"]).all()
-    assert (strong["favors"] == "Japan").tolist() == (strong["tam"] > 0).tolist()
+    flagged = items[items["grade"].isin(["B", "C"]) & (items["tam"].abs() > 0.5)]
+    assert {min(TAM), max(TAM)} <= set(flagged["tam"])
+    assert (flagged["favors"] == "Japan").tolist() == (flagged["tam"] > 0).tolist()
 
 
 def check_timss(folder: Path) -> None:

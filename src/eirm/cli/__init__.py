@@ -53,5 +53,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _abandon_output() -> None:
     """Keep Python from failing a second time when it flushes on its way out."""
-    if sys.stdout and sys.stdout is sys.__stdout__:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if sys.__stdout__ and sys.stdout is sys.__stdout__:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.__stdout__.fileno())

@@ -127,7 +127,8 @@ def _file(parser: argparse.ArgumentParser) -> None:
 def _comparison(parser: argparse.ArgumentParser, with_bundles: str) -> Any:
     group = parser.add_argument_group("comparison")
     add = group.add_argument
-    add("--group", action="append", required=True, metavar="COLUMN", help="repeat it to cross")
+    grouping = "the column with each person's group; repeat it to cross several"
+    add("--group", action="append", required=True, metavar="COLUMN", help=grouping)
     add("--reference", required=True, metavar="LABEL", help="the group to compare the others with")
     add("--focal", action="append", metavar="LABEL", help="may be repeated (default: all others)")
     add("--anchor", metavar="ITEMS", help="the items taken to be fair: auto (default), all or some")

@@ -76,7 +76,8 @@ def model_data(args: Namespace) -> tuple[dict[str, Any], str]:
 
 def account(responses: Responses) -> str:
     """Say in a line what was read, and in another what was not."""
-    return _read(responses.account.summary().title, responses.account.left_out.to_numpy())
+    held = f"{responses.account.summary().title}, scored 0 to {responses.max_scores.max()}"
+    return _read(held, responses.account.left_out.to_numpy())
 
 
 def _read(held: str, left_out: Any) -> str:

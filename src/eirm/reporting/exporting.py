@@ -5,6 +5,7 @@ import io
 import math
 import re
 from collections.abc import Callable, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +15,6 @@ import pandas as pd
 from eirm.display import format_number
 from eirm.errors import OptionError, TooLargeError
 from eirm.reporting.files import Destination, check_path, write_whole
-from eirm.responses.files.table import require
 
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_NAME = 1_048_576, 16_384, 31
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -73,8 +73,8 @@ def export(table: Any, path: Destination) -> None:
 def check_table_path(destination: Destination) -> Path:
     """Return where a table would go, or say why it cannot."""
     path = check_path(destination, _WRITERS)
-    if path.suffix.lower() == ".xlsx":
-        require("openpyxl", "excel")
+    if path.suffix.lower() == ".xlsx" and find_spec("openpyxl") is None:
+        raise OptionError("Writing .xlsx needs openpyxl. Install it with: pip install openpyxl")
     return path
 
 
