@@ -252,3 +252,32 @@ def test_separation_at_a_threshold_is_found_after_the_fit(mixed):
     assert model.params[["Intercept", "dose"]].tolist() == [-np.inf, np.inf]
     assert model.llf == pytest.approx(rest.llf, abs=1e-4)
     assert model.bse["half[T.odd]"] == pytest.approx(rest.bse["half[T.odd]"], rel=1e-3)
+
+
+def test_two_factors_that_are_one(mixed):
+    with pytest.raises(NotIdentifiedError, match="only the sum"):
+        eirm.fit("y ~ half + (1|id) + (1|school/room)", mixed.assign(room="A"))
+
+
+def test_a_group_variance_from_one_response_a_person(mixed):
+    single = mixed[(mixed["group"] == "F") | ~mixed["id"].duplicated()]
+    with pytest.raises(NotIdentifiedError, match=r"one response where 'group\[M\]'"):
+        eirm.fit("y ~ group + diag(0 + group|id)", single)
+
+
+@pytest.mark.parametrize("trials", [1e5, 1e7, 1e9])
+def test_huge_counts_keep_their_errors(trials):
+    rng = np.random.default_rng(1)
+    effect = rng.normal(size=100)
+    hits = rng.binomial(int(trials), 1 / (1 + np.exp(-effect.repeat(3))))
+    frame = pd.DataFrame({"id": np.arange(300) // 3, "hits": hits, "misses": int(trials) - hits})
+    model = eirm.fit("cbind(hits, misses) ~ 1 + (1|id)", frame)
+    assert model.converged
+    assert model.bse["Intercept"] == pytest.approx(effect.std() / 10, rel=2e-3)
+
+
+def test_no_likelihood_ratio_between_families(mixed):
+    counts = eirm.fit("y ~ half + (1|id)", mixed, family="poisson")
+    comparison = eirm.anova(counts, eirm.fit("y ~ half + ses + (1|id)", mixed))
+    assert comparison.tests == (None,)
+    assert "different families" in comparison.notes[0]

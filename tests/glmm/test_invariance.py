@@ -116,3 +116,24 @@ def test_later_changes_to_the_frame_leave_the_result_alone(mixed):
     mixed.loc[:100, "id"] = 3
     assert_allclose(model.abilities(), untouched.abilities())
     assert_allclose(model.residuals(), untouched.residuals())
+
+
+@pytest.mark.parametrize("covariate", ["group", "ses"])
+def test_counts_from_responses_stay_counts(covariate):
+    exam = eirm.simulate(300, 4, model="pcm", max_scores=3, covariates={"ses": 0.3}, seed=1)
+    formula = f"response ~ item + {covariate} + (1|person)"
+    assert_same(*(eirm.fit(formula, data, family="poisson") for data in (exam, exam.to_long())))
+
+
+def test_the_name_of_the_item_column(mixed):
+    mixed.loc[mixed["item"] == "b", "score"] = mixed["score"].clip(upper=1)
+    one = eirm.fit("score ~ item + step + (1|id)", mixed, family="adjacent")
+    renamed = mixed.rename(columns={"item": "task"})
+    assert_same(one, eirm.fit("score ~ task + step + (1|id)", renamed, family="adjacent"))
+
+
+def test_a_whole_number_beside_step_is_not_taken_for_the_items(mixed):
+    mixed = mixed.drop(columns="item").assign(age=mixed["id"] % 30)
+    formula = "score ~ 0 + step + step:age + (1|id)"
+    as_floats = eirm.fit(formula, mixed.astype({"age": float}), family="adjacent")
+    assert_same(eirm.fit(formula, mixed, family="adjacent"), as_floats)

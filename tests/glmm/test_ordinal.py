@@ -96,3 +96,39 @@ def test_a_short_item_on_which_one_group_has_the_top_score(mixed):
     assert any("infinite" in str(warning.message) for warning in caught)
     assert model.params["item[T.b]:group[T.M]"] == np.inf
     assert model._fit.problem.separation.directions.shape[1] == 1
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda column: column.astype(str),
+        lambda column: column.cat.remove_unused_categories(),
+        lambda column: column.cat.reorder_categories(["yes", "no", "perhaps"]),
+    ],
+)
+def test_new_responses_are_matched_by_name(verbal, change):
+    model = eirm.fit("resp ~ item + step + (1|id)", verbal, family="adjacent")
+    new = verbal[verbal["id"] == "124"]
+    found = model.abilities(data=new.assign(resp=change(new["resp"])))
+    assert_allclose(found.loc["124"], model.abilities().loc["124"])
+    with pytest.raises(eirm.DataError, match="'never'"):
+        model.abilities(data=new.assign(resp="never"))
+
+
+def test_simulated_scores_are_on_the_given_scale(mixed, verbal):
+    model = eirm.fit(PCM, mixed.assign(score=mixed["score"] + 1), family="adjacent")
+    assert set(model.simulate(seed=1)["sim_1"]) == {1, 2, 3}
+    model = eirm.fit("resp ~ step + (1|id)", verbal, family="cumulative")
+    assert model.simulate(seed=1)["sim_1"].dtype == verbal["resp"].dtype
+
+
+@pytest.mark.parametrize("nagq", [None, 1])
+def test_one_group_skips_the_middle_score_of_one_item(verbal, nagq):
+    skipped = (verbal["item"] == "S1DoCurse") & (verbal["Gender"] == "M")
+    verbal.loc[skipped & (verbal["resp"] == "perhaps"), "resp"] = "yes"
+    with pytest.warns(eirm.EirmWarning, match="infinite"):
+        model = eirm.fit(
+            "resp ~ 0 + item:step:Gender + (1|id)", verbal, family="adjacent", nagq=nagq
+        )
+    assert model.difficulties().loc[("S1DoCurse", "M"), "difficulty"].tolist() == [np.inf, -np.inf]
+    assert model.bse.max() < 2

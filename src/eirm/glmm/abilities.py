@@ -18,6 +18,7 @@ from eirm.glmm.quadrature.posterior import Integrand, hermite_rule
 from eirm.glmm.random_effects import Effects, to_effects
 from eirm.glmm.sample import Sample, step_rows
 from eirm.glmm.scoring import fitted_order, folded
+from eirm.inference.comparison import CONVERGED
 from eirm.inference.scoring import METHODS, AbilityTerms, Scores, ability_table, score_persons
 from eirm.numerics.codes import Codes, distinct_rows, example_rows, value_codes
 
@@ -49,9 +50,9 @@ def abilities(fit: Fit, data: ModelData, method: str, modes: list[Effects]) -> p
         extra = _from_other_factors(fit, _one_dimension(engine, theta, "map").se ** 2, modes)
         scores = replace(scores, se=np.sqrt(scores.se**2 + extra))
     table = ability_table(scores, data.persons, cell=persons.cell, weights=data.weights)
-    own, estimates = data.design.persons, fit.estimates
-    infinite = estimates.limits(own.matrix @ estimates.directions)[own.index] != 0
-    table[infinite[data.observed.template] & ~scores.answered[persons.cell]] = np.nan
+    if (data.design.persons.matrix @ fit.estimates.directions).any():
+        # A group whose every response is certain has no finite mean to fall back on.
+        table[~scores.answered[persons.cell]] = np.nan
     return table
 
 
@@ -62,7 +63,10 @@ def check_person_effect(fit: Fit) -> None:
     if not (data.has_persons and design.groupings) or (
         len(design.groupings[0].levels) != len(design.person_labels)
     ):
-        raise OptionError("The model has no random effect for persons. Add one, as in (1|id).")
+        raise OptionError(
+            "The model has no random effect for persons. Add one, as in (1|id). "
+            "If ids repeat across schools, leave person= out or make them unique."
+        )
 
 
 def of_persons(design: Design, shift: Floats) -> Floats | None:
@@ -173,6 +177,8 @@ def _by_dimension(
         raise OptionError("WLE needs one ability a person. With several, use 'eap' or 'map'.")
     design, dimensions = persons.sample.design, engine.covariance.shape[1]
     nodes = int(min(31, 30_000 ** (1 / dimensions)))
+    if fit.solution.approximation == CONVERGED:
+        nodes = fit.solution.nodes
     if method == "eap" and nodes < 5:
         raise OptionError(f"EAP in {dimensions} dimensions needs too many nodes. Use 'map'.")
     rule = hermite_rule(max(nodes, fit.solution.nodes), dimensions) if method == "eap" else None

@@ -65,6 +65,8 @@ def bootstrap(
     normal_quantile(alpha)
     if sampled and method == "parametric":
         raise OptionError("The model does not describe weights or clusters. Use method='cluster'.")
+    if not len(fit.point):
+        raise OptionError("The model has no parameter to bootstrap.")
     units = _units(data) if method == "cluster" else None
     runs = replicate(partial(_refit, fit, units), n, seed=seed, n_jobs=n_jobs)
     if len(runs.values) < 2:

@@ -1,18 +1,20 @@
 """Point out what is awkward in the data, and refuse what identifies nothing."""
 
 import re
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from eirm.arrays import Bools, Ints
-from eirm.errors import NotIdentifiedError, listing
+from eirm.errors import DataError, NotIdentifiedError, listing
+from eirm.formula import Grouping
 from eirm.formula.factors import Factor, as_factor
 from eirm.glmm.data import ModelData, repeats
 from eirm.glmm.observed import Long
 from eirm.glmm.sample import Sample
+from eirm.numerics.codes import Distinct, constant_within, example_rows
 
 _ITEM_NAME = re.compile(r"(item|question)s?[._ ]?(id|no|nr|num|number|code)?", re.IGNORECASE)
 _FEW_CLUSTERS = 30
@@ -26,17 +28,25 @@ def data_warnings(data: ModelData) -> list[str]:
 
 def check_variances(sample: Sample, data: ModelData) -> None:
     """Raise an error if the responses say nothing of a variance, or put it at infinity."""
+    if not sample.trials.any():
+        raise DataError("Every row has zero trials. Write cbind(successes, failures).")
+    for first, second in combinations(sample.design.groupings, 2):
+        _check_distinct(first, second)
     if data.family.name == "poisson":
         return
     reached = (sample.y * sample.present).sum(axis=0)
     possible = sample.present.sum(axis=0) * sample.trials
     for grouping in sample.design.groupings:
         name = grouping.name
-        if np.bincount(grouping.index, sample.trials).max() <= 1:
-            raise NotIdentifiedError(
-                f"Every level of {name!r} has one response, so the variance between levels is "
-                f"not identified. Take the term out, or check that {name!r} repeats over rows."
-            )
+        repeated = np.bincount(grouping.index, sample.trials)[grouping.index] > 1
+        if not repeated.all():
+            z = grouping.matrix[np.unique(sample.design.types.index[repeated])]
+            lone = np.array(grouping.columns)[grouping.matrix.any(axis=0) & ~z.any(axis=0)]
+            if len(lone):
+                raise NotIdentifiedError(
+                    f"Every level of {name!r} has one response where {listing(lone)} applies, so "
+                    f"that variance is not identified. Take it out, or check that {name!r} repeats."
+                )
         hits, most = (np.bincount(grouping.index, count) for count in (reached, possible))
         constant = (grouping.matrix == grouping.matrix[0]).all(axis=0) & (grouping.matrix[0] != 0)
         if constant.any() and ((hits < 1e-9) | (hits > most - 1e-9)).all():
@@ -44,6 +54,18 @@ def check_variances(sample: Sample, data: ModelData) -> None:
                 f"Every level of {name!r} has a perfect or a zero score, so the variance is "
                 "infinite and the items' easiness is not identified. Check the response column."
             )
+
+
+def _check_distinct(first: Grouping, second: Grouping) -> None:
+    if len(first.levels) != len(second.levels):
+        return
+    levels = Distinct(first.index, example_rows(first.index, len(first.levels)))
+    shared = any((column == second.matrix.T).all(axis=1).any() for column in first.matrix.T)
+    if shared and constant_within(second.index, levels):
+        raise NotIdentifiedError(
+            f"{first.name!r} and {second.name!r} group the rows in the same way, so only the sum "
+            "of their variances is identified. Take one of the two terms out."
+        )
 
 
 def aliased_warning(data: ModelData, aliased: Bools) -> str:

@@ -124,6 +124,8 @@ def _probabilities(family: Family, easiness: Floats, abilities: Floats) -> Float
 def _items(fit: Fit, modes: list[Effects]) -> _Items:
     data, design, estimates = fit.data, fit.data.design, fit.estimates
     item, steps = data.item, data.observed.steps
+    if data.recipe.person is not None and not data.has_persons:
+        raise OptionError("Difficulties need the persons in the model. Add them, as in (1|id).")
     if item is None:
         raise OptionError(
             "The model does not tell which rows are one item. Call that column 'item'."

@@ -102,17 +102,28 @@ class ModelData:
         return int(np.bincount(self.design.person)[self.observed.template].sum())
 
     @cached_property
-    def item(self) -> Factor | None:
-        """Each row of `frame`'s item: from `item_column`, or a factor that no person repeats."""
-        if self.item_column is not None:
-            return _used(as_factor(self.frame[self.item_column]))
+    def item_name(self) -> str | None:
+        """The column of the items: `item_column`, or else a factor that no person repeats."""
+        if self.item_column is not None or not self.has_persons:
+            return self.item_column
         variables = self.recipe.variables.values()
         names = [name for v in variables if v.levels is not None for name in v.columns]
-        for name in (*names, *self.recipe.grouping_columns) if self.has_persons else ():
-            found = _used(as_factor(self.frame[name])) if name in self.frame else None
+        for name in (*names, *self.recipe.grouping_columns):
+            found = as_factor(self.frame[name]) if name in self.frame else None
             if found and not repeats(self.design.person, found).size:
-                return found
+                return name if len(self.frame) > self.observed.n_persons else None
         return None
+
+    @cached_property
+    def item(self) -> Factor | None:
+        """Each row of `frame`'s item."""
+        return None if self.item_name is None else _used(as_factor(self.frame[self.item_name]))
+
+    def scale_rows(self) -> Ints:
+        """Return, for each row of ``observed.long()``, its item's place in `scale`."""
+        if isinstance(self.observed, Wide):
+            return self.observed.item[self.observed.rows(self.observed.template)[0]]
+        return scale_items(self.frame, self.item_column).codes
 
     def index(self) -> pd.Index:
         """Label the rows of ``observed.long()``: as in the user's frame, or by person and item."""
@@ -122,6 +133,11 @@ class ModelData:
         rows, person = self.observed.rows(self.observed.template)
         levels, codes = [self.persons, self.source.items], [person, self.observed.item[rows]]
         return pd.MultiIndex(levels, codes, names=["person", "item"])
+
+
+def scale_items(frame: pd.DataFrame, item_column: str | None) -> Factor:
+    """Return the items that may each have their own steps: one, if no column names them."""
+    return as_factor(frame[item_column] if item_column else pd.Series(0, frame.index))
 
 
 def repeats(person: Ints, item: Factor) -> Ints:

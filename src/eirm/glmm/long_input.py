@@ -9,9 +9,9 @@ import pandas as pd
 from eirm.arrays import Ints
 from eirm.errors import DataError, OptionError, listing, unknown
 from eirm.families import Family
-from eirm.formula import Design, Formula, build_design, complete_rows, read_response
+from eirm.formula import Design, Formula, Response, build_design, complete_rows, read_response
 from eirm.formula.factors import Factor, as_factor
-from eirm.glmm.data import ModelData, checked_weights
+from eirm.glmm.data import ModelData, checked_weights, scale_items
 from eirm.glmm.observed import Long
 from eirm.glmm.ordinal import MOST_CATEGORIES, Scale, step_partners
 from eirm.numerics.codes import example_rows
@@ -50,35 +50,58 @@ def from_long(request: Request, frame: pd.DataFrame) -> ModelData:
     formula, family = request.formula, request.family
     rows, item_column, notes = _complete(request, frame)
     response = read_response(formula, rows, response_kind(family))
-    values, scale, item = response.values, None, np.zeros(0, dtype=int)
-    if family.ordinal:
-        partners = step_partners(formula, list(rows.columns))
-        item_column = item_column or _largest_factor(rows, partners)
-        unit = as_factor(rows[item_column] if item_column else pd.Series(0, rows.index))
-        counts, item = _score_counts(values, unit), unit.codes
-        scale = Scale.of(counts, unit.levels, response.labels, family, item_column in partners)
-        values = scale.modelled(values, item)
-    # Quadrature integrates over the design's persons, so a lone grouping factor must be them.
-    lone = formula.grouping_names[0] if len(formula.grouping_names) == 1 else None
-    design, recipe = build_design(
-        formula,
-        rows,
-        person=lone or request.person,
-        steps=scale.labels if scale else None,
-        split_by=[item_column] if scale and item_column else [],
-    )
-    design = scale.restrict(design, item) if scale else design
-    observed = Long(design, values, response.trials, len(scale.labels) if scale else 1, bool(scale))
-    data = ModelData(recipe, family, observed, rows, item_column, scale)
+    if not family.ordinal:
+        data = _designed(request, rows, response, item_column, None)
+    else:
+        # Which column holds the items, if none is called so, shows only in a first design.
+        item_column = item_column or _ordinal(request, rows, response, None).item_name
+        data = _ordinal(request, rows, response, item_column)
     data = replace(data, person=_other_persons(request, data), notes=(*notes, *response.notes))
     if not request.sampling:
         return data
     if data.person is not None:
         raise OptionError(
             "person_weights and cluster need the persons as the one grouping factor, "
-            f"not {recipe.person!r}."
+            f"not {data.recipe.person!r}."
         )
-    return with_sampling(data, request, {n: _by_person(rows[n], design) for n in request.sampling})
+    return with_sampling(
+        data, request, {n: _by_person(rows[n], data.design) for n in request.sampling}
+    )
+
+
+def _ordinal(
+    request: Request, rows: pd.DataFrame, response: Response, item_column: str | None
+) -> ModelData:
+    item = scale_items(rows, item_column)
+    own_steps = item_column in step_partners(request.formula, list(rows.columns))
+    counts = _score_counts(response.values, item)
+    scale = Scale.of(counts, item.levels, response.labels, request.family, own_steps)
+    modelled = Response(scale.modelled(response.values, item.codes))
+    data = _designed(request, rows, modelled, item_column, scale)
+    return replace(
+        data, observed=replace(data.observed, design=scale.restrict(data.design, item.codes))
+    )
+
+
+def _designed(
+    request: Request,
+    rows: pd.DataFrame,
+    response: Response,
+    item_column: str | None,
+    scale: Scale | None,
+) -> ModelData:
+    # Quadrature integrates over the design's persons, so a lone grouping factor must be them.
+    names = request.formula.grouping_names
+    design, recipe = build_design(
+        request.formula,
+        rows,
+        person=names[0] if len(names) == 1 else request.person,
+        steps=scale.labels if scale else None,
+        split_by=[item_column] if scale and item_column else [],
+    )
+    steps = len(scale.labels) if scale else 1
+    observed = Long(design, response.values, response.trials, steps, bool(scale))
+    return ModelData(recipe, request.family, observed, rows, item_column, scale)
 
 
 def with_sampling(data: ModelData, request: Request, columns: dict[str, pd.Series]) -> ModelData:
@@ -127,11 +150,6 @@ def missing_note(total: int, by_column: dict) -> str:
     """Count the rows that were dropped for missing values."""
     where = ", ".join(f"{name}: {count:,}" for name, count in by_column.items())
     return f"Left out: {total:,} rows with missing values ({where})."
-
-
-def _largest_factor(rows: pd.DataFrame, names: set[str]) -> str | None:
-    factors = [name for name in rows if name in names and rows[name].dtype.kind != "f"]
-    return max(factors, key=lambda name: rows[name].nunique(), default=None)
 
 
 def _score_counts(scores: Ints, item: Factor) -> Ints:

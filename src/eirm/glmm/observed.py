@@ -50,7 +50,7 @@ class Long:
 
     def sample(self) -> Sample:
         """Return the rows as they are."""
-        y = _reached(self.response, self.steps) if self.ordinal else self.response[None]
+        y = _by_step(self, self.response)
         trials = np.ones(len(self.response)) if self.trials is None else self.trials.astype(float)
         return Sample(self.design, y.astype(float), trials, np.ones(self.n_persons))
 
@@ -90,7 +90,7 @@ class Long:
         """Return a person for each `cell` (persons,), with rows of one type summed."""
         design = self.design
         total = np.bincount(cell, weights).astype(float)
-        y = _reached(self.response, self.steps) if self.ordinal else self.response[None]
+        y = _by_step(self, self.response)
         y, trials = (y, self.trials) if weights is None else _weighted(self, y, weights)
         owner = np.empty(len(total), dtype=np.intp)
         owner[cell] = self.template
@@ -176,7 +176,7 @@ class Wide:
         owner[cell] = self.template
         rows, row_cell = self.rows(owner)
         if len(total) == self.n_persons:
-            y = _reached(self.scores[row_cell, self.item[rows]], self.steps) * total[row_cell]
+            y = _by_step(self, self.scores[row_cell, self.item[rows]]) * total[row_cell]
         else:
             y = self._cell_sums(cell, weights, len(total))[:, row_cell, self.item[rows]]
         types = self.design.types.index[rows]
@@ -192,8 +192,8 @@ class Wide:
             share = np.ones(len(persons)) if weights is None else weights[persons]
             members = sparse.csr_array((share, np.arange(len(persons)), starts))
             scores = self.scores.take(persons, axis=0)
-            for step in range(self.steps):
-                sums[step, first:last] += members @ (scores > step).astype(float)
+            for step, y in enumerate(_by_step(self, scores)):  # a missing score is never read
+                sums[step, first:last] += members @ y.astype(float)
         return sums
 
 
@@ -211,8 +211,11 @@ def runs_of(lengths: Ints, chosen: Ints) -> tuple[Ints, Ints]:
     return np.arange(len(owner)) + gaps[owner], owner
 
 
-def _reached(scores: Ints, steps: int) -> Ints:
-    return scores > np.arange(steps, dtype=np.int8)[:, None]
+def _by_step(observed: Observed, responses: Ints) -> Ints:
+    """Return y (steps, ...): whether a score reaches each step, or else the response itself."""
+    if not observed.ordinal:
+        return responses[None]
+    return np.array([responses > step for step in range(observed.steps)])
 
 
 def _weighted(long: Long, y: Floats, weights: Floats) -> tuple[Floats, Floats]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import lapack
@@ -31,6 +32,8 @@ _CHEAP = 50_000
 _NEAR = 4.0
 #: Past this SD every response is certain, and no number of nodes is enough.
 _INFINITE_SD = 30.0
+#: With larger counts, the two terms of Louis's information cancel to their last digits.
+_HUGE_COUNT = 1e5
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +65,8 @@ def by_quadrature(engine: Quadrature, starts: list[Floats], nodes: int | None) -
     if not engine.covariance.size:
         return Solution(maximize(one_node, start), 1, EXACT)
     if nodes is None and dimensions in _LADDERS:
-        return _until_accurate(engine, start)
+        huge = engine.largest_count > _HUGE_COUNT
+        return (_by_differences if huge else _until_accurate)(engine, start)
     return _with_nodes(engine, start, nodes or 1)
 
 
@@ -165,6 +169,17 @@ def _until_accurate(engine: Quadrature, point: Floats) -> Solution:
     return Solution(optimum, nodes, CONVERGED if accurate else f"{nodes} nodes", accurate)
 
 
+def _by_differences(engine: Quadrature, point: Floats) -> Solution:
+    """Climb the ladder as `_until_accurate` does, with the information from differences."""
+    dimensions = engine.covariance.shape[1]
+    for nodes, more in pairwise((1, 5, *_LADDERS[dimensions])):
+        solution = _with_nodes(engine, point, nodes)
+        point = solution.optimum.point
+        if _agrees(solution.optimum, engine.exact(point, hermite_rule(more, dimensions))):
+            return replace(solution, approximation=CONVERGED)
+    return replace(solution, accurate=False)
+
+
 def _check_finite(engine: Quadrature, optimum: Optimum) -> None:
     theta = optimum.point[len(optimum.point) - engine.covariance.size :]
     if np.abs(theta).max() > _INFINITE_SD:
@@ -181,7 +196,8 @@ def _with_nodes(engine: Quadrature, start: Floats, nodes: int) -> Solution:
     guess = positive_definite(rough.information)
     optimum = maximize(partial(engine.exact, rule=rule), rough.point, information=guess)
     point, finer = optimum.point, partial(hermite_rule, nodes + 2, dimensions)
-    if nodes > 5 and _agrees(optimum, engine.exact(point, finer())):
+    louis = nodes > 5 and engine.largest_count <= _HUGE_COUNT
+    if louis and _agrees(optimum, engine.exact(point, finer())):
         information = engine.still(point, rule).information
     else:
         information = engine.differenced_information(point, rule)

@@ -25,11 +25,14 @@ class Scale:
     recode : (items, highest given score + 1)
         The score that is modelled, or -1 for one that has no place.
     steps : (items,)
+    categories
+        What the given scores are called, if they came as an ordered categorical.
     """
 
     items: pd.Index
     recode: Ints
     steps: Ints
+    categories: tuple[Any, ...] | None
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
 
@@ -57,7 +60,9 @@ class Scale:
             )
         notes, warnings = [], []
         if labels or not used.all():
-            notes.append(f"The scores {listing(names[used], 12)} are modelled as 0, 1, ...")
+            notes.append(
+                f"The scores {listing(names[used], 12)} are modelled, and predicted, as 0, 1, ..."
+            )
         if (gaps := _inner_gaps(used[None])[0]).any():
             warnings.append(
                 f"Nobody has the score {listing(names[gaps])}, so the scores above it were moved "
@@ -79,7 +84,7 @@ class Scale:
                 "used, so the scores above it were moved down and the item has a step less."
             )
         recode = np.where(kept, kept.cumsum(axis=1) - 1, -1).astype(np.int8)
-        return cls(items, recode, recode.max(axis=1), tuple(notes), tuple(warnings))
+        return cls(items, recode, recode.max(axis=1), labels, tuple(notes), tuple(warnings))
 
     @property
     def labels(self) -> list[int]:
@@ -96,6 +101,14 @@ class Scale:
                 "the fitted data, so the model has no step for them."
             )
         return modelled
+
+    def given(self, modelled: Ints, item: Ints) -> Any:
+        """Undo `modelled`, with the categories' names if they have any."""
+        order = np.argsort(np.where(self.recode < 0, 127, self.recode), axis=1, kind="stable")
+        scores = order[item, modelled]
+        if self.categories is None:
+            return scores
+        return pd.Categorical.from_codes(scores, list(self.categories), ordered=True)
 
     def restrict(self, design: Design, item: Ints) -> Design:
         """Mark as absent the steps that each row's item (rows,) does not have."""

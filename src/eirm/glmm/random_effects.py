@@ -8,6 +8,7 @@ import pandas as pd
 
 from eirm.arrays import Floats, Ints
 from eirm.display import Section, Summarized, Summary
+from eirm.errors import check_choice
 from eirm.formula import Grouping
 from eirm.glmm.covariance import Covariance, incidence
 from eirm.glmm.estimation import Fit
@@ -41,6 +42,7 @@ class RandomEffects(Summarized, Mapping[str, pd.DataFrame]):
 
     def cond_var(self, name: str) -> Floats:
         """Return one factor's conditional covariances (levels, effects, effects)."""
+        check_choice("grouping factor", name, self._covariances)
         return self._covariances[name].copy()
 
     def to_frame(self) -> pd.DataFrame:

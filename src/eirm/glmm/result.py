@@ -74,7 +74,7 @@ class GLMMResult(Summarized):
         """Return 1 - `alpha` intervals, `ci_low` and `ci_high`, as `contrast` makes them."""
         labels = self.params.index
         table = self.estimates.table(alpha)
-        if method != "wald":
+        if method != "wald" and len(labels):
             table = self.contrast(np.eye(len(labels)), alpha, method=method).set_axis(labels)
         return table[["ci_low", "ci_high"]]
 
@@ -154,6 +154,7 @@ class GLMMResult(Summarized):
             n_persons=data.n_persons,
             fingerprint=fingerprint(responses, data.person_totals(totals)),
             approximation=fit.solution.approximation,
+            family=f"{data.family.name} ({data.family.link})",
             weighted=data.weights is not None,
             clustered=data.cluster is not None,
         )
@@ -340,4 +341,6 @@ class GLMMResult(Summarized):
         fit, rows, rng = self._fit, self._fit.data.observed.long(), generator(seed)
         eta = prediction.fixed_predictor(fit, rows.design)
         draws = {f"sim_{k + 1}": prediction.draw(fit, rows, eta, rng) for k in range(count("n", n))}
+        if scale := fit.data.scale:
+            draws = {name: scale.given(draw, fit.data.scale_rows()) for name, draw in draws.items()}
         return pd.DataFrame(draws, index=fit.data.index())

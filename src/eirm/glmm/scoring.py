@@ -9,7 +9,7 @@ from scipy import sparse
 from eirm.arrays import Floats, Ints
 from eirm.errors import DataError, listing
 from eirm.families import ABSENT
-from eirm.formula import Design, complete_rows, read_response
+from eirm.formula import Design, Response, complete_rows, read_response
 from eirm.formula.factors import as_factor, positions
 from eirm.glmm.data import ModelData
 from eirm.glmm.estimation import Fit
@@ -53,11 +53,30 @@ def new_rows(fit: Fit, given: object, with_response: bool) -> NewRows:
         design = scale.restrict(design, item)
     observed = Long(design, np.zeros(len(rows), int), None, data.observed.steps, bool(scale))
     if with_response:
-        response = read_response(recipe.formula, rows, response_kind(data.family))
+        response = _new_response(data, rows)
         values = scale.modelled(response.values, item) if scale else response.values
         observed = replace(observed, response=values, trials=response.trials)
     new = ModelData(recipe, data.family, observed, rows, None, scale)
     return NewRows(new, slice(None) if dropped.kept is None else dropped.kept, frame.index)
+
+
+def _new_response(data: ModelData, rows: pd.DataFrame) -> Response:
+    """Read responses, with categories matched by name to the fitted ones and not by their order."""
+    formula, fitted = data.recipe.formula, data.scale.categories if data.scale else None
+    if fitted and formula.left.is_name:
+        (name,) = formula.left.columns(rows.columns)
+        rows = rows.assign(**{name: pd.Categorical(rows[name], ordered=True)})
+    response = read_response(formula, rows, response_kind(data.family))
+    if response.labels is None or data.scale is None:
+        return response
+    known = pd.Index(fitted or range(data.scale.recode.shape[1]))
+    values = positions(pd.Index(response.labels), known)[response.values]
+    if (values < 0).any():
+        strays = pd.Index(response.labels)[np.unique(response.values[values < 0])]
+        raise DataError(
+            f"The responses {listing(strays)} are not among the fitted {listing(known)}."
+        )
+    return replace(response, values=values)
 
 
 def limits(estimates: Estimates, design: Design, steps: int) -> Floats:

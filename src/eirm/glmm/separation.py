@@ -77,20 +77,20 @@ def flat_directions(
     """Find, after the fit, the rest: directions whose information the climb has worn away.
 
     That happens when a group skips a middle score: one step goes to -inf, the next to +inf.
-    Returns the `directions` and
-    the `cone` of a `Separation`.
+    Returns the `directions` and the `cone` of a `Separation`.
     """
     values, vectors = linalg.eigh(information, whole_gram)
-    null = vectors[:, np.abs(values) < 1e-8]
-    if not null.size:
-        return null, np.zeros((0, 0))
-    travelled = null.T @ whole_gram @ point
-    null = null / np.abs(null).max(axis=0)
-    null[np.abs(null) < 1e-4] = 0
+    # Little information for the rows that it moves, and an error above 100 in its largest entry.
+    flat = (np.abs(values) < 1e-5) & (np.abs(values) < 1e-4 * (vectors**2).max(axis=0))
+    if not flat.any():
+        return vectors[:, flat], np.zeros((0, 0))
+    # In echelon form the directions are round numbers, and their noise can be rounded away.
+    pivots = linalg.qr(vectors[:, flat].T, pivoting=True)[2][: flat.sum()]
+    null = (vectors[:, flat] @ np.linalg.inv(vectors[np.ix_(pivots, flat)])).round(3)
     margins, _ = _margins(sample, null, sample.present.astype(int))
-    margins = margins[np.abs(margins).max(axis=1) > 1e-4]
-    along = margins @ (travelled * np.abs(vectors[:, np.abs(values) < 1e-8]).max(axis=0))
-    return null, margins * np.sign(along)[:, None]
+    margins = margins[np.abs(margins).max(axis=1) > 1e-3]
+    travelled = np.linalg.solve(null.T @ whole_gram @ null, null.T @ whole_gram @ point)
+    return null, margins * np.sign(margins @ travelled)[:, None]
 
 
 def _patterns(sample: Sample) -> Ints:

@@ -75,6 +75,7 @@ class Likelihood:
     n_persons: int | None
     fingerprint: Fingerprint
     approximation: str
+    family: str = "binomial (logit)"
     weighted: bool = False
     clustered: bool = False
     priors: str = ""
@@ -218,6 +219,8 @@ def _obstacle(small: Likelihood, large: Likelihood) -> str:
 
     if small.n_params == large.n_params:
         return "the models have the same number of parameters; compare AIC or BIC"
+    if small.family != large.family:
+        return "the models have different families or links; compare AIC or BIC"
     if small.priors != large.priors:
         return "the models have different priors; compare AIC or BIC"
     if any(a > b for a, b in zip(sizes(small), sizes(large), strict=True)):

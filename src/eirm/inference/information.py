@@ -28,7 +28,11 @@ def information_curves(
         A row per group and ability with `information` and `se`, one over its root; or a row per
         group, item and ability with `information`. Items without estimates add nothing.
     """
-    points = _span(measurement) if abilities is None else np.ravel(abilities).astype(float)
+    points = (
+        _span(measurement)
+        if abilities is None
+        else pd.to_numeric(np.ravel(abilities), errors="coerce")
+    )
     if not np.isfinite(points).all():
         raise OptionError("The abilities of an information curve must be finite numbers.")
     below, here, above = (measurement.probabilities(points + h) for h in (-_STEP, 0, _STEP))

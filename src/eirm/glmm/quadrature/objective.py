@@ -40,6 +40,7 @@ class Quadrature:
             sample.y.size,
             sample.trials @ sample.weights[design.person],
         )
+        self.largest_count = max(sample.y.max(), sample.trials.max())
         no_effects = np.zeros((len(design.types.offset) // self.steps, 1))
         z = design.groupings[0].matrix if design.groupings else no_effects
         columns = Columns.of(design.types.matrix), Columns.of(design.persons.matrix)
