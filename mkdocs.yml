@@ -1,10 +1,8 @@
 site_name: eirm
 site_description: Explanatory item response models and test fairness
 theme:
-  name: material
-  font: false
-  features: [navigation.sections, content.code.copy]
-markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences]
+  name: readthedocs
+  highlightjs: false
 validation:
   anchors: warn
   omitted_files: warn
