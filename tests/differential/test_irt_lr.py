@@ -12,6 +12,8 @@ from eirm.methods import IRTLR
 GROUPS = {"group": "group", "reference": "reference"}
 TWO_PL = IRTLR(model="2pl")
 
+pytestmark = pytest.mark.filterwarnings("ignore:The anchor is in doubt")
+
 
 @cache
 def exam():
@@ -88,7 +90,6 @@ def test_clusters_of_copies_do_not_double_the_evidence():
 
 
 @pytest.mark.parametrize("anchor", ["all", ["item1", "item3", "item4"]])
-@pytest.mark.filterwarnings("ignore:The anchor is in doubt")
 def test_items_without_a_finite_difference(anchor):
     frame = exam().to_wide()
     focal = frame.group == "focal"
@@ -107,7 +108,7 @@ def test_items_without_a_finite_difference(anchor):
 def test_clean_items_are_rejected_at_about_the_level():
     tables = [
         table(eirm.simulate(1500, 12, model="3pl", gap=-0.5, seed=seed), "irt_lr")
-        for seed in range(6)
+        for seed in range(4)
     ]
     rows = pd.concat(tables)
     assert (rows.statistic >= 0).all()

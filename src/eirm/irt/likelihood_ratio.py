@@ -37,9 +37,10 @@ def compare_curves(baseline: Baseline, item: int, tested: Bools) -> ItemTest:
     weights = _null_weights(found, item, tested, positions, spread)
     if baseline.sample.robust:
         found.covariance[np.ix_(positions, positions)] = spread
+        scale = (weights @ weights) / weights.sum()
     else:
-        weights = np.clip(weights, 0.05, 1)
-    scale = (weights @ weights) / weights.sum()
+        # The weights leave out the priors' bias; the unscaled law's longer tail makes up for it.
+        weights, scale = np.clip(weights, 0.05, 1), 1.0
     pvalue = special.chdtrc(weights.sum() / scale, max(gain, 0) / scale)
     difference, se = np.zeros(3), np.full(3, np.nan)
     for kind in np.flatnonzero(tested):

@@ -19,7 +19,11 @@ with_priors <- function(values, free) {
   values
 }
 
+# Without priors these FIMS items' c is 0, which mirt's logit would approach for ever.
+no_guessing <- paste0("M1PTI", c(1, 3, 6, 11, 18))
+
 run <- function(Y, type, priors = FALSE, group = NULL, free = NULL, ...) {
+  if (!priors) type <- ifelse(colnames(Y) %in% no_guessing, "2PL", type)
   common <- list(data = Y, model = 1, itemtype = type, quadpts = 101, TOL = 1e-9, verbose = FALSE,
                  technical = list(NCYCLES = 20000, theta_lim = c(-9, 9)), ...)
   fitter <- if (is.null(group)) mirt else multipleGroup
@@ -57,7 +61,7 @@ models <- function(Y, group, studied) {
   out <- list()
   for (case in list(list("2PL", FALSE), list("3PL", FALSE), list("3PL", TRUE))) {
     name <- paste0(tolower(case[[1]]), if (case[[2]]) " priors")
-    message(name, " ", Sys.time())
+    message(name)
     fit <- function(...) describe(run(Y, case[[1]], case[[2]], ...), case[[2]])
     out[[name]] <- fit(SE = !case[[2]])
     out[[paste(name, "groups")]] <- fit(group = group)
@@ -70,7 +74,7 @@ fims <- commandArgs(trailingOnly = TRUE)
 if (length(fims)) {
   frame <- read.csv(fims)
   Y <- frame[startsWith(names(frame), "M1PTI")]
-  out <- models(Y, factor(frame$sex), names(Y)[1])
+  out <- models(Y, factor(frame$sex), "M1PTI12")
 } else {
   frame <- read.csv("exam.csv")
   Y <- frame[startsWith(names(frame), "item")]
