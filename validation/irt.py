@@ -33,7 +33,9 @@ def fims(folder: Path) -> Iterator[Check]:
     for name, (model, priors) in MODELS.items():
         for label, options in ((name, {}), (f"{name} groups", by_sex)):
             fit, theirs = eirm.fit_irt(responses, model, priors=priors, **options), mirt[label]
-            yield f"{label}: log-likelihood less mirt's", fit.llf - theirs["llf"], -1e-3, 1e-3
+            # Under priors it is the sum that both programs maximize.
+            height = fit.llf + fit.likelihood.log_prior - theirs["llf"] - theirs["log_prior"]
+            yield f"{label}: maximum less mirt's", height, -1e-3, 1e-3
             gap = max(
                 np.abs(fit.items[column].to_numpy() - theirs[column][:14]).max()
                 for column in ("slope", "intercept", "c")
