@@ -72,6 +72,13 @@ def test_b_free_in_all_items_is_centred_and_equals_one_anchored_b():
     assert wald.statistic == pytest.approx((row.delta_b / row.delta_b_se) ** 2, rel=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore::eirm.EirmWarning")
+def test_an_item_at_chance_in_one_group_does_not_drag_the_centring():
+    options = {"model": "3pl", "groups": 0.3, "gap": -0.8, "dif": {"item05": -1.0}, "seed": 1}
+    model = eirm.fit_irt(eirm.simulate(4000, 20, **options), "3pl", **GROUPS, free="b")
+    assert model.groups["mean"]["focal"] == pytest.approx(-0.8, abs=0.2)
+
+
 def test_a_free_slope_keeps_b_equal():
     row = eirm.fit_irt(exam(), **GROUPS, free={"item2": "a"}).differences().iloc[0]
     assert row.delta_b == 0

@@ -7,7 +7,7 @@ from typing import Any
 from eirm.errors import NotIdentifiedError, OptionError, listing, warn
 from eirm.irt.layout import MEAN
 from eirm.irt.options import Specification, specify
-from eirm.irt.preparation import set_up, starting_point, usable
+from eirm.irt.preparation import recentred, set_up, starting_point, usable
 from eirm.irt.priors import PriorOption
 from eirm.irt.problem import solve
 from eirm.irt.result import IRTResult
@@ -96,8 +96,11 @@ def fit_irt(
 def estimate(sample: Sample, spec: Specification) -> IRTResult:
     """Fit a checked model, without warnings."""
     with single_thread():
-        problem = set_up(sample, spec, usable(sample, spec))
+        used = usable(sample, spec)
+        problem = set_up(sample, spec, used)
         problem, optimum = solve(problem, starting_point(sample, problem))
+        if steadier := recentred(sample, problem, used, optimum.point):
+            problem, optimum = solve(steadier, optimum.point)
         found = parameters_at(problem, optimum.point, optimum.information)
         check_identified(found)
         if sample.robust:

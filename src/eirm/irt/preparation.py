@@ -1,5 +1,7 @@
 """Turn a sample and a specification into an identified problem, and find where to start."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import special
 
@@ -17,6 +19,7 @@ MOST_PARAMETERS = 6_000
 MOST_GROUPS = 200
 #: In a test this short, many persons give the same answers and count as one weighted row.
 _REPEATING_ITEMS = 25
+_FARTHEST_B = 6.0
 
 
 def usable(sample: Sample, spec: Specification) -> Bools:
@@ -104,6 +107,15 @@ def rest_covariances(problem: Problem) -> Floats:
         residuals = right - seen * (weights @ right / np.maximum(weights @ seen, 1e-30))
         total += weights @ (residuals * (residuals.sum(axis=1, keepdims=True) - residuals))
     return total
+
+
+def recentred(sample: Sample, problem: Problem, used: Bools, point: Floats) -> Problem | None:
+    """Centre without the items whose b has run away and would drag the scale with it, if any."""
+    layout = problem.layout
+    steady = used & (np.abs(layout.by_item(layout.slots(point))[:, LOCATION]) < _FARTHEST_B)
+    if not len(problem.centring) or (steady == used).all() or not steady.all(axis=0).any():
+        return None
+    return replace(problem, centring=_centring(sample, layout, steady))
 
 
 def _centring(sample: Sample, layout: Layout, used: Bools) -> Floats:
