@@ -8,6 +8,7 @@ import argparse
 import shutil
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import nbformat
@@ -44,13 +45,14 @@ def main():
     parser.add_argument("notebooks", nargs="*", type=Path, default=sorted(HERE.glob("*.ipynb")))
     parser.add_argument("--refresh", action="store_true", help="store the new outputs")
     arguments = parser.parse_args()
-    for path in arguments.notebooks:
-        print(path.name, flush=True)
-        notebook = execute(path)
-        if warnings := warnings_in(notebook):
-            sys.exit(f"{path.name} gave a warning:\n{warnings}")
-        if arguments.refresh:
-            nbformat.write(notebook, path)
+    paths = arguments.notebooks[::-1]  # the last takes longest, so it starts first
+    with ProcessPoolExecutor() as pool:
+        for path, notebook in zip(paths, pool.map(execute, paths), strict=True):
+            if warnings := warnings_in(notebook):
+                sys.exit(f"{path.name} gave a warning:\n{warnings}")
+            if arguments.refresh:
+                nbformat.write(notebook, path)
+            print(f"{path.name}: ok", flush=True)
 
 
 if __name__ == "__main__":

@@ -58,6 +58,15 @@ def test_bands_agree_with_grades_where_all_is_significant(method, model, bundled
     assert set(by_band) == (set() if graded_otherwise else {"A", "B", "C"})
 
 
+@pytest.mark.parametrize("method", ["sibtest", "std"])
+def test_a_bundle_in_booklets_is_worth_what_persons_met(method):
+    exam = eirm.simulate(2000, 24, booklets=3, bundles=["a", "b", "c", "d"] * 6, seed=1)
+    options = {"reference": "reference", "method": method, "anchor": "all"}
+    result = eirm.dbf(exam, "group", bundles="bundle", **options)
+    # A booklet holds four of a bundle's six items.
+    assert grading.with_cuts(result, result.table)["b"].tolist() == pytest.approx([4 * 0.05] * 4)
+
+
 def test_methods_with_different_units_share_the_scale_of_grades(found):
     table = grading.with_cuts(found, found.table.iloc[[0, 1, 2, -3, -2, -1]])
     table["estimate"] = [1 / 2.35, -1.5 / 2.35, np.inf, 0.025, 0.05, -0.15]

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import matplotlib as mpl
 import pytest
+from matplotlib import pyplot
 
 import eirm
 from eirm import plots
@@ -66,17 +67,20 @@ def test_refuses_an_option_in_the_place_of_the_axes(found):
         plots.dif(found, "mh")
 
 
-def test_pyplot_is_loaded_only_without_axes():
+def test_pyplot_is_not_loaded_for_given_axes():
     code = """
 import sys, eirm
 from matplotlib.figure import Figure
 found = eirm.dif(eirm.simulate(300, 5, seed=1), "group", reference="reference", method="mh")
 eirm.plots.dif(found, Figure().subplots())
 assert "matplotlib.pyplot" not in sys.modules
-import matplotlib; matplotlib.use("agg")
-assert eirm.plots.dif(found).figure is sys.modules["matplotlib.pyplot"].gcf()
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_without_axes_a_pyplot_figure_is_opened(found):
+    assert plots.dif(found).figure is pyplot.gcf()
+    pyplot.close()
 
 
 def test_a_title_stays_clear_of_the_legend(found, ax):

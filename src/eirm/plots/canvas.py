@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from math import ceil
 from textwrap import fill
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from matplotlib import rcParams
 from matplotlib.artist import Artist
@@ -125,7 +125,7 @@ def legend(ax: Axes, entries: Iterable[Entry]) -> None:
         text.set_text(literal(name))
     # A title that the user adds moves clear of an inset, but not of a legend.
     inches = ceil(len(names) / columns) * 1.25 * rcParams["font.size"] / 72
-    corner = ax.figure.dpi_scale_trans + ScaledTranslation(0, 1, ax.transAxes)
+    corner = ax.figure.dpi_scale_trans + ScaledTranslation(0, 1, cast(Any, ax.transAxes))
     ax.inset_axes((0, 0, 0.01, inches), transform=corner).set_axis_off()
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from eirm.arrays import Bools
 from eirm.differential import DIFResult
 from eirm.errors import OptionError, listing
 from eirm.plots import canvas, grading
@@ -19,7 +20,7 @@ def agreement(
     methods: list[str] | None = None,
     focal: Any = None,
 ) -> Axes:
-    """Plot one method's estimates against another's, and name what either of them flags.
+    """Plot one method's estimates against another's, naming what they flag where there is room.
 
     Parameters
     ----------
@@ -86,23 +87,27 @@ def _points(ax: Axes, both: pd.DataFrame, pair: list[str]) -> list[Entry]:
         look: dict[str, Any] = {"markerfacecolor": face, "markersize": size}
         ax.plot(both["estimate_x"][rows], both["estimate_y"][rows], marker, color=color, **look)
         entries.insert(0, (key(color, marker, **look), f"{name} ({rows.sum()})"))
-    _name_points(ax, both[first | second])
+    _name_points(ax, both, (first | second).to_numpy())
     return entries
 
 
-def _name_points(ax: Axes, flagged: pd.DataFrame) -> None:
-    """Name the points from the outermost inward, where the name would not cover another."""
+def _name_points(ax: Axes, both: pd.DataFrame, flagged: Bools) -> None:
+    """Name the flagged points from the outermost inward, on a side where nothing is covered."""
     ax.autoscale_view()
-    data = flagged[["estimate_x", "estimate_y"]].to_numpy(float)
+    data = both[["estimate_x", "estimate_y"]].to_numpy(float)
     places = ax.transData.transform(data) * 72 / ax.figure.dpi
-    taken: list[tuple[float, float, float]] = []
-    for k in np.argsort(-np.abs(data[:, 0])):
-        name, (x, y) = flagged["name"].iloc[k], places[k]
-        # The points run along the rising diagonal, so there is room to its side.
-        side, width = -1 if data[k, 0] > 0 else 1, 5.0 * len(name)
-        middle = x + side * (6 + width / 2)
-        if all(abs(y - v) > 9 or abs(middle - u) > (width + w) / 2 for u, v, w in taken):
-            taken.append((middle, y, width))
-            look: dict[str, Any] = {"ha": "left" if side > 0 else "right", "va": "center"}
-            place = tuple(data[k]), (6 * side, 0), "data", "offset points"
-            ax.annotate(canvas.literal(name), *place, fontsize=8, **look)
+    taken = np.column_stack([places, np.full(len(places), 4)])  # x, y and width, in points
+    left, right = ax.bbox.intervalx * 72 / ax.figure.dpi
+    for k in sorted(np.flatnonzero(flagged), key=lambda k: -abs(data[k, 0])):
+        name, (x, y) = both["name"].iloc[k], places[k]
+        width = 5.0 * len(name)
+        for side in (-1, 1) if data[k, 0] > 0 else (1, -1):
+            middle = x + side * (6 + width / 2)
+            gaps = np.abs(taken[:, :2] - (middle, y))
+            covers = (gaps[:, 0] < (width + taken[:, 2]) / 2) & (gaps[:, 1] < 8)
+            if not covers.any() and left < middle + side * width / 2 < right:
+                taken = np.vstack([taken, (middle, y, width)])
+                look: dict[str, Any] = {"ha": "left" if side > 0 else "right", "va": "center"}
+                place = tuple(data[k]), (6 * side, 0), "data", "offset points"
+                ax.annotate(canvas.literal(name), *place, fontsize=8, **look)
+                break

@@ -9,6 +9,7 @@ from eirm.arrays import Floats
 from eirm.differential import DIFResult
 from eirm.differential.grades import DORANS_CUTS, ETS_CUTS
 from eirm.differential.irt_lr import IRTLR
+from eirm.differential.method import Method
 from eirm.errors import OptionError, check_choice
 from eirm.plots.canvas import GREY, ORANGE, RED, expect, shortened
 
@@ -18,6 +19,7 @@ GRADES = {
     "C": ("C large", {"color": RED, "marker": "D", "markeredgecolor": "black"}),
     "": ("not graded", {"color": GREY, "marker": "."}),
 }
+_PER_ITEM = {"sibtest": "beta_per_item", "std": "std_per_item"}
 _VALUES = ["estimate", "ci_low", "ci_high"]
 
 
@@ -48,25 +50,25 @@ def chosen_rows(result: DIFResult, method: Any, focal: Any) -> pd.DataFrame:
 def with_cuts(result: DIFResult, table: pd.DataFrame) -> pd.DataFrame:
     """Add `b` and `c`, the sizes at which those grades begin; NaN if size does not set them."""
     cuts = np.full((len(table), 2), np.nan)
-    rows = result.studied.names.get_indexer(table[result.kind])
     for label in table["method"].unique():
         own = (table["method"] == label).to_numpy()
-        cuts[own] = _cuts(result, label)[rows[own]]
+        cuts[own] = _cuts(result, result.runs[label].method, table[own])
     return table.assign(b=cuts[:, 0], c=cuts[:, 1])
 
 
-def _cuts(result: DIFResult, label: str) -> Floats:
-    method = result.runs[label].method
-    name = method.name
-    points = result.studied.members @ result.study.responses.max_scores.astype(float)
-    if name in ("sibtest", "std"):
-        # With gaps in the data a bundle is worth only the points that persons met.
-        known = result.kind == "item" or result.study.complete
-        return np.outer(points if known else points * np.nan, DORANS_CUTS)
+def _cuts(result: DIFResult, method: Method, table: pd.DataFrame) -> Floats:
+    members = result.studied.members[result.studied.names.get_indexer(table[result.kind])]
+    points = members @ result.study.responses.max_scores.astype(float)
+    if method.name in _PER_ITEM:
+        if result.kind == "bundle" and not result.study.complete:
+            # A bundle is worth what persons met of it, which the table tells for 0/1 items.
+            met = (table["estimate"] / table[_PER_ITEM[method.name]]).abs()
+            points = np.where(points == members.sum(axis=1), met, np.nan)
+        return np.outer(points, DORANS_CUTS)
     if isinstance(method, IRTLR):
         cuts = ETS_CUTS if method.tested[1] else DORANS_CUTS if method.tested[2] else [np.nan] * 2
         return np.outer(points, cuts)
-    by_logits = (name == "eirm") | ((name in ("mh", "logistic")) & (points == 1))
+    by_logits = (method.name == "eirm") | ((method.name in ("mh", "logistic")) & (points == 1))
     return np.outer(np.where(by_logits, 1, np.nan), ETS_CUTS)
 
 

@@ -43,7 +43,7 @@ def anchors(
     >>> exam = eirm.simulate(1500, 10, dif={"item01": -0.8}, seed=1)
     >>> ax = eirm.plots.anchors(eirm.dif(exam, "group", reference="reference"))
     """
-    results = result if isinstance(result, Mapping) and result else {"": result}
+    results: Mapping[Any, Any] = result if isinstance(result, Mapping) and result else {"": result}
     for one in results.values():
         canvas.expect(one, DIFResult, "eirm.dif")
     first = next(iter(results.values()))
@@ -51,7 +51,7 @@ def anchors(
     if any(one.reference != first.reference for one in results.values()):
         raise OptionError("The results have different reference groups. Give them all the same.")
     own = {name: _own_counts(one, method, focal) for name, one in results.items()}
-    counts = own if isinstance(result, Mapping) else _each_item(result, method, focal)
+    counts = own if isinstance(result, Mapping) else _each_item(first, method, focal)
     ax = canvas.axes(ax, np.clip(2 + 0.14 * len(counts), 6.4, 14), 4.2)
     entries = _bars(ax, pd.DataFrame(counts).T, first.reference, focal)
     if isinstance(result, Mapping):
