@@ -286,3 +286,14 @@ def test_shifted_line_with_a_field_after_the_answers(tmp_path, line):
 def test_true_and_false_are_options_of_a_key(tmp_path):
     path = saved(tmp_path / "a.csv", "a,b\nTRUE,True\nFALSE,\nTRUE,False\n")
     assert read_responses(path, key=[True, "false"]).scores.tolist() == [[1, 0], [0, 0], [1, 1]]
+
+
+def test_columns_that_change_far_down_a_long_file(tmp_path):
+    header = ",".join(["age", "size", *(f"Q{n}" for n in range(300))])
+    rows = ["9,1" + ",1" * 300] * 5001 + ["9,300,,x" + ",0" * 298]
+    responses = read_responses(
+        saved(tmp_path / "a.csv", "\n".join([header, *rows])), "Q*", omitted="x"
+    )
+    assert responses.scores[-2:, :3].tolist() == [[1, 1, 1], [-1, 0, 0]]
+    assert responses.values("size")[-2:].tolist() == [1, 300]
+    assert responses.values("age").dtype == np.int64

@@ -28,7 +28,7 @@ def settle(table: Table, request: Request, raw: Collection[str] = ()) -> pd.Data
             frame[name] = _labelled(column, table.labels.get(name, {}), table.missing.get(name, []))
         elif column.dtype.kind == "O" and not table.typed:
             frame[name] = _numbers_or_text(column, request.decimal, table.separator)
-        elif column.dtype.kind == "f" and not table.typed:
+        elif column.dtype.kind in "if" and not table.typed:
             frame[name] = _whole(column)
     return frame
 
@@ -44,7 +44,7 @@ def _labelled(column: pd.Series, labels: dict[Any, str], missing: list[Any]) -> 
 
 
 def _whole(numbers: Any) -> Any:
-    """Make whole numbers integers again, as they were before an empty row made floats of them."""
+    """Make whole numbers int64, whether read narrower or, past an empty row, as floats."""
     whole = (np.abs(numbers) < 2**53).all() and (numbers == np.round(numbers)).all()
     return numbers.astype(np.int64) if whole else numbers
 

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from eirm.errors import DataError, OptionError
@@ -77,6 +77,16 @@ def _cell_types(sample: list[list[str]], names: list[str], request: Request) -> 
     return {"dtype": dtype, "na_values": missing, "keep_default_na": False}
 
 
+def _narrowed(chunk: pd.DataFrame) -> pd.DataFrame:
+    """Keep small integers in one byte each, so that a long file is never held in eight."""
+    columns = {name: column.array for name, column in chunk.items()}
+    for name, column in chunk.items():
+        values = column.to_numpy() if column.dtype.kind == "i" else ()
+        if len(values) and 0 <= np.min(values) <= np.max(values) < 128:
+            columns[name] = np.asarray(values, dtype=np.int8)
+    return pd.DataFrame(columns, index=chunk.index, copy=False)
+
+
 def read_delimited(path: Path, request: Request) -> Table:
     """Read a CSV or TSV file."""
     content = read_text(path, request.encoding).encode()
@@ -91,18 +101,19 @@ def read_delimited(path: Path, request: Request) -> Table:
     # Spaces that open a field are padding only if the header has them too: in an answer string
     # they are omitted answers.
     spaced = separator == " " or header != next(islice(_rows(content, separator, False), top, None))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-        frame = pd.read_csv(
-            io.BytesIO(content),
-            sep=separator,
-            header=None,
-            names=names,
-            skiprows=first,
-            skip_blank_lines=False,
-            skipinitialspace=spaced,
-            **_cell_types(sample[first:], names, request),
-        )
+    with pd.read_csv(
+        io.BytesIO(content),
+        sep=separator,
+        header=None,
+        names=names,
+        skiprows=first,
+        skip_blank_lines=False,
+        skipinitialspace=spaced,
+        chunksize=max(1_500_000 // len(names), 5000),
+        low_memory=False,
+        **_cell_types(sample[first:], names, request),
+    ) as chunks:
+        frame = pd.concat(map(_narrowed, chunks))
     if not isinstance(frame.index, pd.RangeIndex):
         raise DataError(f"Row {first + 1} has more fields than the header. Check its separators.")
     frame.index = pd.RangeIndex(first + 1, first + 1 + len(frame))
