@@ -12,7 +12,7 @@ from eirm.arrays import Floats
 from eirm.plots.canvas import literal, shortened, size
 
 _FONT = 8
-_LINE = 1.1 * _FONT / 72  # inches that one name takes across its direction of writing
+_LINE = 1.2 * _FONT / 72  # inches that one name takes across its direction of writing
 
 
 class _Thinned(Locator):
