@@ -289,3 +289,9 @@ def test_summary_reads_like_lme4_and_escapes_labels(mixed):
     assert "<script>" not in html
     assert "item[&lt;script&gt;]" in html
     assert model.bic - model.bic_persons == pytest.approx(10 * np.log(len(mixed) / 60))
+
+
+def test_a_simulated_exam_keeps_the_persons_properties(mixed):
+    exam = eirm.simulate(eirm.fit("y ~ item + group + ses + (1|id)", mixed), seed=1)
+    assert exam.person_properties.columns.tolist() == ["group", "ses", "ability"]
+    assert exam.groups("group").tolist() == ["F", "M"] * 30

@@ -14,15 +14,20 @@ from eirm.formula.factors import Factor, as_factor
 from eirm.glmm.data import ModelData, repeats
 from eirm.glmm.observed import Long
 from eirm.glmm.sample import Sample
+from eirm.inference.fitted import few_clusters
 from eirm.numerics.codes import Distinct, constant_within, example_rows
 
 _ITEM_NAME = re.compile(r"(item|question)s?[._ ]?(id|no|nr|num|number|code)?", re.IGNORECASE)
-_FEW_CLUSTERS = 30
 
 
 def data_warnings(data: ModelData) -> list[str]:
     """Return a sentence for each thing that is more often a mistake than meant."""
-    found = (_duplicates(data), _codes_as_slope(data), _disconnected(data), _few_clusters(data))
+    found = (
+        _duplicates(data),
+        _codes_as_slope(data),
+        _disconnected(data),
+        few_clusters(data.cluster),
+    )
     return [warning for warning in found if warning]
 
 
@@ -162,12 +167,3 @@ def _linked(person: Ints, item: Factor) -> Ints:
     hub[person] = codes
     links = sparse.coo_array((np.ones(len(codes), dtype=bool), (codes, hub[person])), (size, size))
     return pd.factorize(connected_components(links, directed=False)[1])[0]
-
-
-def _few_clusters(data: ModelData) -> str:
-    if data.cluster is None or data.cluster.max() + 1 >= _FEW_CLUSTERS:
-        return ""
-    return (
-        f"With only {data.cluster.max() + 1} clusters, clustered errors tend to be too small. "
-        "A random effect for the clusters is the safer model."
-    )

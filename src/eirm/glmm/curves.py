@@ -15,7 +15,7 @@ from eirm.formula.factors import Factor, as_factor, crossed
 from eirm.glmm.abilities import check_person_effect, of_persons, other_shifts
 from eirm.glmm.data import ModelData, repeats
 from eirm.glmm.estimation import Fit
-from eirm.glmm.observed import Long
+from eirm.glmm.observed import Long, Wide
 from eirm.glmm.prediction import means
 from eirm.glmm.random_effects import Effects
 from eirm.glmm.sample import Matrix, dense, step_rows
@@ -113,7 +113,19 @@ def measurement(fit: Fit, modes: list[Effects]) -> Measurement:
         ),
         n_item_params=_own_parameters(fit, found),
         probabilities=partial(_probabilities, data.family, found.easiness),
+        properties=_properties(data, persons),
     )
+
+
+def _properties(data: ModelData, persons: Distinct) -> pd.DataFrame:
+    """Return the person properties of a `Responses`, or the model's columns that are such."""
+    if isinstance(data.observed, Wide) and data.source is not None:
+        return data.source.person_properties
+    frame, others = data.frame, {data.persons.name, *data.recipe.formula.left.names}
+    own = [
+        n for n in frame if n not in others and constant_within(pd.factorize(frame[n])[0], persons)
+    ]
+    return frame[own].iloc[persons.example]
 
 
 def _probabilities(family: Family, easiness: Floats, abilities: Floats) -> Floats:

@@ -6,9 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
-from eirm.display import Summarized, Summary
+from eirm.display import Summary
 from eirm.errors import OptionError, check_choice
 from eirm.glmm import curves, prediction
 from eirm.glmm.abilities import abilities, check_person_effect
@@ -22,8 +21,8 @@ from eirm.glmm.variance import is_singular, variance_table
 from eirm.inference.comparison import Likelihood, fingerprint
 from eirm.inference.constraints import Hypothesis
 from eirm.inference.estimates import Estimates
+from eirm.inference.fitted import FittedModel
 from eirm.inference.hypothesis import HypothesisTest
-from eirm.inference.information import information_curves
 from eirm.inference.measurement import Measurement
 from eirm.numerics.threads import single_thread
 from eirm.simulation.checks import Seed, count, generator
@@ -32,7 +31,7 @@ _Interval = Literal["wald", "profile"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GLMMResult(Summarized):
+class GLMMResult(FittedModel):
     """A fitted model. Coefficients are easiness, as in lme4.
 
     An infinite estimate is ``inf`` or ``-inf`` with a missing error, and one that the data do
@@ -165,21 +164,6 @@ class GLMMResult(Summarized):
         return self._fit.llf
 
     @property
-    def aic(self) -> float:
-        """-2 `llf` + 2 parameters."""
-        return self.likelihood.aic
-
-    @property
-    def bic(self) -> float:
-        """BIC with the number of rows, as in lme4."""
-        return self.likelihood.bic
-
-    @property
-    def bic_persons(self) -> float:
-        """BIC with the number of persons."""
-        return self.likelihood.bic_persons
-
-    @property
     def nobs(self) -> int:
         """The number of rows used."""
         return self._fit.data.nobs
@@ -276,12 +260,6 @@ class GLMMResult(Summarized):
     def measurement(self) -> Measurement:
         """Return the model as item curves, for item fit, information curves and plots."""
         return curves.measurement(self._fit, self._other_modes)
-
-    def information(
-        self, abilities: ArrayLike | None = None, *, by_item: bool = False
-    ) -> pd.DataFrame:
-        """Return the test's, or each item's, information curve."""
-        return information_curves(self.measurement(), abilities, by_item=by_item)
 
     def predict(
         self,

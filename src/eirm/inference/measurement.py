@@ -1,7 +1,7 @@
 """A fitted one-dimensional model seen as item curves, whichever estimator made it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 
@@ -33,6 +33,8 @@ class Measurement:
         Free parameters that each item has to itself.
     probabilities
         Maps abilities (points,) to each score's probability (groups, items, categories, points).
+    properties
+        What else is known of the persons, a row each.
     """
 
     persons: pd.Index
@@ -47,3 +49,4 @@ class Measurement:
     difficulties: Floats
     n_item_params: Ints
     probabilities: Callable[[Floats], Floats]
+    properties: pd.DataFrame = field(default_factory=pd.DataFrame)

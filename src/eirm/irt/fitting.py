@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from eirm.errors import NotIdentifiedError, OptionError, listing, warn
+from eirm.inference.fitted import few_clusters
 from eirm.irt.layout import MEAN
 from eirm.irt.options import Specification, specify
 from eirm.irt.preparation import recentred, set_up, starting_point, usable
@@ -17,7 +18,6 @@ from eirm.irt.uncertainty import Parameters, parameters_at, sandwich
 from eirm.numerics.threads import single_thread
 from eirm.responses import Responses
 
-_FEW_CLUSTERS = 30
 _VAGUE_ERROR = 10
 
 
@@ -82,8 +82,8 @@ def fit_irt(
     result = estimate(sample, spec)
     if not result.converged:
         warn("The fit did not converge. Priors, or fewer free parameters, may help.")
-    if sample.clusters is not None and (n := sample.clusters.max() + 1) < _FEW_CLUSTERS:
-        warn(f"With only {n} clusters, clustered errors tend to be too small.")
+    if few := few_clusters(sample.clusters):
+        warn(few)
     status = result.items["status"]
     named = status[status != OK]
     if len(named):

@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from eirm.display import Section, Summarized, Summary
+from eirm.display import Section, Summary
 from eirm.errors import OptionError
 from eirm.inference.comparison import CONVERGED, Likelihood, fingerprint
 from eirm.inference.constraints import Hypothesis
 from eirm.inference.estimates import Estimates
+from eirm.inference.fitted import FittedModel
 from eirm.inference.hypothesis import HypothesisTest
 from eirm.inference.measurement import Measurement
 from eirm.inference.scoring import ability_table
@@ -28,7 +29,7 @@ from eirm.simulation.fitted import simulate_fitted
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class IRTResult(Summarized):
+class IRTResult(FittedModel):
     """A fitted 1PL, 2PL or 3PL model.
 
     A right answer has probability c + (1 - c) expit(D a (ability - b)), where D is `scaling`.
@@ -82,21 +83,6 @@ class IRTResult(Summarized):
     def bse(self) -> pd.Series:
         """The standard errors of `params`."""
         return pd.Series(np.sqrt(np.diag(self.cov_params())), self._names)
-
-    @property
-    def aic(self) -> float:
-        """-2 llf + 2 parameters."""
-        return self.likelihood.aic
-
-    @property
-    def bic(self) -> float:
-        """-2 llf + parameters log(responses), as `fit` has it."""
-        return self.likelihood.bic
-
-    @property
-    def bic_persons(self) -> float:
-        """-2 llf + parameters log(persons), as BILOG and mirt have it."""
-        return self.likelihood.bic_persons
 
     @property
     def nobs(self) -> int:
@@ -204,6 +190,7 @@ class IRTResult(Summarized):
             difficulties=self._items["b"].to_numpy().reshape(-1, layout.n_items),
             n_item_params=(layout.by_item(layout.index) >= 0).sum(axis=1).max(axis=0),
             probabilities=self._curves,
+            properties=sample.responses.person_properties,
         )
 
     def simulate(self, seed: Seed = None) -> Responses:

@@ -24,11 +24,8 @@ def simulate_fitted(model: Any, seed: Seed) -> Responses:
             "draws new responses for its rows."
         ) from error
     ability = rng.normal(measurement.prior_mean, measurement.prior_sd)
-    persons = pd.DataFrame({"ability": ability})
-    if len(measurement.groups) > 1:
-        persons.insert(0, "group", pd.Categorical.from_codes(measurement.group, measurement.groups))
-    if measurement.weights is not None:
-        persons["weight"] = measurement.weights
+    kept = measurement.properties.drop(columns=["person", "item", "response"], errors="ignore")
+    persons = kept.reset_index(drop=True).assign(ability=ability)
     scores = pd.DataFrame(_redraw(measurement, ability, rng), columns=measurement.items)
     return Responses.from_wide(
         scores.set_axis(measurement.persons),
