@@ -83,13 +83,21 @@ def test_chi_square_without_continuity_correction(data):
 def test_crossing_differs_from_mirt_only_in_where_it_splits(data, monkeypatch):
     call, expected = data
     count_empty_levels_as_zero(monkeypatch)
-    matched = same_crossing(*call, expected["sibtest"])
-    assert matched.mean() > 0.6
-    n = len(matched) - 1
-    for level in range(n):
-        monkeypatch.setattr(sibtest, "_root", lambda *_, level=level: (level + 0.5) / n)
-        matched |= same_crossing(*call, expected["sibtest"])
-    assert matched.all()
+    crossing_test = CrossingSIBTEST._test
+
+    def split_as_mirt_does(self, tables, levels):
+        # Levels left out, but for the top one, stay in the line with a difference of zero, and
+        # the root is rounded to one significant digit.
+        top, scores = len(call[0].items) - 1, tables.scores[:, None]
+        weights = tables.moments.size.max(axis=0) * (scores < top)
+        roots = root(scores, levels.difference, weights / weights.sum(axis=(0, 1)))
+        rounded = np.array([float(f"{value:.1g}") for value in roots])
+        monkeypatch.setattr(sibtest, "_root", lambda *_: rounded / top)
+        return crossing_test(self, tables, levels)
+
+    root = sibtest._root
+    monkeypatch.setattr(CrossingSIBTEST, "_test", split_as_mirt_does)
+    assert same_crossing(*call, expected["sibtest"]).all()
 
 
 def test_crossing_point_is_the_root_of_the_weighted_line(observed_exam, exam_frame):

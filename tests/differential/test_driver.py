@@ -101,7 +101,7 @@ def test_an_item_that_one_group_never_saw(exam_frame):
 
 
 def test_purification_drops_the_first_stage_flags(observed_exam):
-    first, purified = dif(observed_exam, anchor="all"), dif(observed_exam)
+    first, purified = dif(observed_exam, anchor="all"), dif(observed_exam, method=MH(purify="B"))
     assert "q2" in first.flagged
     assert purified.anchor == [q for q in ITEMS if q not in first.flagged]
     assert purified.trace.excluded.tolist() == [[], first.flagged]
@@ -114,7 +114,7 @@ def test_purification_drops_the_first_stage_flags(observed_exam):
 
 def test_more_stages_end_at_an_anchor_free_of_flags():
     exam = eirm.simulate(3000, 30, dif=dict.fromkeys(range(9), -0.6), seed=2)
-    result = dif(exam, group="group", reference="reference", stages=10)
+    result = dif(exam, group="group", reference="reference", method=MH(purify="B"), stages=10)
     assert 2 < len(result.trace) < 10
     assert not set(result.anchor) & set(result.flagged)
 
@@ -122,7 +122,9 @@ def test_more_stages_end_at_an_anchor_free_of_flags():
 def test_anchor_in_doubt_when_half_the_items_are_flagged():
     exam = eirm.simulate(3000, 12, dif=dict.fromkeys(range(6), -2.0), seed=1)
     with pytest.warns(eirm.EirmWarning, match="anchor is in doubt"):
-        result = dif(exam, group="group", reference="reference")
+        result = dif(exam, group="group", reference="reference", method=MH(purify="B"))
+    with pytest.warns(eirm.EirmWarning, match="6 of 12 items"):
+        dif(exam, group="group", reference="reference")
     assert "The anchor is in doubt" in repr(result)
     assert len(result.anchor) == 4
     assert not dif(exam, group="group", reference="reference", anchor=exam.items[6:]).doubts

@@ -1,5 +1,6 @@
 """Properties of the observed-score methods, their survey errors and their refusals."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -186,6 +187,19 @@ def test_sibtest_holds_its_level_where_the_published_tests_do_not():
     rates = (np.reshape(pvalues, (25, 4, 40)) < 0.05).mean(axis=(0, 2))
     assert_allclose(rates[:2], 0.05, atol=0.02)
     assert (rates[2:] > 0.05 + 0.02).all()
+
+
+@pytest.mark.parametrize("method", [SIBTEST, MH, STD, Logistic])
+def test_two_stages_find_the_fair_items_when_many_lean_one_way(method):
+    # Of middling difficulty, so that 0.7 logits is also moderate in score points.
+    items = {"easiness": np.resize([-1, 0, 1], 25), "dif": dict.fromkeys(range(10), -0.7)}
+    exam = eirm.simulate(12_000, 25, gap=-0.5, seed=1, **items)
+    options = {"group": "group", "reference": "reference"}
+    result = eirm.dif(exam, method=method(), **options)
+    assert len(result.trace) == 2
+    assert result.anchor == list(exam.items[10:])
+    with warnings.catch_warnings(action="ignore", category=eirm.EirmWarning):
+        assert eirm.dif(exam, method=method(purify="B"), **options).anchor != result.anchor
 
 
 def test_clean_items_are_rejected_at_about_the_nominal_rate():

@@ -9,6 +9,7 @@ import numpy as np
 
 from eirm.arrays import Bools, Floats
 from eirm.differential.booklets import FEWEST_MATCHING_ITEMS
+from eirm.differential.centring import centred_suspects
 from eirm.differential.grades import UNGRADED, B, C
 from eirm.differential.matching import Pair, Rule
 from eirm.differential.method import (
@@ -55,15 +56,17 @@ class ObservedMethod(Method):
     min_persons
         With fewer matched persons in either group, an item gets a status and no numbers.
     purify
-        The grade from which an item leaves the anchor: ``"B"``, or ``"C"`` as in NAEP.
+        Which items leave the anchor. ``"centred"``: those that would be graded B or C if DIF were
+        measured from the bulk of the items, which biased items cannot drag along as they do the
+        total score. ``"B"`` or, as in NAEP, ``"C"``: those with at least that grade.
     """
 
     min_persons: int = 20
-    purify: str = "B"
+    purify: str = "centred"
     rule: ClassVar[Rule] = Rule()
 
     def __post_init__(self) -> None:
-        check_choice("purify grade", self.purify, ["B", "C"])
+        check_choice("purify rule", self.purify, ["centred", "B", "C"])
         if self.min_persons < 1:
             raise OptionError(f"min_persons must be at least 1; got {self.min_persons}.")
 
@@ -101,7 +104,9 @@ class ObservedAnalysis(Analysis):
         return _joined(pieces, self.study.n_focal)
 
     def suspects(self, statistics: Statistics) -> Bools:
-        """Mark the items graded `ObservedMethod.purify` or worse."""
+        """Mark the items that leave the anchor under `ObservedMethod.purify`."""
+        if self.method.purify == "centred":
+            return centred_suspects(self.study, statistics, self.method.unit == "logits")
         return statistics.grade >= (B if self.method.purify == "B" else C)
 
     def findings(self, studied: Studied, anchor: Bools, statistics: Statistics) -> Findings:

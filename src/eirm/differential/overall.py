@@ -11,9 +11,9 @@ from eirm.differential.registry import read_methods
 from eirm.differential.result import DIFResult
 
 RULE = (
-    "An item is flagged only if SIBTEST, which guessing and a gap between the groups mislead "
-    "least, and at least one other method both find it favouring the same group; it gets the "
-    "milder of their two grades."
+    "An item is flagged only if SIBTEST, which corrects for the gap between the groups, and at "
+    "least one other method both find it favouring the same group; it gets the milder of their "
+    "two grades."
 )
 _PANEL = ("eirm", "sibtest", "mh")
 _SIZES = {B: "moderate", C: "large"}

@@ -1,5 +1,6 @@
 """The exams of a power study: planned ones, and copies of a real test with DIF planted in them."""
 
+import warnings
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -157,8 +158,11 @@ def _fit(responses: Responses, model: str | None, groups: pd.Categorical | None)
     exam = _exam(frame, responses.items, responses.max_scores, groups)
     fitted: Any
     if polytomous:
-        formula = f"response ~ item:step {'' if groups is None else '+ group'} + (1|person)"
-        fitted = fit(formula, exam, family="adjacent")
+        formula = f"response ~ 0 + item:step {'' if groups is None else '+ group'} + (1|person)"
+        with warnings.catch_warnings():
+            # The groups' columns and the steps' both sum to one; dropping one changes no curve.
+            warnings.filterwarnings("ignore", "The columns .* are aliased")
+            fitted = fit(formula, exam, family="adjacent")
     else:
         by: Any = {} if groups is None else {"group": "group", "reference": groups.categories[0]}
         fitted = fit_irt(exam, "1pl" if model == "rasch" else model, **by)
