@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from reference.checks.expected import EXPECTED, FOLDER, responses
 
 import eirm
-from eirm.factor import confirmatory
+from eirm.factor import confirmatory, traces
 from eirm.factor.wlsmv import rmsea
 
 
@@ -150,3 +150,25 @@ def test_too_much_work_is_refused_with_the_size_that_fits(monkeypatch):
     monkeypatch.setattr(confirmatory, "MOST_PRODUCTS", 66 * 66 * 100)
     with pytest.raises(eirm.TooLargeError, match="at most 100 persons"):
         eirm.cfa(responses("binary"))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"missing": 0.4},
+        {"model": "pcm"},
+        {"bundles": 3, "bundle_sd": 0.6},
+        {"easiness": np.linspace(-7, 6, 12)},
+    ],
+)
+def test_scaling_from_a_sample_agrees_with_the_exact_one_in_any_row_order(monkeypatch, options):
+    exam = eirm.simulate(30_000, 12, seed=4, **options)
+    exact = eirm.cfa(exam)
+    monkeypatch.setattr(traces, "EXACT_PRODUCTS", 0)
+    sampled = eirm.cfa(exam)
+    assert "10,000 of the persons" in " ".join(sampled.notes)
+    assert "scaling" not in " ".join(exact.notes)
+    assert_allclose(sampled.loadings["se"], exact.loadings["se"], rtol=1e-5)
+    assert_allclose([sampled.chi2, 1 - sampled.tli], [exact.chi2, 1 - exact.tli], rtol=0.01)
+    backwards = eirm.cfa(exam.select(persons=exam.persons[::-1]))
+    assert backwards.chi2 == pytest.approx(sampled.chi2, rel=1e-5)

@@ -9,6 +9,7 @@ from eirm.display import Section, Summarized, Summary
 from eirm.errors import TooLargeError, listing
 from eirm.factor.estimates import Estimates, estimate
 from eirm.factor.influence import influence
+from eirm.factor.traces import most_persons
 from eirm.factor.wlsmv import Solution, fit_one_factor, rmsea, rmsea_interval
 from eirm.inference.hypothesis import HypothesisTest
 from eirm.numerics.threads import single_thread
@@ -105,7 +106,7 @@ def cfa(responses: Responses) -> FactorFit:
     NotIdentifiedError
         If fewer than three items vary, or the correlations do not determine the loadings.
     TooLargeError
-        Past 1,000 items, or if persons x pairs x the smaller of the two is above 1e13.
+        Past 1,000 items, or for many persons on more than 100,000 pairs of items.
 
     Examples
     --------
@@ -114,10 +115,9 @@ def cfa(responses: Responses) -> FactorFit:
     >>> result.df, result.cfi > 0.95, result.rmsea < 0.06
     (35, True, True)
     """
-    found = estimate(responses)
+    found = estimate(responses, lambda n_pairs: _check_size(responses.n_persons, n_pairs))
     pairs, rho = found.pairs, found.rho
     n_items, n_persons = found.codes.shape
-    _check_size(n_persons, len(rho))
     pull = influence(pairs, found.counts, found.cuts, rho)
     solution = fit_one_factor(found.codes, pairs, rho, pull)
     residual = rho - solution.loadings[pairs.first] * solution.loadings[pairs.second]
@@ -131,6 +131,11 @@ def cfa(responses: Responses) -> FactorFit:
     notes = [*found.notes(), *_cautions(loadings, solution.chi2, cfi)]
     if n < n_persons:
         notes.append(f"The RMSEA counts {n:,.0f} persons, the mean number who answered a pair.")
+    if n_persons > (most := most_persons(len(rho))):
+        notes.append(
+            f"The chi-square's scaling factor is estimated from {most:,} of the persons. "
+            "Everything else uses them all."
+        )
     return FactorFit(
         test=HypothesisTest.chi_square(
             "Scaled chi-square", solution.chi2, df, "one factor accounts for all correlations"
@@ -148,7 +153,8 @@ def cfa(responses: Responses) -> FactorFit:
 
 
 def _check_size(n_persons: int, n_pairs: int) -> None:
-    if n_persons * n_pairs * min(n_persons, n_pairs) > MOST_PRODUCTS:
+    summed = min(n_persons, most_persons(max(n_pairs, 1)))
+    if summed * n_pairs * min(summed, n_pairs) > MOST_PRODUCTS:
         most = max(MOST_PRODUCTS // n_pairs**2, int(np.sqrt(MOST_PRODUCTS / n_pairs)))
         raise TooLargeError(
             f"With {n_pairs:,} pairs of items the scaled chi-square takes at most {most:,} "

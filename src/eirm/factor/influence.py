@@ -8,12 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import special
-from scipy.linalg import blas
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Floats
 from eirm.factor.polychoric import Pairs, cells, normal_density
-
-_BLOCK = 256
 
 
 class Influence(NamedTuple):
@@ -28,24 +25,6 @@ class Influence(NamedTuple):
 
     tables: Floats
     se: Floats
-
-
-class Traces(NamedTuple):
-    """Sums over G, the correlation matrix of the estimates, and an orthonormal basis B.
-
-    Attributes
-    ----------
-    whole
-        The sum of squares of G.
-    projected
-        The sum of squares of GB.
-    inner : (items, items)
-        B'GB.
-    """
-
-    whole: float
-    projected: float
-    inner: Floats
 
 
 def influence(pairs: Pairs, counts: Floats, cuts: Floats, rho: Floats) -> Influence:
@@ -92,43 +71,3 @@ def _coupling(weighted: Floats, rows: Floats, columns: Floats, rho: Floats) -> F
     between = np.where(z[..., :-1] > 0, -np.diff(special.ndtr(-z)), np.diff(special.ndtr(z)))
     edge = normal_density(h) * between
     return -(edge * np.diff(weighted, axis=1)).sum(axis=2)
-
-
-def traces(codes: Ints, pairs: Pairs, tables: Floats, basis: Floats) -> Traces:
-    """Accumulate Z'Z or ZZ', whichever is smaller, without ever holding Z.
-
-    Both have the same sum of squares. Single precision halves the time and the memory, and moves
-    the test statistic in its seventh digit.
-    """
-    n_pairs, n_persons = len(tables), codes.shape[1]
-    tables, basis = tables.astype(np.float32), basis.astype(np.float32)
-    side = min(n_pairs, n_persons)
-    gram = np.zeros((side, side), np.float32, order="F")
-    if n_pairs <= n_persons:
-        for start in range(0, n_persons, _BLOCK):
-            z = _look_up(codes[:, start : start + _BLOCK], pairs.first, pairs.second, tables)
-            gram = blas.ssyrk(1.0, z.T, beta=1.0, c=gram, trans=1, overwrite_c=1)
-        product = blas.ssymm(1.0, gram, basis).astype(float)
-        return Traces(_sum_of_squares(gram), (product**2).sum(), basis.T @ product)
-    along = np.zeros((n_persons, basis.shape[1]))
-    for start in range(0, n_pairs, _BLOCK):
-        part = slice(start, start + _BLOCK)
-        z = _look_up(codes, pairs.first[part], pairs.second[part], tables[part])
-        gram = blas.ssyrk(1.0, z.T, beta=1.0, c=gram, overwrite_c=1)
-        along += z.T @ basis[part]
-    projected = (along * blas.ssymm(1.0, gram, along)).sum()
-    return Traces(_sum_of_squares(gram), projected, along.T @ along)
-
-
-def _look_up(codes: Ints, first: Ints, second: Ints, tables: Floats) -> Floats:
-    """Return a block (pairs, persons) of Z'."""
-    size = tables.shape[1]
-    shifted = codes.astype(np.int16) + 1
-    cell = (shifted * size)[first] + shifted[second]
-    return tables.take(cell + size * size * np.arange(len(tables))[:, None], mode="wrap")
-
-
-def _sum_of_squares(upper: Floats) -> float:
-    """Sum the squares of a symmetric matrix of which the upper triangle is filled."""
-    triangle = np.einsum("ij,ij->j", upper, upper).sum(dtype=float)
-    return float(2 * triangle - (np.diag(upper) ** 2).sum(dtype=float))

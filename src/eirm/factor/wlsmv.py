@@ -9,8 +9,9 @@ from scipy.sparse.csgraph import connected_components
 
 from eirm.arrays import Floats, Ints
 from eirm.errors import NotIdentifiedError
-from eirm.factor.influence import Influence, traces
+from eirm.factor.influence import Influence
 from eirm.factor.polychoric import Pairs
+from eirm.factor.traces import traces
 from eirm.numerics.newton import Evaluation, maximize
 
 
@@ -74,27 +75,22 @@ def fit_one_factor(codes: Ints, pairs: Pairs, rho: Floats, pull: Influence) -> S
     sets = linked_sets(weights)
     loadings = optimum.point * np.where(np.bincount(sets, optimum.point) < 0, -1, 1)[sets]
 
-    jacobian, pair = np.zeros((len(rho), n_items)), np.arange(len(rho))
-    jacobian[pair, pairs.first] = loadings[pairs.second] / pull.se
-    jacobian[pair, pairs.second] = loadings[pairs.first] / pull.se
-    values, vectors = np.linalg.eigh(jacobian.T @ jacobian)
+    slopes = square(pairs, 1 / pull.se, n_items) * loadings
+    values, vectors = np.linalg.eigh(np.diag((slopes**2).sum(axis=1)) + slopes * slopes.T)
     if not optimum.converged or values[0] < 1e-10 * values[-1]:
         raise NotIdentifiedError(
             "The correlations do not determine one factor's loadings: the items share too little, "
             "or too few persons answered them together. See scree() and item_analysis()."
         )
     root = vectors / np.sqrt(values)
-    sums = traces(codes, pairs, pull.tables, jacobian @ root)
+    sums = traces(codes, pairs, pull.tables, slopes, root)
     sample = (n_persons - 1) / n_persons
     df = len(rho) - n_items
     return Solution(
         loadings,
         np.sqrt(((root @ sums.inner) * root).sum(axis=1) / sample),
         _scale_and_shift(
-            -2 * optimum.value * sample,
-            df,
-            len(rho) - np.trace(sums.inner),
-            sums.whole - 2 * sums.projected + (sums.inner**2).sum(),
+            -2 * optimum.value * sample, df, len(rho) - np.trace(sums.inner), sums.residual
         ),
         _scale_and_shift(((rho / pull.se) ** 2).sum() * sample, len(rho), len(rho), sums.whole),
     )
