@@ -233,3 +233,26 @@ def test_a_terminal_shows_the_step_of_long_work(monkeypatch):
 def test_messages_are_respelled_outside_quotes_only():
     message = "The test's label 'key=1' needs key= or other=."
     assert in_flags(message, ["key"]) == "The test's label 'key=1' needs --key or other=."
+
+
+@pytest.mark.parametrize("shape", ["wide", "long"])
+def test_a_stray_cell_does_not_turn_numbers_into_levels(run, frame, shape):
+    dirty = frame.assign(age=[str(20 + k % 4) for k in range(len(frame))])
+    dirty.loc[5, "age"] = "2l"
+    long = dirty.melt(["id", "sex", "age"], var_name="item", value_name="response")
+    (dirty if shape == "wide" else long).rename(columns={"id": "person"}).to_csv(
+        "dirty.csv", index=False
+    )
+    options = ["--person", "person", "--items", "Q1:Q6"] if shape == "wide" else []
+    status, out, err = run("fit", "dirty.csv", "response ~ item + age + (1|person)", *options)
+    assert (status, out) == (1, "")
+    assert f"{'person 0005' if shape == 'wide' else 'row 7'} has '2l'" in err
+    assert run("fit", "dirty.csv", "response ~ item + factor(age) + (1|person)", *options)[0] == 0
+
+
+def test_a_row_of_units_is_named(run, frame):
+    long = frame.melt(["id", "sex"], var_name="item", value_name="y").assign(old=[0, 1] * 2400)
+    pd.concat([pd.DataFrame({"old": ["yes/no"]}), long]).to_csv("units.csv", index=False)
+    status, _, err = run("fit", "units.csv", "y ~ item + old + (1|id)")
+    assert status == 1
+    assert "row 2 has 'yes/no'" in err
