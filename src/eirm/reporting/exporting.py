@@ -66,7 +66,11 @@ def export(table: Any, path: Destination) -> None:
     tables = table if isinstance(table, Mapping) else {"": table}
     if not tables:
         raise OptionError("There is no table to export.")
-    grids = [_grid(str(name), one) for name, one in tables.items()]
+    frames = {name: _frame(one) for name, one in tables.items()}
+    if target.suffix.lower() == ".xlsx":
+        for frame in frames.values():
+            _check_sheet(frame)
+    grids = [_grid(str(name), frame) for name, frame in frames.items()]
     write_whole(target, _WRITERS[target.suffix.lower()](grids))
 
 
@@ -78,17 +82,31 @@ def check_table_path(destination: Destination) -> Path:
     return path
 
 
-def _grid(name: str, source: Any) -> _Grid:
+def _frame(source: Any) -> pd.DataFrame:
     table = source if isinstance(source, pd.DataFrame | pd.Series) else getattr(source, "table", 0)
     if not isinstance(table, pd.DataFrame | pd.Series):
         raise OptionError(
             f"A {type(source).__name__} is no table. Export one of its tables, such as "
             "model.params, model.conf_int(), model.varcorr() or report.tables."
         )
-    table = pd.DataFrame(table)
-    index = table.index
+    return pd.DataFrame(table)
+
+
+def _saved_levels(index: pd.Index) -> list[pd.Index]:
     numbered = index.name is None and pd.api.types.is_integer_dtype(index)
-    levels = [] if numbered else [index.get_level_values(k) for k in range(index.nlevels)]
+    return [] if numbered else [index.get_level_values(k) for k in range(index.nlevels)]
+
+
+def _check_sheet(table: pd.DataFrame) -> None:
+    width = len(_saved_levels(table.index)) + len(table.columns)
+    if len(table) >= _SHEET_ROWS or width > _SHEET_COLUMNS:
+        raise TooLargeError(
+            f"A sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns. Export to .csv."
+        )
+
+
+def _grid(name: str, table: pd.DataFrame) -> _Grid:
+    levels = _saved_levels(table.index)
     columns = [*levels, *(column for _, column in table.items())]
     labels = [*(level.name for level in levels), *table.columns]
     return _Grid(
@@ -141,10 +159,6 @@ def _excel(grids: list[_Grid]) -> bytes:
         cell.data_type = "s"  # openpyxl takes "=1+1" for a formula and "#N/A" for an error
         return cell
 
-    if any(len(g.rows) >= _SHEET_ROWS or len(g.header) > _SHEET_COLUMNS for g in grids):
-        raise TooLargeError(
-            f"A sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns. Export to .csv."
-        )
     book, content = Workbook(write_only=True), io.BytesIO()
     for grid in grids:
         # Two places are kept for the number that tells equal names apart.
