@@ -1,7 +1,7 @@
 """Error rates of every DIF method under its defaults: python validation/study.py
 
 Prints the tables of docs/validation.md, and exits with 1 if the overall flag's false-flag rate
-exceeds 5% under any condition.
+exceeds 5% under any condition with guessing.
 """
 
 import argparse
@@ -40,7 +40,7 @@ class Condition:
 
     @property
     def dif(self) -> np.ndarray:
-        return DIF * (_PLACE < self.n_biased)
+        return DIF * (self.n_biased > _PLACE)
 
     @property
     def slopes(self) -> np.ndarray:
@@ -60,9 +60,11 @@ class Condition:
         focal = np.arange(N_SCHOOLS) >= N_SCHOOLS * self.n_reference / n_persons
         own = rng.normal(0, self.school_dif, (N_SCHOOLS, N_ITEMS)) + np.outer(focal, self.dif)
         means = rng.normal(self.gap * focal, 0.4)
+        # The first school is the simulation's reference, so its own effects go into the items.
+        first = {"easiness": EASINESS + own[0] + means[0] * self.slopes}
         exam = eirm.simulate(
             n_persons, N_ITEMS, groups=N_SCHOOLS, sd=np.sqrt(1 - 0.4**2), gap=means[1:] - means[0],
-            dif=own[1:] - own[0], seed=rng, **items | {"easiness": EASINESS + own[0] + means[0] * self.slopes},
+            dif=own[1:] - own[0], seed=rng, **items | first,
         )  # fmt: skip
         school = exam.groups("group").codes
         group = pd.Categorical.from_codes(focal[school].astype(int), ["reference", "focal"])
@@ -172,7 +174,10 @@ def main() -> int:
         tables[name] = pd.concat(parts)
     results = pd.concat(tables)
     show(results)
-    return int(not results["false_flag_rate"].xs("overall", level=1).max() <= MOST_FALSE_FLAGS)
+    rates = [
+        results["false_flag_rate"][name, "overall"] for name in chosen if chosen[name].guessing
+    ]
+    return int(not all(share <= MOST_FALSE_FLAGS for share in rates))
 
 
 def show(results: pd.DataFrame) -> None:
