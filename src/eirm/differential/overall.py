@@ -71,7 +71,7 @@ def overall_flags(result: DIFResult) -> pd.DataFrame:
     6  item07     C  reference
     """
     reference, focals, rows = result.reference, result.focal, []
-    for column in np.flatnonzero(result.shown):
+    for column in np.flatnonzero(result.shown).tolist():
         for row, focal in enumerate(focals):
             opinions = _opinions(result, row, column)
             grade, sign = _verdict(opinions)

@@ -150,7 +150,7 @@ class SIBTEST(ObservedMethod):
             reliability = np.full_like(centre, self.reliability)
         true = centre + reliability * (scores - centre)
         distance = (true.mean(axis=0) - true) / reliability
-        reliable = (reliability >= LEAST_RELIABILITY).all(axis=0)
+        reliable = reliability.min(axis=0) >= LEAST_RELIABILITY
         return along_slopes(distance, sizes > 0, tables.scores), reliable
 
     def _alpha(self, tables: Tables, pair: Pair, variance: Floats) -> Floats:

@@ -52,7 +52,8 @@ class PowerResult(Summarized):
     @classmethod
     def collect(cls, runs: Mapping[int, Replications[pd.DataFrame]], alpha: float) -> "PowerResult":
         """Stack the replications of each sample size."""
-        frames, failures = {}, []
+        frames: dict[tuple[int, int], pd.DataFrame] = {}
+        failures = []
         for n, run in runs.items():
             numbers = [k for k in range(run.n) if k not in run.failures]
             frames |= {(n, k): frame for k, frame in zip(numbers, run.values, strict=True)}
