@@ -71,12 +71,13 @@ class Memory:
 
     def rows(self, settings: Settings) -> Iterator[Row]:
         data = self.data()
-        peak = (_resident if self.whole_process else _allocated)(lambda: self.ours(data))
+        peak = (_resident if self.whole_process else allocated)(lambda: self.ours(data))
         limit = self.limit(data)
         yield judged(self.workload, size(peak), f"limit {size(limit)}", limit / peak, 1)
 
 
-def _allocated(call: Callable[[], Any]) -> int:
+def allocated(call: Callable[[], Any]) -> int:
+    """Return the most bytes that Python and NumPy hold during a call, beyond those before it."""
     tracemalloc.start()
     try:
         call()
