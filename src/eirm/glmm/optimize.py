@@ -104,18 +104,25 @@ def _possible(objective: Objective, starts: list[Floats]) -> Floats:
 
 
 def _newton(
-    engine: Quadrature, rule: Rule, start: Floats, tolerance: float, short_step: float = 0.0
+    engine: Quadrature,
+    rule: Rule,
+    start: Floats,
+    tolerance: float,
+    short_step: float = 0.0,
+    slack: float = 0.1,
 ) -> Optimum:
     """Climb with still nodes. Their gradient is off the value's by the rule's own error."""
     objective = partial(engine.still, rule=rule)
     return maximize(
-        objective, start, tolerance=tolerance, short_step=short_step, most_steps=40, slack=0.1
+        objective, start, tolerance=tolerance, short_step=short_step, most_steps=40, slack=slack
     )
 
 
 def _rough(engine: Quadrature, start: Floats) -> Optimum:
     """Get within a few standard errors of the maximum on few nodes, and one step further."""
-    optimum = _newton(engine, rough_rule(engine.covariance.shape[1]), start, _NEAR)
+    # So few nodes err a little on every person, and in a large sample a good step seems to lose.
+    slack = max(0.1, 3e-5 * engine.n_responses)
+    optimum = _newton(engine, rough_rule(engine.covariance.shape[1]), start, _NEAR, slack=slack)
     return replace(optimum, point=optimum.point + _last_step(optimum, optimum.gradient))
 
 
