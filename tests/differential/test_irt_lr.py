@@ -25,6 +25,11 @@ def table(responses, method=TWO_PL, **options):
     return eirm.dif(responses, method=method, **options).table.set_index("item")
 
 
+@cache
+def usual_table(test=None, anchor="all"):
+    return table(exam(), IRTLR(model="2pl", test=test), anchor=anchor)
+
+
 def test_purification_finds_the_planted_item():
     result = pickle.loads(pickle.dumps(eirm.dif(exam(), **GROUPS, method="irt_lr")))
     row = result.table.set_index("item").loc["item2"]
@@ -37,11 +42,11 @@ def test_purification_finds_the_planted_item():
 @pytest.mark.parametrize("test", ["ab", "a", "b"])
 @pytest.mark.parametrize("item", ["item1", "item2"])
 def test_a_row_is_the_comparison_of_two_fits(item, test):
-    anchor = ["item1", "item3", "item4", "item5"]
+    anchor = ("item1", "item3", "item4", "item5")
     others = {name: "ab" for name in exam().items if name not in [*anchor, item]}
     null = eirm.fit_irt(exam(), **GROUPS, free=others)
     free = eirm.fit_irt(exam(), **GROUPS, free=others | {item: test})
-    row = table(exam(), IRTLR(model="2pl", test=test), anchor=anchor).loc[item]
+    row = usual_table(test, anchor).loc[item]
     expected = eirm.anova(null, free).tests[0]
     assert (row.statistic, row.df, row.pvalue) == pytest.approx(
         (expected.statistic, expected.df, expected.pvalue), abs=2e-4
@@ -65,7 +70,7 @@ def test_an_item_that_differs_only_in_slope_leaves_the_anchor():
 
 
 def test_swapping_groups_keeps_the_statistic_and_turns_the_sign():
-    first, second = table(exam()), table(exam(), reference="focal")
+    first, second = usual_table(), table(exam(), reference="focal")
     assert list(first.statistic) == pytest.approx(list(second.statistic), abs=1e-3)
     assert list(np.sign(first.estimate)) == list(-np.sign(second.estimate))
 
@@ -77,7 +82,7 @@ def test_each_focal_group_is_compared_with_the_reference_alone():
 
 
 def test_clusters_of_copies_do_not_double_the_evidence():
-    frame = exam().to_wide().assign(source=np.arange(1500))
+    frame = exam().to_wide().drop(columns=["item6", "item7"]).assign(source=np.arange(1500))
     once, twice = (
         table(
             eirm.Responses.from_wide(pd.concat([frame] * n, ignore_index=True), "item*"),
@@ -114,6 +119,31 @@ def test_clean_items_are_rejected_at_about_the_level():
     assert (rows.statistic >= 0).all()
     assert (rows.pvalue < 0.05).mean() < 0.12
     assert stats.kstest(rows.pvalue, "uniform").pvalue > 0.01
+
+
+def test_two_items_give_no_test():
+    rows = table(exam().select(items=["item1", "item2"]))
+    assert rows[["estimate", "statistic", "pvalue"]].isna().all(axis=None)
+    assert "too few anchor items" in set(rows.status)
+
+
+def test_an_item_that_nobody_knows_has_no_difference_in_b():
+    frame = exam().to_wide()
+    frame["item7"] = 1 - frame["item1"] * frame["item7"]
+    row = table(eirm.Responses.from_wide(frame, "item*"), "irt_lr").loc["item7"]
+    assert row[["estimate", "se", "delta_a", "b_size", "grade"]].isna().all()
+    assert row.status == "no better than guessing in a group"
+
+
+def test_an_item_that_a_marker_scored_is_tested_without_guessing():
+    frame = exam().to_wide()[["item1", "item3", "item4", "item5", "group"]]
+    key = dict.fromkeys(["item1", "item3", "item4"], "A")
+    frame = frame.assign(**{item: np.where(frame[item] == 1, "A", "B") for item in key})
+    keyed = eirm.Responses.from_wide(frame, "item*", key=key | {"item5": "scored"})
+    fit, rows = eirm.fit_irt(keyed, "3pl"), table(keyed, "irt_lr")
+    assert list(fit.items.loc["item5", ["c", "status"]]) == [0, "ok"]
+    assert list(rows.df) == [3, 3, 3, 2]
+    assert rows.status["item5"] == "ok"
 
 
 def test_bad_options():

@@ -226,3 +226,25 @@ def test_bad_data():
         eirm.fit_irt(Responses.from_wide(np.ones((5, 3), int)))
     with pytest.raises(TooLargeError, match="items"):
         eirm.fit_irt(eirm.simulate(4, 1501, seed=1))
+
+
+def test_a_step_has_an_infinite_slope_and_still_scores_persons():
+    frame = exam().to_wide()[:300].filter(like="item")
+    with pytest.warns(EirmWarning, match="without bound: 'item1', 'copy'"):
+        model = eirm.fit_irt(Responses.from_wide(frame.assign(copy=frame["item1"])))
+    assert list(model.items.loc["copy", ["a", "slope"]]) == [np.inf, np.inf]
+    assert np.isnan(model.items.intercept["copy"])
+    above = model.abilities()["ability"] > model.items.b["copy"]
+    assert list(above) == list(frame["item1"] == 1)
+
+
+def test_an_sd_of_zero_is_named():
+    with pytest.warns(EirmWarning, match="SD of ability is estimated as zero"):
+        model = eirm.fit_irt(Responses.from_wide(np.tile(np.eye(4, dtype=int), (20, 1))), "1pl")
+    assert "estimated as zero" in repr(model)
+
+
+def test_a_group_without_weight_is_named():
+    responses = edited(lambda frame: frame.insert(0, "w", 1.0 * (frame["group"] == "reference")))
+    with pytest.raises(DataError, match="'focal' has a weight of zero"):
+        eirm.fit_irt(responses, **GROUPS, person_weights="w")

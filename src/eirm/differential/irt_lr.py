@@ -10,7 +10,7 @@ from eirm.differential.grades import DORANS_CUTS, ETS_CUTS, B, size_grades
 from eirm.differential.method import Analysis, Findings, Method, Statistics, Studied, first_reason
 from eirm.differential.study import Study
 from eirm.errors import OptionError
-from eirm.irt.likelihood_ratio import ItemTest, compare_curves
+from eirm.irt.likelihood_ratio import UNTESTED, ItemTest, compare_curves
 from eirm.irt.options import PARAMETERS, read_model, read_parameters, specify
 from eirm.irt.priors import PriorOption
 from eirm.irt.refitting import Baseline
@@ -21,7 +21,6 @@ GUESSING_CUTS = (0.05, 0.10, 0.15)
 _B_SIZES = ("negligible", "intermediate", "large")
 _C_SIZES = ("below 0.05", "0.05 to 0.10", "0.10 to 0.15", "0.15 or more")
 _MANY_ANSWERS = 30
-_UNTESTED = ItemTest(np.nan, np.nan, np.full(3, np.nan), np.full(3, np.nan), np.nan, True, False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +76,13 @@ class IRTLR(Method):
             return "guessing probability" if self.tested[2] else "discrimination"
         return "logits" if read_model(self.model) == "1pl" else "reference SDs of difficulty"
 
+    @property
+    def cuts(self) -> tuple[float, float]:
+        """The sizes of the estimate at which grades B and C begin; NaN for a test of a alone."""
+        if self.tested[1]:
+            return ETS_CUTS
+        return GUESSING_CUTS[:2] if self.tested[2] else (np.nan, np.nan)
+
     def prepare(self, study: Study) -> Analysis:
         """Check the responses and the options; every fit depends on the anchor."""
         check_responses(study.responses)
@@ -89,40 +95,45 @@ class _Analysis(Analysis):
         self.spec = specify(
             study.responses, method.model, priors=method.priors, scaling=method.scaling
         )
+        #: Which of a, b and c each item's test frees, (3, items).
+        self.freed = method.tested[:, None] & np.isnan(self.spec.fixed)
         self.samples = [_pair(study, focal) for focal in range(1, len(study.groups))]
 
     def statistics(self, studied: Studied, anchor: Bools) -> Statistics:
         tests = [self._tests(*both) for both in zip(self.samples, anchor, strict=True)]
-        statistic, pvalue, difference, se, gap, converged, at_bound = (
-            np.array([[test[k] for test in row] for row in tests]) for k in range(len(_UNTESTED))
+        statistic, pvalue, difference, se, gap, converged, at_bound, at_chance, flat = (
+            np.array([[test[k] for test in row] for row in tests]) for k in range(len(UNTESTED))
         )
         tested = self.method.tested
         right, wrong = np.stack([sample.counts for sample in self.samples], axis=2)
         # Each is (2, focal groups, items): the reference's counts, then the focal group's.
         extreme = (wrong == 0).astype(int) - (right == 0)
-        one_sided = (extreme[0] != extreme[1]) & tested[1]
+        one_sided = (extreme[0] != extreme[1]) & tested[1] & ~np.isnan(statistic)
         difference[one_sided | ~converged], se[one_sided | ~converged] = np.nan, np.nan
         difference[one_sided, 1] = np.copysign(np.inf, (extreme[1] - extreme[0])[one_sided])
         statistic[~converged], pvalue[~converged] = np.nan, np.nan
-        estimate, error, cuts = difference[..., 1], se[..., 1], ETS_CUTS
+        estimate, error = difference[..., 1], se[..., 1]
         if not tested[1]:
             estimate = -difference[..., 2] if tested[2] else np.full_like(estimate, np.nan)
-            error, cuts = se[..., 2], GUESSING_CUTS[:2]
+            error = se[..., 2]
         status = first_reason(
             {
                 "everyone gave the same answer": (extreme[0] == extreme[1]) & (extreme[0] != 0),
+                "c is fixed at 0": ~self.freed.any(axis=0),
                 "did not converge": ~converged,
                 "too few anchor items": np.isnan(statistic),
                 "one group all gave the same answer": one_sided,
                 "a difference in a has no direction or grade": np.array(not tested[1:].any()),
+                "no better than guessing in a group": at_chance,
                 "not identified": np.isnan(estimate),
+                "a slope is near zero, so b means little": flat & tested[1],
                 "a parameter is at its bound": at_bound,
             }
         )
-        grade = size_grades(estimate, pvalue, cuts, self.study.alpha)
+        grade = size_grades(estimate, pvalue, self.method.cuts, self.study.alpha)
         columns = self._columns(difference, se) | {"curve_gap": np.where(converged, gap, np.nan)}
         return Statistics(
-            estimate, error, statistic, int(tested.sum()), pvalue, grade, status, columns
+            estimate, error, statistic, self.freed.sum(axis=0), pvalue, grade, status, columns
         )
 
     def suspects(self, statistics: Statistics) -> Bools:
@@ -150,14 +161,15 @@ class _Analysis(Analysis):
         met = (right + wrong).all(axis=0)
         testable = met & right.any(axis=0) & wrong.any(axis=0)
         anchor = anchor & testable & ~_irreconcilable(sample)
-        tests = [_UNTESTED] * len(anchor)
+        tests = [UNTESTED] * len(anchor)
         if not anchor.any():
             return tests
         split = np.outer(read_parameters(None, self.spec.model), met & ~anchor)
+        split &= np.isnan(self.spec.fixed)
         baseline = Baseline(sample, replace(self.spec, split=split))
-        items = np.flatnonzero(testable & (anchor.sum() > anchor))
+        items = np.flatnonzero(testable & (anchor.sum() > anchor) & self.freed.any(axis=0))
         for item in with_progress(items, len(items)) if self.method.progress else items:
-            tests[item] = compare_curves(baseline, item, self.method.tested)
+            tests[item] = compare_curves(baseline, item, self.freed[:, item])
         return tests
 
     def _columns(self, difference: Floats, se: Floats) -> dict[str, Floats]:

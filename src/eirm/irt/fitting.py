@@ -13,7 +13,7 @@ from eirm.irt.priors import PriorOption
 from eirm.irt.problem import solve
 from eirm.irt.result import IRTResult
 from eirm.irt.sample import Sample, draw_up
-from eirm.irt.tables import OK
+from eirm.irt.tables import OK, without_spread
 from eirm.irt.uncertainty import Parameters, parameters_at, sandwich
 from eirm.numerics.threads import single_thread
 from eirm.responses import Responses
@@ -59,7 +59,8 @@ def fit_irt(
         None, or a mapping with any of ``"a"`` (mean and SD of ln a), ``"b"`` (mean and SD) and
         ``"c"`` (a beta's two shapes). By default only the 3PL has priors, BILOG's: ``{"a": (0,
         0.5), "c": (20 p + 1, 20 (1 - p) + 1)}``, where 1 / p is the number of options if the
-        responses were scored from a key, and otherwise 5.
+        responses were scored from a key, and otherwise 5. Items that the key calls ``scored``
+        have c fixed at 0.
     scaling
         The constant D. 1.7 puts a, and its prior, on the normal ogive's scale.
     person_weights, cluster
@@ -82,8 +83,10 @@ def fit_irt(
     result = estimate(sample, spec)
     if not result.converged:
         warn("The fit did not converge. Priors, or fewer free parameters, may help.")
-    if few := few_clusters(sample.clusters):
-        warn(few)
+    for doubt in filter(
+        None, [few_clusters(sample.clusters), without_spread(sample, result._found)]
+    ):
+        warn(doubt)
     status = result.items["status"]
     named = status[status != OK]
     if len(named):

@@ -56,9 +56,12 @@ def specify(
     scaling = float(numbers("scaling", scaling, low=0.1, high=10))
     values = _read_fixed(responses, model, {} if fixed is None else fixed)
     values[0] *= scaling
-    split = _read_split(responses, model, anchor, free) & np.isnan(values)
     offered = responses.n_options
     n_options = np.full(responses.n_items, _USUAL_OPTIONS) if offered is None else offered.clip(2)
+    if isinstance(priors, str):
+        # No guess gets an item right that a marker has scored.
+        values[2, np.isinf(n_options) & np.isnan(values[2])] = 0
+    split = _read_split(responses, model, anchor, free) & np.isnan(values)
     return Specification(
         model, split, values, choose_priors(priors, PARAMETERS[model], n_options, scaling)
     )

@@ -7,7 +7,7 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 from scipy import special
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Floats
 from eirm.errors import OptionError, check_choice
 from eirm.irt.layout import GUESSING, LOCATION, SLOPE, Layout
 
@@ -17,6 +17,8 @@ PriorOption: TypeAlias = Mapping[str, tuple[float, float] | None] | Literal["def
 @dataclass(frozen=True, eq=False)
 class Priors:
     """Normal (mean, SD) on ln a and on b, and beta shapes (2, items) on c. None is no prior.
+
+    The shapes are NaN for an item that cannot be guessed.
 
     The slope is `scaling` times a. Where groups have their own values of a parameter, they
     divide its one log prior equally, so that freeing a parameter adds no penalty of its own.
@@ -30,7 +32,8 @@ class Priors:
     def __str__(self) -> str:
         forms = [("ln a ~ Normal", self.a), ("b ~ Normal", self.b)]
         if self.c is not None:
-            forms += [("c ~ Beta", shapes) for shapes in np.unique(self.c.T, axis=0).tolist()]
+            shapes = np.unique(self.c.T[np.isfinite(self.c[0])], axis=0)
+            forms += [("c ~ Beta", pair) for pair in shapes.tolist()]
         return ", ".join(f"{form}({p[0]:g}, {p[1]:g})" for form, p in forms if p)
 
     def one_item(self, item: int) -> Self:
@@ -53,12 +56,14 @@ class Priors:
         return float(value.sum()), gradient, curvature
 
 
-def choose_priors(option: PriorOption, parameters: str, n_options: Ints, scaling: float) -> Priors:
+def choose_priors(
+    option: PriorOption, parameters: str, n_options: Floats, scaling: float
+) -> Priors:
     """Read the `priors` argument. The 3PL's default is BILOG's, for `n_options`, (items,)."""
     if isinstance(option, str) and option == "default":
         if "c" not in parameters:
             return Priors(scaling=scaling)
-        chance = 1 / n_options
+        chance = np.where(np.isinf(n_options), np.nan, 1 / n_options)
         return Priors((0.0, 0.5), None, 20 * np.array([chance, 1 - chance]) + 1, scaling)
     if option is None or option is False:
         return Priors(scaling=scaling)

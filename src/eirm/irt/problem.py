@@ -12,7 +12,7 @@ from eirm.irt.marginal import Detail, GroupTerms, NodeTerms, Patterns, grid, gro
 from eirm.irt.priors import Priors
 from eirm.numerics.newton import Evaluation, Optimum, maximize
 
-_STEEPEST = 20.0
+STEEPEST = 20.0
 _GRID_TOLERANCE = 2e-5
 _MOST_REFINEMENTS = 6
 
@@ -40,10 +40,10 @@ class Problem:
     def bounds(self) -> tuple[Floats, Floats]:
         """Each parameter's range. At an SD of exactly zero, the gradient could not lead away."""
         slope, guessing = (
-            (1e-3 if self.priors.a else -_STEEPEST),
+            (1e-3 if self.priors.a else -STEEPEST),
             (0 if self.priors.c is None else 1e-6),
         )
-        low, high = np.array([[slope, -60, guessing, -60, 1e-4], [_STEEPEST, 60, 0.99, 60, 30]])
+        low, high = np.array([[slope, -60, guessing, -60, 1e-4], [STEEPEST, 60, 0.99, 60, 30]])
         return low[self.layout.kind], high[self.layout.kind]
 
     def at_bound(self, point: Floats) -> Bools:

@@ -20,7 +20,7 @@ from eirm.irt.curves import Curves
 from eirm.irt.layout import SD, SLOPE
 from eirm.irt.marginal import grid
 from eirm.irt.options import PARAMETERS, Specification
-from eirm.irt.problem import Problem
+from eirm.irt.problem import STEEPEST, Problem
 from eirm.irt.sample import Sample
 from eirm.irt.uncertainty import Parameters
 from eirm.responses import Responses
@@ -211,6 +211,7 @@ class IRTResult(FittedModel):
             f"Priors: {record.priors or 'none'}. Errors: {errors}. Grid: {nodes} nodes.",
         ]
         lines += [] if self.converged else ["The fit did not converge."]
+        lines += filter(None, [tables.without_spread(sample, self._found)])
         names = [name + end for name in PARAMETERS[self.model] for end in ("", "_se")]
         curve = f"P = c + (1 - c) / (1 + exp(-D a (ability - b))) with D = {self.scaling:g}"
         curve += {"1pl": ", a = 1 and c = 0", "2pl": " and c = 0", "3pl": ""}[self.model]
@@ -232,9 +233,12 @@ class IRTResult(FittedModel):
 
     @cached_property
     def _curves(self) -> Curves:
-        columns = self._items[["slope", "intercept", "c"]].to_numpy().T
-        slope, intercept, guessing = columns.reshape(3, len(self._sample.groups), -1)
-        return Curves(np.nan_to_num(slope), intercept, np.nan_to_num(guessing))
+        columns = self._items[["slope", "intercept", "b", "c"]].to_numpy().T
+        slope, intercept, b, guessing = columns.reshape(4, len(self._sample.groups), -1)
+        # A step keeps the steepest curve that the fit allowed.
+        step, slope = np.isinf(slope), np.nan_to_num(slope, posinf=STEEPEST, neginf=-STEEPEST)
+        intercept = np.where(step, -slope * np.where(step, b, 0), intercept)
+        return Curves(slope, intercept, np.nan_to_num(guessing))
 
     def _label(self) -> str:
         label, split = f"{self.model.upper()} model", self._spec.split

@@ -102,6 +102,11 @@ def draw_up(
     if group is not None:
         groups, codes = _reference_first(responses.groups(group), reference)
     weights = None if person_weights is None else responses.weights(person_weights)
+    if weights is not None and (weightless := np.bincount(codes, weights) == 0).any():
+        raise DataError(
+            f"Everyone in group {listing(groups[weightless])} has a weight of zero. "
+            "Leave them out with select(persons=...)."
+        )
     clusters = None if cluster is None else responses.groups(cluster).codes
     if clusters is not None and clusters.max() == 0:
         raise DataError(f"cluster {cluster!r} has one value; errors need several clusters.")

@@ -5,10 +5,11 @@ import pandas as pd
 from scipy import special
 
 from eirm.arrays import Bools, Floats
+from eirm.errors import listing
 from eirm.irt.layout import GUESSING, LOCATION, SLOPE
 from eirm.irt.options import PARAMETERS, Specification
 from eirm.irt.preparation import rest_covariances, usable
-from eirm.irt.problem import Problem
+from eirm.irt.problem import STEEPEST, Problem
 from eirm.irt.sample import Sample
 from eirm.irt.uncertainty import Parameters
 
@@ -24,7 +25,7 @@ def item_table(
     known = used | (~spec.split.any(axis=0) & used.any(axis=0)) | ~np.isnan(spec.fixed).any(axis=0)
     right, wrong = np.where(spec.split[LOCATION], sample.counts, sample.counts.sum(axis=1)[:, None])
     limit = np.select([known | (right + wrong == 0), wrong == 0], [np.nan, -np.inf], np.inf)
-    chance = _at_chance(found) & known
+    chance = at_chance(found) & known
     limits = {"b": np.where(chance, np.inf, limit)}
     limits["intercept"] = -limits["b"]
     columns = {}
@@ -35,6 +36,10 @@ def item_table(
         shown = known & (~chance | (name == "c"))
         columns[name] = np.where(shown, value, limits.get(name, np.nan))
         columns[f"{name}_se"] = np.where(shown, se, np.nan)
+    step = np.abs(columns["slope"]) == STEEPEST
+    step &= np.isnan(spec.fixed[SLOPE])
+    columns["slope"][step] *= np.inf
+    columns["intercept"][step] = columns["intercept_se"][step] = np.nan
     columns["a"], columns["a_se"] = (
         columns[c] / spec.priors.scaling for c in ("slope", "slope_se")
     )
@@ -100,12 +105,27 @@ def _standard_curves(found: Parameters) -> Floats:
     return np.stack([layout.standard_curves(slots) for slots in layout.slots(found.point)], axis=1)
 
 
-def _at_chance(found: Parameters) -> Bools:
+def at_chance(found: Parameters) -> Bools:
     """Mark curves that stay on their lower asymptote in every group that shares them."""
     slope, intercept, guessing = _standard_curves(found)
     location = found.layout.by_item(found.layout.index)[:, LOCATION]
     flat = (special.expit(4 * np.abs(slope) + intercept) < 1e-4) & (guessing > 0)
     return (location >= 0) & ~np.isin(location, location[~flat])
+
+
+def nearly_flat(found: Parameters) -> Bools:
+    """Mark slopes so near zero that b means little, (groups, items)."""
+    estimated = found.layout.by_item(found.layout.index)[:, SLOPE] >= 0
+    return estimated & (np.abs(_standard_curves(found)[SLOPE]) < _WEAK_SLOPE)
+
+
+def without_spread(sample: Sample, found: Parameters) -> str:
+    """Name the groups whose SD of ability is estimated as zero, if any."""
+    index = found.layout.index[:, -1]
+    none = np.append(found.at_bound & (found.point < 1), False)[index]
+    where = f" in group {listing(sample.groups[none])}" if len(none) > 1 else ""
+    reason = "the answers are too few, or no more related than by chance"
+    return f"The SD of ability is estimated as zero{where}: {reason}." if none.any() else ""
 
 
 def _doubts(spec: Specification, problem: Problem, found: Parameters) -> dict[str, Bools]:
@@ -122,7 +142,7 @@ def _doubts(spec: Specification, problem: Problem, found: Parameters) -> dict[st
         "not identified": undetermined.any(axis=1),
         "negative slope": estimated & (slope < 0),
         "falls with the other items; the prior keeps its slope positive": estimated & reversed_,
-        "slope near zero": estimated & (np.abs(slope).max(axis=0) < _WEAK_SLOPE),
+        "slope near zero": estimated & (nearly_flat(found) | ~estimated).all(axis=0),
         "slope or location without bound": at_bound[:, :GUESSING].any(axis=1),
         "guessing at its bound": at_bound[:, GUESSING:].any(axis=1),
     }
