@@ -1,7 +1,9 @@
 import pickle
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -19,15 +21,15 @@ def analysis(tilt=0.0, method="mh", gap=-1.0):
     return eirm.dif(exam, **GROUPS, method=method, anchor="all")
 
 
-@pytest.mark.parametrize("method", ["mh", "eirm"])
-def test_guessing_is_called_an_artefact(method):
-    found = eirm.difficulty_dif(analysis(method=method), replications=40, seed=1)
-    row = found.table.iloc[0]
-    assert row.r > 0.4
-    assert row.null_r_low < row.r < row.null_r_high
-    assert row.verdict == "as in exams without DIF"
-    assert row.direction == "harder items favour focal, easier reference"
-    assert found.band.fitted.between(found.band.null_low, found.band.null_high).mean() > 0.8
+def test_guessing_is_called_an_artefact():
+    found = eirm.difficulty_dif(analysis(method=("mh", "eirm")), replications=40, seed=1)
+    for method in ("mh", "eirm"):
+        row, band = (t.set_index("method").loc[method] for t in (found.table, found.band))
+        assert row.r > 0.4
+        assert row.null_r_low < row.r < row.null_r_high
+        assert row.verdict == "as in exams without DIF"
+        assert row.direction == "harder items favour focal, easier reference"
+        assert band.fitted.between(band.null_low, band.null_high).mean() > 0.8
     assert "null_pvalue" in repr(pickle.loads(pickle.dumps(found)))
 
 
@@ -57,7 +59,23 @@ def test_lines_match_scipy_for_each_form_and_item_type():
     assert (row.slope_low, row.intercept, row.pvalue) == pytest.approx(
         (line.slope - margin, line.intercept, line.pvalue)
     )
+    assert (row.rank_r, row.rank_pvalue) == pytest.approx(
+        tuple(stats.spearmanr(items.difficulty, items.dif))
+    )
     assert "not checked" in row.verdict
+
+
+@pytest.mark.parametrize(
+    ("outlier", "verdict"), [(0.0, "not significant"), (3.0, "rests on a few items")]
+)
+def test_two_wild_items_make_no_relation(outlier, verdict):
+    dif = 0.1 * (-1.0) ** np.arange(24)
+    dif[:2] += outlier
+    result = replace(analysis(), table=analysis().table.assign(estimate=dif))
+    row = eirm.difficulty_dif(result, replications=0).table.iloc[0]
+    assert (row.pvalue < 0.05) == (outlier > 0)
+    assert row.verdict.startswith(verdict)
+    assert pd.isna(row.direction)
 
 
 def test_proportion_turns_the_sign_but_not_the_words():

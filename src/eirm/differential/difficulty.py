@@ -11,6 +11,7 @@ from eirm.arrays import Floats
 from eirm.differential.difficulty_null import DIFFICULTIES, Gauge, without_dif
 from eirm.differential.difficulty_trend import (
     fit_lines,
+    fit_ranks,
     null_range,
     null_trend,
     observed_trend,
@@ -36,10 +37,11 @@ class DifficultyDIF(Summarized):
     ----------
     table
         A row for all items and for each `item_type`: `r` and `slope` with their limits, `intercept`
-        and the `pvalue` of no relation; the mean and range of both in exams without DIF
-        (`null_r`, `null_slope`) and the slope's `null_pvalue` among them; `excess_slope` and
-        `excess_pvalue` for DIF less its mean there; and, in words, a `verdict` and the
-        `direction` of a significant relation.
+        and the `pvalue` of no relation; Spearman's `rank_r` and `rank_pvalue`; the mean and range
+        of r and the slope in exams without DIF (`null_r`, `null_slope`) and the slope's
+        `null_pvalue` among them; `excess_slope`, `excess_pvalue` and `excess_rank_pvalue` for DIF
+        less its mean there; and, in words, a `verdict` and the `direction` of a relation that is
+        significant by ranks as well.
     items
         A row per item: `difficulty`, `dif`, and the `null_mean`, `null_low` and `null_high` of DIF.
     band
@@ -60,7 +62,7 @@ class DifficultyDIF(Summarized):
         table = self.table
         keys = [key for key in [*_KEYS, "item_type"] if key == "focal" or table[key].nunique() > 1]
         table = table.set_index(keys)
-        numbers = ["n_items", "r", "r_low", "r_high", "slope", "pvalue"]
+        numbers = ["n_items", "r", "r_low", "r_high", "slope", "pvalue", "rank_r"]
         numbers += ["null_r_low", "null_r_high", "null_slope", "null_pvalue"]
         lines = (f"Difficulty is {self.difficulty}, in all groups together.", *self.notes)
         sections = (
@@ -201,7 +203,7 @@ def _relations(
                 chosen = part["item"].isin(members).to_numpy() & np.isfinite(x) & np.isfinite(y)
                 trend, band = _relate(items[chosen], null_x[:, chosen], null_y[:, chosen], alpha)
                 direction = _direction(trend["slope"], gauge, measure, focal, result.reference)
-                shown = direction if trend["pvalue"] < alpha else None
+                shown = direction if max(trend["pvalue"], trend["rank_pvalue"]) < alpha else None
                 words = {"direction": shown, "verdict": verdict(trend, alpha)}
                 trends.append(keys | {"item_type": name} | trend | words)
                 bands.append(pd.DataFrame(keys | {"item_type": name} | band))
@@ -213,7 +215,8 @@ def _relate(
 ) -> tuple[dict[str, float], dict[str, Floats]]:
     x, y, expected = items[["difficulty", "dif", "null_mean"]].to_numpy().T
     line, null = fit_lines(x, y), fit_lines(null_x, null_y)
-    trend = observed_trend(line, alpha) | null_trend(line, null, fit_lines(x, y - expected), alpha)
+    trend = observed_trend(line, fit_ranks(x, y), alpha)
+    trend |= null_trend(line, null, fit_lines(x, y - expected), fit_ranks(x, y - expected), alpha)
     points = np.linspace(x.min(), x.max(), _BAND_POINTS) if np.isfinite(line.slope) else np.zeros(0)
     band = {"difficulty": points, "fitted": line.intercept + line.slope * points}
     return trend, band | _null_columns(

@@ -3,13 +3,15 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from eirm.arrays import Floats
 
 FEWEST_ITEMS = 4
 
-NO_RELATION = "no relation"
+NOT_SIGNIFICANT = "not significant"
+FRAGILE = "rests on a few items; not significant by ranks"
 UNCHECKED = "related; not checked against exams without DIF"
 ARTEFACT = "as in exams without DIF"
 REAL = "unlike exams without DIF"
@@ -52,7 +54,12 @@ def fit_lines(x: Floats, y: Floats) -> Line:
     return Line(n, r, slope, mean_y[..., 0] - slope * mean_x[..., 0], se)
 
 
-def observed_trend(line: Line, alpha: float) -> dict[str, float]:
+def fit_ranks(x: Floats, y: Floats) -> Line:
+    """Regress the ranks of y on those of x, (items,): `r` is Spearman's."""
+    return fit_lines(*pd.DataFrame({"x": x, "y": y}).dropna().rank().to_numpy().T)
+
+
+def observed_trend(line: Line, ranks: Line, alpha: float) -> dict[str, float]:
     """Give one line with Fisher's interval for r and Student's for the slope."""
     with np.errstate(divide="ignore", invalid="ignore"):
         z, reach = np.arctanh(line.r), special.ndtri(1 - alpha / 2) / np.sqrt(line.n - 3)
@@ -66,14 +73,19 @@ def observed_trend(line: Line, alpha: float) -> dict[str, float]:
         "slope_high": line.slope + margin,
         "intercept": line.intercept,
         "pvalue": line.pvalue,
+        "rank_r": ranks.r,
+        "rank_pvalue": ranks.pvalue,
     }
     return {"n_items": int(line.n)} | {name: float(value) for name, value in values.items()}
 
 
-def null_trend(line: Line, null: Line, excess: Line, alpha: float) -> dict[str, float]:
+def null_trend(
+    line: Line, null: Line, excess: Line, excess_ranks: Line, alpha: float
+) -> dict[str, float]:
     """Set one line beside the lines of exams without DIF, (replications,).
 
-    `excess` is the line through each item's DIF less its mean in those exams.
+    `excess` is the line through each item's DIF less its mean in those exams, and `excess_ranks`
+    that through their ranks.
     """
     columns: dict[str, Any] = {}
     for name, values in (("r", null.r), ("slope", null.slope)):
@@ -84,6 +96,7 @@ def null_trend(line: Line, null: Line, excess: Line, alpha: float) -> dict[str, 
     known = len(slopes) and np.isfinite(line.slope)
     columns["null_pvalue"] = min(1.0, 2 * (beyond + 1) / (len(slopes) + 1)) if known else np.nan
     columns |= {"excess_slope": excess.slope, "excess_pvalue": excess.pvalue}
+    columns["excess_rank_pvalue"] = excess_ranks.pvalue
     return {name: float(value) for name, value in columns.items()}
 
 
@@ -102,11 +115,15 @@ def verdict(row: dict[str, float], alpha: float) -> str:
 
     DIF that has nothing to do with difficulty also tilts a line out of the no-DIF band now and
     then, so a relation counts as real only if the excess has a significant slope as well.
+    One or two imprecise items can set a slope, so their ranks must bear it out.
     """
     if np.isnan(row["pvalue"]):
         return f"needs {FEWEST_ITEMS} items that differ in difficulty and DIF"
-    if row["null_pvalue"] < alpha and row["excess_pvalue"] < alpha:
+    beyond = row["null_pvalue"] < alpha and row["excess_pvalue"] < alpha
+    if beyond and row["excess_rank_pvalue"] < alpha:
         return REAL
     if row["pvalue"] >= alpha:
-        return NO_RELATION
+        return NOT_SIGNIFICANT
+    if beyond or (row["rank_pvalue"] >= alpha and not row["null_pvalue"] >= alpha):
+        return FRAGILE
     return UNCHECKED if np.isnan(row["null_pvalue"]) else ARTEFACT
