@@ -1,7 +1,7 @@
 """What holds for all plots."""
 
+import inspect
 import io
-import subprocess
 import sys
 from xml.etree import ElementTree
 
@@ -67,15 +67,15 @@ def test_refuses_an_option_in_the_place_of_the_axes(found):
         plots.dif(found, "mh")
 
 
-def test_pyplot_is_not_loaded_for_given_axes():
-    code = """
-import sys, eirm
-from matplotlib.figure import Figure
-found = eirm.dif(eirm.simulate(300, 5, seed=1), "group", reference="reference", method="mh")
-eirm.plots.dif(found, Figure().subplots())
-assert "matplotlib.pyplot" not in sys.modules
-"""
-    subprocess.run([sys.executable, "-c", code], check=True)
+def test_pyplot_is_not_loaded_for_given_axes(found, ax, monkeypatch):
+    with monkeypatch.context() as patch:
+        # Importing pyplot in any way now raises an error.
+        patch.setitem(sys.modules, "matplotlib.pyplot", None)
+        patch.delattr(mpl, "pyplot")
+        plots.dif(found, ax)
+    ours = [module for name, module in sys.modules.items() if name.startswith("eirm")]
+    imported = {inspect.getmodule(value) for module in ours for value in vars(module).values()}
+    assert pyplot not in imported
 
 
 def test_without_axes_a_pyplot_figure_is_opened(found):

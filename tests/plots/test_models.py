@@ -83,7 +83,11 @@ def test_groups_are_matched_by_person_not_by_position(exam, model, ax):
     plots.abilities(model, ax, group=group.iloc[::-1])
     ability = model.abilities()["ability"]
     assert dots(ax)[0] == pytest.approx(ability[group == "M"].mean())
-    for bad in ("group", group.rename(index=lambda name: f"x{name}")):
+    by_name = plots.abilities(model, ax.figure.add_subplot(), group="group")
+    assert dots(by_name) == pytest.approx(dots(ax))
+    with pytest.raises(eirm.OptionError, match="person property 'grup'"):
+        plots.abilities(model, ax, group="grup")
+    for bad in (list(group), group.rename(index=lambda name: f"x{name}")):
         with pytest.raises(eirm.OptionError, match="group="):
             plots.abilities(model, ax, group=bad)
 

@@ -34,7 +34,7 @@ def item_curves(
     ax: Axes | None = None,
     *,
     item: Any = None,
-    group: pd.Series | None = None,
+    group: str | pd.Series | None = None,
     bins: int = 8,
     min_persons: int = 10,
 ) -> Axes:

@@ -8,9 +8,9 @@ import pandas as pd
 from eirm.arrays import Floats
 from eirm.differential import DIFResult
 from eirm.differential.grades import DORANS_CUTS, ETS_CUTS
-from eirm.differential.irt_lr import IRTLR
 from eirm.differential.method import Method
 from eirm.errors import OptionError, check_choice
+from eirm.methods import EIRM, IRTLR, MH, SIBTEST, STD, CrossingSIBTEST, Logistic
 from eirm.plots.canvas import GREY, ORANGE, RED, expect, shortened
 
 GRADES = {
@@ -19,7 +19,6 @@ GRADES = {
     "C": ("C large", {"color": RED, "marker": "D", "markeredgecolor": "black"}),
     "": ("not graded", {"color": GREY, "marker": "."}),
 }
-_PER_ITEM = {"sibtest": "beta_per_item", "std": "std_per_item"}
 _VALUES = ["estimate", "ci_low", "ci_high"]
 
 
@@ -59,16 +58,16 @@ def with_cuts(result: DIFResult, table: pd.DataFrame) -> pd.DataFrame:
 def _cuts(result: DIFResult, method: Method, table: pd.DataFrame) -> Floats:
     members = result.studied.members[result.studied.names.get_indexer(table[result.kind])]
     points = members @ result.study.responses.max_scores.astype(float)
-    if method.name in _PER_ITEM:
+    if isinstance(method, SIBTEST | STD) and not isinstance(method, CrossingSIBTEST):
         if result.kind == "bundle" and not result.study.complete:
             # A bundle is worth what persons met of it, which the table tells for 0/1 items.
-            met = (table["estimate"] / table[_PER_ITEM[method.name]]).abs()
+            per_item = "std_per_item" if isinstance(method, STD) else "beta_per_item"
+            met = (table["estimate"] / table[per_item]).abs()
             points = np.where(points == members.sum(axis=1), met, np.nan)
         return np.outer(points, DORANS_CUTS)
     if isinstance(method, IRTLR):
-        cuts = ETS_CUTS if method.tested[1] else DORANS_CUTS if method.tested[2] else [np.nan] * 2
-        return np.outer(points, cuts)
-    by_logits = (method.name == "eirm") | ((method.name in ("mh", "logistic")) & (points == 1))
+        return np.outer(points, method.cuts)
+    by_logits = isinstance(method, EIRM) | (isinstance(method, MH | Logistic) & (points == 1))
     return np.outer(np.where(by_logits, 1, np.nan), ETS_CUTS)
 
 

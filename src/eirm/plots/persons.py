@@ -20,7 +20,7 @@ def abilities(
     result: Model | DIFResult,
     ax: Axes | None = None,
     *,
-    group: pd.Series | None = None,
+    group: str | pd.Series | None = None,
     method: str = "eap",
 ) -> Axes:
     """Plot the density of the ability estimates in each group, with a mark at its mean.
@@ -31,8 +31,8 @@ def abilities(
         Of `eirm.fit` or `eirm.fit_irt`; or of `eirm.dif` or `eirm.dbf`, whose persons' scores are
         shown as a percentage of the points on the items they answered.
     group
-        Each person's group, indexed by person. By default the groups of the DIF analysis, or those
-        with their own item curves or ability distribution in the model.
+        A person property's name, or a Series indexed by person. By default the groups of the DIF
+        analysis, or those with their own item curves or ability distribution in the model.
     method : {"eap", "map", "wle"}
         How a model's abilities are estimated.
 
@@ -41,7 +41,7 @@ def abilities(
     >>> import eirm
     >>> exam = eirm.simulate(800, 20, gap=-0.5, seed=1)
     >>> model = eirm.fit("response ~ 0 + item + group + (1|person)", exam)
-    >>> ax = eirm.plots.abilities(model, group=exam.person_properties["group"])
+    >>> ax = eirm.plots.abilities(model, group="group")
     """
     if isinstance(result, DIFResult):
         values, name = samples.percent_scores(result), "Score, in percent of the points"

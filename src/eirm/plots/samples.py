@@ -8,7 +8,7 @@ import pandas as pd
 
 from eirm.arrays import Floats, Ints
 from eirm.differential import DIFResult
-from eirm.errors import OptionError
+from eirm.errors import OptionError, check_choice
 from eirm.glmm.result import GLMMResult
 from eirm.inference.measurement import Measurement
 from eirm.irt.result import IRTResult
@@ -24,12 +24,18 @@ def measurement(result: Any, wanted: str = "eirm.fit or eirm.fit_irt") -> Measur
     return result.measurement()
 
 
-def read_groups(group: Any, persons: pd.Index) -> tuple[pd.Index, Ints]:
-    """Return the labels in `group`, and each person's position among them or -1."""
+def read_groups(group: Any, persons: pd.Index, properties: pd.DataFrame) -> tuple[pd.Index, Ints]:
+    """Return the labels in `group`, and each person's position among them or -1.
+
+    `group` is a Series, or a column of `properties`, which has a row for each of `persons`.
+    """
+    if isinstance(group, str):
+        check_choice("person property", group, properties.columns)
+        group = properties[group].set_axis(persons)
     if not isinstance(group, pd.Series):
         raise OptionError(
-            "group= takes a Series indexed by person, such as "
-            'responses.person_properties["gender"] or long.set_index("id")["gender"].'
+            "group= takes the name of a person property, or a Series indexed by person such as "
+            'long.set_index("id")["gender"].'
         )
     pairs = pd.DataFrame({"person": group.index.astype(str), "group": group.array})
     pairs = pairs.drop_duplicates().set_index("person")["group"]
@@ -38,7 +44,7 @@ def read_groups(group: Any, persons: pd.Index) -> tuple[pd.Index, Ints]:
         raise OptionError(f"group= gives person {person!r} more than one group.")
     codes, labels = pd.factorize(pairs.reindex(persons.astype(str)), sort=True)
     if not len(labels):
-        raise OptionError("The index of group= holds none of the model's persons.")
+        raise OptionError("group= gives none of the persons a group.")
     return pd.Index(labels), codes
 
 
@@ -55,7 +61,7 @@ def own_groups(result: DIFResult, group: Any) -> tuple[pd.Index, Ints]:
     study = result.study
     if group is None:
         return study.groups, study.group
-    return read_groups(group, study.responses.persons)
+    return read_groups(group, study.responses.persons, study.responses.person_properties)
 
 
 def percent_scores(result: DIFResult, items: Any = slice(None)) -> Floats:
@@ -73,7 +79,7 @@ def or_ones(weights: Floats | None, n: int) -> Floats:
 
 def model_groups(m: Measurement, group: Any) -> tuple[pd.Index, Ints]:
     """Return the groups that a model tells apart, unless `group` gives others."""
-    return (m.groups, m.group) if group is None else read_groups(group, m.persons)
+    return (m.groups, m.group) if group is None else read_groups(group, m.persons, m.properties)
 
 
 def estimates(model: Model, persons: pd.Index, method: str) -> Floats:

@@ -66,7 +66,8 @@ def _lines(ax: Axes, band: pd.DataFrame, row: pd.Series) -> list[Entry]:
         return []
     x = band["difficulty"]
     ax.plot(x, band["fitted"], color="black", zorder=4)
-    entries: list[Entry] = [(key("black", "", "-"), f"observed, r = {row['r']:.2f}")]
+    observed = f"observed, r = {row['r']:.2f} ({row['rank_r']:.2f} by ranks)"
+    entries: list[Entry] = [(key("black", "", "-"), observed)]
     if band["null_mean"].notna().any():
         ax.fill_between(x, band["null_low"], band["null_high"], color=PALE, linewidth=0)
         ax.plot(x, band["null_mean"], color=GREY, linestyle="--", linewidth=1)
