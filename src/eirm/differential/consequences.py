@@ -1,5 +1,7 @@
 """What dropping items does to each group's scores and pass rate."""
 
+from numbers import Real
+
 import numpy as np
 import pandas as pd
 
@@ -55,8 +57,8 @@ def _points(study: Study, dropped: Bools) -> Floats:
 
 def _cut_share(cut: float, possible: Floats) -> float:
     most = possible.max()
-    if not 0 < cut <= most:
-        raise OptionError(f"cut must be points up to {most:g}, or a share below 1; got {cut}.")
+    if not (isinstance(cut, Real) and 0 < cut <= most):
+        raise OptionError(f"cut must be points up to {most:g}, or a share below 1; got {cut!r}.")
     if cut < 1:
         return cut
     if possible.min() < most:

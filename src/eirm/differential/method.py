@@ -41,11 +41,15 @@ class Studied:
     names : (studied,)
     members : (studied, items)
         The items of each. Bundles may overlap; each is compared with the anchor items outside it.
+    absent : (items,)
+        The items that no focal group shares with the reference, which no comparison holds.
+        The driver marks them.
     """
 
     kind: str
     names: pd.Index
     members: Bools
+    absent: Bools = field(default_factory=lambda: np.zeros(1, dtype=bool))
 
 
 class JointTests(NamedTuple):
@@ -75,7 +79,7 @@ class Statistics:
     interval
         Lower and upper limits; where NaN or not given, the driver uses the Wald interval.
     joint
-        With several focal groups; the result shows them as ``joint``.
+        With several focal groups; the result shows them as ``joint``. `Lazy` if they are costly.
     """
 
     estimate: Floats
@@ -87,7 +91,7 @@ class Statistics:
     status: Any = OK
     columns: Mapping[str, Any] = field(default_factory=dict)
     interval: tuple[Floats, Floats] | None = None
-    joint: JointTests | None = None
+    joint: "JointTests | Lazy | None" = None
 
 
 @dataclass(frozen=True, eq=False)

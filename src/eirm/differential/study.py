@@ -1,8 +1,9 @@
 """The data of one DIF study, checked once and shared by every method."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -93,6 +94,17 @@ class Study:
         """Whether both the reference and the focal group met an item, (focal groups, items)."""
         return (self.answered[1:] > 0) & (self.answered[0] > 0)
 
+    def with_focal(self, focal: Ints) -> "Study":
+        """Return the study of the reference and some focal groups, given by position from 0."""
+        position = np.full(len(self.groups), -1, dtype=self.group.dtype)
+        chosen = np.append(0, focal + 1)
+        position[chosen] = np.arange(len(chosen))
+        group = position[self.group]
+        responses = self.responses.select(persons=group >= 0)
+        return replace(
+            self, responses=responses, groups=self.groups[chosen], group=group[group >= 0]
+        )
+
 
 def person_blocks(n_persons: int, n_columns: int, least: int = 256) -> Iterator[slice]:
     """Cut persons into runs, of at least `least`, whose floating-point copy stays in cache."""
@@ -135,8 +147,8 @@ def set_up(
             f"DIF needs a Responses, not a {type(responses).__name__}. Make one with "
             "eirm.Responses.from_wide, eirm.Responses.from_long or eirm.read_responses."
         )
-    if not 0 < alpha < 1:
-        raise OptionError(f"alpha must lie between 0 and 1, such as 0.05; got {alpha}.")
+    if not (isinstance(alpha, Real) and 0 < alpha < 1):
+        raise OptionError(f"alpha must lie between 0 and 1, such as 0.05; got {alpha!r}.")
     group_by = tuple(as_list(group))
     covariates = () if covariates is None else tuple(as_list(covariates))
     if twice := [name for name in covariates if name in group_by]:
@@ -151,6 +163,7 @@ def set_up(
         if name is not None:
             reasons[f"no {name}"] = pd.isna(person_property(responses, name))
     if person_weights is not None:
+        _check_name(person_weights)
         reasons["weight zero"] = np.asarray(responses.weights(person_weights)) == 0
     kept, left_out = _apply(reasons)
     if left_out:
@@ -165,11 +178,15 @@ def set_up(
 
 def person_property(responses: Responses, name: str) -> Any:
     """Return a person property as an array, without building the index of person ids."""
-    if not isinstance(name, str):
-        raise OptionError(f"Give a person property's name, not a {type(name).__name__}.")
+    _check_name(name)
     known = [column for column in responses.columns if responses.level(column) == "person"]
     check_choice("person property", name, known)
     return responses.values(name)
+
+
+def _check_name(name: Any) -> None:
+    if not isinstance(name, str):
+        raise OptionError(f"Give a person property's name, not a {type(name).__name__}.")
 
 
 def _chosen_groups(
@@ -203,11 +220,14 @@ def _chosen_groups(
 
 def _find(label: Any, found: dict[Any, int], kind: str) -> int:
     """Match a label as it is or as text, since a command line has only text."""
-    if isinstance(label, tuple | list):
+    if isinstance(label, tuple | list | np.ndarray):
         label = ":".join(map(str, label))
     for known, code in found.items():
         whole = isinstance(known, float) and known.is_integer()
-        if known == label or str(label) in (str(known), f"{known:.0f}" if whole else None):
+        if (label is not pd.NA and known == label) or str(label) in (
+            str(known),
+            f"{known:.0f}" if whole else None,
+        ):
             return code
     raise OptionError(unknown(kind, label, found))
 
@@ -236,6 +256,10 @@ def _check(study: Study) -> None:
         score = person_property(study.responses, study.matching_score)
         if not pd.api.types.is_numeric_dtype(score) or not np.isfinite(score).all():
             raise DataError(f"matching_score {study.matching_score!r} must hold finite numbers.")
+    for name in study.covariates:
+        values = person_property(study.responses, name)
+        if pd.api.types.is_float_dtype(values) and np.isinf(values).any():
+            raise DataError(f"The covariate {name!r} has infinite values. Make them missing.")
     if study.clusters is not None:
         _check_clusters(study, study.clusters)
 

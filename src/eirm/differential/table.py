@@ -11,7 +11,7 @@ from eirm.arrays import Bools, Floats
 from eirm.differential.anchors import Stage
 from eirm.differential.bundles import compared_with, mirrored_pairs
 from eirm.differential.grades import LETTERS, UNGRADED
-from eirm.differential.method import OK, Findings, Method, Statistics, Studied, first_reason
+from eirm.differential.method import OK, Findings, Lazy, Method, Statistics, Studied, first_reason
 from eirm.differential.study import Study
 from eirm.inference.multiplicity import adjusted
 
@@ -87,6 +87,7 @@ def joint_table(studied: Studied, runs: dict[str, Run], adjust: str, shown: Bool
     parts = []
     for label, run in runs.items():
         if (joint := run.statistics.joint) is not None:
+            joint = joint.get() if isinstance(joint, Lazy) else joint
             pvalue_adj = _adjusted(joint.pvalue[None], studied, run.anchor, adjust)[0]
             values = (label, studied.names, *joint, pvalue_adj)
             parts.append(pd.DataFrame(dict(zip(names, values, strict=True)))[shown])

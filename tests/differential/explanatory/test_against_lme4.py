@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose
 import eirm
 from eirm.methods import EIRM
 
-LME4 = json.loads((Path(__file__).parents[2] / "reference/explanatory/lme4.json").read_text())
+REFERENCE = Path(__file__).parents[2] / "reference/explanatory"
+LME4 = json.loads((REFERENCE / "lme4.json").read_text())
 ITEMS = LME4["items"]
 COMMON = {"reference": "F", "method": EIRM(common_variance=True)}
 pytestmark = pytest.mark.filterwarnings("ignore:The anchor is in doubt")
@@ -81,3 +82,16 @@ def test_random_weights_match_glmmtmb():
     row = result.random_weights().iloc[0]
     assert_allclose([row["estimate"], row["se"]], [-1.0536, 0.1671], atol=2e-4)
     assert row["statistic"] == pytest.approx(2 * (4013.609 - 3978.213), abs=4e-3)
+
+
+def test_residual_dif_matches_metafor_on_glmer_estimates():
+    expected = json.loads((REFERENCE / "metafor.json").read_text())
+    long = eirm.datasets.verbal_aggression()
+    responses = eirm.Responses.from_long(long, person="id", response="r2")
+    result = eirm.dif(responses.select(items=expected["items"]), "Gender", anchor="all", **COMMON)
+    found = result.explain("btype")
+    for name in ("estimate", "se", "pvalue", "ci_low"):
+        assert_allclose(found.table[name], expected[name], atol=1e-4)
+    for name in ("sd_total", "sd_residual", "statistic"):
+        assert_allclose(found.variance[name], expected[name], rtol=1e-3)
+    assert_allclose(found.residuals["residual"], expected["residuals"], atol=1e-4)

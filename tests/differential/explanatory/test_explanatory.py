@@ -216,8 +216,11 @@ def test_one_sided_bias_does_not_spread_to_clean_items():
 
 
 def test_refusals(exam):
-    with pytest.raises(DataError, match="Nobody in group 'focal'"):
-        dif(changed(exam, (np.asarray(exam.groups("group") == "focal"), slice(None), -1)))
+    same = exam.with_properties({"region": np.asarray(exam.groups("group") == "focal") * 2.0})
+    with pytest.raises(DataError, match="'region' tell the groups apart"):
+        dif(same, covariates="region")
+    with pytest.raises(DataError, match="'income' has infinite"):
+        dif(exam.with_properties({"income": np.full(exam.n_persons, np.inf)}), covariates="income")
     with pytest.raises(OptionError, match="tests bundles"):
         dif(exam, method=EIRM(residual_dif=True))
     with pytest.raises(TooLargeError, match="limit"):

@@ -1,7 +1,7 @@
 """The explanatory model as a DIF method."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,15 +9,17 @@ import numpy as np
 from scipy import special
 
 from eirm.arrays import Bools, Floats
+from eirm.differential.anchors import single_items
 from eirm.differential.explanatory import overall
-from eirm.differential.explanatory.cells import Cells
+from eirm.differential.explanatory.cells import Cells, fit_cells
 from eirm.differential.explanatory.contrasts import Contrasts, contrasts
+from eirm.differential.explanatory.coverage import Partial, informative
 from eirm.differential.explanatory.difficulties import conquest, difficulties
 from eirm.differential.explanatory.models import FEWEST_FOR_VARIANCE, Models
 from eirm.differential.explanatory.refits import Refits
 from eirm.differential.explanatory.regression import explain, residual_dif, t_test
 from eirm.differential.explanatory.robust import robust_anchor
-from eirm.differential.explanatory.significance import joint_tests, likelihood_ratio, wald_rows
+from eirm.differential.explanatory.significance import Ratios, joint_tests, wald_rows
 from eirm.differential.grades import DELTA_PER_LOGIT, B, ets_grades
 from eirm.differential.method import (
     Analysis,
@@ -30,7 +32,7 @@ from eirm.differential.method import (
 )
 from eirm.differential.study import Study
 from eirm.display import Section
-from eirm.errors import NotIdentifiedError, OptionError, listing
+from eirm.errors import NotIdentifiedError, OptionError, listing, warn
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,18 +88,29 @@ class EIRM(Method):
                 "With person_weights or cluster, a likelihood ratio is not chi-square. Leave "
                 "likelihood_ratio out: the Wald tests allow for both."
             )
-        return _Analysis(self, Cells.fit(models))
+        usable = informative(study)
+        kept = usable[1:] & usable[0]
+        if kept.any() and not kept.all():
+            models = replace(models, study=study.with_focal(np.flatnonzero(kept)))
+        cells = fit_cells(models) if kept.any() else None
+        if cells and study.covariates:
+            cells.check_covariates()
+        if cells and cells.models.unstable:
+            warn(_unstable(cells.models))
+        analysis = _Analysis(self, cells) if cells else None
+        return analysis if analysis and kept.all() else Partial(study, usable, analysis)
 
 
 class _Analysis(Analysis):
     def __init__(self, method: EIRM, cells: Cells) -> None:
         self.method, self.cells, self.study = method, cells, cells.study
+        self.ratios = Ratios(cells)
         self.doubts: list[str] = []
         self.start = cells.study.administered
 
     def starting_anchor(self, candidates: Bools) -> Bools:
         cells, anchor = self.cells, candidates & self.cells.finite
-        if self.method.residual_dif or not cells.model.converged:
+        if self.method.residual_dif:
             return candidates
         for focal, sets in enumerate(cells.models.sets):
             for number in np.unique(sets[anchor[focal]]):
@@ -119,8 +132,7 @@ class _Analysis(Analysis):
         return flagged | ~self.start
 
     def statistics(self, studied: Studied, anchor: Bools) -> Statistics:
-        cells = self.cells
-        found = [contrasts(cells, focal, studied, row) for focal, row in enumerate(anchor)]
+        found = [self._contrasts(focal, studied, row) for focal, row in enumerate(anchor)]
         parts = [self._rows(focal, studied, one) for focal, one in enumerate(found)]
         rows = {name: np.array([part[name] for part in parts]) for name in parts[0]}
         estimate, se, statistic, pvalue, low, high, least, status = map(
@@ -128,23 +140,31 @@ class _Analysis(Analysis):
         )
         grade = ets_grades(estimate, se, pvalue, self.study.alpha, least)
         columns = {"ets_delta": DELTA_PER_LOGIT * estimate, "expected_score": rows.pop("score")}
-        joint = None
+        joint: JointTests | Lazy | None = None
         if len(found) == 1:
             joint = JointTests(statistic[0], np.where(np.isnan(statistic[0]), np.nan, 1), pvalue[0])
         elif not self.method.residual_dif:
-            joint = joint_tests(cells, found, estimate)
+            joint = Lazy(partial(joint_tests, self.ratios, found, estimate))
         return Statistics(
             estimate, se, statistic, 1, pvalue, grade, status, columns | rows, (low, high), joint
         )
 
-    def _rows(self, focal: int, studied: Studied, found: Contrasts) -> dict[str, Any]:
+    def _contrasts(self, focal: int, studied: Studied, anchor: Bools) -> Contrasts:
+        """Let an infinite item count in its bundles if it is significant by itself."""
         cells = self.cells
-        rows = wald_rows(cells, focal, studied, found)
+        infinite = np.isinf(cells.limits[focal])
+        if studied.kind == "item" or self.method.residual_dif or not infinite.any():
+            return contrasts(cells, focal, studied, anchor)
+        items = single_items(self.study)
+        rows = wald_rows(self.ratios, focal, items, contrasts(cells, focal, items, anchor))
+        return contrasts(cells, focal, studied, anchor, rows["pvalue"] < self.study.alpha)
+
+    def _rows(self, focal: int, studied: Studied, found: Contrasts) -> dict[str, Any]:
+        rows = wald_rows(self.ratios, focal, studied, found)
         finite = np.isfinite(rows["estimate"])
         if self.method.likelihood_ratio:
             statistic = rows["statistic"].copy()
-            matrix = found.weights[finite] @ cells.differences[focal]
-            statistic[finite] = [likelihood_ratio(cells, row[None]) for row in matrix]
+            statistic[finite] = [self.ratios.finite(focal, row) for row in found.weights[finite]]
             rows |= {"lr_statistic": statistic, "lr_pvalue": special.chdtrc(1, statistic)}
         if self.method.residual_dif and studied.kind == "bundle":
             rows |= self._against_spread(focal, studied, found.weights, rows)
@@ -197,15 +217,16 @@ class _Analysis(Analysis):
 
     def _notes(self, anchor: Bools) -> Iterator[str]:
         cells, items = self.cells, self.study.responses.items
-        scale = cells.model._fit.data.scale
-        spread = "one for all groups" if self.method.common_variance else "one for each group"
+        scale = cells.fit.data.scale
+        models, groups = cells.models, self.study.groups
+        spread = "one for each group" if models.variance.any() else "one for all groups"
         yield f"{'Partial credit' if scale else 'Rasch'} model. Ability variances: {spread}."
-        if cells.models.shares_variance and not self.method.common_variance:
-            small = listing(self.study.groups[self.study.sizes < FEWEST_FOR_VARIANCE])
-            yield f"With under {FEWEST_FOR_VARIANCE} persons, {small} takes the largest group's."
+        if models.unstable:
+            yield _unstable(models)
+        small = groups[self.study.sizes < FEWEST_FOR_VARIANCE]
+        if len(small) and not self.method.common_variance:
+            yield f"With under {FEWEST_FOR_VARIANCE} persons, {listing(small)} shares a variance."
         yield from scale.warnings if scale else ()
-        if not cells.model.converged:
-            yield "The model did not converge, as when nearly all scores are perfect or zero."
         if (lost := (anchor & ~cells.finite).any(axis=0)).any():
             yield f"With no finite estimate, {listing(items[lost])} cannot anchor other items."
         if cells.models.further_sets():
@@ -213,6 +234,13 @@ class _Analysis(Analysis):
                 "The items fall into sets that no person links. Each item is compared with the "
                 "anchor items of its own set, and the gap is a mean over the sets."
             )
+
+
+def _unstable(models: Models) -> str:
+    return (
+        f"The model has no finite fit if group {listing(models.unstable)} has its own ability "
+        "variance, so one is shared. Unequal spread can then show as DIF: compare method='mh'."
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """The fitted easiness of each item in each group, and weighted sums of the groups' differences."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,8 +10,10 @@ from scipy import sparse
 from eirm.arrays import Bools, Floats, Ints
 from eirm.differential.explanatory.models import Models
 from eirm.differential.study import Study
+from eirm.errors import DataError, NotIdentifiedError, listing
 from eirm.families import ABSENT
 from eirm.glmm import GLMMResult
+from eirm.glmm.estimation import Fit
 from eirm.glmm.sample import step_rows
 
 
@@ -26,19 +29,24 @@ class Cells:
     """
 
     models: Models
-    model: GLMMResult
+    fit: Fit
     steps: Ints
 
     @classmethod
-    def fit(cls, models: Models) -> "Cells":
+    def of(cls, models: Models) -> "Cells":
         """Fit the full model and find each cell in its design."""
-        study, model = models.study, models.full()
-        data = model._fit.data
+        study, fit = models.study, models.full()
+        data = fit.data
         rows = step_rows(data.design, data.observed.steps)
         group, item = (data.frame[name].array.codes for name in ("group", "item"))
         steps = np.full((len(rows), *study.answered.shape), -1)
         steps[:, group, item] = np.where(data.design.types.offset[rows] > ABSENT / 2, rows, -1)
-        return cls(models, model, steps)
+        return cls(models, fit, steps)
+
+    @cached_property
+    def model(self) -> GLMMResult:
+        """The fit as `eirm.fit` returns it."""
+        return GLMMResult(self.fit)
 
     @property
     def study(self) -> Study:
@@ -48,7 +56,7 @@ class Cells:
     @cached_property
     def rows(self) -> list[sparse.csr_array]:
         """For each group, the coefficients' weights in each item's mean easiness over its steps."""
-        types, found = self.model._fit.data.design.types.matrix, []
+        types, found = self.fit.data.design.types.matrix, []
         for steps in self.steps.transpose(1, 0, 2):
             step, item = np.nonzero(steps >= 0)
             share = 1 / np.bincount(item)[item]
@@ -73,10 +81,19 @@ class Cells:
         """(focal groups, items): where the difference is a number."""
         return self.limits == 0
 
+    def check_covariates(self) -> None:
+        """Refuse covariates that cannot be told from the gap between the groups."""
+        for rows, met in zip(self.differences, self.study.administered, strict=True):
+            if not self.model.estimates.determined(rows[met].toarray()).all():
+                raise DataError(
+                    f"The covariates {listing(self.study.covariates)} tell the groups apart, so "
+                    "their effect and the gap are one. Leave out those constant within groups."
+                )
+
     def combine(self, matrix: Floats) -> tuple[Floats, Floats]:
         """Return sums of coefficients (n, columns) and their errors; NaN for an empty row."""
         estimates = self.model.estimates
-        known = estimates.determined(matrix) & matrix.any(axis=1) & self.model.converged
+        known = estimates.determined(matrix) & matrix.any(axis=1)
         estimate = matrix @ estimates.values + estimates.limits(matrix @ estimates.directions)
         variance = np.maximum((matrix @ estimates.covariance * matrix).sum(axis=1), 0)
         se = np.where(known & np.isfinite(estimate), np.sqrt(variance), np.nan)
@@ -96,6 +113,26 @@ class Cells:
         """Return (chosen items, sets): an indicator for each set that holds some of `items`."""
         sets = self.models.sets[focal, items]
         return (sets[:, None] == np.unique(sets)).astype(float)
+
+
+def fit_cells(models: Models) -> Cells | None:
+    """Fit the full model, with fewer variances if need be; None if it has no maximum even then."""
+    if (cells := attempt(models)) or not models.variance.any():
+        return cells
+    groups = models.study.groups
+    if len(groups) > 2:
+        failing = [k + 1 for k in range(len(groups) - 1) if not attempt(models.pair(k))]
+        if 0 < len(failing) < len(groups) - 1:
+            cells = attempt(replace(models, unstable=tuple(groups[failing])))
+    return cells or attempt(replace(models, unstable=tuple(groups)))
+
+
+def attempt(models: Models) -> Cells | None:
+    """Fit the full model; None if it has no maximum."""
+    with suppress(NotIdentifiedError):
+        if (cells := Cells.of(models)).model.converged:
+            return cells
+    return None
 
 
 def shares(members: Bools) -> Floats:

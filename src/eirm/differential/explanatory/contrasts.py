@@ -24,10 +24,12 @@ class Contrasts(NamedTuple):
     used: Bools
 
 
-def contrasts(cells: Cells, focal: int, studied: Studied, anchor: Bools) -> Contrasts:
+def contrasts(
+    cells: Cells, focal: int, studied: Studied, anchor: Bools, striking: Bools | bool = False
+) -> Contrasts:
     """Compare an item with the anchor's mean, or a bundle's mean with the anchor outside it.
 
-    A bundle's infinite items count only if it has no others.
+    A bundle's infinite items count only if they are `striking` (items,) or it has no others.
     """
     known = ~np.isnan(cells.limits[focal])
     if studied.kind == "item":
@@ -39,6 +41,6 @@ def contrasts(cells: Cells, focal: int, studied: Studied, anchor: Bools) -> Cont
         centres = cells.centres(focal, anchor & ~members)
         used[k] &= centres.any(axis=1)
         if (used[k] & cells.finite[focal]).any():
-            used[k] &= cells.finite[focal]
+            used[k] &= cells.finite[focal] | striking
         weights[k] = shares(used[k]) - shares(used[k]) @ centres
     return Contrasts(weights, used)

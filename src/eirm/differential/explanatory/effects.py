@@ -16,7 +16,7 @@ _CERTAIN = 50.0
 
 def ability_sds(cells: Cells) -> Floats:
     """Return each group's ability SD, given any covariates, (groups,)."""
-    sds = np.linalg.norm(cells.model._fit.factors()[0], axis=1)
+    sds = np.linalg.norm(cells.fit.factors()[0], axis=1)
     return sds[cells.models.variance]
 
 
@@ -27,8 +27,8 @@ def score_differences(cells: Cells, focal: int, found: Contrasts) -> Floats:
     A bundle's value is the sum over its items.
     """
     abilities, weights = _abilities(cells, focal + 1)
-    family, steps = cells.model._fit.data.family, cells.steps[:, [0, focal + 1]]
-    types, estimates = cells.model._fit.data.design.types.matrix, cells.model.estimates
+    family, steps = cells.fit.data.family, cells.steps[:, [0, focal + 1]]
+    types, estimates = cells.fit.data.design.types.matrix, cells.model.estimates
     easiness = types @ estimates.values + estimates.limits(types @ estimates.directions)
     easiness = np.where(steps >= 0, np.clip(easiness[steps], -_CERTAIN, _CERTAIN), ABSENT)
     studied, item = np.nonzero(found.used)
@@ -57,7 +57,7 @@ def _abilities(cells: Cells, group: int) -> tuple[Floats, Floats]:
     """Return nodes and weights of a group's abilities: a normal around each band of covariates."""
     centres, masses = np.zeros(1), np.ones(1)
     if cells.study.covariates:
-        data = cells.model._fit.data
+        data = cells.fit.data
         design, template = data.design, data.observed.template
         location = (design.persons.matrix @ cells.model.estimates.values)[design.persons.index]
         member = np.zeros(len(location))

@@ -13,11 +13,11 @@ import pandas as pd
 
 from eirm.arrays import Bools, Ints
 from eirm.differential.study import Study, person_blocks
-from eirm.errors import DataError, TooLargeError, listing
+from eirm.errors import TooLargeError
 from eirm.families import get_family
 from eirm.formula import parse
 from eirm.glmm import GLMMResult
-from eirm.glmm.estimation import estimate
+from eirm.glmm.estimation import Fit, estimate
 from eirm.glmm.fitting import model_data
 from eirm.glmm.long_input import Request
 from eirm.numerics.threads import single_thread
@@ -30,23 +30,22 @@ FEWEST_FOR_VARIANCE = 20
 
 @dataclass(frozen=True, eq=False)
 class Models:
-    """The models of one study, which differ only in the items that each group finds easier."""
+    """The models of one study, which differ only in the items that each group finds easier.
+
+    `unstable` holds the labels of the groups whose own variance has no finite estimate.
+    """
 
     study: Study
     common_variance: bool
     nagq: int | None
+    unstable: tuple[Any, ...] = ()
 
     def __post_init__(self) -> None:
-        study, answered = self.study, self.study.answered
+        answered = self.study.answered
         if answered.size > MOST_CELLS:
             raise TooLargeError(
                 f"{len(answered)} groups by {answered.shape[1]:,} items is past the explanatory "
                 f"model's limit of {MOST_CELLS:,}. Choose fewer groups with focal=, or method='mh'."
-            )
-        if (silent := ~answered.any(axis=1)).any():
-            raise DataError(
-                f"Nobody in group {listing(study.groups[silent])} has a scored response. "
-                "Choose other groups with reference= and focal=."
             )
 
     @property
@@ -60,11 +59,16 @@ class Models:
         return {f"covariate{k}": name for k, name in enumerate(self.study.covariates, start=1)}
 
     @cached_property
+    def own_variance(self) -> Bools:
+        """Whether a group can support an ability variance of its own, (groups,)."""
+        stable = ~self.study.groups.isin(self.unstable)
+        return (self.study.sizes >= FEWEST_FOR_VARIANCE) & stable & (not self.common_variance)
+
+    @cached_property
     def variance(self) -> Ints:
-        """Number each group's ability variance, (groups,). Tiny groups share the largest one's."""
-        sizes = self.study.sizes
-        own = (sizes >= FEWEST_FOR_VARIANCE) & (not self.common_variance)
-        owner = np.where(own, np.arange(len(sizes)), sizes.argmax())
+        """Number each group's ability variance, (groups,). The others share the largest one's."""
+        sizes, own = self.study.sizes, self.own_variance
+        owner = np.where(own, np.arange(len(sizes)), (sizes * own).argmax())
         return np.unique(owner, return_inverse=True)[1]
 
     @property
@@ -94,7 +98,11 @@ class Models:
             for number in np.unique(sets[met])[1:]
         ]
 
-    def full(self) -> GLMMResult:
+    def pair(self, focal: int) -> "Models":
+        """Return the models of the reference and one focal group alone."""
+        return replace(self, study=self.study.with_focal(np.array([focal])))
+
+    def full(self) -> Fit:
         """Fit an easiness for every item in every group."""
         return self._fit(["item:group"], self._variances(), {}, {})
 
@@ -102,6 +110,8 @@ class Models:
         """Fit a gap for each group, and a shift for each (focal group, items) in `effects`.
 
         The k-th shift is labelled `effect_label`. If `random`, the first varies over persons.
+        On one right-or-wrong item its variance and its correlation with ability both do no more
+        than change the item's slope, so the correlation is then held at zero.
         """
         groups = range(len(self.study.groups))
         persons = {f"group{g}": (self.study.group == g).astype(np.int8) for g in groups}
@@ -111,10 +121,14 @@ class Models:
         if random:
             each = self.variance[self.study.group]
             persons |= {f"spread{v}": (each == v).astype(np.int8) for v in np.unique(self.variance)}
-            slope = {self.variance[effects[0][0] + 1]: f" + {shifts[0]}"}
+            focal, members = effects[0]
+            met = members & self.study.administered[focal]
+            apart = self.study.responses.max_scores[met].sum() == 1
+            slope = {} if apart else {self.variance[focal + 1]: f" + {shifts[0]}"}
             blocks = (f"(0 + spread{v}{slope.get(v, '')}|person)" for v in np.unique(self.variance))
-            variances = " + ".join(blocks)
-        return self._fit([*(f"group{g}" for g in groups[1:]), *shifts], variances, persons, items)
+            variances = " + ".join([*blocks, *[f"(0 + {shifts[0]}|person)"] * int(apart)])
+        terms = [*(f"group{g}" for g in groups[1:]), *shifts]
+        return GLMMResult(self._fit(terms, variances, persons, items))
 
     def _variances(self) -> str:
         if not self.variance.any():
@@ -124,7 +138,7 @@ class Models:
     @single_thread()
     def _fit(
         self, terms: list[str], variances: str, persons: dict[str, Any], items: Mapping[str, Any]
-    ) -> GLMMResult:
+    ) -> Fit:
         study, responses = self.study, self.study.responses
         ordered = responses.max_scores.max() > 1
         sampling = {"weight": study.weights, "cluster": study.clusters}
@@ -142,7 +156,7 @@ class Models:
             cluster="cluster" if "cluster" in sampling else None,
         )
         data = model_data(request, _with_only(responses, persons, items))
-        return GLMMResult(estimate(data, self.nagq))
+        return estimate(data, self.nagq)
 
 
 def effect_label(position: int, focal: int) -> str:

@@ -41,8 +41,6 @@ def omnibus(cells: Cells, studied: Studied) -> Omnibus:
     """Test a gap between the groups alone against DIF in every item, or a shift in every bundle."""
     models, study = cells.models, cells.study
     null = f"no {studied.kind} functions differently in any group"
-    if not cells.model.converged:
-        raise NotIdentifiedError("There is no overall test, as the model did not converge.")
     if models.sampled:
         return Omnibus(*astuple(_adjusted_wald(cells, studied, null)))
     sets, large = models.further_sets(), cells.model

@@ -12,7 +12,7 @@ from eirm.differential.explanatory.cells import Cells
 from eirm.differential.explanatory.models import effect_label
 from eirm.differential.method import OK, Studied
 from eirm.differential.study import item_mask
-from eirm.errors import OptionError
+from eirm.errors import NotIdentifiedError, OptionError
 from eirm.glmm import GLMMResult
 from eirm.inference.comparison import likelihood_ratio_test
 from eirm.inference.estimates import wald_table
@@ -68,7 +68,8 @@ class Refits:
         pandas.DataFrame
             A row per focal group and term: the mean effect (``estimate``, ``se``), its ``sd`` over
             persons and ``correlation`` with ability, and the likelihood-ratio test of no variance,
-            from equal parts of chi-square on 1 and 2 df.
+            from equal parts of chi-square on 1 and 2 df. A single right-or-wrong item cannot show
+            a correlation too: it has none, and a test on 0 and 1 df.
         """
         terms = self._terms(items, bundles)
         focals = range(self.cells.study.n_focal)
@@ -89,7 +90,10 @@ class Refits:
         if not independent_columns(x @ x.T)[0][-1]:
             return {"status": "holds the whole anchor"}
         effects = [(focal, members), *others]
-        model = models.restricted(effects, random=True)
+        try:
+            model = models.restricted(effects, random=True)
+        except NotIdentifiedError:
+            return {"status": "no finite variance"}
         estimate, se, status = _shift(model, 0, focal)
         if status != OK:
             return {"status": status}
@@ -98,7 +102,7 @@ class Refits:
             "estimate": estimate,
             "se": se,
             "sd": spread.loc[(spread["var1"] == label) & spread["var2"].isna(), "sdcor"].item(),
-            "correlation": spread.loc[spread["var2"] == label, "sdcor"].item(),
+            "correlation": spread.loc[spread["var2"] == label, "sdcor"].mean(),
         }
         if models.sampled:
             return row | {"status": "no test under weights or clusters"}

@@ -65,8 +65,6 @@ def explain(
     needed: DIF that all items share cannot be told from the gap in ability, and is not shown.
     """
     study = cells.study
-    if not cells.model.converged:
-        raise NotIdentifiedError("The model did not converge, so there is no DIF to explain.")
     terms = _terms(cells, as_list(properties), bundles)
     parts = [_regress(cells, focal, terms) for focal in range(study.n_focal)]
     effects, variances, residuals = zip(*parts, strict=True)

@@ -1,5 +1,6 @@
 """Estimates, tests and grades of the contrasts."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -7,29 +8,82 @@ import numpy as np
 from scipy import special
 
 from eirm.arrays import Bools, Floats
-from eirm.differential.explanatory.cells import Cells
+from eirm.differential.explanatory.cells import Cells, attempt
 from eirm.differential.explanatory.contrasts import Contrasts
 from eirm.differential.explanatory.effects import score_differences
+from eirm.differential.grades import ETS_CUTS
 from eirm.differential.method import JointTests, Studied, first_reason
 from eirm.errors import NotIdentifiedError
 from eirm.inference.estimates import quadratic_form
 
+#: Grade C needs only to know that this size is exceeded, which takes one refit and no search.
+_PAST_MODERATE = np.nextafter(ETS_CUTS[0], 1)
 
-def wald_rows(cells: Cells, focal: int, studied: Studied, found: Contrasts) -> dict[str, Any]:
+
+class Ratios:
+    """Likelihood-ratio tests and profile intervals, each made once however many stages ask.
+
+    A focal group's own contrasts are refitted on it and the reference alone, as other groups
+    bear on them only through a shared variance or covariate.
+    """
+
+    def __init__(self, cells: Cells) -> None:
+        self.cells = cells
+        self._pairs: dict[int, Cells | None] = {}
+        self._known: dict[tuple[Any, ...], Any] = {}
+
+    def finite(self, focal: int, weights: Floats) -> float:
+        """Test a contrast (items,) in the whole model, or in the pair's if that is the same."""
+        models = self.cells.models
+        if models.shares_variance or models.covariates:
+            return self.joint(weights[None] @ self.cells.differences[focal])
+        return self._once(("finite", focal), weights, lambda: _ratio(*self._row(focal, weights)))
+
+    def infinite(self, focal: int, weights: Floats, sign: float) -> tuple[float, ...]:
+        """Return the statistic, the interval, and a size that is significantly exceeded."""
+
+        def compute() -> tuple[float, ...]:
+            (cells, row), alpha = self._row(focal, weights), self.cells.study.alpha
+            statistic, least = _ratio(cells, row), 0.0
+            if special.chdtrc(1, statistic) < alpha:
+                beyond = np.sqrt(_ratio(cells, row, sign * _PAST_MODERATE))
+                least = _PAST_MODERATE if special.ndtr(-beyond) < alpha else 0.0
+            return statistic, *_profile(cells, row, alpha), least
+
+        return self._once(("infinite", focal), weights, compute)
+
+    def joint(self, matrix: Floats) -> float:
+        """Test sums of coefficients (n, columns) together, in the whole model."""
+        return self._once(("joint",), matrix, lambda: _ratio(self.cells, matrix))
+
+    def _once(self, kind: tuple[Any, ...], weights: Floats, compute: Callable[[], Any]) -> Any:
+        key = (*kind, weights.tobytes())
+        if key not in self._known:
+            self._known[key] = compute()
+        return self._known[key]
+
+    def _row(self, focal: int, weights: Floats) -> tuple[Cells, Floats]:
+        if focal not in self._pairs and self.cells.study.n_focal > 1:
+            self._pairs[focal] = attempt(self.cells.models.pair(focal))
+        # A score that neither of the two reached would put the pair's steps on another scale.
+        pair, steps = self._pairs.get(focal), self.cells.steps[:, [0, focal + 1]]
+        if pair and np.array_equal((pair.steps >= 0).sum(axis=0), (steps >= 0).sum(axis=0)):
+            return pair, weights[None] @ pair.differences[0]
+        return self.cells, weights[None] @ self.cells.differences[focal]
+
+
+def wald_rows(ratios: Ratios, focal: int, studied: Studied, found: Contrasts) -> dict[str, Any]:
     """Estimate and test one focal group's contrasts; each value is (studied,).
 
     An infinite estimate gets a likelihood-ratio test and a profile interval in place of Wald's.
     """
-    matrix = found.weights @ cells.differences[focal]
-    estimate, se = cells.combine(matrix)
+    cells = ratios.cells
+    estimate, se = cells.combine(found.weights @ cells.differences[focal])
     statistic = (estimate / np.where(se > 0, se, np.nan)) ** 2
     low, high, least = np.full((3, len(estimate)), np.nan)
-    alpha = cells.study.alpha
     for k in () if cells.models.sampled else np.flatnonzero(np.isinf(estimate)):
-        statistic[k] = likelihood_ratio(cells, matrix[[k]])
-        low[k], high[k] = _profile(cells, matrix[[k]], alpha)
-        if special.chdtrc(1, statistic[k]) < alpha < 0.5:
-            least[k] = np.abs(_profile(cells, matrix[[k]], 2 * alpha)).min()
+        tested = ratios.infinite(focal, found.weights[k], np.sign(estimate[k]))
+        statistic[k], low[k], high[k], least[k] = tested
     return {
         "estimate": estimate,
         "se": se,
@@ -43,15 +97,9 @@ def wald_rows(cells: Cells, focal: int, studied: Studied, found: Contrasts) -> d
     }
 
 
-def likelihood_ratio(cells: Cells, matrix: Floats) -> float:
-    """Refit with the contrasts (n, coefficients) at zero; NaN if that does not converge."""
-    with suppress(NotIdentifiedError):
-        return cells.model.lr_test(matrix[:, ~cells.model.estimates.aliased]).statistic
-    return np.nan
-
-
-def joint_tests(cells: Cells, found: list[Contrasts], estimate: Floats) -> JointTests:
+def joint_tests(ratios: Ratios, found: list[Contrasts], estimate: Floats) -> JointTests:
     """Test each item or bundle in all the focal groups that have an `estimate` for it."""
+    cells = ratios.cells
     pairs = zip(found, cells.differences, strict=True)
     matrices = np.stack([one.weights @ rows for one, rows in pairs], axis=1)
     covariance, known = cells.model.estimates.covariance, ~np.isnan(estimate.T)
@@ -62,9 +110,17 @@ def joint_tests(cells: Cells, found: list[Contrasts], estimate: Floats) -> Joint
         if np.isfinite(values).all():
             statistic[k] = quadratic_form(values, spread[k, known[k]] @ matrix.T)
         elif not cells.models.sampled:
-            statistic[k] = likelihood_ratio(cells, matrix)
+            statistic[k] = ratios.joint(matrix)
     df = np.where(np.isnan(statistic), np.nan, known.sum(axis=1))
     return JointTests(statistic, df, special.chdtrc(df, statistic))
+
+
+def _ratio(cells: Cells, matrix: Floats, value: float = 0.0) -> float:
+    """Refit with the contrasts (n, coefficients) at `value`; NaN if that does not converge."""
+    with suppress(NotIdentifiedError):
+        rows = matrix[:, ~cells.model.estimates.aliased]
+        return cells.model.lr_test((rows, np.full(len(rows), value))).statistic
+    return np.nan
 
 
 def _profile(cells: Cells, matrix: Floats, alpha: float) -> Floats:
@@ -84,7 +140,6 @@ def _status(cells: Cells, focal: int, studied: Studied, found: Contrasts, estima
     infinite = "one group all gave the same answer"
     return first_reason(
         {
-            "did not converge": np.array(not cells.model.converged),
             "everyone gave the same answer": ~some(~np.isnan(limits)),
             "no linked anchor item has a finite estimate": ~found.used.any(axis=1),
             "is the anchor": ~found.weights.any(axis=1),
