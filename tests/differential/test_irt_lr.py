@@ -149,5 +149,7 @@ def test_an_item_that_a_marker_scored_is_tested_without_guessing():
 def test_bad_options():
     with pytest.raises(eirm.OptionError, match="2PL parameter 'c'"):
         IRTLR(model="2pl", test="c")
+    with pytest.raises(eirm.OptionError, match="3PL parameter"):
+        IRTLR(test=True)
     with pytest.raises(eirm.DataError, match="0 and 1"):
         table(eirm.simulate(50, 3, model="pcm", seed=1))

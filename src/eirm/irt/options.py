@@ -76,7 +76,8 @@ def read_model(model: str) -> str:
 
 def read_parameters(names: Iterable[str] | None, model: str) -> Bools:
     """Mark a, b and c, (3,), from text such as "ab" or a list. None is all that the model has."""
-    chosen = list(PARAMETERS[model] if names is None else names)
+    names = PARAMETERS[model] if names is None else names
+    chosen = list(names) if isinstance(names, Iterable) else [names]
     for name in chosen:
         check_choice(f"{model.upper()} parameter", name, PARAMETERS[model])
     return np.array([name in chosen for name in "abc"])
