@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from eirm.arrays import Bools, Floats
+from eirm.differential.anchors import purify
 from eirm.differential.grades import DORANS_CUTS, ETS_CUTS, B, size_grades
+from eirm.differential.mantel_haenszel import MH
 from eirm.differential.method import Analysis, Findings, Method, Statistics, Studied, first_reason
 from eirm.differential.study import Study
 from eirm.errors import OptionError
@@ -135,6 +137,10 @@ class _Analysis(Analysis):
         return Statistics(
             estimate, error, statistic, self.freed.sum(axis=0), pvalue, grade, status, columns
         )
+
+    def starting_anchor(self, candidates: Bools) -> Bools:
+        # From all items, two stages cannot recover when many lean one way.
+        return purify(MH().prepare(self.study), self.study, MH.stages)[-1].anchor
 
     def suspects(self, statistics: Statistics) -> Bools:
         # Grades follow b alone, but a difference in a or c spoils an anchor just as much.
