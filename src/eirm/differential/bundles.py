@@ -27,8 +27,8 @@ def mirrored_pairs(studied: Studied, anchor: Bools) -> list[tuple[int, int]]:
     anchored = anchor.any(axis=0)
     inside = [row.tobytes() for row in studied.members & anchored]
     position = {key: k for k, key in enumerate(inside)}
-    loose = (studied.members & ~anchored & ~studied.absent).any(axis=1)
-    within = (studied.members & anchored).any(axis=1) & ~loose
+    loose = np.count_nonzero(studied.members & ~anchored & ~studied.absent, axis=1)
+    within = (np.count_nonzero(studied.members & anchored, axis=1) > 0) & (loose == 0)
     pairs = (
         (k, position.get(outside.tobytes(), -1))
         for k, outside in enumerate(anchored & ~studied.members)

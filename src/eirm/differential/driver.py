@@ -162,7 +162,7 @@ class Plan:
         asked = [name for name in arguments if getattr(study, name)]
         for method in self.methods.values():
             refuse_unhonoured(method, asked + ["bundles"] * (studied.kind == "bundle"))
-        studied = replace(studied, absent=~study.administered.any(axis=0))
+        studied = replace(studied, absent=np.count_nonzero(study.administered, axis=0) == 0)
         with single_thread():
             runs = {name: self._run(one, study, studied) for name, one in self.methods.items()}
         shown = np.ones(len(studied.names), dtype=bool) if shown is None else shown
