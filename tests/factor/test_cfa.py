@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from reference.checks.expected import EXPECTED, FOLDER, responses
 
 import eirm
-from eirm.factor import confirmatory, traces
+from eirm.factor import traces
 from eirm.factor.wlsmv import rmsea
 
 
@@ -144,12 +144,6 @@ def test_refusals(check):
             check(eirm.Responses.from_wide(scores))
     with pytest.raises(eirm.TooLargeError, match="1,000 items"):
         check(eirm.simulate(20, 1001, seed=1))
-
-
-def test_too_much_work_is_refused_with_the_size_that_fits(monkeypatch):
-    monkeypatch.setattr(confirmatory, "MOST_PRODUCTS", 66 * 66 * 100)
-    with pytest.raises(eirm.TooLargeError, match="at most 100 persons"):
-        eirm.cfa(responses("binary"))
 
 
 @pytest.mark.parametrize(

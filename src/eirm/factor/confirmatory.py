@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from eirm.display import Section, Summarized, Summary
-from eirm.errors import TooLargeError, listing
+from eirm.errors import listing
 from eirm.factor.estimates import Estimates, estimate
 from eirm.factor.influence import influence
 from eirm.factor.traces import most_persons
@@ -14,8 +14,6 @@ from eirm.factor.wlsmv import Solution, fit_one_factor, rmsea, rmsea_interval
 from eirm.inference.hypothesis import HypothesisTest
 from eirm.numerics.threads import single_thread
 from eirm.responses import Responses
-
-MOST_PRODUCTS = 10**13
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -106,7 +104,7 @@ def cfa(responses: Responses) -> FactorFit:
     NotIdentifiedError
         If fewer than three items vary, or the correlations do not determine the loadings.
     TooLargeError
-        Past 1,000 items, or for many persons on more than 100,000 pairs of items.
+        Past 1,000 items.
 
     Examples
     --------
@@ -115,7 +113,7 @@ def cfa(responses: Responses) -> FactorFit:
     >>> result.df, result.cfi > 0.95, result.rmsea < 0.06
     (35, True, True)
     """
-    found = estimate(responses, lambda n_pairs: _check_size(responses.n_persons, n_pairs))
+    found = estimate(responses)
     pairs, rho = found.pairs, found.rho
     n_items, n_persons = found.codes.shape
     pull = influence(pairs, found.counts, found.cuts, rho)
@@ -150,16 +148,6 @@ def cfa(responses: Responses) -> FactorFit:
         n_persons=n_persons,
         notes=tuple(notes),
     )
-
-
-def _check_size(n_persons: int, n_pairs: int) -> None:
-    summed = min(n_persons, most_persons(max(n_pairs, 1)))
-    if summed * n_pairs * min(summed, n_pairs) > MOST_PRODUCTS:
-        most = max(MOST_PRODUCTS // n_pairs**2, int(np.sqrt(MOST_PRODUCTS / n_pairs)))
-        raise TooLargeError(
-            f"With {n_pairs:,} pairs of items the scaled chi-square takes at most {most:,} "
-            f"persons, and there are {n_persons:,}. Draw a sample with responses.select()."
-        )
 
 
 def _incremental_fit(solution: Solution, df: int, baseline_df: int) -> tuple[float, float]:

@@ -1,6 +1,5 @@
 """From responses to the correlations that can be estimated, with a reason for each that cannot."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -85,11 +84,8 @@ def check_responses(responses: object) -> None:
         )
 
 
-def estimate(responses: Responses, check: Callable[[int], None] | None = None) -> Estimates:
-    """Correlate each pair of items over the persons who answered both.
-
-    `check` is given the number of pairs before that work, so that it can refuse.
-    """
+def estimate(responses: Responses) -> Estimates:
+    """Correlate each pair of items over the persons who answered both."""
     check_responses(responses)
     codes, counts = _renumber(responses.scores)
     varied = np.count_nonzero(counts, axis=1)
@@ -100,8 +96,6 @@ def estimate(responses: Responses, check: Callable[[int], None] | None = None) -
         cuts = polychoric.thresholds(counts[used])
         every = polychoric.cross_tabulate(codes[used], counts.shape[1])
         rho, informative = np.full(len(every.first), np.nan), every.informative()
-        if check:
-            check(int(informative.sum()))
         rho[informative] = polychoric.correlations(every.select(informative), cuts)
         known = np.isfinite(rho)
         sets = linked_sets(square(every, known, len(cuts)))

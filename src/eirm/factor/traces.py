@@ -14,7 +14,6 @@ from scipy.linalg import blas
 from eirm.arrays import Floats, Ints
 from eirm.factor.polychoric import Pairs
 
-FEWEST_SAMPLED = 10_000
 EXACT_PRODUCTS = 3 * 10**10
 _BLOCK = 256
 _CELLS = 2**17
@@ -40,7 +39,8 @@ class Traces(NamedTuple):
 
 def most_persons(n_pairs: int) -> int:
     """Return the number of persons past which the sum of squares of G comes from a sample."""
-    return max(FEWEST_SAMPLED, EXACT_PRODUCTS // n_pairs**2)
+    affordable = min(max(50_000_000 // n_pairs, 3_000), 10_000)  # shrinks past 100 items
+    return max(affordable, EXACT_PRODUCTS // n_pairs**2)
 
 
 def traces(codes: Ints, pairs: Pairs, tables: Floats, slopes: Floats, root: Floats) -> Traces:
