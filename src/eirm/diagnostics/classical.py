@@ -9,7 +9,7 @@ from scipy import special
 
 from eirm.arrays import Bools
 from eirm.diagnostics.distractors import option_table, probable_keys
-from eirm.diagnostics.totals import add_up, describe, ratio
+from eirm.diagnostics.totals import add_up, count_marked, describe, ratio
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import DataError, OptionError, TooLargeError, listing, unknown
 from eirm.factor.estimates import check_responses
@@ -95,12 +95,12 @@ def item_analysis(
     check_responses(responses)
     if group is None and reference is not None:
         raise OptionError("reference= names one of the groups. Give group= as well.")
-    possible = add_up(responses.scores, responses.max_scores).possible
-    present = responses.scores.max(axis=1) >= 0
+    totals = add_up(responses.scores, responses.max_scores)
+    present = totals.responses > 0
     if not present.any():
         raise DataError("No person has a scored response. Check the missing-data codes and policy.")
     groups = None if group is None else _groups(responses, group, present)
-    length = float(possible[present].mean())
+    length = float(totals.possible[present].mean())
     row, items = _describe(responses, present, length)
     rows, by_group, comparisons = [row], None, None
     labels = [] if groups is None else groups.categories.tolist()
@@ -139,17 +139,17 @@ def _describe(
     rows = slice(None) if persons.all() else np.flatnonzero(persons)
     row, items = describe(responses.scores[rows], responses.max_scores, length)
     states = responses.states[rows]
-    presented = np.count_nonzero(states != int(State.NOT_PRESENTED), axis=0)
+    presented = count_marked(states != int(State.NOT_PRESENTED))
     for state in (State.OMITTED, State.NOT_REACHED):
-        count = np.count_nonzero(states == int(state), axis=0)
+        count = count_marked(states == int(state))
         items[state.name.lower()] = ratio(count, presented)
         row[state.name.lower()] = float(ratio(count.sum(), presented.sum()))
-    items["status"] = np.select(
-        [items["n"] == 0, ~(items["sd"] > 0), items["item_rest"].isna(), items["item_rest"] < 0],
+    status = np.select(
+        [items["n"] == 0, ~(items["sd"] > 0), np.isnan(items["item_rest"]), items["item_rest"] < 0],
         ["no responses", "constant", "other items constant", "negative correlation"],
         "ok",
     )
-    return row, items.set_axis(responses.items)
+    return row, pd.DataFrame(items | {"status": status}, responses.items)
 
 
 def _compare(table: pd.DataFrame, reference: object) -> pd.DataFrame:
@@ -193,6 +193,6 @@ def _notes(
         notes.append(f"Alpha needs two items and totals that vary: {listing(undefined)}.")
     if comparisons is not None and comparisons.empty and len(table) > 2:
         notes.append("There are too many groups to compare in pairs. Give reference=.")
-    for status, flagged in items[items["status"] != "ok"].groupby("status"):
-        notes.append(f"Items with {status!r}: {listing(flagged.index)}.")
+    for status in sorted(set(items["status"].tolist()) - {"ok"}):
+        notes.append(f"Items with {status!r}: {listing(items.index[items['status'] == status])}.")
     return tuple(notes)

@@ -62,13 +62,13 @@ def q3(model: Any) -> LocalDependence:
     Parameters
     ----------
     model
-        The result of `fit` or `fit_irt`, with one ability.
+        A one-ability result of `fit` or `fit_irt`. Its sampling weights are used.
 
     Examples
     --------
-    >>> import eirm
-    >>> model = eirm.fit_irt(eirm.simulate(1000, 10, seed=1), "2pl")
-    >>> int(eirm.q3(model).table["dependent"].sum())
+    >>> from eirm import fit_irt, simulate
+    >>> model = fit_irt(simulate(1000, 10, seed=1), "2pl")
+    >>> int(q3(model).table["dependent"].sum())
     0
     """
     curves = tabulate(model)

@@ -31,8 +31,16 @@ class Totals(NamedTuple):
 def add_up(scores: Ints, max_scores: Ints) -> Totals:
     """Total each row of (persons, items) scores, where -1 is no response."""
     answered = scores >= 0
+    if answered.all():
+        possible, responses = (np.full(len(scores), x) for x in (max_scores.sum(), len(max_scores)))
+        return Totals(scores.sum(axis=1), possible, responses)
     possible = np.einsum("pi,i->p", answered, max_scores.astype(np.int32))
     return Totals(np.maximum(scores, 0).sum(axis=1), possible, answered.sum(axis=1))
+
+
+def count_marked(marks: Bools) -> Ints:
+    """Count each item's marked persons; summing bytes is several times as quick as booleans."""
+    return marks.view(np.uint8).sum(axis=0, dtype=np.uint32).astype(int)
 
 
 def sum_marked(marks: Bools, values: Floats) -> Floats:
@@ -58,7 +66,7 @@ def correlate(x: Floats, sums: Floats) -> Floats:
 
 def describe(
     scores: Ints, max_scores: Ints, length: float
-) -> tuple[dict[str, float], pd.DataFrame]:
+) -> tuple[dict[str, float], dict[str, Floats]]:
     """Return the statistics of the test and of each item, for persons who all have a response.
 
     A person's total is their share of their possible points, times `length`.
@@ -66,7 +74,7 @@ def describe(
     totals = add_up(scores, max_scores)
     total = totals.points * (length / np.maximum(totals.possible, 1))
     levels = np.arange(int(max_scores.max()) + 1)[:, None]
-    counts = np.array([np.count_nonzero(scores == k, axis=0) for k in range(len(levels))])
+    counts = np.array([count_marked(scores == k) for k in range(len(levels))])
     n = counts.sum(axis=0)
     mean = ratio((levels * counts).sum(axis=0), n)
     deviation = levels - np.nan_to_num(mean)
@@ -85,18 +93,16 @@ def describe(
         [squares.sum(), surplus @ surplus, n.sum(), totals.responses @ (totals.responses - 1)]
     )
     own = [squares, 2 * (deviation * sums[3]).sum(axis=0) - squares, n, 2 * (sums[4].sum(0) - n)]
-    items = pd.DataFrame(
-        {
-            "n": n,
-            "mean": mean,
-            "sd": np.sqrt(ratio(squares, n - 1)),
-            "difficulty": ratio(mean, max_scores),
-            "item_total": correlate(levels, sums[:3]),
-            "item_rest": correlate(levels, sums[5:]),
-            "alpha_if_deleted": _alpha(whole[:, None] - own, len(total)),
-        }
-    )
-    return _test_row(pd.Series(total), items, float(_alpha(whole, len(total)))), items
+    columns = {
+        "n": n,
+        "mean": mean,
+        "sd": np.sqrt(ratio(squares, n - 1)),
+        "difficulty": ratio(mean, max_scores),
+        "item_total": correlate(levels, sums[:3]),
+        "item_rest": correlate(levels, sums[5:]),
+        "alpha_if_deleted": _alpha(whole[:, None] - own, len(total)),
+    }
+    return _test_row(pd.Series(total), columns, float(_alpha(whole, len(total)))), columns
 
 
 def _alpha(sums: Floats, n_persons: int) -> Floats:
@@ -111,7 +117,7 @@ def _alpha(sums: Floats, n_persons: int) -> Floats:
     return ratio(length * covariance, variance + (length - 1) * covariance)
 
 
-def _test_row(total: pd.Series, items: pd.DataFrame, alpha: float) -> dict[str, float]:
+def _test_row(total: pd.Series, items: dict[str, Floats], alpha: float) -> dict[str, float]:
     n, sd = len(total), total.std()
     length = items["n"].sum() / n
     low, high = 1 - (1 - alpha) * special.fdtri(n - 1, (n - 1) * (length - 1), [0.975, 0.025])
@@ -119,6 +125,8 @@ def _test_row(total: pd.Series, items: pd.DataFrame, alpha: float) -> dict[str, 
     shape = (total.skew(), total.kurt()) if sd > 1e-9 else (np.nan, np.nan)
     row |= {"skewness": shape[0], "kurtosis": shape[1]}
     for name in ("difficulty", "item_total", "item_rest"):
-        row |= {f"{name}_mean": items[name].mean(), f"{name}_sd": items[name].std()}
+        known = items[name][np.isfinite(items[name])]
+        row[f"{name}_mean"] = known.mean() if len(known) else np.nan
+        row[f"{name}_sd"] = known.std(ddof=1) if len(known) > 1 else np.nan
     sem = sd * np.sqrt(max(1 - alpha, 0)) if np.isfinite(alpha) else np.nan
     return row | {"alpha": alpha, "alpha_low": low, "alpha_high": high, "sem": sem}
