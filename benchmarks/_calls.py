@@ -49,7 +49,7 @@ class Exam:
     @cached_property
     def wide(self) -> pd.DataFrame:
         scores = pd.DataFrame(self.responses.scores, columns=self.responses.items)
-        return self._persons.join(scores)
+        return self._persons.join(scores.where(scores >= 0))
 
     @cached_property
     def long(self) -> pd.DataFrame:

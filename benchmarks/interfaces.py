@@ -111,7 +111,7 @@ def start_up(calls: list[Call], folder: Path, clock: Clock) -> Iterator[Cells]:
     clock = _children_time if clock is time.process_time else clock
     run = partial(subprocess.run, check=True, capture_output=True, cwd=folder)
     taken = dict.fromkeys(commands, float("inf"))
-    for name in [*commands] * 4:
+    for name in [*commands] * 3:
         once = shortest(partial(run, [sys.executable, *commands[name]]), clock, 1e-9)
         taken[name] = min(taken[name], once)
     yield ["Start-up", "Time", "Ratio"]
