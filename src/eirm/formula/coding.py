@@ -1,6 +1,6 @@
 """The columns of a list of terms: R's rule for contrasts, labels, and sparse row-wise products."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any, TypeAlias
@@ -153,7 +153,7 @@ def _contrast_coding(label: str, index: pd.Index, contrasts: Any) -> Coding:
     return Coding(label, [form.format(name=label, field=field) for field in fields], table)
 
 
-def term_matrix(terms: Iterable[CodedTerm], values: _Values, shape: _Shape) -> sparse.csr_array:
+def term_matrix(terms: Sequence[CodedTerm], values: _Values, shape: _Shape) -> sparse.csr_array:
     """The columns of `terms`, given each factor's codes and each other variable's numbers."""
     blocks = list(_entries(terms, values, shape[0]))
     if not blocks:
@@ -164,7 +164,7 @@ def term_matrix(terms: Iterable[CodedTerm], values: _Values, shape: _Shape) -> s
     return matrix
 
 
-def dense_matrix(terms: Iterable[CodedTerm], values: _Values, shape: _Shape) -> Floats:
+def dense_matrix(terms: Sequence[CodedTerm], values: _Values, shape: _Shape) -> Floats:
     """As `term_matrix`, for the few columns of a random term."""
     matrix = np.zeros(shape)
     for rows, columns, data in _entries(terms, values, shape[0]):
@@ -172,9 +172,11 @@ def dense_matrix(terms: Iterable[CodedTerm], values: _Values, shape: _Shape) -> 
     return matrix
 
 
-def _entries(terms: Iterable[CodedTerm], values: _Values, count: int) -> Iterator[_Entries]:
+def _entries(terms: Sequence[CodedTerm], values: _Values, count: int) -> Iterator[_Entries]:
     """The row, column and value of each term's entries."""
-    rows, ones, total = np.arange(count, dtype=np.int32), np.ones(count), 0
+    if count * sum(len(term.names) for term in terms) > MOST_ENTRIES:
+        check_entries(sum(_count_entries(term, values, count) for term in terms))
+    rows, ones = np.arange(count, dtype=np.int32), np.ones(count)
     for term in terms:
         entries, stride = (rows, np.full_like(rows, term.start), ones), 1
         for coding in term.codings:
@@ -185,9 +187,18 @@ def _entries(terms: Iterable[CodedTerm], values: _Values, count: int) -> Iterato
             else:
                 entries = _times_factor(entries, own, coding.table, stride)
             stride *= len(coding.names)
-        total += len(entries[0])
-        check_entries(total)
         yield entries
+
+
+def _count_entries(term: CodedTerm, values: _Values, count: int) -> int:
+    """Count a term's entries without making them."""
+    each = np.ones(count, np.int64)
+    for coding in term.codings:
+        if coding.table is None:
+            each *= len(coding.names)
+        else:
+            each *= np.diff(coding.table.indptr).take(values[coding.label].astype(np.intp))
+    return int(each.sum())
 
 
 def _times_numbers(entries: _Entries, values: Floats, stride: int) -> _Entries:
@@ -196,7 +207,6 @@ def _times_numbers(entries: _Entries, values: Floats, stride: int) -> _Entries:
     if values.ndim == 1:
         return rows, columns, data * values
     width = values.shape[1]
-    check_entries(len(rows) * width)
     spread = columns[:, None] + stride * np.arange(width, dtype=np.int32)
     return rows.repeat(width), spread.ravel(), (data[:, None] * values).ravel()
 
@@ -208,7 +218,6 @@ def _times_factor(entries: _Entries, codes: Ints, table: sparse.csr_array, strid
         source = np.flatnonzero(counts != 0)
         at = at.take(source)
     else:
-        check_entries(int(counts.sum()))
         source = np.arange(len(codes)).repeat(counts)
         at = (at - np.cumsum(counts) + counts).take(source) + np.arange(len(source))
     rows, columns, data = (array.take(source) for array in entries)
