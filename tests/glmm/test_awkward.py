@@ -261,7 +261,7 @@ def test_two_factors_that_are_one(mixed):
 
 def test_a_group_variance_from_one_response_a_person(mixed):
     single = mixed[(mixed["group"] == "F") | ~mixed["id"].duplicated()]
-    with pytest.raises(NotIdentifiedError, match=r"one response where 'group\[M\]'"):
+    with pytest.raises(NotIdentifiedError, match=r"one response.* where 'group\[M\]'"):
         eirm.fit("y ~ group + diag(0 + group|id)", single)
 
 

@@ -12,9 +12,8 @@ from eirm.diagnostics.distractors import option_table, probable_keys
 from eirm.diagnostics.totals import add_up, count_marked, describe, ratio
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import DataError, OptionError, TooLargeError, listing, unknown
-from eirm.factor.estimates import check_responses
 from eirm.numerics.threads import single_thread
-from eirm.responses import Responses, State
+from eirm.responses import Responses, State, require_responses
 
 MOST_GROUPS = 5_000
 EVERYONE = "(all)"
@@ -92,7 +91,7 @@ def item_analysis(
     >>> result.items["difficulty"].tolist(), round(float(result.table["alpha"].iloc[0]), 3)
     ([0.75, 0.5], 0.727)
     """
-    check_responses(responses)
+    require_responses(responses)
     if group is None and reference is not None:
         raise OptionError("reference= names one of the groups. Give group= as well.")
     totals = add_up(responses.scores, responses.max_scores)

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import special
 
 from eirm.arrays import Bools, Floats
+from eirm.differential import bisquare
 from eirm.differential.grades import DORANS_CUTS, ETS_CUTS, B
 from eirm.differential.method import Statistics
 from eirm.differential.study import Study
@@ -40,8 +41,6 @@ def _points_per_logit(study: Study, focal: int, items: Bools, se: Floats) -> Flo
 def _centre(values: Floats, window: Floats) -> float:
     """Take one bisquare step from the best-supported value: sorting items needs no more."""
     starts = np.sort(values)[:: 1 + len(values) // _MOST_STARTS]
-    nearness = np.maximum(1 - ((values - starts[:, None]) / window) ** 2, 0)
-    support = (nearness * nearness * nearness).sum(axis=1).round(6)
     # Of two equally good starts, the one that moves the estimates less.
-    best = np.lexsort((np.abs(starts), -support))[0]
-    return float(np.average(values, weights=(nearness[best] / window) ** 2))
+    best = np.lexsort((np.abs(starts), -bisquare.support(values, window, starts).round(6)))[0]
+    return float(bisquare.reweighted(values, window, starts[[best]])[0])

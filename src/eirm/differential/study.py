@@ -11,7 +11,7 @@ import pandas as pd
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.errors import DataError, OptionError, TooLargeError, check_choice, listing, unknown, warn
-from eirm.responses import Responses
+from eirm.responses import Responses, require_responses
 
 MOST_GROUPS = 200
 _FEW_CLUSTERS = 10
@@ -142,11 +142,7 @@ def set_up(
     matching_score: str | None = None,
 ) -> Study:
     """Check the arguments of `dif` that concern persons, and leave out those who cannot count."""
-    if not isinstance(responses, Responses):
-        raise DataError(
-            f"DIF needs a Responses, not a {type(responses).__name__}. Make one with "
-            "eirm.Responses.from_wide, eirm.Responses.from_long or eirm.read_responses."
-        )
+    require_responses(responses)
     if not (isinstance(alpha, Real) and 0 < alpha < 1):
         raise OptionError(f"alpha must lie between 0 and 1, such as 0.05; got {alpha!r}.")
     group_by = tuple(as_list(group))

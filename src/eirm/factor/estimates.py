@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from eirm.arrays import Bools, Floats, Ints
-from eirm.errors import DataError, NotIdentifiedError, TooLargeError, listing
+from eirm.errors import NotIdentifiedError, TooLargeError, listing
 from eirm.factor import polychoric
 from eirm.factor.polychoric import FEWEST_PERSONS, Pairs
 from eirm.factor.wlsmv import linked_sets, square
-from eirm.responses import Responses
+from eirm.responses import Responses, require_responses
 
 MOST_ITEMS = 1_000
 MOST_CELLS = 30_000_000
@@ -75,18 +75,9 @@ class Estimates:
         return tuple(notes)
 
 
-def check_responses(responses: object) -> None:
-    """Refuse anything but a `Responses`."""
-    if not isinstance(responses, Responses):
-        raise DataError(
-            f"Expected a Responses, not {type(responses).__name__}. "
-            "Make one with eirm.Responses.from_wide or from_long."
-        )
-
-
 def estimate(responses: Responses) -> Estimates:
     """Correlate each pair of items over the persons who answered both."""
-    check_responses(responses)
+    require_responses(responses)
     codes, counts = _renumber(responses.scores)
     varied = np.count_nonzero(counts, axis=1)
     status = np.select([varied == 0, varied == 1], ["no responses", "constant"], "ok")

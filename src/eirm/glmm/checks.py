@@ -49,8 +49,9 @@ def check_variances(sample: Sample, data: ModelData) -> None:
             lone = np.array(grouping.columns)[grouping.matrix.any(axis=0) & ~z.any(axis=0)]
             if len(lone):
                 raise NotIdentifiedError(
-                    f"Every level of {name!r} has one response where {listing(lone)} applies, so "
-                    f"that variance is not identified. Take it out, or check that {name!r} repeats."
+                    f"Every level of {name!r} has one response, or only certain ones, where "
+                    f"{listing(lone)} applies, so that variance is not identified. Take it out, "
+                    f"or check that {name!r} repeats over rows."
                 )
         hits, most = (np.bincount(grouping.index, count) for count in (reached, possible))
         constant = (grouping.matrix == grouping.matrix[0]).all(axis=0) & (grouping.matrix[0] != 0)

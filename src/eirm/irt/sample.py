@@ -9,7 +9,7 @@ import pandas as pd
 
 from eirm.arrays import Floats, Ints
 from eirm.errors import DataError, OptionError, listing, unknown
-from eirm.responses import Responses
+from eirm.responses import Responses, require_responses
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,11 +68,7 @@ class Sample:
 
 def check_responses(responses: Responses) -> None:
     """Refuse anything but a `Responses` of right and wrong answers."""
-    if not isinstance(responses, Responses):
-        raise DataError(
-            f"Give a Responses, not a {type(responses).__name__}. Make one with "
-            "eirm.Responses.from_wide, eirm.Responses.from_long or eirm.read_responses."
-        )
+    require_responses(responses)
     if (graded := responses.max_scores > 1).any():
         raise DataError(
             f"The 1PL, 2PL and 3PL take scores of 0 and 1, but {listing(responses.items[graded])} "

@@ -3,7 +3,7 @@
 from eirm.responses.files import read_table
 from eirm.responses.frames import as_pandas
 from eirm.responses.reading import read_responses
-from eirm.responses.responses import Responses
+from eirm.responses.responses import Responses, require_responses
 from eirm.responses.states import State
 
-__all__ = ["Responses", "State", "as_pandas", "read_responses", "read_table"]
+__all__ = ["Responses", "State", "as_pandas", "read_responses", "read_table", "require_responses"]

@@ -237,3 +237,12 @@ class Responses(View):
         if taken := [name for name in new if name in self.columns]:
             raise DataError(f"There are columns {listing(taken)} already. Choose another name.")
         return Responses(replace(self._store, predictors={**self._store.predictors, **new}))
+
+
+def require_responses(data: object) -> None:
+    """Refuse anything but a `Responses`, saying how to make one."""
+    if not isinstance(data, Responses):
+        raise DataError(
+            f"This needs a Responses, not a {type(data).__name__}. Make one with "
+            "eirm.Responses.from_wide, eirm.Responses.from_long or eirm.read_responses."
+        )

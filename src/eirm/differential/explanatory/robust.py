@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eirm.arrays import Bools, Floats
+from eirm.differential import bisquare
 from eirm.differential.grades import ETS_CUTS
 
 CUTOFF = 2.5
@@ -72,14 +73,9 @@ def _spread(values: Floats) -> float:
 def _climb(values: Floats, window: Floats) -> tuple[Floats, Floats]:
     """Reweight from every start to a local maximum; return the locations and their support."""
     locations, moving = values.copy(), np.arange(len(values))
-
-    def nearness(at: Floats) -> Floats:
-        return np.maximum(1 - ((values - at[:, None]) / window) ** 2, 0)
-
     for _ in range(200):
-        weights = (nearness(locations[moving]) / window) ** 2
-        step = weights @ values / weights.sum(axis=1) - locations[moving]
+        step = bisquare.reweighted(values, window, locations[moving]) - locations[moving]
         locations[moving] += step
         if not len(moving := moving[np.abs(step) > 1e-5]):
             break
-    return locations, (nearness(locations) ** 3).sum(axis=1)
+    return locations, bisquare.support(values, window, locations)
