@@ -43,7 +43,6 @@ def test_mean_squares_match_mirt(name, model):
     table, theirs = eirm.item_fit(from_mirt(name, model)).table, EXPECTED[name][model]["items"]
     for kind in ("infit", "outfit"):
         assert_allclose(table[kind], theirs[kind], atol=1e-5)
-        assert_allclose(table[f"{kind}_z"], theirs[f"z.{kind}"], atol=1e-4)
 
 
 @pytest.mark.parametrize("slope", [1.3, np.array([0.6, 1.0, 2.0, 1.4])])

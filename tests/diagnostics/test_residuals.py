@@ -20,6 +20,7 @@ def test_person_fit_and_q3_match_mirt(name, model):
     assert tested.sum() > 35
     ours = table.loc[tested, ["lz", "infit", "outfit"]]
     assert_allclose(ours, persons.loc[tested, ["Zh", "infit", "outfit"]], atol=1e-4)
+    assert_allclose(table.loc[tested, "infit_z"], persons.loc[tested, "z.infit"], atol=1e-3)
     expected = np.array(theirs["q3"])
     np.fill_diagonal(expected, np.nan)
     assert_allclose(eirm.q3(m).matrix, expected, atol=1e-5)

@@ -132,3 +132,11 @@ def test_one_group_skips_the_middle_score_of_one_item(verbal, nagq):
         )
     assert model.difficulties().loc[("S1DoCurse", "M"), "difficulty"].tolist() == [np.inf, -np.inf]
     assert model.bse.max() < 2
+
+
+def test_a_group_beside_partial_credit_steps_is_a_contrast(mixed):
+    model = eirm.fit("score ~ 0 + item:step + group + (1|id)", mixed, family="adjacent")
+    by_number = mixed.assign(male=(mixed["group"] == "M").astype(int))
+    expected = eirm.fit("score ~ 0 + item:step + male + (1|id)", by_number, family="adjacent")
+    assert model.warnings == ()
+    assert model.params["group[T.M]"] == pytest.approx(expected.params["male"])

@@ -29,8 +29,7 @@ class LocalDependence(Summarized):
         Q3, items by items. NaN on the diagonal and where it cannot be estimated.
     table
         A row per pair that has a Q3, the highest first: `first`, `second`, `n`, `q3`, `adjusted`
-        (less the mean), one-sided `pvalue`, `pvalue_adj` (Benjamini-Hochberg), and `dependent`:
-        adjusted above 0.2, with `pvalue_adj` below .05.
+        (less the mean), and `dependent`: adjusted above 0.2, and by more than sampling explains.
     mean
         The mean Q3. It is negative, as abilities come from the same responses.
     """
@@ -82,12 +81,11 @@ def q3(model: Any) -> LocalDependence:
     values, n = matrix[first, second], n[first, second]
     mean = float(values.mean())
     fisher = np.arctanh(np.clip(np.append(values, mean), -1 + 1e-12, 1 - 1e-12))
-    pvalue = special.ndtr((fisher[-1] - fisher[:-1]) * np.sqrt(n - 3))
     table = pd.DataFrame({"first": items[first], "second": items[second], "n": n.astype(int)})
-    table = table.assign(
-        q3=values, adjusted=values - mean, pvalue=pvalue, pvalue_adj=adjusted(pvalue)
-    )
-    table["dependent"] = (table["adjusted"] > _NOTABLE) & (table["pvalue_adj"] < 0.05)
+    table = table.assign(q3=values, adjusted=values - mean)
+    # Each pair has a bias of its own, so this only screens out what few persons could show.
+    chance = special.ndtr((fisher[-1] - fisher[:-1]) * np.sqrt(n - 3))
+    table["dependent"] = (table["adjusted"] > _NOTABLE) & (adjusted(chance) < 0.05)
     table = table.sort_values("q3", ascending=False, kind="stable", ignore_index=True)
     return LocalDependence(pd.DataFrame(matrix, items, items), table, mean)
 

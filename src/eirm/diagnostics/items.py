@@ -35,8 +35,8 @@ class ItemFit(Summarized):
         "s_x2" or "bilog".
     table
         Indexed by item: `n`, `difficulty`, `statistic`, `df`, `pvalue`, `pvalue_adj`
-        (Benjamini-Hochberg), `rmsea`, `infit`, `infit_z`, `outfit`, `outfit_z`, and `status`: "ok",
-        or why there is no test.
+        (Benjamini-Hochberg), `rmsea`, `infit`, `outfit`, and `status`: "ok", or
+        why there is no test.
     proportions
         For plots, a row per item, group and level: `level` (the total score, or for "bilog" the
         mean ability), `n`, and the `observed` and `expected` share of the item's points.
@@ -89,7 +89,8 @@ def item_fit(model: Any, *, method: str = "s_x2", mean_squares: bool = True) -> 
     statistic, df = _chi_square(counts, method)
     df -= m.n_item_params * (method == "s_x2")
     n, n_effective = _respondents(curves)
-    answers = (m.scores >= 0).sum(axis=0, dtype=np.int32)
+    answered = m.scores >= 0 if m.weights is None else m.scores[m.weights > 0] >= 0
+    answers = answered.sum(axis=0, dtype=np.int32)
     status = np.select(
         [answers == 0, n.sum(axis=0) == 0, df < 1],
         ["no responses", "constant", "too few score levels"],
@@ -145,9 +146,9 @@ def _difficulty(difficulties: Floats, n: Floats) -> Floats:
 
 def _mean_squares(curves: Curves) -> dict[str, Floats]:
     blocks = residuals(curves, curves.abilities("wle"))
-    return infit_outfit(
-        np.sum([mean_square_sums(b, curves.weights[b.persons], 0) for b in blocks], 0)
-    )
+    sums = np.sum([mean_square_sums(b, curves.weights[b.persons], 0) for b in blocks], 0)
+    # Without their z: over many persons it would mostly show the bias from estimating abilities.
+    return {name: infit_outfit(sums)[name] for name in ("infit", "outfit")}
 
 
 def _proportions(curves: Curves, counts: tables.Tables) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from eirm.arrays import Floats, Ints
 from eirm.errors import FormulaError, TooLargeError
 from eirm.formula.factors import Treatment
 from eirm.formula.parser import MOST_COLUMNS, Term
+from eirm.formula.rows import STEP
 
 MOST_ENTRIES = 100_000_000
 INTERCEPT = "Intercept"
@@ -91,10 +92,13 @@ def _reduced(terms: Sequence[Term], variables: Mapping[str, Variable]) -> list[d
     """Which factors of each term are coded by contrasts, and not by a column for every level.
 
     A factor gets contrasts if the rest of its term lies within an earlier term. Without an
-    intercept, the first factor of the formula takes its place and keeps every level.
+    intercept, the first factor of the formula takes its place and keeps every level, unless a
+    term such as ``item:step`` does.
     """
     earlier: list[set[str]] = [set()]
-    lacks_intercept = () not in terms
+    lacks_intercept = () not in terms and not any(
+        _steps_span_it(t, terms, variables) for t in terms
+    )
     reduced = []
     for term in terms:
         flags = dict.fromkeys(term, False)
@@ -106,6 +110,13 @@ def _reduced(terms: Sequence[Term], variables: Mapping[str, Variable]) -> list[d
         earlier.append(set(term))
         reduced.append(flags)
     return reduced
+
+
+def _steps_span_it(term: Term, terms: Sequence[Term], variables: Mapping[str, Variable]) -> bool:
+    """Whether a term crosses ``step`` with factors, and has a column for each combination."""
+    crossing = STEP in term and len(term) > 1 and all(variables[v].levels is not None for v in term)
+    others = [set(other) for other in terms[: terms.index(term)]]
+    return crossing and not any(set(term) - {v} <= other for v in term for other in others)
 
 
 def _check_width(
