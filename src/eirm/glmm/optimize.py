@@ -152,7 +152,7 @@ def _until_accurate(engine: Quadrature, point: Floats) -> Solution:
         point = rough.point + _last_step(rough, better.gradient)
     # The information is from before the last step, which at 0.001 moves an error by under 0.05%.
     # That saves a large sample an evaluation; a small one can afford to get closer.
-    climb = partial(_newton, tolerance=1e-6, short_step=1e-3 if engine.n_responses > 1e5 else 0.0)
+    climb = partial(_newton, tolerance=1e-6, short_step=1e-3 if engine.n_responses > 1e5 else 1e-4)
     optimum = climb(engine, hermite_rule(ladder[0], dimensions), point)
     for nodes in ladder[1:]:
         if nodes > 31:

@@ -32,6 +32,8 @@ def starting_points(
     starts = []
     for own in (1.0, 0.0)[: 1 + (family.name == "cumulative")]:
         target = spread * family.start(own * y + overall, own * trials + 1)
+        if family.name == "adjacent" and covariances:
+            target = _given_ability(target / spread, (y + overall) / (trials + 1))
         residual = target[:, types] - offsets(design, steps)
         if family.name == "binomial" and design.persons.matrix.nnz:
             # One scoring step lets the persons' covariates explain what the row types leave.
@@ -42,6 +44,16 @@ def starting_points(
         beta = ascent_step(gram, transposed_times(design, residual * sample.present))
         starts.append(np.concatenate([beta, *theta]))
     return starts
+
+
+def _given_ability(logits: Floats, reached: Floats) -> Floats:
+    """Take out of marginal adjacent logits (steps, types) the mean ability at each step.
+
+    With an SD of 1, it is the step's distance from the mean score over 1 + the score's variance.
+    """
+    steps, mean = np.arange(len(logits)), reached.sum(axis=0)
+    variance = (2 * steps + 1) @ reached - mean**2
+    return logits - (steps[:, None] + 0.5 - mean) / (1 + variance)
 
 
 def _theta(grouping: Grouping, covariance: Covariance) -> Floats:
