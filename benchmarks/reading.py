@@ -50,6 +50,7 @@ PARQUET = [Local("pandas.read_parquet", pd.read_parquet, target=1 / 2)]
 CASES = [
     Case("million, from_wide", MILLION, from_wide),
     Memory("million, from_wide, memory", MILLION, from_wide, lambda frame: 1.5 * frame.size),
+    Case("million, CSV", partial(saved, ".csv", False), from_file, peers=CSV),
     Case("million, CSV with text ids", partial(saved, ".csv", True), from_file, peers=CSV),
     Case("million, Parquet", partial(saved, ".parquet", False), from_file, peers=PARQUET),
     Case(

@@ -47,7 +47,7 @@ class Case:
             print(error, file=sys.stderr)
             return Row(*start, peer.name, met="the peer failed", failed=True)
         shown = f"{peer.name} {duration(peer_seconds)}"
-        if theirs is not None:
+        if theirs is not None and np.size(theirs):
             gap = _largest_gap((peer.ours or self.answer)(result), theirs)
             if not gap <= peer.tolerance:
                 return Row(*start, shown, met=f"answers differ by {gap:.2g}", failed=True)

@@ -297,3 +297,12 @@ def test_columns_that_change_far_down_a_long_file(tmp_path):
     assert responses.scores[-2:, :3].tolist() == [[1, 1, 1], [-1, 0, 0]]
     assert responses.values("size")[-2:].tolist() == [1, 300]
     assert responses.values("age").dtype == np.int64
+
+
+def test_text_far_down_a_column_of_numbers(tmp_path):
+    names = [f"Q{k}" for k in range(1, 131)]
+    lines = [",".join(["group", *names]), *["1" + ",1,2" * 65] * 5000, "x,*,2" + ",2,1" * 64]
+    (tmp_path / "exam.csv").write_text("\n".join(lines))
+    found = read_responses(tmp_path / "exam.csv", names, key=["1"] * 130, multiple="*")
+    assert found.scores[[0, -1], :4].tolist() == [[1, 0, 1, 0], [0, 0, 0, 1]]
+    assert found.groups("group").value_counts().to_dict() == {"1": 5000, "x": 1}

@@ -44,7 +44,7 @@ def _labelled(column: pd.Series, labels: dict[Any, str], missing: list[Any]) -> 
 
 
 def _whole(numbers: Any) -> Any:
-    """Make whole numbers int64, whether read narrower or, past an empty row, as floats."""
+    """Make whole numbers int64, even if an empty row had them read as floats."""
     whole = (np.abs(numbers) < 2**53).all() and (numbers == np.round(numbers)).all()
     return numbers.astype(np.int64) if whole else numbers
 

@@ -3,6 +3,8 @@
 import csv
 import io
 import re
+import warnings
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -77,14 +79,17 @@ def _cell_types(sample: list[list[str]], names: list[str], request: Request) -> 
     return {"dtype": dtype, "na_values": missing, "keep_default_na": False}
 
 
-def _narrowed(chunk: pd.DataFrame) -> pd.DataFrame:
-    """Keep small integers in one byte each, so that a long file is never held in eight."""
-    columns = {name: column.array for name, column in chunk.items()}
-    for name, column in chunk.items():
-        values = column.to_numpy() if column.dtype.kind == "i" else ()
-        if len(values) and 0 <= np.min(values) <= np.max(values) < 128:
-            columns[name] = np.asarray(values, dtype=np.int8)
-    return pd.DataFrame(columns, index=chunk.index, copy=False)
+def _is_plain(path: Path, content: bytes) -> bool:
+    """Tell whether a file holds `content`, but for a byte order mark and Windows line ends."""
+    with path.open("rb") as file:
+        at = 0 if file.read(3) == BOM_UTF8 else file.seek(0)
+        # In pieces that end with a line, so that a long file is not held twice.
+        while piece := (file.read(250_000) + file.readline()):
+            piece = piece.replace(b"\r\n", b"\n") if b"\r" in piece else piece
+            if not content.startswith(piece, at):
+                return False
+            at += len(piece)
+    return at == len(content)
 
 
 def read_delimited(path: Path, request: Request) -> Table:
@@ -101,19 +106,21 @@ def read_delimited(path: Path, request: Request) -> Table:
     # Spaces that open a field are padding only if the header has them too: in an answer string
     # they are omitted answers.
     spaced = separator == " " or header != next(islice(_rows(content, separator, False), top, None))
-    with pd.read_csv(
-        io.BytesIO(content),
-        sep=separator,
-        header=None,
-        names=names,
-        skiprows=first,
-        skip_blank_lines=False,
-        skipinitialspace=spaced,
-        chunksize=max(1_500_000 // len(names), 5000),
-        low_memory=False,
-        **_cell_types(sample[first:], names, request),
-    ) as chunks:
-        frame = pd.concat(map(_narrowed, chunks))
+    # Given a path, pandas parses on several cores; it gets one if the file needed no mending.
+    plain = _is_plain(path, content)
+    # Text far down a column of numbers is settled later, cell by cell.
+    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        frame = pd.read_csv(
+            path if plain else io.BytesIO(content),
+            sep=separator,
+            header=None,
+            names=names,
+            skiprows=first,
+            skip_blank_lines=False,
+            skipinitialspace=spaced,
+            compression=None,
+            **_cell_types(sample[first:], names, request),
+        )
     if not isinstance(frame.index, pd.RangeIndex):
         raise DataError(f"Row {first + 1} has more fields than the header. Check its separators.")
     frame.index = pd.RangeIndex(first + 1, first + 1 + len(frame))
@@ -128,7 +135,9 @@ def _check_widths(
 ) -> None:
     """Refuse a row with a field too few or too many, which would shift its answers."""
     # A long file is read a second time only if its separators do not add up.
-    if n_lines > 10_000 and content.count(separator.encode()) == n_lines * (len(header) - 1):
+    pieces = np.array_split(np.frombuffer(content, np.uint8), 1 + len(content) // 250_000)
+    separators = sum(np.count_nonzero(piece == separator.encode()[0]) for piece in pieces)
+    if n_lines > 10_000 and separators == n_lines * (len(header) - 1):
         return
     named = max((at + 1 for at, name in enumerate(header) if name.strip()), default=0)
     for number, row in enumerate(_rows(content, separator), start=1):
