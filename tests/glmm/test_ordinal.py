@@ -130,7 +130,7 @@ def test_one_group_skips_the_middle_score_of_one_item(verbal, nagq):
         model = eirm.fit(
             "resp ~ 0 + item:step:Gender + (1|id)", verbal, family="adjacent", nagq=nagq
         )
-    assert model.difficulties().loc[("S1DoCurse", "M"), "difficulty"].tolist() == [np.inf, -np.inf]
+    assert model.difficulties()["difficulty"]["S1DoCurse"]["M"].tolist() == [np.inf, -np.inf]
     assert model.bse.max() < 2
 
 

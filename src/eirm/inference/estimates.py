@@ -82,13 +82,13 @@ class Estimates:
     def combine(self, matrix: Floats | sparse.csr_array) -> tuple[Floats, Floats]:
         """Return the combinations (n, columns) and their covariance, NaN where not finite."""
         estimate = matrix @ self.values + self.limits(matrix @ self.directions)
-        covariance = matrix @ (matrix @ self.covariance).T
-        covariance[~np.isfinite(estimate)] = covariance[:, ~np.isfinite(estimate)] = np.nan
-        return estimate, covariance
+        return _blanked(estimate, matrix @ (matrix @ self.covariance).T)
 
     @cached_property
     def _shown(self) -> tuple[Floats, Floats]:
-        return self.combine(sparse.eye_array(len(self.labels), format="csr")[~self.aliased])
+        kept = ~self.aliased
+        estimate = self.values[kept] + self.limits(self.directions[kept])
+        return _blanked(estimate, self.covariance[np.ix_(kept, kept)])
 
     def table(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return `wald_table` for the coefficients that were not dropped."""
@@ -147,6 +147,11 @@ class Estimates:
             return statistic, len(finite), "singular covariance"
         lost = len(columns) - len(finite)
         return statistic, len(finite), f"without {lost} infinite" if lost else "ok"
+
+
+def _blanked(estimate: Floats, covariance: Floats) -> tuple[Floats, Floats]:
+    covariance[~np.isfinite(estimate)] = covariance[:, ~np.isfinite(estimate)] = np.nan
+    return estimate, covariance
 
 
 def wald_table(estimate: Floats, variance: Floats, index: pd.Index, alpha: float) -> pd.DataFrame:
