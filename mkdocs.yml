@@ -3,6 +3,7 @@ site_description: Explanatory item response models and test fairness
 theme:
   name: readthedocs
   highlightjs: false
+extra_css: [tables.css]
 validation:
   anchors: warn
   omitted_files: warn
