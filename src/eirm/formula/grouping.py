@@ -10,7 +10,7 @@ from eirm.formula.evaluation import Columns, evaluate
 from eirm.formula.factors import Factor, complete_factor, crossed
 from eirm.formula.parser import Formula
 from eirm.formula.rows import STEP
-from eirm.numerics.codes import Codes, Distinct, constant_within, distinct_rows, example_rows
+from eirm.numerics.codes import Codes, Distinct, constant_within, distinct_rows
 
 _PERSON_NAMES = ("person", "id")
 
@@ -94,8 +94,3 @@ def check_no_step(formula: Formula) -> None:
                 f"{label} cannot stand in a random term: a random effect is the same at every "
                 "step. Use step in the fixed part, as in item:step."
             )
-
-
-def as_distinct(factor: Factor) -> Distinct:
-    """A factor that uses all its levels, with a row that shows each."""
-    return Distinct(factor.codes, example_rows(factor.codes, len(factor.levels)))

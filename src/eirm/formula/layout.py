@@ -97,7 +97,7 @@ def lay_out(
         if person is None
         else grouping.person_factor(person, factors, every)
     )
-    persons = grouping.as_distinct(who)
+    persons = Distinct.of(who.codes, len(who.levels))
 
     known = [*columns] if steps is None else [*columns, STEP]
     sources = {label: formula.expressions[label].columns(known) for label in formula.predictors}

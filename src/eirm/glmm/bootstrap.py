@@ -17,7 +17,7 @@ from eirm.glmm.observed import Long, Wide, runs_of
 from eirm.glmm.variance import variance_table
 from eirm.inference.comparison import CONVERGED
 from eirm.inference.estimates import normal_quantile
-from eirm.numerics.codes import Codes, Distinct, constant_within, distinct_rows, example_rows
+from eirm.numerics.codes import Codes, Distinct, constant_within, distinct_rows
 from eirm.simulation import Replications, replicate
 from eirm.simulation.checks import Seed
 
@@ -114,7 +114,7 @@ def _units(data: ModelData) -> Ints:
     design = data.design
     if len(design.groupings) < 2:
         return np.arange(data.observed.n_persons)
-    persons = Distinct(design.person, example_rows(design.person, data.observed.n_persons))
+    persons = Distinct.of(design.person, data.observed.n_persons)
     above = [g for g in design.groupings if constant_within(g.index, persons)]
     widest = min(above, key=lambda grouping: len(grouping.levels), default=None)
     return (design.person if widest is None else widest.index)[persons.example]
@@ -141,7 +141,7 @@ def _copies(long: Long, persons: Ints, units: Ints, copy: Ints) -> Long:
     rows = np.argsort(design.person, kind="stable")[places]
 
     def copied(grouping: Grouping) -> Grouping:
-        levels = Distinct(grouping.index, example_rows(grouping.index, len(grouping.levels)))
+        levels = Distinct.of(grouping.index, len(grouping.levels))
         digits = [Codes(grouping.index[rows], len(grouping.levels))]
         if constant_within(units[design.person], levels):
             digits.insert(0, Codes(copy[person], len(copy)))

@@ -9,13 +9,14 @@ from scipy import sparse
 
 from eirm.arrays import Bools, Ints
 from eirm.errors import DataError, NotIdentifiedError, listing
+from eirm.families import ABSENT
 from eirm.formula import Grouping
 from eirm.formula.factors import Factor, as_factor
 from eirm.glmm.data import ModelData, repeats
 from eirm.glmm.observed import Long
 from eirm.glmm.sample import Sample
 from eirm.inference.fitted import few_clusters
-from eirm.numerics.codes import Distinct, constant_within, example_rows
+from eirm.numerics.codes import Distinct, constant_within
 
 _ITEM_NAME = re.compile(r"(item|question)s?[._ ]?(id|no|nr|num|number|code)?", re.IGNORECASE)
 
@@ -65,7 +66,7 @@ def check_variances(sample: Sample, data: ModelData) -> None:
 def _check_distinct(first: Grouping, second: Grouping) -> None:
     if len(first.levels) != len(second.levels):
         return
-    levels = Distinct(first.index, example_rows(first.index, len(first.levels)))
+    levels = Distinct.of(first.index, len(first.levels))
     shared = any((column == second.matrix.T).all(axis=1).any() for column in first.matrix.T)
     if shared and constant_within(second.index, levels):
         raise NotIdentifiedError(
@@ -81,7 +82,7 @@ def aliased_warning(data: ModelData, aliased: Bools) -> str:
     """
     design = data.design
     if data.scale:
-        absent = design.types.offset < -1e3
+        absent = design.types.offset < ABSENT / 2
         on_absent, elsewhere = (abs(design.types.matrix[r]).sum(axis=0) for r in (absent, ~absent))
         aliased = aliased & ~((on_absent > 0) & (elsewhere == 0))
     if not aliased.any():

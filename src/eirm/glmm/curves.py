@@ -92,7 +92,7 @@ def measurement(fit: Fit, modes: list[Effects]) -> Measurement:
     """Return the curves of a model with one ability a person and one score an item."""
     check_person_effect(fit)
     data, design, found = fit.data, fit.data.design, _items(fit, modes)
-    persons = Distinct(design.person, example_rows(design.person, len(design.persons.index)))
+    persons = Distinct.of(design.person, len(design.persons.index))
     z = design.groupings[0].matrix[design.types.index]
     if data.family.name == "poisson" or not constant_within(z, persons):
         raise OptionError("Item curves need scored items and one ability a person, as with (1|id).")
@@ -166,7 +166,7 @@ def _items(fit: Fit, modes: list[Effects]) -> _Items:
 def _groups(data: ModelData, easiness: Floats, item: Factor) -> Factor:
     """Return the fewest person properties, crossed, that with the item decide the easiness."""
     design = data.design
-    persons = Distinct(design.person, example_rows(design.person, len(design.persons.index)))
+    persons = Distinct.of(design.person, len(design.persons.index))
 
     def decides(factors: list[Factor]) -> bool:
         cells = crossed([item, *factors], ":")

@@ -24,10 +24,11 @@ def variance_table(fit: Fit, alpha: float) -> pd.DataFrame:
         half = change.T[covariance.rows, :, None] * factor.T[covariance.columns, None, :]
         slopes = half + half.transpose(0, 2, 1)
         spread = fit.theta_covariance[np.ix_(places[k], places[k])]
+        known, sigma = identified(fit, k), factor @ factor.T
         for i, j in _entries(covariance.modelled):
             names = grouping.name, grouping.columns[i], grouping.columns[j] if i != j else None
-            if identified(fit, k)[i, j]:
-                rows.append((*names, *_entry(factor @ factor.T, slopes, spread, i, j, z)))
+            if known[i, j]:
+                rows.append((*names, *_entry(sigma, slopes, spread, i, j, z)))
             else:
                 rows.append((*names, *[np.nan] * 5, "not identified"))
     return pd.DataFrame(rows, columns=COLUMNS)

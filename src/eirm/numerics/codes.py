@@ -26,6 +26,11 @@ class Distinct(NamedTuple):
     number: Ints
     example: Ints
 
+    @classmethod
+    def of(cls, number: Ints, size: int) -> "Distinct":
+        """Take rows that are numbered already, with every number below `size` in use."""
+        return cls(number, example_rows(number, size))
+
 
 def value_codes(values: NDArray[np.generic]) -> Codes:
     """Give equal codes to equal values of a vector, or to equal rows of a matrix.
