@@ -13,7 +13,7 @@ from eirm.errors import OptionError, listing
 from eirm.reporting.wording import counted
 from eirm.responses import Responses, read_responses
 from eirm.responses.files import Request, load_table
-from eirm.responses.files.columns import settle
+from eirm.responses.files.column_types import settle
 from eirm.responses.groups import is_text, tidy_labels
 from eirm.responses.labels import Names
 

@@ -34,6 +34,19 @@ def fold(value: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", text(value)).split()).casefold()
 
 
+def spelling(value: object) -> str:
+    """Write a cell the one way that it is compared: upper case, no padding, 1.0 as 1.
+
+    >>> [spelling(v) for v in (" b", 1.0, "01", "1,00", True, None)]
+    ['B', '1', '1', '1', 'TRUE', '']
+    """
+    label = unicodedata.normalize("NFKC", text(value)).upper()
+    whole, _, decimals = label.replace(",", ".").partition(".")
+    if whole.isascii() and whole.isdecimal() and not decimals.strip("0"):
+        return whole.lstrip("0") or "0"
+    return label
+
+
 def text_index(values: Any) -> pd.Index:
     """Apply `text` to many values."""
     index = pd.Index(values)

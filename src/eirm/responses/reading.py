@@ -9,16 +9,15 @@ from typing import Any
 import pandas as pd
 
 from eirm.errors import OptionError
-from eirm.responses.cells import spelling
+from eirm.responses.builders.declarations import Scoring
+from eirm.responses.builders.item_columns import item_columns
+from eirm.responses.builders.property_tables import find_ids, property_table
 from eirm.responses.files import Request, Table, load_table
-from eirm.responses.files.columns import settle
-from eirm.responses.key_tables import ITEM_COLUMNS, read_key
-from eirm.responses.keys import Key
-from eirm.responses.labels import Names, fold
-from eirm.responses.naming import item_columns
-from eirm.responses.properties import find_ids, property_table
+from eirm.responses.files.column_types import settle
+from eirm.responses.keys.key import Key
+from eirm.responses.keys.parsing import ITEM_COLUMNS, read_key
+from eirm.responses.labels import Names, fold, spelling
 from eirm.responses.responses import Responses
-from eirm.responses.scoring import Scoring
 
 _FILE_OPTIONS = ("sheet", "separator", "decimal", "encoding", "skip", "header", "layout")
 _STATE_LABELS = {

@@ -11,11 +11,11 @@ from typing import Any
 import pandas as pd
 
 from eirm.errors import DataError, EirmError, OptionError, check_choice
-from eirm.responses.files.columns import settle
-from eirm.responses.files.fixed import read_fixed
+from eirm.responses.files.column_types import settle
+from eirm.responses.files.delimited import read_delimited
+from eirm.responses.files.fixed_width import read_fixed
 from eirm.responses.files.header import column_names, find_header, pick, with_header
 from eirm.responses.files.table import UNNAMED, Request, Table, require
-from eirm.responses.files.text import read_delimited
 from eirm.responses.labels import Names
 
 

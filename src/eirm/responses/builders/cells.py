@@ -1,6 +1,5 @@
 """Raw cells, one byte each, before anything says what they mean."""
 
-import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,23 +9,10 @@ import pandas as pd
 
 from eirm.arrays import Ints
 from eirm.errors import DataError, listing
-from eirm.responses.labels import text
+from eirm.responses.labels import spelling, text
 
 # A token from 0 to 127 is that number. Other text gets the tokens below these two.
 BLANK, ABSENT = -1, -2
-
-
-def spelling(value: object) -> str:
-    """Write a cell the one way that it is compared: upper case, no padding, 1.0 as 1.
-
-    >>> [spelling(v) for v in (" b", 1.0, "01", "1,00", True, None)]
-    ['B', '1', '1', '1', 'TRUE', '']
-    """
-    label = unicodedata.normalize("NFKC", text(value)).upper()
-    whole, _, decimals = label.replace(",", ".").partition(".")
-    if whole.isascii() and whole.isdecimal() and not decimals.strip("0"):
-        return whole.lstrip("0") or "0"
-    return label
 
 
 @dataclass(eq=False)

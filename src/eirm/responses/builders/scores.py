@@ -7,9 +7,9 @@ import pandas as pd
 
 from eirm.arrays import Ints
 from eirm.errors import DataError, OptionError, listing, warn
-from eirm.responses.cells import ABSENT, Cells
+from eirm.responses.builders.cells import ABSENT, Cells
+from eirm.responses.builders.declarations import DECLARE, Scoring
 from eirm.responses.labels import Names
-from eirm.responses.scoring import DECLARE, Scoring
 from eirm.responses.states import BYTES, State, occurring, recode
 
 _WORDS = {

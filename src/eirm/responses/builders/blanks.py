@@ -7,9 +7,9 @@ import numpy as np
 
 from eirm.arrays import Bools, Ints
 from eirm.errors import DataError, listing, warn
-from eirm.responses.cells import ABSENT, Cells
+from eirm.responses.builders.cells import ABSENT, Cells
+from eirm.responses.builders.declarations import Scoring
 from eirm.responses.labels import MISSING_TEXT
-from eirm.responses.scoring import Scoring
 from eirm.responses.states import State
 
 _FEWEST_PERSONS, _SAMPLE = 20, 2000

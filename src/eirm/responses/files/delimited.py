@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from eirm.errors import DataError, OptionError
-from eirm.responses.files.columns import are_initials, are_sections
+from eirm.responses.files.column_types import are_initials, are_sections
 from eirm.responses.files.header import column_names, find_header, with_header
 from eirm.responses.files.table import Request, Table
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from eirm.arrays import Ints
 from eirm.errors import DataError, listing
-from eirm.responses.cells import Vocabulary
+from eirm.responses.builders.cells import Vocabulary
 from eirm.responses.labels import text
 from eirm.responses.store import check_size
 

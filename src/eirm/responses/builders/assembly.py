@@ -7,15 +7,15 @@ import pandas as pd
 
 from eirm.arrays import Ints
 from eirm.errors import OptionError, listing
-from eirm.responses.blanks import check_blanks, mark_not_reached
-from eirm.responses.cells import Cells
-from eirm.responses.forms import person_forms, presented, to_items
+from eirm.responses.builders.blanks import check_blanks, mark_not_reached
+from eirm.responses.builders.cells import Cells
+from eirm.responses.builders.declarations import Scoring
+from eirm.responses.builders.forms import person_forms, presented, to_items
+from eirm.responses.builders.marking import mark
+from eirm.responses.builders.property_tables import joined, line_up
+from eirm.responses.builders.scores import read_scores, stated_scores
 from eirm.responses.groups import tidy_table
-from eirm.responses.keys import Key
-from eirm.responses.marking import mark
-from eirm.responses.properties import joined, line_up
-from eirm.responses.scores import read_scores, stated_scores
-from eirm.responses.scoring import Scoring
+from eirm.responses.keys.key import Key
 from eirm.responses.states import DEFAULT_POLICY, State, changed_policy
 from eirm.responses.store import Marks, Store, check_size, subset
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from eirm.errors import DataError, listing
 from eirm.responses.files import Request, load_table
-from eirm.responses.files.columns import settle
+from eirm.responses.files.column_types import settle
 from eirm.responses.frames import as_pandas
 from eirm.responses.groups import crossed, tidy_labels
 from eirm.responses.labels import Names, by_number, check_distinct, fold, text, text_index

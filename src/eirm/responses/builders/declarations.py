@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from eirm.errors import OptionError, check_choice
-from eirm.responses.cells import spelling
-from eirm.responses.labels import MISSING_TEXT
+from eirm.responses.labels import MISSING_TEXT, spelling
 from eirm.responses.states import State
 
 STATE_WORDS = {state.name.replace("_", " "): state for state in list(State)[1:]}

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from eirm.errors import DataError, OptionError, listing
+from eirm.responses.files.delimited import read_text
 from eirm.responses.files.table import Request, Table
-from eirm.responses.files.text import read_text
 
 
 def _fields(layout: str | Mapping[str, Any]) -> dict[str, slice]:

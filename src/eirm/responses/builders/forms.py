@@ -8,10 +8,10 @@ import pandas as pd
 
 from eirm.arrays import Ints
 from eirm.errors import DataError, OptionError, listing, unknown
-from eirm.responses.cells import ABSENT, BLANK, Cells
-from eirm.responses.keys import Key
+from eirm.responses.builders.cells import ABSENT, BLANK, Cells
+from eirm.responses.builders.declarations import Scoring
+from eirm.responses.keys.key import Key
 from eirm.responses.labels import Names, fold, text
-from eirm.responses.scoring import Scoring
 
 
 def person_forms(key: Key, persons: pd.DataFrame, ids: pd.Index, name: str | None) -> Ints:

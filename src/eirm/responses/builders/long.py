@@ -9,14 +9,11 @@ import pandas as pd
 
 from eirm.arrays import Ints
 from eirm.errors import DataError, OptionError, listing, warn
-from eirm.responses.assembly import assemble
-from eirm.responses.cells import ABSENT, Cells, Vocabulary
-from eirm.responses.frames import as_pandas
-from eirm.responses.groups import crossed, is_text, tidy_labels, tidy_table
-from eirm.responses.key_tables import ITEM_COLUMNS, read_key
-from eirm.responses.labels import Names, check_distinct, natural_order, text, text_index
-from eirm.responses.levels import Side, sort_columns, spread
-from eirm.responses.properties import (
+from eirm.responses.builders.assembly import assemble
+from eirm.responses.builders.cells import ABSENT, Cells, Vocabulary
+from eirm.responses.builders.declarations import Scoring
+from eirm.responses.builders.long_columns import Side, sort_columns, spread
+from eirm.responses.builders.property_tables import (
     check_present,
     find_ids,
     joined,
@@ -25,7 +22,10 @@ from eirm.responses.properties import (
     property_table,
     repeated,
 )
-from eirm.responses.scoring import Scoring
+from eirm.responses.frames import as_pandas
+from eirm.responses.groups import crossed, is_text, tidy_labels, tidy_table
+from eirm.responses.keys.parsing import ITEM_COLUMNS, read_key
+from eirm.responses.labels import Names, check_distinct, natural_order, text, text_index
 from eirm.responses.selection import choose
 from eirm.responses.store import Store, check_size
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from eirm.arrays import Bools
 from eirm.errors import DataError, OptionError, listing
-from eirm.responses.cells import spelling
+from eirm.responses.labels import spelling
 
 _PAIRS = (("T", "F"), ("TRUE", "FALSE"), ("Y", "N"), ("YES", "NO"))
 _SEPARATORS = r"\s+OR\s+|[\s|/;,.+&()]+"

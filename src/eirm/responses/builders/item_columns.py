@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 
 from eirm.errors import DataError, OptionError, listing
-from eirm.responses.cells import spelling
 from eirm.responses.files.table import UNNAMED
-from eirm.responses.keys import Key
-from eirm.responses.labels import Names, by_number, check_distinct, fold, text_index
+from eirm.responses.keys.key import Key
+from eirm.responses.labels import Names, by_number, check_distinct, fold, spelling, text_index
 from eirm.responses.selection import choose
 
 _NO_ITEM = re.compile(

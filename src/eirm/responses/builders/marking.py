@@ -7,10 +7,11 @@ import pandas as pd
 
 from eirm.arrays import Bools, Ints
 from eirm.errors import DataError, listing
-from eirm.responses.cells import ABSENT, Cells, spelling
-from eirm.responses.keys import Key
-from eirm.responses.options import read_options, split_marks
-from eirm.responses.scoring import DECLARE, Scoring
+from eirm.responses.builders.cells import ABSENT, Cells
+from eirm.responses.builders.declarations import DECLARE, Scoring
+from eirm.responses.keys.key import Key
+from eirm.responses.keys.options import read_options, split_marks
+from eirm.responses.labels import spelling
 from eirm.responses.states import State, occurring, recode
 from eirm.responses.store import Marks
 

@@ -8,15 +8,13 @@ import numpy as np
 import pandas as pd
 
 from eirm.errors import DataError
-from eirm.responses.assembly import assemble
-from eirm.responses.cells import BLANK, Cells, Vocabulary, encode_table
-from eirm.responses.forms import holds_positions
-from eirm.responses.frames import as_pandas
-from eirm.responses.key_tables import ITEM_COLUMNS, read_key
-from eirm.responses.keys import Key
-from eirm.responses.labels import Names, check_distinct, text, text_index
-from eirm.responses.naming import item_columns, new_names, numbered_names
-from eirm.responses.properties import (
+from eirm.responses.builders.answer_strings import split_answers
+from eirm.responses.builders.assembly import assemble
+from eirm.responses.builders.cells import BLANK, Cells, Vocabulary, encode_table
+from eirm.responses.builders.declarations import Scoring
+from eirm.responses.builders.forms import holds_positions
+from eirm.responses.builders.item_columns import item_columns, new_names, numbered_names
+from eirm.responses.builders.property_tables import (
     check_present,
     find_ids,
     joined,
@@ -25,9 +23,11 @@ from eirm.responses.properties import (
     property_table,
     repeated,
 )
-from eirm.responses.scoring import Scoring
+from eirm.responses.frames import as_pandas
+from eirm.responses.keys.key import Key
+from eirm.responses.keys.parsing import ITEM_COLUMNS, read_key
+from eirm.responses.labels import Names, check_distinct, text, text_index
 from eirm.responses.store import Store, check_size
-from eirm.responses.strings import split_answers
 
 
 def build_wide(

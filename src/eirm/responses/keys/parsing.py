@@ -12,9 +12,9 @@ import pandas as pd
 
 from eirm.errors import DataError, OptionError, listing
 from eirm.responses.files import Request, Table, load_table
-from eirm.responses.files.columns import settle
+from eirm.responses.files.column_types import settle
 from eirm.responses.frames import as_pandas
-from eirm.responses.keys import Key
+from eirm.responses.keys.key import Key
 from eirm.responses.labels import Names, check_distinct, fold, text, text_index
 
 ITEM_COLUMNS = ("item", "question", "item id", "item_id", "item name")

@@ -1,0 +1,1 @@
+"""From wide and long frames to the store: choosing columns, scoring cells, joining tables."""

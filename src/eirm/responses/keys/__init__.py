@@ -1,0 +1,1 @@
+"""Answer keys, however they are written."""
