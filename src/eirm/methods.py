@@ -4,11 +4,11 @@
 'sibtest'
 """
 
-from eirm.differential.explanatory import EIRM
-from eirm.differential.irt_lr import IRTLR
-from eirm.differential.logistic import Logistic
-from eirm.differential.mantel_haenszel import MH
-from eirm.differential.sibtest import SIBTEST, CrossingSIBTEST
-from eirm.differential.standardization import STD
+from eirm.differential.methods.explanatory import EIRM
+from eirm.differential.methods.irt_lr import IRTLR
+from eirm.differential.methods.observed.logistic import Logistic
+from eirm.differential.methods.observed.mantel_haenszel import MH
+from eirm.differential.methods.observed.sibtest import SIBTEST, CrossingSIBTEST
+from eirm.differential.methods.observed.standardization import STD
 
 __all__ = ["EIRM", "IRTLR", "MH", "SIBTEST", "STD", "CrossingSIBTEST", "Logistic"]

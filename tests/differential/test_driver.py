@@ -14,7 +14,7 @@ from statsmodels.stats.inter_rater import cohens_kappa
 from statsmodels.stats.multitest import multipletests
 
 import eirm
-from eirm.differential.method import Analysis, Findings, JointTests, Lazy, Method, Statistics
+from eirm.differential.interface import Analysis, Findings, JointTests, Lazy, Method, Statistics
 from eirm.methods import MH
 
 ITEMS = [f"q{k}" for k in range(1, 13)]

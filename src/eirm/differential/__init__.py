@@ -2,6 +2,6 @@
 
 from eirm.differential.difficulty import difficulty_dif
 from eirm.differential.driver import dbf, dif
-from eirm.differential.result import DIFResult
+from eirm.differential.results.result import DIFResult
 
 __all__ = ["DIFResult", "dbf", "dif", "difficulty_dif"]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from eirm.arrays import Bools
-from eirm.differential.method import Studied
+from eirm.differential.interface import Studied
 from eirm.errors import OptionError
 from eirm.responses import Responses
 

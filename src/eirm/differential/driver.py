@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from eirm.arrays import Bools
-from eirm.differential.anchors import Stage, doubts, purify, single_items
+from eirm.differential.anchoring.purification import Stage, doubts, purify, single_items
 from eirm.differential.bundles import mirrored_pairs, read_bundles
-from eirm.differential.method import Method, Studied
-from eirm.differential.registry import read_methods, refuse_unhonoured
-from eirm.differential.result import DIFResult
+from eirm.differential.interface import Method, Studied
+from eirm.differential.methods.registry import read_methods, refuse_unhonoured
+from eirm.differential.results.result import DIFResult
+from eirm.differential.results.table import Run, build_table, screened
 from eirm.differential.study import Study, item_mask, set_up
-from eirm.differential.table import Run, build_table, screened
 from eirm.errors import OptionError, check_choice, warn
 from eirm.inference.multiplicity import ADJUSTMENTS
 from eirm.numerics.threads import single_thread

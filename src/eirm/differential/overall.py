@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from eirm.differential.grades import LETTERS, UNGRADED, A, B, C
-from eirm.differential.registry import read_methods
-from eirm.differential.result import DIFResult
+from eirm.differential.methods.registry import read_methods
+from eirm.differential.results.result import DIFResult
 
 RULE = (
     "An item is flagged only if SIBTEST, which corrects for the gap between the groups, and at "

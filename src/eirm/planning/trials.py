@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from eirm.differential import dif
-from eirm.differential.method import Method
+from eirm.differential.interface import Method
+from eirm.differential.methods.registry import NAMES, read_methods
 from eirm.differential.overall import overall_flags, overall_methods
-from eirm.differential.registry import NAMES, read_methods
 from eirm.differential.study import as_list
 from eirm.errors import EirmWarning, OptionError, TooLargeError, check_choice
 from eirm.planning.exams import Draw, planted_dif, read_exam

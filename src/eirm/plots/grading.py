@@ -8,7 +8,7 @@ import pandas as pd
 from eirm.arrays import Floats
 from eirm.differential import DIFResult
 from eirm.differential.grades import DORANS_CUTS, ETS_CUTS
-from eirm.differential.method import Method
+from eirm.differential.interface import Method
 from eirm.errors import OptionError, check_choice
 from eirm.methods import EIRM, IRTLR, MH, SIBTEST, STD, CrossingSIBTEST, Logistic
 from eirm.plots.canvas import GREY, ORANGE, RED, expect, shortened

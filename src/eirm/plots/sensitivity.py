@@ -10,8 +10,8 @@ from matplotlib.ticker import MaxNLocator
 
 from eirm.differential import DIFResult
 from eirm.differential.grades import B
-from eirm.differential.method import Statistics
-from eirm.differential.table import screened
+from eirm.differential.interface import Statistics
+from eirm.differential.results.table import screened
 from eirm.errors import OptionError, check_choice
 from eirm.numerics.threads import single_thread
 from eirm.plots import canvas

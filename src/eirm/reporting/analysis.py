@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from eirm.differential import DIFResult, dbf, dif
-from eirm.differential.consequences import consequences
+from eirm.differential.methods.registry import read_methods
 from eirm.differential.overall import overall_flags, overall_methods
-from eirm.differential.registry import read_methods
+from eirm.differential.results.consequences import consequences
 from eirm.errors import EirmError, EirmWarning
 from eirm.reporting.checks import Checks, attempt, check_test
 from eirm.reporting.privacy import Sample

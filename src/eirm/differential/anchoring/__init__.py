@@ -1,0 +1,1 @@
+"""The choice of the items that are taken to be fair."""

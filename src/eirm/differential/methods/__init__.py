@@ -1,0 +1,1 @@
+"""The DIF methods. Each implements `eirm.differential.interface`."""

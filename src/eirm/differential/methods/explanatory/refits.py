@@ -1,0 +1,143 @@
+"""Smaller models, in which only chosen items and bundles differ between the groups."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from eirm.arrays import Bools
+from eirm.differential.bundles import read_bundles
+from eirm.differential.interface import OK, Studied
+from eirm.differential.methods.explanatory.cells import CellModel
+from eirm.differential.methods.explanatory.models import effect_label
+from eirm.differential.study import item_mask
+from eirm.errors import NotIdentifiedError, OptionError
+from eirm.glmm import GLMMResult
+from eirm.inference.comparison import likelihood_ratio_test
+from eirm.inference.estimates import wald_table
+from eirm.numerics.rank import independent_columns
+
+
+@dataclass(frozen=True, eq=False)
+class Refits:
+    """The refits of one result.
+
+    Attributes
+    ----------
+    anchor : (focal groups, items)
+    default
+        What is studied unless the call says: the bundles, or the flagged items.
+    """
+
+    cells: CellModel
+    anchor: Bools
+    default: Studied
+
+    def together(self, items: Any = None, bundles: Any = None) -> pd.DataFrame:
+        """Fit the DIF of `items` and the DBF of `bundles` in one model, each given the others.
+
+        All other items are taken to be fair. An item's DIF is on top of its bundles' DBF. A term
+        that earlier terms span is dropped, and those are then measured against it.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row per focal group and term. ``.attrs`` has the model's llf, aic and bic.
+        """
+        models, study = self.cells.models, self.cells.study
+        terms, sets = self._terms(items, bundles), models.further_sets()
+        effects = [(focal, row) for focal in range(study.n_focal) for _, _, row in terms]
+        model = models.restricted([*sets, *effects])
+        rows = [_shift(model, len(sets) + k, focal) for k, (focal, _) in enumerate(effects)]
+        estimate, se, status = zip(*rows, strict=True)
+        table = wald_table(np.array(estimate), np.square(se), self._index(terms), study.alpha)
+        table = table.assign(status=status).reset_index()
+        table.attrs = (
+            {} if models.sampled else {"llf": model.llf, "aic": model.aic, "bic": model.bic}
+        )
+        return table
+
+    def random_weights(self, items: Any = None, bundles: Any = None) -> pd.DataFrame:
+        """Let the DIF of each item or bundle in turn vary over the focal group's persons.
+
+        Items outside the anchor keep their own fixed DIF.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row per focal group and term: the mean effect (``estimate``, ``se``), its ``sd`` over
+            persons and ``correlation`` with ability, and the likelihood-ratio test of no variance,
+            from equal parts of chi-square on 1 and 2 df. A single right-or-wrong item cannot show
+            a correlation too: it has none, and a test on 0 and 1 df.
+        """
+        terms = self._terms(items, bundles)
+        focals = range(self.cells.study.n_focal)
+        rows = [self._random(focal, members) for focal in focals for _, _, members in terms]
+        columns = ["estimate", "se", "sd", "correlation", "statistic", "df", "pvalue", "status"]
+        return pd.DataFrame(rows, self._index(terms), columns).reset_index()
+
+    def _random(self, focal: int, members: Bools) -> dict[str, Any]:
+        cells, models = self.cells, self.cells.models
+        if not (members & cells.finite[focal]).any():
+            return {"status": "no item with a finite estimate"}
+        free = cells.study.administered & ~self.anchor
+        free[focal] &= ~members
+        single = np.eye(len(members), dtype=bool)
+        others = [*models.further_sets(), *((g, single[i]) for g, i in np.argwhere(free))]
+        rest = [row for group, row in others if group == focal]
+        x = np.array([np.ones_like(members), *rest, members], float)[:, cells.finite[focal]]
+        if not independent_columns(x @ x.T)[0][-1]:
+            return {"status": "holds the whole anchor"}
+        effects = [(focal, members), *others]
+        try:
+            model = models.restricted(effects, random=True)
+        except NotIdentifiedError:
+            return {"status": "no finite variance"}
+        estimate, se, status = _shift(model, 0, focal)
+        if status != OK:
+            return {"status": status}
+        spread, label = model.varcorr(), effect_label(0, focal)
+        row = {
+            "estimate": estimate,
+            "se": se,
+            "sd": spread.loc[(spread["var1"] == label) & spread["var2"].isna(), "sdcor"].item(),
+            "correlation": spread.loc[spread["var2"] == label, "sdcor"].mean(),
+        }
+        if models.sampled:
+            return row | {"status": "no test under weights or clusters"}
+        test = likelihood_ratio_test(models.restricted(effects), model)
+        return row | {
+            "statistic": test.statistic,
+            "df": test.df,
+            "pvalue": test.pvalue,
+            "status": OK,
+        }
+
+    def _terms(self, items: Any, bundles: Any) -> list[tuple[str, Any, Bools]]:
+        responses = self.cells.study.responses
+        chosen = [self.default] if items is None and bundles is None else []
+        if bundles is not None:
+            chosen.append(read_bundles(responses, bundles))
+        if items is not None:
+            mask = item_mask(responses, items, "items")
+            chosen.append(Studied("item", responses.items[mask], np.diag(mask)[mask]))
+        terms = [(s.kind, *term) for s in chosen for term in zip(s.names, s.members, strict=True)]
+        if not terms:
+            raise OptionError("No item is flagged. Say what to study with items= or bundles=.")
+        return terms
+
+    def _index(self, terms: list[tuple[str, Any, Bools]]) -> pd.MultiIndex:
+        rows = [(focal, *term[:2]) for focal in self.cells.study.groups[1:] for term in terms]
+        return pd.MultiIndex.from_tuples(rows, names=["focal", "kind", "term"])
+
+
+def _shift(model: GLMMResult, position: int, focal: int) -> tuple[float, float, str]:
+    """Return the estimate, error and status of one shift of a restricted model."""
+    table, label = model.estimates.table(), effect_label(position, focal)
+    if not model.converged:
+        return np.nan, np.nan, "did not converge"
+    if label not in table.index:
+        return np.nan, np.nan, "spanned by earlier terms, or not administered"
+    estimate, se = table.loc[label, ["estimate", "se"]]
+    return estimate, se, OK if np.isfinite(estimate) else "no finite estimate"

@@ -1,0 +1,1 @@
+"""The methods that match persons on an observed score."""

@@ -1,0 +1,261 @@
+"""SIBTEST (Shealy and Stout 1993) and crossing SIBTEST (Chalmers 2018)."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from eirm.arrays import Bools, Floats
+from eirm.differential.grades import DORANS_CUTS, size_grades
+from eirm.differential.interface import Analysis, Statistics
+from eirm.differential.methods.observed.base import GroupComparison, ObservedMethod
+from eirm.differential.methods.observed.matching import GroupPair, MatchingRule
+from eirm.differential.methods.observed.sibtest_differences import (
+    LevelDifferences,
+    RegressionCorrection,
+    along_slopes,
+)
+from eirm.differential.methods.observed.strata import StratumTables, moments, ratio, total
+from eirm.differential.study import Study
+from eirm.errors import OptionError, check_choice
+
+LEAST_RELIABILITY = 0.2
+
+
+@dataclass(frozen=True, kw_only=True)
+class SIBTEST(ObservedMethod):
+    """SIBTEST, matching on the anchor's sum without the studied items.
+
+    ``beta_uni`` is the weighted sum over score levels of reference minus focal mean scores, so the
+    estimate is its negative. A significant beta is graded B from 0.05 and C from 0.10 for each
+    point that the item or bundle is worth.
+
+    Parameters
+    ----------
+    correction
+        ``"linear"`` moves both groups' means to the same estimated true score, by Shealy and
+        Stout's regression on each group's KR-20 or alpha. ``"none"`` compares them as they are.
+    weights
+        Weight levels by the persons of both groups, ``"pooled"``, or of the ``"focal"`` group.
+    errors
+        ``"published"`` gives Shealy and Stout's standard error, as R's mirt does, and Chalmers's
+        crossing test. Both reject too often, above all when the groups are far apart. ``"full"``
+        adds the noise in the correction's slopes and steadies the variances of small cells.
+    guessing
+        The chance of guessing a 0/1 item. Levels that guessing alone would reach are left out, and
+        KR-20 uses proportions corrected for guessing.
+    min_per_level
+        The fewest persons of each group that a level needs.
+    drop_constant
+        Leave out levels at which a group's studied scores are all the same, as R's mirt does.
+        This biases beta when a group is small.
+    reliability
+        That of an external ``matching_score``, which the correction needs.
+    min_persons, purify
+        See `ObservedMethod`.
+
+    Examples
+    --------
+    >>> like_mirt = SIBTEST(min_per_level=6, drop_constant=True, errors="published")
+    """
+
+    correction: str = "linear"
+    weights: str = "pooled"
+    errors: str = "full"
+    guessing: float = 0.0
+    min_per_level: int = 2
+    drop_constant: bool = False
+    reliability: float | None = None
+    name = "sibtest"
+    title = "SIBTEST"
+    unit = "score points"
+    honours = frozenset({"bundles", "person_weights", "cluster", "matching_score"})
+    rule = MatchingRule(includes_studied=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("correction", self.correction, ["linear", "none"])
+        check_choice("weights", self.weights, ["pooled", "focal"])
+        check_choice("errors", self.errors, ["full", "published"])
+        if not 0 <= self.guessing < 1:
+            raise OptionError(f"guessing must be at least 0 and below 1; got {self.guessing}.")
+        if self.min_per_level < 2:
+            raise OptionError("min_per_level must be at least 2, as each level needs a variance.")
+        if self.reliability is not None and not 0 < self.reliability <= 1:
+            raise OptionError(f"reliability must be above 0 and at most 1; got {self.reliability}.")
+
+    def prepare(self, study: Study) -> Analysis:
+        """Check that the options suit the study."""
+        external = study.matching_score is not None
+        if external and self.correction == "linear" and self.reliability is None:
+            raise OptionError(
+                "To correct for error in matching_score=, SIBTEST needs its reliability. Give "
+                "eirm.methods.SIBTEST(reliability=...), or SIBTEST(correction='none')."
+            )
+        if external and self.guessing:
+            raise OptionError("guessing= applies to a sum of items, not to a matching_score=.")
+        if not external and self.reliability is not None:
+            raise OptionError("reliability= is that of a matching_score=, and none was given.")
+        if self.errors == "published" and (study.person_weights or study.cluster):
+            raise OptionError(
+                "errors='published' cannot allow for person_weights= or cluster=. Leave it out."
+            )
+        return super().prepare(study)
+
+    def compare(self, tables: StratumTables, pair: GroupPair) -> GroupComparison:
+        """Sum the corrected differences over the usable levels."""
+        sizes, correction = tables.moments.size, None
+        used, obstacles = self._usable(tables), {}
+        if self.correction == "linear":
+            correction, reliable = self._correction(tables, pair)
+            lost = used.any(axis=(0, 1)) & ~(used & reliable).any(axis=(0, 1))
+            obstacles[f"the matching score's reliability is below {LEAST_RELIABILITY}"] = lost
+            used &= reliable & np.isfinite(correction.step).all(axis=0)
+        counted = used * (sizes[1] if self.weights == "focal" else sizes.sum(axis=0))
+        weights = ratio(counted, total(counted))
+        levels = LevelDifferences(tables, weights, correction, self.errors == "published")
+        return GroupComparison(self._test(tables, levels), used, obstacles)
+
+    def _test(self, tables: StratumTables, levels: LevelDifferences) -> Statistics:
+        beta, variance = levels.beta(levels.weights)
+        columns = {"beta_uni": beta}
+        if tables.kind == "bundle":
+            columns["beta_per_item"] = beta / tables.per(np.ones(1), levels.weights)
+        statistic = beta**2 / variance
+        pvalue = special.chdtrc(1, statistic)
+        grade = _grades(tables, levels, beta, pvalue)
+        return Statistics(-beta, np.sqrt(variance), statistic, 1, pvalue, grade, columns=columns)
+
+    def _usable(self, tables: StratumTables) -> Bools:
+        used = tables.persons.min(axis=0) >= self.min_per_level
+        if self.drop_constant:
+            used &= tables.moments.squares.min(axis=0) > 0
+        if tables.study.matching_score is None:
+            highest = tables.study.responses.max_scores
+            chance = self.guessing * tables.by_booklet(highest == 1, tables.matching)[:, None]
+            perfect = tables.by_booklet(highest, tables.matching)[:, None]
+            # At either end of the scale a score is only a bound on ability.
+            used &= (tables.scores[:, None] > chance + 1e-9) & (tables.scores[:, None] < perfect)
+        return used
+
+    def _correction(
+        self, tables: StratumTables, pair: GroupPair
+    ) -> tuple[RegressionCorrection, Bools]:
+        """Move each group's means to the average of the two groups' estimated true scores.
+
+        Also mark the strata whose matching score is reliable enough.
+        """
+        sizes = tables.moments.size
+        scores, n = tables.scores[:, None], sizes.sum(axis=2, keepdims=True)
+        centre = ratio((sizes * scores).sum(axis=2, keepdims=True), n)
+        if self.reliability is None:
+            squares = (sizes * (scores - centre) ** 2).sum(axis=2, keepdims=True)
+            variance = _variance(tables, squares, n)
+            reliability = self._alpha(tables, pair, variance[:, :, 0])[:, :, None]
+        else:
+            reliability = np.full_like(centre, self.reliability)
+        true = centre + reliability * (scores - centre)
+        distance = (true.mean(axis=0) - true) / reliability
+        reliable = reliability.min(axis=0) >= LEAST_RELIABILITY
+        return along_slopes(distance, sizes > 0, tables.scores), reliable
+
+    def _alpha(self, tables: StratumTables, pair: GroupPair, variance: Floats) -> Floats:
+        """Coefficient alpha of the matching items, (2, booklets, studied)."""
+        whole_test = tables.cells.n_columns == tables.members.shape[1] and tables.long_enough.all()
+        # The tables already hold every item's counts, unless they left some responses out.
+        reuse = whole_test and tables.equated is None
+        counts = tables.counts.sum(axis=3) if reuse else pair.item_weights
+        size, mean, squares = moments(counts, np.arange(len(counts)))
+        spread = _variance(tables, squares, size)
+        if self.guessing:
+            known = np.maximum(mean - self.guessing, 0) / (1 - self.guessing)
+            spread = np.where(tables.study.responses.max_scores == 1, known * (1 - known), spread)
+        length = tables.by_booklet(np.ones(1), tables.matching)
+        return length / (length - 1) * (1 - tables.by_booklet(spread, tables.matching) / variance)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CrossingSIBTEST(SIBTEST):
+    """SIBTEST for differences that change sign along the matching score.
+
+    The levels are split at the root of a weighted line through the differences. The grade is that
+    of ``beta_cross``, the absolute difference of ``beta_low`` and ``beta_high``, and the estimate
+    remains the net difference. The test, on 2 df, is that the differences have neither a mean nor
+    a trend. With ``errors="published"`` it is Chalmers's, which adds the two sides' squared z as
+    if the split had not been chosen from the data. The options are those of `SIBTEST`.
+
+    Examples
+    --------
+    >>> CrossingSIBTEST(weights="focal").name
+    'crossing_sibtest'
+    """
+
+    name = "crossing_sibtest"
+    title = "Crossing SIBTEST"
+
+    def _test(self, tables: StratumTables, levels: LevelDifferences) -> Statistics:
+        scores = tables.scores[:, None]
+        if tables.study.matching_score is None:
+            highest = tables.study.responses.max_scores
+            scores = ratio(scores, tables.by_booklet(highest, tables.matching)[:, None])
+        weights = (levels.weights > 0) * tables.moments.size.max(axis=0)
+        root = _root(scores, levels.difference, ratio(weights, total(weights)))
+        below = levels.weights * (scores <= root)
+        sides = np.array([below, levels.weights - below])
+        low, high = total(sides * levels.difference)
+        uniform, crosses = super()._test(tables, levels), total(sides).all(axis=0)
+        if levels.published:
+            statistic, df = _split_test(levels, sides)
+        else:
+            statistic, df = _line_test(levels, scores, uniform)
+        pvalue = special.chdtrc(df, statistic)
+        columns = {
+            **uniform.columns,
+            "beta_cross": np.abs(low - high),
+            "beta_low": np.where(crosses, low, np.nan),
+            "beta_high": np.where(crosses, high, np.nan),
+            "crossing_point": np.where(crosses, root, np.nan),
+        }
+        grade = _grades(tables, levels, columns["beta_cross"], pvalue)
+        return replace(
+            uniform, statistic=statistic, df=df, pvalue=pvalue, grade=grade, columns=columns
+        )
+
+
+def _split_test(levels: LevelDifferences, sides: Floats) -> tuple[Floats, Floats]:
+    """Chalmers's chi-square and its df, from the weights of the levels on each side."""
+    betas, variances = np.array([levels.beta(side) for side in sides]).swapaxes(0, 1)
+    return ratio(betas**2, variances).sum(axis=0), (variances > 0).sum(axis=0)
+
+
+def _line_test(
+    levels: LevelDifferences, scores: Floats, uniform: Statistics
+) -> tuple[Floats, Floats]:
+    """Wald's chi-square, and its df, for the mean of the differences and their trend together."""
+    tilted = levels.weights * (scores - total(levels.weights * scores))
+    (trend, variance), (_, of_sum) = levels.beta(tilted), levels.beta(tilted + levels.weights)
+    slope = (of_sum - variance - uniform.se**2) / 2 / uniform.se**2
+    rest = variance - slope**2 * uniform.se**2
+    # A single level has no trend.
+    sloped = rest > 1e-9 * uniform.se**2
+    extra = np.where(sloped, (trend + slope * uniform.estimate) ** 2 / rest, 0)
+    return uniform.statistic + extra, 1 + sloped
+
+
+def _variance(tables: StratumTables, squares: Floats, size: Floats) -> Floats:
+    """Divide by n - 1, or by the sum of sampling weights, whose scale must not matter."""
+    return ratio(squares, size - (tables.study.weights is None))
+
+
+def _grades(
+    tables: StratumTables, levels: LevelDifferences, beta: Floats, pvalue: Floats
+) -> Floats:
+    points = tables.per(tables.study.responses.max_scores, levels.weights)
+    return size_grades(beta / points, pvalue, DORANS_CUTS, tables.study.alpha)
+
+
+def _root(x: Floats, y: Floats, weights: Floats) -> Floats:
+    """Where the least-squares line of `y` on `x` is zero; `weights` sum to one."""
+    x_mean, y_mean = total(weights * x), total(weights * y)
+    slope = total(weights * (x - x_mean) * y) / total(weights * (x - x_mean) ** 2)
+    return x_mean - y_mean / slope
