@@ -3,10 +3,15 @@
 import contextlib
 import os
 import sys
+import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from difflib import get_close_matches
 from itertools import islice
+
+_COLLECTED: ContextVar[list[str] | None] = ContextVar("eirm_warnings", default=None)
+_FILTERS_LOCK = threading.RLock()
 
 
 class EirmError(Exception):
@@ -39,11 +44,46 @@ class EirmWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Give an `EirmWarning` that points at the caller's own line, outside this package."""
+    collected = _COLLECTED.get()
+    if collected is not None:
+        collected.append(message)
+        return
     inside = os.path.dirname(__file__) + os.sep, contextlib.__file__  # the latter as a decorator
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(inside):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, EirmWarning, stacklevel=level)
+
+
+@contextlib.contextmanager
+def collect_warnings() -> Iterator[list[str]]:
+    """Gather the messages that this thread passes to `warn`, in place of showing them.
+
+    Python's warning filters are shared by all threads, so they are not touched.
+
+    >>> with collect_warnings() as messages:
+    ...     warn("Few clusters.")
+    >>> messages
+    ['Few clusters.']
+    """
+    messages: list[str] = []
+    token = _COLLECTED.set(messages)
+    try:
+        yield messages
+    finally:
+        _COLLECTED.reset(token)
+
+
+@contextlib.contextmanager
+def ignore_library_warnings(category: type[Warning], module: str = "") -> Iterator[None]:
+    """Silence another library's warnings of one `category`, from modules that match `module`.
+
+    Threads take turns, since two that overlapped would restore each other's filters. The filter
+    applies to every thread while it lasts, so it must be too narrow to match an `EirmWarning`.
+    """
+    with _FILTERS_LOCK, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=category, module=module)
+        yield
 
 
 def listing(values: Iterable[object], most: int = 8) -> str:

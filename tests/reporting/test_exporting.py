@@ -126,3 +126,26 @@ def test_a_private_file_stays_private(tmp_path):
     before = path.stat().st_mode
     export(TABLE, path)
     assert path.stat().st_mode == before
+
+
+def test_excel_keeps_markup_and_sheets_of_one_name(tmp_path):
+    table = pd.DataFrame({"text": ["<r>a & b</r>", "{=1+1}", "http://a.b"]})
+    export({"a/b": table, "A?b": table}, tmp_path / "t.xlsx")
+    book = pd.read_excel(tmp_path / "t.xlsx", None, engine="openpyxl")
+    assert [sheet["text"].tolist() for sheet in book.values()] == [table["text"].tolist()] * 2
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx", ".md", ".tex"])
+def test_a_full_disk_is_a_clear_error_and_leaves_the_older_file(tmp_path, suffix):
+    resource = pytest.importorskip("resource", reason="Windows has no limit on a file's size")
+    path = tmp_path / f"t{suffix}"
+    path.write_text("older")
+    table = pd.DataFrame(np.random.default_rng(1).random((2000, 5)))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
+    try:
+        with pytest.raises(eirm.EirmError, match="Cannot write"):
+            export(table, path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["older"]

@@ -6,10 +6,10 @@ Every name becomes a numbered placeholder, so a column's name is never read as c
 
 import ast
 import re
-import warnings
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 
+from eirm.errors import ignore_library_warnings
 from eirm.formula.syntax import QUOTED, Node, syntax_error
 
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?L?(?![\w.])"
@@ -69,7 +69,7 @@ def read_expression(formula: str, leaf: Node) -> Expression:
     tokens = _TOKEN.findall(leaf.text)
     names: list[tuple[str, bool]] = []
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with ignore_library_warnings(Warning, module="<unknown>"):
             tree = ast.parse(" ".join(_as_python(tokens, names)), mode="eval").body
             label = names[0][0] if tokens == [leaf.text] and names else _label(tokens)
     except (SyntaxError, ValueError, MemoryError):

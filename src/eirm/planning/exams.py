@@ -1,6 +1,5 @@
 """The exams of a power study: planned ones, and copies of a real test with DIF planted in them."""
 
-import warnings
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +11,7 @@ import pandas as pd
 
 from eirm.arrays import Floats, Ints
 from eirm.differential.study import set_up
-from eirm.errors import OptionError, check_choice, listing, warn
+from eirm.errors import OptionError, check_choice, collect_warnings, listing, warn
 from eirm.inference.measurement import Measurement
 from eirm.responses import Responses
 from eirm.responses.store import check_size
@@ -159,10 +158,12 @@ def _fit(responses: Responses, model: str | None, groups: pd.Categorical | None)
     fitted: Any
     if polytomous:
         formula = f"response ~ 0 + item:step {'' if groups is None else '+ group'} + (1|person)"
-        with warnings.catch_warnings():
-            # The groups' columns and the steps' both sum to one; dropping one changes no curve.
-            warnings.filterwarnings("ignore", "The columns .* are aliased")
+        with collect_warnings() as messages:
             fitted = fit(formula, exam, family="adjacent")
+        for message in messages:
+            # The groups' columns and the steps' both sum to one; dropping one changes no curve.
+            if "aliased" not in message:
+                warn(message)
     else:
         by: Any = {} if groups is None else {"group": "group", "reference": groups.categories[0]}
         fitted = fit_irt(exam, "1pl" if model == "rasch" else model, **by)

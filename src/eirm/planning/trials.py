@@ -1,8 +1,6 @@
 """`power`: run DIF methods on many simulated exams."""
 
-import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,7 +13,7 @@ from eirm.differential.interface import Method
 from eirm.differential.methods.registry import NAMES, read_methods
 from eirm.differential.overall import overall_flags, overall_methods
 from eirm.differential.study import as_list
-from eirm.errors import EirmWarning, OptionError, TooLargeError, check_choice
+from eirm.errors import OptionError, TooLargeError, check_choice, collect_warnings
 from eirm.planning.exams import Draw, planted_dif, read_exam
 from eirm.planning.rates import PowerResult
 from eirm.responses import Responses
@@ -87,7 +85,7 @@ def power(
     # Drawn here, so that a wrong option is an error and not a count of failures.
     first = draw(sizes[0], generator(entropy))
     _check_rows(planted_dif(first)[1].size * len(trial.shown) * len(sizes) * replications)
-    with _quiet():
+    with collect_warnings():
         run = partial(replicate, n=replications, seed=entropy, n_jobs=n_jobs, progress=progress)
         runs = {n: run(partial(trial.run, draw, n)) for n in sizes}
     if not any(one.values for one in runs.values()):
@@ -105,7 +103,8 @@ class Trial:
 
     def run(self, draw: Draw, n_persons: int, rng: np.random.Generator) -> pd.DataFrame:
         """Draw an exam and return a row per method, item and focal group."""
-        with _quiet():
+        # Doubts about one simulated exam are not shown: their effect is in the rates.
+        with collect_warnings():
             return self._analyse(draw(n_persons, rng))
 
     def _analyse(self, exam: Responses) -> pd.DataFrame:
@@ -145,11 +144,3 @@ def _check_rows(n_rows: int) -> None:
             f"This study would grade {n_rows:,} items in all; the limit is {MOST_ROWS:,}. Ask for "
             "fewer replications, sizes or methods at a time."
         )
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Silence doubts about single simulated exams; their effect is in the rates."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", EirmWarning)
-        yield

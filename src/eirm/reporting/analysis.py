@@ -1,8 +1,6 @@
 """Every analysis that goes into a report."""
 
-import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -14,7 +12,7 @@ from eirm.differential import DIFResult, dbf, dif
 from eirm.differential.methods.registry import read_methods
 from eirm.differential.overall import overall_flags, overall_methods
 from eirm.differential.results.consequences import consequences
-from eirm.errors import EirmError, EirmWarning
+from eirm.errors import EirmError, collect_warnings
 from eirm.reporting.checks import Checks, attempt, check_test
 from eirm.reporting.privacy import Sample
 
@@ -70,7 +68,7 @@ def analyse(
 ) -> Analysis:
     """Run DIF, DBF and the checks, and work out what dropping the flagged items would do."""
     responses, options = sample.responses, sample.arguments | {"anchor": anchor}
-    with _collected() as cautions:
+    with collect_warnings() as cautions:
         progress("Testing items")
         items = _compare(partial(dif, responses), options)
         # With no item dropped; this also refuses a bad cut, whether or not anything is flagged.
@@ -83,7 +81,9 @@ def analyse(
             by_bundle = attempt(lambda: _compare(partial(dbf, responses), options))
         progress("Checking the test")
         checks = check_test(sample, items.result)
-    return Analysis(sample, items, by_bundle, checks, means, dropping, cut, cautions)
+    return Analysis(
+        sample, items, by_bundle, checks, means, dropping, cut, list(dict.fromkeys(cautions))
+    )
 
 
 def _compare(test: Callable[..., DIFResult], options: dict[str, Any]) -> Comparison:
@@ -117,21 +117,3 @@ def _dropping(items: Comparison, cut: float | None) -> dict[str, pd.DataFrame | 
         for words, names in choices.items()
         if names
     }
-
-
-@contextmanager
-def _collected() -> Iterator[list[str]]:
-    """Gather our warnings for the report's readers, who will not see the console."""
-    cautions: list[str] = []
-    with warnings.catch_warnings():
-        warnings.simplefilter("always", EirmWarning)
-        show = warnings.showwarning
-
-        def keep(message: Any, category: type[Warning], *place: Any, **more: Any) -> None:
-            if not issubclass(category, EirmWarning):
-                show(message, category, *place, **more)
-            elif str(message) not in cautions:
-                cautions.append(str(message))
-
-        warnings.showwarning = keep
-        yield cautions

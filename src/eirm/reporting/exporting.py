@@ -4,10 +4,9 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable, Mapping
-from importlib.util import find_spec
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,12 @@ from eirm.display import format_number
 from eirm.errors import OptionError, TooLargeError
 from eirm.reporting.files import Destination, check_path, write_whole
 
-_SHEET_ROWS, _SHEET_COLUMNS, _SHEET_NAME = 1_048_576, 16_384, 31
+if TYPE_CHECKING:
+    from xlsxwriter.worksheet import Worksheet
+
+Cell: TypeAlias = str | int | float | None
+
+_SHEET_ROWS, _SHEET_COLUMNS, _SHEET_NAME, _CELL_CHARACTERS = 1_048_576, 16_384, 31, 32_767
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _SIGNED_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
@@ -30,16 +34,16 @@ _LATEX = str.maketrans(
 )
 
 
-class _Grid(NamedTuple):
+class _PlainTable(NamedTuple):
     """A table as plain Python values: text, numbers, booleans, and None where one is missing."""
 
     name: str
     header: list[str]
-    rows: list[tuple[Any, ...]]
+    rows: list[tuple[Cell, ...]]
     numeric: list[bool]
 
 
-def export(table: Any, path: Destination) -> None:
+def export(table: object, path: Destination) -> None:
     """Save a table, or several, in the format that the file's name ends in.
 
     Parameters
@@ -70,20 +74,18 @@ def export(table: Any, path: Destination) -> None:
     if target.suffix.lower() == ".xlsx":
         for frame in frames.values():
             _check_sheet(frame)
-    grids = [_grid(str(name), frame) for name, frame in frames.items()]
-    write_whole(target, _WRITERS[target.suffix.lower()](grids))
+    plain = [_plain_table(str(name), frame) for name, frame in frames.items()]
+    write_whole(target, _WRITERS[target.suffix.lower()](plain))
 
 
 def check_table_path(destination: Destination) -> Path:
     """Return where a table would go, or say why it cannot."""
-    path = check_path(destination, _WRITERS)
-    if path.suffix.lower() == ".xlsx" and find_spec("openpyxl") is None:
-        raise OptionError("Writing .xlsx needs openpyxl. Install it with: pip install openpyxl")
-    return path
+    return check_path(destination, _WRITERS)
 
 
-def _frame(source: Any) -> pd.DataFrame:
-    table = source if isinstance(source, pd.DataFrame | pd.Series) else getattr(source, "table", 0)
+def _frame(source: object) -> pd.DataFrame:
+    is_table = isinstance(source, pd.DataFrame | pd.Series)
+    table = source if is_table else getattr(source, "table", None)
     if not isinstance(table, pd.DataFrame | pd.Series):
         raise OptionError(
             f"A {type(source).__name__} is no table. Export one of its tables, such as "
@@ -105,11 +107,11 @@ def _check_sheet(table: pd.DataFrame) -> None:
         )
 
 
-def _grid(name: str, table: pd.DataFrame) -> _Grid:
+def _plain_table(name: str, table: pd.DataFrame) -> _PlainTable:
     levels = _saved_levels(table.index)
     columns = [*levels, *(column for _, column in table.items())]
     labels = [*(level.name for level in levels), *table.columns]
-    return _Grid(
+    return _PlainTable(
         name,
         [_label(label) for label in labels],
         list(zip(*(map(_value, column.tolist()) for column in columns), strict=True)),
@@ -117,12 +119,12 @@ def _grid(name: str, table: pd.DataFrame) -> _Grid:
     )
 
 
-def _label(label: Any) -> str:
+def _label(label: object) -> str:
     parts = label if isinstance(label, tuple) else (label,)
     return " ".join(str(part) for part in parts if part is not None).strip()
 
 
-def _value(cell: Any) -> Any:
+def _value(cell: object) -> Cell:
     cell = cell.item() if isinstance(cell, np.generic) else cell
     if isinstance(cell, list | tuple):
         return ", ".join(map(str, cell))
@@ -131,48 +133,71 @@ def _value(cell: Any) -> Any:
     return cell if isinstance(cell, int | float) else str(cell)
 
 
-def _csv(grids: list[_Grid]) -> bytes:
-    def inert(cell: Any) -> Any:
+def _csv(tables: list[_PlainTable]) -> bytes:
+    def inert(cell: Cell) -> Cell:
         runs = isinstance(cell, str) and _FORMULA.match(cell) and not _SIGNED_NUMBER.fullmatch(cell)
         return f"'{cell}" if runs else cell
 
     text = io.StringIO()
     # Quoted text stays one cell in a spreadsheet that splits on semicolons too.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    for grid in grids:
+    for table in tables:
         if text.tell():
             writer.writerow([])
-        title = [[grid.name]] if len(grids) > 1 else []
-        writer.writerows(map(inert, row) for row in (*title, grid.header, *grid.rows))
+        title = [[table.name]] if len(tables) > 1 else []
+        writer.writerows(map(inert, row) for row in (*title, table.header, *table.rows))
     # Without the byte order mark, Excel takes the file for the local code page.
     return text.getvalue().encode("utf-8-sig")
 
 
-def _excel(grids: list[_Grid]) -> bytes:
-    from openpyxl import Workbook
-    from openpyxl.cell import WriteOnlyCell
+def _excel(tables: list[_PlainTable]) -> bytes:
+    from xlsxwriter import Workbook
 
-    def literal(sheet: Any, value: Any) -> Any:
-        if not isinstance(value, str) and (value is None or math.isfinite(value)):
-            return value
-        cell = WriteOnlyCell(sheet, _CONTROL.sub("\ufffd", str(value)))
-        cell.data_type = "s"  # openpyxl takes "=1+1" for a formula and "#N/A" for an error
-        return cell
-
-    book, content = Workbook(write_only=True), io.BytesIO()
-    for grid in grids:
-        # Two places are kept for the number that tells equal names apart.
-        name = re.sub(r"[\\/*?:\[\]'\x00-\x1f]", " ", grid.name)[: _SHEET_NAME - 2].strip()
-        sheet = book.create_sheet(name or "Table")
-        sheet.freeze_panes = "A2"
-        for row in (grid.header, *grid.rows):
-            sheet.append([literal(sheet, value) for value in row])
-    book.save(content)
+    content = io.BytesIO()
+    # In memory, so that the only file that can meet a full disk is the one that is asked for.
+    with Workbook(content, {"in_memory": True}) as book:
+        for name, table in zip(_sheet_names(tables), tables, strict=True):
+            sheet = book.add_worksheet(name)
+            sheet.freeze_panes(1, 0)
+            for row, cells in enumerate((table.header, *table.rows)):
+                for column, cell in enumerate(cells):
+                    _write_cell(sheet, row, column, cell)
     return content.getvalue()
 
 
-def _cells(row: Any, escape: Callable[[str], str], number: Callable[[str], str]) -> list[str]:
-    def written(cell: Any) -> str:
+def _sheet_names(tables: list[_PlainTable]) -> list[str]:
+    """Make names that Excel takes: short, without its reserved characters, and all different."""
+    names: dict[str, str] = {}
+    for table in tables:
+        stem = re.sub(r"[\\/*?:\[\]'\x00-\x1f]", " ", table.name)[:_SHEET_NAME].strip() or "Table"
+        name, number = stem, 0
+        while name.lower() in names:
+            number += 1
+            name = f"{stem[: _SHEET_NAME - len(str(number))]}{number}"
+        names[name.lower()] = name
+    return list(names.values())
+
+
+def _write_cell(sheet: "Worksheet", row: int, column: int, cell: Cell) -> None:
+    if cell is None:
+        return
+    if not isinstance(cell, str) and math.isfinite(cell):
+        sheet.write(row, column, cell)
+        return
+    text = _CONTROL.sub("\ufffd", str(cell))
+    if len(text) > _CELL_CHARACTERS:
+        raise TooLargeError(f"A cell holds {_CELL_CHARACTERS:,} characters. Export to .csv.")
+    if text.startswith("<r>") and text.endswith("</r>"):
+        # XlsxWriter would copy this into the file as markup; in pieces, it is escaped.
+        sheet.write_rich_string(row, column, text[0], text[1], text[2:])
+    else:
+        sheet.write_string(row, column, text)
+
+
+def _cells(
+    row: Sequence[Cell], escape: Callable[[str], str], number: Callable[[str], str]
+) -> list[str]:
+    def written(cell: Cell) -> str:
         if isinstance(cell, str):
             return escape(" ".join(_CONTROL.sub("\ufffd", cell).split()))
         if cell is None or isinstance(cell, bool):
@@ -182,34 +207,34 @@ def _cells(row: Any, escape: Callable[[str], str], number: Callable[[str], str])
     return [written(cell) for cell in row]
 
 
-def _markdown(grids: list[_Grid]) -> bytes:
+def _markdown(tables: list[_PlainTable]) -> bytes:
     def escape(text: str) -> str:
         text = re.sub(r"[\\`*_\[\]|#]", r"\\\g<0>", text)
         return text.translate(_MARKDOWN_REFERENCES)
 
     blocks = []
-    for grid in grids:
-        header, *rows = (_cells(row, escape, str) for row in (grid.header, *grid.rows))
-        rule = ["--:" if numeric else ":--" for numeric in grid.numeric]
-        blocks += [f"## {_cells([grid.name], escape, str)[0]}"] if grid.name else []
+    for table in tables:
+        header, *rows = (_cells(row, escape, str) for row in (table.header, *table.rows))
+        rule = ["--:" if numeric else ":--" for numeric in table.numeric]
+        blocks += [f"## {_cells([table.name], escape, str)[0]}"] if table.name else []
         blocks.append("\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows)))
     return ("\n\n".join(blocks) + "\n").encode()
 
 
-def _latex(grids: list[_Grid]) -> bytes:
+def _latex(tables: list[_PlainTable]) -> bytes:
     def number(text: str) -> str:
         text = re.sub(r"e([+-]\d+)", lambda power: rf"\times10^{{{int(power[1])}}}", text)
         return "$" + text.replace("inf", r"\infty") + "$"
 
-    def line(row: Any) -> str:
+    def line(row: Sequence[Cell]) -> str:
         return " & ".join(_cells(row, lambda text: text.translate(_LATEX), number))
 
     blocks = []
-    for grid in grids:
-        columns = "".join("r" if numeric else "l" for numeric in grid.numeric)
-        header, *rows = (rf"{line(row)} \\" for row in (grid.header, *grid.rows))
+    for table in tables:
+        columns = "".join("r" if numeric else "l" for numeric in table.numeric)
+        header, *rows = (rf"{line(row)} \\" for row in (table.header, *table.rows))
         body = "\n".join([r"\hline", header, r"\hline", *rows, r"\hline"])
-        blocks += [rf"\subsection*{{{line([grid.name])}}}"] if grid.name else []
+        blocks += [rf"\subsection*{{{line([table.name])}}}"] if table.name else []
         blocks.append(f"\\begin{{tabular}}{{{columns}}}\n{body}\n\\end{{tabular}}")
     return ("\n\n".join(blocks) + "\n").encode()
 

@@ -2,7 +2,6 @@
 
 import io
 import re
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -15,7 +14,7 @@ from matplotlib.figure import Figure
 
 from eirm import plots
 from eirm.differential import DIFResult
-from eirm.errors import OptionError
+from eirm.errors import OptionError, ignore_library_warnings
 from eirm.factor.eigenvalues import Scree
 from eirm.reporting.analysis import Comparison
 
@@ -64,8 +63,9 @@ def eigenvalues(result: Scree) -> Picture:
 
 def _picture(draw: Callable[[Axes], object], height: float, layout: Any = "constrained") -> Picture:
     svg = io.StringIO()
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+    # The font that measures the text may lack its letters. The lock also guards the style.
+    quiet = ignore_library_warnings(UserWarning, module=r"matplotlib|eirm\.(plots|reporting)")
+    with quiet, matplotlib.style.context(["default", _STYLE]):
         figure = Figure((_WIDTH, height), layout=layout)
         try:
             draw(figure.subplots())

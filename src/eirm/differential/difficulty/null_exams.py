@@ -1,6 +1,5 @@
 """Measure difficulty and DIF in an exam, and again in exams like it that have no DIF."""
 
-import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +9,7 @@ from scipy import special
 from eirm.arrays import Floats
 from eirm.differential.results.result import DIFResult
 from eirm.differential.study import Study
-from eirm.errors import EirmError, EirmWarning
+from eirm.errors import EirmError, collect_warnings
 from eirm.irt import IRTResult
 from eirm.irt.fitting import estimate
 from eirm.irt.options import specify
@@ -109,5 +108,5 @@ class _Replication:
             scores, list(real.items), person_properties=real.person_properties, not_presented=-1
         )
         study = replace(result.study, responses=responses)
-        with warnings.catch_warnings(action="ignore", category=EirmWarning):
+        with collect_warnings():
             return self.measures.read(result.plan.carry_out(study, result.studied, result.shown))

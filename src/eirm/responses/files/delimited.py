@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import warnings
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from eirm.errors import DataError, OptionError
+from eirm.errors import DataError, OptionError, ignore_library_warnings
 from eirm.responses.files.column_types import are_initials, are_sections
 from eirm.responses.files.header import column_names, find_header, with_header
 from eirm.responses.files.table import Request, Table
@@ -109,7 +108,7 @@ def read_delimited(path: Path, request: Request) -> Table:
     # Given a path, pandas parses on several cores; it gets one if the file needed no mending.
     plain = _is_plain(path, content)
     # Text far down a column of numbers is settled later, cell by cell.
-    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+    with ignore_library_warnings(pd.errors.DtypeWarning):
         frame = pd.read_csv(
             path if plain else io.BytesIO(content),
             sep=separator,

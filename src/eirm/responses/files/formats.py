@@ -1,6 +1,5 @@
 """A reader for each kind of file."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -10,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from eirm.errors import DataError, EirmError, OptionError, check_choice
+from eirm.errors import DataError, EirmError, OptionError, check_choice, ignore_library_warnings
 from eirm.responses.files.column_types import settle
 from eirm.responses.files.delimited import read_delimited
 from eirm.responses.files.fixed_width import read_fixed
@@ -151,9 +150,8 @@ def _read_arrow(path: Path, request: Request) -> Table:
 
 def _read_r(path: Path, request: Request) -> Table:
     rdata = require("rdata", "r")
-    with warnings.catch_warnings():
-        # It warns of each class that it does not know, such as a tibble's.
-        warnings.simplefilter("ignore", UserWarning)
+    # It warns of each class that it does not know, such as a tibble's.
+    with ignore_library_warnings(UserWarning, module="rdata"):
         single = path.suffix.lower() == ".rds"
         objects = {path.stem: rdata.read_rds(path)} if single else rdata.read_rda(path)
     frames = {
