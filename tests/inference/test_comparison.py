@@ -6,7 +6,7 @@ from scipy.stats import chi2
 
 from eirm import DataError, OptionError, anova
 from eirm.inference import likelihood_ratio_test
-from eirm.inference.comparison import Likelihood, fingerprint
+from eirm.inference.comparison import FitStatistics, fingerprint
 
 ROWS = np.array([0, 1, 1, 0, 1, 1])
 
@@ -24,7 +24,7 @@ def model(llf, fixed, variances=1, covariances=0, dimensions=1, **changes):
         "fingerprint": fingerprint(ROWS, np.array([1, 1, 2])),
         "approximation": "Laplace",
     }
-    return SimpleNamespace(likelihood=Likelihood(**fields | changes))
+    return SimpleNamespace(likelihood=FitStatistics(**fields | changes))
 
 
 def test_table_1_of_santelices_and_wilson():

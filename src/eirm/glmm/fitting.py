@@ -3,15 +3,15 @@
 from typing import Any
 
 from eirm.errors import warn
+from eirm.estimation.fit import estimate
 from eirm.families import get_family
 from eirm.formula import parse
-from eirm.glmm.data import ModelData
-from eirm.glmm.estimation import estimate
-from eirm.glmm.long_input import Request, from_long
-from eirm.glmm.result import GLMMResult
-from eirm.glmm.wide_input import from_responses
+from eirm.model.data import ModelData
+from eirm.model.long_input import Request, from_long
+from eirm.model.wide_input import from_responses
 from eirm.numerics.threads import single_thread
 from eirm.responses import Responses, as_pandas
+from eirm.results.result import GLMMResult
 
 
 @single_thread()

@@ -40,7 +40,7 @@ def fingerprint(responses: Floats, person_totals: Floats | None = None) -> Finge
 
 
 @dataclass(frozen=True, kw_only=True)
-class Likelihood:
+class FitStatistics:
     """What a comparison needs to know of a fit: every result has one as ``model.likelihood``.
 
     Attributes
@@ -103,7 +103,7 @@ class Fitted(Protocol):
     """A result of `fit` or `fit_irt`."""
 
     @property
-    def likelihood(self) -> Likelihood: ...
+    def likelihood(self) -> FitStatistics: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -181,7 +181,7 @@ def likelihood_ratio_test(first: Fitted, second: Fitted) -> HypothesisTest:
     return _test(small, large)[0]
 
 
-def _comparable(models: tuple[Fitted, ...]) -> list[Likelihood]:
+def _comparable(models: tuple[Fitted, ...]) -> list[FitStatistics]:
     if len(models) < 2 or not all(hasattr(model, "likelihood") for model in models):
         raise OptionError("Give two or more results of fit or fit_irt, as in anova(small, large).")
     records = [model.likelihood for model in models]
@@ -206,14 +206,14 @@ def _comparable(models: tuple[Fitted, ...]) -> list[Likelihood]:
     return records
 
 
-def _statistic(small: Likelihood, large: Likelihood) -> float:
+def _statistic(small: FitStatistics, large: FitStatistics) -> float:
     return 2 * (large.llf + large.log_prior - small.llf - small.log_prior)
 
 
-def _obstacle(small: Likelihood, large: Likelihood) -> str:
+def _obstacle(small: FitStatistics, large: FitStatistics) -> str:
     """Say why the two models have no test, or nothing if they have one."""
 
-    def sizes(r: Likelihood) -> tuple[int, int, int]:
+    def sizes(r: FitStatistics) -> tuple[int, int, int]:
         random = r.n_variances + r.n_covariances
         return r.n_params - random, random, r.n_dimensions
 
@@ -230,7 +230,7 @@ def _obstacle(small: Likelihood, large: Likelihood) -> str:
     return ""
 
 
-def _test(small: Likelihood, large: Likelihood) -> tuple[HypothesisTest, str]:
+def _test(small: FitStatistics, large: FitStatistics) -> tuple[HypothesisTest, str]:
     statistic, df = max(_statistic(small, large), 0.0), large.n_params - small.n_params
     at_zero, note = _boundary(small, large)
     pvalue = sum(
@@ -244,7 +244,7 @@ def _test(small: Likelihood, large: Likelihood) -> tuple[HypothesisTest, str]:
     return HypothesisTest(name, statistic, df, pvalue, null), note
 
 
-def _boundary(small: Likelihood, large: Likelihood) -> tuple[int, str]:
+def _boundary(small: FitStatistics, large: FitStatistics) -> tuple[int, str]:
     """Count the variances to treat as independent and at zero under the null, and say so."""
     df = large.n_params - small.n_params
     added = large.n_dimensions - small.n_dimensions if small.n_dimensions else large.n_variances

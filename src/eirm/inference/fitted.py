@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from eirm.arrays import Ints
 from eirm.display import Summarized
-from eirm.inference.comparison import Likelihood
+from eirm.inference.comparison import FitStatistics
 from eirm.inference.information import information_curves
 from eirm.inference.measurement import Measurement
 
@@ -19,7 +19,7 @@ class FittedModel(Summarized):
 
     @property
     @abstractmethod
-    def likelihood(self) -> Likelihood:
+    def likelihood(self) -> FitStatistics:
         """What `anova` compares."""
 
     @abstractmethod

@@ -8,7 +8,7 @@ import pandas as pd
 
 from eirm.display import Section, Summary
 from eirm.errors import OptionError
-from eirm.inference.comparison import CONVERGED, Likelihood, fingerprint
+from eirm.inference.comparison import CONVERGED, FitStatistics, fingerprint
 from eirm.inference.constraints import Hypothesis
 from eirm.inference.estimates import Estimates
 from eirm.inference.fitted import FittedModel
@@ -95,7 +95,7 @@ class IRTResult(FittedModel):
         return self.likelihood.n_persons or 0
 
     @cached_property
-    def likelihood(self) -> Likelihood:
+    def likelihood(self) -> FitStatistics:
         """What `anova` compares."""
         sample, spec, layout = self._sample, self._spec, self._found.layout
         scores = sample.responses.scores
@@ -106,7 +106,7 @@ class IRTResult(FittedModel):
         infinite = self._items["status"].isin(["all right", "all wrong"]).to_numpy()
         infinite = infinite.reshape(len(sample.groups), -1)
         lost = np.where(spec.split[1], infinite.sum(axis=0), infinite.any(axis=0)).sum()
-        return Likelihood(
+        return FitStatistics(
             label=self._label(),
             llf=self.llf,
             n_params=int(layout.size - len(self._problem.centring) + lost),

@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from eirm.errors import OptionError, check_choice, unknown
-from eirm.glmm.result import GLMMResult
 from eirm.plots import canvas
 from eirm.plots.canvas import BLUE, GREY, key
 from eirm.plots.intervals import draw_intervals, exceptions, marker_size, value_limits
 from eirm.plots.ticks import name_axis
+from eirm.results.result import GLMMResult
 
 _MOST_NAMED = 200
 

@@ -9,10 +9,10 @@ import pandas as pd
 from eirm.arrays import Floats, Ints
 from eirm.differential import DIFResult
 from eirm.errors import OptionError, check_choice
-from eirm.glmm.result import GLMMResult
 from eirm.inference.measurement import Measurement
 from eirm.irt.result import IRTResult
 from eirm.plots.canvas import expect
+from eirm.results.result import GLMMResult
 
 Model = GLMMResult | IRTResult
 MOST_GROUPS = 42

@@ -11,10 +11,10 @@ from eirm.arrays import Bools, Floats, Ints
 from eirm.differential.methods.explanatory.models import Models
 from eirm.differential.study import Study
 from eirm.errors import DataError, NotIdentifiedError, listing
+from eirm.estimation.fit import Fit
 from eirm.families import ABSENT
 from eirm.glmm import GLMMResult
-from eirm.glmm.estimation import Fit
-from eirm.glmm.sample import step_rows
+from eirm.model.sample import step_rows
 
 
 @dataclass(frozen=True, eq=False)

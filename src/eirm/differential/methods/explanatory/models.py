@@ -14,12 +14,12 @@ import pandas as pd
 from eirm.arrays import Bools, Ints
 from eirm.differential.study import Study, person_blocks
 from eirm.errors import TooLargeError
+from eirm.estimation.fit import Fit, estimate
 from eirm.families import get_family
 from eirm.formula import parse
 from eirm.glmm import GLMMResult
-from eirm.glmm.estimation import Fit, estimate
 from eirm.glmm.fitting import model_data
-from eirm.glmm.long_input import Request
+from eirm.model.long_input import Request
 from eirm.numerics.threads import single_thread
 from eirm.responses import Responses
 

@@ -1,0 +1,1 @@
+"""From a model bound to data to its maximum and the covariance of the estimates."""

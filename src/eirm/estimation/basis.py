@@ -1,0 +1,132 @@
+"""The well-scaled, independent columns that a fit works in, and the way back to the user's."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from eirm.arrays import Bools, Floats, Ints
+from eirm.formula.design import Design, Grouping
+from eirm.model.sample import Sample, gram
+from eirm.numerics.rank import independent_columns
+
+#: A column is centred when its mean size is this many times the spread of its sizes.
+_FAR = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """Working coefficients g in terms of the formula's: beta = `transform` g.
+
+    Attributes
+    ----------
+    transform : (columns, working columns)
+    aliased : (columns,)
+        The columns that earlier ones span. Their coefficients are zero.
+    null : (columns, aliased columns)
+        The changes in beta that move no predictor.
+    gram : (working columns, working columns)
+        Over the observed rows.
+    effects
+        For each grouping factor, the matrix that turns its working effects into the formula's.
+    """
+
+    transform: sparse.csr_array
+    aliased: Bools
+    null: Floats
+    gram: Floats
+    effects: tuple[Floats, ...]
+
+
+def rescale(sample: Sample) -> tuple[Sample, Basis]:
+    """Centre and scale the columns, and drop aliased ones from left to right as lme4 does."""
+    design, present = sample.design, sample.present
+    entries, transform = _centre(design, present)
+    scale = np.sqrt(_column_means(design, entries**2, entries != 0))
+    scale[scale == 0] = 1
+    design = _with_entries(design, entries / scale[_columns(design)])
+    transform.data = transform.data / scale[transform.indices]
+    whole = gram(design, present)
+    kept, null = independent_columns(whole)
+    null = transform @ null
+    if not kept.all():
+        design, transform = keep_columns(design, kept), transform[:, kept]
+        whole = whole[np.ix_(kept, kept)]
+        if transform[~kept].nnz:  # centring drew on a column that is now dropped
+            back = np.linalg.lstsq(null[~kept], transform[~kept].toarray())[0]
+            transform = sparse.csr_array(transform - null @ back)
+    effects = tuple(_effect_transform(grouping) for grouping in design.groupings)
+    groupings = tuple(
+        replace(grouping, matrix=grouping.matrix @ change)
+        for grouping, change in zip(design.groupings, effects, strict=True)
+    )
+    working = replace(design, groupings=groupings)
+    return replace(sample, design=working), Basis(transform, ~kept, null, whole, effects)
+
+
+def keep_columns(design: Design, kept: Bools) -> Design:
+    """Return `design` with only these fixed columns."""
+    types, persons = (replace(p, matrix=p.matrix[:, kept]) for p in (design.types, design.persons))
+    return replace(design, types=types, persons=persons)
+
+
+def _columns(design: Design) -> Ints:
+    """Return the column of each stored entry, the type matrix's and then the person matrix's."""
+    return np.concatenate([design.types.matrix.indices, design.persons.matrix.indices])
+
+
+def _with_entries(design: Design, entries: Floats) -> Design:
+    parts = design.types, design.persons
+    types, persons = (
+        replace(
+            p, matrix=sparse.csr_array((data, p.matrix.indices, p.matrix.indptr), p.matrix.shape)
+        )
+        for p, data in zip(parts, np.split(entries, [design.types.matrix.nnz]), strict=True)
+    )
+    return replace(design, types=types, persons=persons)
+
+
+def _column_means(design: Design, values: Floats, counted: Bools) -> Floats:
+    columns, size = _columns(design)[counted], design.types.matrix.shape[1]
+    return np.bincount(columns, values[counted], size) / np.bincount(columns, None, size).clip(1)
+
+
+def _centre(design: Design, present: Bools) -> tuple[Floats, sparse.csr_array]:
+    """Take the mean size out of each column that is far from zero, where the model allows.
+
+    It does if the column's signs (ones for a main effect, an indicator or a contrast for an
+    interaction) are spanned by the other columns. The matrix stays as sparse as it was.
+    Returns its new entries, and the way back to the old coefficients.
+    """
+    entries = np.concatenate([design.types.matrix.data, design.persons.matrix.data])
+    columns, sizes, signs = _columns(design), np.abs(entries), np.sign(entries)
+    mean = _column_means(design, sizes, sizes > 0)
+    spread = np.sqrt(_column_means(design, (sizes - mean[columns]) ** 2, sizes > 0))
+    far = (mean > _FAR * spread) & (spread > 1e-12 * mean)
+    transform = sparse.eye_array(len(far), format="csr")
+    if not far.any():
+        return entries, transform
+    order = np.argsort(far, kind="stable")
+    with_signs = gram(_with_entries(design, np.where(far[columns], signs, entries)), present)
+    kept, null = independent_columns(with_signs[np.ix_(order, order)])
+    spans = np.zeros((len(far), len(far)))
+    spans[np.ix_(order, order[~kept])] = -null
+    spans[order[~kept], order[~kept]] = 0
+    shift = np.where(far & spans.any(axis=0) & ~spans[far].any(axis=0), mean, 0)
+    return entries - shift[columns] * signs, sparse.csr_array(transform - spans * shift)
+
+
+def _effect_transform(grouping: Grouping) -> Floats:
+    """Scale the random-effect covariates, centring far ones that correlate with an intercept."""
+    z = grouping.matrix
+    change = np.eye(z.shape[1])
+    for first, size in zip(np.cumsum((0, *grouping.blocks)), grouping.blocks, strict=False):
+        if size > 1 and (z[:, first] == 1).all():
+            slopes = slice(first + 1, first + size)
+            mean, spread = z[:, slopes].mean(axis=0), z[:, slopes].std(axis=0)
+            change[first, slopes] = -mean * (
+                (np.abs(mean) > _FAR * spread) & z[:, slopes].all(axis=0)
+            )
+    z = z @ change
+    scale = np.sqrt((z**2).sum(axis=0) / np.maximum(np.count_nonzero(z, axis=0), 1))
+    return change / np.where(scale > 0, scale, 1)

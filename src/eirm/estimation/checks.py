@@ -1,0 +1,171 @@
+"""Point out what is awkward in the data, and refuse what identifies nothing."""
+
+import re
+from itertools import combinations, product
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from eirm.arrays import Bools, Ints
+from eirm.errors import DataError, NotIdentifiedError, listing
+from eirm.families import ABSENT
+from eirm.formula import Grouping
+from eirm.formula.factors import Factor, as_factor
+from eirm.inference.fitted import few_clusters
+from eirm.model.data import ModelData, repeats
+from eirm.model.observed import Long
+from eirm.model.sample import Sample
+from eirm.numerics.codes import Distinct, constant_within
+
+_ITEM_NAME = re.compile(r"(item|question)s?[._ ]?(id|no|nr|num|number|code)?", re.IGNORECASE)
+
+
+def data_warnings(data: ModelData) -> list[str]:
+    """Return a sentence for each thing that is more often a mistake than meant."""
+    found = (
+        _duplicates(data),
+        _codes_as_slope(data),
+        _disconnected(data),
+        few_clusters(data.cluster),
+    )
+    return [warning for warning in found if warning]
+
+
+def check_variances(sample: Sample, data: ModelData) -> None:
+    """Raise an error if the responses say nothing of a variance, or put it at infinity."""
+    if not sample.trials.any():
+        raise DataError("Every row has zero trials. Write cbind(successes, failures).")
+    for first, second in combinations(sample.design.groupings, 2):
+        _check_distinct(first, second)
+    if data.family.name == "poisson":
+        return
+    reached = (sample.y * sample.present).sum(axis=0)
+    possible = sample.present.sum(axis=0) * sample.trials
+    for grouping in sample.design.groupings:
+        name = grouping.name
+        repeated = np.bincount(grouping.index, sample.trials)[grouping.index] > 1
+        if not repeated.all():
+            z = grouping.matrix[np.unique(sample.design.types.index[repeated])]
+            lone = np.array(grouping.columns)[grouping.matrix.any(axis=0) & ~z.any(axis=0)]
+            if len(lone):
+                raise NotIdentifiedError(
+                    f"Every level of {name!r} has one response, or only certain ones, where "
+                    f"{listing(lone)} applies, so that variance is not identified. Take it out, "
+                    f"or check that {name!r} repeats over rows."
+                )
+        hits, most = (np.bincount(grouping.index, count) for count in (reached, possible))
+        constant = (grouping.matrix == grouping.matrix[0]).all(axis=0) & (grouping.matrix[0] != 0)
+        if constant.any() and ((hits < 1e-9) | (hits > most - 1e-9)).all():
+            raise NotIdentifiedError(
+                f"Every level of {name!r} has a perfect or a zero score, so the variance is "
+                "infinite and the items' easiness is not identified. Check the response column."
+            )
+
+
+def _check_distinct(first: Grouping, second: Grouping) -> None:
+    if len(first.levels) != len(second.levels):
+        return
+    levels = Distinct.of(first.index, len(first.levels))
+    shared = any((column == second.matrix.T).all(axis=1).any() for column in first.matrix.T)
+    if shared and constant_within(second.index, levels):
+        raise NotIdentifiedError(
+            f"{first.name!r} and {second.name!r} group the rows in the same way, so only the sum "
+            "of their variances is identified. Take one of the two terms out."
+        )
+
+
+def aliased_warning(data: ModelData, aliased: Bools) -> str:
+    """Name the dropped columns and the empty cells behind them.
+
+    A step that an item does not have is no news, so its column is not named.
+    """
+    design = data.design
+    if data.scale:
+        absent = design.types.offset < ABSENT / 2
+        on_absent, elsewhere = (abs(design.types.matrix[r]).sum(axis=0) for r in (absent, ~absent))
+        aliased = aliased & ~((on_absent > 0) & (elsewhere == 0))
+    if not aliased.any():
+        return ""
+    empty = [
+        cell
+        for term, columns in design.terms.items()
+        if aliased[columns].any()
+        for cell in _empty_cells(data, term)
+    ]
+    because = f" No row has {listing(empty, most=4)}." if empty else ""
+    return (
+        f"The columns {listing(np.array(design.columns)[aliased])} are aliased: earlier columns "
+        f"span them, so their effects are not identified and they were dropped.{because} The "
+        "coefficients that they are confounded with include their effects."
+    )
+
+
+def _empty_cells(data: ModelData, term: str) -> list[str]:
+    labels = data.recipe.terms[term]
+    levels = [data.recipe.variables[label].levels for label in labels]
+    if len(labels) != 2 or not all(label in data.frame for label in labels):
+        return []
+    if levels[0] is None or levels[1] is None:
+        return []
+    seen = set(data.frame[list(labels)].drop_duplicates().itertuples(index=False, name=None))
+    cells = (cell for cell in product(levels[0], levels[1]) if cell not in seen)
+    return [f"{labels[0]}={first} with {labels[1]}={second}" for first, second in cells]
+
+
+def _duplicates(data: ModelData) -> str:
+    if data.source is not None or not (data.item_column and data.has_persons):
+        return ""
+    assert isinstance(data.observed, Long)
+    item = as_factor(data.frame[data.item_column])
+    rows = repeats(data.design.person, item)
+    if not rows.size:
+        return ""
+    pairs = zip(
+        data.persons[data.design.person[rows[:3]]], item.levels[item.codes[rows[:3]]], strict=True
+    )
+    return (
+        f"{len(rows):,} rows are duplicates of an earlier row's person and item, such as "
+        f"{listing(f'{person} on {item}' for person, item in pairs)}. All were used. Unless "
+        "persons met items repeatedly, drop the duplicates or make the ids unique."
+    )
+
+
+def _codes_as_slope(data: ModelData) -> str:
+    for label, variable in data.recipe.variables.items():
+        if variable.levels is None and label in data.frame and _ITEM_NAME.fullmatch(label):
+            return (
+                f"{label!r} is numeric, so it is fitted as one slope over the item codes. "
+                f"For an easiness for each item, write factor({label})."
+            )
+    return ""
+
+
+def _disconnected(data: ModelData) -> str:
+    variables = data.recipe.variables.values()
+    fixed = any(v.levels is not None and data.item_column in v.columns for v in variables)
+    if not (fixed and data.has_persons and data.design.groupings):
+        return ""
+    item, person = data.item, data.design.person
+    assert item is not None
+    if len(person) >= len(item.levels) * len(data.design.person_labels):
+        return ""
+    if _linked(person[:5000], item).max() == 0 or (sets := _linked(person, item)).max() == 0:
+        return ""
+    examples = item.levels[np.unique(sets, return_index=True)[1]]
+    return (
+        f"The items fall into {len(examples)} disconnected sets that no person links, those with "
+        f"{listing(examples)}. Differences in easiness between the sets are not identified by the "
+        "responses: they rest on the assumption that the persons who took each are equally able."
+    )
+
+
+def _linked(person: Ints, item: Factor) -> Ints:
+    """Number the sets of items that the first ``len(person)`` rows connect."""
+    from scipy.sparse.csgraph import connected_components
+
+    codes, size = item.codes[: len(person)], len(item.levels)
+    hub = np.zeros(int(person.max()) + 1, dtype=codes.dtype)
+    hub[person] = codes
+    links = sparse.coo_array((np.ones(len(codes), dtype=bool), (codes, hub[person])), (size, size))
+    return pd.factorize(connected_components(links, directed=False)[1])[0]

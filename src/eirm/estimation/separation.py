@@ -1,0 +1,156 @@
+"""Find coefficients whose estimate is infinite, because some rows can be fitted perfectly."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg, sparse
+
+from eirm.arrays import Bools, Floats, Ints
+from eirm.errors import NotIdentifiedError
+from eirm.estimation.basis import keep_columns
+from eirm.families import ABSENT, Family
+from eirm.model.sample import Sample, gram, person_rows
+from eirm.numerics.codes import Codes, distinct_rows, value_codes
+from eirm.numerics.hashing import distinct_vectors, mix
+from eirm.numerics.rank import independent_columns
+
+#: A linear predictor high enough that its step has probability one in double precision.
+_CERTAIN = 50.0
+
+
+@dataclass(frozen=True, eq=False)
+class Separation:
+    """The directions in which the likelihood rises for ever.
+
+    Attributes
+    ----------
+    directions : (columns, m)
+        They move the predictors of the perfectly fitted rows, and no others.
+    cone : (constraints, m)
+        The likelihood rises along ``directions @ t`` where ``cone @ t`` is positive.
+    kept : (columns,)
+        The columns that fit the other rows.
+    """
+
+    directions: Floats
+    cone: Floats
+    kept: Bools
+
+
+def set_aside(sample: Sample, family: Family, thorough: bool) -> tuple[Sample, Separation]:
+    """Take out, before the fit, the responses that infinite coefficients make certain.
+
+    The quick search tries only the items, groups and their crossings that are all right or all
+    wrong. The `thorough` one tries every row, and so finds a covariate's threshold too.
+    """
+    design, present = sample.design, sample.present
+    columns = design.types.matrix.shape[1]
+    nothing = sample, Separation(np.zeros((columns, 0)), np.zeros((0, 0)), np.ones(columns, bool))
+    owner = np.arange(sample.y.size) if thorough else _patterns(sample)
+    hits = np.bincount(owner, sample.y.ravel())
+    misses = np.bincount(owner, ((sample.trials - sample.y) * present).ravel())
+    one_sided = ((misses < 1e-10) & (family.name != "poisson")).astype(np.int8) - (hits == 0)
+    sign = one_sided[owner].reshape(present.shape) * present
+    if not sign.any():
+        return nothing
+    _, null = independent_columns(gram(design, present & (sign == 0)))
+    if not null.size:
+        return nothing
+    margins, which = _margins(sample, null, sign)
+    sign[sign != 0] *= _can_be_positive(margins)[which]
+    if not sign.any() or not _pins(sample, sign)[1].all():
+        return nothing
+    rest = present & (sign == 0)
+    if not rest.any():
+        raise NotIdentifiedError(
+            "The predictors tell every response with certainty, so no coefficient is finite. "
+            "Check that the responses vary within items, and that no predictor holds the response."
+        )
+    kept, null = independent_columns(gram(design, rest))
+    reduced = without(replace(sample, design=keep_columns(design, kept)), sign)
+    return reduced, Separation(null, _margins(sample, null, sign)[0], kept)
+
+
+def flat_directions(
+    sample: Sample, whole_gram: Floats, information: Floats, point: Floats
+) -> tuple[Floats, Floats]:
+    """Find, after the fit, the rest: directions whose information the climb has worn away.
+
+    That happens when a group skips a middle score: one step goes to -inf, the next to +inf.
+    Returns the `directions` and the `cone` of a `Separation`.
+    """
+    values, vectors = linalg.eigh(information, whole_gram)
+    # Little information for the rows that it moves, and an error above 100 in its largest entry.
+    flat = (np.abs(values) < 1e-5) & (np.abs(values) < 1e-4 * (vectors**2).max(axis=0))
+    if not flat.any():
+        return vectors[:, flat], np.zeros((0, 0))
+    # In echelon form the directions are round numbers, and their noise can be rounded away.
+    pivots = linalg.qr(vectors[:, flat].T, pivoting=True)[2][: flat.sum()]
+    null = (vectors[:, flat] @ np.linalg.inv(vectors[np.ix_(pivots, flat)])).round(3)
+    margins, _ = _margins(sample, null, sample.present.astype(int))
+    margins = margins[np.abs(margins).max(axis=1) > 1e-3]
+    travelled = np.linalg.solve(null.T @ whole_gram @ null, null.T @ whole_gram @ point)
+    return null, margins * np.sign(margins @ travelled)[:, None]
+
+
+def _patterns(sample: Sample) -> Ints:
+    """Number the entries of y by the signs in their design row, whatever a covariate's size."""
+    design, digits = sample.design, []
+    for part, rows in ((design.types, sample.step_rows), (design.persons, person_rows(design))):
+        x = part.matrix
+        signs = sparse.csr_array((np.sign(x.data), x.indices, x.indptr), x.shape)
+        codes, size = value_codes(signs @ (mix(np.arange(x.shape[1])) >> 24).astype(float))
+        digits.append(Codes(np.broadcast_to(codes[rows], sample.y.shape).ravel(), size))
+    return distinct_rows(digits, sample.y.size).number
+
+
+def _margins(sample: Sample, null: Floats, sign: Ints) -> tuple[Floats, Ints]:
+    """Return the distinct rows of sign X null over the signed entries, and which each has."""
+    design, (steps, rows) = sample.design, np.nonzero(sign)
+    moves = (design.types.matrix @ null)[sample.step_rows[steps, rows]]
+    moves += (design.persons.matrix @ null)[person_rows(design)[rows]]
+    moves[np.abs(moves) < 1e-8] = 0  # rounding must not tie a row that does not move
+    return distinct_vectors(moves * sign[steps, rows, None])
+
+
+def _can_be_positive(margins: Floats) -> Bools:
+    """Return the rows that some t makes positive while it makes none negative."""
+    rows, size = margins.shape
+    if rows <= size and independent_columns(margins @ margins.T)[0].all():
+        return np.ones(rows, dtype=bool)
+    from scipy.optimize import nnls
+
+    # Projecting the rows' sum on the cone gives such a t, which is zero only if there is none.
+    # Once a row is positive, a multiple of that t keeps it so, and it binds no longer.
+    unit = margins / np.maximum(np.linalg.norm(margins, axis=1, keepdims=True), 1e-6)
+    positive = np.zeros(rows, dtype=bool)
+    while not positive.all():
+        rest = unit[~positive]
+        t = rest.T @ (1 + nnls(rest.T, -rest.sum(axis=0))[0])
+        found = rest @ t > 1e-7 * max(float(np.linalg.norm(t)), 1)
+        if not found.any():
+            break
+        positive[~positive] = found
+    return positive
+
+
+def _pins(sample: Sample, sign: Ints) -> tuple[Ints, Bools]:
+    """Return each step row's sign among the rows with an uncertain step, and whether they agree."""
+    counted = sample.present & (sample.present & (sign == 0)).any(axis=0)
+    rows, size = sample.step_rows[counted], len(sample.design.types.offset)
+    total = np.bincount(rows, sign[counted], size)
+    agree = (np.abs(total) == np.bincount(rows, None, size)) | ~np.isin(
+        np.arange(size), rows[sign[counted] != 0]
+    )
+    return np.sign(total) * agree, agree
+
+
+def without(sample: Sample, sign: Ints) -> Sample:
+    """Empty the rows that are certain, as `sign` (steps, rows) says, and pin the certain steps."""
+    if not sign.any():
+        return sample
+    design, left = sample.design, (sample.present & (sign == 0)).any(axis=0)
+    pins = _pins(sample, sign)[0]
+    offset = np.select([pins > 0, pins < 0], [_CERTAIN, ABSENT], design.types.offset)
+    design = replace(design, types=replace(design.types, offset=offset))
+    return Sample(design, sample.y * left, sample.trials * left, sample.weights)

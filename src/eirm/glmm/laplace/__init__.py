@@ -1,5 +1,0 @@
-"""The engine for several grouping factors: the Laplace approximation with its exact gradient."""
-
-from eirm.glmm.laplace.objective import Laplace
-
-__all__ = ["Laplace"]

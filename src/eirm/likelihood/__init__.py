@@ -1,0 +1,1 @@
+"""The marginal likelihood: one protocol, three integrators, and the choice among them."""

@@ -1,0 +1,145 @@
+"""The gradient and the observed information of a block's log integrals."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from eirm.arrays import Floats, Ints
+from eirm.families import Derivatives
+from eirm.likelihood.adaptive.posterior import Integrand, Posterior, Rule
+
+
+class Scores(NamedTuple):
+    """Each cell's derivatives in its slots' predictors and in Lambda.
+
+    Attributes
+    ----------
+    slots : (steps, slots, cells)
+    factor : (effects, dimensions, cells)
+    """
+
+    slots: Floats
+    factor: Floats
+
+
+class Curvature(NamedTuple):
+    """A block's weighted information, by Louis's identity.
+
+    The *shifters* are the parameters that move all of a cell's steps together: its location,
+    then the entries of Lambda.
+
+    Attributes
+    ----------
+    complete : (steps, steps, slots, cells)
+        The posterior mean of the complete-data information within each slot.
+    spread : (steps, slots, nodes, cells)
+        Its outer products sum to the posterior covariance of the slots' scores.
+    cross : (steps, slots, shifters, cells)
+    shifters : (shifters, shifters, cells)
+    """
+
+    complete: Floats
+    spread: Floats
+    cross: Floats
+    shifters: Floats
+
+
+def node_scores(integrand: Integrand, posterior: Posterior, pooled: Floats) -> Scores:
+    """Return the derivatives with the nodes held still: posterior means of the score."""
+    in_loadings = np.einsum("kqc,jqc->kjc", pooled, posterior.u * posterior.mass)
+    return Scores(
+        np.einsum("slqc,qc->slc", posterior.score, posterior.mass),
+        np.einsum("kec,kjc->ejc", integrand.block.z, in_loadings),
+    )
+
+
+def node_pull(
+    integrand: Integrand, posterior: Posterior, pooled: Floats, rule: Rule
+) -> tuple[Floats, Floats]:
+    """Return the log integral's derivatives in the mode (r, cells) and the scale (r, r, cells).
+
+    They are the posterior means of h'(u) and of h'(u) z', the determinant left aside.
+    """
+    slope = (integrand.back(pooled) - posterior.u) * posterior.mass
+    return slope.sum(axis=1), rule.points @ slope
+
+
+def movement_scores(
+    integrand: Integrand,
+    mode: Floats,
+    scale: Floats,
+    at_mode: Derivatives,
+    in_mode: Floats,
+    in_scale: Floats,
+) -> Scores:
+    """Return what the nodes' own movement adds to the derivatives.
+
+    With H = I + A'WA = (S S')^-1, the log integral changes by g'd(mode) - <M, dH> / 2, where
+    M = S B S' and B is the symmetric matrix with the lower triangle of I + E[z h'(u)' S].
+    Under Laplace, g = 0 and M = H^-1. Under an exact rule both vanish.
+    """
+    block, loadings = integrand.block, integrand.loadings
+    size = len(mode)
+    lower = np.einsum("aic,ajc->ijc", in_scale, scale) + np.eye(size)[:, :, None]
+    inner = np.where(np.tri(size, dtype=bool)[:, :, None], lower, lower.transpose(1, 0, 2))
+    half = np.einsum("iac,abc->ibc", scale, inner)
+    along = np.einsum("kic,ijc->kjc", loadings, np.einsum("ibc,jbc->ijc", half, scale))
+    leverage = np.einsum("kjc,kjc->kc", along, loadings) / -2
+    score, weight, slope = map(block.pool, at_mode)
+    force = np.einsum("jic,jc->ic", scale, in_mode + integrand.back(slope * leverage))
+    adjoint = np.einsum("ijc,jc->ic", scale, force)
+    moved = np.einsum("kjc,jc->kc", loadings, adjoint)
+    in_loadings = (
+        (slope * leverage - weight * moved)[:, None] * mode
+        + score[:, None] * adjoint
+        - weight[:, None] * along
+    )
+    return Scores(
+        at_mode.slope * block.spread(leverage) - at_mode.weight * block.spread(moved),
+        np.einsum("kec,kjc->ejc", block.z, in_loadings),
+    )
+
+
+def louis(
+    integrand: Integrand,
+    posterior: Posterior,
+    pooled: Floats,
+    mean_score: Floats,
+    entries: tuple[Ints, Ints],
+) -> Curvature:
+    """Return the information with the nodes held still, for these `entries` of Lambda.
+
+    The posterior's `score` is overwritten.
+    """
+    block, score, information = integrand.block, posterior.score, posterior.information
+    mass = posterior.mass * block.weights
+    z = np.concatenate([np.ones_like(block.z[:, :1]), block.z[:, entries[0]]], axis=1)
+    latent = np.concatenate([np.ones_like(mass)[None], posterior.u])
+    which = np.concatenate([[0], 1 + entries[1]])
+    weighted = latent * mass
+
+    shifter_score = np.einsum("kfc,kqc->fqc", z, pooled) * latent[which]
+    shifter_score -= np.einsum("fqc,qc->fc", shifter_score, posterior.mass)[:, None]
+    weight = information[0] if len(information) == 1 else information.sum(axis=0)
+    first = _moments(weight, weighted)
+    second = np.einsum("kiqc,jqc->kijc", block.pool(weight)[:, None] * weighted, latent)
+    shifters = np.einsum("kfc,kgc,kfgc->fgc", z, z, second[:, which[:, None], which])
+    weighted_score = shifter_score * mass
+    shifters -= _moments(shifter_score, weighted_score)
+    cross = block.spread(z) * first[:, :, which] - _moments(score, weighted_score)
+    if len(information) == 1:
+        complete = first[None, :, :, 0]
+    else:
+        complete = np.einsum("stlqc,qc->stlc", information, mass)
+    score -= mean_score[:, :, None]
+    score *= np.sqrt(mass)
+    return Curvature(complete, score, cross, shifters)
+
+
+def _moments(values: Floats, weights: Floats) -> Floats:
+    """Sum values (..., nodes, cells) against weights (n, nodes, cells): (..., n, cells)."""
+    if len(weights) * weights.shape[1] < 64:
+        return np.einsum("...qc,fqc->...fc", values, weights)
+    flat = np.ascontiguousarray(values.reshape(-1, *weights.shape[1:]).transpose(2, 0, 1))
+    product = flat @ np.ascontiguousarray(weights.T)
+    return product.transpose(1, 2, 0).reshape(*values.shape[:-2], len(weights), -1)

@@ -1,0 +1,197 @@
+"""Each cell's posterior over its latent u: the mode, the scale, and nodes placed by them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import roots_hermitenorm
+
+from eirm.arrays import Floats
+from eirm.families import Derivatives, Family
+from eirm.likelihood.adaptive.blocks import Block, last_axis
+
+_MOST_MODE_STEPS = 200
+_NODE_ENTRIES = 200_000
+_MOST_NODE_ENTRIES = 4_000_000
+
+
+class Rule(NamedTuple):
+    """Points z (dimensions, nodes), and log weights that integrate against dz / (2 pi)^(r/2)."""
+
+    points: Floats
+    log_weights: Floats
+
+
+@cache
+def hermite_rule(nodes: int, dimensions: int) -> Rule:
+    """Return the product Gauss-Hermite rule with `nodes` points on each axis."""
+    points, weights = roots_hermitenorm(nodes)
+    points, weights = points[weights > 0], weights[weights > 0]
+    grid = np.indices((len(points),) * dimensions).reshape(dimensions, -1)
+    log_weights = np.log(weights / weights.sum()) + points**2 / 2
+    return Rule(points[grid], log_weights[grid].sum(axis=0))
+
+
+def rough_rule(dimensions: int) -> Rule:
+    """Return few nodes that still give Newton's method a fair information matrix.
+
+    Past three dimensions they are two on each axis, the fewest with a normal's covariance.
+    """
+    if dimensions <= 3:
+        return hermite_rule(3, dimensions)
+    points = np.sqrt(dimensions) * np.hstack([np.eye(dimensions), -np.eye(dimensions)])
+    return Rule(points, np.full(2 * dimensions, dimensions / 2 - np.log(2 * dimensions)))
+
+
+@dataclass(frozen=True, eq=False)
+class Integrand:
+    """A block's log joint density h(u) = loglik(base + location + loadings u) - u'u / 2.
+
+    Attributes
+    ----------
+    base : (steps, slots, 1 or cells)
+        The row types' part of the linear predictor.
+    location : (cells,)
+        The persons' part.
+    loadings : (runs, dimensions, 1 or cells)
+        Z Lambda.
+    """
+
+    block: Block
+    family: Family
+    base: Floats
+    location: Floats
+    loadings: Floats
+
+    def part(self, cells: slice) -> Self:
+        """Return a view of some of the cells."""
+        arrays = (last_axis(a, cells) for a in (self.base, self.location, self.loadings))
+        return type(self)(self.block.part(cells), self.family, *arrays)
+
+    @classmethod
+    def side_by_side(cls, alike: list[Self]) -> Self:
+        """Join one block's integrands under several parameters, as if they were more cells."""
+        if len(alike) == 1:
+            return alike[0]
+        block, cells = alike[0].block, len(alike[0].location)
+        arrays = (
+            np.concatenate([getattr(one, name) for one in alike], axis=-1)
+            for name in ("base", "location", "loadings")
+        )
+        full = (np.repeat(a, len(alike) * cells // a.shape[-1], axis=-1) for a in arrays)
+        return cls(block.repeated(len(alike)), alike[0].family, *full)
+
+    def shift(self, u: Floats) -> Floats:
+        """Map u (dimensions, nodes, cells) to the predictor's shift (runs, nodes, cells)."""
+        return self.location + np.einsum("kjc,jqc->kqc", self.loadings, u)
+
+    def at(self, u: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return h (nodes, cells), and the slots' scores and information, at u."""
+        loglik, score, information = self.block.evaluate(self.family, self.base, self.shift(u))
+        return loglik - np.einsum("jqc,jqc->qc", u, u) / 2, score, information
+
+    def back(self, pooled: Floats) -> Floats:
+        """Map (runs, ..., cells) to (dimensions, ..., cells) by the loadings' transpose."""
+        return np.einsum("kjc,k...c->j...c", self.loadings, pooled)
+
+    def scale(self, weight: Floats) -> Floats:
+        """Return upper triangles S (r, r, cells) with S S' the inverse of I + A' diag(weight) A."""
+        return _inverse_root(self.back(weight[:, None] * self.loadings))
+
+    def at_mode(self, mode: Floats) -> tuple[Derivatives, Floats]:
+        """Return the slots' derivatives and the `scale` at u (dimensions, cells)."""
+        block = self.block
+        eta = self.base + block.spread(self.shift(mode[:, None])[:, 0])
+        derivatives = self.family.derivatives(eta, block.y, block.trials)
+        return derivatives, self.scale(block.pool(derivatives.weight))
+
+    def mode(self, start: Floats, tolerance: float) -> tuple[Floats, Floats] | None:
+        """Climb to the modes (dimensions, cells); return them with the last step's `scale`.
+
+        The last step is below `tolerance` posterior SDs, so what remains is about its square.
+        None means that the responses are impossible under these parameters.
+        """
+        u, step, best = start, np.zeros_like(start), np.full(start.shape[1], -np.inf)
+        for _ in range(_MOST_MODE_STEPS):
+            value, score, information = self.at((u + step)[:, None])
+            worse = ~(value[0] > best - 1e-9 * (1 + np.abs(best)))
+            if worse.any():
+                if not step[:, worse].any():
+                    return self.mode(0 * start, tolerance) if start.any() else None
+                step[:, worse] /= 4
+                continue
+            u, best = u + step, value[0]
+            scale = self.scale(self.block.pool(information, 2)[:, 0])
+            slope = self.back(self.block.pool(score)[:, 0]) - u
+            standard = np.einsum("jic,jc->ic", scale, slope)
+            step = np.einsum("ijc,jc->ic", scale, standard)
+            if np.abs(standard).max() < tolerance:
+                return u + step, scale
+            step /= np.maximum(np.abs(step).max(axis=0) / 2, 1)
+        return None
+
+
+class Posterior(NamedTuple):
+    """A rule placed on each cell.
+
+    Attributes
+    ----------
+    log_integral : (cells,)
+    u : (dimensions, nodes, cells)
+    mass : (nodes, cells), summing to one over nodes
+    score : (steps, slots, nodes, cells)
+    information : (steps, steps, slots, nodes, cells)
+    """
+
+    log_integral: Floats
+    u: Floats
+    mass: Floats
+    score: Floats
+    information: Floats
+
+
+def integrate_parts(
+    integrand: Integrand, mode: Floats, scale: Floats, rule: Rule
+) -> Iterator[tuple[Integrand, Posterior]]:
+    """Integrate exp(h) over the nodes mode + scale z, some cells at a time.
+
+    A part's arrays should stay in cache, yet have rows long enough to be worth a loop.
+    """
+    steps, slots, cells = integrand.block.y.shape
+    entries = steps * slots * len(rule.log_weights)
+    size = max(_NODE_ENTRIES // entries, min(32, _MOST_NODE_ENTRIES // (steps * entries)), 1)
+    count = -(-cells // size)
+    for k in range(count):
+        some = slice(cells * k // count, cells * (k + 1) // count)
+        part = integrand if count == 1 else integrand.part(some)
+        yield part, _integrate(part, mode[:, some], scale[..., some], rule)
+
+
+def _integrate(integrand: Integrand, mode: Floats, scale: Floats, rule: Rule) -> Posterior:
+    u = mode[:, None] + rule.points.T @ scale
+    value, score, information = integrand.at(u)
+    value += rule.log_weights[:, None]
+    peak = value.max(axis=0)
+    mass = np.exp(value - peak)
+    total = mass.sum(axis=0)
+    determinant = np.einsum("jjc->jc", scale).prod(axis=0)
+    return Posterior(peak + np.log(total * determinant), u, mass / total, score, information)
+
+
+def _inverse_root(curvature: Floats) -> Floats:
+    """Return the transposed inverse of the Cholesky factor of I + curvature, cell by cell.
+
+    Looping over the few dimensions is far quicker than one LAPACK call a cell.
+    """
+    size = len(curvature)
+    scale = np.zeros_like(curvature)
+    for j in range(size):
+        scale[j, j], rest = 1.0, 1 + curvature[j, j]
+        if j:
+            row = np.einsum("ikc,ic->kc", scale[:j, :j], curvature[:j, j])
+            scale[:j, j] = -np.einsum("ikc,kc->ic", scale[:j, :j], row)
+            rest = rest - np.einsum("kc,kc->c", row, row)
+        scale[: j + 1, j] /= np.sqrt(rest)
+    return scale

@@ -1,0 +1,141 @@
+"""Gather the blocks' derivatives into those of the parameters."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from eirm.arrays import Floats, Ints
+from eirm.formula import Design
+from eirm.likelihood.adaptive.blocks import Block
+from eirm.likelihood.adaptive.derivatives import Scores, louis
+from eirm.likelihood.adaptive.posterior import Integrand, Posterior
+from eirm.model.covariance import Covariance
+from eirm.model.sample import Columns, dense
+
+
+class Parameters(NamedTuple):
+    """How x = [beta, theta] reaches the row types, the persons and Lambda."""
+
+    design: Design
+    types: Columns
+    persons: Columns
+    covariance: Covariance
+
+    @property
+    def n_fixed(self) -> int:
+        """The length of beta."""
+        return self.design.types.matrix.shape[1]
+
+    def by_person_row(self, values: Floats) -> Floats:
+        """Sum a value for each cell by the rows of the person matrix."""
+        return np.bincount(self.design.persons.index, values, len(self.design.persons.offset))
+
+
+class Gradient:
+    """The log-likelihood and its gradient, summed over the blocks added so far."""
+
+    def __init__(self, parameters: Parameters) -> None:
+        self._parameters, self.value = parameters, 0.0
+        self._by_type = np.zeros(len(parameters.design.types.offset))
+        self._by_cell = np.zeros(len(parameters.design.persons.index))
+        self._in_factor = np.zeros(parameters.covariance.shape)
+
+    def add(self, block: Block, log_integral: Floats, scores: Scores) -> None:
+        """Add a block's cells, each with its weight."""
+        weighted = scores.slots * block.weights
+        self.value += log_integral @ block.weights
+        self._by_type[block.type_rows] += block.total(weighted)
+        self._by_cell[block.cells] = weighted.sum(axis=(0, 1))
+        self._in_factor += scores.factor @ block.weights
+
+    def vector(self) -> Floats:
+        """Return the gradient in x."""
+        _, types, persons, covariance = parameters = self._parameters
+        beta = np.zeros(parameters.n_fixed)
+        beta[types.at] = self._by_type @ types.values
+        beta[persons.at] += parameters.by_person_row(self._by_cell) @ persons.values
+        return np.concatenate([beta, self._in_factor[covariance.rows, covariance.columns]])
+
+
+class Information:
+    """The information matrix, summed over the blocks added so far."""
+
+    def __init__(self, parameters: Parameters, steps: int) -> None:
+        self._parameters = parameters
+        size = parameters.n_fixed + parameters.covariance.size
+        # The matrix is this plus its transpose, so what lies on the diagonal blocks is halved.
+        self._half = np.zeros((size, size))
+        self._complete = np.zeros((steps, len(parameters.design.types.offset)))
+        # Where there are few more row types than columns, it is cheaper to sum by row type.
+        rows = self._complete.shape[1]
+        self._missing = np.zeros((rows, rows)) if rows <= min(3 * size, 6000) else None
+        self._location = np.zeros(len(parameters.design.persons.index))
+
+    def add(
+        self, integrand: Integrand, posterior: Posterior, pooled: Floats, mean_score: Floats
+    ) -> None:
+        """Add a block, whose posterior's `score` this overwrites."""
+        block, (design, _, persons, covariance) = integrand.block, self._parameters
+        active = np.flatnonzero(np.abs(block.z).sum(axis=(0, 2))[covariance.rows])
+        entries = covariance.rows[active], covariance.columns[active]
+        curvature = louis(integrand, posterior, pooled, mean_score, entries)
+        columns, theta, half = block.fixed.at, self._parameters.n_fixed + active, self._half
+        for step, complete in enumerate(curvature.complete):
+            self._complete[step, block.type_rows] += block.total(complete)
+        self._subtract_outer(block, curvature.spread)
+        _add_square(half, theta, curvature.shifters[1:, 1:].sum(axis=-1) / 2)
+        for place, cross in zip(theta, curvature.cross.transpose(2, 0, 1, 3)[1:], strict=True):
+            half[place, columns] += block.total(cross) @ block.fixed.values
+        if len(persons.at):
+            own = persons.values[design.persons.index[block.cells]]
+            self._location[block.cells] = curvature.shifters[0, 0]
+            half[persons.at[:, None], columns] += dense(
+                own.T @ block.lift(curvature.cross[:, :, :1])
+            )
+            half[theta[:, None], persons.at] += curvature.shifters[1:, 0] @ own
+
+    def _subtract_outer(self, block: Block, spread: Floats) -> None:
+        steps, slots, nodes, cells = spread.shape
+        flat, missing = spread.reshape(steps * slots, nodes, cells), self._missing
+        if missing is not None and block.shared:
+            wide = flat.reshape(len(flat), -1)
+            _add_square(missing, block.type_rows, wide @ wide.T)
+        elif missing is not None and len(flat) ** 2 * cells < 2e7:
+            own = np.ascontiguousarray(flat.transpose(2, 0, 1))
+            rows = block.type_rows[block.slots].reshape(-1, cells).T
+            places = rows[:, :, None] * len(missing) + rows[:, None]
+            np.add.at(missing.ravel(), places.ravel(), (own @ own.mT).ravel())
+        else:
+            lifted = block.lift(spread)
+            if lifted.size > 0.04 * np.prod(lifted.shape):
+                lifted = dense(lifted)
+            _add_square(self._half, block.fixed.at, lifted.T @ lifted * -0.5)
+
+    def matrix(self) -> Floats:
+        """Return the information in x."""
+        _, types, persons, _ = parameters = self._parameters
+        steps, size = self._complete.shape
+        x, row_type = types.values, np.arange(size) % (size // steps)
+        within = sum(
+            dense(x.T @ (x[row_type + step * (size // steps)] * complete[:, None]))
+            for step, complete in enumerate(self._complete)
+        )
+        if self._missing is not None:
+            within = within - x.T @ (x.T @ self._missing).T
+        total = self._half + self._half.T
+        _add_square(total, types.at, within)
+        _add_square(
+            total, persons.at, persons.weighted_gram(parameters.by_person_row(self._location))
+        )
+        return total
+
+
+def _add_square(total: Floats, at: Ints, values: Floats | sparse.csr_array) -> None:
+    if not isinstance(values, np.ndarray):
+        entries = values.tocoo()
+        np.add.at(total.ravel(), at[entries.row] * len(total) + at[entries.col], entries.data)
+    elif len(at) and (np.diff(at) == 1).all():
+        total[at[0] : at[-1] + 1, at[0] : at[-1] + 1] += values
+    else:
+        np.add.at(total.ravel(), (at[:, None] * len(total) + at).ravel(), values.ravel())

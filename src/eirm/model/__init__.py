@@ -1,0 +1,1 @@
+"""What a model is, and the data that it is bound to."""

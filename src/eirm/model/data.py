@@ -1,0 +1,171 @@
+"""What a model is fitted to: responses, their design, and who and what they belong to."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from eirm.arrays import Floats, Ints
+from eirm.errors import DataError, listing
+from eirm.families import Family
+from eirm.formula import Design, Recipe
+from eirm.formula.factors import Factor, as_factor
+from eirm.model.observed import Long, Observed, Wide
+from eirm.model.steps import Scale
+from eirm.numerics.codes import example_rows
+from eirm.responses import Responses
+
+
+@dataclass(frozen=True, eq=False)
+class ModelData:
+    """The complete rows of a model.
+
+    Attributes
+    ----------
+    frame
+        The columns in use, on the rows of ``observed.design``.
+    item_column
+        The column of `frame` that names the items, if one does.
+    source
+        The `Responses` that the rows came from, if any.
+    person
+        Who the persons are, if they are not those of the design: a model whose one grouping
+        factor is the items integrates over items.
+    weights, cluster : (persons,) or None
+        Sampling weights with mean one, and cluster numbers.
+    notes
+        What was left out or recoded.
+    """
+
+    recipe: Recipe
+    family: Family
+    observed: Observed
+    frame: pd.DataFrame
+    item_column: str | None
+    scale: Scale | None
+    source: Responses | None = None
+    person: Factor | None = None
+    weights: Floats | None = None
+    cluster: Ints | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def design(self) -> Design:
+        """The design of `frame`."""
+        return self.observed.design
+
+    @property
+    def has_persons(self) -> bool:
+        """Whether the design's persons are persons, and not single rows or something else."""
+        return self.recipe.person is not None and self.person is None
+
+    @property
+    def n_persons(self) -> int | None:
+        """The number of persons, if the rows have any."""
+        if self.person is not None:
+            return len(np.unique(self.person.codes)) if len(self.person.codes) else None
+        return self.observed.n_persons if self.has_persons else None
+
+    def person_totals(self, totals: Floats) -> Floats | None:
+        """Turn the sums of the design's persons into those of the real ones, if there are any."""
+        if self.person is None or self.n_persons is None:
+            return totals if self.has_persons else None
+        sums = np.bincount(self.person.codes, self.observed.long().response)
+        return sums[np.bincount(self.person.codes) > 0]
+
+    @property
+    def persons(self) -> pd.Index:
+        """The labels of the design's persons."""
+        if self.source is not None and isinstance(self.observed, Wide):
+            return self.source.persons
+        design = self.design
+        # Of school/id, the ids alone label the persons, unless they repeat across schools.
+        for name in self.recipe.formula.groupings.get(str(self.recipe.person), ())[:1]:
+            if name != self.recipe.person and name in self.frame:
+                own = as_factor(self.frame[name])
+                codes = own.codes[example_rows(design.person, len(design.person_labels))]
+                if (labels := own.levels[codes]).is_unique:
+                    return labels.rename(name)
+        return design.person_labels.rename(self.recipe.person)
+
+    def levels(self, grouping: int) -> pd.Index:
+        """Return the levels of a grouping factor; with templates, those of the real persons."""
+        wide = isinstance(self.observed, Wide)
+        return self.persons if wide else self.design.groupings[grouping].levels
+
+    @cached_property
+    def nobs(self) -> int:
+        """The number of rows."""
+        if isinstance(self.observed, Long):
+            return len(self.frame)
+        return int(np.bincount(self.design.person)[self.observed.template].sum())
+
+    @cached_property
+    def item_name(self) -> str | None:
+        """The column of the items: `item_column`, or else a factor that no person repeats."""
+        if self.item_column is not None or not self.has_persons:
+            return self.item_column
+        variables = self.recipe.variables.values()
+        names = [name for v in variables if v.levels is not None for name in v.columns]
+        for name in (*names, *self.recipe.grouping_columns):
+            found = as_factor(self.frame[name]) if name in self.frame else None
+            if found and not repeats(self.design.person, found).size:
+                return name if len(self.frame) > self.observed.n_persons else None
+        return None
+
+    @cached_property
+    def item(self) -> Factor | None:
+        """Each row of `frame`'s item."""
+        return None if self.item_name is None else _used(as_factor(self.frame[self.item_name]))
+
+    def scale_rows(self) -> Ints:
+        """Return, for each row of ``observed.long()``, its item's place in `scale`."""
+        if isinstance(self.observed, Wide):
+            return self.observed.item[self.observed.rows(self.observed.template)[0]]
+        return scale_items(self.frame, self.item_column).codes
+
+    def index(self) -> pd.Index:
+        """Label the rows of ``observed.long()``: as in the user's frame, or by person and item."""
+        if not isinstance(self.observed, Wide):
+            return self.frame.index
+        assert self.source is not None
+        rows, person = self.observed.rows(self.observed.template)
+        levels, codes = [self.persons, self.source.items], [person, self.observed.item[rows]]
+        return pd.MultiIndex(levels, codes, names=["person", "item"])
+
+
+def scale_items(frame: pd.DataFrame, item_column: str | None) -> Factor:
+    """Return the items that may each have their own steps: one, if no column names them."""
+    return as_factor(frame[item_column] if item_column else pd.Series(0, frame.index))
+
+
+def repeats(person: Ints, item: Factor) -> Ints:
+    """Return the rows whose person and item an earlier row has too."""
+    key = person.astype(np.int64) * len(item.levels) + item.codes
+    cells = (int(person.max()) + 1) * len(item.levels)
+    if cells <= 16 * len(key):
+        seen = np.zeros(cells, dtype=bool)
+        seen[key] = True
+        if np.count_nonzero(seen) == len(key):
+            return key[:0]
+    return np.flatnonzero(pd.Index(key).duplicated())
+
+
+def checked_weights(values: pd.Series, name: str) -> Floats:
+    """Return sampling weights as floats, NaN where missing."""
+    weights = pd.to_numeric(values.astype(object), errors="coerce").to_numpy(float, na_value=np.nan)
+    bad = (np.isnan(weights) & values.notna().to_numpy()) | (weights < 0) | np.isinf(weights)
+    if bad.any() or not (weights > 0).any():
+        raise DataError(
+            f"The weights in {name!r} must be numbers, not negative and not all zero, but they "
+            f"include {listing(values[bad if bad.any() else ~bad].unique())}."
+        )
+    return weights
+
+
+def _used(factor: Factor) -> Factor:
+    used = np.bincount(factor.codes, minlength=len(factor.levels)) > 0
+    if used.all():
+        return factor
+    return Factor((np.cumsum(used) - 1)[factor.codes], factor.levels[used])

@@ -1,0 +1,275 @@
+"""Each person's own responses, long or wide, and their collapse into cells of alike persons.
+
+With a canonical link, a person's integral depends only on the predictors they met and on Z'y, the
+raw score for a random intercept; with any other, on their whole pattern. The log-likelihood is
+linear in y, so alike persons become one person with their mean responses and their total weight.
+
+Alike persons are found by a 64-bit hash. Among a million persons, the chance that any two unlike
+ones share it is below one in ten million.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from eirm.arrays import Floats, Ints
+from eirm.families import Family
+from eirm.formula.design import Design
+from eirm.model.sample import Sample
+from eirm.numerics.hashing import hash_rows, mix, row_chunks
+
+
+@dataclass(frozen=True, eq=False)
+class Long:
+    """A response (rows,), out of `trials` (rows,) or one, for each row of a design."""
+
+    design: Design
+    response: Ints
+    trials: Ints | None
+    steps: int
+    ordinal: bool
+
+    @property
+    def n_persons(self) -> int:
+        """The number of persons."""
+        return len(self.design.persons.index)
+
+    @property
+    def template(self) -> Ints:
+        """(persons,): each person's number in the design."""
+        return np.arange(self.n_persons)
+
+    @property
+    def kinds(self) -> Ints:
+        """(persons,): a number that is shared by persons whose responses can be summed."""
+        return self.design.persons.index
+
+    def sample(self) -> Sample:
+        """Return the rows as they are."""
+        y = _by_step(self, self.response)
+        trials = np.ones(len(self.response)) if self.trials is None else self.trials.astype(float)
+        return Sample(self.design, y.astype(float), trials, np.ones(self.n_persons))
+
+    def pieces(self) -> Iterator[tuple[slice, "Long"]]:
+        """Yield runs of persons with their rows: here all at once."""
+        yield slice(0, self.n_persons), self
+
+    def long(self) -> "Long":
+        """Return all rows."""
+        return self
+
+    def totals(self) -> tuple[Ints, Floats]:
+        """Return all responses, and each person's sum."""
+        return self.response, np.bincount(self.design.person, self.response)
+
+    def cells(self, family: Family) -> Ints:
+        """Number the persons so that alike ones share a number."""
+        design, types = self.design, self.design.types.index
+        if len(design.persons.offset) > 0.9 * self.n_persons:
+            return self.template
+        met = mix(np.arange(len(design.types.offset) // self.steps), salt=1)
+        scored = _score_hashes(design, family, self.steps)
+        if self.trials is None and self.response.max() < 16:
+            values = np.arange(self.response.max() + 1, dtype=np.uint64)
+            values = values if family.canonical else mix(values)
+            table = (met + values[:, None] * scored).ravel()
+            rows = table[self.response.astype(np.intp) * len(met) + types]
+        else:
+            values = self.response.astype(np.uint64)
+            rows = scored[types] * (values if family.canonical else mix(values))
+            rows += met[types] * (1 if self.trials is None else self.trials.astype(np.uint64))
+        key = mix(design.persons.index, salt=2)
+        np.add.at(key, design.person, rows)
+        return pd.factorize(key)[0]
+
+    def collapse(self, cell: Ints, weights: Floats | None) -> Sample:
+        """Return a person for each `cell` (persons,), with rows of one type summed."""
+        design = self.design
+        total = np.bincount(cell, weights).astype(float)
+        y = _by_step(self, self.response)
+        y, trials = (y, self.trials) if weights is None else _weighted(self, y, weights)
+        owner = np.empty(len(total), dtype=np.intp)
+        owner[cell] = self.template
+        return merged(design, owner, cell[design.person], design.types.index, y, trials, total)
+
+
+@dataclass(frozen=True, eq=False)
+class Wide:
+    """A matrix of scores whose persons borrow their predictors from a few templates.
+
+    Attributes
+    ----------
+    design
+        Its persons are the templates, one for all who met the same items with the same
+        properties, and its rows are sorted by template.
+    item : (design rows,)
+    template : (persons,)
+    scores : (persons, items)
+    """
+
+    design: Design
+    item: Ints
+    template: Ints
+    scores: Ints
+    steps: int
+    ordinal: bool
+
+    @property
+    def n_persons(self) -> int:
+        """The number of persons."""
+        return len(self.template)
+
+    @property
+    def kinds(self) -> Ints:
+        """(persons,): a number that is shared by persons whose responses can be summed."""
+        return self.template
+
+    @cached_property
+    def _lengths(self) -> Ints:
+        return np.bincount(self.design.person)
+
+    def rows(self, templates: Ints) -> tuple[Ints, Ints]:
+        """Return the design rows of these templates, and each row's position in `templates`."""
+        return runs_of(self._lengths, templates)
+
+    def long(self, persons: slice = slice(None)) -> Long:
+        """Return a row for each response of some persons."""
+        rows, owner = self.rows(self.template[persons])
+        design = _reindexed(
+            self.design, self.template[persons], owner, self.design.types.index[rows]
+        )
+        response = self.scores[persons][owner, self.item[rows]]
+        return Long(design, response, None, self.steps, self.ordinal)
+
+    def pieces(self) -> Iterator[tuple[slice, Long]]:
+        """Yield runs of persons with their rows, a million responses or so at a time."""
+        for persons in row_chunks(self.scores, 1_000_000):
+            yield persons, self.long(persons)
+
+    def totals(self) -> tuple[Ints, Floats]:
+        """Return all responses, and each person's sum."""
+        return self.scores[self.scores >= 0], np.maximum(self.scores, 0).sum(axis=1)
+
+    def cells(self, family: Family) -> Ints:
+        """Number the persons so that alike ones share a number."""
+        design = self.design
+        if len(design.persons.index) > 0.9 * self.n_persons:
+            return np.arange(self.n_persons)
+        kind = np.arange(self.scores.shape[1])
+        if family.canonical:
+            # Items are interchangeable if every template gives them the same covariates. A
+            # difference from the template's first row is zero for a missing item too.
+            scored = _score_hashes(design, family, self.steps)[design.types.index]
+            first = scored[np.searchsorted(design.person, design.person)]
+            kind = np.zeros(len(kind), dtype=np.uint64)
+            np.add.at(kind, self.item, (scored - first) * mix(design.person, salt=3))
+        return pd.factorize(hash_rows(self.scores, kind) + mix(self.template, salt=2))[0]
+
+    def collapse(self, cell: Ints, weights: Floats | None) -> Sample:
+        """Return a person for each `cell` (persons,), with rows of one type summed."""
+        total = np.bincount(cell, weights).astype(float)
+        owner = np.empty(len(total), dtype=np.intp)
+        owner[cell] = self.template
+        rows, row_cell = self.rows(owner)
+        if len(total) == self.n_persons:
+            y = _by_step(self, self.scores[row_cell, self.item[rows]]) * total[row_cell]
+        else:
+            y = self._cell_sums(cell, weights, len(total))[:, row_cell, self.item[rows]]
+        types = self.design.types.index[rows]
+        return merged(self.design, owner, row_cell, types, y, total[row_cell], total)
+
+    def _cell_sums(self, cell: Ints, weights: Floats | None, cells: int) -> Floats:
+        order = np.argsort(cell.astype(np.min_scalar_type(cells)), kind="stable")
+        sums = np.zeros((self.steps, cells, self.scores.shape[1]))
+        for chunk in row_chunks(self.scores):
+            persons = order[chunk]
+            first, last = cell[persons[0]], cell[persons[-1]] + 1
+            starts = np.searchsorted(cell[persons], np.arange(first, last + 1))
+            share = np.ones(len(persons)) if weights is None else weights[persons]
+            members = sparse.csr_array((share, np.arange(len(persons)), starts))
+            scores = self.scores.take(persons, axis=0)
+            for step, y in enumerate(_by_step(self, scores)):  # a missing score is never read
+                sums[step, first:last] += members @ y.astype(float)
+        return sums
+
+
+Observed = Long | Wide
+
+
+def runs_of(lengths: Ints, chosen: Ints) -> tuple[Ints, Ints]:
+    """List the members of some consecutive runs, and each one's position in `chosen`.
+
+    >>> runs_of(np.array([2, 1]), np.array([1, 0, 1]))
+    (array([2, 0, 1, 2]), array([0, 1, 1, 2]))
+    """
+    owner = np.repeat(np.arange(len(chosen)), lengths[chosen])
+    gaps = np.cumsum(lengths)[chosen] - np.cumsum(lengths[chosen])
+    return np.arange(len(owner)) + gaps[owner], owner
+
+
+def _by_step(observed: Observed, responses: Ints) -> Ints:
+    """Return y (steps, ...): whether a score reaches each step, or else the response itself."""
+    if not observed.ordinal:
+        return responses[None]
+    return np.array([responses > step for step in range(observed.steps)])
+
+
+def _weighted(long: Long, y: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    share = weights[long.design.person]
+    return y * share, share if long.trials is None else share * long.trials
+
+
+def _score_hashes(design: Design, family: Family, steps: int) -> Ints:
+    """Hash the row types, alike where a response adds the same to the sufficient statistic."""
+    hashes = mix(np.arange(len(design.types.offset) // steps), salt=4)
+    if family.canonical:
+        hashes[:] = 1
+        for column in design.groupings[0].matrix.T if design.groupings else ():
+            hashes = mix(hashes + (column + 0.0).view(np.uint64))
+    return hashes | np.uint64(1)
+
+
+def merged(
+    design: Design,
+    owner: Ints,
+    cell: Ints,
+    row_type: Ints,
+    y: Floats,
+    trials: Floats | None,
+    weights: Floats,
+) -> Sample:
+    """Sum weighted rows by cell and type, in that order, and divide by the cells' weights."""
+    types = len(design.types.offset) // len(y)
+    key = cell.astype(np.int64, copy=False) * types + row_type
+    if len(weights) * types <= 4 * len(key):
+        counts = np.bincount(key)
+        used, trials = (
+            np.flatnonzero(counts),
+            counts if trials is None else np.bincount(key, trials),
+        )
+        y = np.array([np.bincount(key, step, len(trials))[used] for step in y])
+        trials = trials[used]
+    else:
+        used, key = np.unique(key, return_inverse=True)
+        y, trials = np.array([np.bincount(key, step) for step in y]), np.bincount(key, trials)
+    cell = used // types
+    share = weights[cell]
+    collapsed = _reindexed(design, owner, cell, used - cell * types)
+    return Sample(collapsed, y / share, np.rint(trials / share), weights)
+
+
+def _reindexed(design: Design, owner: Ints, person: Ints, row_type: Ints) -> Design:
+    """Return `design` on other rows, whose persons are copies of the persons `owner`."""
+    labels = pd.RangeIndex(len(owner))
+    return replace(
+        design,
+        types=replace(design.types, index=row_type),
+        persons=replace(design.persons, index=design.persons.index[owner]),
+        person=person,
+        person_labels=labels,
+        groupings=tuple(replace(g, index=person, levels=labels) for g in design.groupings),
+    )

@@ -1,0 +1,1 @@
+"""The result of every fit, and what is worked out from it."""

@@ -1,0 +1,136 @@
+"""Rows under the fitted coefficients, for work on their random effects alone."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from eirm.arrays import Floats, Ints
+from eirm.errors import DataError, listing
+from eirm.estimation.fit import Fit
+from eirm.estimation.separation import without
+from eirm.families import ABSENT
+from eirm.formula import Design, Response, complete_rows, read_response
+from eirm.formula.factors import as_factor, positions
+from eirm.inference.estimates import Estimates
+from eirm.model.data import ModelData
+from eirm.model.long_input import response_kind
+from eirm.model.observed import Long
+from eirm.model.sample import Sample, offsets, person_rows, step_rows, times
+from eirm.model.wide_input import melt
+from eirm.responses import Responses, as_pandas
+
+
+@dataclass(frozen=True, eq=False)
+class NewRows:
+    """Rows that were not fitted: the complete ones as `data`, and all the labels given."""
+
+    data: ModelData
+    kept: Ints | slice
+    index: pd.Index
+
+
+def new_rows(fit: Fit, given: object, with_response: bool) -> NewRows:
+    """Code a frame or a `Responses` as the fitted rows were."""
+    data = fit.data
+    recipe, scale = data.recipe, data.scale
+    frame = melt(given, given.columns) if isinstance(given, Responses) else as_pandas(given)
+    extra = [data.item_column] if scale and data.item_column in frame.columns else []
+    if with_response:
+        person = [recipe.person] if recipe.person not in recipe.formula.grouping_names else []
+        rows, dropped = complete_rows(recipe.formula, frame, [*extra, *person])
+    else:
+        rows, dropped = recipe.complete_rows(frame, extra)
+    design, item = recipe.design(rows, split_by=extra), np.zeros(len(rows), dtype=int)
+    if scale:
+        # An item that the fit did not see gets the longest scale.
+        item += scale.steps.argmax()
+        if extra:
+            given_item = as_factor(rows[extra[0]])
+            known = positions(given_item.levels, scale.items)[given_item.codes]
+            item = np.where(known < 0, item, known)
+        design = scale.restrict(design, item)
+    observed = Long(design, np.zeros(len(rows), int), None, data.observed.steps, bool(scale))
+    if with_response:
+        response = _new_response(data, rows)
+        values = scale.modelled(response.values, item) if scale else response.values
+        observed = replace(observed, response=values, trials=response.trials)
+    new = ModelData(recipe, data.family, observed, rows, None, scale)
+    return NewRows(new, slice(None) if dropped.kept is None else dropped.kept, frame.index)
+
+
+def _new_response(data: ModelData, rows: pd.DataFrame) -> Response:
+    """Read responses, with categories matched by name to the fitted ones and not by their order."""
+    formula, fitted = data.recipe.formula, data.scale.categories if data.scale else None
+    if fitted and formula.left.is_name:
+        (name,) = formula.left.columns(rows.columns)
+        rows = rows.assign(**{name: pd.Categorical(rows[name], ordered=True)})
+    response = read_response(formula, rows, response_kind(data.family))
+    if response.labels is None or data.scale is None:
+        return response
+    known = pd.Index(fitted or range(data.scale.recode.shape[1]))
+    values = positions(pd.Index(response.labels), known)[response.values]
+    if (values < 0).any():
+        strays = pd.Index(response.labels)[np.unique(response.values[values < 0])]
+        raise DataError(
+            f"The responses {listing(strays)} are not among the fitted {listing(known)}."
+        )
+    return replace(response, values=values)
+
+
+def limits(estimates: Estimates, design: Design, steps: int) -> Floats:
+    """Return (steps, rows) what to add to each predictor: 0, an infinity, or NaN if unknown."""
+    added = np.zeros((steps, len(design.person)))
+    if estimates.directions.size:
+        at = np.nonzero(_moved(design, estimates.directions, steps))
+        moves = (design.types.matrix @ estimates.directions)[step_rows(design, steps)[at]]
+        moves += (design.persons.matrix @ estimates.directions)[person_rows(design)[at[1]]]
+        added[at] = estimates.limits(moves)
+    if estimates.null.size:
+        added[_moved(design, estimates.null, steps)] = np.nan
+    added[offsets(design, steps) < ABSENT / 2] = 0
+    return added
+
+
+def _moved(design: Design, directions: Floats, steps: int) -> Floats:
+    """Tell which predictors some direction moves, by trying one generic mixture of them all."""
+    unit = directions / np.abs(directions).max(axis=0)
+    mixture = unit @ np.random.default_rng(0).uniform(1, 2, unit.shape[1])
+    sizes = (replace(part, matrix=abs(part.matrix)) for part in (design.types, design.persons))
+    bound = times(replace(design, types=next(sizes), persons=next(sizes)), np.abs(mixture), steps)
+    return np.abs(times(design, mixture, steps)) > 1e-9 * bound
+
+
+def folded(fit: Fit, sample: Sample) -> Sample:
+    """Return a sample whose fixed effects are offsets, and whose effects are the working ones.
+
+    Responses that an infinite coefficient makes certain say nothing of ability, and are left out.
+    """
+    design, estimates = sample.design, fit.estimates
+    added = limits(estimates, design, len(sample.y))
+    if (unknown := np.isnan(added).any(axis=0)).any():
+        raise DataError(
+            f"{unknown.sum():,} rows combine levels that the fitted data did not, so the model "
+            f"has no easiness for them (see {listing(estimates.labels[estimates.aliased])})."
+        )
+    types, persons = (
+        replace(
+            part,
+            matrix=sparse.csr_array((len(part.offset), 0)),
+            offset=part.offset + part.matrix @ estimates.values,
+        )
+        for part in (design.types, design.persons)
+    )
+    groupings = tuple(
+        replace(grouping, matrix=grouping.matrix @ fit.problem.basis.effects[k])
+        for grouping, k in zip(design.groupings, fitted_order(fit, design), strict=True)
+    )
+    design = replace(design, types=types, persons=persons, groupings=groupings)
+    return without(replace(sample, design=design), np.sign(added))
+
+
+def fitted_order(fit: Fit, design: Design) -> list[int]:
+    """Return the place in the fit of each of `design`'s grouping factors, which go by size."""
+    names = [grouping.name for grouping in fit.data.design.groupings]
+    return [names.index(grouping.name) for grouping in design.groupings]

@@ -1,0 +1,74 @@
+"""Variances and correlations of the random effects, with errors and intervals."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from eirm.arrays import Bools, Floats
+from eirm.estimation.fit import Fit
+from eirm.inference.estimates import normal_quantile
+from eirm.model.covariance import split
+
+COLUMNS = ["grp", "var1", "var2", "vcov", "sdcor", "se", "ci_low", "ci_high", "status"]
+
+
+def variance_table(fit: Fit, alpha: float) -> pd.DataFrame:
+    """Return a row for each SD and then each correlation of each grouping factor."""
+    z, covariances, rows = normal_quantile(alpha), fit.problem.covariances, []
+    places = split(np.arange(len(fit.theta)), covariances)
+    for k, (grouping, factor) in enumerate(
+        zip(fit.data.design.groupings, fit.factors(), strict=True)
+    ):
+        covariance, change = covariances[k], fit.problem.basis.effects[k]
+        half = change.T[covariance.rows, :, None] * factor.T[covariance.columns, None, :]
+        slopes = half + half.transpose(0, 2, 1)
+        spread = fit.theta_covariance[np.ix_(places[k], places[k])]
+        known, sigma = identified(fit, k), factor @ factor.T
+        for i, j in _entries(covariance.modelled):
+            names = grouping.name, grouping.columns[i], grouping.columns[j] if i != j else None
+            if known[i, j]:
+                rows.append((*names, *_entry(sigma, slopes, spread, i, j, z)))
+            else:
+                rows.append((*names, *[np.nan] * 5, "not identified"))
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def identified(fit: Fit, grouping: int) -> Bools:
+    """Tell which covariances of the formula's effects the design determines."""
+    covariance, mixes = fit.problem.covariances[grouping], fit.problem.basis.effects[grouping] != 0
+    return covariance.modelled & ~(mixes @ (covariance.modelled & ~covariance.identified) @ mixes.T)
+
+
+def is_singular(fit: Fit) -> bool:
+    """Tell whether a variance is zero or some effects are perfectly correlated."""
+    covariances = fit.problem.covariances
+    for covariance, theta in zip(covariances, split(fit.theta, covariances), strict=False):
+        if (theta[covariance.pivots] == 0).any():
+            return True
+    return False
+
+
+def _entries(modelled: Bools) -> Iterator[tuple[int, int]]:
+    yield from ((k, k) for k in range(len(modelled)))
+    yield from zip(*np.nonzero(np.triu(modelled, 1)), strict=True)
+
+
+def _entry(sigma: Floats, slopes: Floats, spread: Floats, i: int, j: int, z: float) -> tuple:
+    """Apply the delta method, with the interval on the log scale or Fisher's z."""
+    sd_i, sd_j = np.sqrt(sigma[i, i]), np.sqrt(sigma[j, j])
+    if sd_i * sd_j == 0:
+        value, status = (0.0, "zero") if i == j else (np.nan, "undefined: a variance is zero")
+        return 0.0, value, np.nan, np.nan, np.nan, status
+    relative = slopes[:, i, i] / (2 * sd_i**2), slopes[:, j, j] / (2 * sd_j**2)
+    if i == j:
+        log_se = np.sqrt(relative[0] @ spread @ relative[0])
+        with np.errstate(over="ignore"):
+            return sigma[i, i], sd_i, sd_i * log_se, *sd_i * np.exp([-z * log_se, z * log_se]), "ok"
+    correlation = sigma[i, j] / (sd_i * sd_j)
+    if abs(correlation) > 1 - 1e-10:
+        return sigma[i, j], np.sign(correlation), np.nan, np.nan, np.nan, "perfect correlation"
+    slope = slopes[:, i, j] / (sd_i * sd_j) - correlation * sum(relative)
+    se = np.sqrt(slope @ spread @ slope)
+    ends = np.tanh(np.arctanh(correlation) + np.array([-z, z]) * se / (1 - correlation**2))
+    return sigma[i, j], correlation, se, *ends, "ok"
