@@ -1,0 +1,83 @@
+"""What the optimizer and the results ask of every integrator."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple, Protocol
+
+from eirm.arrays import Floats, Ints
+from eirm.inference.integration import Integration
+from eirm.numerics.newton import Evaluation
+
+
+class Curvature(Enum):
+    """The second derivatives that an evaluation is asked for."""
+
+    NONE = auto()
+    #: Whatever serves a search best for its cost: the observed information, an approximation, or
+    #: nothing, which leaves it to BFGS.
+    SEARCH = auto()
+    #: The observed information, for standard errors.
+    OBSERVED = auto()
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    """How an integrator is best searched. The meanings are those of `numerics.newton.maximize`.
+
+    Attributes
+    ----------
+    observed
+        Whether `Curvature.SEARCH` gives the observed information, so that it serves for errors.
+    """
+
+    observed: bool = False
+    tolerance: float = 1e-10
+    short_step: float = 0.0
+    longest_step: float = 3.0
+    most_steps: int = 200
+    slack: float = 0.0
+
+
+class Moments(NamedTuple):
+    """The centre (levels, r) and covariance (levels, r, r) of a factor's standard effects u."""
+
+    mean: Floats
+    covariance: Floats
+
+
+class Likelihood(Protocol):
+    """A marginal log-likelihood under one rule of integration.
+
+    Its argument x holds the coefficients and then the free entries of each factor's Lambda. The
+    terms of the log-likelihood that hold no parameter are left out.
+    """
+
+    @property
+    def integration(self) -> Integration:
+        """What is integrated, and how."""
+
+    @property
+    def search(self) -> SearchSettings:
+        """How to search for the maximum."""
+
+    def evaluate(self, x: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
+        """Return the log-likelihood and its gradient. An impossible x has the value -inf."""
+
+    def coarse(self) -> "Likelihood | None":
+        """Return a cheaper rule for the first steps, which gives an information matrix, or None."""
+
+    def adapted(self, x: Floats) -> "Likelihood":
+        """Return the rule to search with from x, which is near the maximum. Most return self."""
+
+    def refined(self, x: Floats) -> "Likelihood | None":
+        """Return the next more accurate rule at x, or None if the rule is fixed or the finest."""
+
+    def unit_scores(self, x: Floats, unit: Ints | None) -> Iterator[Floats]:
+        """Yield the weighted gradient of each sampling unit, some at a time: (units, len(x)).
+
+        `unit` (persons,) numbers each person's cluster. With None the persons are the units.
+        """
+
+    def posterior(self, x: Floats) -> list[Moments]:
+        """Return each grouping factor's conditional modes, with the coefficients taken as known."""

@@ -1,0 +1,93 @@
+"""Linear constraints on a model's parameters: fixing, tying, aliasing, scaling and profiling."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import linalg, sparse
+
+from eirm.arrays import Bools, Floats, Ints, Matrix
+from eirm.numerics.newton import Evaluation
+
+
+@dataclass(frozen=True, eq=False)
+class ParameterMap:
+    """The full parameters in terms of the free ones: ``full = offset + matrix @ free``.
+
+    Attributes
+    ----------
+    offset : (full,)
+    matrix : (full, free)
+
+    Examples
+    --------
+    The first and third parameter are tied, and the second is fixed at 5:
+
+    >>> tied = ParameterMap.from_index(np.array([0, -1, 0]), np.array([0.0, 5.0, 0.0]))
+    >>> tied.full(np.array([2.0]))
+    array([2., 5., 2.])
+    """
+
+    offset: Floats
+    matrix: Matrix
+
+    @classmethod
+    def linear(cls, matrix: Matrix) -> Self:
+        """Return a map without an offset."""
+        return cls(np.zeros(matrix.shape[0]), matrix)
+
+    @classmethod
+    def identity(cls, size: int) -> Self:
+        """Leave every parameter free."""
+        return cls.linear(sparse.eye_array(size, format="csr"))
+
+    @classmethod
+    def from_index(cls, index: Ints, values: Floats) -> Self:
+        """Give each parameter its place among the free ones, or -1 to fix it at its `values`."""
+        free = index >= 0
+        starts = np.concatenate([[0], np.cumsum(free)])
+        shape = len(index), int(index.max(initial=-1)) + 1
+        matrix = sparse.csr_array((np.ones(free.sum()), index[free], starts), shape)
+        return cls(np.where(free, 0.0, values), matrix)
+
+    @classmethod
+    def selecting(cls, free: Bools) -> Self:
+        """Keep the parameters marked `free`, and fix the others at zero."""
+        return cls.from_index(np.where(free, np.cumsum(free) - 1, -1), np.zeros(len(free)))
+
+    @classmethod
+    def through(cls, point: Floats, constraints: Floats) -> Self:
+        """Move from `point` in the directions that leave ``constraints @ point`` as it is."""
+        return cls(point, linalg.null_space(constraints))
+
+    @property
+    def n_free(self) -> int:
+        """The number of free parameters."""
+        return int(self.matrix.shape[1])
+
+    def full(self, free: Floats) -> Floats:
+        """Return the full parameters."""
+        return self.offset + self.matrix @ free
+
+    def covariance(self, covariance: Floats) -> Floats:
+        """Turn the covariance of the free parameters into that of the full ones."""
+        return self.matrix @ (self.matrix @ covariance).T
+
+    def information(self, information: Floats) -> Floats:
+        """Turn the information on the full parameters into that on the free ones."""
+        return self.matrix.T @ (self.matrix.T @ information).T
+
+    def chain_rule(self, evaluation: Evaluation) -> Evaluation:
+        """Turn derivatives in the full parameters into derivatives in the free ones."""
+        value, gradient, information = evaluation
+        information = None if information is None else self.information(information)
+        return Evaluation(value, self.matrix.T @ gradient, information)
+
+    def after(self, inner: "ParameterMap") -> Self:
+        """Compose with a map whose full parameters are this map's free ones."""
+        return type(self)(self.full(inner.offset), self.matrix @ inner.matrix)
+
+    def beside(self, other: "ParameterMap") -> Self:
+        """Join with a map of further parameters, which come after this map's."""
+        matrix = sparse.block_diag([self.matrix, other.matrix], format="csr")
+        return type(self)(np.concatenate([self.offset, other.offset]), sparse.csr_array(matrix))

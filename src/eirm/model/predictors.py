@@ -1,0 +1,95 @@
+"""The predictors of a model whose items differ in slope or guessing, or whose persons in spread.
+
+For person p, a row of type t and its step s, with u[p] standard normal:
+
+    ability[p]   = mean[p] + spread[p] * (z[t]' Lambda u[p])
+    eta[p, t, s] = easiness[t, s] + discrimination[t] * (ability[p] + shift[t, s])
+    P(right)     = guessing[t] + (1 - guessing[t]) * F(eta)
+
+Each named predictor is a function of one linear combination of the same coefficients. An
+integrator differentiates in the predictors, and the chain rule leads on to the coefficients.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import numpy as np
+from scipy import sparse, special
+
+from eirm.arrays import Floats
+from eirm.model.parameters import ParameterMap
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """The values ``inverse_link(offset + matrix @ coefficients)``.
+
+    Attributes
+    ----------
+    matrix : (rows, coefficients)
+    offset : (rows,)
+    """
+
+    matrix: sparse.csr_array
+    offset: Floats
+    link: Literal["identity", "log", "logit"] = "identity"
+
+    @classmethod
+    def constant(cls, value: float | Floats, rows: int, n_coefficients: int) -> Self:
+        """Return a predictor that no coefficient moves."""
+        return cls(sparse.csr_array((rows, n_coefficients)), np.zeros(rows) + value)
+
+    def values(self, coefficients: Floats) -> Floats:
+        """Return the predictor (rows,)."""
+        return self.derivatives(coefficients)[0]
+
+    def derivatives(self, coefficients: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the values, and their first and second derivatives in the linear combination."""
+        linear = self.offset + self.matrix @ coefficients
+        if self.link == "log":
+            value = np.exp(linear)
+            return value, value, value
+        if self.link == "logit":
+            value = special.expit(linear)
+            first = value * special.expit(-linear)
+            return value, first, first * (1 - 2 * value)
+        return linear, np.ones_like(linear), np.zeros_like(linear)
+
+    def constrained(self, parameters: ParameterMap) -> Self:
+        """Return the same predictor as a function of the free parameters."""
+        matrix = sparse.csr_array(self.matrix @ parameters.matrix)
+        return replace(self, matrix=matrix, offset=self.offset + self.matrix @ parameters.offset)
+
+
+@dataclass(frozen=True, eq=False)
+class Predictors:
+    """All the predictors of a model, on the distinct rows of its `Design`.
+
+    Attributes
+    ----------
+    easiness, shift : (steps * row types)
+        What stands outside and inside the slope. A shift is an ability term that varies within a
+        person, or minus a difficulty b that is a parameter in its own right.
+    discrimination, guessing : (row types)
+        `guessing` is None where no item can be guessed.
+    mean, spread : (rows of the design's person part)
+    """
+
+    easiness: Predictor
+    shift: Predictor
+    discrimination: Predictor
+    guessing: Predictor | None
+    mean: Predictor
+    spread: Predictor
+
+    @property
+    def n_coefficients(self) -> int:
+        """The length of the coefficient vector that all predictors share."""
+        return int(self.easiness.matrix.shape[1])
+
+    def constrained(self, parameters: ParameterMap) -> Self:
+        """Return the same predictors as functions of the free parameters."""
+        return replace(
+            self,
+            **{name: p.constrained(parameters) for name, p in vars(self).items() if p is not None},
+        )

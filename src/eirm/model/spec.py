@@ -1,0 +1,23 @@
+"""The one specification that `fit`, `fit_irt` and explanatory `dif` build."""
+
+from dataclasses import dataclass
+
+from eirm.families import Family
+from eirm.formula import Formula
+
+
+@dataclass(frozen=True, eq=False)
+class ModelSpec:
+    """A model, without any data.
+
+    Attributes
+    ----------
+    formula
+        The response, the fixed terms and the random terms.
+    person
+        The column of the persons, if the user named it.
+    """
+
+    formula: Formula
+    family: Family
+    person: str | None = None
