@@ -61,7 +61,7 @@ __all__ = [
     "simulate",
 ]
 
-_MODULES = ("datasets", "methods", "plots")
+_MODULES = ("datasets", "methods", "plots", "responses")
 _NAMES = {
     "diagnostics": ("item_analysis", "item_fit", "person_fit", "q3"),
     "differential": ("dbf", "dif", "difficulty_dif"),

@@ -32,7 +32,7 @@ def test_scores_from_one_and_categoricals_are_recoded_openly(mixed, family):
 
 def test_a_stray_code_is_pointed_out(mixed):
     mixed.loc[::7, "score"] = 9
-    with pytest.warns(eirm.EirmWarning, match="Nobody has the score 3, 4"):
+    with pytest.raises(eirm.DataError, match="0, 1, 2, 9, with a gap"):
         eirm.fit("score ~ step + item + (1|id)", mixed, family="adjacent")
 
 

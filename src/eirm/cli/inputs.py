@@ -8,13 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from eirm.cli.predictors import refuse_strays
 from eirm.errors import OptionError, listing
 from eirm.reporting.wording import counted
 from eirm.responses import Responses, read_responses
 from eirm.responses.files import Request, load_table
 from eirm.responses.files.column_types import settle
-from eirm.responses.groups import is_text, tidy_labels
 from eirm.responses.labels import Names
 
 _FORMAT = ("sheet", "separator", "decimal", "encoding", "skip", "header", "layout")
@@ -67,14 +65,8 @@ def model_data(args: Namespace) -> tuple[dict[str, Any], str]:
         names = [*used.response, *used.predictors, *used.groupings, *options.values()]
         frame, read = _plain_table(args, [*names, *(args.person or ())])
         if "response" not in used.response or "response" in frame:
-            refuse_strays(frame, formula.predictors, "row")
-            # Not the grouping factors alone: ids that differ by case can be different persons.
-            for name in frame.columns.intersection([*used.response, *used.predictors]):
-                frame[name] = tidy_labels(frame[name])[0] if is_text(frame[name]) else frame[name]
             return {"data": frame, "person": _one_or_all(args.person)}, read
     responses = responses_from(args)
-    refuse_strays(responses.person_properties, formula.predictors, "person")
-    refuse_strays(responses.item_properties, formula.predictors, "item")
     return {"data": responses}, account(responses)
 
 

@@ -1,6 +1,6 @@
 """The left side of a formula as the numbers that a family models."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -9,15 +9,10 @@ import pandas as pd
 from eirm.arrays import Ints
 from eirm.errors import DataError, check_choice, listing
 from eirm.formula.evaluation import as_variable, check_names, evaluate
-from eirm.formula.factors import Factor, as_text, complete_factor
+from eirm.formula.factors import Factor, complete_factor
 from eirm.formula.parser import Formula
 from eirm.formula.rows import check_frame, select_columns
-
-_WORDS = (
-    {"n": 0, "no": 0, "y": 1, "yes": 1},
-    {"false": 0, "true": 1},
-    {"wrong": 0, "incorrect": 0, "correct": 1, "right": 1},
-)
+from eirm.responses import ResponseCoding
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,19 +29,40 @@ class Response:
         What scores 0, 1, ... are called in an ordered categorical, used or not. Otherwise None.
     notes
         How words were read, for the summary.
+    coding
+        The score of each label, by which new rows are to be read.
     """
 
     values: Ints
     trials: Ints | None = None
     labels: tuple[Any, ...] | None = None
     notes: tuple[str, ...] = ()
+    coding: ResponseCoding = field(default_factory=ResponseCoding)
 
 
 def read_response(
-    formula: Formula, frame: pd.DataFrame, kind: Literal["binary", "count", "ordinal"]
+    formula: Formula,
+    frame: pd.DataFrame,
+    kind: Literal["binary", "count", "ordinal"],
+    coding: ResponseCoding | None = None,
 ) -> Response:
     """Evaluate and check the response on complete rows.
 
+    Parameters
+    ----------
+    formula : Formula
+    frame : DataFrame
+    kind : {"binary", "count", "ordinal"}
+    coding : ResponseCoding, optional
+        The fitted coding, by which new rows are read. ``ResponseCoding()`` says that the rows hold
+        scores that a `Responses` has checked. By default the coding is inferred.
+
+    Returns
+    -------
+    Response
+
+    Examples
+    --------
     >>> from eirm.formula import parse
     >>> read_response(parse("y ~ 1"), pd.DataFrame({"y": ["No", " yes"]}), "binary").values
     array([0, 1], dtype=int8)
@@ -58,16 +74,22 @@ def read_response(
     name = formula.response
     if isinstance(value, np.ndarray):
         return _successes(value, name, kind)
-    if isinstance(value, pd.Series) and value.dtype.kind in "biuf":
+    labelled = coding is not None and coding.labels and formula.left.is_name
+    if isinstance(value, pd.Series) and value.dtype.kind in "biuf" and not labelled:
         values = value.to_numpy()
         if values.dtype.kind not in "biu" and not formula.left.is_name:
             as_variable(value, name)
-        return Response(_scores(values, name, kind))
-    found = complete_factor(value, name)
-    ordered = found.contrasts is not None if value is found else getattr(value.dtype, "ordered", 0)
-    if kind == "ordinal" and ordered:
-        return Response(_whole(found.codes), labels=tuple(found.levels))
-    return _from_labels(found, name, kind)
+        response = Response(_scores(values, name, kind))
+    else:
+        factor = complete_factor(value, name)
+        is_call = value is factor
+        ordered = (
+            factor.contrasts is not None if is_call else getattr(value.dtype, "ordered", False)
+        )
+        response = _from_labels(factor, bool(ordered), name, kind, coding)
+    if kind == "ordinal" and coding is None and response.labels is None:
+        _refuse_gap(response.values, name)
+    return response
 
 
 def _whole(values: Any) -> Any:
@@ -102,25 +124,42 @@ def _successes(matrix: Any, name: str, kind: str) -> Response:
     return Response(_whole(counts[:, 0]), _whole(counts.sum(axis=1)))
 
 
-def _from_labels(found: Factor, name: str, kind: str) -> Response:
-    used = np.zeros(len(found.levels), bool)
-    codes = found.codes.astype(np.intp)
-    used[codes] = True
-    labels = found.levels[used].tolist()
-    words = [as_text(label).strip().casefold() for label in labels]
-    meaning = next((pair for pair in _WORDS if pair.keys() >= set(words)), None)
-    notes: tuple[str, ...] = ()
-    if meaning and kind != "count":
-        scores = np.array([meaning[word] for word in words], np.int8)
-        read = ", ".join(f"{a!r} as {b}" for a, b in zip(labels, scores, strict=True))
-        notes = (f"The response {name} was read with {read}.",)
-    else:
-        scores = _whole(pd.to_numeric(np.array(words, object), errors="coerce"))
-        if scores is None or (kind == "binary" and scores.max() > 1):
+def _from_labels(
+    factor: Factor, ordered: bool, name: str, kind: str, coding: ResponseCoding | None
+) -> Response:
+    codes, levels = factor.codes.astype(np.intp), factor.levels.tolist()
+    used = np.bincount(codes, minlength=len(levels)) > 0
+    labels, categories, notes = factor.levels[used].tolist(), None, []
+    if coding is None:
+        coding = ResponseCoding.infer(labels, [levels] if ordered else [])
+        if ordered and kind == "ordinal":
+            # The levels declare the whole scale, so numbers among them count from the lowest.
+            categories = tuple(sorted(levels, key=lambda level: coding.score(level) or 0))
+            if len(set(coding.apply(levels))) == len(levels):
+                coding = ResponseCoding.stated({x: rank for rank, x in enumerate(categories)})
+            else:
+                categories = None
+        elif coding.labels:
+            notes.append(f"The response {name} was read with {coding.describe()}.")
+        if None in map(coding.score, labels) or (kind == "count" and coding.labels):
             raise _refusal(labels, name, kind)
-    table = np.zeros(len(used), scores.dtype)
+    scores = _whole(np.array(coding.apply(labels)))
+    if kind == "binary" and scores.max() > 1:
+        raise _refusal(labels, name, kind)
+    table = np.zeros(len(levels), scores.dtype)
     table[used] = scores
-    return Response(table.take(codes), notes=notes)
+    return Response(table.take(codes), None, categories, tuple(notes), coding)
+
+
+def _refuse_gap(scores: Ints, name: str) -> None:
+    """Ask about the 9 of 0, 1, 2, 9, which may be a code for no answer."""
+    used = np.sort(pd.unique(scores))
+    if (np.diff(used) > 1).any():
+        raise DataError(
+            f"The response {name} has the values {listing(used, most=12)}, with a gap. Make any "
+            f"code for no answer missing; write ordered({name}) ~ ... if all are scores, or use "
+            "family='poisson' for counts."
+        )
 
 
 def _refusal(values: list[Any], name: str, kind: str) -> DataError:

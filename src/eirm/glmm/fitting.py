@@ -1,11 +1,13 @@
 """The entry point: from a formula and data to a result."""
 
+from dataclasses import replace
 from typing import Any
 
 from eirm.errors import warn
 from eirm.estimation.fit import estimate
 from eirm.families import get_family
 from eirm.formula import parse
+from eirm.formula.predictors import check_properties, clean_predictors
 from eirm.model.data import ModelData
 from eirm.model.long_input import Request, from_long
 from eirm.model.wide_input import from_responses
@@ -68,5 +70,8 @@ def fit(
 def model_data(request: Request, data: Any) -> ModelData:
     """Take the complete rows of a `Responses` or a long frame."""
     if isinstance(data, Responses):
+        check_properties(request.formula, data)
         return from_responses(request, data)
-    return from_long(request, as_pandas(data))
+    frame, notes = clean_predictors(request.formula, as_pandas(data))
+    prepared = from_long(request, frame)
+    return replace(prepared, notes=(*notes, *prepared.notes))

@@ -46,6 +46,8 @@ class Sample:
 
     def aligned(self, data: Responses) -> tuple[Ints, Ints]:
         """Return new persons' scores in the fitted items' order, and their groups."""
+        require_responses(data)
+        data = data.with_coding(self.responses.coding)
         check_responses(data)
         columns = self.responses.items.get_indexer(data.items)
         if (columns < 0).any():

@@ -1,6 +1,6 @@
 """What a model is fitted to: responses, their design, and who and what they belong to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,7 @@ from eirm.formula.factors import Factor, as_factor
 from eirm.model.observed import Long, Observed, Wide
 from eirm.model.steps import Scale
 from eirm.numerics.codes import example_rows
-from eirm.responses import Responses
+from eirm.responses import ResponseCoding, Responses
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,8 @@ class ModelData:
         Sampling weights with mean one, and cluster numbers.
     notes
         What was left out or recoded.
+    coding
+        The score of each response label, by which new data are read.
     """
 
     recipe: Recipe
@@ -49,6 +51,7 @@ class ModelData:
     weights: Floats | None = None
     cluster: Ints | None = None
     notes: tuple[str, ...] = ()
+    coding: ResponseCoding = field(default_factory=ResponseCoding)
 
     @property
     def design(self) -> Design:

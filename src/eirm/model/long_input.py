@@ -15,6 +15,7 @@ from eirm.model.data import ModelData, checked_weights, scale_items
 from eirm.model.observed import Long
 from eirm.model.steps import MOST_CATEGORIES, Scale, step_partners
 from eirm.numerics.codes import example_rows
+from eirm.responses import ResponseCoding
 
 
 @dataclass(frozen=True)
@@ -45,18 +46,25 @@ def response_kind(family: Family) -> Literal["binary", "count", "ordinal"]:
     return "ordinal" if family.ordinal else "count" if family.name == "poisson" else "binary"
 
 
-def from_long(request: Request, frame: pd.DataFrame) -> ModelData:
+def from_long(
+    request: Request, frame: pd.DataFrame, coding: ResponseCoding | None = None
+) -> ModelData:
     """Drop incomplete rows once, read the response and build the design."""
     formula, family = request.formula, request.family
     rows, item_column, notes = _complete(request, frame)
-    response = read_response(formula, rows, response_kind(family))
+    response = read_response(formula, rows, response_kind(family), coding)
     if not family.ordinal:
         data = _designed(request, rows, response, item_column, None)
     else:
         # Which column holds the items, if none is called so, shows only in a first design.
         item_column = item_column or _ordinal(request, rows, response, None).item_name
         data = _ordinal(request, rows, response, item_column)
-    data = replace(data, person=_other_persons(request, data), notes=(*notes, *response.notes))
+    data = replace(
+        data,
+        person=_other_persons(request, data),
+        notes=(*notes, *response.notes),
+        coding=response.coding,
+    )
     if not request.sampling:
         return data
     if data.person is not None:

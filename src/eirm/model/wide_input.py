@@ -16,7 +16,7 @@ from eirm.model.observed import Wide
 from eirm.model.steps import Scale, step_partners
 from eirm.numerics.codes import Codes, Distinct, distinct_rows, value_codes
 from eirm.numerics.hashing import hash_rows
-from eirm.responses import Responses
+from eirm.responses import ResponseCoding, Responses
 
 
 def from_responses(request: Request, responses: Responses) -> ModelData:
@@ -40,7 +40,9 @@ def from_responses(request: Request, responses: Responses) -> ModelData:
         return _from_templates(request, responses, used.predictors, person)
     names = [*used.response, *used.predictors, *used.groupings, *request.sampling]
     names += [request.person] if request.person in known else []
-    return replace(from_long(request, melt(responses, names)), source=responses)
+    scored = any(responses.role(name) == "response" for name in used.response)
+    data = from_long(request, melt(responses, names), ResponseCoding() if scored else None)
+    return replace(data, source=responses, coding=responses.coding if scored else data.coding)
 
 
 def melt(responses: Responses, names: list[str]) -> pd.DataFrame:
@@ -95,7 +97,17 @@ def _from_templates(
     )
     design, steps = (scale.restrict(design, item), len(scale.labels)) if scale else (design, 1)
     observed = Wide(design, item, templates.number, scores, steps, bool(scale))
-    data = ModelData(recipe, request.family, observed, frame, "item", scale, responses, notes=notes)
+    data = ModelData(
+        recipe,
+        request.family,
+        observed,
+        frame,
+        "item",
+        scale,
+        responses,
+        notes=notes,
+        coding=responses.coding,
+    )
     return with_sampling(
         data, request, {n: pd.Series(responses.values(n)) for n in request.sampling}
     )

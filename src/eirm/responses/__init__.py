@@ -1,9 +1,18 @@
 """The one gateway for response data: frames, files, answer keys and properties."""
 
+from eirm.responses.coding import ResponseCoding
 from eirm.responses.files import read_table
 from eirm.responses.frames import as_pandas
 from eirm.responses.reading import read_responses
 from eirm.responses.responses import Responses, require_responses
 from eirm.responses.states import State
 
-__all__ = ["Responses", "State", "as_pandas", "read_responses", "read_table", "require_responses"]
+__all__ = [
+    "ResponseCoding",
+    "Responses",
+    "State",
+    "as_pandas",
+    "read_responses",
+    "read_table",
+    "require_responses",
+]

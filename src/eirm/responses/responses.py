@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Bools, Floats, Ints
 from eirm.display import Summarized, Summary
 from eirm.errors import DataError, listing, unknown
 from eirm.responses.account import Account, overview
@@ -16,12 +17,14 @@ from eirm.responses.builders.declarations import Scoring
 from eirm.responses.builders.long import build_long
 from eirm.responses.builders.property_tables import joined, line_up, property_table
 from eirm.responses.builders.wide import build_wide
+from eirm.responses.coding import ResponseCoding
 from eirm.responses.derived import focal_flags, response_to, running_score
-from eirm.responses.groups import crossed, tidy_table
+from eirm.responses.groups import crossed
 from eirm.responses.keys.parsing import ITEM_COLUMNS
 from eirm.responses.labels import Names, check_distinct, text, text_index
+from eirm.responses.properties import clean_table
 from eirm.responses.selection import by_id, by_position, choose
-from eirm.responses.states import BYTES, State, apply_policy, changed_policy, recode
+from eirm.responses.states import BYTES, State, apply_policy, changed_policy, occurring, recode
 from eirm.responses.store import Indicator, Store, Varying
 
 _ROLES = ("person", "item", "response")
@@ -105,6 +108,8 @@ class Responses(Summarized):
             Changes to how states are treated; see `with_policy`.
         max_score : int, list or mapping, optional
             The highest score, for all items or each. By default the highest that occurs.
+        coding : mapping or ResponseCoding, optional
+            The score of each label, as in ``{"never": 0, "often": 1}``.
 
         Examples
         --------
@@ -208,6 +213,11 @@ class Responses(Summarized):
     def policy(self) -> dict[str, str]:
         """How each state is treated: "wrong" (scored 0) or "missing" (not scored)."""
         return dict(self._store.policy)
+
+    @property
+    def coding(self) -> ResponseCoding:
+        """The score of each response label. It lists none if the responses were numbers."""
+        return self._store.coding
 
     @property
     def choices(self) -> Ints | None:
@@ -432,6 +442,79 @@ class Responses(Summarized):
             check_distinct(self.items[columns], "items", "Select each once.")
         return Responses(self._store.take(rows, columns, "not selected"))
 
+    def with_coding(self, coding: ResponseCoding) -> "Responses":
+        """Score the same labels as other data were scored, such as those of a fitted model.
+
+        Parameters
+        ----------
+        coding : ResponseCoding
+            The `coding` of the other data. A label that it lacks is a `DataError`.
+
+        Returns
+        -------
+        Responses
+
+        Examples
+        --------
+        >>> full = pd.Categorical(["low", "mid", "top"], ordered=True)
+        >>> batch = Responses.from_wide({"Q1": pd.Categorical(["mid", "top"], ordered=True)})
+        >>> batch.with_coding(Responses.from_wide({"Q1": full}).coding).scores.ravel().tolist()
+        [1, 2]
+        """
+        store = self._store
+        if coding == store.coding:
+            return self
+        used = [score for score in occurring(store.codes).tolist() if score >= 0]
+        table = BYTES.copy()
+        table[used] = list(store.coding.translation(coding, used).values())
+        codes = recode(store.codes, table)
+        highest = np.maximum(store.max_scores, codes.max(axis=0))
+        return Responses(replace(store, codes=codes, max_scores=highest, coding=coding))
+
+    def with_only(
+        self,
+        persons: Mapping[str, ArrayLike],
+        items: Mapping[str, ArrayLike] | None = None,
+        *,
+        anonymous: bool = False,
+        withheld: Bools | None = None,
+    ) -> "Responses":
+        """Keep the responses, and replace every property and predictor by these, unchecked.
+
+        Parameters
+        ----------
+        persons : mapping
+            The person properties, each with a value per person, in order.
+        items : mapping, optional
+            The item properties, each with a value per item, in order.
+        anonymous : bool
+            Number the persons from 0, and drop the account's notes, which may name some.
+        withheld : array of bool (persons,), optional
+            Persons whose responses become not presented.
+
+        Returns
+        -------
+        Responses
+
+        Examples
+        --------
+        >>> Responses.from_wide([[0], [1]]).with_only({"g": [1, 2]}).columns
+        ['person', 'item', 'response', 'g']
+        """
+        store = replace(
+            self._store,
+            person_table=pd.DataFrame(persons, pd.RangeIndex(self.n_persons), copy=False),
+            item_table=pd.DataFrame(items or {}, pd.RangeIndex(self.n_items)),
+            predictors={},
+            aliases={},
+        )
+        if anonymous:
+            store = replace(store, ids=pd.RangeIndex(self.n_persons), left_out=(), notes=())
+        if withheld is not None and withheld.any():
+            absent = np.int8(-State.NOT_PRESENTED)
+            store = replace(store, codes=np.where(withheld[:, None], absent, store.codes))
+        return Responses(store)
+
     def with_policy(self, **policy: str) -> "Responses":
         """Treat states as "wrong" or "missing", as in ``with_policy(not_reached="missing")``.
 
@@ -443,10 +526,10 @@ class Responses(Summarized):
         """Add person and item properties, from tables as `from_wide` takes them."""
         store = self._store
         id_columns = ["person", *(name for name in store.aliases if self.role(name) == "person")]
-        persons, notes = tidy_table(
+        persons, notes = clean_table(
             line_up(property_table(persons, id_columns), store.ids, "person")
         )
-        items, more = tidy_table(line_up(property_table(items, ITEM_COLUMNS), store.items, "item"))
+        items, more = clean_table(line_up(property_table(items, ITEM_COLUMNS), store.items, "item"))
         persons, items = joined(store.person_table, persons), joined(store.item_table, items)
         noted = (*store.notes, *notes, *more)
         return Responses(replace(store, person_table=persons, item_table=items, notes=noted))

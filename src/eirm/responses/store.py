@@ -9,6 +9,7 @@ import pandas as pd
 
 from eirm.arrays import Bools, Ints
 from eirm.errors import DataError, TooLargeError, listing
+from eirm.responses.coding import ResponseCoding
 from eirm.responses.labels import text_index
 
 MAX_CELLS = 2_000_000_000
@@ -138,6 +139,7 @@ class Store:
     person_table: pd.DataFrame
     item_table: pd.DataFrame
     policy: Mapping[str, str]
+    coding: ResponseCoding = field(default_factory=ResponseCoding)
     marks: Marks | None = None
     positions: Ints | None = None
     predictors: Mapping[str, Indicator | Varying] = field(default_factory=dict)

@@ -11,15 +11,16 @@ from eirm.errors import DataError, listing
 from eirm.estimation.fit import Fit
 from eirm.estimation.separation import without
 from eirm.families import ABSENT
-from eirm.formula import Design, Response, complete_rows, read_response
+from eirm.formula import Design, complete_rows, read_response
 from eirm.formula.factors import as_factor, positions
+from eirm.formula.predictors import clean_predictors
 from eirm.inference.estimates import Estimates
 from eirm.model.data import ModelData
 from eirm.model.long_input import response_kind
 from eirm.model.observed import Long
 from eirm.model.sample import Sample, offsets, person_rows, step_rows, times
 from eirm.model.wide_input import melt
-from eirm.responses import Responses, as_pandas
+from eirm.responses import ResponseCoding, Responses, as_pandas
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +36,14 @@ def new_rows(fit: Fit, given: object, with_response: bool) -> NewRows:
     """Code a frame or a `Responses` as the fitted rows were."""
     data = fit.data
     recipe, scale = data.recipe, data.scale
-    frame = melt(given, given.columns) if isinstance(given, Responses) else as_pandas(given)
+    coding = data.coding
+    if isinstance(given, Responses):
+        left = recipe.formula.left.columns(given.columns)
+        if with_response and "response" in map(given.role, left):
+            given, coding = given.with_coding(coding), ResponseCoding()
+        frame = melt(given, given.columns)
+    else:
+        frame, _ = clean_predictors(recipe.formula, as_pandas(given), new=True)
     extra = [data.item_column] if scale and data.item_column in frame.columns else []
     if with_response:
         person = [recipe.person] if recipe.person not in recipe.formula.grouping_names else []
@@ -53,30 +61,11 @@ def new_rows(fit: Fit, given: object, with_response: bool) -> NewRows:
         design = scale.restrict(design, item)
     observed = Long(design, np.zeros(len(rows), int), None, data.observed.steps, bool(scale))
     if with_response:
-        response = _new_response(data, rows)
+        response = read_response(recipe.formula, rows, response_kind(data.family), coding)
         values = scale.modelled(response.values, item) if scale else response.values
         observed = replace(observed, response=values, trials=response.trials)
     new = ModelData(recipe, data.family, observed, rows, None, scale)
     return NewRows(new, slice(None) if dropped.kept is None else dropped.kept, frame.index)
-
-
-def _new_response(data: ModelData, rows: pd.DataFrame) -> Response:
-    """Read responses, with categories matched by name to the fitted ones and not by their order."""
-    formula, fitted = data.recipe.formula, data.scale.categories if data.scale else None
-    if fitted and formula.left.is_name:
-        (name,) = formula.left.columns(rows.columns)
-        rows = rows.assign(**{name: pd.Categorical(rows[name], ordered=True)})
-    response = read_response(formula, rows, response_kind(data.family))
-    if response.labels is None or data.scale is None:
-        return response
-    known = pd.Index(fitted or range(data.scale.recode.shape[1]))
-    values = positions(pd.Index(response.labels), known)[response.values]
-    if (values < 0).any():
-        strays = pd.Index(response.labels)[np.unique(response.values[values < 0])]
-        raise DataError(
-            f"The responses {listing(strays)} are not among the fitted {listing(known)}."
-        )
-    return replace(response, values=values)
 
 
 def limits(estimates: Estimates, design: Design, steps: int) -> Floats:

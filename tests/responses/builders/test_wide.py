@@ -158,11 +158,11 @@ def test_ids_reused_across_groups():
 
 @pytest.mark.parametrize("dtype", ["object", "category"])
 def test_labels_typed_differently_are_one_group(dtype):
-    with pytest.warns(EirmWarning, match="'f ' read as 'F'"):
+    with pytest.warns(EirmWarning, match="'f' read as 'F'"):
         responses = read(sex=pd.Series(["F", "f ", "F", " "], dtype=dtype))
     assert responses.groups("sex").categories.tolist() == ["F"]
     assert responses.groups("sex").codes.tolist() == [0, 0, 0, -1]
-    assert "'f '" in responses.account.notes[0]
+    assert "'f'" in responses.account.notes[0]
 
 
 def test_crossed_groups_and_weights():

@@ -14,8 +14,9 @@ from eirm.responses.builders.forms import person_forms, presented, to_items
 from eirm.responses.builders.marking import mark
 from eirm.responses.builders.property_tables import joined, line_up
 from eirm.responses.builders.scores import read_scores, stated_scores
-from eirm.responses.groups import tidy_table
+from eirm.responses.coding import ResponseCoding
 from eirm.responses.keys.key import Key
+from eirm.responses.properties import clean_table
 from eirm.responses.states import DEFAULT_POLICY, State, changed_policy
 from eirm.responses.store import Marks, Store, check_size, subset
 
@@ -38,7 +39,9 @@ def assemble(
     marks, left_out, blueprint = None, [], cells.items
     if key is None:
         items = line_up(item_table, cells.items, "item")
-        codes, highest = read_scores(cells, scoring, stated_scores(scoring.max_score, blueprint))
+        codes, highest, coding = read_scores(
+            cells, scoring, stated_scores(scoring.max_score, blueprint)
+        )
     else:
         forms = person_forms(key, persons, cells.ids, scoring.form)
         cells = to_items(cells, key, forms, scoring) if by_position else cells
@@ -53,10 +56,10 @@ def assemble(
         cells = check_blanks(cells.take(kept), scoring)
         items = joined(key.properties.iloc[kept], line_up(item_table, cells.items, "item"))
         stated = stated_scores(scoring.max_score, blueprint)[kept]
-        codes, highest, marks = _by_key(cells, key, forms, scoring, stated)
+        codes, highest, coding, marks = _by_key(cells, key, forms, scoring, stated)
     if codes.min() <= -State.OMITTED and not _says_not_reached(codes, scoring):
         mark_not_reached(codes, positions)
-    (persons, person_notes), (items, item_notes) = tidy_table(persons), tidy_table(items)
+    (persons, person_notes), (items, item_notes) = clean_table(persons), clean_table(items)
     scrambled = [_SCRAMBLED] if marks is not None and marks.accepted is None else []
     return Store(
         codes=codes,
@@ -67,6 +70,7 @@ def assemble(
         person_table=persons,
         item_table=items,
         policy=policy,
+        coding=coding,
         marks=marks,
         positions=positions,
         aliases=aliases,
@@ -77,8 +81,8 @@ def assemble(
 
 def _by_key(
     cells: Cells, key: Key, forms: Ints, scoring: Scoring, stated: Ints
-) -> tuple[Ints, Ints, Marks | None]:
-    """Mark the keyed items and read the others' scores. Return codes, highest scores and marks."""
+) -> tuple[Ints, Ints, ResponseCoding, Marks | None]:
+    """Mark the keyed items and read the others' scores. Return what `Store` takes."""
     scored = cells.items.isin(key.scored)
     if scored.all():
         return *read_scores(cells, scoring, stated), None
@@ -91,13 +95,13 @@ def _by_key(
     keyed, highest = np.flatnonzero(~scored), np.ones(len(scored), dtype=int)
     marked, marks = mark(cells.take(keyed), key, forms, scoring)
     if not scored.any():
-        return marked, highest, marks
-    scores, highest[scored] = read_scores(
+        return marked, highest, ResponseCoding(), marks
+    scores, highest[scored], coding = read_scores(
         cells.take(np.flatnonzero(scored)), scoring, stated[scored]
     )
     codes = np.empty_like(cells.tokens)
     codes[:, keyed], codes[:, scored] = marked, scores
-    return codes, highest, marks.spread(keyed, len(scored))
+    return codes, highest, coding, marks.spread(keyed, len(scored))
 
 
 def _says_not_reached(codes: Ints, scoring: Scoring) -> bool:

@@ -51,7 +51,7 @@ class Vocabulary:
         if isinstance(column.dtype, pd.CategoricalDtype):
             codes, values = column.cat.codes.to_numpy(), column.cat.categories
             if column.cat.ordered:
-                self.orders.add(tuple(map(spelling, values)))
+                self.orders.add(tuple(map(text, values)))
         else:
             codes, values = column.factorize()
         try:

@@ -26,6 +26,7 @@ class Scoring:
     multiple: Any = None
     policy: Mapping[str, str] = field(default_factory=dict)
     max_score: Any = None
+    coding: Any = None
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Scoring":

@@ -23,9 +23,10 @@ from eirm.responses.builders.property_tables import (
     repeated,
 )
 from eirm.responses.frames import as_pandas
-from eirm.responses.groups import crossed, is_text, tidy_labels, tidy_table
+from eirm.responses.groups import crossed
 from eirm.responses.keys.parsing import ITEM_COLUMNS, read_key
 from eirm.responses.labels import Names, check_distinct, natural_order, text, text_index
+from eirm.responses.properties import clean_property, clean_table, has_labels
 from eirm.responses.selection import choose
 from eirm.responses.store import Store, check_size
 
@@ -60,7 +61,9 @@ def build_long(
         return frame.index[np.argmax((persons.codes == at) & (items.codes == column))]
 
     aliases = {text(id_columns[0]): "person"} if len(id_columns) == 1 else {}
-    rest, notes = tidy_table(frame.drop(columns=[item, response, *(id_columns if aliases else ())]))
+    rest, notes = clean_table(
+        frame.drop(columns=[item, response, *(id_columns if aliases else ())])
+    )
     forced = (
         rest.columns[choose(response_properties, Names(rest, "column"))]
         if response_properties
@@ -115,8 +118,8 @@ def _in_test_order(column: pd.Series, persons: Side, needed: bool) -> Side:
     items = _side(column, "item")
     check_size(len(persons.labels), len(items.labels))
     spelled = pd.Categorical.from_codes(items.codes, text_index(items.labels))
-    tidy, _ = tidy_labels(pd.Series(spelled, name=column.name))
-    codes, labels = tidy.codes, tidy.categories
+    tidy, _ = clean_property(pd.Series(spelled, name=column.name))
+    codes, labels = tidy.array.codes, tidy.dtype.categories
     onward, next_person = np.diff(codes), np.diff(persons.codes)
     in_order = (onward >= 0).all() or ((next_person > 0) | (next_person == 0) & (onward > 0)).all()
     if isinstance(column.dtype, pd.CategoricalDtype) or (in_order and column.dtype.kind == "O"):
@@ -146,7 +149,7 @@ def _item_table(own: pd.DataFrame, given: pd.DataFrame | None, items: Side) -> p
 
 def _positions(column: pd.Series, persons: Side, items: Side) -> Ints:
     """Return the presented order (persons, items) from 1, given anything that sorts that way."""
-    if is_text(column):
+    if has_labels(column):
         raise DataError(f"The positions in {column.name!r} must be numbers or times.")
     check_present(column.isna().to_numpy(), column.index, "position")
     return spread(column.factorize(sort=True)[0].astype(np.int32) + 1, 0, persons, items)

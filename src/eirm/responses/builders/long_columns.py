@@ -9,7 +9,7 @@ import pandas as pd
 
 from eirm.arrays import Bools, Ints
 from eirm.errors import DataError, listing, warn
-from eirm.responses.groups import is_text
+from eirm.responses.properties import has_labels
 from eirm.responses.store import Varying
 
 
@@ -68,7 +68,7 @@ def sort_columns(
 def _comparable(column: pd.Series) -> Any:
     if isinstance(column.dtype, np.dtype):
         return column.to_numpy()
-    return column.cat.codes.to_numpy() if is_text(column) else column.factorize()[0]
+    return column.cat.codes.to_numpy() if has_labels(column) else column.factorize()[0]
 
 
 def _written_once(column: pd.Series, persons: Side) -> Ints | None:
@@ -91,7 +91,7 @@ def _check_varying(column: pd.Series, within: Bools, persons: Side) -> None:
         f"the others. Mend their rows; if ids are reused across groups, add {column.name!r} to "
         "person=; if it describes single responses, list it in response_properties=."
     )
-    if is_text(column):
+    if has_labels(column):
         raise DataError(message)
     warn(message)
 

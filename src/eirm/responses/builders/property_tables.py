@@ -12,8 +12,9 @@ from eirm.errors import DataError, listing
 from eirm.responses.files import Request, load_table
 from eirm.responses.files.column_types import settle
 from eirm.responses.frames import as_pandas
-from eirm.responses.groups import crossed, tidy_labels
+from eirm.responses.groups import crossed
 from eirm.responses.labels import Names, by_number, check_distinct, fold, text, text_index
+from eirm.responses.properties import clean_property
 from eirm.responses.selection import choose
 
 _ID_NAME = re.compile(r"^id|id$|student|person|candidate|pupil|examinee|^(number|no|nr)\b")
@@ -112,7 +113,8 @@ def person_ids(frame: pd.DataFrame, columns: Sequence[Any]) -> pd.Series:
     """Return the id column, or several joined as in "AUT:17"."""
     if len(columns) == 1:
         return frame[columns[0]]
-    parts = [frame[c] if frame[c].dtype.kind != "O" else tidy_labels(frame[c])[0] for c in columns]
+    # As a categorical, a part keeps labels such as NA.
+    parts = [clean_property(frame[name].astype("category"))[0] for name in columns]
     return pd.Series(crossed(parts), index=frame.index)
 
 

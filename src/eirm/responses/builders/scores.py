@@ -9,13 +9,9 @@ from eirm.arrays import Ints
 from eirm.errors import DataError, OptionError, listing, warn
 from eirm.responses.builders.cells import ABSENT, Cells
 from eirm.responses.builders.declarations import DECLARE, Scoring
-from eirm.responses.labels import Names
+from eirm.responses.coding import ResponseCoding
+from eirm.responses.labels import Names, spelling
 from eirm.responses.states import BYTES, State, occurring, recode
-
-_WORDS = {
-    **dict.fromkeys(("FALSE", "N", "NO", "INCORRECT", "WRONG"), 0),
-    **dict.fromkeys(("TRUE", "Y", "YES", "CORRECT", "RIGHT"), 1),
-}
 
 
 def stated_scores(max_score: Any, items: pd.Index) -> Ints:
@@ -34,53 +30,41 @@ def stated_scores(max_score: Any, items: pd.Index) -> Ints:
     return stated
 
 
-def read_scores(cells: Cells, scoring: Scoring, stated: Ints) -> tuple[Ints, Ints]:
-    """Return the codes (persons, items) and highest scores (items,) of cells that hold scores."""
+def read_scores(cells: Cells, scoring: Scoring, stated: Ints) -> tuple[Ints, Ints, ResponseCoding]:
+    """Return the codes (persons, items), highest scores (items,) and coding of scored cells."""
     states = scoring.states()
     if scoring.key is not None:
         # Beside options 1 to 5, a 0 stands for no answer only on the keyed items.
         states.pop("0", None)
     binary = cells.tokens.view(np.uint8).max() <= 1
-    tokens = [0, 1] if binary else occurring(cells.tokens).tolist()
-    labels = {token: cells.vocabulary.label(token) for token in tokens if token != ABSENT}
+    tokens = sorted({cells.tokens.min(), cells.tokens.max()}) if binary else occurring(cells.tokens)
+    labels = {int(token): cells.vocabulary.label(token) for token in tokens if token != ABSENT}
     answers = {token: label for token, label in labels.items() if label not in states}
-    named = _named_scores(answers, cells.vocabulary.orders, states)
+    if scoring.coding is None:
+        orders = [
+            [x for x in order if spelling(x) not in states] for order in cells.vocabulary.orders
+        ]
+        coding = ResponseCoding.infer(answers.values(), orders)
+    else:
+        coding = ResponseCoding.stated(scoring.coding)
     table = BYTES.copy()
     table[ABSENT] = -State.NOT_PRESENTED
     for token, label in labels.items():
-        if label in states:
-            table[token] = -states[label]
-        elif label in named:
-            table[token] = named[label]
-        elif token < 0:
+        score = -states[label] if label in states else coding.score(label)
+        if score is None or score > 127:
             raise DataError(
                 f"Undeclared code {cells.point_at(cells.tokens == token)}. Scores are whole "
-                f"numbers from 0. {DECLARE}; pass key= if these are options, or items= if the "
-                "column is no item."
+                f"numbers from 0 to 127. {DECLARE}; pass key= if these are options, coding= if "
+                "they are labels of scores, or items= if the column is no item."
             )
+        table[token] = score
     codes = recode(cells.tokens, table)
     highest = _highest(cells, codes, sorted({int(table[t]) for t in answers}), stated)
     for code in labels.keys() - answers.keys():
-        if 1 < code <= highest.max():
+        if 1 < code <= highest.max() and not coding.labels:
             certain = (stated > 0) & (not np.isscalar(scoring.max_score))
             _restore_scores(cells, codes, code, highest, certain)
-    return codes, highest
-
-
-def _named_scores(
-    answers: dict[int, str], orders: set[tuple[str, ...]], states: dict[str, State]
-) -> dict[str, int]:
-    """Return the score of each text label: its rank in an ordered column, or yes and no."""
-    ranks: dict[str, int] = {}
-    for order in orders:
-        levels = [label for label in order if label not in states]
-        for rank, label in enumerate(() if all(map(str.isdecimal, levels)) else levels):
-            if ranks.setdefault(label, rank) != rank:
-                raise DataError(f"The items rank {label!r} differently. Recode them as numbers.")
-    words = {label: _WORDS[label] for label in answers.values() if label in _WORDS}
-    # A lone "N" among numbers is more likely a code for "not reached" than a score.
-    lone = len(set(words.values())) == 1 and max(answers) >= 0
-    return ranks if lone else words | ranks
+    return codes, highest, coding
 
 
 def _highest(cells: Cells, codes: Ints, used: list[int], stated: Ints) -> Ints:

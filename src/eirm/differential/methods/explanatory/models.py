@@ -21,7 +21,6 @@ from eirm.glmm import GLMMResult
 from eirm.glmm.fitting import model_data
 from eirm.model.long_input import Request
 from eirm.numerics.threads import single_thread
-from eirm.responses import Responses
 
 MOST_CELLS = 6_000
 #: A smaller group cannot support a variance of its own, and would stop the fit for all groups.
@@ -155,24 +154,13 @@ class Models:
             person_weights="weight" if "weight" in sampling else None,
             cluster="cluster" if "cluster" in sampling else None,
         )
-        data = model_data(request, _with_only(responses, persons, items))
+        data = model_data(request, responses.with_only(persons, items))
         return estimate(data, self.nagq)
 
 
 def effect_label(position: int, focal: int) -> str:
     """Name a shift of `Models.restricted`."""
     return f"group{focal + 1}:items{position}"
-
-
-def _with_only(
-    responses: Responses, persons: Mapping[str, Any], items: Mapping[str, Any]
-) -> Responses:
-    """Replace all properties, whose names could clash with ours, without copying the scores."""
-    tables: dict[str, Any] = {
-        "person_table": pd.DataFrame(persons, copy=False),
-        "item_table": pd.DataFrame(items, pd.RangeIndex(responses.n_items)),
-    }
-    return Responses(replace(responses._store, predictors={}, aliases={}, **tables))
 
 
 def _linked(study: Study, group: int) -> Ints:

@@ -1,0 +1,189 @@
+"""What a response label means as a score, for `Responses`, `fit` and the command line alike."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Self
+
+from eirm.errors import DataError, OptionError, listing
+from eirm.responses.labels import spelling, text
+
+_YES_NO = {"N": 0, "NO": 0, "Y": 1, "YES": 1}
+_TRUE_FALSE = {"FALSE": 0, "TRUE": 1}
+_RIGHT_WRONG = {"WRONG": 0, "INCORRECT": 0, "RIGHT": 1, "CORRECT": 1}
+_WORDS = _YES_NO | _TRUE_FALSE | _RIGHT_WRONG
+
+
+@dataclass(frozen=True)
+class ResponseCoding:
+    """The score of each response label. It holds no person, and `to_dict` is valid JSON.
+
+    Labels match whatever their case and padding, and 1.0 is 1.
+
+    Attributes
+    ----------
+    labels : tuple of str
+        The labels that have a score. It is empty if the responses were numbers.
+    scores : tuple of int
+        The score of each label.
+    numbers : bool
+        Whether a whole number that is not among `labels` is its own score.
+
+    Examples
+    --------
+    >>> coding = ResponseCoding.infer(["often"], [["never", "rarely", "often"]])
+    >>> coding.apply(["Often", "rarely"])
+    [2, 1]
+    >>> ResponseCoding.from_dict(coding.to_dict()) == coding
+    True
+    """
+
+    labels: tuple[str, ...] = ()
+    scores: tuple[int, ...] = ()
+    numbers: bool = True
+
+    @classmethod
+    def infer(cls, used: Iterable[object], orders: Iterable[Sequence[object]] = ()) -> Self:
+        """Decide what labels mean: numbers and words such as "correct" first, then level order.
+
+        Parameters
+        ----------
+        used : iterable
+            The labels that occur. Those that mean nothing get no score.
+        orders : iterable of sequences
+            The levels of each ordered categorical, lowest first.
+
+        Returns
+        -------
+        ResponseCoding
+        """
+        written = {spelling(label): text(label) for label in used}
+        ranks: dict[str, int] = {}
+        for order in orders:
+            written |= {spelling(level): text(level) for level in order}
+            for label, rank in _ranks([spelling(level) for level in order]).items():
+                if ranks.setdefault(label, rank) != rank:
+                    raise DataError(
+                        f"The items rank {written[label]!r} differently. Give them the same "
+                        "levels, or state each label's score in coding=."
+                    )
+        scores = _word_scores(written.keys() - ranks.keys(), alone=not ranks) | ranks
+        if scores:
+            # Beside labels, the numbers in use are listed too, so that `translation` sees them.
+            scores = {label: int(label) for label in written if _is_number(label)} | scores
+        labels = sorted(scores, key=lambda label: (scores[label], label))
+        return cls(
+            tuple(written[label] for label in labels), tuple(map(scores.__getitem__, labels))
+        )
+
+    @classmethod
+    def stated(cls, coding: "ResponseCoding | Mapping[object, int]") -> "ResponseCoding":
+        """Return the argument ``coding=``, which may be a mapping of labels to scores."""
+        if isinstance(coding, ResponseCoding):
+            return coding
+        if not isinstance(coding, Mapping) or not all(
+            isinstance(score, Integral) and 0 <= score < 128 for score in coding.values()
+        ):
+            raise OptionError("coding= maps labels to scores from 0 to 127, as in {'never': 0}.")
+        return cls(tuple(map(text, coding)), tuple(map(int, coding.values())), numbers=False)
+
+    def score(self, label: object) -> int | None:
+        """Return the score of one label, or None if it has none."""
+        label = spelling(label)
+        known = dict(zip(map(spelling, self.labels), self.scores, strict=True))
+        if label in known or not self.numbers:
+            return known.get(label)
+        return int(label) if _is_number(label) else None
+
+    def apply(self, labels: Iterable[object]) -> list[int]:
+        """Return the scores of new responses, by label and never by their own order of levels.
+
+        Parameters
+        ----------
+        labels : iterable
+            The distinct labels. One that has no score here is a `DataError`.
+
+        Returns
+        -------
+        list of int
+        """
+        labels = list(labels)
+        binary = self.numbers and max(self.scores, default=0) <= 1
+        words = _word_scores(set(map(spelling, labels)), alone=True) if binary else {}
+        scores, unknown = [], []
+        for label in labels:
+            score = self.score(label)
+            scores.append(words.get(spelling(label), -1) if score is None else score)
+            if scores[-1] < 0:
+                unknown.append(label)
+        if unknown:
+            raise DataError(
+                f"The responses {listing(unknown)} are not among the fitted "
+                f"{listing(self.labels) or 'scores 0, 1, ...'}. Recode them to match."
+            )
+        return scores
+
+    def translation(self, target: "ResponseCoding", used: Collection[int]) -> dict[int, int]:
+        """Return what each score in `used` becomes when its labels are read by `target`."""
+        translated = {}
+        for score in used:
+            own = zip(self.labels, self.scores, strict=True)
+            labels = [label for label, value in own if value == score] or [str(score)]
+            meanings = set(target.apply(labels))
+            if len(meanings) > 1:
+                raise DataError(
+                    f"The responses {listing(labels)} share a score here and not in the fitted "
+                    "data. Read these data with the fitted ones' coding=."
+                )
+            translated[score] = meanings.pop()
+        return translated
+
+    def describe(self) -> str:
+        """Return the coding in words, such as "'N' as 0, 'Y' as 1"."""
+        return ", ".join(f"{a!r} as {b}" for a, b in zip(self.labels, self.scores, strict=True))
+
+    def to_dict(self) -> dict[str, object]:
+        """Return the coding as JSON values."""
+        return {"scores": dict(zip(self.labels, self.scores, strict=True)), "numbers": self.numbers}
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, object]) -> Self:
+        """Undo `to_dict`."""
+        scores = saved.get("scores")
+        if not isinstance(scores, Mapping):
+            raise DataError("A saved response coding needs the scores of its labels.")
+        coding = cls.stated(scores)
+        return cls(coding.labels, coding.scores, bool(saved.get("numbers")))
+
+
+def _is_number(label: str) -> bool:
+    return label.isascii() and label.isdecimal() and len(label) < 16
+
+
+def _word_scores(labels: set[str], alone: bool) -> dict[str, int]:
+    """Score words that come with their opposite, or with nothing else.
+
+    A lone "N" among numbers is more likely a code for "not reached" than a score.
+    """
+    scores = {}
+    for pair in (_YES_NO, _TRUE_FALSE, _RIGHT_WRONG):
+        words = {label: pair[label] for label in labels & pair.keys()}
+        if len(set(words.values())) == 2 or (alone and len(words) == len(labels)):
+            scores |= words
+    return scores
+
+
+def _ranks(levels: list[str]) -> dict[str, int]:
+    """Score the levels of an ordered categorical, unless they are numbers, which need none."""
+    if set(levels) <= _WORDS.keys():
+        return {level: _WORDS[level] for level in levels}
+    numbers = all(map(_is_number, levels))
+    meanings = [
+        int(x) if numbers else _RIGHT_WRONG[x] for x in levels if numbers or x in _RIGHT_WRONG
+    ]
+    if meanings != sorted(meanings) and set(levels) != {"0", "1"}:
+        raise DataError(
+            f"The ordered levels {listing(levels, 12)} go against what their labels say. Put the "
+            "lowest score first, or recode the responses as the scores that you mean."
+        )
+    return {} if numbers else {level: rank for rank, level in enumerate(levels)}

@@ -1,0 +1,86 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import eirm
+from eirm import DataError, Responses
+from eirm.responses import ResponseCoding
+
+LEVELS = ["never", "rarely", "often", "always"]
+
+
+def ordered(values, levels=None):
+    return pd.Categorical(values, levels, ordered=True)
+
+
+@pytest.fixture(scope="module")
+def long():
+    frame = eirm.simulate(120, 4, model="pcm", max_scores=3, seed=2).to_long()
+    labels = pd.Categorical.from_codes(frame["response"], LEVELS, ordered=True)
+    return frame[["person", "item"]].assign(response=labels)
+
+
+@pytest.mark.parametrize(
+    "pair", [("Correct", "Incorrect"), ("right", "wrong"), ("Yes", "No"), ("TRUE", "FALSE"), (1, 0)]
+)
+def test_labels_outrank_the_order_of_levels(pair):
+    answers = ordered([pair[0], pair[1], pair[0]], pair)
+    assert Responses.from_wide({"Q1": answers}).scores.ravel().tolist() == [1, 0, 1]
+    for family in ("binomial", "cumulative"):
+        model = eirm.fit("y ~ 1", {"y": answers}, family=family)
+        assert model.params.iloc[0] == pytest.approx(np.log(2), abs=1e-4)
+
+
+@pytest.mark.parametrize("levels", [["Correct", "Incorrect", "Partial"], ["1", "10", "2"]])
+def test_an_order_that_contradicts_its_labels(levels):
+    frame = {"y": ordered(levels, levels)}
+    with pytest.raises(DataError, match="go against"):
+        Responses.from_wide(frame)
+    with pytest.raises(DataError, match="go against"):
+        eirm.fit("y ~ 1", frame, family="adjacent")
+
+
+@pytest.mark.parametrize("fitted_on", [Responses.from_long, pd.DataFrame])
+@pytest.mark.parametrize("shape", ["responses", "fewer levels", "reversed", "text"])
+def test_new_data_are_read_by_label(long, fitted_on, shape):
+    model = eirm.fit("response ~ item + step + (1|person)", fitted_on(long), family="adjacent")
+    new = long[long.groupby("person", observed=True)["response"].transform("min") != "never"]
+    fewer = new.assign(response=new["response"].cat.remove_unused_categories())
+    data = {
+        "responses": Responses.from_long(fewer),
+        "fewer levels": fewer,
+        "reversed": new.assign(response=ordered(new["response"], LEVELS[::-1])),
+        "text": new.assign(response=new["response"].astype(str).str.upper()),
+    }[shape]
+    again = model.abilities(data=data)["ability"]
+    assert len(again) > 10
+    np.testing.assert_allclose(again, model.abilities().loc[again.index, "ability"])
+    with pytest.raises(DataError, match="'seldom' are not among the fitted"):
+        model.abilities(data=new.assign(response="seldom"))
+
+
+def test_an_item_response_model_scores_by_label():
+    scores = eirm.simulate(200, 5, seed=1).scores
+    words = pd.DataFrame(np.array(["fail", "pass"])[scores]).apply(ordered)
+    model = eirm.fit_irt(Responses.from_wide(words), "1pl")
+    best = np.flatnonzero(scores.all(axis=1))[0]
+    new = Responses.from_wide(pd.DataFrame([["pass"] * 5]).apply(ordered))
+    assert model.abilities(data=new).iloc[0, 0] == pytest.approx(model.abilities().iloc[best, 0])
+
+
+def test_a_stated_coding_and_its_json():
+    responses = Responses.from_wide([["Often", "never", None]], coding={"never": 0, "often": 1})
+    assert responses.scores.tolist() == [[1, 0, -1]]
+    saved = json.dumps(responses.coding.to_dict())
+    assert ResponseCoding.from_dict(json.loads(saved)) == responses.coding
+    with pytest.raises(DataError, match="Undeclared code '1'"):
+        Responses.from_wide([["often", 1]], coding=responses.coding)
+
+
+def test_omits_stay_omits_under_another_coding():
+    batch = Responses.from_wide({"Q1": ordered(["b", "c", "x"])}, omitted="x")
+    recoded = batch.with_coding(ResponseCoding.stated({"a": 0, "b": 1, "c": 2}))
+    assert recoded.scores.ravel().tolist() == [1, 2, 0]
+    assert recoded.max_scores.tolist() == [2]
