@@ -24,7 +24,7 @@ def model(llf, fixed, variances=1, covariances=0, dimensions=1, **changes):
         "fingerprint": fingerprint(ROWS, np.array([1, 1, 2])),
         "approximation": "Laplace",
     }
-    return SimpleNamespace(likelihood=FitStatistics(**fields | changes))
+    return SimpleNamespace(likelihood=FitStatistics(**fields | changes), spaces=None)
 
 
 def test_table_1_of_santelices_and_wilson():
@@ -56,7 +56,8 @@ def test_null_distribution(large, weights, words):
     result = anova(model(-10, 2), large)
     expected = sum(weight * chi2.sf(6, df) for df, weight in weights.items())
     assert result.table.pvalue.iloc[1] == pytest.approx(expected)
-    assert bool(result.notes) == bool(words)
+    assert len(result.notes) == 1 + bool(words)
+    assert "could not be checked" in result.notes[-1]
     assert words in repr(result)
 
 

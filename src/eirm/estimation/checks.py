@@ -7,29 +7,32 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from eirm.arrays import Bools, Ints
+from eirm.arrays import Bools, Floats, Ints
 from eirm.errors import DataError, NotIdentifiedError, listing
 from eirm.families import ABSENT
 from eirm.formula import Grouping
+from eirm.formula.coding import INTERCEPT
 from eirm.formula.factors import Factor, as_factor
+from eirm.inference.estimates import Estimates
 from eirm.inference.fitted import few_clusters
 from eirm.model.data import ModelData, repeats
 from eirm.model.observed import Long
 from eirm.model.sample import Sample
 from eirm.numerics.codes import Distinct, constant_within
+from eirm.numerics.rank import independent_columns
 
 _ITEM_NAME = re.compile(r"(item|question)s?[._ ]?(id|no|nr|num|number|code)?", re.IGNORECASE)
 
 
 def data_warnings(data: ModelData) -> list[str]:
     """Return a sentence for each thing that is more often a mistake than meant."""
-    found = (
+    warnings = (
         _duplicates(data),
         _codes_as_slope(data),
         _disconnected(data),
         few_clusters(data.cluster),
     )
-    return [warning for warning in found if warning]
+    return [warning for warning in warnings if warning]
 
 
 def check_variances(sample: Sample, data: ModelData) -> None:
@@ -47,7 +50,8 @@ def check_variances(sample: Sample, data: ModelData) -> None:
         repeated = np.bincount(grouping.index, sample.trials)[grouping.index] > 1
         if not repeated.all():
             z = grouping.matrix[np.unique(sample.design.types.index[repeated])]
-            lone = np.array(grouping.columns)[grouping.matrix.any(axis=0) & ~z.any(axis=0)]
+            used = grouping.matrix[np.unique(sample.design.types.index[sample.trials > 0])]
+            lone = np.array(grouping.columns)[used.any(axis=0) & ~z.any(axis=0)]
             if len(lone):
                 raise NotIdentifiedError(
                     f"Every level of {name!r} has one response, or only certain ones, where "
@@ -75,30 +79,63 @@ def _check_distinct(first: Grouping, second: Grouping) -> None:
         )
 
 
-def aliased_warning(data: ModelData, aliased: Bools) -> str:
-    """Name the dropped columns and the empty cells behind them.
+def aliased_warning(data: ModelData, estimates: Estimates) -> str:
+    """Name the dropped columns, the term that causes it and a remedy.
 
     A step that an item does not have is no news, so its column is not named.
     """
-    design = data.design
+    design, aliased = data.design, estimates.aliased
     if data.scale:
         absent = design.types.offset < ABSENT / 2
         on_absent, elsewhere = (abs(design.types.matrix[r]).sum(axis=0) for r in (absent, ~absent))
         aliased = aliased & ~((on_absent > 0) & (elsewhere == 0))
     if not aliased.any():
         return ""
-    empty = [
-        cell
-        for term, columns in design.terms.items()
-        if aliased[columns].any()
-        for cell in _empty_cells(data, term)
-    ]
-    because = f" No row has {listing(empty, most=4)}." if empty else ""
+    null = estimates.null[:, aliased[estimates.aliased]]
     return (
-        f"The columns {listing(np.array(design.columns)[aliased])} are aliased: earlier columns "
-        f"span them, so their effects are not identified and they were dropped.{because} The "
-        "coefficients that they are confounded with include their effects."
+        f"The columns {listing(np.array(design.columns)[aliased])} are aliased, so their effects "
+        "are not identified. They were dropped, and the coefficients that they are confounded "
+        f"with include their effects. {_aliasing_cause(data, aliased, null)}"
     )
+
+
+def _aliasing_cause(data: ModelData, aliased: Bools, null: Floats) -> str:
+    """Explain the combinations `null` (columns, m) of the columns that are zero on every row."""
+    terms = data.design.terms
+    with_dropped = [term for term, columns in terms.items() if aliased[columns].any()]
+    for term in with_dropped:
+        if empty := _empty_cells(data, term):
+            return (
+                f"The cause is the term {term!r}: no row has {listing(empty, most=4)}. Merge "
+                "levels or take the term out, or keep it and compare only the cells that occur."
+            )
+    involved = [term for term in terms if term != INTERCEPT and null[terms[term]].any()]
+    # The columns dropped are the last ones, but the cause is a term that the others span whole.
+    redundant = [
+        term
+        for term in involved
+        if len(terms[term]) <= null.shape[1]
+        and independent_columns(null[terms[term]] @ null[terms[term]].T)[0].all()
+    ]
+    others = [term for term in involved if term not in redundant]
+    if not redundant and len(involved) == 1:
+        return (
+            f"The cause is the term {involved[0]!r}, which has more columns than the rows can "
+            "tell apart. Merge levels, or write it with fewer columns."
+        )
+    if not redundant:
+        return (
+            f"The cause is that the terms {listing(involved)} overlap. Take one of them out, or "
+            "merge the levels that only occur together."
+        )
+    if not others and len(redundant) > 1:
+        return f"The cause is that the terms {listing(redundant)} repeat each other. Take one out."
+    if not others:
+        return f"The cause is the term {redundant[0]!r}, which does not vary. Take it out."
+    remedy = f"Take {listing(redundant)} out"
+    if others[0] in data.frame and data.recipe.variables[others[0]].levels is not None:
+        remedy += f", or write (1|{others[0]}) in place of {others[0]}"
+    return f"The cause is that {listing(others)} already determines {listing(redundant)}. {remedy}."
 
 
 def _empty_cells(data: ModelData, term: str) -> list[str]:
@@ -118,7 +155,12 @@ def _duplicates(data: ModelData) -> str:
         return ""
     assert isinstance(data.observed, Long)
     item = as_factor(data.frame[data.item_column])
-    rows = repeats(data.design.person, item)
+    design = data.design
+    if not repeats(design.person, item).size:
+        return ""
+    # Rows that differ in a predictor or a grouping factor, such as a wave or a rater, are meant.
+    apart = [design.person, item.codes, design.types.index, *(g.index for g in design.groupings)]
+    rows = np.flatnonzero(pd.DataFrame(dict(enumerate(apart))).duplicated())
     if not rows.size:
         return ""
     pairs = zip(
@@ -126,8 +168,9 @@ def _duplicates(data: ModelData) -> str:
     )
     return (
         f"{len(rows):,} rows are duplicates of an earlier row's person and item, such as "
-        f"{listing(f'{person} on {item}' for person, item in pairs)}. All were used. Unless "
-        "persons met items repeatedly, drop the duplicates or make the ids unique."
+        f"{listing(f'{person} on {item}' for person, item in pairs)}, and nothing in the formula "
+        "tells them apart. All were used. Unless persons met items repeatedly, drop the "
+        "duplicates or make the ids unique."
     )
 
 

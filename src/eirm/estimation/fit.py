@@ -12,9 +12,10 @@ from eirm.errors import NotIdentifiedError, OptionError
 from eirm.estimation import optimizer as optimize
 from eirm.estimation.basis import Basis, rescale
 from eirm.estimation.checks import check_variances
+from eirm.estimation.divergence import check_bounded, may_be_separated
 from eirm.estimation.optimizer import Solution
 from eirm.estimation.sandwich import score_covariance
-from eirm.estimation.separation import Separation, flat_directions, set_aside
+from eirm.estimation.separation import Separation, flat_directions, remaining_rows, set_aside
 from eirm.estimation.start import starting_points
 from eirm.inference.estimates import Estimates
 from eirm.likelihood.adaptive import Quadrature
@@ -94,10 +95,15 @@ def estimate(data: ModelData, nodes: int | None) -> Fit:
     optimize.check_nodes(nodes, problem.covariances)
     fit = _solve(data, problem, nodes)
     known = problem.separation.directions.shape[1]
-    if not fit.converged or fit.estimates.directions.shape[1] > known:
+    extreme = may_be_separated(problem.sample, data.family, fit.point[: len(problem.gram)])
+    if extreme or not fit.converged or fit.estimates.directions.shape[1] > known:
         problem = prepare(data, thorough=True)
         if problem.separation.directions.shape[1] > known:
-            return _solve(data, problem, nodes)
+            fit = _solve(data, problem, nodes)
+    covariances = fit.problem.covariances
+    parts = zip(data.design.groupings, covariances, split(fit.theta, covariances), strict=False)
+    for grouping, covariance, theta in parts:
+        check_bounded(grouping, covariance.factor(theta))
     return fit
 
 
@@ -139,7 +145,7 @@ def prepare(data: ModelData, thorough: bool = False) -> Problem:
     sample, separation = set_aside(whole, data.family, thorough)
     check_variances(sample, data)
     design = sample.design
-    covariances = tuple(Covariance.of(g, design.types.index) for g in design.groupings)
+    covariances = tuple(Covariance.of(*remaining_rows(sample, g)) for g in design.groupings)
     own = basis.gram if sample is whole else gram(design, sample.present)
     return Problem(whole, sample, own, cell, basis, separation, covariances)
 

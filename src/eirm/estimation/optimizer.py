@@ -8,7 +8,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from eirm.arrays import Floats
-from eirm.errors import NotIdentifiedError, OptionError, TooLargeError
+from eirm.errors import OptionError, TooLargeError
+from eirm.estimation.divergence import check_bounded
 from eirm.families import Family
 from eirm.inference.comparison import CONVERGED, EXACT
 from eirm.likelihood.adaptive import Quadrature
@@ -30,8 +31,6 @@ _LADDERS = {
 _CHEAP = 50_000
 #: Within this squared distance in standard errors, the log-likelihood is close to quadratic.
 _NEAR = 4.0
-#: Past this SD every response is certain, and no number of nodes is enough.
-_INFINITE_SD = 30.0
 #: With larger counts, the two terms of Louis's information cancel to their last digits.
 _HUGE_COUNT = 1e5
 
@@ -189,12 +188,7 @@ def _by_differences(engine: Quadrature, point: Floats) -> Solution:
 
 def _check_finite(engine: Quadrature, optimum: Optimum) -> None:
     theta = optimum.point[len(optimum.point) - engine.covariance.size :]
-    if np.abs(theta).max() > _INFINITE_SD:
-        raise NotIdentifiedError(
-            f"The variance of {engine.design.groupings[0].name!r} grows without bound: the "
-            "responses are ordered almost perfectly by score, or nearly all scores are perfect or "
-            "zero. Add persons or items, or let small groups share a variance."
-        )
+    check_bounded(engine.design.groupings[0], engine.covariance.factor(theta))
 
 
 def _with_nodes(engine: Quadrature, start: Floats, nodes: int) -> Solution:

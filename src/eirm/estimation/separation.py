@@ -9,6 +9,7 @@ from eirm.arrays import Bools, Floats, Ints
 from eirm.errors import NotIdentifiedError
 from eirm.estimation.basis import keep_columns
 from eirm.families import ABSENT, Family
+from eirm.formula import Grouping
 from eirm.model.sample import Sample, gram, person_rows
 from eirm.numerics.codes import Codes, distinct_rows, value_codes
 from eirm.numerics.hashing import distinct_vectors, mix
@@ -69,6 +70,19 @@ def set_aside(sample: Sample, family: Family, thorough: bool) -> tuple[Sample, S
     kept, null = independent_columns(gram(design, rest))
     reduced = without(replace(sample, design=keep_columns(design, kept)), sign)
     return reduced, Separation(null, _margins(sample, null, sign)[0], kept)
+
+
+def remaining_rows(sample: Sample, grouping: Grouping) -> tuple[Grouping, Ints]:
+    """Return a grouping factor and the row types, both without the perfectly predicted rows.
+
+    Those rows say nothing of a variance, so one that only they bear on is not identified.
+    """
+    row_type, remains = sample.design.types.index, sample.trials > 0
+    if remains.all():
+        return grouping, row_type
+    used = np.bincount(row_type[remains], minlength=len(grouping.matrix)) > 0
+    matrix = grouping.matrix * used[:, None]
+    return replace(grouping, index=grouping.index[remains], matrix=matrix), row_type[remains]
 
 
 def flat_directions(

@@ -10,6 +10,7 @@ from eirm.formula import parse
 from eirm.formula.predictors import check_properties, clean_predictors
 from eirm.model.data import ModelData
 from eirm.model.long_input import Request, from_long
+from eirm.model.steps import with_steps
 from eirm.model.wide_input import from_responses
 from eirm.numerics.threads import single_thread
 from eirm.responses import Responses, as_pandas
@@ -60,7 +61,9 @@ def fit(
     >>> round(model.llf, 3), model.params.round(4).iloc[-1].item()
     (-4035.682, 0.3082)
     """
-    request = Request(parse(formula), get_family(family, link), person, person_weights, cluster)
+    distribution = get_family(family, link)
+    terms = with_steps(parse(formula), distribution)
+    request = Request(terms, distribution, person, person_weights, cluster)
     result = GLMMResult(estimate(model_data(request, data), nagq))
     for message in result.warnings:
         warn(message)

@@ -1,10 +1,11 @@
 """Compare fitted models by their likelihoods."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import pairwise
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from eirm.arrays import Floats
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import DataError, OptionError, listing
 from eirm.inference.hypothesis import HypothesisTest
+from eirm.inference.nesting import ModelSpaces
+from eirm.numerics.hashing import mix
 
 EXACT = "exact"
 CONVERGED = "converged quadrature"
@@ -21,22 +24,31 @@ CONVERGED = "converged quadrature"
 # Two fits of one model can differ by this much in twice the log-likelihood.
 _FIT_NOISE = 1e-3
 
+_Model = TypeVar("_Model")
+
 
 class Fingerprint(NamedTuple):
     """Digests of the data that depend on neither row order, labels, nor wide or long layout."""
 
     responses: str
     person_totals: str | None
+    trials: str | None = None
 
 
-def fingerprint(responses: Floats, person_totals: Floats | None = None) -> Fingerprint:
-    """Digest the responses used (rows,) and, if there are persons, their sums (persons,)."""
+def fingerprint(
+    responses: Floats, person_totals: Floats | None = None, trials: Floats | None = None
+) -> Fingerprint:
+    """Digest the responses used (rows,), any persons' sums (persons,) and any trials (rows,)."""
 
     def digest(values: Floats) -> str:
         tally = np.array(np.unique(values, return_counts=True), dtype=float)
         return blake2b(tally.tobytes(), digest_size=8).hexdigest()
 
-    return Fingerprint(digest(responses), None if person_totals is None else digest(person_totals))
+    totals = None if person_totals is None else digest(person_totals)
+    if trials is None or (trials == 1).all():
+        return Fingerprint(digest(responses), totals)
+    pairs = mix(trials) + responses.astype(np.uint64)
+    return Fingerprint(digest(responses), totals, digest(mix(pairs)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +117,9 @@ class Fitted(Protocol):
     @property
     def likelihood(self) -> FitStatistics: ...
 
+    @property
+    def spaces(self) -> ModelSpaces | None: ...
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Summarized):
@@ -113,7 +128,7 @@ class Comparison(Summarized):
     Attributes
     ----------
     table
-        A row per model, smallest first and named by its place in the call: `n_params`, `aic`,
+        A row per model, by its name and smallest first: `n_params`, `aic`,
         `bic`, `bic_persons`, `llf`, `deviance` (-2 llf), and `statistic`, `df` and `pvalue`
         against the row above.
     tests
@@ -133,38 +148,67 @@ class Comparison(Summarized):
         return Summary("Model comparison", (Section("", lines, self.table, self.notes),))
 
 
-def anova(*models: Fitted) -> Comparison:
+def anova(*models: Fitted | Mapping[str, Fitted], names: Sequence[str] | None = None) -> Comparison:
     """Compare models of the same responses by likelihood ratios, AIC and BIC.
 
-    Each model is tested against the next smaller one, as `likelihood_ratio_test` describes.
-    Models of equal size, or evidently not nested, get no test. That the others are nested is
-    for the caller to know.
+    Each model is tested against the next smaller one, as `likelihood_ratio_test` describes, if
+    that one is nested in it. Nesting is judged from what the predictors can fit, so ``btype`` is
+    nested in ``item``, and ``x`` in ``poly(x, 2)``.
+
+    Parameters
+    ----------
+    *models
+        Two or more results of `fit` or `fit_irt`, or one mapping from names to results.
+    names
+        A name for each model. The default is "model 1", "model 2", ... by place in the call.
+
+    Returns
+    -------
+    Comparison
+        Its `table` has a row for each model, and its `notes` say why a test is missing.
 
     Examples
     --------
     >>> import eirm
     >>> long = eirm.datasets.verbal_aggression()
-    >>> small = eirm.fit("r2 ~ item + Gender + (1|id)", long)
-    >>> large = eirm.fit("r2 ~ item * Gender + (1|id)", long)
-    >>> eirm.anova(small, large).tests[0].df
-    23
+    >>> lltm = eirm.fit("r2 ~ btype + situ + mode + (1|id)", long)
+    >>> rasch = eirm.fit("r2 ~ 0 + item + (1|id)", long)
+    >>> int(eirm.anova({"LLTM": lltm, "Rasch": rasch}).table.loc["Rasch", "df"])
+    19
     """
-    records = _comparable(models)
-    order = sorted(range(len(records)), key=lambda k: records[k].n_params)
-    names, records = [f"model {k + 1}" for k in order], [records[k] for k in order]
+    named = named_models(models, names)
+    _check_comparable(list(named.values()))
+    order = sorted(named, key=lambda name: named[name].likelihood.n_params)
     tests, notes = [], []
-    for name, (small, large) in zip(names[1:], pairwise(records), strict=True):
-        obstacle = _obstacle(small, large)
-        test, note = (None, f"no test, as {obstacle}") if obstacle else _test(small, large)
+    for smaller, larger in pairwise(order):
+        test, remarks = _test_if_nested(named[smaller], named[larger])
         tests.append(test)
-        notes += [f"{name}: {note}."] if note else []
+        notes += [f"{larger}: {'no test, as ' if test is None else ''}{r}." for r in remarks]
+    records = [named[name].likelihood for name in order]
     columns = ("n_params", "aic", "bic", "bic_persons", "llf")
-    table = pd.DataFrame({c: [getattr(r, c) for r in records] for c in columns}, index=names)
+    table = pd.DataFrame({c: [getattr(r, c) for r in records] for c in columns}, index=order)
     table["deviance"] = -2 * table["llf"]
     for column in ("statistic", "df", "pvalue"):
         table[column] = [getattr(test, column, np.nan) for test in (None, *tests)]
     table["df"] = table["df"].astype("Int64")
     return Comparison(table, tuple(tests), tuple(r.label for r in records), tuple(notes))
+
+
+def named_models(
+    models: Sequence[_Model | Mapping[str, _Model]], names: Sequence[str] | None
+) -> dict[str, _Model]:
+    """Give each model its name: from a mapping, from `names`, or by its place."""
+    results = [model for model in models if not isinstance(model, Mapping)]
+    if len(models) == 1 and isinstance(models[0], Mapping):
+        results = list(models[0].values())
+        names = list(models[0]) if names is None else names
+    elif len(results) < len(models):
+        raise OptionError("Give the models one by one or in one mapping, not both.")
+    if names is None:
+        names = [f"model {k + 1}" for k in range(len(results))]
+    if isinstance(names, str) or not len(names) == len(set(map(str, names))) == len(results):
+        raise OptionError(f"Give a different name for each of the {len(results)} models.")
+    return dict(zip(map(str, names), results, strict=True))
 
 
 def likelihood_ratio_test(first: Fitted, second: Fitted) -> HypothesisTest:
@@ -174,14 +218,40 @@ def likelihood_ratio_test(first: Fitted, second: Fitted) -> HypothesisTest:
     model puts variances at zero. For one, with any covariances, it is half chi-square(d - 1) and
     half chi-square(d). For m independent ones, chi-square(d - m + j) has the binomial weight of j
     in m. For several correlated ones, the half-and-half mixture bounds the p-value from above.
+
+    Parameters
+    ----------
+    first
+        A result of `fit` or `fit_irt`.
+    second
+        Another, of the same responses. Either may be the smaller.
+
+    Returns
+    -------
+    HypothesisTest
+
+    References
+    ----------
+    Self, S. G. and Liang, K.-Y. (1987). Journal of the American Statistical Association, 82,
+    605-610.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> long = eirm.datasets.verbal_aggression()
+    >>> small, large = (eirm.fit(f"r2 ~ {x} + (1|id)", long) for x in ("mode", "mode + btype"))
+    >>> likelihood_ratio_test(small, large).df
+    2
     """
-    small, large = sorted(_comparable((first, second)), key=lambda record: record.n_params)
-    if obstacle := _obstacle(small, large):
-        raise OptionError(f"There is no likelihood-ratio test, as {obstacle}.")
-    return _test(small, large)[0]
+    _check_comparable([first, second])
+    small, large = sorted((first, second), key=lambda model: model.likelihood.n_params)
+    test, remarks = _test_if_nested(small, large)
+    if test is None:
+        raise OptionError(f"There is no likelihood-ratio test, as {remarks[0]}.")
+    return test
 
 
-def _comparable(models: tuple[Fitted, ...]) -> list[FitStatistics]:
+def _check_comparable(models: Sequence[Fitted]) -> None:
     if len(models) < 2 or not all(hasattr(model, "likelihood") for model in models):
         raise OptionError("Give two or more results of fit or fit_irt, as in anova(small, large).")
     records = [model.likelihood for model in models]
@@ -197,37 +267,56 @@ def _comparable(models: tuple[Fitted, ...]) -> list[FitStatistics]:
             f"The models were fitted to different responses ({listing(r.nobs for r in records)} "
             "rows). Fit them to the same rows: drop those with a missing value in any model first."
         )
+    trials = {(r.family.partition(" ")[0], r.fingerprint.trials) for r in records}
+    if len(trials) > len({family for family, _ in trials}):
+        raise DataError(
+            "The models have the same successes out of different numbers of trials, so they are "
+            "not models of the same responses. Give all the same cbind(successes, failures)."
+        )
     approximations = sorted({record.approximation for record in records} - {EXACT})
     if len(approximations) > 1:
         raise OptionError(
             f"The log-likelihoods come from different approximations ({listing(approximations)}), "
             "so their difference is no test. Fit all with the same nagq, such as nagq=1."
         )
-    return records
 
 
 def _statistic(small: FitStatistics, large: FitStatistics) -> float:
     return 2 * (large.llf + large.log_prior - small.llf - small.log_prior)
 
 
-def _obstacle(small: FitStatistics, large: FitStatistics) -> str:
-    """Say why the two models have no test, or nothing if they have one."""
-
-    def sizes(r: FitStatistics) -> tuple[int, int, int]:
-        random = r.n_variances + r.n_covariances
-        return r.n_params - random, random, r.n_dimensions
-
+def _test_if_nested(smaller: Fitted, larger: Fitted) -> tuple[HypothesisTest | None, list[str]]:
+    """Return the test with remarks on it, or None with the reason."""
+    small, large = smaller.likelihood, larger.likelihood
+    instead = "compare AIC or BIC"
     if small.n_params == large.n_params:
-        return "the models have the same number of parameters; compare AIC or BIC"
+        return None, [f"the models have the same number of parameters; {instead}"]
     if small.family != large.family:
-        return "the models have different families or links; compare AIC or BIC"
+        return None, [f"the models have different families or links; {instead}"]
     if small.priors != large.priors:
-        return "the models have different priors; compare AIC or BIC"
-    if any(a > b for a, b in zip(sizes(small), sizes(large), strict=True)):
-        return "each model has parameters of a kind the other lacks, so they are not nested"
+        return None, [f"the models have different priors; {instead}"]
+    lacking = None
+    if smaller.spaces is not None and larger.spaces is not None:
+        lacking = smaller.spaces.outside(larger.spaces)
+    if lacking:
+        parts = " and ".join(lacking)
+        return None, [f"the models are not nested: it lacks {parts} of the smaller; {instead}"]
+    if lacking is None and any(a > b for a, b in zip(_sizes(small), _sizes(large), strict=True)):
+        return None, ["each model has parameters of a kind the other lacks, so they are not nested"]
     if _statistic(small, large) < -_FIT_NOISE:
-        return "the larger model fits worse, so they are not nested or one has not converged"
-    return ""
+        return None, [
+            "the larger model fits worse, so they are not nested or one has not converged"
+        ]
+    test, remark = _test(small, large)
+    remarks = [remark] if remark else []
+    if lacking is None:
+        remarks.append("the test assumes that the models are nested, which could not be checked")
+    return test, remarks
+
+
+def _sizes(record: FitStatistics) -> tuple[int, int, int]:
+    random = record.n_variances + record.n_covariances
+    return record.n_params - random, random, record.n_dimensions
 
 
 def _test(small: FitStatistics, large: FitStatistics) -> tuple[HypothesisTest, str]:

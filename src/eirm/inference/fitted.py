@@ -10,6 +10,7 @@ from eirm.display import Summarized
 from eirm.inference.comparison import FitStatistics
 from eirm.inference.information import information_curves
 from eirm.inference.measurement import Measurement
+from eirm.inference.nesting import ModelSpaces
 
 _FEW_CLUSTERS = 30
 
@@ -21,6 +22,11 @@ class FittedModel(Summarized):
     @abstractmethod
     def likelihood(self) -> FitStatistics:
         """What `anova` compares."""
+
+    @property
+    def spaces(self) -> ModelSpaces | None:
+        """What `anova` checks nesting with, if the model can say."""
+        return None
 
     @abstractmethod
     def measurement(self) -> Measurement:

@@ -9,7 +9,7 @@ import pandas as pd
 from eirm.arrays import Ints
 from eirm.errors import DataError, TooLargeError, listing
 from eirm.families import ABSENT, Family
-from eirm.formula import STEP, Design, Formula
+from eirm.formula import STEP, Design, Formula, parse
 
 MOST_CATEGORIES = 50
 
@@ -117,6 +117,16 @@ class Scale:
         steps[design.types.index] = self.steps[item]
         offset[np.array(self.labels)[:, None] > steps] = ABSENT
         return replace(design, types=replace(design.types, offset=offset.ravel()))
+
+
+def with_steps(formula: Formula, family: Family) -> Formula:
+    """Add the term ``step`` to a formula for ordered scores that does not mention it.
+
+    Without it all steps would be equally easy, which no one who leaves it out means.
+    """
+    if not family.ordinal or any(STEP in e.names for e in formula.expressions.values()):
+        return formula
+    return parse(f"{formula.text.rstrip()} + {STEP}")
 
 
 def step_partners(formula: Formula, columns: list[str]) -> set[str]:

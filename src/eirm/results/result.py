@@ -17,6 +17,7 @@ from eirm.inference.estimates import Estimates
 from eirm.inference.fitted import FittedModel
 from eirm.inference.hypothesis import HypothesisTest
 from eirm.inference.measurement import Measurement
+from eirm.inference.nesting import ModelSpaces
 from eirm.numerics.threads import single_thread
 from eirm.results import items as curves
 from eirm.results import prediction
@@ -24,6 +25,7 @@ from eirm.results.abilities import abilities, check_person_effect
 from eirm.results.bootstrap import Bootstrap, bootstrap
 from eirm.results.new_rows import new_rows
 from eirm.results.random_effects import Effects, RandomEffects, conditional_modes, labelled
+from eirm.results.spaces import model_spaces
 from eirm.results.summary import fit_notes, fit_warnings, summarize
 from eirm.results.variance import is_singular, variance_table
 from eirm.simulation.checks import Seed, count, generator
@@ -141,6 +143,7 @@ class GLMMResult(FittedModel):
         """What `anova` compares."""
         fit, data = self._fit, self._fit.data
         responses, totals = data.observed.totals()
+        trials = getattr(data.observed, "trials", None)
         covariances = fit.problem.covariances
         variances = sum(int(covariance.pivots.sum()) for covariance in covariances)
         return FitStatistics(
@@ -152,12 +155,17 @@ class GLMMResult(FittedModel):
             n_dimensions=sum(covariance.shape[1] for covariance in covariances),
             nobs=data.nobs,
             n_persons=data.n_persons,
-            fingerprint=fingerprint(responses, data.person_totals(totals)),
+            fingerprint=fingerprint(responses, data.person_totals(totals), trials),
             approximation=fit.solution.approximation,
             family=f"{data.family.name} ({data.family.link})",
             weighted=data.weights is not None,
             clustered=data.cluster is not None,
         )
+
+    @cached_property
+    def spaces(self) -> ModelSpaces:
+        """What `anova` checks nesting with."""
+        return model_spaces(self._fit.data)
 
     @property
     def llf(self) -> float:

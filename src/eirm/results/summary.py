@@ -20,7 +20,7 @@ def fit_warnings(fit: Fit) -> tuple[str, ...]:
     found = [
         *(data.scale.warnings if data.scale else ()),
         *data_warnings(data),
-        aliased_warning(data, fit.estimates.aliased) if fit.estimates.aliased.any() else "",
+        aliased_warning(data, fit.estimates) if fit.estimates.aliased.any() else "",
         _infinite(fit),
         _unidentified(fit),
         _not_converged(fit),
