@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import eirm
 from eirm import DataError, EirmWarning, FormulaError, NotIdentifiedError, OptionError
-from eirm.estimation import optimizer as optimize
+from eirm.likelihood.adaptive.likelihood import NODE_COUNTS
 
 
 def warned(pattern, *arguments, **options):
@@ -146,7 +146,7 @@ def test_perfectly_ordered_responses_have_no_finite_variance(mixed):
 
 
 def test_too_few_nodes_are_not_called_converged(mixed, monkeypatch):
-    monkeypatch.setitem(optimize._LADDERS, 1, (2, 3, 4))
+    monkeypatch.setitem(NODE_COUNTS, 1, (2, 3, 4))
     assert not warned("did not converge", "y ~ item + (1|id)", mixed).converged
 
 

@@ -7,6 +7,7 @@ from scipy.stats import chi2
 from eirm import DataError, OptionError, anova
 from eirm.inference import likelihood_ratio_test
 from eirm.inference.comparison import FitStatistics, fingerprint
+from eirm.inference.integration import Integration
 
 ROWS = np.array([0, 1, 1, 0, 1, 1])
 
@@ -22,7 +23,7 @@ def model(llf, fixed, variances=1, covariances=0, dimensions=1, **changes):
         "nobs": 6,
         "n_persons": 3,
         "fingerprint": fingerprint(ROWS, np.array([1, 1, 2])),
-        "approximation": "Laplace",
+        "approximation": Integration("laplace"),
     }
     return SimpleNamespace(likelihood=FitStatistics(**fields | changes), spaces=None)
 
@@ -63,7 +64,7 @@ def test_null_distribution(large, weights, words):
 
 def test_a_model_without_persons_compares_with_any_approximation():
     plain = model(
-        -10, 2, 0, 0, 0, approximation="exact", n_persons=None, fingerprint=fingerprint(ROWS[::-1])
+        -10, 2, 0, 0, 0, approximation=None, n_persons=None, fingerprint=fingerprint(ROWS[::-1])
     )
     assert likelihood_ratio_test(plain, model(-10 - 1e-9, 2)).pvalue == 1
 
@@ -92,9 +93,9 @@ def test_no_test(other, words):
         ({"nobs": 5}, DataError, "different responses"),
         ({"fingerprint": fingerprint(1 - ROWS, np.array([1, 1, 2]))}, DataError, "different"),
         ({"fingerprint": fingerprint(ROWS, np.array([0, 2, 2]))}, DataError, "different"),
-        ({"approximation": "5 nodes"}, OptionError, "nagq"),
+        ({"approximation": Integration("adaptive", 5)}, OptionError, "nagq"),
         ({"weighted": True}, OptionError, "wald_test"),
-        ({"clustered": True}, OptionError, "wald_test"),
+        ({"n_clusters": 40}, OptionError, "wald_test"),
     ],
 )
 def test_refusals(changes, error, words):

@@ -7,15 +7,15 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import eirm
-from eirm.estimation.fit import prepare
+from eirm.estimation.problem import prepare
 from eirm.estimation.start import starting_points
 from eirm.families import get_family
 from eirm.formula import parse
-from eirm.glmm.fitting import model_data
 from eirm.likelihood.adaptive import Quadrature, blocks, posterior
 from eirm.likelihood.adaptive.posterior import hermite_rule
-from eirm.model.long_input import Request
+from eirm.model.binding import bind
 from eirm.model.observed import Long
+from eirm.model.spec import ModelSpec
 
 MODELS = [
     ("y ~ item + group + (1|id)", "binomial", "logit"),
@@ -30,7 +30,7 @@ MODELS = [
 
 def engine_and_point(formula, frame, family="binomial", link=None):
     family = get_family(family, link)
-    problem = prepare(model_data(Request(parse(formula), family), frame))
+    problem = prepare(bind(ModelSpec(parse(formula), family), frame))
     start = starting_points(problem.sample, family, problem.gram, problem.covariances)[-1]
     point = start + np.random.default_rng(0).uniform(-0.15, 0.15, len(start))
     return Quadrature(problem.sample, family, *problem.covariances), point
@@ -46,8 +46,8 @@ def central(function, point, step=1e-5):
 def test_gradient_is_exact_however_few_the_nodes(mixed, formula, family, link, nodes):
     engine, point = engine_and_point(formula, mixed, family, link)
     rule = hermite_rule(nodes, engine.covariance.shape[1])
-    expected = central(lambda x: engine.exact(x, rule).value, point)
-    assert_allclose(engine.exact(point, rule).gradient, expected, atol=2e-6)
+    expected = central(lambda x: engine.with_adaptive_nodes(x, rule).value, point)
+    assert_allclose(engine.with_adaptive_nodes(point, rule).gradient, expected, atol=2e-6)
 
 
 @pytest.mark.parametrize(("formula", "family", "link"), MODELS)
@@ -55,9 +55,11 @@ def test_information_is_minus_the_hessian(mixed, formula, family, link):
     engine, point = engine_and_point(formula, mixed, family, link)
     dimensions = engine.covariance.shape[1]
     fine, laplace = hermite_rule(35, dimensions), hermite_rule(1, dimensions)
-    expected = -central(lambda x: engine.exact(x, fine).gradient, point)
-    assert_allclose(engine.still(point, fine).information, expected, atol=1e-5 * expected.max())
-    expected = -central(lambda x: engine.exact(x, laplace).gradient, point)
+    expected = -central(lambda x: engine.with_adaptive_nodes(x, fine).gradient, point)
+    assert_allclose(
+        engine.with_fixed_nodes(point, fine).information, expected, atol=1e-5 * expected.max()
+    )
+    expected = -central(lambda x: engine.with_adaptive_nodes(x, laplace).gradient, point)
     found = engine.differenced_information(point, laplace)
     assert_allclose(found, expected, atol=1e-5 * expected.max())
 
@@ -67,8 +69,12 @@ def test_block_sizes_change_nothing(mixed, monkeypatch, formula, family, link):
     def evaluate():
         engine, point = engine_and_point(formula, mixed, family, link)
         rule = hermite_rule(9, engine.covariance.shape[1])
-        exact = engine.exact(point, rule)
-        return exact.value, *exact.gradient, *engine.still(point, rule).information.ravel()
+        exact = engine.with_adaptive_nodes(point, rule)
+        return (
+            exact.value,
+            *exact.gradient,
+            *engine.with_fixed_nodes(point, rule).information.ravel(),
+        )
 
     whole = evaluate()
     monkeypatch.setattr(blocks, "_ENTRIES_PER_BLOCK", 100)
@@ -139,7 +145,7 @@ def test_collapsing_changes_no_number(verbal, monkeypatch, formula, options, nag
         school=lambda f: f["id"].cat.codes % 40
     )
     collapsed = eirm.fit(formula, frame, nagq=nagq, **options)
-    monkeypatch.setattr(Long, "cells", lambda self, family: self.template)
+    monkeypatch.setattr(Long, "cells", lambda self, family: self.pattern)
     plain = eirm.fit(formula, frame, nagq=nagq, **options)
     assert len(collapsed._fit.problem.sample.weights) < 0.75 * len(
         plain._fit.problem.sample.weights
@@ -172,5 +178,5 @@ def test_information_where_persons_meet_few_of_many_items(formula):
     engine, point = engine_and_point(f"response ~ {formula}", frame)
     rule = hermite_rule(21, 1)
     assert not all(block.shared for block in engine.blocks)
-    expected = -central(lambda x: engine.exact(x, rule).gradient, point)
-    assert_allclose(engine.still(point, rule).information, expected, atol=1e-5)
+    expected = -central(lambda x: engine.with_adaptive_nodes(x, rule).gradient, point)
+    assert_allclose(engine.with_fixed_nodes(point, rule).information, expected, atol=1e-5)

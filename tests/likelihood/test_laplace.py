@@ -1,5 +1,7 @@
 """The blocked Laplace engine against the plain dense formula and finite differences."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,11 +9,14 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from eirm.errors import NotIdentifiedError, TooLargeError
-from eirm.families import ABSENT, get_family
+from eirm.estimation.optimizer import find_maximum
+from eirm.families import get_family
 from eirm.formula.design import Design, Grouping, Part
+from eirm.likelihood.compressed import CompressedData
 from eirm.likelihood.laplace import Laplace, cholesky, curvature, mode, ordering, rows
+from eirm.likelihood.laplace.likelihood import LaplaceLikelihood
 from eirm.model.covariance import Covariance, split
-from eirm.model.sample import offsets, times
+from eirm.model.sample import Sample, offsets, times
 
 # A term is a grouping factor, then the covariates that vary over it.
 STRUCTURES = {
@@ -70,7 +75,8 @@ class Problem:
         matrix = np.zeros((steps, len(types), steps + 2))
         matrix[..., :steps], matrix[..., steps] = np.eye(steps)[:, None], types["x"]
         offset = np.outer(np.full(steps, 0.1), types["mode"])
-        offset[2:, types["item"] == 0] = ABSENT
+        absent = np.zeros(offset.shape, dtype=bool)
+        absent[2:, types["item"] == 0] = True
         person = np.unique(table["id"], return_inverse=True)[1]
         by_person = np.outer(np.cos(np.arange(7)), np.eye(steps + 2)[-1])
         groupings, self.covariances = zip(
@@ -79,7 +85,12 @@ class Problem:
         self.design = Design(
             tuple(map(str, range(steps + 2))),
             {},
-            Part(row_type, sparse.csr_array(matrix.reshape(-1, steps + 2)), offset.ravel()),
+            Part(
+                row_type,
+                sparse.csr_array(matrix.reshape(-1, steps + 2)),
+                offset.ravel(),
+                absent.ravel(),
+            ),
             Part(np.arange(person.max() + 1) % 7, sparse.csr_array(by_person), np.arange(7) / 20),
             person,
             pd.RangeIndex(person.max() + 1),
@@ -191,9 +202,11 @@ def test_disordered_thresholds_are_rejected():
 
 def test_the_optimizer_reaches_the_dense_maximum():
     problem = Problem(STRUCTURES["crossed"], ("adjacent", "logit"))
-    engine = problem.engine()
-    optimum = engine.maximize(problem.x)
-    assert optimum.converged
+    sample = Sample(problem.design, problem.y, problem.trials, np.ones(1))
+    data = SimpleNamespace(family=problem.family)
+    compressed = CompressedData(data, sample, sample, None, problem.covariances)
+    optimum = find_maximum(LaplaceLikelihood(compressed), [problem.x])
+    assert optimum.record.converged
     assert_allclose(differences(lambda x: problem.dense(x)[0], optimum.point), 0, atol=2e-4)
     assert_allclose(optimum.information, problem.engine().information(optimum.point), atol=1e-5)
 

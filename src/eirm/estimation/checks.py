@@ -9,15 +9,13 @@ from scipy import sparse
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.errors import DataError, NotIdentifiedError, listing
-from eirm.families import ABSENT
 from eirm.formula import Grouping
 from eirm.formula.coding import INTERCEPT
 from eirm.formula.factors import Factor, as_factor
 from eirm.inference.estimates import Estimates
-from eirm.inference.fitted import few_clusters
 from eirm.model.data import ModelData, repeats
 from eirm.model.observed import Long
-from eirm.model.sample import Sample
+from eirm.model.sample import Sample, absent_steps
 from eirm.numerics.codes import Distinct, constant_within
 from eirm.numerics.rank import independent_columns
 
@@ -30,7 +28,7 @@ def data_warnings(data: ModelData) -> list[str]:
         _duplicates(data),
         _codes_as_slope(data),
         _disconnected(data),
-        few_clusters(data.cluster),
+        *data.sampling.warnings,
     )
     return [warning for warning in warnings if warning]
 
@@ -41,7 +39,7 @@ def check_variances(sample: Sample, data: ModelData) -> None:
         raise DataError("Every row has zero trials. Write cbind(successes, failures).")
     for first, second in combinations(sample.design.groupings, 2):
         _check_distinct(first, second)
-    if data.family.name == "poisson":
+    if data.family.counts:
         return
     reached = (sample.y * sample.present).sum(axis=0)
     possible = sample.present.sum(axis=0) * sample.trials
@@ -86,7 +84,7 @@ def aliased_warning(data: ModelData, estimates: Estimates) -> str:
     """
     design, aliased = data.design, estimates.aliased
     if data.scale:
-        absent = design.types.offset < ABSENT / 2
+        absent = absent_steps(design)
         on_absent, elsewhere = (abs(design.types.matrix[r]).sum(axis=0) for r in (absent, ~absent))
         aliased = aliased & ~((on_absent > 0) & (elsewhere == 0))
     if not aliased.any():

@@ -1,105 +1,90 @@
-"""The stages of a fit: data -> `Problem` -> `Solution` -> `Fit`."""
+"""The stages of a fit: bound data -> problem -> likelihood -> maximum -> covariance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.linalg import lapack
 
-from eirm.arrays import Bools, Floats, Ints
-from eirm.errors import NotIdentifiedError, OptionError
-from eirm.estimation import optimizer as optimize
-from eirm.estimation.basis import Basis, rescale
-from eirm.estimation.checks import check_variances
-from eirm.estimation.divergence import check_bounded, may_be_separated
-from eirm.estimation.optimizer import Solution
-from eirm.estimation.sandwich import score_covariance
-from eirm.estimation.separation import Separation, flat_directions, remaining_rows, set_aside
+from eirm.arrays import Floats
+from eirm.errors import NotIdentifiedError
+from eirm.estimation.divergence import may_be_separated
+from eirm.estimation.information import invert_information
+from eirm.estimation.optimizer import Solution, find_maximum
+from eirm.estimation.problem import Problem, prepare
+from eirm.estimation.separation import flat_directions
 from eirm.estimation.start import starting_points
+from eirm.inference.covariance import sandwich
 from eirm.inference.estimates import Estimates
-from eirm.likelihood.adaptive import Quadrature
-from eirm.likelihood.adaptive.posterior import hermite_rule
-from eirm.model.covariance import Covariance, split
+from eirm.inference.record import FitRecord
+from eirm.likelihood.choice import choose_likelihood
+from eirm.likelihood.protocol import Moments
+from eirm.model.covariance import check_bounded, split
 from eirm.model.data import ModelData
-from eirm.model.observed import Long
-from eirm.model.sample import Sample, gram, offsets, times
+from eirm.model.parameters import ParameterMap
+from eirm.model.sample import offsets, times
 
 #: An entry of Lambda below this, on covariates of unit size, is zero. It is lme4's tolerance.
 _SINGULAR = 1e-4
-
-
-@dataclass(frozen=True, eq=False)
-class Problem:
-    """A sample made ready for an engine.
-
-    Attributes
-    ----------
-    whole
-        Every row, in the working columns of `basis`.
-    sample
-        `whole` without what `separation` makes certain, and `gram` the Gram matrix of its rows.
-    cell : (persons,)
-        Each person's place among the samples' persons.
-    """
-
-    whole: Sample
-    sample: Sample
-    gram: Floats
-    cell: Ints
-    basis: Basis
-    separation: Separation
-    covariances: tuple[Covariance, ...]
+#: A working coefficient with a larger variance may be infinite.
+_SUSPECT_VARIANCE = 1e4
+#: Beyond this linear predictor a step is as good as certain, whatever its neighbours are.
+_EXTREME_PREDICTOR = 20.0
+#: Cumulative thresholds that are closer than this have met.
+_LEAST_THRESHOLD_GAP = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """Everything that the result's members are worked out from.
+    """A maximum of the likelihood, with the data that it belongs to.
 
     Attributes
     ----------
     point
-        The working coefficients of ``problem.sample``, then `theta`.
-    theta_covariance
-        The covariance of `theta`.
-    converged
-        Whether the optimizer stopped at a maximum, with enough nodes.
+        The likelihood's argument: the working coefficients of ``problem.sample``, then `theta`.
+    value, information
+        The likelihood at `point`, without its constant, and the observed information.
+    estimates
+        The formula's coefficients.
+    covariance
+        Of those coefficients and `theta` together.
+    llf
+        The log-likelihood with every constant.
+    posterior
+        Of each factor's effects, if there are several: their integrator is slow to build again.
     """
 
-    data: ModelData
     problem: Problem
-    solution: Solution
-    estimates: Estimates
     point: Floats
-    theta_covariance: Floats
+    value: float
+    information: Floats
+    estimates: Estimates
+    covariance: Floats
     llf: float
-    converged: bool
+    record: FitRecord
+    posterior: list[Moments] | None
+
+    @property
+    def data(self) -> ModelData:
+        """The rows that were fitted."""
+        return self.problem.data
 
     @property
     def theta(self) -> Floats:
         """The free entries of each Lambda in turn, for the working effects."""
-        return self.point[len(self.point) - len(self.theta_covariance) :]
-
-    def factors(self) -> list[Floats]:
-        """Return each grouping factor's Lambda (effects, dimensions), for the formula's effects."""
-        covariances = self.problem.covariances
-        parts = zip(
-            self.problem.basis.effects, covariances, split(self.theta, covariances), strict=False
-        )
-        return [change @ covariance.factor(theta) for change, covariance, theta in parts]
+        return self.point[len(self.point) - self.problem.n_theta :]
 
 
-def estimate(data: ModelData, nodes: int | None) -> Fit:
-    """Fit a model. If the climb runs away, look harder for what is infinite, and fit again."""
+def estimate(data: ModelData, nagq: int | None) -> Fit:
+    """Fit a model. If the optimizer diverges, search harder for separation, and fit again."""
     problem = prepare(data)
-    optimize.check_nodes(nodes, problem.covariances)
-    fit = _solve(data, problem, nodes)
+    fit = _fit(problem, nagq)
     known = problem.separation.directions.shape[1]
     extreme = may_be_separated(problem.sample, data.family, fit.point[: len(problem.gram)])
-    if extreme or not fit.converged or fit.estimates.directions.shape[1] > known:
+    if extreme or not fit.record.converged or fit.estimates.directions.shape[1] > known:
         problem = prepare(data, thorough=True)
         if problem.separation.directions.shape[1] > known:
-            fit = _solve(data, problem, nodes)
+            fit = _fit(problem, nagq)
     covariances = fit.problem.covariances
     parts = zip(data.design.groupings, covariances, split(fit.theta, covariances), strict=False)
     for grouping, covariance, theta in parts:
@@ -107,144 +92,88 @@ def estimate(data: ModelData, nodes: int | None) -> Fit:
     return fit
 
 
-def _solve(data: ModelData, problem: Problem, nodes: int | None) -> Fit:
-    sample, family = problem.sample, data.family
-    starts = starting_points(sample, family, problem.gram, problem.covariances)
-    meat = None
-    if len(problem.covariances) > 1:
-        solution = optimize.by_laplace(sample, family, problem.covariances, starts)
-    else:
-        engine = Quadrature(sample, family, *problem.covariances)
-        solution = optimize.by_quadrature(engine, starts, nodes)
-        if data.weights is not None or data.cluster is not None:
-            meat = _meat(data, problem, engine, solution)
-    if not np.isfinite(solution.optimum.value) or _thresholds_meet(data, sample, solution):
+def _fit(problem: Problem, nagq: int | None) -> Fit:
+    likelihood = choose_likelihood(problem, nagq)
+    starts = starting_points(problem.sample, problem.data.family, problem.gram, problem.covariances)
+    solution = find_maximum(likelihood, starts)
+    if not np.isfinite(solution.value) or _thresholds_meet(problem, solution.point):
         raise NotIdentifiedError(
             "No parameters give every category a positive probability. With cumulative steps "
             "that differ by group, a category that one group never used does this: merge it "
             "with a neighbour, or use family='adjacent'."
         )
-    return _conclude(data, problem, solution, meat)
+    return _with_covariance(problem, solution)
 
 
-def prepare(data: ModelData, thorough: bool = False) -> Problem:
-    """Collapse the persons, choose the working columns and set aside what is certain."""
-    observed = data.observed
-    if len(data.design.groupings) > 1:
-        if data.weights is not None or data.cluster is not None:
-            raise OptionError(
-                "person_weights and cluster need the persons as the one grouping factor. "
-                "Keep (1|person) alone with cluster='school', or drop them and keep (1|school)."
-            )
-        assert isinstance(observed, Long)
-        cell, sample = observed.template, observed.sample()
-    else:
-        cell = observed.cells(data.family)
-        sample = observed.collapse(cell, data.weights)
-    whole, basis = rescale(sample)
-    sample, separation = set_aside(whole, data.family, thorough)
-    check_variances(sample, data)
-    design = sample.design
-    covariances = tuple(Covariance.of(*remaining_rows(sample, g)) for g in design.groupings)
-    own = basis.gram if sample is whole else gram(design, sample.present)
-    return Problem(whole, sample, own, cell, basis, separation, covariances)
-
-
-def _meat(data: ModelData, problem: Problem, engine: Quadrature, solution: Solution) -> Floats:
-    rule = hermite_rule(solution.nodes, engine.covariance.shape[1])
-    scores = engine.cell_scores(solution.optimum.point, rule)
-    cells = problem.whole.with_columns_of(problem.sample)
-    return score_covariance(data.observed, cells, problem.cell, scores, data.weights, data.cluster)
-
-
-def _thresholds_meet(data: ModelData, sample: Sample, solution: Solution) -> bool:
-    if data.family.name != "cumulative":
+def _thresholds_meet(problem: Problem, point: Floats) -> bool:
+    if not problem.data.family.ordered_predictors:
         return False
+    sample = problem.sample
     design, steps = sample.design, len(sample.y)
-    beta = solution.optimum.point[: design.types.matrix.shape[1]]
-    eta = times(design, beta, steps) + offsets(design, steps)
-    uncertain = sample.present & (np.abs(eta) < 20)
-    return bool((np.diff(eta, axis=0)[uncertain[1:] & uncertain[:-1]] > -1e-5).any())
+    eta = times(design, point[: len(problem.gram)], steps) + offsets(design, steps)
+    uncertain = sample.present & (np.abs(eta) < _EXTREME_PREDICTOR)
+    gaps = -np.diff(eta, axis=0)[uncertain[1:] & uncertain[:-1]]
+    return bool((gaps < _LEAST_THRESHOLD_GAP).any())
 
 
-def _conclude(data: ModelData, problem: Problem, solution: Solution, meat: Floats | None) -> Fit:
-    optimum, size = solution.optimum, len(problem.gram)
-    point, information = optimum.point.copy(), optimum.information.copy()
+def _with_covariance(problem: Problem, solution: Solution) -> Fit:
+    """Invert the information, and return from the working coefficients to the formula's."""
+    size, sampling = len(problem.gram), problem.data.sampling
+    point, information = solution.point.copy(), solution.information.copy()
     free = np.concatenate([np.ones(size, dtype=bool), np.abs(point[size:]) >= _SINGULAR])
     point[~free] = 0
-    covariance, regular = _inverse(information, free)
+    covariance, at_maximum = invert_information(information, free)
     flat, cone = np.zeros((size, 0)), np.zeros((0, 0))
-    if size and not (regular and np.diag(covariance)[:size].max() < 1e4):
+    if size and not (at_maximum and np.diag(covariance)[:size].max() < _SUSPECT_VARIANCE):
         flat, cone = flat_directions(
             problem.sample, problem.gram, information[:size, :size], point[:size]
         )
         # Any information along these directions will do: no finite contrast has a part in them.
         information[:size, :size] += problem.gram @ flat @ flat.T @ problem.gram
-        covariance, regular = _inverse(information, free)
-    if meat is not None:
-        covariance = covariance @ meat @ covariance
-    beta = point[:size], covariance[:size, :size]
+        covariance, at_maximum = invert_information(information, free)
+    if sampling.is_complex:
+        scores = solution.likelihood.unit_scores(solution.point, sampling.clusters)
+        covariance = sandwich(covariance, scores)
+    parameters = problem.coefficients.beside(ParameterMap.identity(problem.n_theta))
+    covariance = parameters.covariance(covariance)
     return Fit(
-        data=data,
         problem=problem,
-        solution=solution,
-        estimates=_estimates(data, problem, *beta, flat, cone),
         point=point,
-        theta_covariance=covariance[size:, size:],
-        llf=float(optimum.value + _constant(data)),
-        converged=optimum.converged and solution.accurate and regular,
+        value=solution.value,
+        information=solution.information,
+        estimates=_estimates(problem, point[:size], covariance, flat, cone),
+        covariance=covariance,
+        llf=float(solution.value + _constant(problem.data)),
+        record=replace(solution.record, positive_definite=at_maximum),
+        posterior=solution.likelihood.posterior(point) if len(problem.covariances) > 1 else None,
     )
 
 
-def _inverse(information: Floats, free: Bools) -> tuple[Floats, bool]:
-    """Invert the information of the free parameters; NaN unless they are at a maximum.
-
-    A singular Lambda can be rotated without changing the model, so a flat direction is no fault.
-    """
-    covariance, part = np.zeros_like(information), np.ix_(free, free)
-    if not free.any():
-        return covariance, True
-    root, failed = lapack.dpotrf(information[part], lower=True)
-    if not failed:
-        lower = np.tril(lapack.dpotri(root, lower=True)[0])
-        covariance[part] = lower + np.tril(lower, -1).T
-        return covariance, True
-    if not free.all() and np.isfinite(information).all():
-        values = np.linalg.eigvalsh(information[part])
-        if values[0] > -1e-7 * values[-1]:
-            covariance[part] = np.linalg.pinv(information[part], rcond=1e-7, hermitian=True)
-            return covariance, True
-    return covariance + np.nan, False
-
-
 def _estimates(
-    data: ModelData, problem: Problem, beta: Floats, covariance: Floats, flat: Floats, cone: Floats
+    problem: Problem, working: Floats, covariance: Floats, flat: Floats, cone: Floats
 ) -> Estimates:
-    basis, separation = problem.basis, problem.separation
-    kept = separation.kept
-    transform = basis.transform if kept.all() else basis.transform[:, kept]
-    directions = np.hstack([basis.transform @ separation.directions, transform @ flat])
-    if flat.size:
-        cone = sparse.block_diag([separation.cone, cone]).toarray()
+    basis, separation, coefficients = problem.basis, problem.separation, problem.coefficients
+    directions = np.hstack([basis.transform @ separation.directions, coefficients.matrix @ flat])
+    labels = pd.Index(problem.data.design.columns, dtype=object)
     return Estimates(
-        labels=pd.Index(data.design.columns, dtype=object),
-        values=transform @ beta,
-        covariance=transform @ (transform @ covariance).T,
+        labels=labels,
+        values=coefficients.full(working),
+        covariance=covariance[: len(labels), : len(labels)],
         aliased=basis.aliased,
         null=basis.null,
         directions=directions,
-        cone=cone if flat.size else separation.cone,
+        cone=sparse.block_diag([separation.cone, cone]).toarray() if flat.size else separation.cone,
     )
 
 
 def _constant(data: ModelData) -> float:
     """Sum the terms of the log-likelihood that hold no parameter, from the rows as given."""
-    observed = data.observed
-    if data.family.name != "poisson" and getattr(observed, "trials", None) is None:
+    observed, weights = data.observed, data.sampling.weights
+    if not data.family.counts and observed.trials is None:
         return 0.0
     total = 0.0
     for persons, long in observed.pieces():
         rows = long.sample()
-        weights = 1 if data.weights is None else data.weights[persons][long.design.person]
-        total += np.sum(weights * data.family.constant(rows.y, rows.trials))
+        row_weights = 1 if weights is None else weights[persons][long.design.person]
+        total += np.sum(row_weights * data.family.constant(rows.y, rows.trials))
     return total

@@ -1,207 +1,205 @@
-"""Drive an engine to its maximum, choosing and checking the number of nodes."""
+"""Maximize a likelihood, increasing the number of nodes until more would change nothing.
 
+Every integrator goes through the same stages:
+
+1. A cheap rule brings the parameters within a few standard errors of the maximum.
+2. Newton's method or BFGS converges under the working rule.
+3. If the rule is automatic, the next finer one is evaluated at that point. Where the two
+   disagree, the search goes on under the finer one.
+4. The observed information is computed, unless the search has already done so.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
-from scipy.linalg import lapack
 
 from eirm.arrays import Floats
-from eirm.errors import OptionError, TooLargeError
-from eirm.estimation.divergence import check_bounded
-from eirm.families import Family
-from eirm.inference.comparison import CONVERGED, EXACT
-from eirm.likelihood.adaptive import Quadrature
-from eirm.likelihood.adaptive.posterior import Rule, hermite_rule, rough_rule
-from eirm.likelihood.laplace import Laplace
-from eirm.model.covariance import Covariance
-from eirm.model.sample import Sample
-from eirm.numerics.newton import Evaluation, Objective, Optimum, ascent_step, maximize
+from eirm.inference.record import FitRecord
+from eirm.likelihood.protocol import Curvature, Likelihood, rules_agree
+from eirm.model.parameters import ParameterMap
+from eirm.numerics.newton import (
+    Bounds,
+    Evaluation,
+    Optimum,
+    bounded_step,
+    maximize,
+    positive_definite,
+)
 
-MOST_NODES = 250_000
-
-#: The node counts tried on each axis, by the number of dimensions.
-_LADDERS = {
-    1: (11, 15, 21, 31, 45, 65, 95, 141, 211, 315, 471),
-    2: (11, 15, 21, 29, 41, 59, 85),
-    3: (9, 12, 15, 19, 24, 31),
-}
-#: Up to this many entries over nodes, an evaluation costs little more than its overhead.
-_CHEAP = 50_000
 #: Within this squared distance in standard errors, the log-likelihood is close to quadratic.
-_NEAR = 4.0
-#: With larger counts, the two terms of Louis's information cancel to their last digits.
-_HUGE_COUNT = 1e5
+NEAR_MAXIMUM = 4.0
+#: A Newton step near the maximum is taken without a check if no parameter moves further.
+LONGEST_UNCHECKED_STEP = 0.15
+#: A finer rule that changes the log-likelihood by a smaller share leaves the information as it is.
+NEGLIGIBLE_CHANGE = 1e-6
+#: Where Newton's method with the observed information ends a search, it stops at this distance.
+FINAL_TOLERANCE = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class Restrictions:
+    """What stands between the optimizer's free parameters and the likelihood.
+
+    Attributes
+    ----------
+    parameters
+        Gives the likelihood's argument. None leaves all of it free.
+    log_prior
+        A function of the free parameters to add. It gives its own information matrix.
+    bounds
+        The lowest and highest value of each free parameter.
+    """
+
+    parameters: ParameterMap | None = None
+    log_prior: Callable[[Floats], Evaluation] | None = None
+    bounds: Bounds | None = None
+
+    def full(self, free: Floats) -> Floats:
+        """Return the likelihood's argument."""
+        return free if self.parameters is None else self.parameters.full(free)
+
+    def evaluate(self, likelihood: Likelihood, curvature: Curvature, free: Floats) -> Evaluation:
+        """Return the log-likelihood plus the log prior, with derivatives in the free parameters."""
+        evaluation = likelihood.evaluate(self.full(free), curvature)
+        if self.parameters is not None:
+            evaluation = self.parameters.chain_rule(evaluation)
+        if self.log_prior is None:
+            return evaluation
+        prior, information = self.log_prior(free), evaluation.information
+        if information is not None and prior.information is not None:
+            information = information + prior.information
+        return Evaluation(
+            evaluation.value + prior.value, evaluation.gradient + prior.gradient, information
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """An optimum whose information is the observed one, and how its integrals were taken.
+    """The free parameters at the maximum, the objective and its observed information there.
 
-    `accurate` is False if the most nodes were not enough.
+    `likelihood` is under the last rule of integration.
     """
 
-    optimum: Optimum
-    nodes: int
-    approximation: str
-    accurate: bool = True
+    point: Floats
+    value: float
+    information: Floats
+    likelihood: Likelihood
+    record: FitRecord
 
 
-def by_laplace(
-    sample: Sample, family: Family, covariances: tuple[Covariance, ...], starts: list[Floats]
+def find_maximum(
+    likelihood: Likelihood, starts: Sequence[Floats], restrictions: Restrictions | None = None
 ) -> Solution:
-    """Fit several grouping factors."""
-    engine = Laplace(sample.design, sample.y, sample.trials, family, covariances)
-    return Solution(engine.maximize(_possible(engine, starts)), 1, "Laplace")
-
-
-def by_quadrature(engine: Quadrature, starts: list[Floats], nodes: int | None) -> Solution:
-    """Fit one grouping factor, or none, with `nodes` on each axis or as many as it takes."""
-    dimensions = engine.covariance.shape[1]
-    one_node = partial(engine.still, rule=hermite_rule(1, dimensions))
-    start = _possible(one_node, starts)
-    if not engine.covariance.size:
-        return Solution(maximize(one_node, start), 1, EXACT)
-    if nodes is None and dimensions in _LADDERS:
-        huge = engine.largest_count > _HUGE_COUNT
-        return (_by_differences if huge else _until_accurate)(engine, start)
-    return _with_nodes(engine, start, nodes or 1)
-
-
-def check_nodes(nodes: object, covariances: tuple[Covariance, ...]) -> None:
-    """Refuse a node count that is no count, does not apply or is past the limit."""
-    if nodes is None:
-        return
-    if isinstance(nodes, bool) or not isinstance(nodes, int | np.integer) or nodes < 1:
-        raise OptionError(
-            f"nagq must be a whole number from 1 (Laplace) up, or None to choose it, not {nodes!r}."
-        )
-    if nodes > 1 and len(covariances) > 1:
-        raise OptionError(
-            f"nagq={nodes} needs one grouping factor, and the model has {len(covariances)}. "
-            "Leave nagq out: several factors are fitted by Laplace's approximation."
-        )
-    dimensions = covariances[0].shape[1] if covariances else 1
-    if nodes > 1000 or int(nodes) ** dimensions > MOST_NODES:
-        raise TooLargeError(
-            f"nagq={nodes} in {dimensions} dimensions is past the limit of 1,000 nodes an axis "
-            f"and {MOST_NODES:,} in all. Use fewer, or leave nagq out."
-        )
-
-
-def positive_definite(information: Floats) -> Floats:
-    """Return a first BFGS matrix: `information`, with curvature of the wrong sign turned over."""
-    if not lapack.dpotrf(information)[1]:
-        return information
-    values, vectors = np.linalg.eigh(information)
-    return (vectors * np.maximum(np.abs(values), 1e-8)) @ vectors.T
-
-
-def _possible(objective: Objective, starts: list[Floats]) -> Floats:
-    return next((x for x in starts[:-1] if np.isfinite(objective(x).value)), starts[-1])
-
-
-def _newton(
-    engine: Quadrature,
-    rule: Rule,
-    start: Floats,
-    tolerance: float,
-    short_step: float = 0.0,
-    slack: float = 0.1,
-) -> Optimum:
-    """Climb with still nodes. Their gradient is off the value's by the rule's own error."""
-    objective = partial(engine.still, rule=rule)
-    return maximize(
-        objective, start, tolerance=tolerance, short_step=short_step, most_steps=40, slack=slack
+    """Maximize from the first of `starts` under which the responses are possible."""
+    search = _Search(restrictions or Restrictions())
+    point, information = search.approach(likelihood, starts)
+    likelihood = likelihood.adapted(search.restrictions.full(point))
+    optimum = search.converge(likelihood, point, information)
+    likelihood, optimum, enough_nodes = search.refine(likelihood, optimum)
+    optimum = search.with_observed_information(likelihood, optimum)
+    record = FitRecord(
+        likelihood.integration,
+        optimum.stop_reason,
+        search.evaluations,
+        likelihood.search.tolerance,
+        enough_nodes,
     )
+    return Solution(optimum.point, optimum.value, optimum.information, likelihood, record)
 
 
-def _rough(engine: Quadrature, start: Floats) -> Optimum:
-    """Get within a few standard errors of the maximum on few nodes, and one step further."""
-    # So few nodes err a little on every person, and in a large sample a good step seems to lose.
-    slack = max(0.1, 3e-5 * engine.n_responses)
-    optimum = _newton(engine, rough_rule(engine.covariance.shape[1]), start, _NEAR, slack=slack)
-    return replace(optimum, point=optimum.point + _last_step(optimum, optimum.gradient))
+class _Search:
+    """The stages of `find_maximum`, with a count of their evaluations."""
 
+    def __init__(self, restrictions: Restrictions) -> None:
+        self.restrictions, self.evaluations = restrictions, 0
 
-def _last_step(optimum: Optimum, gradient: Floats) -> Floats:
-    """Return Newton's step if it is short enough to take unchecked, else no step."""
-    step = ascent_step(optimum.information, gradient)
-    return step * (step @ gradient < _NEAR and np.abs(step).max(initial=0) < 0.15)
+    def approach(self, likelihood: Likelihood, starts: Sequence[Floats]) -> tuple[Floats, Floats]:
+        """Return a point near the maximum, and a first matrix for BFGS."""
+        coarse = likelihood.coarse()
+        start = starts[-1]
+        for candidate in starts[:-1]:
+            if np.isfinite(self._evaluate(coarse or likelihood, Curvature.NONE, candidate).value):
+                start = candidate
+                break
+        if coarse is None:
+            return start, np.eye(len(start))
+        near = self.converge(coarse, start, np.eye(len(start)), NEAR_MAXIMUM)
+        near = replace(near, point=near.point + self._unchecked_step(near, near.gradient))
+        if better := coarse.refined(self.restrictions.full(near.point)):
+            gradient = self._evaluate(better, Curvature.NONE, near.point).gradient
+            near = replace(near, point=near.point + self._unchecked_step(near, gradient))
+        return near.point, near.information
 
+    def converge(
+        self,
+        likelihood: Likelihood,
+        start: Floats,
+        information: Floats,
+        tolerance: float | None = None,
+    ) -> Optimum:
+        """Maximize under one rule."""
+        settings = likelihood.search
+        return maximize(
+            partial(self._evaluate, likelihood, Curvature.SEARCH),
+            start,
+            information=information if settings.observed else positive_definite(information),
+            bounds=self.restrictions.bounds,
+            tolerance=tolerance or settings.tolerance,
+            short_step=settings.short_step,
+            longest_step=settings.longest_step,
+            most_steps=settings.most_steps,
+            slack=settings.slack,
+        )
 
-def _agrees(optimum: Optimum, finer: Evaluation) -> bool:
-    """Tell whether more nodes leave the log-likelihood and the estimates where they were."""
-    change = finer.gradient - optimum.gradient
-    tolerance = 2e-5 + 3e-9 * abs(optimum.value)
-    moved = change @ ascent_step(optimum.information, change)
-    return bool(abs(finer.value - optimum.value) < tolerance and moved < tolerance / 100)
+    def refine(self, likelihood: Likelihood, optimum: Optimum) -> tuple[Likelihood, Optimum, bool]:
+        """Move to finer rules until two agree at the maximum, and say whether two did."""
+        while likelihood.integration.automatic and np.isfinite(optimum.value):
+            finer = likelihood.refined(self.restrictions.full(optimum.point))
+            if finer is None:
+                return likelihood, optimum, False
+            likelihood = finer
+            here = Evaluation(optimum.value, optimum.gradient)
+            there = self._evaluate(finer, Curvature.NONE, optimum.point)
+            step = self._unchecked_step(optimum, there.gradient)
+            if rules_agree(here, there, optimum.information):
+                value = there.value + step @ there.gradient / 2
+                return finer, replace(optimum, point=optimum.point + step, value=value), True
+            change = abs(there.value - here.value)
+            if optimum.converged and change < NEGLIGIBLE_CHANGE * abs(there.value):
+                optimum = replace(optimum, value=there.value, gradient=there.gradient)
+            else:
+                optimum = self.converge(finer, optimum.point + step, optimum.information)
+        return likelihood, optimum, True
 
-
-def _until_accurate(engine: Quadrature, point: Floats) -> Solution:
-    """Climb the ladder until the next count agrees at the optimum, and finish on that count."""
-    dimensions = engine.covariance.shape[1]
-    ladder = _LADDERS[dimensions]
-    if engine.n_entries * ladder[1] ** dimensions <= _CHEAP:
-        ladder = ladder[1:]
-    else:
-        rough = _rough(engine, point)
-        better = engine.still(rough.point, hermite_rule(7, dimensions), information=False)
-        point = rough.point + _last_step(rough, better.gradient)
-    # The information is from before the last step, which at 0.001 moves an error by under 0.05%.
-    # That saves a large sample an evaluation; a small one can afford to get closer.
-    climb = partial(_newton, tolerance=1e-6, short_step=1e-3 if engine.n_responses > 1e5 else 1e-4)
-    optimum = climb(engine, hermite_rule(ladder[0], dimensions), point)
-    for nodes in ladder[1:]:
-        if nodes > 31:
-            _check_finite(engine, optimum)
-        rule = hermite_rule(nodes, dimensions)
-        finer = engine.still(optimum.point, rule, information=False)
-        step, accurate = _last_step(optimum, finer.gradient), _agrees(optimum, finer)
-        if accurate or nodes == ladder[-1] or not np.isfinite(optimum.value):
-            break
-        if optimum.converged and abs(finer.value - optimum.value) < 1e-6 * abs(finer.value):
-            # So small a change leaves the information as it is.
-            optimum = replace(optimum, value=finer.value, gradient=finer.gradient)
-        else:
-            optimum = climb(engine, rule, optimum.point + step)
-    if nodes > 21:  # posteriors far from normal, whose information settles later than their value
-        information = engine.still(optimum.point, rule).information
+    def with_observed_information(self, likelihood: Likelihood, optimum: Optimum) -> Optimum:
+        """Replace the search's matrix by the observed information, if they differ."""
+        settings = likelihood.search
+        if settings.observed or not np.isfinite(optimum.value):
+            return optimum
+        objective = partial(self._evaluate, likelihood, Curvature.OBSERVED)
+        if settings.final_steps:
+            return maximize(
+                objective,
+                optimum.point,
+                bounds=self.restrictions.bounds,
+                tolerance=FINAL_TOLERANCE,
+                longest_step=settings.longest_step,
+                most_steps=settings.final_steps,
+            )
+        information = objective(optimum.point).information
         assert information is not None
-        optimum = replace(optimum, information=information)
-    value = finer.value + step @ finer.gradient / 2
-    optimum = replace(optimum, point=optimum.point + step, value=value)
-    return Solution(optimum, nodes, CONVERGED if accurate else f"{nodes} nodes", accurate)
+        return replace(optimum, information=information)
 
+    def _evaluate(self, likelihood: Likelihood, curvature: Curvature, free: Floats) -> Evaluation:
+        self.evaluations += 1
+        return self.restrictions.evaluate(likelihood, curvature, free)
 
-def _by_differences(engine: Quadrature, point: Floats) -> Solution:
-    """Climb the ladder as `_until_accurate` does, with the information from differences."""
-    dimensions = engine.covariance.shape[1]
-    for nodes, more in pairwise((1, 5, *_LADDERS[dimensions])):
-        solution = _with_nodes(engine, point, nodes)
-        point = solution.optimum.point
-        if _agrees(solution.optimum, engine.exact(point, hermite_rule(more, dimensions))):
-            return replace(solution, approximation=CONVERGED)
-    return replace(solution, accurate=False)
-
-
-def _check_finite(engine: Quadrature, optimum: Optimum) -> None:
-    theta = optimum.point[len(optimum.point) - engine.covariance.size :]
-    check_bounded(engine.design.groupings[0], engine.covariance.factor(theta))
-
-
-def _with_nodes(engine: Quadrature, start: Floats, nodes: int) -> Solution:
-    dimensions = engine.covariance.shape[1]
-    rule, rough = hermite_rule(nodes, dimensions), _rough(engine, start)
-    guess = positive_definite(rough.information)
-    optimum = maximize(partial(engine.exact, rule=rule), rough.point, information=guess)
-    point, finer = optimum.point, partial(hermite_rule, nodes + 2, dimensions)
-    louis = nodes > 5 and engine.largest_count <= _HUGE_COUNT
-    if louis and _agrees(optimum, engine.exact(point, finer())):
-        information = engine.still(point, rule).information
-    else:
-        information = engine.differenced_information(point, rule)
-    assert information is not None
-    name = "Laplace" if nodes == 1 else f"{nodes} nodes"
-    return Solution(replace(optimum, information=information), nodes, name)
+    def _unchecked_step(self, optimum: Optimum, gradient: Floats) -> Floats:
+        """Return Newton's step if it is short enough to take on trust, else no step."""
+        point, bounds = optimum.point, self.restrictions.bounds
+        step = bounded_step(optimum.information, gradient, point, bounds)
+        if step @ gradient < NEAR_MAXIMUM and np.abs(step).max(initial=0) < LONGEST_UNCHECKED_STEP:
+            return step if bounds is None else np.clip(point + step, *bounds) - point
+        return np.zeros_like(step)

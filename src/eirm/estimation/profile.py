@@ -1,5 +1,6 @@
 """Refit under linear constraints, for likelihood-ratio tests and profile intervals."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,94 +9,81 @@ from scipy import linalg
 from eirm.arrays import Floats
 from eirm.errors import NotIdentifiedError, OptionError
 from eirm.estimation.fit import Fit
-from eirm.estimation.optimizer import positive_definite
-from eirm.inference.comparison import CONVERGED, EXACT
+from eirm.estimation.optimizer import FINAL_TOLERANCE, Restrictions
 from eirm.inference.estimates import normal_quantile
-from eirm.likelihood.adaptive import Quadrature
-from eirm.likelihood.adaptive.posterior import hermite_rule, rough_rule
-from eirm.likelihood.laplace import Laplace
-from eirm.numerics.newton import Evaluation, Objective, maximize
+from eirm.likelihood.choice import likelihood_under
+from eirm.likelihood.protocol import Curvature
+from eirm.model.parameters import ParameterMap
+from eirm.numerics.newton import maximize, positive_definite
+
+#: Perfectly predicted rows that come back into a fit start at this linear predictor.
+_LARGE_PREDICTOR = 4.0
+#: A variance of zero has no slope, so a refit starts it here.
+_SMALL_SD = 0.1
 
 
 class Profile:
     """Twice the log-likelihood that a fit loses under ``matrix @ beta = constants``.
 
-    The rows of `matrix` (constraints, columns) must be independent.
+    The rows of `matrix` (constraints, columns) must be independent. Each call starts from where
+    the last one ended.
     """
 
     def __init__(self, fit: Fit, matrix: Floats) -> None:
-        data, problem = fit.data, fit.problem
-        if data.weights is not None or data.cluster is not None:
+        if fit.data.sampling.is_complex:
             raise OptionError(
                 "With person_weights or cluster, a likelihood ratio is not chi-square. "
                 "Use the Wald test or interval, or bootstrap()."
             )
-        self.best, self.point = fit.solution.optimum.value, fit.point.copy()
-        self.point[len(self.point) - len(fit.theta) :][fit.theta == 0] = 0.1  # zero has no slope
-        sample, rows, separation = (
-            problem.sample,
-            matrix @ problem.basis.transform,
-            problem.separation,
-        )
-        # A constraint on an infinite coefficient brings the rows that were set aside back in.
-        reopened = bool((np.abs(rows @ separation.directions) > 1e-7).any())
-        if reopened:
-            sample, beta = problem.whole, np.zeros(len(separation.kept))
-            beta[separation.kept] = fit.point[: separation.kept.sum()]
-            along = np.linalg.lstsq(separation.cone, np.full(len(separation.cone), 4.0))[0]
-            theta = self.point[separation.kept.sum() :]
-            self.point = np.concatenate([beta + separation.directions @ along, theta])
+        problem, integration = fit.problem, fit.record.integration
+        separation, rows = problem.separation, matrix @ problem.basis.transform
+        beta, information = fit.point[: separation.kept.sum()], fit.information
+        # A constraint on an infinite coefficient brings the perfectly predicted rows back in.
+        restored = bool((np.abs(rows @ separation.directions) > 1e-7).any())
+        if restored:
+            problem = replace(problem, sample=problem.whole)
+            margins = np.full(len(separation.cone), _LARGE_PREDICTOR)
+            beta = ParameterMap.selecting(separation.kept).full(beta)
+            beta += separation.directions @ np.linalg.lstsq(separation.cone, margins)[0]
         else:
             rows = rows[:, separation.kept]
-        self.rows = np.hstack([rows, np.zeros((len(rows), len(fit.theta)))])
-        self.free = linalg.null_space(self.rows)
-        information: Floats | None = fit.solution.optimum.information
-        if len(problem.covariances) > 1:
-            laplace = Laplace(
-                sample.design, sample.y, sample.trials, data.family, problem.covariances
-            )
-            information = laplace.approximate_information(self.point) if reopened else information
-            self.objective: Objective = laplace
-            self.slack = 0.0
-        else:
-            engine = Quadrature(sample, data.family, *problem.covariances)
-            dimensions, nodes = engine.covariance.shape[1], fit.solution.nodes
-            if reopened:
-                information = engine.still(self.point, rough_rule(dimensions)).information
-            # Other coefficients may run off to infinity here, which BFGS follows badly.
-            newton = reopened and fit.solution.approximation in (CONVERGED, EXACT)
-            self.slack = 1e-4 * newton
-            self.objective = partial(
-                engine.still if newton else engine.exact, rule=hermite_rule(nodes, dimensions)
-            )
-        assert information is not None
-        self.information = positive_definite(information)
-        pull = linalg.solve(self.information, self.rows.T, assume_a="sym")
-        self.correction = pull @ np.linalg.inv(self.rows @ pull)
+        self._best = fit.value
+        self._point = np.concatenate([beta, np.where(fit.theta == 0, _SMALL_SD, fit.theta)])
+        self._rows = np.hstack([rows, np.zeros((len(rows), len(fit.theta)))])
+        self._likelihood = likelihood_under(problem, integration)
+        if restored:
+            cheapest = self._likelihood.coarse() or self._likelihood
+            approximate = cheapest.evaluate(self._point, Curvature.SEARCH).information
+            information = np.eye(len(self._point)) if approximate is None else approximate
+        # Other coefficients may then diverge, which Newton's method follows better than BFGS.
+        self._curvature = Curvature.SEARCH if restored else Curvature.NONE
+        # An automatic rule's gradient and value agree only to the rule's own accuracy.
+        self._slack = 1e-4 if integration.automatic else 0.0
+        information = positive_definite(information)
+        self._free = ParameterMap.through(self._point, self._rows)
+        self._information = self._free.information(information)
+        # The least loss, to second order, at which the constraints' values can be changed.
+        influence = linalg.solve(information, self._rows.T, assume_a="sym")
+        self._correction = influence @ np.linalg.inv(self._rows @ influence)
 
     def __call__(self, constants: Floats | float) -> float:
-        origin, free = (
-            self.point + self.correction @ (constants - self.rows @ self.point),
-            self.free,
+        origin = self._point + self._correction @ (constants - self._rows @ self._point)
+        free = replace(self._free, offset=origin)
+        optimum = maximize(
+            partial(Restrictions(free).evaluate, self._likelihood, self._curvature),
+            np.zeros(free.n_free),
+            information=self._information,
+            tolerance=FINAL_TOLERANCE,
+            slack=self._slack,
         )
-
-        def restricted(move: Floats) -> Evaluation:
-            value, gradient, information = self.objective(origin + free @ move)
-            inner = None if information is None else free.T @ information @ free
-            return Evaluation(value, gradient @ free, inner)
-
-        guess = free.T @ self.information @ free
-        found = maximize(
-            restricted, np.zeros(free.shape[1]), information=guess, tolerance=1e-8, slack=self.slack
-        )
-        if not np.isfinite(found.value):
+        if not np.isfinite(optimum.value):
             return np.inf
-        if not found.converged:
+        if not optimum.converged:
             raise NotIdentifiedError(
                 "The model does not converge under the constraint. Use Wald's test."
             )
-        self.point = origin + free @ found.point
-        return max(2 * (self.best - found.value), 0.0)
+        self._point = free.full(optimum.point)
+        return max(2 * (self._best - optimum.value), 0.0)
 
 
 def profile_interval(fit: Fit, row: Floats, alpha: float) -> tuple[float, float]:

@@ -8,15 +8,12 @@ from scipy import linalg, sparse
 from eirm.arrays import Bools, Floats, Ints
 from eirm.errors import NotIdentifiedError
 from eirm.estimation.basis import keep_columns
-from eirm.families import ABSENT, Family
+from eirm.families import Family
 from eirm.formula import Grouping
-from eirm.model.sample import Sample, gram, person_rows
+from eirm.model.sample import Sample, absent_steps, gram, person_rows
 from eirm.numerics.codes import Codes, distinct_rows, value_codes
 from eirm.numerics.hashing import distinct_vectors, mix
 from eirm.numerics.rank import independent_columns
-
-#: A linear predictor high enough that its step has probability one in double precision.
-_CERTAIN = 50.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +35,9 @@ class Separation:
     kept: Bools
 
 
-def set_aside(sample: Sample, family: Family, thorough: bool) -> tuple[Sample, Separation]:
+def drop_perfectly_predicted(
+    sample: Sample, family: Family, thorough: bool
+) -> tuple[Sample, Separation]:
     """Take out, before the fit, the responses that infinite coefficients make certain.
 
     The quick search tries only the items, groups and their crossings that are all right or all
@@ -50,7 +49,7 @@ def set_aside(sample: Sample, family: Family, thorough: bool) -> tuple[Sample, S
     owner = np.arange(sample.y.size) if thorough else _patterns(sample)
     hits = np.bincount(owner, sample.y.ravel())
     misses = np.bincount(owner, ((sample.trials - sample.y) * present).ravel())
-    one_sided = ((misses < 1e-10) & (family.name != "poisson")).astype(np.int8) - (hits == 0)
+    one_sided = ((misses < 1e-10) & (not family.counts)).astype(np.int8) - (hits == 0)
     sign = one_sided[owner].reshape(present.shape) * present
     if not sign.any():
         return nothing
@@ -165,6 +164,6 @@ def without(sample: Sample, sign: Ints) -> Sample:
         return sample
     design, left = sample.design, (sample.present & (sign == 0)).any(axis=0)
     pins = _pins(sample, sign)[0]
-    offset = np.select([pins > 0, pins < 0], [_CERTAIN, ABSENT], design.types.offset)
-    design = replace(design, types=replace(design.types, offset=offset))
+    types = replace(design.types, absent=absent_steps(design) | (pins < 0), certain=pins > 0)
+    design = replace(design, types=types)
     return Sample(design, sample.y * left, sample.trials * left, sample.weights)

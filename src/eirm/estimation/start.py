@@ -1,4 +1,4 @@
-"""Where the climb starts."""
+"""Starting values."""
 
 import numpy as np
 
@@ -11,39 +11,56 @@ from eirm.numerics.newton import ascent_step
 
 #: Conditional logits are about this many times the marginal ones when abilities have SD 1.
 _CONDITIONAL = 1.2
+#: A logit is about this many times a probit.
+_LOGIT_PER_PROBIT = 1.7
 _CORRELATION = 0.6
 
 
 def starting_points(
     sample: Sample, family: Family, gram: Floats, covariances: tuple[Covariance, ...]
 ) -> list[Floats]:
-    """Return starts, best first: least squares on each row type's pooled responses, then on all.
+    """Return starts, best first, by least squares on each row type's pooled responses.
 
-    The second keeps cumulative thresholds in order where the first may not.
+    Cumulative thresholds may then be out of order, so they get a second start from the responses
+    of all row types together.
     """
-    design, steps = sample.design, len(sample.y)
+    design = sample.design
     weights, types = sample.weights[design.person], design.types.index
-    size = len(design.types.offset) // steps
-    y = np.array([np.bincount(types, step * weights, size) for step in sample.y])
-    trials = np.bincount(types, sample.trials * weights, size)
+    n_types = len(design.types.offset) // len(sample.y)
+    y = np.array([np.bincount(types, step * weights, n_types) for step in sample.y])
+    trials = np.bincount(types, sample.trials * weights, n_types)
     overall = y.sum(axis=1, keepdims=True) / trials.sum()
+    # One response at the overall rate keeps every row type's rate off 0 and 1.
+    totals = [(y + overall, trials + 1)]
+    if family.ordered_predictors:
+        totals.append((np.broadcast_to(overall, y.shape), np.ones(n_types)))
     theta = [_theta(*pair) for pair in zip(design.groupings, covariances, strict=True)]
-    spread = _CONDITIONAL if covariances and family.link == "logit" else 1.0
-    starts = []
-    for own in (1.0, 0.0)[: 1 + (family.name == "cumulative")]:
-        target = spread * family.start(own * y + overall, own * trials + 1)
-        if family.name == "adjacent" and covariances:
-            target = _given_ability(target / spread, (y + overall) / (trials + 1))
-        residual = target[:, types] - offsets(design, steps)
-        if family.name == "binomial" and design.persons.matrix.nnz:
-            # One scoring step lets the persons' covariates explain what the row types leave.
-            rate = (y + overall) / (trials + 1)
-            variance = (rate * (1 - rate)) @ trials
-            gain = (sample.y - sample.trials * rate[:, types]) * weights
-            residual += gain * (spread * len(types) / variance / (1 if family.canonical else 1.7))
-        beta = ascent_step(gram, transposed_times(design, residual * sample.present))
-        starts.append(np.concatenate([beta, *theta]))
-    return starts
+    targets = (_working_response(sample, family, *pair, bool(covariances)) for pair in totals)
+    return [
+        np.concatenate([ascent_step(gram, transposed_times(design, target)), *theta])
+        for target in targets
+    ]
+
+
+def _working_response(
+    sample: Sample, family: Family, y: Floats, trials: Floats, random_effects: bool
+) -> Floats:
+    """Return the predictors (steps, rows) that fit the row types' totals, less the offsets."""
+    design, types, rate = sample.design, sample.design.types.index, y / trials
+    stretch = _CONDITIONAL if random_effects and family.link == "logit" else 1.0
+    target = family.start(y, trials)
+    if random_effects and family.ordinal and not family.ordered_predictors:
+        target = _given_ability(target, rate)
+    else:
+        target = stretch * target
+    target = target[:, types] - offsets(design, len(y))
+    if not (family.ordinal or family.counts) and design.persons.matrix.nnz:
+        # One scoring step lets the persons' covariates explain what the row types leave.
+        mean_variance = (rate * (1 - rate)) @ (trials - 1) / len(types)
+        residual = (sample.y - sample.trials * rate[:, types]) * sample.weights[design.person]
+        unit = 1 if family.canonical else _LOGIT_PER_PROBIT
+        target += residual * (stretch / unit / mean_variance)
+    return target * sample.present
 
 
 def _given_ability(logits: Floats, reached: Floats) -> Floats:

@@ -2,13 +2,14 @@
 
 from eirm.errors import check_choice
 from eirm.families.adjacent import Adjacent
-from eirm.families.base import ABSENT, Derivatives, Family
+from eirm.families.base import ABSENT, CERTAIN, Derivatives, Family
 from eirm.families.binomial import Binomial
 from eirm.families.cumulative import Cumulative
 from eirm.families.poisson import Poisson
 
 __all__ = [
     "ABSENT",
+    "CERTAIN",
     "Adjacent",
     "Binomial",
     "Cumulative",

@@ -1,4 +1,4 @@
-"""What the engines need to know of a response distribution.
+"""What the integrators need to know of a response distribution.
 
 A row has one linear predictor for each *step*: one step for binary, binomial and count
 responses, ``K - 1`` for ``K`` ordered categories. Random effects shift all steps alike. Arrays
@@ -22,8 +22,10 @@ import numpy as np
 
 from eirm.arrays import Floats
 
-#: A linear predictor low enough that its step has probability zero in double precision.
-ABSENT = -1e4
+#: Finite stand-ins for infinite linear predictors, since 0 times infinity is NaN. In double
+#: precision their steps have probability zero and one. They are for arithmetic only: which steps
+#: are absent or certain is recorded in `Part`.
+ABSENT, CERTAIN = -1e4, 50.0
 
 
 class Derivatives(NamedTuple):
@@ -52,7 +54,12 @@ class Family(ABC):
 
     name: ClassVar[str]
     links: ClassVar[tuple[str, ...]]
+    #: Whether the responses are ordered scores, with a predictor for each step.
     ordinal: ClassVar[bool] = False
+    #: Whether they are counts, which have no highest value and no categories.
+    counts: ClassVar[bool] = False
+    #: Whether a row's predictors must fall from step to step.
+    ordered_predictors: ClassVar[bool] = False
 
     @property
     def canonical(self) -> bool:

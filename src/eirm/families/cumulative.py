@@ -29,6 +29,7 @@ class Cumulative(Ordinal):
 
     name = "cumulative"
     links = ("logit", "probit", "cloglog")
+    ordered_predictors = True
 
     @property
     def canonical(self) -> bool:

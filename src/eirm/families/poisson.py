@@ -19,6 +19,7 @@ class Poisson(Family):
 
     name = "poisson"
     links = ("log",)
+    counts = True
 
     def loglik(self, eta: Floats, y: Floats, trials: Floats) -> Floats:
         return y[0] * eta[0] - trials * bounded_exp(eta[0])

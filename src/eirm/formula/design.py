@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 from scipy import sparse
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Bools, Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,11 +20,15 @@ class Part:
         Zero outside this part's columns. Distinct row ``t`` at step ``s`` is row
         ``s * distinct + t``; without steps, and in the person part, ``steps`` is 1.
     offset : (steps * distinct,)
+    absent, certain : (steps * distinct,) or None
+        The steps that no response of a row can reach, and those that every response does.
     """
 
     index: Ints
     matrix: sparse.csr_array
     offset: Floats
+    absent: Bools | None = None
+    certain: Bools | None = None
 
 
 @dataclass(frozen=True, eq=False)

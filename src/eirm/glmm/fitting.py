@@ -1,19 +1,16 @@
 """The entry point: from a formula and data to a result."""
 
-from dataclasses import replace
 from typing import Any
 
 from eirm.errors import warn
 from eirm.estimation.fit import estimate
 from eirm.families import get_family
 from eirm.formula import parse
-from eirm.formula.predictors import check_properties, clean_predictors
-from eirm.model.data import ModelData
-from eirm.model.long_input import Request, from_long
+from eirm.model.binding import bind
+from eirm.model.spec import ModelSpec
 from eirm.model.steps import with_steps
-from eirm.model.wide_input import from_responses
 from eirm.numerics.threads import single_thread
-from eirm.responses import Responses, as_pandas
+from eirm.responses.sampling import SamplingColumns
 from eirm.results.result import GLMMResult
 
 
@@ -62,19 +59,9 @@ def fit(
     (-4035.682, 0.3082)
     """
     distribution = get_family(family, link)
-    terms = with_steps(parse(formula), distribution)
-    request = Request(terms, distribution, person, person_weights, cluster)
-    result = GLMMResult(estimate(model_data(request, data), nagq))
+    spec = ModelSpec(with_steps(parse(formula), distribution), distribution, person)
+    bound = bind(spec, data, SamplingColumns(person_weights, cluster))
+    result = GLMMResult.of(estimate(bound, nagq))
     for message in result.warnings:
         warn(message)
     return result
-
-
-def model_data(request: Request, data: Any) -> ModelData:
-    """Take the complete rows of a `Responses` or a long frame."""
-    if isinstance(data, Responses):
-        check_properties(request.formula, data)
-        return from_responses(request, data)
-    frame, notes = clean_predictors(request.formula, as_pandas(data))
-    prepared = from_long(request, frame)
-    return replace(prepared, notes=(*notes, *prepared.notes))

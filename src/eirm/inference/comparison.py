@@ -15,11 +15,9 @@ from eirm.arrays import Floats
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import DataError, OptionError, listing
 from eirm.inference.hypothesis import HypothesisTest
+from eirm.inference.integration import Integration
 from eirm.inference.nesting import ModelSpaces
 from eirm.numerics.hashing import mix
-
-EXACT = "exact"
-CONVERGED = "converged quadrature"
 
 # Two fits of one model can differ by this much in twice the log-likelihood.
 _FIT_NOISE = 1e-3
@@ -72,7 +70,7 @@ class FitStatistics:
     nobs, n_persons
         Responses and persons used. `n_persons` is None for a model without persons.
     approximation
-        "Laplace", "5 nodes", `CONVERGED`, or `EXACT` where there is no integral.
+        The rule of integration, or None if `llf` is the integral itself.
     priors, log_prior
         The priors in words, empty if none, and their log density at the estimates.
     """
@@ -86,10 +84,10 @@ class FitStatistics:
     nobs: int
     n_persons: int | None
     fingerprint: Fingerprint
-    approximation: str
+    approximation: Integration | None
     family: str = "binomial (logit)"
     weighted: bool = False
-    clustered: bool = False
+    n_clusters: int | None = None
     priors: str = ""
     log_prior: float = 0.0
 
@@ -255,7 +253,7 @@ def _check_comparable(models: Sequence[Fitted]) -> None:
     if len(models) < 2 or not all(hasattr(model, "likelihood") for model in models):
         raise OptionError("Give two or more results of fit or fit_irt, as in anova(small, large).")
     records = [model.likelihood for model in models]
-    if any(record.weighted or record.clustered for record in records):
+    if any(record.weighted or record.n_clusters for record in records):
         raise OptionError(
             "With person_weights or cluster, a likelihood ratio is not chi-square and AIC and BIC "
             "do not hold. Use wald_test on the larger model, which allows for both."
@@ -273,7 +271,9 @@ def _check_comparable(models: Sequence[Fitted]) -> None:
             "The models have the same successes out of different numbers of trials, so they are "
             "not models of the same responses. Give all the same cbind(successes, failures)."
         )
-    approximations = sorted({record.approximation for record in records} - {EXACT})
+    approximations = sorted(
+        {str(r.approximation or "converged quadrature") for r in records if r.n_dimensions}
+    )
     if len(approximations) > 1:
         raise OptionError(
             f"The log-likelihoods come from different approximations ({listing(approximations)}), "

@@ -1,5 +1,6 @@
 """Coefficients with their covariance: errors, intervals and Wald tests of linear hypotheses."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -127,7 +128,7 @@ class Estimates:
             )
         return HypothesisTest.chi_square("Wald test", statistic, len(names), ", ".join(names))
 
-    def term_tests(self, terms: dict[str, Ints]) -> pd.DataFrame:
+    def term_tests(self, terms: Mapping[str, Ints]) -> pd.DataFrame:
         """Test that each term's columns are zero; if some are infinite, the finite contrasts."""
         rows = [self._term_test(columns) for columns in terms.values()]
         table = pd.DataFrame(rows, pd.Index(terms, name="term"), ["statistic", "df", "status"])

@@ -15,7 +15,7 @@ from eirm.inference.nesting import ModelSpaces
 _FEW_CLUSTERS = 30
 
 
-class FittedModel(Summarized):
+class ModelSummaries(Summarized):
     """A model fitted by marginal likelihood."""
 
     @property

@@ -10,7 +10,7 @@ from eirm.arrays import Bools, Floats
 from eirm.irt.layout import Layout
 from eirm.irt.marginal import Detail, GroupTerms, NodeTerms, Patterns, grid, group_terms
 from eirm.irt.priors import Priors
-from eirm.numerics.newton import Evaluation, Optimum, maximize
+from eirm.numerics.newton import Evaluation, Optimum, StopReason, maximize
 
 STEEPEST = 20.0
 _GRID_TOLERANCE = 2e-5
@@ -102,7 +102,9 @@ def solve(problem: Problem, start: Floats) -> tuple[Problem, Optimum]:
             return problem, optimum
         problem = finer
     optimum = climb(problem, optimum.point, "exact")
-    return problem, replace(optimum, converged=optimum.converged and not _refined(problem, optimum))
+    if _refined(problem, optimum):
+        optimum = replace(optimum, stop_reason=StopReason.MOST_STEPS)
+    return problem, optimum
 
 
 def climb(

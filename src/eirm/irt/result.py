@@ -8,10 +8,10 @@ import pandas as pd
 
 from eirm.display import Section, Summary
 from eirm.errors import OptionError
-from eirm.inference.comparison import CONVERGED, FitStatistics, fingerprint
+from eirm.inference.comparison import FitStatistics, fingerprint
 from eirm.inference.constraints import Hypothesis
 from eirm.inference.estimates import Estimates
-from eirm.inference.fitted import FittedModel
+from eirm.inference.fitted import ModelSummaries
 from eirm.inference.hypothesis import HypothesisTest
 from eirm.inference.measurement import Measurement
 from eirm.inference.scoring import ability_table
@@ -29,7 +29,7 @@ from eirm.simulation.fitted import simulate_fitted
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class IRTResult(FittedModel):
+class IRTResult(ModelSummaries):
     """A fitted 1PL, 2PL or 3PL model.
 
     A right answer has probability c + (1 - c) expit(D a (ability - b)), where D is `scaling`.
@@ -116,9 +116,9 @@ class IRTResult(FittedModel):
             nobs=int(seen.sum()),
             n_persons=len(totals),
             fingerprint=fingerprint(scores[seen], totals),
-            approximation=CONVERGED,
+            approximation=None,
             weighted=sample.weights is not None,
-            clustered=sample.clusters is not None,
+            n_clusters=None if sample.clusters is None else int(sample.clusters.max()) + 1,
             priors=str(spec.priors),
             log_prior=spec.priors.terms(layout, self._found.point)[0],
         )

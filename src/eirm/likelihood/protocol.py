@@ -7,7 +7,11 @@ from typing import NamedTuple, Protocol
 
 from eirm.arrays import Floats, Ints
 from eirm.inference.integration import Integration
-from eirm.numerics.newton import Evaluation
+from eirm.numerics.newton import Evaluation, ascent_step
+
+#: Two rules agree if their log-likelihoods differ by less than this, plus a share of their size.
+ABSOLUTE_TOLERANCE = 2e-5
+RELATIVE_TOLERANCE = 3e-9
 
 
 class Curvature(Enum):
@@ -28,10 +32,13 @@ class SearchSettings:
     Attributes
     ----------
     observed
-        Whether `Curvature.SEARCH` gives the observed information, so that it serves for errors.
+        Whether the search's last matrix is the observed information, so that it serves for errors.
+    final_steps
+        If it is not: how many Newton steps with the observed information may end the search.
     """
 
     observed: bool = False
+    final_steps: int = 0
     tolerance: float = 1e-10
     short_step: float = 0.0
     longest_step: float = 3.0
@@ -81,3 +88,11 @@ class Likelihood(Protocol):
 
     def posterior(self, x: Floats) -> list[Moments]:
         """Return each grouping factor's conditional modes, with the coefficients taken as known."""
+
+
+def rules_agree(first: Evaluation, second: Evaluation, information: Floats) -> bool:
+    """Tell whether two rules give the same log-likelihood and would give the same estimates."""
+    tolerance = ABSOLUTE_TOLERANCE + RELATIVE_TOLERANCE * abs(first.value)
+    change = second.gradient - first.gradient
+    squared_move = change @ ascent_step(information, change)
+    return bool(abs(second.value - first.value) < tolerance and squared_move < tolerance / 100)

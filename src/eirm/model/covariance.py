@@ -7,11 +7,13 @@ import numpy as np
 from scipy import sparse
 
 from eirm.arrays import Bools, Floats, Ints
-from eirm.errors import TooLargeError
+from eirm.errors import NotIdentifiedError, TooLargeError, listing
 from eirm.formula.design import Grouping
 from eirm.numerics.rank import independent_columns
 
 MOST_EFFECTS = 60
+#: Past this SD every response is certain, whatever the integrator reports.
+INFINITE_SD = 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,3 +152,26 @@ def _identified(overlap: sparse.csr_array, modelled: Bools) -> Bools:
 def split(theta: Floats, covariances: tuple[Covariance, ...]) -> list[Floats]:
     """Cut the covariance parameters of a model into those of each grouping factor."""
     return np.split(theta, np.cumsum([covariance.size for covariance in covariances])[:-1])
+
+
+def check_bounded(grouping: Grouping, factor: Floats) -> None:
+    """Raise an error if a variance has diverged.
+
+    `factor` is Lambda (effects, dimensions) for covariates of unit size. The coefficients grow
+    with such a variance, although no response is perfectly predicted by them.
+    """
+    unbounded = np.linalg.norm(factor, axis=1) > INFINITE_SD
+    if not unbounded.any():
+        return
+    name = grouping.name
+    if len(grouping.columns) == 1:
+        raise NotIdentifiedError(
+            f"The variance of {name!r} grows without bound: the responses are ordered almost "
+            "perfectly by score, or nearly all scores are perfect or zero. Add persons or items."
+        )
+    raise NotIdentifiedError(
+        f"The variance of {listing(np.array(grouping.columns)[unbounded])} over {name!r} grows "
+        f"without bound: where it applies, nearly every level of {name!r} is all right or all "
+        f"wrong. Fit fewer random effects, such as (1|{name}), or let small groups share a "
+        "variance."
+    )

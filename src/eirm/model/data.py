@@ -1,20 +1,21 @@
 """What a model is fitted to: responses, their design, and who and what they belong to."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from eirm.arrays import Floats, Ints
-from eirm.errors import DataError, listing
 from eirm.families import Family
 from eirm.formula import Design, Recipe
 from eirm.formula.factors import Factor, as_factor
 from eirm.model.observed import Long, Observed, Wide
+from eirm.model.spec import ModelSpec
 from eirm.model.steps import Scale
 from eirm.numerics.codes import example_rows
 from eirm.responses import ResponseCoding, Responses
+from eirm.responses.sampling import SamplingDesign
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,26 +33,28 @@ class ModelData:
     person
         Who the persons are, if they are not those of the design: a model whose one grouping
         factor is the items integrates over items.
-    weights, cluster : (persons,) or None
-        Sampling weights with mean one, and cluster numbers.
     notes
         What was left out or recoded.
     coding
         The score of each response label, by which new data are read.
     """
 
+    spec: ModelSpec
     recipe: Recipe
-    family: Family
     observed: Observed
+    sampling: SamplingDesign
     frame: pd.DataFrame
     item_column: str | None
     scale: Scale | None
     source: Responses | None = None
     person: Factor | None = None
-    weights: Floats | None = None
-    cluster: Ints | None = None
     notes: tuple[str, ...] = ()
     coding: ResponseCoding = field(default_factory=ResponseCoding)
+
+    @property
+    def family(self) -> Family:
+        """The distribution of the responses."""
+        return self.spec.family
 
     @property
     def design(self) -> Design:
@@ -77,7 +80,7 @@ class ModelData:
         sums = np.bincount(self.person.codes, self.observed.long().response)
         return sums[np.bincount(self.person.codes) > 0]
 
-    @property
+    @cached_property
     def persons(self) -> pd.Index:
         """The labels of the design's persons."""
         if self.source is not None and isinstance(self.observed, Wide):
@@ -93,16 +96,24 @@ class ModelData:
         return design.person_labels.rename(self.recipe.person)
 
     def levels(self, grouping: int) -> pd.Index:
-        """Return the levels of a grouping factor; with templates, those of the real persons."""
+        """Return the levels of a grouping factor: for the persons', the real persons."""
         wide = isinstance(self.observed, Wide)
         return self.persons if wide else self.design.groupings[grouping].levels
+
+    def long(self) -> Long:
+        """Return a row for each response, with the real persons as the levels of their factor."""
+        rows = self.observed.long()
+        if rows is self.observed:
+            return rows
+        groupings = tuple(replace(g, levels=self.persons) for g in rows.design.groupings)
+        return replace(rows, design=replace(rows.design, groupings=groupings))
 
     @cached_property
     def nobs(self) -> int:
         """The number of rows."""
         if isinstance(self.observed, Long):
             return len(self.frame)
-        return int(np.bincount(self.design.person)[self.observed.template].sum())
+        return int(np.bincount(self.design.person)[self.observed.pattern].sum())
 
     @cached_property
     def item_name(self) -> str | None:
@@ -112,8 +123,8 @@ class ModelData:
         variables = self.recipe.variables.values()
         names = [name for v in variables if v.levels is not None for name in v.columns]
         for name in (*names, *self.recipe.grouping_columns):
-            found = as_factor(self.frame[name]) if name in self.frame else None
-            if found and not repeats(self.design.person, found).size:
+            factor = as_factor(self.frame[name]) if name in self.frame else None
+            if factor and not repeats(self.design.person, factor).size:
                 return name if len(self.frame) > self.observed.n_persons else None
         return None
 
@@ -125,7 +136,7 @@ class ModelData:
     def scale_rows(self) -> Ints:
         """Return, for each row of ``observed.long()``, its item's place in `scale`."""
         if isinstance(self.observed, Wide):
-            return self.observed.item[self.observed.rows(self.observed.template)[0]]
+            return self.observed.item[self.observed.rows(self.observed.pattern)[0]]
         return scale_items(self.frame, self.item_column).codes
 
     def index(self) -> pd.Index:
@@ -133,7 +144,7 @@ class ModelData:
         if not isinstance(self.observed, Wide):
             return self.frame.index
         assert self.source is not None
-        rows, person = self.observed.rows(self.observed.template)
+        rows, person = self.observed.rows(self.observed.pattern)
         levels, codes = [self.persons, self.source.items], [person, self.observed.item[rows]]
         return pd.MultiIndex(levels, codes, names=["person", "item"])
 
@@ -153,18 +164,6 @@ def repeats(person: Ints, item: Factor) -> Ints:
         if np.count_nonzero(seen) == len(key):
             return key[:0]
     return np.flatnonzero(pd.Index(key).duplicated())
-
-
-def checked_weights(values: pd.Series, name: str) -> Floats:
-    """Return sampling weights as floats, NaN where missing."""
-    weights = pd.to_numeric(values.astype(object), errors="coerce").to_numpy(float, na_value=np.nan)
-    bad = (np.isnan(weights) & values.notna().to_numpy()) | (weights < 0) | np.isinf(weights)
-    if bad.any() or not (weights > 0).any():
-        raise DataError(
-            f"The weights in {name!r} must be numbers, not negative and not all zero, but they "
-            f"include {listing(values[bad if bad.any() else ~bad].unique())}."
-        )
-    return weights
 
 
 def _used(factor: Factor) -> Factor:

@@ -1,6 +1,6 @@
 """Take a model's rows from a long frame."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -9,136 +9,107 @@ import pandas as pd
 from eirm.arrays import Ints
 from eirm.errors import DataError, OptionError, listing, unknown
 from eirm.families import Family
-from eirm.formula import Design, Formula, Response, build_design, complete_rows, read_response
+from eirm.formula import Design, Response, build_design, complete_rows, read_response
 from eirm.formula.factors import Factor, as_factor
-from eirm.model.data import ModelData, checked_weights, scale_items
+from eirm.model.data import ModelData, scale_items
 from eirm.model.observed import Long
+from eirm.model.spec import ModelSpec
 from eirm.model.steps import MOST_CATEGORIES, Scale, step_partners
 from eirm.numerics.codes import example_rows
 from eirm.responses import ResponseCoding
-
-
-@dataclass(frozen=True)
-class Request:
-    """What `fit` was asked for, apart from the data."""
-
-    formula: Formula
-    family: Family
-    person: str | None = None
-    person_weights: str | None = None
-    cluster: str | None = None
-
-    def __post_init__(self) -> None:
-        for option in ("person", "person_weights", "cluster"):
-            if not isinstance(value := getattr(self, option), str | None):
-                raise OptionError(
-                    f"{option} is the name of a column, not a {type(value).__name__}."
-                )
-
-    @property
-    def sampling(self) -> list[str]:
-        """The columns that describe how persons were sampled."""
-        return [name for name in (self.person_weights, self.cluster) if name is not None]
+from eirm.responses.sampling import SamplingColumns, SamplingDesign, checked_weights
 
 
 def response_kind(family: Family) -> Literal["binary", "count", "ordinal"]:
     """Name what `read_response` should accept."""
-    return "ordinal" if family.ordinal else "count" if family.name == "poisson" else "binary"
+    return "ordinal" if family.ordinal else "count" if family.counts else "binary"
 
 
 def from_long(
-    request: Request, frame: pd.DataFrame, coding: ResponseCoding | None = None
+    spec: ModelSpec,
+    frame: pd.DataFrame,
+    sampling: SamplingColumns,
+    coding: ResponseCoding | None = None,
 ) -> ModelData:
     """Drop incomplete rows once, read the response and build the design."""
-    formula, family = request.formula, request.family
-    rows, item_column, notes = _complete(request, frame)
+    formula, family = spec.formula, spec.family
+    rows, item_column, notes = _complete(spec, frame, sampling)
     response = read_response(formula, rows, response_kind(family), coding)
     if not family.ordinal:
-        data = _designed(request, rows, response, item_column, None)
+        data = _designed(spec, rows, response, item_column, None)
     else:
         # Which column holds the items, if none is called so, shows only in a first design.
-        item_column = item_column or _ordinal(request, rows, response, None).item_name
-        data = _ordinal(request, rows, response, item_column)
+        item_column = item_column or _ordinal(spec, rows, response, None).item_name
+        data = _ordinal(spec, rows, response, item_column)
     data = replace(
         data,
-        person=_other_persons(request, data),
+        person=_other_persons(spec, data),
         notes=(*notes, *response.notes),
         coding=response.coding,
     )
-    if not request.sampling:
+    if not sampling.names:
         return data
     if data.person is not None:
         raise OptionError(
             "person_weights and cluster need the persons as the one grouping factor, "
             f"not {data.recipe.person!r}."
         )
-    return with_sampling(
-        data, request, {n: _by_person(rows[n], data.design) for n in request.sampling}
-    )
+    values = {name: _by_person(rows[name], data.design) for name in sampling.names}
+    return replace(data, sampling=data.sampling.with_columns(sampling, values))
 
 
 def _ordinal(
-    request: Request, rows: pd.DataFrame, response: Response, item_column: str | None
+    spec: ModelSpec, rows: pd.DataFrame, response: Response, item_column: str | None
 ) -> ModelData:
     item = scale_items(rows, item_column)
-    own_steps = item_column in step_partners(request.formula, list(rows.columns))
+    own_steps = item_column in step_partners(spec.formula, list(rows.columns))
     counts = _score_counts(response.values, item)
-    scale = Scale.of(counts, item.levels, response.labels, request.family, own_steps)
+    scale = Scale.of(counts, item.levels, response.labels, spec.family, own_steps)
     modelled = Response(scale.modelled(response.values, item.codes))
-    data = _designed(request, rows, modelled, item_column, scale)
+    data = _designed(spec, rows, modelled, item_column, scale)
     return replace(
         data, observed=replace(data.observed, design=scale.restrict(data.design, item.codes))
     )
 
 
 def _designed(
-    request: Request,
+    spec: ModelSpec,
     rows: pd.DataFrame,
     response: Response,
     item_column: str | None,
     scale: Scale | None,
 ) -> ModelData:
     # Quadrature integrates over the design's persons, so a lone grouping factor must be them.
-    names = request.formula.grouping_names
+    names = spec.formula.grouping_names
     design, recipe = build_design(
-        request.formula,
+        spec.formula,
         rows,
-        person=names[0] if len(names) == 1 else request.person,
+        person=names[0] if len(names) == 1 else spec.person,
         steps=scale.labels if scale else None,
         split_by=[item_column] if scale and item_column else [],
     )
     steps = len(scale.labels) if scale else 1
     observed = Long(design, response.values, response.trials, steps, bool(scale))
-    return ModelData(recipe, request.family, observed, rows, item_column, scale)
+    sampling = SamplingDesign.simple(observed.n_persons)
+    return ModelData(spec, recipe, observed, sampling, rows, item_column, scale)
 
 
-def with_sampling(data: ModelData, request: Request, columns: dict[str, pd.Series]) -> ModelData:
-    """Add the weights and clusters, from `columns` with a value for each person."""
-    if name := request.person_weights:
-        weights = checked_weights(columns[name], name)
-        data = replace(data, weights=weights / weights.mean())
-    if name := request.cluster:
-        cluster, labels = pd.factorize(columns[name])
-        if len(labels) < 2:
-            raise DataError(f"Clustered errors need several clusters, and {name!r} has one.")
-        data = replace(data, cluster=cluster)
-    return data
-
-
-def _complete(request: Request, frame: pd.DataFrame) -> tuple[pd.DataFrame, str | None, list[str]]:
+def _complete(
+    spec: ModelSpec, frame: pd.DataFrame, sampling: SamplingColumns
+) -> tuple[pd.DataFrame, str | None, list[str]]:
     """Return the complete rows with their item column, if there is one, and count the others."""
-    notes, extra = [], request.sampling
-    if request.person is not None and request.person not in request.formula.grouping_names:
-        extra.append(request.person)
+    notes, extra = [], sampling.names
+    if spec.person is not None and spec.person not in spec.formula.grouping_names:
+        extra.append(spec.person)
     for name in extra:
         if name not in frame.columns:
             raise OptionError(unknown("column", name, frame.columns))
-    if request.person_weights and len(frame):
-        zero = checked_weights(frame[request.person_weights], request.person_weights) == 0
+    if sampling.person_weights and len(frame):
+        zero = checked_weights(frame[sampling.person_weights], sampling.person_weights) == 0
         if zero.any():
             frame = frame[~zero]
             notes.append(f"Left out: {zero.sum():,} rows with weight zero.")
-    rows, dropped = complete_rows(request.formula, frame, extra)
+    rows, dropped = complete_rows(spec.formula, frame, extra)
     if dropped.total:
         notes.append(missing_note(dropped.total, dropped.by_column))
     else:
@@ -171,12 +142,12 @@ def _score_counts(scores: Ints, item: Factor) -> Ints:
     return np.bincount(key, minlength=len(item.levels) * width).reshape(-1, width)
 
 
-def _other_persons(request: Request, data: ModelData) -> Factor | None:
+def _other_persons(spec: ModelSpec, data: ModelData) -> Factor | None:
     """Return the persons if the design's are something else; without codes if they are unknown."""
     name = data.recipe.person
-    if request.person is not None and request.person != name:
-        return as_factor(data.frame[request.person])
-    if request.person is None and name is not None and name == data.item_column:
+    if spec.person is not None and spec.person != name:
+        return as_factor(data.frame[spec.person])
+    if spec.person is None and name is not None and name == data.item_column:
         return Factor(np.zeros(0, dtype=int), pd.Index([]))
     return None
 

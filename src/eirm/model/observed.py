@@ -1,11 +1,12 @@
-"""Each person's own responses, long or wide, and their collapse into cells of alike persons.
+"""Each person's own responses, long or wide, and their compression into cells.
 
 With a canonical link, a person's integral depends only on the predictors they met and on Z'y, the
 raw score for a random intercept; with any other, on their whole pattern. The log-likelihood is
-linear in y, so alike persons become one person with their mean responses and their total weight.
+linear in y, so the persons who have equal sufficient statistics become one *cell*: a person with
+their mean responses and their total weight.
 
-Alike persons are found by a 64-bit hash. Among a million persons, the chance that any two unlike
-ones share it is below one in ten million.
+They are found by a 64-bit hash. Among a million persons, the chance that any two with unequal
+statistics share it is below one in ten million.
 """
 
 from collections.abc import Iterator
@@ -39,12 +40,12 @@ class Long:
         return len(self.design.persons.index)
 
     @property
-    def template(self) -> Ints:
-        """(persons,): each person's number in the design."""
+    def pattern(self) -> Ints:
+        """(persons,): each person's covariate pattern, which in long data is their own."""
         return np.arange(self.n_persons)
 
     @property
-    def kinds(self) -> Ints:
+    def covariate_class(self) -> Ints:
         """(persons,): a number that is shared by persons whose responses can be summed."""
         return self.design.persons.index
 
@@ -67,10 +68,10 @@ class Long:
         return self.response, np.bincount(self.design.person, self.response)
 
     def cells(self, family: Family) -> Ints:
-        """Number the persons so that alike ones share a number."""
+        """Return each person's cell (persons,)."""
         design, types = self.design, self.design.types.index
         if len(design.persons.offset) > 0.9 * self.n_persons:
-            return self.template
+            return self.pattern
         met = mix(np.arange(len(design.types.offset) // self.steps), salt=1)
         scored = _score_hashes(design, family, self.steps)
         if self.trials is None and self.response.max() < 16:
@@ -93,54 +94,56 @@ class Long:
         y = _by_step(self, self.response)
         y, trials = (y, self.trials) if weights is None else _weighted(self, y, weights)
         owner = np.empty(len(total), dtype=np.intp)
-        owner[cell] = self.template
+        owner[cell] = self.pattern
         return merged(design, owner, cell[design.person], design.types.index, y, trials, total)
 
 
 @dataclass(frozen=True, eq=False)
 class Wide:
-    """A matrix of scores whose persons borrow their predictors from a few templates.
+    """A matrix of scores whose persons share a few covariate patterns.
 
     Attributes
     ----------
     design
-        Its persons are the templates, one for all who met the same items with the same
-        properties, and its rows are sorted by template.
+        Its persons are the covariate patterns, one for all who met the same items with the same
+        properties, and its rows are sorted by pattern.
     item : (design rows,)
-    template : (persons,)
+    pattern : (persons,)
     scores : (persons, items)
     """
 
     design: Design
     item: Ints
-    template: Ints
+    pattern: Ints
     scores: Ints
     steps: int
     ordinal: bool
+    #: Each score is one response.
+    trials: None = None
 
     @property
     def n_persons(self) -> int:
         """The number of persons."""
-        return len(self.template)
+        return len(self.pattern)
 
     @property
-    def kinds(self) -> Ints:
+    def covariate_class(self) -> Ints:
         """(persons,): a number that is shared by persons whose responses can be summed."""
-        return self.template
+        return self.pattern
 
     @cached_property
     def _lengths(self) -> Ints:
         return np.bincount(self.design.person)
 
-    def rows(self, templates: Ints) -> tuple[Ints, Ints]:
-        """Return the design rows of these templates, and each row's position in `templates`."""
-        return runs_of(self._lengths, templates)
+    def rows(self, patterns: Ints) -> tuple[Ints, Ints]:
+        """Return the design rows of these patterns, and each row's position in `patterns`."""
+        return runs_of(self._lengths, patterns)
 
     def long(self, persons: slice = slice(None)) -> Long:
         """Return a row for each response of some persons."""
-        rows, owner = self.rows(self.template[persons])
+        rows, owner = self.rows(self.pattern[persons])
         design = _reindexed(
-            self.design, self.template[persons], owner, self.design.types.index[rows]
+            self.design, self.pattern[persons], owner, self.design.types.index[rows]
         )
         response = self.scores[persons][owner, self.item[rows]]
         return Long(design, response, None, self.steps, self.ordinal)
@@ -155,25 +158,25 @@ class Wide:
         return self.scores[self.scores >= 0], np.maximum(self.scores, 0).sum(axis=1)
 
     def cells(self, family: Family) -> Ints:
-        """Number the persons so that alike ones share a number."""
+        """Return each person's cell (persons,)."""
         design = self.design
         if len(design.persons.index) > 0.9 * self.n_persons:
             return np.arange(self.n_persons)
         kind = np.arange(self.scores.shape[1])
         if family.canonical:
-            # Items are interchangeable if every template gives them the same covariates. A
-            # difference from the template's first row is zero for a missing item too.
+            # Items are interchangeable if every pattern gives them the same covariates. A
+            # difference from the pattern's first row is zero for a missing item too.
             scored = _score_hashes(design, family, self.steps)[design.types.index]
             first = scored[np.searchsorted(design.person, design.person)]
             kind = np.zeros(len(kind), dtype=np.uint64)
             np.add.at(kind, self.item, (scored - first) * mix(design.person, salt=3))
-        return pd.factorize(hash_rows(self.scores, kind) + mix(self.template, salt=2))[0]
+        return pd.factorize(hash_rows(self.scores, kind) + mix(self.pattern, salt=2))[0]
 
     def collapse(self, cell: Ints, weights: Floats | None) -> Sample:
         """Return a person for each `cell` (persons,), with rows of one type summed."""
         total = np.bincount(cell, weights).astype(float)
         owner = np.empty(len(total), dtype=np.intp)
-        owner[cell] = self.template
+        owner[cell] = self.pattern
         rows, row_cell = self.rows(owner)
         if len(total) == self.n_persons:
             y = _by_step(self, self.scores[row_cell, self.item[rows]]) * total[row_cell]
@@ -224,7 +227,7 @@ def _weighted(long: Long, y: Floats, weights: Floats) -> tuple[Floats, Floats]:
 
 
 def _score_hashes(design: Design, family: Family, steps: int) -> Ints:
-    """Hash the row types, alike where a response adds the same to the sufficient statistic."""
+    """Hash the row types, equally where a response adds the same to the sufficient statistic."""
     hashes = mix(np.arange(len(design.types.offset) // steps), salt=4)
     if family.canonical:
         hashes[:] = 1

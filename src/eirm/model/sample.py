@@ -1,26 +1,24 @@
 """Responses beside their design, and products with a design matrix that is never built."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
-from eirm.arrays import Bools, Floats, Ints
-from eirm.families import ABSENT
+from eirm.arrays import Bools, Floats, Ints, Matrix
+from eirm.families import ABSENT, CERTAIN
 from eirm.formula.design import Design
-
-Matrix: TypeAlias = Floats | sparse.csr_array
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """What an engine fits.
+    """The rows that an integrator sums over.
 
     Attributes
     ----------
     design
-        Its persons may be cells of alike persons, whose rows hold their mean responses.
+        Its persons may be cells of merged persons, whose rows hold their mean responses.
     y : (steps, rows)
     trials : (rows,)
     weights : (persons,)
@@ -40,7 +38,7 @@ class Sample:
     @property
     def present(self) -> Bools:
         """(steps, rows): which entries of `y` are observations."""
-        return (self.design.types.offset > ABSENT / 2)[self.step_rows] & (self.trials > 0)
+        return ~absent_steps(self.design)[self.step_rows] & (self.trials > 0)
 
     def with_columns_of(self, other: "Sample") -> "Sample":
         """Return these rows with the matrices of `other`, which has the same distinct rows."""
@@ -94,6 +92,20 @@ def step_rows(design: Design, steps: int) -> Ints:
     return types.index + np.arange(steps)[:, None] * (len(types.offset) // steps)
 
 
+def absent_steps(design: Design) -> Bools:
+    """Mark the rows of the type matrix whose step no response can reach."""
+    types = design.types
+    return np.zeros(len(types.offset), dtype=bool) if types.absent is None else types.absent
+
+
+def type_offsets(design: Design) -> Floats:
+    """Return the type matrix's offsets for a family, absent and certain steps included."""
+    types, offset = design.types, design.types.offset
+    if types.certain is not None:
+        offset = np.where(types.certain, CERTAIN, offset)
+    return offset if types.absent is None else np.where(types.absent, ABSENT, offset)
+
+
 def person_rows(design: Design) -> Ints:
     """Return (rows,): each row's place in the person matrix."""
     return design.persons.index[design.person]
@@ -116,7 +128,7 @@ def transposed_times(design: Design, values: Floats) -> Floats:
 
 def offsets(design: Design, steps: int) -> Floats:
     """Return each row's offset (steps, rows)."""
-    by_type = design.types.offset[step_rows(design, steps)]
+    by_type = type_offsets(design)[step_rows(design, steps)]
     return by_type + design.persons.offset[person_rows(design)]
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from eirm.families import Family
 from eirm.formula import Formula
+from eirm.responses.sampling import check_column_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,3 +22,6 @@ class ModelSpec:
     formula: Formula
     family: Family
     person: str | None = None
+
+    def __post_init__(self) -> None:
+        check_column_name("person", self.person)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from eirm.arrays import Ints
 from eirm.errors import DataError, TooLargeError, listing
-from eirm.families import ABSENT, Family
+from eirm.families import Family
 from eirm.formula import STEP, Design, Formula, parse
 
 MOST_CATEGORIES = 50
@@ -69,7 +69,7 @@ class Scale:
                 "down. If one of them is a code for no answer, make it missing."
             )
         kept = np.tile(used, (len(counts), 1))
-        if own_steps or (family.name == "adjacent" and not labels):
+        if own_steps or (not family.ordered_predictors and not labels):
             top = counts.shape[1] - 1 - (counts[:, ::-1] > 0).argmax(axis=1)
             kept &= np.arange(len(used)) <= np.maximum(top, np.flatnonzero(used)[1])[:, None]
             if (short := kept.sum(axis=1) < used.sum()).any():
@@ -112,11 +112,10 @@ class Scale:
 
     def restrict(self, design: Design, item: Ints) -> Design:
         """Mark as absent the steps that each row's item (rows,) does not have."""
-        offset = design.types.offset.reshape(len(self.labels), -1).copy()
-        steps = np.empty(offset.shape[1], dtype=int)
+        steps = np.empty(len(design.types.offset) // len(self.labels), dtype=int)
         steps[design.types.index] = self.steps[item]
-        offset[np.array(self.labels)[:, None] > steps] = ABSENT
-        return replace(design, types=replace(design.types, offset=offset.ravel()))
+        absent = np.array(self.labels)[:, None] > steps
+        return replace(design, types=replace(design.types, absent=absent.ravel()))
 
 
 def with_steps(formula: Formula, family: Family) -> Formula:

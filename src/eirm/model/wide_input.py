@@ -1,4 +1,4 @@
-"""Take a model's rows from a `Responses`, melting only one template for each kind of person."""
+"""Take a model's rows from a `Responses`, melting one person of each covariate pattern."""
 
 from dataclasses import replace
 
@@ -6,42 +6,48 @@ import numpy as np
 import pandas as pd
 
 from eirm.arrays import Ints
-from eirm.errors import DataError, OptionError, listing, unknown
+from eirm.errors import DataError, listing
 from eirm.formula import build_design
 from eirm.formula.factors import as_factor
 from eirm.formula.rows import check_columns
-from eirm.model.data import ModelData, checked_weights
-from eirm.model.long_input import Request, from_long, missing_note, with_sampling
+from eirm.model.data import ModelData
+from eirm.model.long_input import from_long, missing_note
 from eirm.model.observed import Wide
+from eirm.model.spec import ModelSpec
 from eirm.model.steps import Scale, step_partners
 from eirm.numerics.codes import Codes, Distinct, distinct_rows, value_codes
 from eirm.numerics.hashing import hash_rows
 from eirm.responses import ResponseCoding, Responses
+from eirm.responses.sampling import (
+    SamplingColumns,
+    SamplingDesign,
+    checked_weights,
+    person_property,
+)
 
 
-def from_responses(request: Request, responses: Responses) -> ModelData:
-    """Build the design on templates where persons can share one, and on every row otherwise."""
-    formula, known = request.formula, responses.columns
+def from_responses(spec: ModelSpec, responses: Responses, sampling: SamplingColumns) -> ModelData:
+    """Build the design on covariate patterns where persons share them, else on every row."""
+    formula, known = spec.formula, responses.columns
     check_columns(formula, known)
-    for name in request.sampling:
-        if name not in known or responses.level(name) != "person":
-            raise OptionError(unknown("person property", name, responses.person_properties))
+    for name in sampling.names:
+        person_property(responses, name)
     used = formula.variables(known)
     persons = [name for name in formula.grouping_names if name in known]
     person = next((name for name in persons if responses.role(name) == "person"), "person")
-    request = replace(request, person=request.person or person)
+    spec = replace(spec, person=spec.person or person)
     if (
         formula.left.is_name
         and responses.role(used.response[0]) == "response"
-        and request.person == person
+        and spec.person == person
         and set(formula.grouping_names) <= {person}
         and all(_person_columns(responses, name) is not None for name in used.predictors)
     ):
-        return _from_templates(request, responses, used.predictors, person)
-    names = [*used.response, *used.predictors, *used.groupings, *request.sampling]
-    names += [request.person] if request.person in known else []
+        return _from_patterns(spec, responses, sampling, used.predictors, person)
+    names = [*used.response, *used.predictors, *used.groupings, *sampling.names]
+    names += [spec.person] if spec.person in known else []
     scored = any(responses.role(name) == "response" for name in used.response)
-    data = from_long(request, melt(responses, names), ResponseCoding() if scored else None)
+    data = from_long(spec, melt(responses, names), sampling, ResponseCoding() if scored else None)
     return replace(data, source=responses, coding=responses.coding if scored else data.coding)
 
 
@@ -63,68 +69,71 @@ def _person_columns(responses: Responses, name: str) -> tuple[str, ...] | None:
     return () if level == "item" else None if responses.role(name) else (name,)
 
 
-def _from_templates(
-    request: Request, responses: Responses, predictors: tuple[str, ...], person: str
+def _from_patterns(
+    spec: ModelSpec,
+    responses: Responses,
+    sampling: SamplingColumns,
+    predictors: tuple[str, ...],
+    person: str,
 ) -> ModelData:
     owned = list(dict.fromkeys(c for n in predictors for c in _person_columns(responses, n) or ()))
     of_items = [name for name in predictors if responses.level(name) == "item"]
-    responses, notes = _complete(request, responses, owned, of_items)
+    responses, notes = _complete(sampling, responses, owned, of_items)
     scores, scale = responses.scores, None
     item_names = {name for name in predictors if responses.role(name) == "item"}
-    if request.family.ordinal:
+    if spec.family.ordinal:
         counts = np.array([(scores == k).sum(axis=0) for k in range(scores.max() + 1)]).T
-        own_steps = bool(item_names & step_partners(request.formula, list(predictors)))
-        scale = Scale.of(counts, responses.items, None, request.family, own_steps)
+        own_steps = bool(item_names & step_partners(spec.formula, list(predictors)))
+        scale = Scale.of(counts, responses.items, None, spec.family, own_steps)
         scores = scale.modelled(scores, np.arange(responses.n_items))
-    elif request.family.name == "binomial" and scores.max() > 1:
+    elif not spec.family.counts and scores.max() > 1:
         raise DataError(
             f"The items {listing(responses.items[scores.max(axis=0) > 1])} have scores above 1. "
             "Use family='adjacent' (partial credit) or 'cumulative', or select the other items."
         )
-    templates = _templates(responses, owned)
-    template, item = np.nonzero(scores[templates.example] >= 0)
-    who = templates.example[template]
+    patterns = _patterns(responses, owned)
+    pattern, item = np.nonzero(scores[patterns.example] >= 0)
+    who = patterns.example[pattern]
     columns = {name: responses.values(name, who, item) for name in (*predictors, "item")}
-    columns[person] = pd.Categorical.from_codes(template, pd.RangeIndex(len(templates.example)))
+    columns[person] = pd.Categorical.from_codes(pattern, pd.RangeIndex(len(patterns.example)))
     frame = pd.DataFrame(columns, copy=False)
     design, recipe = build_design(
-        request.formula,
+        spec.formula,
         frame,
         person=person,
         steps=scale.labels if scale else None,
         split_by=["item"] if scale else [],
-        frequency=np.bincount(templates.number)[template],
+        frequency=np.bincount(patterns.number)[pattern],
     )
     design, steps = (scale.restrict(design, item), len(scale.labels)) if scale else (design, 1)
-    observed = Wide(design, item, templates.number, scores, steps, bool(scale))
-    data = ModelData(
-        recipe,
-        request.family,
-        observed,
-        frame,
-        "item",
-        scale,
-        responses,
+    observed = Wide(design, item, patterns.number, scores, steps, bool(scale))
+    values = {name: person_property(responses, name) for name in sampling.names}
+    return ModelData(
+        spec=spec,
+        recipe=recipe,
+        observed=observed,
+        sampling=SamplingDesign.simple(responses.n_persons).with_columns(sampling, values),
+        frame=frame,
+        item_column="item",
+        scale=scale,
+        source=responses,
         notes=notes,
         coding=responses.coding,
-    )
-    return with_sampling(
-        data, request, {n: pd.Series(responses.values(n)) for n in request.sampling}
     )
 
 
 def _complete(
-    request: Request, responses: Responses, owned: list[str], of_items: list[str]
+    sampling: SamplingColumns, responses: Responses, owned: list[str], of_items: list[str]
 ) -> tuple[Responses, tuple[str, ...]]:
     """Leave out persons and items with a missing property or no response, and count them."""
     scores, notes = responses.scores, []
     persons, items = np.ones(len(scores), dtype=bool), np.ones(scores.shape[1], dtype=bool)
-    if name := request.person_weights:
+    if name := sampling.person_weights:
         persons = checked_weights(pd.Series(responses.values(name)), name) != 0
         if not persons.all():
             notes.append(f"Left out: {_count(scores[~persons]):,} rows with weight zero.")
     weighted, by_column = persons.copy(), {}
-    for name in (*owned, *request.sampling, *of_items):
+    for name in (*owned, *sampling.names, *of_items):
         values = responses.values(name)
         if values.dtype.kind == "f" and np.isinf(np.asarray(values)).any():
             raise DataError(
@@ -140,7 +149,8 @@ def _complete(
     if scores.min() < 0:
         silent = persons & ((scores if items.all() else scores[:, items]).max(1, initial=-1) < 0)
         persons &= ~silent
-        notes += [f"Left out: {silent.sum():,} persons with no response."] * bool(silent.any())
+        if silent.any():
+            notes.append(f"Left out: {silent.sum():,} persons with no response.")
     if not persons.any() or not items.any():
         raise DataError(f"No row is complete. {' '.join(notes)}")
     if not (persons.all() and items.all()):
@@ -152,7 +162,7 @@ def _count(scores: Ints) -> int:
     return int(np.count_nonzero(scores >= 0))
 
 
-def _templates(responses: Responses, owned: list[str]) -> Distinct:
+def _patterns(responses: Responses, owned: list[str]) -> Distinct:
     """Group the persons who have the same properties and met the same items."""
     digits = []
     for name in owned:
@@ -160,8 +170,8 @@ def _templates(responses: Responses, owned: list[str]) -> Distinct:
         if isinstance(values, np.ndarray) and values.dtype.kind == "f":
             digits.append(value_codes(values))
         else:
-            found = as_factor(pd.Series(values))
-            digits.append(Codes(found.codes, len(found.levels)))
+            factor = as_factor(pd.Series(values))
+            digits.append(Codes(factor.codes, len(factor.levels)))
     if responses.scores.min() < 0:
         digits.append(value_codes(hash_rows(responses.scores < 0, np.arange(responses.n_items))))
     return distinct_rows(digits, responses.n_persons)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from eirm.arrays import Floats
 
 _MOST_HALVINGS = 30
 _ROUNDING = 1e-13
+#: A step is accepted if it gains this share of what its slope promises (Armijo's condition).
+_SUFFICIENT_GAIN = 1e-4
 
 
 class Evaluation(NamedTuple):
@@ -22,6 +25,23 @@ class Evaluation(NamedTuple):
 
 
 Objective = Callable[[Floats], Evaluation]
+Bounds = tuple[Floats, Floats]
+
+
+class StopReason(Enum):
+    """Why a search ended."""
+
+    TOLERANCE = "the gradient is within the tolerance"
+    SHORT_STEP = "the next step is negligible"
+    ROUNDING = "what is left to gain is below the rounding error"
+    NO_GAIN = "no step gains"
+    MOST_STEPS = "the limit on steps was reached"
+    IMPOSSIBLE_START = "the responses are impossible at the start"
+
+    @property
+    def converged(self) -> bool:
+        """Whether the search ended at a stationary point."""
+        return self in (StopReason.TOLERANCE, StopReason.SHORT_STEP, StopReason.ROUNDING)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +55,13 @@ class Optimum:
     value: float
     gradient: Floats
     information: Floats
-    converged: bool
+    stop_reason: StopReason
     evaluations: int
+
+    @property
+    def converged(self) -> bool:
+        """Whether the search ended at a stationary point."""
+        return self.stop_reason.converged
 
 
 def maximize(
@@ -44,14 +69,14 @@ def maximize(
     start: Floats,
     *,
     information: Floats | None = None,
-    bounds: tuple[Floats, Floats] | None = None,
+    bounds: Bounds | None = None,
     tolerance: float = 1e-10,
     short_step: float = 0.0,
     longest_step: float = 3.0,
     most_steps: int = 200,
     slack: float = 0.0,
 ) -> Optimum:
-    """Climb from `start` to a maximum, halving each step until it gains.
+    """Search from `start` for a maximum, halving each step until it gains.
 
     Parameters
     ----------
@@ -79,39 +104,64 @@ def maximize(
     """
     low, high = bounds or (-np.inf, np.inf)
     point = np.clip(start, low, high)
-    here, evaluations, converged = objective(point), 1, False
+    here, evaluations = objective(point), 1
     curvature = here.information if here.information is not None else information
     assert curvature is not None
-    for _ in range(most_steps if np.isfinite(here.value) else 0):
-        free = ~np.where(here.gradient > 0, point >= high, point <= low)
-        step = np.zeros_like(point)
-        inner = curvature if free.all() else curvature[np.ix_(free, free)]
-        step[free] = ascent_step(inner, here.gradient[free])
+    if not np.isfinite(here.value):
+        return Optimum(point, here.value, here.gradient, curvature, StopReason.IMPOSSIBLE_START, 1)
+    reason = StopReason.MOST_STEPS
+    for _ in range(most_steps):
+        step = bounded_step(curvature, here.gradient, point, bounds)
         gain = float(step @ here.gradient)
-        if gain < tolerance or (gain < 1 / 16 and np.abs(step).max() < short_step):
-            converged = True
+        if gain < tolerance:
+            reason = StopReason.TOLERANCE
+            break
+        if gain < 1 / 16 and np.abs(step).max() < short_step:
+            reason = StopReason.SHORT_STEP
             break
         step *= min(1.0, longest_step / np.abs(step).max())
         noise = _ROUNDING * abs(here.value)
         for _ in range(_MOST_HALVINGS):
             trial = np.clip(point + step, low, high)
             there, evaluations = objective(trial), evaluations + 1
-            if there.value >= here.value + 1e-4 * ((trial - point) @ here.gradient) - noise - slack:
+            promised = (trial - point) @ here.gradient
+            if there.value >= here.value + _SUFFICIENT_GAIN * promised - noise - slack:
                 break
             step /= 2
         else:
-            converged = gain < 1e3 * noise
+            reason = StopReason.ROUNDING if gain < 1e3 * noise else StopReason.NO_GAIN
             break
         if there.information is None:
             curvature = _bfgs(curvature, trial - point, here.gradient - there.gradient)
         else:
             curvature = there.information
         point, here = trial, there
-    return Optimum(point, here.value, here.gradient, curvature, converged, evaluations)
+    return Optimum(point, here.value, here.gradient, curvature, reason, evaluations)
+
+
+def bounded_step(
+    information: Floats, gradient: Floats, point: Floats, bounds: Bounds | None
+) -> Floats:
+    """Return `ascent_step` in the parameters that the gradient does not push against a bound."""
+    if bounds is None:
+        return ascent_step(information, gradient)
+    free = ~np.where(gradient > 0, point >= bounds[1], point <= bounds[0])
+    step = np.zeros_like(point)
+    inner = information if free.all() else information[np.ix_(free, free)]
+    step[free] = ascent_step(inner, gradient[free])
+    return step
+
+
+def positive_definite(information: Floats) -> Floats:
+    """Return a first BFGS matrix: `information`, with curvature of the wrong sign turned over."""
+    if not information.size or not lapack.dpotrf(information)[1]:
+        return information
+    values, vectors = np.linalg.eigh(information)
+    return (vectors * np.maximum(np.abs(values), 1e-8)) @ vectors.T
 
 
 def ascent_step(information: Floats, gradient: Floats) -> Floats:
-    """Solve for Newton's step, with curvature of the wrong sign turned over so that it climbs."""
+    """Solve for Newton's step, with curvature of the wrong sign turned over so that it ascends."""
     if not gradient.size:
         return gradient
     _, step, failed = lapack.dposv(information, gradient)

@@ -1,64 +1,61 @@
 """Each person's ability: what the person's predictors explain, plus the person's own effect."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from eirm.arrays import Floats, Ints
-from eirm.errors import OptionError, check_choice
-from eirm.estimation.fit import Fit
-from eirm.formula import Design, Part
-from eirm.inference.comparison import CONVERGED
+from eirm.errors import DataError, OptionError, check_choice, listing
+from eirm.formula import Design, Grouping, Part
 from eirm.inference.scoring import METHODS, AbilityTerms, Scores, ability_table, score_persons
 from eirm.likelihood.adaptive import Quadrature
 from eirm.likelihood.adaptive.posterior import Integrand, hermite_rule
-from eirm.model.covariance import split
+from eirm.likelihood.protocol import Moments
 from eirm.model.data import ModelData
 from eirm.model.observed import merged
 from eirm.model.sample import Sample, step_rows
 from eirm.numerics.codes import Codes, distinct_rows, example_rows, value_codes
-from eirm.results.new_rows import fitted_order, folded
-from eirm.results.prediction import level_places, random_shift
-from eirm.results.random_effects import Effects, to_effects
+from eirm.results.fitted import FittedModel, LevelEffects
+from eirm.results.new_rows import with_known_coefficients
+from eirm.results.prediction import level_places, row_effects
+from eirm.results.random_effects import to_effects
 
 
-@dataclass(frozen=True, eq=False)
-class _Persons:
-    """Cells with one grouping factor and no fixed columns, and its place in the fit."""
+def abilities(
+    model: FittedModel,
+    data: ModelData,
+    method: str,
+    effects: Mapping[str, LevelEffects],
+    fitted: bool,
+) -> pd.DataFrame:
+    """Score the persons of `data`, who are the `fitted` ones or new ones.
 
-    sample: Sample
-    cell: Ints
-    grouping: int
-
-
-def abilities(fit: Fit, data: ModelData, method: str, modes: list[Effects]) -> pd.DataFrame:
-    """Score the persons of `data`, the fitted or new ones.
-
-    `modes` are the fitted levels' effects; they are needed only with several grouping factors.
+    `effects` are those of the fitted levels; they are needed only with several grouping factors.
     """
     method = str(method).lower()
     check_choice("scoring method", method, METHODS)
-    persons = _given_the_rest(fit, data, modes)
-    covariances = fit.problem.covariances
-    engine = Quadrature(persons.sample, data.family, covariances[persons.grouping])
-    theta = split(fit.theta, covariances)[persons.grouping]
-    if any(len(block.z) > 1 for block in engine.blocks):
-        return _by_dimension(fit, data, persons, engine, theta, method)
-    scores = _one_dimension(engine, theta, method)
-    if modes and data is fit.data and method != "wle":
-        extra = _from_other_factors(fit, _one_dimension(engine, theta, "map").se ** 2, modes)
+    check_person_effect(data)
+    sample, cell = _given_the_rest(model, data, effects)
+    component = model.variances[data.design.groupings[0].name]
+    quadrature = Quadrature(sample, data.family, component.structure)
+    if any(len(block.z) > 1 for block in quadrature.blocks):
+        return _by_dimension(model, data, cell, quadrature, method)
+    scores = _one_dimension(quadrature, component.theta, method)
+    if fitted and len(model.variances) > 1 and method != "wle":
+        given = _one_dimension(quadrature, component.theta, "map").se ** 2
+        extra = _from_other_factors(model, data.design, given, effects)
         scores = replace(scores, se=np.sqrt(scores.se**2 + extra))
-    table = ability_table(scores, data.persons, cell=persons.cell, weights=data.weights)
-    if (data.design.persons.matrix @ fit.estimates.directions).any():
+    table = ability_table(scores, data.persons, cell=cell, weights=data.sampling.weights)
+    if (data.design.persons.matrix @ model.estimates.directions).any():
         # A group whose every response is certain has no finite mean to fall back on.
-        table[~scores.answered[persons.cell]] = np.nan
+        table[~scores.answered[cell]] = np.nan
     return table
 
 
-def check_person_effect(fit: Fit) -> None:
+def check_person_effect(data: ModelData) -> None:
     """Raise an error unless the persons have a random effect."""
-    data = fit.data
     design = data.design
     if not (data.has_persons and design.groupings) or (
         len(design.groupings[0].levels) != len(design.person_labels)
@@ -75,7 +72,7 @@ def of_persons(design: Design, shift: Floats) -> Floats | None:
     return own if np.array_equal(own[design.person], shift) else None
 
 
-def with_modes(design: Design, steps: int, shifts: list[Floats]) -> Design:
+def with_modes(design: Design, steps: int, shifts: Iterable[Floats]) -> Design:
     """Move other factors' effects (rows,) into the offsets: a school's to its persons'."""
     location, rest = design.persons.offset[design.persons.index], np.zeros(len(design.person))
     for shift in shifts:
@@ -85,9 +82,13 @@ def with_modes(design: Design, steps: int, shifts: list[Floats]) -> Design:
     number, example = distinct_rows([types, value_codes(rest)], len(rest))
     old, first = step_rows(design, steps)[:, example], design.groupings[0]
     offset = (design.types.offset[old] + rest[example]).ravel()
+    absent, certain = (
+        None if steps is None else steps[old.ravel()]
+        for steps in (design.types.absent, design.types.certain)
+    )
     return replace(
         design,
-        types=Part(number, design.types.matrix[old.ravel()], offset),
+        types=Part(number, design.types.matrix[old.ravel()], offset, absent, certain),
         persons=Part(
             np.arange(len(location)), design.persons.matrix[design.persons.index], location
         ),
@@ -95,32 +96,52 @@ def with_modes(design: Design, steps: int, shifts: list[Floats]) -> Design:
     )
 
 
-def other_shifts(fit: Fit, design: Design, modes: list[Effects]) -> list[Floats]:
-    """Return Z b (rows,) for each factor but the persons; a level that was not fitted has 0."""
-    parts = zip(design.groupings, fitted_order(fit, design), level_places(fit, design), strict=True)
-    return [
-        random_shift(replace(design, groupings=(g,)), [modes[k].values[at] * (at >= 0)[:, None]])
-        for g, k, at in list(parts)[1:]
-    ]
+def other_shifts(design: Design, effects: Mapping[str, LevelEffects]) -> dict[str, Floats]:
+    """Return Z b (rows,) for each factor in `effects` but the persons.
+
+    A new level that holds whole persons, such as a new school, has the effect 0. Any other new
+    level, such as a new item, is refused: it would be scored as if it were of average difficulty.
+    """
+    shifts = {}
+    for grouping in design.groupings[1:]:
+        if grouping.name not in effects:
+            continue
+        places = level_places(grouping, effects[grouping.name])
+        if (places < 0).any() and not _holds_persons(design, grouping):
+            raise DataError(
+                f"The levels {listing(grouping.levels[places < 0])} of {grouping.name!r} were not "
+                "fitted, so their effects are unknown. Leave those rows out, or fit the model "
+                "again with them."
+            )
+        values = effects[grouping.name].values[places] * (places >= 0)[:, None]
+        shifts[grouping.name] = row_effects(design, grouping, values)
+    return shifts
 
 
-def _given_the_rest(fit: Fit, data: ModelData, modes: list[Effects]) -> _Persons:
-    observed, first = data.observed, fitted_order(fit, data.design)[0]
-    if not modes:
+def _holds_persons(design: Design, grouping: Grouping) -> bool:
+    return of_persons(design, grouping.index) is not None and grouping.name != "item"
+
+
+def _given_the_rest(
+    model: FittedModel, data: ModelData, effects: Mapping[str, LevelEffects]
+) -> tuple[Sample, Ints]:
+    """Return cells with the persons' effects as their only unknowns, and each person's cell."""
+    observed = data.observed
+    if len(model.variances) == 1:
         cell = observed.cells(data.family)
-        return _Persons(folded(fit, observed.collapse(cell, None)), cell, first)
-    rows = folded(fit, observed.long().sample())
-    design = with_modes(rows.design, observed.steps, other_shifts(fit, data.design, modes))
+        return with_known_coefficients(model, observed.collapse(cell, None)), cell
+    rows = with_known_coefficients(model, observed.long().sample())
+    design = with_modes(rows.design, model.steps, other_shifts(data.design, effects).values())
     own = design.person, design.types.index, rows.y, rows.trials, rows.weights
-    return _Persons(merged(design, observed.template, *own), observed.template, first)
+    return merged(design, observed.pattern, *own), observed.pattern
 
 
-def _one_dimension(engine: Quadrature, theta: Floats, method: str) -> Scores:
-    cells = len(engine.design.persons.index)
+def _one_dimension(quadrature: Quadrature, theta: Floats, method: str) -> Scores:
+    cells = len(quadrature.design.persons.index)
     ability, se, answered = np.empty(cells), np.empty(cells), np.empty(cells, dtype=bool)
-    for integrand in engine.integrands(theta):
-        found, at = _score_block(integrand, method), integrand.block.cells
-        ability[at], se[at], answered[at] = found.ability, found.se, found.answered
+    for integrand in quadrature.integrands(theta):
+        scores, at = _score_block(integrand, method), integrand.block.cells
+        ability[at], se[at], answered[at] = scores.ability, scores.se, scores.answered
     return Scores(method, ability, se, answered)
 
 
@@ -144,62 +165,60 @@ def _score_block(integrand: Integrand, method: str) -> Scores:
     )
 
 
-def _from_other_factors(fit: Fit, given: Floats, modes: list[Effects]) -> Floats:
+def _from_other_factors(
+    model: FittedModel, design: Design, given: Floats, effects: Mapping[str, LevelEffects]
+) -> Floats:
     """Return the variance (persons,) that not knowing the other factors' effects adds.
 
     With V the joint conditional variances and `given` the person's own when the rest are known,
     it is V(person) - given, plus V(school) (2 k - 1) for each factor above the person, where
     k = given / prior variance is the share of a school's effect that the responses leave in.
     """
-    design = fit.data.design
     example = example_rows(design.person, len(given))
 
-    def variance(k: int, matrices: Floats) -> Floats:
-        grouping = design.groupings[k]
+    def variance(grouping: Grouping, matrices: Floats) -> Floats:
         z = grouping.matrix[design.types.index[example]]
         return np.einsum("pi,pij,pj->p", z, matrices[grouping.index[example]], z)
 
-    factor = fit.factors()[0]
-    prior = variance(0, np.broadcast_to(factor @ factor.T, modes[0].covariances.shape))
+    persons, shifts = design.groupings[0], other_shifts(design, effects)
+    factor, conditional = model.variances[persons.name].factor, effects[persons.name].covariances
+    prior = variance(persons, np.broadcast_to(factor @ factor.T, conditional.shape))
     kept = np.divide(given, prior, out=np.ones_like(given), where=prior > 0)
-    extra = variance(0, modes[0].covariances) - given
-    for k, shift in enumerate(other_shifts(fit, design, modes), start=1):
-        if of_persons(design, shift) is not None:
-            extra += variance(k, modes[k].covariances) * (2 * kept - 1)
+    extra = variance(persons, conditional) - given
+    for grouping in design.groupings[1:]:
+        if of_persons(design, shifts[grouping.name]) is not None:
+            extra += variance(grouping, effects[grouping.name].covariances) * (2 * kept - 1)
     return np.maximum(extra, 0)
 
 
 def _by_dimension(
-    fit: Fit, data: ModelData, persons: _Persons, engine: Quadrature, theta: Floats, method: str
+    model: FittedModel, data: ModelData, cell: Ints, quadrature: Quadrature, method: str
 ) -> pd.DataFrame:
     """Return columns (`ability` or `se`, effect). The persons' predictors shift every dimension."""
     if method == "wle":
         raise OptionError("WLE needs one ability a person. With several, use 'eap' or 'map'.")
-    design, dimensions = persons.sample.design, engine.covariance.shape[1]
-    nodes = int(min(31, 30_000 ** (1 / dimensions)))
-    if fit.solution.approximation == CONVERGED:
-        nodes = fit.solution.nodes
+    design, dimensions = quadrature.design, quadrature.covariance.shape[1]
+    component, integration = model.variances[design.groupings[0].name], model.record.integration
+    nodes = integration.nodes if integration.automatic else int(min(31, 30_000 ** (1 / dimensions)))
     if method == "eap" and nodes < 5:
         raise OptionError(f"EAP in {dimensions} dimensions needs too many nodes. Use 'map'.")
-    rule = hermite_rule(max(nodes, fit.solution.nodes), dimensions) if method == "eap" else None
-    (mean, spread), factor = engine.moments(theta, rule), fit.factors()[persons.grouping]
-    effects = to_effects(
-        mean, spread, factor, design.groupings[0], design.types.index, engine.covariance
-    )
+    rule = hermite_rule(max(nodes, integration.nodes), dimensions) if method == "eap" else None
+    moments = Moments(*quadrature.moments(component.theta, rule))
+    means, covariances = to_effects(moments, component, design.groupings[0], design.types.index)
     grouping = data.design.groupings[0]
     share = np.linalg.lstsq(grouping.matrix, np.ones(len(grouping.matrix)))[0]
     share *= np.allclose(grouping.matrix @ share, 1)
-    values = effects.values + np.outer(design.persons.offset[design.persons.index], share)
+    values = means + np.outer(design.persons.offset[design.persons.index], share)
     errors, answered = (
-        np.sqrt(np.einsum("cjj->jc", effects.covariances)),
+        np.sqrt(np.einsum("cjj->jc", covariances)),
         np.ones(len(values), bool),
     )
     tables = {
         name: ability_table(
             Scores(method, value, se, answered),
             data.persons,
-            cell=persons.cell,
-            weights=data.weights,
+            cell=cell,
+            weights=data.sampling.weights,
         )
         for name, value, se in zip(grouping.columns, values.T, errors, strict=True)
     }

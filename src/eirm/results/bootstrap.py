@@ -6,17 +6,18 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from eirm.arrays import Ints
+from eirm.arrays import Floats, Ints
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import NotIdentifiedError, OptionError, check_choice
-from eirm.estimation.fit import Fit, estimate
+from eirm.estimation.fit import estimate
 from eirm.formula import Design, Grouping
-from eirm.inference.comparison import CONVERGED
 from eirm.inference.estimates import normal_quantile
 from eirm.model.data import ModelData
 from eirm.model.observed import Long, Wide, runs_of
 from eirm.numerics.codes import Codes, Distinct, constant_within, distinct_rows
 from eirm.results import prediction
+from eirm.results.extraction import fitted_model
+from eirm.results.fitted import FittedModel
 from eirm.results.variance import variance_table
 from eirm.simulation import Replications, replicate
 from eirm.simulation.checks import Seed
@@ -55,23 +56,28 @@ class Bootstrap(Summarized):
 
 
 def bootstrap(
-    fit: Fit, n: int, method: str | None, alpha: float, seed: Seed, n_jobs: int | None
+    model: FittedModel,
+    data: ModelData,
+    n: int,
+    method: str | None,
+    alpha: float,
+    seed: Seed,
+    n_jobs: int | None,
 ) -> Bootstrap:
     """Refit `n` times."""
-    data = fit.data
-    sampled = data.weights is not None or data.cluster is not None
+    sampled = data.sampling.is_complex
     method = method or ("cluster" if sampled else "parametric")
     check_choice("bootstrap method", method, ("parametric", "cluster"))
     normal_quantile(alpha)
     if sampled and method == "parametric":
         raise OptionError("The model does not describe weights or clusters. Use method='cluster'.")
-    if not len(fit.point):
+    if not len(model.covariance):
         raise OptionError("The model has no parameter to bootstrap.")
     units = _units(data) if method == "cluster" else None
-    runs = replicate(partial(_refit, fit, units), n, seed=seed, n_jobs=n_jobs)
+    runs = replicate(partial(_refit, model, data, units), n, seed=seed, n_jobs=n_jobs)
     if len(runs.values) < 2:
         raise NotIdentifiedError(f"The bootstrap needs two fits that succeed.\n{runs!r}")
-    estimates = _parameters(fit)
+    estimates = _parameters(model)
     draws = pd.DataFrame(np.array(runs.values), columns=estimates.index)
     ends = np.quantile(draws, [alpha / 2, 1 - alpha / 2], axis=0, method="inverted_cdf")
     se = draws.replace([np.inf, -np.inf], np.nan).std(skipna=False)
@@ -80,37 +86,39 @@ def bootstrap(
     return Bootstrap(method, alpha, table, draws, runs)
 
 
-def _parameters(fit: Fit) -> pd.Series:
-    table = variance_table(fit, 0.05)
+def _parameters(model: FittedModel) -> pd.Series:
+    table = variance_table(model, 0.05)
     names = [
         f"sd({first}|{name})" if pd.isna(second) else f"cor({first}, {second}|{name})"
         for name, first, second in zip(table["grp"], table["var1"], table["var2"], strict=True)
     ]
-    fixed = fit.estimates.table()["estimate"]
+    fixed = model.estimates.table()["estimate"]
     return pd.Series([*fixed, *table["sdcor"]], [*fixed.index, *names])
 
 
-def _refit(fit: Fit, units: Ints | None, rng: np.random.Generator) -> Ints:
-    data = _redrawn(fit, rng) if units is None else _resampled(fit.data, units, rng)
-    solution = fit.solution
-    again = estimate(data, None if solution.approximation == CONVERGED else solution.nodes)
-    if not again.converged:
+def _refit(
+    model: FittedModel, data: ModelData, units: Ints | None, rng: np.random.Generator
+) -> Floats:
+    data = _redrawn(model, data, rng) if units is None else _resampled(data, units, rng)
+    integration = model.record.integration
+    again = estimate(data, None if integration.automatic else integration.nodes)
+    if not again.record.converged:
         raise NotIdentifiedError("the fit did not converge")
-    if not np.array_equal(again.estimates.aliased, fit.estimates.aliased):
+    if not np.array_equal(again.estimates.aliased, model.estimates.aliased):
         raise NotIdentifiedError("the sample lacks the rows for some coefficient")
-    return _parameters(again).to_numpy()
+    return _parameters(fitted_model(again)).to_numpy()
 
 
-def _redrawn(fit: Fit, rng: np.random.Generator) -> ModelData:
-    rows = fit.data.observed.long()
-    response = prediction.draw(fit, rows, prediction.fixed_predictor(fit, rows.design), rng)
-    return replace(fit.data, observed=replace(rows, response=response))
+def _redrawn(model: FittedModel, data: ModelData, rng: np.random.Generator) -> ModelData:
+    rows = data.observed.long()
+    response = prediction.draw(model, rows, prediction.fixed_predictor(model, rows.design), rng)
+    return replace(data, observed=replace(rows, response=response))
 
 
 def _units(data: ModelData) -> Ints:
     """Return (persons,) what is resampled: the cluster, else the widest factor above persons."""
-    if data.cluster is not None:
-        return data.cluster
+    if data.sampling.clusters is not None:
+        return data.sampling.clusters
     design = data.design
     if len(design.groupings) < 2:
         return np.arange(data.observed.n_persons)
@@ -127,12 +135,12 @@ def _resampled(data: ModelData, units: Ints, rng: np.random.Generator) -> ModelD
     persons = np.argsort(units, kind="stable")[members]
     if isinstance(observed, Wide):
         observed = replace(
-            observed, template=observed.template[persons], scores=observed.scores[persons]
+            observed, pattern=observed.pattern[persons], scores=observed.scores[persons]
         )
     else:
         observed = _copies(observed, persons, units, copy)
-    weights = None if data.weights is None else data.weights[persons] / data.weights[persons].mean()
-    return replace(data, observed=observed, weights=weights, cluster=None)
+    sampling = replace(data.sampling.select(persons), clusters=None)
+    return replace(data, observed=observed, sampling=sampling)
 
 
 def _copies(long: Long, persons: Ints, units: Ints, copy: Ints) -> Long:

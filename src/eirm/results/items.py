@@ -1,5 +1,6 @@
 """A fitted model seen item by item: difficulties, and the curves that item fit and plots use."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -7,22 +8,21 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Bools, Floats, Ints, Matrix
 from eirm.errors import OptionError
-from eirm.estimation.fit import Fit
-from eirm.families import ABSENT, Family
+from eirm.families import Family
 from eirm.families.ordinal import category_counts
 from eirm.formula.factors import Factor, as_factor, crossed
 from eirm.inference.measurement import Measurement
 from eirm.model.data import ModelData, repeats
 from eirm.model.observed import Long, Wide
-from eirm.model.sample import Matrix, dense, step_rows
+from eirm.model.sample import absent_steps, dense, step_rows, type_offsets
 from eirm.numerics.codes import Distinct, constant_within, example_rows
 from eirm.numerics.rank import independent_columns
 from eirm.results.abilities import check_person_effect, of_persons, other_shifts
+from eirm.results.fitted import FittedModel, LevelEffects
 from eirm.results.new_rows import limits
 from eirm.results.prediction import means
-from eirm.results.random_effects import Effects
 
 _MOST_GROUPS = 200
 
@@ -36,7 +36,8 @@ class _Items:
     group : (design rows,)
     example : (groups, items)
         A design row of each, or -1.
-    easiness : (steps, groups, items)
+    easiness, present : (steps, groups, items)
+        `present` marks the steps that an item has, in the groups that met it.
     location : (design persons,)
         What is left of the predictor: each person's expected ability.
     """
@@ -45,20 +46,22 @@ class _Items:
     group: Factor
     example: Ints
     easiness: Floats
+    present: Bools
     location: Floats
 
 
-def difficulties(fit: Fit, modes: list[Effects]) -> pd.DataFrame:
+def difficulties(
+    model: FittedModel, data: ModelData, effects: Mapping[str, LevelEffects]
+) -> pd.DataFrame:
     """Return `difficulty` and `se` by item, and by group and step where those matter."""
-    found, design = _items(fit, modes), fit.data.design
-    steps, groups, _ = found.easiness.shape
-    given = (found.example >= 0) & ((found.easiness > ABSENT / 2) | ~np.isfinite(found.easiness))
-    item, group, step = np.nonzero(given.T)
-    rows, value = found.example[group, item], -found.easiness[step, group, item]
+    cells, design = _items(model, data, effects), data.design
+    steps, groups, _ = cells.easiness.shape
+    item, group, step = np.nonzero(cells.present.T)
+    rows, value = cells.example[group, item], -cells.easiness[step, group, item]
     x = design.types.matrix[step_rows(design, steps)[step, rows]]
-    variance = _variances(fit, modes, x, rows)
-    levels = {"item": found.items[item], "group": found.group.levels[group], "step": step + 1}
-    shown = {"item": True, "group": groups > 1, "step": fit.data.family.ordinal}
+    variance = _variances(model, data, effects, x, rows)
+    levels = {"item": cells.items[item], "group": cells.group.levels[group], "step": step + 1}
+    shown = {"item": True, "group": groups > 1, "step": data.family.ordinal}
     table = pd.DataFrame({name: level for name, level in levels.items() if shown[name]})
     table = table.assign(
         difficulty=value, se=np.where(np.isfinite(value), np.sqrt(variance), np.nan)
@@ -68,51 +71,59 @@ def difficulties(fit: Fit, modes: list[Effects]) -> pd.DataFrame:
     return table
 
 
-def _variances(fit: Fit, modes: list[Effects], x: Matrix, rows: Ints) -> Floats:
+def _variances(
+    model: FittedModel, data: ModelData, effects: Mapping[str, LevelEffects], x: Matrix, rows: Ints
+) -> Floats:
     """Return the variance of the easiness of some design rows, whose fixed part is `x`.
 
     A random item effect adds its conditional variance. It also takes up an error in the fixed
     effects, all but the share k that its variance is of the prior's.
     """
-    design, own, prior = fit.data.design, np.zeros(len(rows)), np.zeros(len(rows))
-    for k, shift in enumerate(other_shifts(fit, design, modes) if modes else (), start=1):
-        if of_persons(design, shift) is None:
-            grouping = design.groupings[k]
+    design, own, prior = data.design, np.zeros(len(rows)), np.zeros(len(rows))
+    shifts = other_shifts(design, effects)
+    for grouping in design.groupings[1:]:
+        if of_persons(design, shifts[grouping.name]) is None:
             z = grouping.matrix[design.types.index[rows]]
-            own += np.einsum("ri,rij,rj->r", z, modes[k].covariances[grouping.index[rows]], z)
-            prior += ((z @ fit.factors()[k]) ** 2).sum(axis=1)
+            own += np.einsum(
+                "ri,rij,rj->r", z, effects[grouping.name].covariances[grouping.index[rows]], z
+            )
+            prior += ((z @ model.variances[grouping.name].factor) ** 2).sum(axis=1)
     if prior.any():
         kept = np.divide(own, prior, out=np.ones_like(own), where=prior > 0)[:, None]
         typical = design.persons.matrix[design.persons.index].mean(axis=0)
         x = kept * dense(x) - (1 - kept) * typical
-    return own + (x * (x @ fit.estimates.covariance)).sum(axis=1)
+    return own + (x * (x @ model.estimates.covariance)).sum(axis=1)
 
 
-def measurement(fit: Fit, modes: list[Effects]) -> Measurement:
+def measurement(
+    model: FittedModel, data: ModelData, effects: Mapping[str, LevelEffects]
+) -> Measurement:
     """Return the curves of a model with one ability a person and one score an item."""
-    check_person_effect(fit)
-    data, design, found = fit.data, fit.data.design, _items(fit, modes)
+    check_person_effect(data)
+    design, cells = data.design, _items(model, data, effects)
     persons = Distinct.of(design.person, len(design.persons.index))
     z = design.groupings[0].matrix[design.types.index]
-    if data.family.name == "poisson" or not constant_within(z, persons):
+    if data.family.counts or not constant_within(z, persons):
         raise OptionError("Item curves need scored items and one ability a person, as with (1|id).")
-    template, present = data.observed.template, found.easiness > ABSENT / 2
-    own = np.where(present, found.easiness, 0).sum(axis=0)
+    pattern, present = data.observed.pattern, cells.present & (cells.easiness > -np.inf)
+    own = np.where(present, cells.easiness, 0).sum(axis=0)
     return Measurement(
         persons=data.persons,
-        items=found.items,
+        items=cells.items,
         scores=_scores(data),
         max_scores=np.maximum(present.sum(axis=0).max(axis=0), 1),
-        groups=found.group.levels,
-        group=found.group.codes[persons.example][template],
-        prior_mean=found.location[template],
-        prior_sd=np.linalg.norm(z[persons.example] @ fit.factors()[0], axis=1)[template],
-        weights=data.weights,
+        groups=cells.group.levels,
+        group=cells.group.codes[persons.example][pattern],
+        prior_mean=cells.location[pattern],
+        prior_sd=np.linalg.norm(
+            z[persons.example] @ model.variances[design.groupings[0].name].factor, axis=1
+        )[pattern],
+        weights=data.sampling.weights,
         difficulties=np.where(
-            present.any(axis=0), -own / present.sum(axis=0).clip(1), -found.easiness[0]
+            present.any(axis=0), -own / present.sum(axis=0).clip(1), -cells.easiness[0]
         ),
-        n_item_params=_own_parameters(fit, found),
-        probabilities=partial(_probabilities, data.family, found.easiness),
+        n_item_params=_own_parameters(data, cells),
+        probabilities=partial(_probabilities, data.family, cells.easiness),
         properties=_properties(data, persons),
     )
 
@@ -133,8 +144,8 @@ def _probabilities(family: Family, easiness: Floats, abilities: Floats) -> Float
     return np.moveaxis(np.maximum(category_counts(reached, 1.0), 0), 0, 2)
 
 
-def _items(fit: Fit, modes: list[Effects]) -> _Items:
-    data, design, estimates = fit.data, fit.data.design, fit.estimates
+def _items(model: FittedModel, data: ModelData, effects: Mapping[str, LevelEffects]) -> _Items:
+    design, estimates = data.design, model.estimates
     item, steps = data.item, data.observed.steps
     if data.recipe.person is not None and not data.has_persons:
         raise OptionError("Difficulties need the persons in the model. Add them, as in (1|id).")
@@ -142,12 +153,12 @@ def _items(fit: Fit, modes: list[Effects]) -> _Items:
         raise OptionError(
             "The model does not tell which rows are one item. Call that column 'item'."
         )
-    by_type = design.types.matrix @ estimates.values + design.types.offset
+    by_type = design.types.matrix @ estimates.values + type_offsets(design)
     easiness = by_type[step_rows(design, steps)]
     location = (design.persons.matrix @ estimates.values + design.persons.offset)[
         design.persons.index
     ]
-    for shift in other_shifts(fit, design, modes) if modes else ():
+    for shift in other_shifts(design, effects).values():
         own = of_persons(design, shift)
         easiness, location = (
             (easiness + shift, location) if own is None else (easiness, location + own)
@@ -158,9 +169,9 @@ def _items(fit: Fit, modes: list[Effects]) -> _Items:
     example = example_rows(key, len(group.levels) * len(item.levels))
     table = np.where(example >= 0, easiness[:, example], np.nan)
     shape = len(group.levels), len(item.levels)
-    return _Items(
-        item.levels, group, example.reshape(shape), table.reshape(steps, *shape), location
-    )
+    present = (example >= 0) & ~absent_steps(design)[step_rows(design, steps)[:, example]]
+    table, present = table.reshape(steps, *shape), present.reshape(steps, *shape)
+    return _Items(item.levels, group, example.reshape(shape), table, present, location)
 
 
 def _groups(data: ModelData, easiness: Floats, item: Factor) -> Factor:
@@ -203,14 +214,14 @@ def _scores(data: ModelData) -> Ints:
     return scores
 
 
-def _own_parameters(fit: Fit, found: _Items) -> Ints:
+def _own_parameters(data: ModelData, cells: _Items) -> Ints:
     """Count each item's share of the coefficients: its rows' leverage among all items' rows."""
-    design, steps = fit.data.design, fit.data.observed.steps
-    step, group, item = np.nonzero(np.isfinite(found.easiness) & (found.easiness > ABSENT / 2))
-    rows = replace(design.types, index=design.types.index[found.example[group, item]])
+    design, steps = data.design, data.observed.steps
+    step, group, item = np.nonzero(np.isfinite(cells.easiness) & cells.present)
+    rows = replace(design.types, index=design.types.index[cells.example[group, item]])
     at = step_rows(replace(design, types=rows), steps)[step, np.arange(len(step))]
-    own = design.persons.matrix[design.persons.index[design.person[found.example[group, item]]]]
-    x = sparse.csr_array(design.types.matrix[at] + own * (len(found.group.levels) > 1))
+    own = design.persons.matrix[design.persons.index[design.person[cells.example[group, item]]]]
+    x = sparse.csr_array(design.types.matrix[at] + own * (len(cells.group.levels) > 1))
     x = x[:, independent_columns(dense(x.T @ x))[0]]
     leverage = (x * (x @ linalg.inv(dense(x.T @ x)))).sum(axis=1)
-    return np.floor(np.bincount(item, leverage, len(found.items)) + 1e-6).astype(int)
+    return np.floor(np.bincount(item, leverage, len(cells.items)) + 1e-6).astype(int)

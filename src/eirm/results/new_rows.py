@@ -1,4 +1,4 @@
-"""Rows under the fitted coefficients, for work on their random effects alone."""
+"""Code new rows as the fitted ones were, and put the fitted coefficients into them."""
 
 from dataclasses import dataclass, replace
 
@@ -8,19 +8,19 @@ from scipy import sparse
 
 from eirm.arrays import Floats, Ints
 from eirm.errors import DataError, listing
-from eirm.estimation.fit import Fit
 from eirm.estimation.separation import without
-from eirm.families import ABSENT
-from eirm.formula import Design, complete_rows, read_response
+from eirm.formula import Design, Recipe, complete_rows, read_response
 from eirm.formula.factors import as_factor, positions
 from eirm.formula.predictors import clean_predictors
 from eirm.inference.estimates import Estimates
 from eirm.model.data import ModelData
 from eirm.model.long_input import response_kind
 from eirm.model.observed import Long
-from eirm.model.sample import Sample, offsets, person_rows, step_rows, times
+from eirm.model.sample import Sample, absent_steps, person_rows, step_rows, times
 from eirm.model.wide_input import melt
 from eirm.responses import ResponseCoding, Responses, as_pandas
+from eirm.responses.sampling import SamplingDesign
+from eirm.results.fitted import FittedModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +32,11 @@ class NewRows:
     index: pd.Index
 
 
-def new_rows(fit: Fit, given: object, with_response: bool) -> NewRows:
-    """Code a frame or a `Responses` as the fitted rows were."""
-    data = fit.data
-    recipe, scale = data.recipe, data.scale
-    coding = data.coding
+def new_rows(
+    model: FittedModel, given: object, with_response: bool, recipe: Recipe | None = None
+) -> NewRows:
+    """Code a frame or a `Responses` as the fitted rows were, or by a part of their `recipe`."""
+    recipe, scale, coding = recipe or model.recipe, model.scale, model.coding
     if isinstance(given, Responses):
         left = recipe.formula.left.columns(given.columns)
         if with_response and "response" in map(given.role, left):
@@ -44,7 +44,7 @@ def new_rows(fit: Fit, given: object, with_response: bool) -> NewRows:
         frame = melt(given, given.columns)
     else:
         frame, _ = clean_predictors(recipe.formula, as_pandas(given), new=True)
-    extra = [data.item_column] if scale and data.item_column in frame.columns else []
+    extra = [model.item_column] if scale and model.item_column in frame.columns else []
     if with_response:
         person = [recipe.person] if recipe.person not in recipe.formula.grouping_names else []
         rows, dropped = complete_rows(recipe.formula, frame, [*extra, *person])
@@ -59,12 +59,13 @@ def new_rows(fit: Fit, given: object, with_response: bool) -> NewRows:
             known = positions(given_item.levels, scale.items)[given_item.codes]
             item = np.where(known < 0, item, known)
         design = scale.restrict(design, item)
-    observed = Long(design, np.zeros(len(rows), int), None, data.observed.steps, bool(scale))
+    observed = Long(design, np.zeros(len(rows), int), None, model.steps, bool(scale))
     if with_response:
-        response = read_response(recipe.formula, rows, response_kind(data.family), coding)
+        response = read_response(recipe.formula, rows, response_kind(model.family), coding)
         values = scale.modelled(response.values, item) if scale else response.values
         observed = replace(observed, response=values, trials=response.trials)
-    new = ModelData(recipe, data.family, observed, rows, None, scale)
+    sampling = SamplingDesign.simple(observed.n_persons)
+    new = ModelData(model.spec, recipe, observed, sampling, rows, None, scale)
     return NewRows(new, slice(None) if dropped.kept is None else dropped.kept, frame.index)
 
 
@@ -78,7 +79,7 @@ def limits(estimates: Estimates, design: Design, steps: int) -> Floats:
         added[at] = estimates.limits(moves)
     if estimates.null.size:
         added[_moved(design, estimates.null, steps)] = np.nan
-    added[offsets(design, steps) < ABSENT / 2] = 0
+    added[absent_steps(design)[step_rows(design, steps)]] = 0
     return added
 
 
@@ -91,12 +92,12 @@ def _moved(design: Design, directions: Floats, steps: int) -> Floats:
     return np.abs(times(design, mixture, steps)) > 1e-9 * bound
 
 
-def folded(fit: Fit, sample: Sample) -> Sample:
+def with_known_coefficients(model: FittedModel, sample: Sample) -> Sample:
     """Return a sample whose fixed effects are offsets, and whose effects are the working ones.
 
     Responses that an infinite coefficient makes certain say nothing of ability, and are left out.
     """
-    design, estimates = sample.design, fit.estimates
+    design, estimates = sample.design, model.estimates
     added = limits(estimates, design, len(sample.y))
     if (unknown := np.isnan(added).any(axis=0)).any():
         raise DataError(
@@ -112,14 +113,8 @@ def folded(fit: Fit, sample: Sample) -> Sample:
         for part in (design.types, design.persons)
     )
     groupings = tuple(
-        replace(grouping, matrix=grouping.matrix @ fit.problem.basis.effects[k])
-        for grouping, k in zip(design.groupings, fitted_order(fit, design), strict=True)
+        replace(grouping, matrix=grouping.matrix @ model.variances[grouping.name].transform)
+        for grouping in design.groupings
     )
     design = replace(design, types=types, persons=persons, groupings=groupings)
     return without(replace(sample, design=design), np.sign(added))
-
-
-def fitted_order(fit: Fit, design: Design) -> list[int]:
-    """Return the place in the fit of each of `design`'s grouping factors, which go by size."""
-    names = [grouping.name for grouping in fit.data.design.groupings]
-    return [names.index(grouping.name) for grouping in design.groupings]

@@ -11,17 +11,10 @@ from eirm.display import Section, Summarized, Summary
 from eirm.errors import check_choice
 from eirm.estimation.fit import Fit
 from eirm.formula import Grouping
-from eirm.likelihood.adaptive import Quadrature
-from eirm.likelihood.laplace import Laplace
-from eirm.model.covariance import Covariance, incidence
-
-
-@dataclass(frozen=True, eq=False)
-class Effects:
-    """One grouping factor's effects (levels, effects), with their covariances (levels, e, e)."""
-
-    values: Floats
-    covariances: Floats
+from eirm.likelihood.choice import likelihood_under
+from eirm.likelihood.protocol import Moments
+from eirm.model.covariance import incidence
+from eirm.results.fitted import FittedModel, LevelEffects, VarianceComponent
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,52 +62,46 @@ class RandomEffects(Summarized, Mapping[str, pd.DataFrame]):
         return Summary("Conditional modes", tuple(sections))
 
 
-def conditional_modes(fit: Fit) -> list[Effects]:
+def level_effects(fit: Fit, variances: Mapping[str, VarianceComponent]) -> dict[str, LevelEffects]:
     """Return each grouping factor's modes, with the fixed effects taken as known."""
-    problem, family = fit.problem, fit.data.family
-    sample, covariances = problem.sample, problem.covariances
-    if len(covariances) > 1:
-        latent = Laplace(sample.design, sample.y, sample.trials, family, covariances).modes(
-            fit.point
+    problem, design = fit.problem, fit.problem.sample.design
+    posterior = fit.posterior or likelihood_under(problem, fit.record.integration).posterior(
+        fit.point
+    )
+    effects = {}
+    for k, (grouping, moments) in enumerate(zip(design.groupings, posterior, strict=True)):
+        values, covariances = to_effects(
+            moments, variances[grouping.name], grouping, design.types.index
         )
-    else:
-        latent = [Quadrature(sample, family, c).moments(fit.point) for c in covariances]
-    groupings, types = sample.design.groupings, sample.design.types.index
-    parts = zip(latent, fit.factors(), groupings, covariances, strict=True)
-    effects = [to_effects(*moments, f, g, types, c) for moments, f, g, c in parts]
-    if len(effects) == 1:
-        return [Effects(effects[0].values[problem.cell], effects[0].covariances[problem.cell])]
+        if len(posterior) == 1:  # the levels are cells of merged persons
+            values, covariances = values[problem.cell], covariances[problem.cell]
+        effects[grouping.name] = LevelEffects(fit.data.levels(k), values, covariances)
     return effects
 
 
 def to_effects(
-    mean: Floats,
-    spread: Floats,
-    factor: Floats,
-    grouping: Grouping,
-    row_type: Ints,
-    covariance: Covariance,
-) -> Effects:
-    """Turn the moments of u into those of b = Lambda u.
+    moments: Moments, component: VarianceComponent, grouping: Grouping, row_type: Ints
+) -> Moments:
+    """Turn the moments of the standard effects u into those of b = Lambda u.
 
     An effect that a level never meets, and that no identified covariance ties to one it does,
     keeps its prior: it may share a latent dimension with the others only to save work.
     """
-    values, covariances = mean @ factor.T, factor @ spread @ factor.T
+    factor = component.factor
+    values, covariances = moments.mean @ factor.T, factor @ moments.covariance @ factor.T
     if len(factor) > 1:
-        tied = covariance.identified | np.eye(len(factor), dtype=bool)
+        tied = component.structure.identified | np.eye(len(factor), dtype=bool)
         known = (incidence(grouping, row_type) @ (grouping.matrix != 0) > 0) @ tied
         prior = factor @ factor.T * tied * (~known[:, :, None] & ~known[:, None])
         values = values * known
         covariances = covariances * (known[:, :, None] & known[:, None]) + prior
-    return Effects(values, covariances)
+    return Moments(values, covariances)
 
 
-def labelled(fit: Fit, effects: list[Effects]) -> RandomEffects:
+def labelled(model: FittedModel, effects: Mapping[str, LevelEffects]) -> RandomEffects:
     """Label the modes by level and effect."""
-    modes, covariances = {}, {}
-    for k, (grouping, found) in enumerate(zip(fit.data.design.groupings, effects, strict=True)):
-        name, levels = grouping.name, fit.data.levels(k)
-        modes[name] = pd.DataFrame(found.values, levels.rename(name), list(grouping.columns))
-        covariances[name] = found.covariances
-    return RandomEffects(modes, covariances)
+    modes = {
+        name: pd.DataFrame(one.values, one.levels.rename(name), list(model.variances[name].columns))
+        for name, one in effects.items()
+    }
+    return RandomEffects(modes, {name: one.covariances for name, one in effects.items()})

@@ -1,52 +1,62 @@
 """The result of `fit`."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
+from eirm.arrays import Ints
 from eirm.display import Summary
 from eirm.errors import OptionError, check_choice
 from eirm.estimation.fit import Fit
 from eirm.estimation.profile import Profile, profile_interval
-from eirm.inference.comparison import FitStatistics, fingerprint
+from eirm.inference.comparison import FitStatistics
 from eirm.inference.constraints import Hypothesis
 from eirm.inference.estimates import Estimates
-from eirm.inference.fitted import FittedModel
+from eirm.inference.fitted import ModelSummaries
 from eirm.inference.hypothesis import HypothesisTest
 from eirm.inference.measurement import Measurement
 from eirm.inference.nesting import ModelSpaces
+from eirm.inference.record import FitRecord
 from eirm.numerics.threads import single_thread
-from eirm.results import items as curves
-from eirm.results import prediction
+from eirm.results import items, prediction
 from eirm.results.abilities import abilities, check_person_effect
 from eirm.results.bootstrap import Bootstrap, bootstrap
+from eirm.results.extraction import fit_statistics, fitted_model
+from eirm.results.fitted import FittedModel, LevelEffects
 from eirm.results.new_rows import new_rows
-from eirm.results.random_effects import Effects, RandomEffects, conditional_modes, labelled
+from eirm.results.random_effects import RandomEffects, labelled, level_effects
 from eirm.results.spaces import model_spaces
 from eirm.results.summary import fit_notes, fit_warnings, summarize
-from eirm.results.variance import is_singular, variance_table
+from eirm.results.variance import variance_table
 from eirm.simulation.checks import Seed, count, generator
 
 _Interval = Literal["wald", "profile"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GLMMResult(FittedModel):
+class GLMMResult(ModelSummaries):
     """A fitted model. Coefficients are easiness, as in lme4.
 
     An infinite estimate is ``inf`` or ``-inf`` with a missing error, and one that the data do
     not determine is missing; `warnings` says why. Aliased columns are left out.
     """
 
+    fitted: FittedModel
     _fit: Fit
+
+    @classmethod
+    def of(cls, fit: Fit) -> Self:
+        """Return the result of a fit."""
+        return cls(fitted_model(fit), fit)
 
     @property
     def estimates(self) -> Estimates:
         """The fixed effects as arrays, aliased columns included."""
-        return self._fit.estimates
+        return self.fitted.estimates
 
     @property
     def params(self) -> pd.Series:
@@ -132,35 +142,21 @@ class GLMMResult(FittedModel):
         `fit`; without any, the widest grouping factor that holds the persons, or the persons.
         The default is "cluster" for a fit with weights or clusters, and "parametric" otherwise.
         """
-        return bootstrap(self._fit, n, method, alpha, seed, n_jobs)
+        return bootstrap(self.fitted, self._fit.data, n, method, alpha, seed, n_jobs)
 
     def wald_test_terms(self) -> pd.DataFrame:
         """Test each fixed term given all others: `statistic`, `df`, `pvalue` and `status`."""
-        return self.estimates.term_tests(self._fit.data.design.terms)
+        return self.estimates.term_tests(self.fitted.terms)
 
     @cached_property
     def likelihood(self) -> FitStatistics:
         """What `anova` compares."""
-        fit, data = self._fit, self._fit.data
-        responses, totals = data.observed.totals()
-        trials = getattr(data.observed, "trials", None)
-        covariances = fit.problem.covariances
-        variances = sum(int(covariance.pivots.sum()) for covariance in covariances)
-        return FitStatistics(
-            label=data.recipe.formula.text,
-            llf=fit.llf,
-            n_params=int((~fit.estimates.aliased).sum()) + len(fit.theta),
-            n_variances=variances,
-            n_covariances=len(fit.theta) - variances,
-            n_dimensions=sum(covariance.shape[1] for covariance in covariances),
-            nobs=data.nobs,
-            n_persons=data.n_persons,
-            fingerprint=fingerprint(responses, data.person_totals(totals), trials),
-            approximation=fit.solution.approximation,
-            family=f"{data.family.name} ({data.family.link})",
-            weighted=data.weights is not None,
-            clustered=data.cluster is not None,
-        )
+        return fit_statistics(self._fit)
+
+    @property
+    def record(self) -> FitRecord:
+        """How the likelihood was integrated, and why the optimizer stopped."""
+        return self.fitted.record
 
     @cached_property
     def spaces(self) -> ModelSpaces:
@@ -170,7 +166,7 @@ class GLMMResult(FittedModel):
     @property
     def llf(self) -> float:
         """The marginal log-likelihood, with every constant."""
-        return self._fit.llf
+        return self.fitted.llf
 
     @property
     def nobs(self) -> int:
@@ -185,31 +181,31 @@ class GLMMResult(FittedModel):
     @property
     def nagq(self) -> int:
         """The nodes on each axis; 1 is Laplace's approximation."""
-        return self._fit.solution.nodes
+        return self.record.integration.nodes
 
     @property
     def converged(self) -> bool:
         """Whether the fit is at a maximum. A `singular` fit is."""
-        return bool(self._fit.converged)
+        return self.record.converged
 
     @property
     def singular(self) -> bool:
         """Whether a variance is zero or some random effects are perfectly correlated."""
-        return is_singular(self._fit)
+        return self.fitted.singular
 
     @cached_property
     def warnings(self) -> tuple[str, ...]:
         """The warnings that `fit` gave."""
-        return fit_warnings(self._fit)
+        return fit_warnings(self.fitted, self._fit.data)
 
     @property
     def notes(self) -> tuple[str, ...]:
         """The rows left out, and how the response was read."""
-        return fit_notes(self._fit)
+        return fit_notes(self.fitted, self._fit.data)
 
     def summary(self) -> Summary:
         """Return the fit laid out as lme4 does."""
-        return summarize(self._fit, self.likelihood, self.warnings)
+        return summarize(self.fitted, self.likelihood, self.notes, self.warnings)
 
     def varcorr(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the random effects' SDs and correlations, as lme4's ``VarCorr`` data frame.
@@ -218,20 +214,22 @@ class GLMMResult(FittedModel):
         the SD or correlation, to which `se`, `ci_low` and `ci_high` belong. `status` says why a
         number is missing.
         """
-        return variance_table(self._fit, alpha)
+        return variance_table(self.fitted, alpha)
 
     @cached_property
-    def _modes(self) -> list[Effects]:
+    def _effects(self) -> Mapping[str, LevelEffects]:
+        """The effects of every grouping factor, the persons' included."""
         with single_thread():
-            return conditional_modes(self._fit)
+            return level_effects(self._fit, self.fitted.variances)
 
     @property
-    def _other_modes(self) -> list[Effects]:
-        return self._modes if len(self._fit.problem.covariances) > 1 else []
+    def _other_effects(self) -> Mapping[str, LevelEffects]:
+        """`_effects` if there is a factor beside the persons; else none are needed."""
+        return self._effects if len(self.fitted.variances) > 1 else {}
 
     def ranef(self) -> RandomEffects:
         """Return the conditional modes, a frame for each grouping factor, and their variances."""
-        return labelled(self._fit, self._modes)
+        return labelled(self.fitted, self._effects)
 
     @single_thread()
     def abilities(self, method: str = "eap", data: Any = None) -> pd.DataFrame:
@@ -253,10 +251,12 @@ class GLMMResult(FittedModel):
             Indexed by person, with ``.attrs["reliability"]``. With several abilities a person,
             `ability` and `se` each have a column for every dimension.
         """
-        fit = self._fit
-        check_person_effect(fit)
-        scored = fit.data if data is None else new_rows(fit, data, with_response=True).data
-        return abilities(fit, scored, method, self._other_modes)
+        model = self.fitted
+        if data is None:
+            return abilities(model, self._fit.data, method, self._other_effects, fitted=True)
+        check_person_effect(self._fit.data)
+        new = new_rows(model, data, with_response=True)
+        return abilities(model, new.data, method, model.shared_effects, fitted=False)
 
     def difficulties(self) -> pd.DataFrame:
         """Return each item's `difficulty`, which is minus its easiness, and its `se`.
@@ -264,17 +264,17 @@ class GLMMResult(FittedModel):
         They are on the scale of `abilities`, by group where the model lets them differ and by
         step for ordered scores. Random item effects are included.
         """
-        return curves.difficulties(self._fit, self._other_modes)
+        return items.difficulties(self.fitted, self._fit.data, self._other_effects)
 
     def measurement(self) -> Measurement:
         """Return the model as item curves, for item fit, information curves and plots."""
-        return curves.measurement(self._fit, self._other_modes)
+        return items.measurement(self.fitted, self._fit.data, self._other_effects)
 
     def predict(
         self,
         data: Any = None,
         *,
-        effects: Literal["conditional", "marginal", "zero"] = "conditional",
+        effects: str | Sequence[str] = "conditional",
         scale: Literal["response", "link", "categories"] = "response",
     ) -> Any:
         """Predict the fitted rows, or those of a new frame or `Responses`.
@@ -282,8 +282,10 @@ class GLMMResult(FittedModel):
         Parameters
         ----------
         effects
-            The random effects: at their modes, as in lme4; averaged over, which gives population
-            rates; or zero, lme4's ``re.form=NA``.
+            The random effects: "conditional", at their modes, as in lme4; "marginal", averaged
+            over, which gives population rates; or "zero", lme4's ``re.form=NA``. Or a list of
+            the grouping factors to take at their modes, such as ``["item"]``, with the others
+            at zero. New rows need only the columns that the prediction uses.
         scale
             "response" is the probability, expected count or expected score; "link" the linear
             predictor, a column a step for ordered scores; "categories" each score's probability.
@@ -293,22 +295,26 @@ class GLMMResult(FittedModel):
         Series or DataFrame
             Labelled as the rows are, and missing where a predictor is or the model has no say.
         """
-        check_choice("effects", effects, ("conditional", "marginal", "zero"))
         check_choice("scale", scale, ("response", "link", "categories"))
-        fit, family = self._fit, self._fit.data.family
-        if scale == "categories" and family.name == "poisson":
+        model, family = self.fitted, self.fitted.family
+        if scale == "categories" and family.counts:
             raise OptionError("Counts have no categories. Use scale='response'.")
-        new = None if data is None else new_rows(fit, data, with_response=False)
-        design = (new.data.observed if new else fit.data.observed.long()).design
-        eta = prediction.fixed_predictor(fit, design)
-        if effects == "conditional" and new:
-            eta += prediction.new_shift(fit, design, self._modes, list(new.data.frame))
-        elif effects == "conditional":
-            eta += prediction.random_shift(design, [found.values for found in self._modes])
-        values = prediction.on_scale(fit, design, eta, scale, effects == "marginal")
-        index = new.index if new else fit.data.index()
+        factors = prediction.chosen_factors(model, effects)
+        marginal = isinstance(effects, str) and effects == "marginal"
+        kept: Ints | slice = slice(None)
+        if data is None:
+            design, index = self._fit.data.long().design, self._fit.data.index()
+        else:
+            new = prediction.rows_to_predict(model, data, factors, marginal)
+            design, index, kept = new.data.design, new.index, new.kept
+        known = model.shared_effects
+        if not set(factors) <= set(known):
+            known = self._effects
+        values = prediction.predictions(
+            model, design, {f: known[f] for f in factors}, scale, marginal
+        )
         table = np.full((len(index), len(values)), np.nan)
-        table[new.kept if new else slice(None)] = values.T
+        table[kept] = values.T
         if scale == "response" or (scale == "link" and not family.ordinal):
             return pd.Series(table[:, 0], index, name="prediction")
         first, name = (1, "step") if scale == "link" else (0, "score")
@@ -317,17 +323,20 @@ class GLMMResult(FittedModel):
     def residuals(self, kind: Literal["deviance", "pearson", "response"] = "deviance") -> pd.Series:
         """Return residuals at the conditional modes; the default is lme4's."""
         check_choice("kind of residual", kind, ("deviance", "pearson", "response"))
-        fit, rows = self._fit, self._fit.data.observed.long()
-        eta = prediction.fixed_predictor(fit, rows.design)
-        eta += prediction.random_shift(rows.design, [found.values for found in self._modes])
-        values = prediction.residuals(fit.data.family, rows, eta, kind)
-        return pd.Series(values, fit.data.index(), name="residual")
+        model, rows = self.fitted, self._fit.data.long()
+        eta = prediction.fixed_predictor(model, rows.design)
+        eta += prediction.random_shift(rows.design, self._effects)
+        values = prediction.residuals(model.family, rows, eta, kind)
+        return pd.Series(values, self._fit.data.index(), name="residual")
 
     def simulate(self, n: int = 1, *, seed: Seed = None) -> pd.DataFrame:
         """Draw `n` columns of responses for the fitted rows, with new random effects each time."""
         fit, rows, rng = self._fit, self._fit.data.observed.long(), generator(seed)
-        eta = prediction.fixed_predictor(fit, rows.design)
-        draws = {f"sim_{k + 1}": prediction.draw(fit, rows, eta, rng) for k in range(count("n", n))}
+        eta = prediction.fixed_predictor(self.fitted, rows.design)
+        draws = {
+            f"sim_{k + 1}": prediction.draw(self.fitted, rows, eta, rng)
+            for k in range(count("n", n))
+        }
         if scale := fit.data.scale:
             draws = {name: scale.given(draw, fit.data.scale_rows()) for name, draw in draws.items()}
         return pd.DataFrame(draws, index=fit.data.index())

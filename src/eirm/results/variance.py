@@ -6,47 +6,29 @@ import numpy as np
 import pandas as pd
 
 from eirm.arrays import Bools, Floats
-from eirm.estimation.fit import Fit
 from eirm.inference.estimates import normal_quantile
-from eirm.model.covariance import split
+from eirm.results.fitted import FittedModel
 
 COLUMNS = ["grp", "var1", "var2", "vcov", "sdcor", "se", "ci_low", "ci_high", "status"]
 
 
-def variance_table(fit: Fit, alpha: float) -> pd.DataFrame:
+def variance_table(model: FittedModel, alpha: float) -> pd.DataFrame:
     """Return a row for each SD and then each correlation of each grouping factor."""
-    z, covariances, rows = normal_quantile(alpha), fit.problem.covariances, []
-    places = split(np.arange(len(fit.theta)), covariances)
-    for k, (grouping, factor) in enumerate(
-        zip(fit.data.design.groupings, fit.factors(), strict=True)
-    ):
-        covariance, change = covariances[k], fit.problem.basis.effects[k]
-        half = change.T[covariance.rows, :, None] * factor.T[covariance.columns, None, :]
+    z, rows = normal_quantile(alpha), []
+    for component in model.variances.values():
+        structure, factor, columns = component.structure, component.factor, component.columns
+        sigma, identified = factor @ factor.T, component.identified
+        # The derivative of sigma in each entry of theta, (entries, effects, effects).
+        half = component.transform.T[structure.rows, :, None] * factor.T[structure.columns, None, :]
         slopes = half + half.transpose(0, 2, 1)
-        spread = fit.theta_covariance[np.ix_(places[k], places[k])]
-        known, sigma = identified(fit, k), factor @ factor.T
-        for i, j in _entries(covariance.modelled):
-            names = grouping.name, grouping.columns[i], grouping.columns[j] if i != j else None
-            if known[i, j]:
+        spread = model.covariance[np.ix_(component.positions, component.positions)]
+        for i, j in _entries(structure.modelled):
+            names = component.name, columns[i], columns[j] if i != j else None
+            if identified[i, j]:
                 rows.append((*names, *_entry(sigma, slopes, spread, i, j, z)))
             else:
                 rows.append((*names, *[np.nan] * 5, "not identified"))
     return pd.DataFrame(rows, columns=COLUMNS)
-
-
-def identified(fit: Fit, grouping: int) -> Bools:
-    """Tell which covariances of the formula's effects the design determines."""
-    covariance, mixes = fit.problem.covariances[grouping], fit.problem.basis.effects[grouping] != 0
-    return covariance.modelled & ~(mixes @ (covariance.modelled & ~covariance.identified) @ mixes.T)
-
-
-def is_singular(fit: Fit) -> bool:
-    """Tell whether a variance is zero or some effects are perfectly correlated."""
-    covariances = fit.problem.covariances
-    for covariance, theta in zip(covariances, split(fit.theta, covariances), strict=False):
-        if (theta[covariance.pivots] == 0).any():
-            return True
-    return False
 
 
 def _entries(modelled: Bools) -> Iterator[tuple[int, int]]:

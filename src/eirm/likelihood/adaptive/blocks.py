@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Floats, Ints, Matrix
 from eirm.families import Family
-from eirm.model.sample import Columns, Matrix, Sample
+from eirm.model.sample import Columns, Sample
 
 _ENTRIES_PER_BLOCK = 32_768
 _MOST_RUNS = 8

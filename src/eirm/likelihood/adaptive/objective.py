@@ -14,7 +14,7 @@ from eirm.likelihood.adaptive.derivatives import Scores
 from eirm.likelihood.adaptive.posterior import Integrand, Rule, integrate_parts
 from eirm.likelihood.adaptive.totals import Gradient, Information, Parameters
 from eirm.model.covariance import NO_EFFECTS, Covariance
-from eirm.model.sample import Columns, Sample
+from eirm.model.sample import Columns, Sample, type_offsets
 from eirm.numerics.newton import Evaluation
 
 _DIFFERENCE = 1e-6
@@ -51,19 +51,19 @@ class Quadrature:
     def integrands(self, x: Floats) -> Iterator[Integrand]:
         """Yield each block's integrand under the parameters `x`."""
         design, types, persons, covariance = self._parameters
-        base = types.values @ x[types.at] + design.types.offset
+        base = types.values @ x[types.at] + type_offsets(design)
         location = (persons.values @ x[persons.at] + design.persons.offset)[design.persons.index]
         factor = covariance.factor(x[self._parameters.n_fixed :])
         for block in self.blocks:
             own = base[block.type_rows][block.slots], location[block.cells], factor.T @ block.z
             yield Integrand(block, self.family, *own)
 
-    def exact(self, x: Floats, rule: Rule) -> Evaluation:
+    def with_adaptive_nodes(self, x: Floats, rule: Rule) -> Evaluation:
         """Return the rule's value with its exact gradient, the nodes' movement included."""
         return self._evaluate(x, rule, True, None)
 
-    def still(self, x: Floats, rule: Rule, information: bool = True) -> Evaluation:
-        """Return the value and derivatives for nodes that are roughly placed and then held still.
+    def with_fixed_nodes(self, x: Floats, rule: Rule, information: bool = True) -> Evaluation:
+        """Return the value and derivatives for nodes that are roughly placed and then held fixed.
 
         That takes half the work, and where the rule is accurate it makes no difference.
         """
@@ -71,7 +71,7 @@ class Quadrature:
         return self._evaluate(x, rule, False, gathered)
 
     def differenced_information(self, x: Floats, rule: Rule) -> Floats:
-        """Return minus the Hessian of `exact`, by forward differences of its gradient.
+        """Return minus the Hessian of `with_adaptive_nodes`, by differences of its gradient.
 
         On a small sample, many points are evaluated side by side as if they were more cells.
         """

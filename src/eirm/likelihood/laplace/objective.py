@@ -1,7 +1,6 @@
 """The Laplace log-likelihood of a model with several grouping factors, and its derivatives."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,12 +12,10 @@ from eirm.likelihood.laplace import curvature
 from eirm.likelihood.laplace.effects import RandomEffects
 from eirm.likelihood.laplace.mode import Mode, ModeSearch
 from eirm.likelihood.laplace.rows import Rows, over_steps
-from eirm.model.covariance import Covariance, split
-from eirm.numerics.newton import Evaluation, Optimum, maximize
+from eirm.model.covariance import Covariance
+from eirm.numerics.newton import Evaluation
 
 _DIFFERENCE = 1e-6
-#: The optimizer gets a new matrix when a factor's Lambda has changed by this share of its size.
-_STALE = 0.1
 
 
 class Laplace:
@@ -69,27 +66,6 @@ class Laplace:
             self._evaluated = x.copy(), self._evaluate(self._mode(x), len(x))
         return self._evaluated[1]
 
-    def maximize(self, start: Floats) -> Optimum:
-        """Climb from `start`, and return the optimum with its `information`.
-
-        BFGS alone needs twice the evaluations, as the curvature changes much with the variances.
-        So it is given `approximate_information` anew for as long as they move far.
-        """
-        best, anchor = -np.inf, np.zeros(len(start) - self._fixed)
-
-        def objective(x: Floats) -> Evaluation:
-            nonlocal best, anchor
-            evaluation, theta = self(x), x[self._fixed :]
-            if evaluation.value > best:
-                best = evaluation.value
-                if self._is_far(theta, anchor):
-                    anchor = theta
-                    return evaluation._replace(information=self.approximate_information(x))
-            return evaluation
-
-        optimum = maximize(objective, start, information=np.eye(len(start)))
-        return replace(optimum, information=self.information(optimum.point))
-
     def approximate_information(self, x: Floats) -> Floats:
         """Return a positive definite matrix near `information`, at about one evaluation's cost."""
         gradient, mode = self(x).gradient[self._fixed :], self._mode(x)
@@ -131,12 +107,6 @@ class Laplace:
             (u[numbers.T], inverse[layout.position(numbers.T[:, None], numbers.T[..., None])])
             for numbers in layout.variables
         ]
-
-    def _is_far(self, theta: Floats, anchor: Floats) -> bool:
-        pairs = zip(*(split(t, self._effects.covariances) for t in (theta, anchor)), strict=True)
-        # Near zero a variance hardly changes the curvature any more, hence the floor.
-        sizes = ((np.linalg.norm(new - old), np.linalg.norm(new) + 0.1) for new, old in pairs)
-        return not anchor.any() or any(change > _STALE * size for change, size in sizes)
 
     def _mode(self, x: Floats, again: bool = False) -> Mode | None:
         return self._search(x[: self._fixed].copy(), x[self._fixed :].copy(), again)

@@ -7,7 +7,7 @@ from eirm.arrays import Floats
 from eirm.families import Derivatives, Family
 from eirm.formula.design import Design
 from eirm.likelihood.laplace.partition import Partition
-from eirm.model.sample import person_rows
+from eirm.model.sample import person_rows, type_offsets
 
 _ENTRIES_IN_CACHE = 16_384
 
@@ -36,10 +36,10 @@ class Rows:
 
     def times(self, beta: Floats, offset: bool = False) -> Floats:
         """Return X beta (steps, rows), with the offset if asked."""
-        by_type, by_person = (
-            part.matrix @ beta + offset * part.offset
-            for part in (self.design.types, self.design.persons)
-        )
+        by_type, by_person = self.design.types.matrix @ beta, self.design.persons.matrix @ beta
+        if offset:
+            by_type += type_offsets(self.design)
+            by_person += self.design.persons.offset
         eta = self.types.spread(by_type.reshape(self.steps, -1))
         eta += self.persons.spread(by_person)
         return eta
@@ -60,7 +60,7 @@ class Rows:
         """Tell whether the thresholds are in order, which no random effect can change."""
         if not self.family.ordinal:
             return True
-        eta = self.design.types.matrix @ beta + self.design.types.offset
+        eta = self.design.types.matrix @ beta + type_offsets(self.design)
         return bool(
             np.isfinite(self.family.loglik(eta.reshape(self.steps, -1), *self._totals)).all()
         )

@@ -12,9 +12,8 @@ from eirm.differential.methods.explanatory.models import Models
 from eirm.differential.study import Study
 from eirm.errors import DataError, NotIdentifiedError, listing
 from eirm.estimation.fit import Fit
-from eirm.families import ABSENT
 from eirm.glmm import GLMMResult
-from eirm.model.sample import step_rows
+from eirm.model.sample import absent_steps, step_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +39,13 @@ class CellModel:
         rows = step_rows(data.design, data.observed.steps)
         group, item = (data.frame[name].array.codes for name in ("group", "item"))
         steps = np.full((len(rows), *study.answered.shape), -1)
-        steps[:, group, item] = np.where(data.design.types.offset[rows] > ABSENT / 2, rows, -1)
+        steps[:, group, item] = np.where(absent_steps(data.design)[rows], -1, rows)
         return cls(models, fit, steps)
 
     @cached_property
     def model(self) -> GLMMResult:
         """The fit as `eirm.fit` returns it."""
-        return GLMMResult(self.fit)
+        return GLMMResult.of(self.fit)
 
     @property
     def study(self) -> Study:

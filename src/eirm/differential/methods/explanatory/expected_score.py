@@ -6,17 +6,15 @@ from numpy.polynomial.hermite_e import hermegauss
 from eirm.arrays import Floats
 from eirm.differential.methods.explanatory.cells import CellModel, shares
 from eirm.differential.methods.explanatory.contrasts import ItemContrasts
-from eirm.families import ABSENT
+from eirm.families import ABSENT, CERTAIN
 
 _NODES, _WEIGHTS = hermegauss(41)
 _BANDS = 40
-#: An easiness at which a step is certain, to double precision.
-_CERTAIN = 50.0
 
 
 def ability_sds(cells: CellModel) -> Floats:
     """Return each group's ability SD, given any covariates, (groups,)."""
-    sds = np.linalg.norm(cells.fit.factors()[0], axis=1)
+    sds = np.linalg.norm(cells.model.fitted.variances["person"].factor, axis=1)
     return sds[cells.models.variance]
 
 
@@ -30,7 +28,7 @@ def score_differences(cells: CellModel, focal: int, found: ItemContrasts) -> Flo
     family, steps = cells.fit.data.family, cells.steps[:, [0, focal + 1]]
     types, estimates = cells.fit.data.design.types.matrix, cells.model.estimates
     easiness = types @ estimates.values + estimates.limits(types @ estimates.directions)
-    easiness = np.where(steps >= 0, np.clip(easiness[steps], -_CERTAIN, _CERTAIN), ABSENT)
+    easiness = np.where(steps >= 0, np.clip(easiness[steps], -CERTAIN, CERTAIN), ABSENT)
     studied, item = np.nonzero(found.used)
     gaps = _gaps(cells, focal, found)[studied, item]
 
@@ -58,11 +56,11 @@ def _abilities(cells: CellModel, group: int) -> tuple[Floats, Floats]:
     centres, masses = np.zeros(1), np.ones(1)
     if cells.study.covariates:
         data = cells.fit.data
-        design, template = data.design, data.observed.template
+        design, pattern = data.design, data.observed.pattern
         location = (design.persons.matrix @ cells.model.estimates.values)[design.persons.index]
         member = np.zeros(len(location))
         member[design.person] = data.frame["group"].array.codes == group
-        mass = member * np.bincount(template, data.weights, len(location))
+        mass = member * np.bincount(pattern, data.sampling.weights, len(location))
         band = np.digitize(location, np.linspace(location.min(), location.max(), _BANDS))
         total, moment = np.bincount(band, mass), np.bincount(band, mass * location)
         centres, masses = moment[total > 0] / total[total > 0], total[total > 0] / total.sum()

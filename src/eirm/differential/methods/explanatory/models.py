@@ -18,9 +18,10 @@ from eirm.estimation.fit import Fit, estimate
 from eirm.families import get_family
 from eirm.formula import parse
 from eirm.glmm import GLMMResult
-from eirm.glmm.fitting import model_data
-from eirm.model.long_input import Request
+from eirm.model.binding import bind
+from eirm.model.spec import ModelSpec
 from eirm.numerics.threads import single_thread
+from eirm.responses.sampling import SamplingColumns
 
 MOST_CELLS = 6_000
 #: A smaller group cannot support a variance of its own, and would stop the fit for all groups.
@@ -127,7 +128,7 @@ class Models:
             blocks = (f"(0 + spread{v}{slope.get(v, '')}|person)" for v in np.unique(self.variance))
             variances = " + ".join([*blocks, *[f"(0 + {shifts[0]}|person)"] * int(apart)])
         terms = [*(f"group{g}" for g in groups[1:]), *shifts]
-        return GLMMResult(self._fit(terms, variances, persons, items))
+        return GLMMResult.of(self._fit(terms, variances, persons, items))
 
     def _variances(self) -> str:
         if not self.variance.any():
@@ -148,14 +149,14 @@ class Models:
             persons["spread"] = pd.Categorical(self.variance[study.group])
         persons |= {ours: responses.values(name) for ours, name in self.covariates.items()}
         fixed = " + ".join(["item + item:step" if ordered else "item", *terms, *self.covariates])
-        request = Request(
+        spec = ModelSpec(
             parse(f"response ~ 0 + {fixed} + {variances}"),
-            get_family("adjacent" if ordered else "binomial", None),
-            person_weights="weight" if "weight" in sampling else None,
-            cluster="cluster" if "cluster" in sampling else None,
+            get_family("adjacent" if ordered else "binomial"),
         )
-        data = model_data(request, responses.with_only(persons, items))
-        return estimate(data, self.nagq)
+        columns = SamplingColumns(
+            *(name if name in sampling else None for name in ("weight", "cluster"))
+        )
+        return estimate(bind(spec, responses.with_only(persons, items), columns), self.nagq)
 
 
 def effect_label(position: int, focal: int) -> str:

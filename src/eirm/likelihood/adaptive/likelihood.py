@@ -1,0 +1,167 @@
+"""Adaptive Gauss-Hermite quadrature as a `Likelihood`: its rules, and the gradient each needs.
+
+Under an accurate rule the nodes can be held fixed while the parameters move, which halves the
+work and gives the observed information by Louis's identity. A rule with few nodes is a function
+of its own, whose gradient must follow the nodes and whose information is a finite difference.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+from eirm.arrays import Floats, Ints
+from eirm.inference.integration import Integration
+from eirm.likelihood.adaptive.objective import Quadrature
+from eirm.likelihood.adaptive.posterior import Rule, hermite_rule, rough_rule
+from eirm.likelihood.adaptive.unit_scores import unit_scores
+from eirm.likelihood.compressed import CompressedData
+from eirm.likelihood.protocol import Curvature, Moments, SearchSettings, rules_agree
+from eirm.model.covariance import check_bounded
+from eirm.numerics.newton import Evaluation
+
+#: The node counts tried on each axis, by the number of dimensions.
+NODE_COUNTS = {
+    1: (11, 15, 21, 31, 45, 65, 95, 141, 211, 315, 471),
+    2: (11, 15, 21, 29, 41, 59, 85),
+    3: (9, 12, 15, 19, 24, 31),
+}
+#: Up to this many entries over nodes, an evaluation costs little more than its overhead.
+_CHEAP = 50_000
+#: With larger counts, the two terms of Louis's information cancel to their last digits.
+_HUGE_COUNT = 1e5
+#: Posteriors that need more nodes are far from normal, and their information settles late.
+_NEARLY_NORMAL_NODES = 21
+_MANY_RESPONSES = 1e5
+
+
+@dataclass(frozen=True, eq=False)
+class AdaptiveLikelihood:
+    """The likelihood of a model with at most one grouping factor, under one `rule`.
+
+    `rough` marks the cheap rules of the first steps.
+    """
+
+    compressed: CompressedData
+    quadrature: Quadrature
+    integration: Integration
+    rule: Rule
+    rough: bool = False
+
+    @classmethod
+    def of(cls, compressed: CompressedData, integration: Integration) -> Self:
+        """Lay the cells out for the given rule."""
+        quadrature = Quadrature(compressed.sample, compressed.data.family, *compressed.covariances)
+        rule = hermite_rule(integration.nodes, quadrature.covariance.shape[1])
+        return cls(compressed, quadrature, integration, rule)
+
+    @classmethod
+    def automatic(cls, compressed: CompressedData) -> Self:
+        """Start from the fewest nodes worth trying, to be refined until more change nothing."""
+        likelihood = cls.of(compressed, Integration("adaptive", automatic=True))
+        counts = likelihood._node_counts
+        return likelihood._with_nodes(counts[1] if likelihood._is_cheap else counts[0])
+
+    @property
+    def search(self) -> SearchSettings:
+        """Newton's method with fixed nodes, and BFGS otherwise."""
+        if self.integration.method == "none":
+            return SearchSettings(observed=True)
+        if not self._fixed_nodes:
+            return SearchSettings()
+        responses = self.quadrature.n_responses
+        # A fixed-node gradient is off the value's by the rule's own error, hence the slack. Few
+        # nodes err a little on every person, so in a large sample a good step can seem to lose.
+        if self.rough:
+            return SearchSettings(most_steps=40, slack=max(0.1, 3e-5 * responses))
+        # The information is from before the last step, which at 0.001 moves an error by under
+        # 0.05%. That saves a large sample an evaluation; a small one can afford to get closer.
+        return SearchSettings(
+            observed=self.integration.nodes <= _NEARLY_NORMAL_NODES,
+            tolerance=1e-6,
+            short_step=1e-3 if responses > _MANY_RESPONSES else 1e-4,
+            most_steps=40,
+            slack=0.1,
+        )
+
+    def evaluate(self, x: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
+        """Return the log-likelihood and its derivatives."""
+        if self._fixed_nodes:
+            return self.quadrature.with_fixed_nodes(x, self.rule, curvature is not Curvature.NONE)
+        evaluation = self.quadrature.with_adaptive_nodes(x, self.rule)
+        if curvature is Curvature.OBSERVED:
+            return evaluation._replace(information=self._information(x, evaluation))
+        return evaluation
+
+    def coarse(self) -> Self | None:
+        """Return three fixed nodes an axis, unless the sample is too small for that to pay."""
+        if self.integration.method == "none" or self._is_cheap:
+            return None
+        return replace(self, rule=rough_rule(self._dimensions), rough=True)
+
+    def adapted(self, x: Floats) -> Self:
+        """Return this rule, whose nodes adapt by themselves."""
+        return self
+
+    def refined(self, x: Floats) -> Self | None:
+        """Return the next count of nodes."""
+        if not self.integration.automatic:
+            return None
+        if self.rough:
+            return replace(self, rule=hermite_rule(7, self._dimensions))
+        nodes = next((n for n in self._node_counts if n > self.integration.nodes), None)
+        if nodes is None or nodes > 31:
+            self._check_variance_is_finite(x)
+        return None if nodes is None else self._with_nodes(nodes)
+
+    def unit_scores(self, x: Floats, unit: Ints | None) -> Iterator[Floats]:
+        """Yield the weighted gradient of each cluster, or person."""
+        return unit_scores(self.compressed, self.quadrature.cell_scores(x, self.rule), unit)
+
+    def posterior(self, x: Floats) -> list[Moments]:
+        """Return the modes of the persons' effects, and the inverse curvature there."""
+        if not self.compressed.covariances:
+            return []
+        return [Moments(*self.quadrature.moments(x))]
+
+    @property
+    def _dimensions(self) -> int:
+        return self.quadrature.covariance.shape[1]
+
+    @property
+    def _louis_holds(self) -> bool:
+        return bool(self.quadrature.largest_count <= _HUGE_COUNT)
+
+    @property
+    def _fixed_nodes(self) -> bool:
+        if self.rough or self.integration.method == "none":
+            return True
+        return self.integration.automatic and self._louis_holds
+
+    @property
+    def _node_counts(self) -> tuple[int, ...]:
+        counts = NODE_COUNTS[self._dimensions]
+        return counts if self._louis_holds else (1, 5, *counts)
+
+    @property
+    def _is_cheap(self) -> bool:
+        if not self._fixed_nodes:
+            return False
+        return self.quadrature.n_entries * self._node_counts[1] ** self._dimensions <= _CHEAP
+
+    def _with_nodes(self, nodes: int) -> Self:
+        integration = replace(self.integration, nodes=nodes)
+        return replace(self, integration=integration, rule=hermite_rule(nodes, self._dimensions))
+
+    def _information(self, x: Floats, here: Evaluation) -> Floats:
+        """Use Louis's identity if the user's rule happens to be accurate, else differences."""
+        nodes = self.integration.nodes
+        if nodes > 5 and self._louis_holds:
+            louis = self.quadrature.with_fixed_nodes(x, self.rule).information
+            assert louis is not None
+            if rules_agree(here, self._with_nodes(nodes + 2).evaluate(x), louis):
+                return louis
+        return self.quadrature.differenced_information(x, self.rule)
+
+    def _check_variance_is_finite(self, x: Floats) -> None:
+        theta = x[len(x) - self.quadrature.covariance.size :]
+        check_bounded(self.quadrature.design.groupings[0], self.quadrature.covariance.factor(theta))

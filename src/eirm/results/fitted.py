@@ -1,0 +1,125 @@
+"""What a fit found, without the persons that it was found from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from eirm.arrays import Bools, Floats, Ints
+from eirm.families import Family
+from eirm.formula import Recipe
+from eirm.inference.estimates import Estimates
+from eirm.inference.record import FitRecord
+from eirm.model.covariance import Covariance
+from eirm.model.spec import ModelSpec
+from eirm.model.steps import Scale
+from eirm.responses import ResponseCoding
+
+
+@dataclass(frozen=True, eq=False)
+class VarianceComponent:
+    """The estimated covariance of one grouping factor's random effects.
+
+    Attributes
+    ----------
+    name, columns
+        The factor, and a label for each of its effects.
+    structure, theta
+        The free entries of Lambda, and their estimates for the centred and scaled effects.
+    transform : (effects, effects)
+        Turns those working effects into the formula's.
+    positions
+        Where `theta` stands in the model's full covariance.
+    """
+
+    name: str
+    columns: tuple[str, ...]
+    n_levels: int
+    structure: Covariance
+    theta: Floats
+    transform: Floats
+    positions: Ints
+
+    @property
+    def factor(self) -> Floats:
+        """Lambda (effects, dimensions): the formula's effects have covariance Lambda Lambda'."""
+        return self.transform @ self.structure.factor(self.theta)
+
+    @property
+    def identified(self) -> Bools:
+        """Which covariances of the formula's effects the design determines (effects, effects)."""
+        structure, mixes = self.structure, self.transform != 0
+        undetermined = structure.modelled & ~structure.identified
+        return structure.modelled & ~(mixes @ undetermined @ mixes.T)
+
+    @property
+    def singular(self) -> bool:
+        """Whether a variance is zero or some effects are perfectly correlated."""
+        return bool(np.any(self.theta[self.structure.pivots] == 0))
+
+
+@dataclass(frozen=True, eq=False)
+class LevelEffects:
+    """One grouping factor's random effects.
+
+    Attributes
+    ----------
+    values : (levels, effects)
+    covariances : (levels, effects, effects)
+    """
+
+    levels: pd.Index
+    values: Floats
+    covariances: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class FittedModel:
+    """All that is needed to predict and score new rows. It holds no person.
+
+    Attributes
+    ----------
+    recipe, coding, scale
+        How the predictors, the responses and the steps of ordered scores were coded.
+    item_column
+        The column of the items, if one was known.
+    terms
+        The positions among the `estimates` of each fixed term's coefficients.
+    variances
+        By grouping factor, the persons' first.
+    covariance
+        Of the coefficients and then each factor's `theta`.
+    shared_effects
+        The effects of the factors that persons share, such as items, raters and schools.
+    llf
+        The marginal log-likelihood, with every constant.
+    """
+
+    spec: ModelSpec
+    recipe: Recipe
+    coding: ResponseCoding
+    scale: Scale | None
+    item_column: str | None
+    terms: Mapping[str, Ints]
+    estimates: Estimates
+    variances: Mapping[str, VarianceComponent]
+    covariance: Floats
+    shared_effects: Mapping[str, LevelEffects]
+    llf: float
+    record: FitRecord
+
+    @property
+    def family(self) -> Family:
+        """The distribution of the responses."""
+        return self.spec.family
+
+    @property
+    def steps(self) -> int:
+        """The number of linear predictors of a row."""
+        return len(self.scale.labels) if self.scale else 1
+
+    @property
+    def singular(self) -> bool:
+        """Whether a variance is zero or some random effects are perfectly correlated."""
+        return any(component.singular for component in self.variances.values())
