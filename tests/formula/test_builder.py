@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from eirm.errors import DataError, FormulaError, OptionError, TooLargeError
-from eirm.formula import build_design, parse
+from eirm.formula import build_design, complete_rows, parse, parse_one_sided
 
 RICH = "item * g + scale(x) + poly(z, 2) + C(b, Sum):k + offset(z / 50) + (1 + x|id) + (1|school)"
 
@@ -270,3 +270,40 @@ def test_a_bank_stays_sparse_and_too_many_columns_are_refused(build):
     tracemalloc.stop()
     assert design.types.matrix.shape == (20_000, 4000)
     assert peak < 20e6
+
+
+@pytest.mark.parametrize("terms", ["0 + item", "~ 1 + b + scale(z) + offset(x)", "1"])
+def test_one_sided_formulas_give_the_same_columns(terms, data, build, expand):
+    formula = parse_one_sided(terms)
+    rows, _ = complete_rows(formula, data.drop(columns="y"))
+    design, expected = build_design(formula, rows)[0], build(terms.lstrip("~"), data)[0]
+    assert design.columns == expected.columns
+    assert_array_equal(expand(design), expand(expected))
+
+
+@pytest.mark.parametrize(
+    ("kept", "columns"),
+    [
+        ([], []),
+        (["item"], ["item", "g"]),
+        (["id"], ["id", "x"]),
+        (["id", "item"], ["id", "x", "item", "g"]),
+    ],
+)
+def test_some_groupings_need_only_their_own_columns(kept, columns, data, build, expand):
+    full, recipe = build("b + z + (1 + scale(x)|id) + (g|item)", data)
+    reduced = recipe.with_groupings(kept)
+    needed = data[["b", "z", *columns]]
+    for new in (needed, needed.reindex(columns=data.columns)):
+        rows, dropped = reduced.complete_rows(new)
+        design = reduced.design(rows)
+        assert dropped.total == 0
+        assert_array_equal(expand(design), expand(full))
+        assert [g.name for g in design.groupings] == kept
+        for ours, fitted in zip(
+            design.groupings, (g for g in full.groupings if g.name in kept), strict=True
+        ):
+            assert_array_equal(ours.index, fitted.index)
+            assert_array_equal(ours.matrix[design.types.index], fitted.matrix[full.types.index])
+    with pytest.raises(OptionError, match="Unknown grouping factor 'school'"):
+        recipe.with_groupings(["school"])

@@ -6,7 +6,7 @@ import numpy as np
 
 from eirm.errors import EirmError
 from eirm.formula import build_design, complete_rows, parse, read_response
-from eirm.formula.functions import CONSTANTS, FUNCTIONS
+from eirm.formula.calculations.functions import CONSTANTS, FUNCTIONS
 
 NAMES = ["item", "g", "b", "id", "x", "k", "flag", "x.1", "`a b`", "step", "y"]
 VALUES = ["0", "1", "2", "3", "-1", "0.5", "1e308", "1:3", "'b2'", "''", "c(1, 2)", "[]", "x.max()"]

@@ -3,7 +3,7 @@ import pickle
 import pytest
 
 from eirm.errors import FormulaError, TooLargeError
-from eirm.formula import parse
+from eirm.formula import parse, parse_one_sided
 
 
 @pytest.mark.parametrize(
@@ -83,3 +83,12 @@ def test_a_long_sum_is_read_and_an_exploding_product_is_refused():
 def test_a_formula_is_text():
     with pytest.raises(FormulaError, match="not a list"):
         parse(["y ~ x"])
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [("y ~ item", "no response"), ("1 + (1|item)", "all fixed"), ("", "term is missing")],
+)
+def test_one_sided_formulas_hold_fixed_terms_alone(text, problem):
+    with pytest.raises(FormulaError, match=problem):
+        parse_one_sided(text)

@@ -1,15 +1,16 @@
 """From a formula and a long table to a `Design`, and to the `Recipe` that repeats it."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from eirm.arrays import Ints
-from eirm.errors import DataError, FormulaError, listing
+from eirm.arrays import Floats, Ints
+from eirm.errors import DataError, EirmError, FormulaError, listing
+from eirm.formula.calculations.functions import CONSTANTS
+from eirm.formula.calculations.values import State
 from eirm.formula.coding import (
     CodedTerm,
     Variable,
@@ -19,12 +20,13 @@ from eirm.formula.coding import (
     term_matrix,
 )
 from eirm.formula.design import Design, Grouping, Part
-from eirm.formula.evaluation import check_names
-from eirm.formula.factors import State
-from eirm.formula.grouping import check_no_step, check_person, persons_first
-from eirm.formula.layout import Layout, Sample, lay_out
+from eirm.formula.evaluation import check_names, evaluate
+from eirm.formula.grouping import check_no_step, check_person, identifying_columns, persons_first
+from eirm.formula.layout import FormulaValues, PartValues, evaluate_formula
 from eirm.formula.parser import Formula
-from eirm.formula.rows import STEP, Dropped, check_frame, select_complete
+from eirm.formula.rows import STEP, Dropped, check_frame, select_columns, select_complete
+from eirm.formula.storage import recipe_parts
+from eirm.formula.storage.json_values import DAMAGE, Json, to_json_value
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,8 @@ class Recipe:
 
     Attributes
     ----------
+    formula
+        The formula. Its response carries the fitted value of any summary in it.
     variables
         Each variable by its label, such as ``item`` or ``scale(x)``: its data `columns`, and its
         `levels` if it is categorical.
@@ -42,16 +46,23 @@ class Recipe:
         The levels of ``step``, if it is offered.
     grouping_columns
         The data columns that the grouping factors are made from.
+    state
+        For each variable, what its summaries and transforms estimated from the fitted rows.
+    fixed, random
+        The columns of the fixed terms, and of each random term.
+    grouping_levels
+        The fitted levels of each grouping factor, but for those that `without_persons` removed.
     """
 
     formula: Formula
     variables: dict[str, Variable]
     person: Hashable
-    steps: tuple[Any, ...] | None
+    steps: tuple[Hashable, ...] | None
     grouping_columns: tuple[str, ...]
     state: dict[str, State]
     fixed: tuple[CodedTerm, ...]
     random: tuple[tuple[CodedTerm, ...], ...]
+    grouping_levels: dict[str, pd.Index]
 
     @property
     def terms(self) -> dict[str, tuple[str, ...]]:
@@ -91,8 +102,168 @@ class Recipe:
             person = self.person
         present = [name for name in self.grouping_columns if name in frame.columns]
         names = [*self.predictor_columns, *present]
-        layout = lay_out(self.formula, frame, names, self.state, person, self.steps, split_by)
+        layout = evaluate_formula(
+            self.formula, frame, names, self.state, person, self.steps, split_by
+        )
         return _assemble(self, layout)
+
+    def with_groupings(self, names: Iterable[str]) -> "Recipe":
+        """The recipe for the fixed part and the random terms of some grouping factors.
+
+        New rows then need no column that only the other random terms use.
+
+        Parameters
+        ----------
+        names
+            The grouping factors to keep: none, some or all of ``formula.grouping_names``.
+
+        Returns
+        -------
+        Recipe
+
+        Examples
+        --------
+        >>> from eirm.formula import parse
+        >>> frame = pd.DataFrame({"id": [1, 1, 2], "item": list("aba"), "x": [1, 2, 4]})
+        >>> _, recipe = build_design(parse("y ~ (x|id) + (1|item)"), frame)
+        >>> design = recipe.with_groupings(["item"]).design(frame[["item"]])
+        >>> [grouping.name for grouping in design.groupings]
+        ['item']
+        """
+        formula = self.formula.with_groupings(names)
+        kept = formula.grouping_names
+        coded_terms = dict(zip(self.formula.random, self.random, strict=True))
+        return replace(
+            self,
+            formula=formula,
+            variables={label: self.variables[label] for label in formula.predictors},
+            person=self.person if self.person in kept else None,
+            grouping_columns=formula.variables(self.grouping_columns).groupings,
+            state={label: self.state[label] for label in formula.expressions},
+            random=tuple(coded_terms[term] for term in formula.random),
+            grouping_levels={n: levels for n, levels in self.grouping_levels.items() if n in kept},
+        )
+
+    def without_persons(self, person: Hashable = None) -> "Recipe":
+        """The same recipe without any person's id. It makes the same designs.
+
+        The levels of every grouping factor that is made from the id, such as ``id:testlet``,
+        are removed.
+
+        Parameters
+        ----------
+        person
+            The column or grouping factor of the persons, if it is not the recipe's own `person`.
+
+        Returns
+        -------
+        Recipe
+
+        Raises
+        ------
+        DataError
+            If the ids are levels of a predictor, so that the columns cannot be made without them.
+
+        Examples
+        --------
+        >>> from eirm.formula import parse
+        >>> frame = pd.DataFrame({"id": [1, 1, 2], "item": list("aba")})
+        >>> _, recipe = build_design(parse("y ~ (1|id) + (1|item)"), frame)
+        >>> list(recipe.without_persons().grouping_levels)
+        ['item']
+        """
+        formula = self.formula
+        person = self.person if person is None else person
+        ids = identifying_columns(formula, person, self.grouping_columns)
+        personal = {label for label, e in formula.expressions.items() if e.columns(ids)}
+        for label in sorted(personal):
+            if self._holds_levels(label):
+                raise DataError(
+                    f"{label} needs the persons' ids, which a saved model does not hold. Use the "
+                    "id only as a grouping factor, as in (1|id)."
+                )
+        kept = {
+            name: levels
+            for name, levels in self.grouping_levels.items()
+            if personal.isdisjoint(formula.groupings[name])
+        }
+        return replace(self, grouping_levels=kept)
+
+    def _holds_levels(self, label: str) -> bool:
+        """Whether a variable keeps labels from the data. A test such as ``id > 99`` does not."""
+        stored = [value for call in self.state.get(label, {}).values() for value in call.values()]
+        if label in self.variables:
+            stored.append(self.variables[label].levels)
+        return any(isinstance(v, pd.Index) and len(v) and v.dtype != bool for v in stored)
+
+    def to_dict(self) -> dict[str, Json]:
+        """Write the recipe with JSON's types alone. Call `without_persons` first to hold no id.
+
+        Returns
+        -------
+        dict
+            What `from_dict` restores, with every label's type and every float's digits.
+
+        Examples
+        --------
+        >>> from eirm.formula import parse_one_sided
+        >>> _, recipe = build_design(parse_one_sided("g"), pd.DataFrame({"g": [False, True]}))
+        >>> recipe.to_dict()["variables"]
+        {'g': {'columns': ['g'], 'levels': {'labels': [False, True]}}}
+        """
+        return {
+            "formula": recipe_parts.write_formula(self.formula),
+            "variables": {
+                label: recipe_parts.write_variable(v) for label, v in self.variables.items()
+            },
+            "person": to_json_value(self.person),
+            "steps": to_json_value(self.steps),
+            "grouping_columns": list(self.grouping_columns),
+            "grouping_levels": recipe_parts.write_levels(self.grouping_levels),
+            "state": {label: recipe_parts.write_state(s) for label, s in self.state.items() if s},
+        }
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Json]) -> "Recipe":
+        """Restore a recipe. Its formula is read again, and nothing is evaluated.
+
+        Parameters
+        ----------
+        stored
+            As `to_dict` wrote it.
+
+        Returns
+        -------
+        Recipe
+
+        Raises
+        ------
+        DataError
+            If an entry is absent, has the wrong type or does not fit the formula.
+
+        Examples
+        --------
+        >>> from eirm.formula import parse
+        >>> _, recipe = build_design(parse("y ~ scale(x)"), pd.DataFrame({"x": [1, 2, 3]}))
+        >>> design = Recipe.from_dict(recipe.to_dict()).design(pd.DataFrame({"x": [4]}))
+        >>> design.persons.matrix.toarray()
+        array([[0., 2.]])
+        """
+        try:
+            formula = recipe_parts.read_formula(stored["formula"])
+            return _coded_recipe(
+                formula,
+                variables=recipe_parts.read_variables(stored["variables"], formula),
+                person=recipe_parts.read_label(stored["person"]),
+                steps=recipe_parts.read_steps(stored["steps"]),
+                grouping_columns=recipe_parts.read_names(stored["grouping_columns"]),
+                state=recipe_parts.read_states(stored["state"], formula),
+                grouping_levels=recipe_parts.read_levels(stored["grouping_levels"]),
+            )
+        except KeyError as error:
+            raise DataError(f"The stored formula is damaged: it lacks {error}.") from None
+        except (EirmError, *DAMAGE) as error:
+            raise DataError(f"The stored formula is damaged: {error}") from None
 
 
 def build_design(
@@ -100,7 +271,7 @@ def build_design(
     frame: pd.DataFrame,
     *,
     person: Hashable = None,
-    steps: Sequence[Any] | None = None,
+    steps: Sequence[Hashable] | None = None,
     split_by: Sequence[Hashable] = (),
     frequency: Ints | None = None,
 ) -> tuple[Design, Recipe]:
@@ -108,6 +279,8 @@ def build_design(
 
     Parameters
     ----------
+    formula
+        From `parse` or `parse_one_sided`.
     frame
         Complete rows, as from `complete_rows`.
     person
@@ -120,6 +293,12 @@ def build_design(
         Further columns in which the rows of one type must agree.
     frequency : (rows,)
         How many identical rows, at least one, each row stands for in ``scale(x)`` and the like.
+
+    Returns
+    -------
+    design : Design
+    recipe : Recipe
+        What makes the same columns from other rows.
 
     Examples
     --------
@@ -138,18 +317,52 @@ def build_design(
     if person is not None:
         check_person(person, formula, frame)
     used = formula.variables(known)
-    state: dict[str, State] = {label: {} for label in formula.predictors}
+    state: dict[str, State] = {label: {} for label in formula.expressions}
     offered = None if steps is None else tuple(steps)
     names = [*used.predictors, *used.groupings]
-    layout = lay_out(formula, frame, names, state, person, offered, split_by, frequency)
+    layout = evaluate_formula(formula, frame, names, state, person, offered, split_by, frequency)
     variables = {label: layout.describe(label) for label in formula.predictors}
+    recipe = _coded_recipe(
+        _with_fitted_response(formula, frame, frequency),
+        variables=variables,
+        person=layout.person_name,
+        steps=offered,
+        grouping_columns=used.groupings,
+        state=state,
+        grouping_levels={name: factor.levels for name, factor in layout.groupings.items()},
+    )
+    return _assemble(recipe, layout), recipe
+
+
+def _coded_recipe(
+    formula: Formula,
+    *,
+    variables: dict[str, Variable],
+    person: Hashable,
+    steps: tuple[Hashable, ...] | None,
+    grouping_columns: tuple[str, ...],
+    state: dict[str, State],
+    grouping_levels: dict[str, pd.Index],
+) -> Recipe:
+    """Choose the columns of every term, which follow from the formula and the levels."""
     fixed = code_terms(formula.terms, variables)
     _check_labels(fixed)
     random = tuple(code_terms(bar.terms, variables) for bar in formula.random)
-    recipe = Recipe(
-        formula, variables, layout.person_name, offered, used.groupings, state, fixed, random
+    return Recipe(
+        formula, variables, person, steps, grouping_columns, state, fixed, random, grouping_levels
     )
-    return _assemble(recipe, layout), recipe
+
+
+def _with_fitted_response(formula: Formula, frame: pd.DataFrame, frequency: Ints | None) -> Formula:
+    """Store the summaries in a response such as ``I(t > median(t))``, for new rows to use."""
+    response = formula.response_expression
+    if response is None or not response.has_state or response.fitted is not None:
+        return formula
+    if any(name not in frame.columns and name not in CONSTANTS for name in response.names):
+        return formula  # a design can be built without its response
+    state: State = {}
+    evaluate(response, select_columns(frame, response.columns(frame.columns)), state, frequency)
+    return replace(formula, response_expression=replace(response, fitted=state))
 
 
 def _check_formula(formula: Formula, columns: list[Hashable], offers_step: bool) -> None:
@@ -178,7 +391,7 @@ def _check_labels(terms: Sequence[CodedTerm]) -> None:
             raise FormulaError(f"Several effects would be called {repeated}. Rename a column.")
 
 
-def _assemble(recipe: Recipe, layout: Layout) -> Design:
+def _assemble(recipe: Recipe, layout: FormulaValues) -> Design:
     columns = tuple(name for term in recipe.fixed for name in term.names)
     terms = {t.name: t.start + np.arange(len(t.names)) for t in recipe.fixed if t.names}
     types, persons = layout.types.coded(recipe.variables), layout.persons.coded(recipe.variables)
@@ -189,23 +402,26 @@ def _assemble(recipe: Recipe, layout: Layout) -> Design:
     return Design(
         columns,
         terms,
-        _part(recipe, types, len(columns)),
-        _part(recipe, persons, len(columns)),
+        _part(recipe, layout.types, types, len(columns)),
+        _part(recipe, layout.persons, persons, len(columns)),
         layout.person.number,
         layout.person_labels,
         groupings,
     )
 
 
-def _part(recipe: Recipe, sample: Sample, width: int) -> Part:
-    own, rows = set(sample.terms), sample.distinct * sample.steps
+def _part(recipe: Recipe, part: PartValues, values: dict[str, Floats], width: int) -> Part:
+    own, rows = set(part.terms), part.distinct * part.steps
     terms = [term for term in recipe.fixed if term.variables in own]
-    offset = sum((sample.values[label] for label in sample.offsets), np.zeros(rows))
-    return Part(sample.index, term_matrix(terms, sample.values, (rows, width)), offset)
+    offset = sum((values[label] for label in part.offsets), np.zeros(rows))
+    return Part(part.index, term_matrix(terms, values, (rows, width)), offset)
 
 
-def _grouping(recipe: Recipe, name: str, layout: Layout, types: Sample) -> Grouping:
-    values = {label: types.values[label][: types.distinct] for label in recipe.formula.covariates}
+def _grouping(
+    recipe: Recipe, name: str, layout: FormulaValues, type_values: dict[str, Floats]
+) -> Grouping:
+    types = layout.types
+    values = {label: type_values[label][: types.distinct] for label in recipe.formula.covariates}
     matrices, columns, blocks = [], [], []
     for bar, terms in zip(recipe.formula.random, recipe.random, strict=True):
         if ":".join(bar.grouping) == name:

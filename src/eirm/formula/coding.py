@@ -1,17 +1,18 @@
 """The columns of a list of terms: R's rule for contrasts, labels, and sparse row-wise products."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from eirm.arrays import Floats, Ints
-from eirm.errors import FormulaError, TooLargeError
-from eirm.formula.factors import Treatment
+from eirm.errors import FormulaError, TooLargeError, unknown
+from eirm.formula.contrasts import Contrasts
+from eirm.formula.factors import positions
 from eirm.formula.parser import MOST_COLUMNS, Term
 from eirm.formula.rows import STEP
 
@@ -41,12 +42,12 @@ class Variable:
 
     columns: tuple[str, ...]
     levels: pd.Index | None = None
-    contrasts: Any = None
+    contrasts: Contrasts | None = None
     width: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class Coding:
+class VariableCoding:
     """The columns of one variable in one term. `table` has a row for each level of a factor."""
 
     label: str
@@ -59,7 +60,7 @@ class CodedTerm:
     """A term whose columns start at `start`. Its first variable varies fastest, as in R."""
 
     variables: Term
-    codings: tuple[Coding, ...]
+    codings: tuple[VariableCoding, ...]
     start: int
     names: tuple[str, ...]
 
@@ -74,8 +75,8 @@ def code_terms(terms: Sequence[Term], variables: Mapping[str, Variable]) -> tupl
     reduced = _reduced(terms, variables)
     _check_width(terms, reduced, variables)
     codings = {
-        key: _coding(key[0], variables[key[0]], key[1])
-        for key in dict.fromkeys(pair for flags in reduced for pair in flags.items())
+        (label, by_contrasts): _coding(label, variables[label], by_contrasts)
+        for label, by_contrasts in dict.fromkeys(p for flags in reduced for p in flags.items())
     }
     coded, start = [], 0
     for term, flags in zip(terms, reduced, strict=True):
@@ -97,7 +98,7 @@ def _reduced(terms: Sequence[Term], variables: Mapping[str, Variable]) -> list[d
     """
     earlier: list[set[str]] = [set()]
     lacks_intercept = () not in terms and not any(
-        _steps_span_it(t, terms, variables) for t in terms
+        _steps_span_intercept(t, terms, variables) for t in terms
     )
     reduced = []
     for term in terms:
@@ -112,7 +113,9 @@ def _reduced(terms: Sequence[Term], variables: Mapping[str, Variable]) -> list[d
     return reduced
 
 
-def _steps_span_it(term: Term, terms: Sequence[Term], variables: Mapping[str, Variable]) -> bool:
+def _steps_span_intercept(
+    term: Term, terms: Sequence[Term], variables: Mapping[str, Variable]
+) -> bool:
     """Whether a term crosses ``step`` with factors, and has a column for each combination."""
     crossing = STEP in term and len(term) > 1 and all(variables[v].levels is not None for v in term)
     others = [set(other) for other in terms[: terms.index(term)]]
@@ -123,7 +126,11 @@ def _check_width(
     terms: Sequence[Term], reduced: list[dict[str, bool]], variables: Mapping[str, Variable]
 ) -> None:
     def width(variable: Variable, contrasts: bool) -> int:
-        return variable.width or 1 if variable.levels is None else len(variable.levels) - contrasts
+        if variable.levels is None:
+            return variable.width or 1
+        if contrasts and variable.contrasts and variable.contrasts.kind == "custom":
+            return np.shape(np.asarray(variable.contrasts.values))[-1]
+        return len(variable.levels) - 1 if contrasts else len(variable.levels)
 
     widths = [prod(width(variables[v], flag) for v, flag in flags.items()) for flags in reduced]
     if sum(widths) > MOST_COLUMNS:
@@ -135,33 +142,70 @@ def _check_width(
         )
 
 
-def _coding(label: str, variable: Variable, reduced: bool) -> Coding:
+def _coding(label: str, variable: Variable, reduced: bool) -> VariableCoding:
     if variable.levels is None:
         numbered = [f"{label}[{k + 1}]" for k in range(variable.width or 0)]
-        return Coding(label, numbered or [label])
+        return VariableCoding(label, numbered or [label])
     levels = variable.levels.tolist()
     if reduced and variable.contrasts is not None and len(levels) > 1:
         return _contrast_coding(label, variable.levels, variable.contrasts)
-    names = [f"{label}[{'T.' * reduced}{level}]" for level in levels[reduced:]]
-    starts = (np.arange(len(levels) + 1) - reduced).clip(0)
-    entries = (np.ones(len(names)), np.arange(len(names)), starts)
-    return Coding(label, names, sparse.csr_array(entries, shape=(len(levels), len(names))))
+    if reduced:
+        return _treatment_coding(label, levels, reference=0)
+    entries = (np.ones(len(levels)), np.arange(len(levels)), np.arange(len(levels) + 1))
+    identity = sparse.csr_array(entries, shape=(len(levels), len(levels)))
+    return VariableCoding(label, [f"{label}[{level}]" for level in levels], identity)
 
 
-def _contrast_coding(label: str, index: pd.Index, contrasts: Any) -> Coding:
-    if isinstance(contrasts, Treatment):
-        contrasts = contrasts.resolved(index)
+def _treatment_coding(label: str, levels: list[Hashable], reference: int) -> VariableCoding:
+    """The identity matrix without the reference level's column."""
+    names = [f"{label}[T.{level}]" for k, level in enumerate(levels) if k != reference]
+    row_starts = np.arange(len(levels) + 1)
+    row_starts[reference + 1 :] -= 1
+    entries = (np.ones(len(names)), np.arange(len(names)), row_starts)
+    return VariableCoding(label, names, sparse.csr_array(entries, shape=(len(levels), len(names))))
+
+
+def _reference_position(contrasts: Contrasts, levels: pd.Index) -> int:
+    reference, at = contrasts.reference, contrasts.position
+    if reference is not None:
+        at = positions(pd.Index([reference]), levels)[0]
+        if at < 0:
+            at = reference if isinstance(reference, int) else len(levels)
+    if not -len(levels) <= at < len(levels):
+        raise FormulaError(
+            unknown("reference level", at + 1 if reference is None else reference, levels)
+        )
+    return at % len(levels)
+
+
+def _contrast_coding(label: str, index: pd.Index, contrasts: Contrasts) -> VariableCoding:
     levels = index.tolist()
+    if contrasts.kind == "treatment":
+        return _treatment_coding(label, levels, _reference_position(contrasts, index))
+    from formulaic.transforms import contrasts as library  # slow to load, and seldom needed
+
+    scheme: library.Contrasts
+    values = None if contrasts.values is None else contrasts.values.tolist()
+    if contrasts.kind == "sum":
+        prefix, scheme = "S.", library.SumContrasts()
+    elif contrasts.kind == "helmert":
+        prefix = "H."
+        scheme = library.HelmertContrasts(reverse=contrasts.reverse, scale=contrasts.scaled)
+    elif contrasts.kind == "difference":
+        prefix, scheme = "D.", library.DiffContrasts(backward=contrasts.reverse)
+    elif contrasts.kind == "polynomial":
+        prefix, scheme = "", library.PolyContrasts(scores=values)
+    else:
+        prefix, scheme = "", library.CustomContrasts(values, names=contrasts.names)
     try:
         with np.errstate(all="ignore"):
-            table = sparse.csr_array(contrasts.get_coding_matrix(levels, sparse=True), dtype=float)
+            table = sparse.csr_array(scheme.get_coding_matrix(levels, sparse=True), dtype=float)
     except (TypeError, ValueError, IndexError) as error:
         raise FormulaError(f"The contrasts of {label} cannot be made: {error}") from error
     if table.shape[0] != len(levels) or not np.isfinite(table.data).all():
         raise FormulaError(f"The contrasts of {label} need a finite row for each of its levels.")
-    form = contrasts.get_factor_format(levels)
-    fields = contrasts.get_coding_column_names(levels)
-    return Coding(label, [form.format(name=label, field=field) for field in fields], table)
+    names = [f"{label}[{prefix}{name}]" for name in scheme.get_coding_column_names(levels)]
+    return VariableCoding(label, names, table)
 
 
 def term_matrix(terms: Sequence[CodedTerm], values: _Values, shape: _Shape) -> sparse.csr_array:
@@ -192,7 +236,8 @@ def _entries(terms: Sequence[CodedTerm], values: _Values, count: int) -> Iterato
         entries, stride = (rows, np.full_like(rows, term.start), ones), 1
         for coding in term.codings:
             own = values[coding.label]
-            own = own if entries[0] is rows else own.take(entries[0], axis=0)
+            if entries[0] is not rows:
+                own = own.take(entries[0], axis=0)
             if coding.table is None:
                 entries = _times_numbers(entries, own, stride)
             else:
@@ -224,13 +269,15 @@ def _times_numbers(entries: _Entries, values: Floats, stride: int) -> _Entries:
 
 def _times_factor(entries: _Entries, codes: Ints, table: sparse.csr_array, stride: int) -> _Entries:
     """Multiply each entry by every entry in its level's row of `table`."""
+    # `source` is the old entry that each new one comes from, and `at` its factor in `table.data`.
     at, counts = table.indptr.take(codes), np.diff(table.indptr).take(codes)
     if counts.max(initial=0) <= 1:
         source = np.flatnonzero(counts != 0)
         at = at.take(source)
     else:
         source = np.arange(len(codes)).repeat(counts)
-        at = (at - np.cumsum(counts) + counts).take(source) + np.arange(len(source))
+        first_copy = np.cumsum(counts) - counts
+        at = (at - first_copy).take(source) + np.arange(len(source))
     rows, columns, data = (array.take(source) for array in entries)
     columns += (stride * table.indices).astype(np.int32).take(at)
     data *= table.data.take(at)

@@ -70,7 +70,7 @@ class Design:
     Attributes
     ----------
     columns
-        formulaic's label for each fixed effect, in R's column order.
+        The label for each fixed effect, in R's column order.
     terms
         The columns of each fixed term.
     types

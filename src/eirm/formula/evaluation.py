@@ -1,72 +1,85 @@
 """The value of an expression on the rows of a table."""
 
-import ast
-import inspect
-import operator
-from collections.abc import Callable, Collection, Hashable, Mapping
-from functools import cache, reduce
-from numbers import Number
-from typing import Any, TypeAlias
+from collections.abc import Collection, Hashable, Mapping
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from eirm.arrays import Floats, Ints
-from eirm.errors import DataError, EirmError, FormulaError, listing, unknown
-from eirm.formula.expression import Expression, owner
-from eirm.formula.factors import Factor, State, complete_factor, is_in
-from eirm.formula.functions import CONSTANTS, FUNCTIONS, ROW_WISE, defined, numbers, truth
+from eirm.errors import DataError, EirmError, FormulaError, TooLargeError, listing, unknown
+from eirm.formula.calculations.functions import CONSTANTS, FunctionKind
+from eirm.formula.calculations.values import State, Value, has_rows
+from eirm.formula.factors import Factor, complete_factor
+from eirm.formula.grammar.expression import (
+    CallNode,
+    Expression,
+    ExpressionNode,
+    LiteralNode,
+    NameNode,
+)
 
-Columns: TypeAlias = Mapping[Any, pd.Series]
+Columns: TypeAlias = Mapping[Hashable, pd.Series]
 
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
-    ast.Div: operator.truediv, ast.Pow: operator.pow, ast.Mod: operator.mod,
-    ast.FloorDiv: operator.floordiv, ast.USub: operator.neg, ast.UAdd: operator.pos,
-    ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge,
-    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.And: operator.and_, ast.Or: operator.or_,
-}  # fmt: skip
+#: What the calls of one variable may make in all, so that a short text cannot fill the memory.
+_MOST_CONSTANTS = 1_000_000
+_MOST_MATRIX_COLUMNS = 1_000
 
 
 def check_names(expression: Expression, columns: Collection[Hashable]) -> None:
-    """Raise an error that names the first unknown column or function."""
-    for name, called in zip(expression.names, expression.called, strict=True):
-        if expression.is_name:
-            known = name in columns
-        else:
-            known = name in (FUNCTIONS if called else CONSTANTS) or bool(_from_numpy(name))
-            known = known or owner(name, called, columns) is not None
-        if not known and called:
-            raise FormulaError(unknown("function", name, sorted(FUNCTIONS, key=str.casefold)))
-        if not known:
+    """Refuse an unknown column, and a column in a place where only a constant can stand."""
+    for name in expression.names:
+        if name not in columns and (expression.is_name or name not in CONSTANTS):
             raise FormulaError(unknown("column", name, columns))
+    _is_column(expression.tree, columns, expression.label)
+
+
+def _is_column(node: ExpressionNode, columns: Collection[Hashable], label: str) -> bool:
+    """Whether a node will have a value for each row, checking the arguments of its calls."""
+    if not isinstance(node, CallNode):
+        return isinstance(node, NameNode) and node.name in columns
+    kind = node.function.kind
+    column_ids = {id(operand) for operand in node.operands if _is_column(operand, columns, label)}
+    if any(id(setting) in column_ids for setting in node.settings):
+        if node.name == "c":
+            raise FormulaError(f"In {label}: c() joins constants. For a factor, write factor().")
+        raise FormulaError(
+            f"In {label}: '{node.name}' is given a column where it takes a constant, which would "
+            "make one row depend on others. Write the values out, or use a summary such as "
+            "quantile(x)."
+        )
+    takes_column = bool(column_ids)
+    if not takes_column and kind in (FunctionKind.RECODING, FunctionKind.TRANSFORM):
+        raise FormulaError(f"In {label}: '{node.name}' needs a column of the data.")
+    return takes_column and kind is not FunctionKind.SUMMARY
 
 
 def depends_on_other_rows(expression: Expression) -> bool:
-    """Whether repeating some rows could change the value on others, as it does for ``scale(x)``."""
-    called = (name for name, c in zip(expression.names, expression.called, strict=True) if c)
-    return any(isinstance(node, ast.Attribute) for node in ast.walk(expression.tree)) or any(
-        name not in ROW_WISE and not isinstance(getattr(np, _from_numpy(name), None), np.ufunc)
-        for name in called
-    )
-
-
-def _from_numpy(name: str) -> str:
-    module, _, rest = name.partition(".")
-    return rest if module in ("np", "numpy") else ""
+    """Whether repeating some fitted rows could change the value on others, as for ``scale(x)``."""
+    estimated = (FunctionKind.SUMMARY, FunctionKind.TRANSFORM)
+    return any(call.function.kind in estimated for call in expression.calls)
 
 
 def evaluate(
     expression: Expression, columns: Columns, state: State, frequency: Ints | None = None
-) -> Any:
-    """Compute an expression, as a Series, a `Factor` or a matrix with a row for each row.
+) -> pd.Series | Factor | Floats:
+    """Compute an expression on complete rows.
 
     Parameters
     ----------
+    expression
+        A variable of a formula. If it carries a fitted state, that takes the place of `state`.
+    columns
+        The data, by name.
     state
-        Filled on the first call with what transforms learn from the data, and used on later ones.
+        Filled on the first call with what summaries and transforms estimate from the rows, and
+        used on later ones.
     frequency : (rows,)
         How many identical rows each row stands for.
+
+    Returns
+    -------
+    Series, Factor or array (rows, columns)
     """
     check_names(expression, columns)
     if expression.is_name:
@@ -77,21 +90,22 @@ def evaluate(
             raise DataError(f"{name} is missing in {column.isna().sum():,} rows. Remove them.")
     if not used:
         raise FormulaError(f"{expression.label} uses no column of the data.")
+    if expression.fitted is not None:
+        state = expression.fitted
     if frequency is None or not depends_on_other_rows(expression):
-        return _Evaluator(expression, used, state).result()
+        return _Interpreter(used, state).run(expression)
     used = {name: column.repeat(frequency).reset_index(drop=True) for name, column in used.items()}
-    value = _Evaluator(expression, used, state).result()
-    return take(value, np.cumsum(frequency) - 1)
+    return take(_Interpreter(used, state).run(expression), np.cumsum(frequency) - 1)
 
 
-def take(value: Any, rows: Ints) -> Any:
+def take(value: pd.Series | Factor | Floats, rows: Ints) -> pd.Series | Factor | Floats:
     """Some rows of a Series, a `Factor` or an array."""
     if isinstance(value, Factor):
         return Factor(value.codes[rows], value.levels, value.contrasts)
     return value.take(rows, axis=0)
 
 
-def as_variable(value: Any, label: str) -> Factor | Floats:
+def as_variable(value: pd.Series | Factor | Floats, label: str) -> Factor | Floats:
     """Text, categories and booleans as a factor; numbers as a finite vector or matrix."""
     if isinstance(value, Factor) or (value.ndim == 1 and value.dtype.kind in "bOSUT"):
         return complete_factor(value, label)
@@ -110,129 +124,92 @@ def as_variable(value: Any, label: str) -> Factor | Floats:
     return array
 
 
-@cache
-def _is_stateful(name: str) -> bool:
-    return "_state" in inspect.signature(FUNCTIONS[name]).parameters
+class _Interpreter:
+    """Computes a syntax tree whose names and arguments have been checked."""
 
+    def __init__(self, columns: Mapping[str, pd.Series], state: State) -> None:
+        self.columns, self.state = columns, state
+        self.constants_made = 0
+        self.matrix_columns_made = 0
 
-class _Evaluator:
-    """Walks the tree. A value with one entry for each row is always a Series or a `Factor`."""
-
-    def __init__(self, expression: Expression, columns: Columns, state: State) -> None:
-        self.expression, self.columns, self.state = expression, columns, state
-        self.rows = len(next(iter(columns.values())))
-
-    def result(self) -> Any:
-        label = self.expression.label
+    def run(self, expression: Expression) -> pd.Series | Factor | Floats:
+        label = expression.label
         try:
             with np.errstate(all="ignore"):
-                value = self._visit(self.expression.tree)
+                value = self._value(expression.tree)
         except EirmError as error:
             raise type(error)(f"In {label}: {error}") from None
-        except Exception as error:  # A formula is code, and can fail in any way.
+        except Exception as error:  # NumPy and pandas refuse a wrong argument in many ways.
             raise FormulaError(f"Cannot evaluate {label}: {error}") from error
-        if not self._has_rows(value):
+        if isinstance(value, pd.DataFrame):
+            return value.to_numpy()
+        if not isinstance(value, pd.Series | Factor):
             raise FormulaError(f"{label} does not give one value for each row.")
         return value
 
-    def _has_rows(self, value: Any) -> bool:
-        if isinstance(value, pd.Series):
-            return value.index.equals(pd.RangeIndex(self.rows))
-        if isinstance(value, np.ndarray):
-            return value.ndim == 2 and len(value) == self.rows and value.size > 0
-        return isinstance(value, Factor)
+    def _value(self, node: ExpressionNode) -> Value:
+        if isinstance(node, LiteralNode):
+            return node.value
+        if isinstance(node, NameNode):
+            return self.columns[node.name] if node.name in self.columns else CONSTANTS[node.name]
+        if node.function.kind is not FunctionKind.SUMMARY:
+            return self._call(node)
+        if node.label not in self.state:
+            self.state[node.label] = {"value": np.asarray(self._call(node), float)}
+        summary = self.state[node.label]["value"]
+        self._count(summary)
+        return summary if summary.ndim else summary[()]
 
-    def _value(self, node: ast.expr) -> Any:
-        value = self._visit(node)
-        return value.series() if isinstance(value, Factor) else value
+    def _call(self, node: CallNode) -> Value:
+        function = node.function
+        values = [self._value(operand) for operand in node.operands]
+        if node.name not in ("I", "C"):  # which pass a factor on with its contrasts
+            values = [value.series() if isinstance(value, Factor) else value for value in values]
+        if function.kind is FunctionKind.ELEMENTWISE:
+            _check_shapes(values, side_by_side=node.name == "cbind")
+        arguments = values[: len(node.arguments)]
+        options = dict(zip(node.options, values[len(arguments) :], strict=True))
+        if function.takes_state:
+            result = function.apply(self.state.setdefault(node.label, {}), *arguments, **options)
+        else:
+            result = function.apply(*arguments, **options)
+        if isinstance(result, np.ndarray) and function.kind is not FunctionKind.SUMMARY:
+            result = _from_array(result, per_row=any(map(has_rows, values)))
+        self._count(result)
+        return result
 
-    def _visit(self, node: ast.expr) -> Any:
-        match node:
-            case ast.Constant(value):
-                return value
-            case ast.Name(placeholder):
-                return self._lookup(int(placeholder[1:]))
-            case ast.Call():
-                return self._call(node)
-            case ast.List(items) | ast.Tuple(items):
-                return [self._value(item) for item in items]
-            case ast.Dict(keys, values):
-                pairs = zip(keys, values, strict=True)
-                return {self._value(key): self._value(value) for key, value in pairs if key}
-            case ast.Attribute(value, name):
-                return _attribute(self._value(value), name)
-        return self._operation(node)
+    def _count(self, value: Value) -> None:
+        if isinstance(value, pd.DataFrame):
+            self.matrix_columns_made += value.shape[1]
+        elif isinstance(value, np.ndarray):
+            self.constants_made += value.size
+        elif isinstance(value, list):
+            self.constants_made += len(value)
+        if self.constants_made > _MOST_CONSTANTS or self.matrix_columns_made > _MOST_MATRIX_COLUMNS:
+            raise TooLargeError(
+                f"One variable can make {_MOST_CONSTANTS:,} constants and {_MOST_MATRIX_COLUMNS:,} "
+                "columns of bases. Make the column in pandas first."
+            )
 
-    def _operation(self, node: ast.expr) -> Any:
-        match node:
-            case ast.BinOp(left, ast.MatMult(), right) | ast.Compare(left, [ast.In()], [right]):
-                return pd.Series(is_in(self._value(left), self._value(right)))
-            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
-                return _OPERATORS[type(op)](numbers(self._value(left)), numbers(self._value(right)))
-            case ast.UnaryOp(ast.Not() | ast.Invert(), operand):
-                return np.logical_not(truth(self._value(operand)))
-            case ast.UnaryOp(sign, operand):
-                value = self._value(operand)
-                return _OPERATORS[type(sign)](value if type(value) is int else numbers(value))
-            case ast.BoolOp(joint, operands):
-                truths = (truth(self._value(operand)) for operand in operands)
-                return reduce(_OPERATORS[type(joint)], truths)
-            case ast.Compare(left, [relation], [right]) if type(relation) in _OPERATORS:
-                return _compare(_OPERATORS[type(relation)], self._value(left), self._value(right))
-        raise FormulaError("This syntax is not offered. Make the column in pandas first.")
 
-    def _lookup(self, at: int) -> Any:
-        name, called = self.expression.names[at], self.expression.called[at]
-        if called and name in FUNCTIONS:
-            return FUNCTIONS[name]
-        column = owner(name, called, self.columns)
-        if column != name and name in CONSTANTS:
-            return CONSTANTS[name]
-        if column is None:
-            return reduce(_attribute, _from_numpy(name).split("."), np)
-        values = self.columns[column]
-        values = values.astype(np.int64) if values.dtype.kind in "iu" else values
-        return reduce(_attribute, name[len(column) :].split(".")[1:], values)
+def _from_array(array: Floats, per_row: bool) -> Value:
+    if not per_row:
+        return array if array.ndim else array[()]
+    return pd.Series(array, copy=False) if array.ndim == 1 else pd.DataFrame(array, copy=False)
 
-    def _call(self, node: ast.Call) -> Any:
-        """Summaries such as ``x.mean()`` are kept, so that new rows get the fitted ones."""
-        place = (node.col_offset, node.end_col_offset)
-        if ("summary", place) in self.state:
-            return self.state["summary", place]
-        function = self._value(node.func)
-        name = (
-            self.expression.names[int(node.func.id[1:])] if isinstance(node.func, ast.Name) else ""
+
+def _check_shapes(values: list[Value], side_by_side: bool) -> None:
+    """Allow no broadcasting but that of a single value.
+
+    A list beside a column would be matched to the rows by position.
+    """
+    several = [v for v in values if has_rows(v) or isinstance(v, list | dict | np.ndarray)]
+    if len(several) < 2:
+        return
+    if len({has_rows(value) for value in several}) > 1:
+        raise FormulaError(
+            "A column can be combined with another column or with one value. "
+            "To compare with several values, write %in%."
         )
-        read = self._visit if name in ("I", "C") else self._value
-        arguments = [read(argument) for argument in node.args]
-        options = {str(keyword.arg): self._value(keyword.value) for keyword in node.keywords}
-        if name in FUNCTIONS and _is_stateful(name):
-            options["_state"] = self.state.setdefault(place, {})
-        value = function(*arguments, **options)
-        vector = isinstance(value, np.ndarray | pd.Categorical) and value.shape == (self.rows,)
-        if vector and not name.endswith(("quantile", "percentile")):
-            return pd.Series(value)
-        if isinstance(value, Number | np.ndarray | pd.Series) and not self._has_rows(value):
-            self.state["summary", place] = value
-        return value
-
-
-def _attribute(value: Any, name: str) -> Any:
-    if name.startswith("_") or not hasattr(value, name):
-        raise FormulaError(f"There is no column, method or attribute that ends in '.{name}'.")
-    return getattr(value, name)
-
-
-def _compare(relation: Callable[..., Any], left: Any, right: Any) -> Any:
-    left, right = defined(left), defined(right)
-    if relation not in (operator.eq, operator.ne):
-        return relation(left, right)
-    if not isinstance(left, pd.Series):
-        left, right = right, left
-    if isinstance(left, pd.Series) and (left.dtype.kind == "O" or isinstance(right, str)):
-        if isinstance(right, pd.Series):
-            return relation(left.astype(object), right.astype(object))
-        if np.ndim(right):
-            raise FormulaError("To compare with several values, write %in%.")
-        return relation(pd.Series(is_in(left, right)), True)
-    return relation(left, right)
+    if not side_by_side and len({np.asarray(value).shape for value in several}) > 1:
+        raise FormulaError("These values have different shapes.")

@@ -1,11 +1,13 @@
 """The grouping factors of a formula, and which of them holds the persons."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 
 import numpy as np
 import pandas as pd
 
+from eirm.arrays import Ints
 from eirm.errors import FormulaError, OptionError, unknown
+from eirm.formula.calculations.values import State
 from eirm.formula.evaluation import Columns, evaluate
 from eirm.formula.factors import Factor, complete_factor, crossed
 from eirm.formula.parser import Formula
@@ -15,13 +17,22 @@ from eirm.numerics.codes import Codes, Distinct, constant_within, distinct_rows
 _PERSON_NAMES = ("person", "id")
 
 
-def grouping_factors(formula: Formula, columns: Columns, index: pd.Index) -> dict[str, Factor]:
+def grouping_factors(
+    formula: Formula,
+    columns: Columns,
+    index: pd.Index,
+    state: dict[str, State],
+    frequency: Ints | None,
+) -> dict[str, Factor]:
     """Each grouping factor with the levels that occur. Without its columns, each row is a level."""
     factors = {}
     for name, labels in formula.groupings.items():
         expressions = [formula.expressions[label] for label in labels]
         if all(expression.columns(columns) for expression in expressions):
-            parts = [complete_factor(evaluate(e, columns, {}), e.label) for e in expressions]
+            parts = [
+                complete_factor(evaluate(e, columns, state[e.label], frequency), e.label)
+                for e in expressions
+            ]
             factors[name] = crossed(parts, ":")
         else:
             factors[name] = each_row(index)
@@ -85,10 +96,21 @@ def persons_first(factors: Mapping[str, Factor], persons: Distinct) -> list[str]
     return sorted(factors, key=rank)
 
 
+def identifying_columns(
+    formula: Formula, person: Hashable, known: Collection[str]
+) -> set[Hashable]:
+    """The columns that tell persons apart: ``id`` for ``(1|school/id)``, and not ``school``."""
+    if not isinstance(person, str) or person not in formula.groupings:
+        return {person}
+    labels = set(formula.groupings[person])
+    coarser = [set(other) for other in formula.groupings.values() if set(other) < labels]
+    own = labels.difference(*coarser) or labels
+    return {name for label in own for name in formula.expressions[label].columns(known)}
+
+
 def check_no_step(formula: Formula) -> None:
     """Random effects are shared by all the steps of a response."""
-    groupings = (label for term in formula.random for label in term.grouping)
-    for label in (*formula.covariates, *groupings):
+    for label in (*formula.covariates, *formula.grouping_variables):
         if formula.expressions[label].columns([STEP]):
             raise FormulaError(
                 f"{label} cannot stand in a random term: a random effect is the same at every "

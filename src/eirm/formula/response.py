@@ -82,10 +82,10 @@ def read_response(
         response = Response(_scores(values, name, kind))
     else:
         factor = complete_factor(value, name)
-        is_call = value is factor
-        ordered = (
-            factor.contrasts is not None if is_call else getattr(value.dtype, "ordered", False)
-        )
+        if isinstance(value, Factor):
+            ordered = value.contrasts is not None
+        else:
+            ordered = getattr(value.dtype, "ordered", False)
         response = _from_labels(factor, bool(ordered), name, kind, coding)
     if kind == "ordinal" and coding is None and response.labels is None:
         _refuse_gap(response.values, name)

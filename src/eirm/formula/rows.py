@@ -1,11 +1,13 @@
 """The columns that a model uses, on the rows where none of them is missing."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
+from pandas.api.extensions import ExtensionArray
 
 from eirm.arrays import Bools
 from eirm.errors import DataError, listing, unknown
@@ -14,6 +16,8 @@ from eirm.formula.factors import as_factor
 from eirm.formula.parser import Formula
 
 STEP = "step"
+
+_ColumnValues: TypeAlias = NDArray[np.generic] | ExtensionArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +50,22 @@ def complete_rows(
     The rows keep their labels. Text becomes categorical, so that it is hashed once, and nullable
     types become NumPy's. Other columns are not copied unless rows are dropped.
 
+    Parameters
+    ----------
+    formula
+        From `parse` or `parse_one_sided`.
+    frame
+        A long table.
+    extra
+        Further columns to keep, such as weights.
+
+    Returns
+    -------
+    rows : DataFrame
+    dropped : Dropped
+
+    Examples
+    --------
     >>> from eirm.formula import parse
     >>> frame = pd.DataFrame({"y": [0, 1, 1], "x": [0.5, None, 2.0], "other": None})
     >>> rows, dropped = complete_rows(parse("y ~ x"), frame)
@@ -55,12 +75,14 @@ def complete_rows(
     check_frame(frame)
     known = frame.columns.tolist()
     check_columns(formula, known)
-    return select_complete(frame, [*(n for role in formula.variables(known) for n in role), *extra])
+    used = formula.variables(known)
+    return select_complete(frame, [*used.response, *used.predictors, *used.groupings, *extra])
 
 
-def check_columns(formula: Formula, known: list[Any]) -> None:
+def check_columns(formula: Formula, known: Sequence[Hashable]) -> None:
     """Raise an error if the formula names a column that is not among `known`."""
-    check_names(formula.left, known)
+    if formula.response_expression:
+        check_names(formula.response_expression, known)
     for expression in formula.expressions.values():
         # Whether the family offers `step` is only known when the design is built.
         check_names(expression, [*known, STEP] if STEP in expression.names else known)
@@ -74,7 +96,7 @@ def check_frame(frame: object) -> None:
         raise DataError("The data have no rows.")
 
 
-def select_columns(frame: pd.DataFrame, names: Iterable[Hashable]) -> dict[Any, pd.Series]:
+def select_columns(frame: pd.DataFrame, names: Iterable[Hashable]) -> dict[Hashable, pd.Series]:
     """The named columns, each of which must occur exactly once."""
     columns = {}
     for name in dict.fromkeys(names):
@@ -88,51 +110,56 @@ def select_columns(frame: pd.DataFrame, names: Iterable[Hashable]) -> dict[Any, 
 
 def select_complete(frame: pd.DataFrame, names: Iterable[Hashable]) -> tuple[pd.DataFrame, Dropped]:
     """The named columns on the rows where none is missing."""
-    columns = {name: _hashed(column) for name, column in select_columns(frame, names).items()}
-    gaps = {name: gap for name, array in columns.items() if (gap := _gaps(array)) is not None}
-    counts = {name: int(np.count_nonzero(gap)) for name, gap in gaps.items()}
+    columns = {
+        name: _with_text_as_categorical(column)
+        for name, column in select_columns(frame, names).items()
+    }
+    missing = {
+        name: mask for name, array in columns.items() if (mask := _missing(array)) is not None
+    }
+    counts = {name: int(np.count_nonzero(mask)) for name, mask in missing.items()}
     kept, index = None, frame.index
-    if gaps:
-        kept = ~np.logical_or.reduce(list(gaps.values()))
+    if missing:
+        kept = ~np.logical_or.reduce(list(missing.values()))
         if not kept.any():
             where = listing(sorted(counts, key=counts.__getitem__, reverse=True))
             raise DataError(f"No row is complete: every row has a missing value in {where}.")
         columns, index = {name: array[kept] for name, array in columns.items()}, index[kept]
-    columns = {name: _plain(array, name, index) for name, array in columns.items()}
+    columns = {name: _as_finite_numpy(array, name, index) for name, array in columns.items()}
     dropped = Dropped(len(frame) - len(index), counts, kept, frame.index)
     return pd.DataFrame(columns, index=index, copy=False), dropped
 
 
-def _hashed(column: pd.Series) -> Any:
+def _with_text_as_categorical(column: pd.Series) -> _ColumnValues:
     """A column's values, with text as a categorical. Numbers held as objects become numbers."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.array
     if column.dtype.kind not in "OSUT":
         numpy = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
         return column.to_numpy() if numpy else column.array
-    found = as_factor(column)
-    if column.dtype == object and found.levels.inferred_type == "decimal":
-        return np.append(found.levels.to_numpy(float), np.nan)[found.codes]
-    if column.dtype == object and found.levels.dtype.kind in "biuf":
-        return pd.array(found.levels.to_numpy()).take(found.codes, allow_fill=True)
-    return found.series().array
+    factor = as_factor(column)
+    if column.dtype == object and factor.levels.inferred_type == "decimal":
+        return np.append(factor.levels.to_numpy(float), np.nan)[factor.codes]
+    if column.dtype == object and factor.levels.dtype.kind in "biuf":
+        return pd.array(factor.levels.to_numpy()).take(factor.codes, allow_fill=True)
+    return factor.series().array
 
 
-def _gaps(array: Any) -> Bools | None:
+def _missing(array: _ColumnValues) -> Bools | None:
     if isinstance(array, pd.Categorical):
-        gaps = array.codes < 0
+        missing = array.codes < 0
     elif isinstance(array, np.ndarray) and array.dtype.kind != "f":
         return None
     elif array.dtype.kind == "f":
-        gaps = np.isnan(
+        missing = np.isnan(
             array if isinstance(array, np.ndarray) else array.to_numpy(float, na_value=np.nan)
         )
     else:
-        gaps = np.asarray(array.isna())
-    return gaps if gaps.any() else None
+        missing = np.asarray(array.isna())
+    return missing if missing.any() else None
 
 
-def _plain(array: Any, name: Hashable, index: pd.Index) -> Any:
+def _as_finite_numpy(array: _ColumnValues, name: Hashable, index: pd.Index) -> _ColumnValues:
     if array.dtype.kind in "biuf" and not isinstance(array, np.ndarray):
         array = array.to_numpy(getattr(array.dtype, "numpy_dtype", None))
     if array.dtype.kind == "f" and (infinite := np.isinf(array)).any():

@@ -31,8 +31,7 @@ def fit(
     Parameters
     ----------
     formula
-        As in lme4, such as ``"response ~ 0 + item + group + (1|person)"``. A formula is code:
-        take it only from someone you trust.
+        As in lme4, such as ``"response ~ 0 + item + group + (1|person)"``.
     data
         A long pandas, Polars or Arrow frame, or a `Responses`. Rows with a missing value are
         left out and counted.

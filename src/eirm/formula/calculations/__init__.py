@@ -1,0 +1,1 @@
+"""What a formula can calculate from columns."""
