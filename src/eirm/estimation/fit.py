@@ -123,7 +123,8 @@ def _with_covariance(problem: Problem, solution: Solution) -> Fit:
     free = np.concatenate([np.ones(size, dtype=bool), np.abs(point[size:]) >= _SINGULAR])
     point[~free] = 0
     covariance, at_maximum = invert_information(information, free)
-    flat, cone = np.zeros((size, 0)), np.zeros((0, 0))
+    flat: Floats = np.zeros((size, 0))
+    cone: Floats = np.zeros((0, 0))
     if size and not (at_maximum and np.diag(covariance)[:size].max() < _SUSPECT_VARIANCE):
         flat, cone = flat_directions(
             problem.sample, problem.gram, information[:size, :size], point[:size]

@@ -164,7 +164,7 @@ class _Search:
             there = self._evaluate(finer, Curvature.NONE, optimum.point)
             step = self._unchecked_step(optimum, there.gradient)
             if rules_agree(here, there, optimum.information):
-                value = there.value + step @ there.gradient / 2
+                value = there.value + float(step @ there.gradient) / 2
                 return finer, replace(optimum, point=optimum.point + step, value=value), True
             change = abs(there.value - here.value)
             if optimum.converged and change < NEGLIGIBLE_CHANGE * abs(there.value):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from eirm.arrays import Floats
+from eirm.arrays import Floats, sum_by
 from eirm.families import Family
 from eirm.formula import Grouping
 from eirm.model.covariance import Covariance
@@ -27,8 +27,8 @@ def starting_points(
     design = sample.design
     weights, types = sample.weights[design.person], design.types.index
     n_types = len(design.types.offset) // len(sample.y)
-    y = np.array([np.bincount(types, step * weights, n_types) for step in sample.y])
-    trials = np.bincount(types, sample.trials * weights, n_types)
+    y = np.array([sum_by(types, step * weights, n_types) for step in sample.y])
+    trials = sum_by(types, sample.trials * weights, n_types)
     overall = y.sum(axis=1, keepdims=True) / trials.sum()
     # One response at the overall rate keeps every row type's rate off 0 and 1.
     totals = [(y + overall, trials + 1)]

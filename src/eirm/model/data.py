@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Floats, Ints, sum_by
 from eirm.families import Family
 from eirm.formula import Design, Recipe
 from eirm.formula.factors import Factor, as_factor
@@ -77,7 +77,7 @@ class ModelData:
         """Turn the sums of the design's persons into those of the real ones, if there are any."""
         if self.person is None or self.n_persons is None:
             return totals if self.has_persons else None
-        sums = np.bincount(self.person.codes, self.observed.long().response)
+        sums = sum_by(self.person.codes, self.observed.long().response)
         return sums[np.bincount(self.person.codes) > 0]
 
     @cached_property

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Floats, Ints, Numbers, sum_by
 from eirm.families import Family
 from eirm.formula.design import Design
 from eirm.model.sample import Sample
@@ -65,7 +65,7 @@ class Long:
 
     def totals(self) -> tuple[Ints, Floats]:
         """Return all responses, and each person's sum."""
-        return self.response, np.bincount(self.design.person, self.response)
+        return self.response, sum_by(self.design.person, self.response)
 
     def cells(self, family: Family) -> Ints:
         """Return each person's cell (persons,)."""
@@ -90,9 +90,12 @@ class Long:
     def collapse(self, cell: Ints, weights: Floats | None) -> Sample:
         """Return a person for each `cell` (persons,), with rows of one type summed."""
         design = self.design
-        total = np.bincount(cell, weights).astype(float)
-        y = _by_step(self, self.response)
-        y, trials = (y, self.trials) if weights is None else _weighted(self, y, weights)
+        total = sum_by(cell, weights)
+        y: Numbers = _by_step(self, self.response)
+        trials: Numbers | None = self.trials
+        if weights is not None:
+            share = weights[design.person]
+            y, trials = y * share, share if trials is None else share * trials
         owner = np.empty(len(total), dtype=np.intp)
         owner[cell] = self.pattern
         return merged(design, owner, cell[design.person], design.types.index, y, trials, total)
@@ -174,7 +177,7 @@ class Wide:
 
     def collapse(self, cell: Ints, weights: Floats | None) -> Sample:
         """Return a person for each `cell` (persons,), with rows of one type summed."""
-        total = np.bincount(cell, weights).astype(float)
+        total = sum_by(cell, weights)
         owner = np.empty(len(total), dtype=np.intp)
         owner[cell] = self.pattern
         rows, row_cell = self.rows(owner)
@@ -221,11 +224,6 @@ def _by_step(observed: Observed, responses: Ints) -> Ints:
     return np.array([responses > step for step in range(observed.steps)])
 
 
-def _weighted(long: Long, y: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    share = weights[long.design.person]
-    return y * share, share if long.trials is None else share * long.trials
-
-
 def _score_hashes(design: Design, family: Family, steps: int) -> Ints:
     """Hash the row types, equally where a response adds the same to the sufficient statistic."""
     hashes = mix(np.arange(len(design.types.offset) // steps), salt=4)
@@ -241,8 +239,8 @@ def merged(
     owner: Ints,
     cell: Ints,
     row_type: Ints,
-    y: Floats,
-    trials: Floats | None,
+    y: Numbers,
+    trials: Numbers | None,
     weights: Floats,
 ) -> Sample:
     """Sum weighted rows by cell and type, in that order, and divide by the cells' weights."""
@@ -250,19 +248,16 @@ def merged(
     key = cell.astype(np.int64, copy=False) * types + row_type
     if len(weights) * types <= 4 * len(key):
         counts = np.bincount(key)
-        used, trials = (
-            np.flatnonzero(counts),
-            counts if trials is None else np.bincount(key, trials),
-        )
-        y = np.array([np.bincount(key, step, len(trials))[used] for step in y])
-        trials = trials[used]
+        used = np.flatnonzero(counts)
+        totals = (counts if trials is None else sum_by(key, trials))[used]
+        sums = np.array([sum_by(key, step, len(counts))[used] for step in y])
     else:
         used, key = np.unique(key, return_inverse=True)
-        y, trials = np.array([np.bincount(key, step) for step in y]), np.bincount(key, trials)
+        sums, totals = np.array([sum_by(key, step) for step in y]), sum_by(key, trials)
     cell = used // types
     share = weights[cell]
     collapsed = _reindexed(design, owner, cell, used - cell * types)
-    return Sample(collapsed, y / share, np.rint(trials / share), weights)
+    return Sample(collapsed, sums / share, np.rint(totals / share), weights)
 
 
 def _reindexed(design: Design, owner: Ints, person: Ints, row_type: Ints) -> Design:

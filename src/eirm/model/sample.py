@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from eirm.arrays import Bools, Floats, Ints, Matrix
+from eirm.arrays import Bools, Floats, Ints, Matrix, Numbers, sum_by
 from eirm.families import ABSENT, CERTAIN
 from eirm.formula.design import Design
 
@@ -132,17 +132,17 @@ def offsets(design: Design, steps: int) -> Floats:
     return by_type + design.persons.offset[person_rows(design)]
 
 
-def gram(design: Design, weights: Floats) -> Floats:
+def gram(design: Design, weights: Numbers) -> Floats:
     """Return X' diag(weights) X for weights (steps, rows)."""
     types, persons = Columns.of(design.types.matrix), Columns.of(design.persons.matrix)
     rows, flat = step_rows(design, len(weights)).ravel(), weights.ravel().astype(float, copy=False)
     shape = len(design.types.offset), len(design.persons.offset)
     total = np.zeros((design.types.matrix.shape[1],) * 2)
-    total[np.ix_(types.at, types.at)] = types.weighted_gram(np.bincount(rows, flat, shape[0]))
+    total[np.ix_(types.at, types.at)] = types.weighted_gram(sum_by(rows, flat, shape[0]))
     if len(persons.at):
         owners = np.tile(person_rows(design), len(weights))
         cross = types.values.T @ (sparse.coo_array((flat, (rows, owners)), shape) @ persons.values)
-        own = persons.weighted_gram(np.bincount(owners, flat, shape[1]))
+        own = persons.weighted_gram(sum_by(owners, flat, shape[1]))
         total[np.ix_(persons.at, persons.at)] += own
         total[np.ix_(types.at, persons.at)] += dense(cross)
         total[np.ix_(persons.at, types.at)] += dense(cross).T

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from eirm.arrays import Ints
+from eirm.arrays import Bools, Ints
 from eirm.errors import DataError, TooLargeError, listing
 from eirm.families import Family
 from eirm.formula import STEP, Design, Formula, parse
@@ -138,6 +138,6 @@ def step_partners(formula: Formula, columns: list[str]) -> set[str]:
     return {name for names in terms if STEP in names for name in names} - {STEP}
 
 
-def _inner_gaps(used: Ints) -> Ints:
+def _inner_gaps(used: Bools) -> Bools:
     below, above = used.cumsum(axis=1) > 0, used[:, ::-1].cumsum(axis=1)[:, ::-1] > 0
     return ~used & below & above

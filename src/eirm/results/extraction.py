@@ -5,7 +5,6 @@ import numpy as np
 from eirm.estimation.fit import Fit
 from eirm.formula import Grouping
 from eirm.inference.comparison import FitStatistics, fingerprint
-from eirm.model.covariance import split
 from eirm.model.data import ModelData
 from eirm.numerics.codes import Distinct, constant_within
 from eirm.results.fitted import FittedModel, VarianceComponent
@@ -57,7 +56,8 @@ def fit_statistics(fit: Fit) -> FitStatistics:
 
 def _variance_components(fit: Fit) -> dict[str, VarianceComponent]:
     problem, groupings = fit.problem, fit.data.design.groupings
-    places = split(np.arange(len(fit.theta)), problem.covariances)
+    ends = np.cumsum([covariance.size for covariance in problem.covariances], dtype=int)
+    places = np.split(np.arange(len(fit.theta)), ends)
     return {
         grouping.name: VarianceComponent(
             name=grouping.name,

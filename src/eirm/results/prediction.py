@@ -45,7 +45,7 @@ def rows_to_predict(
         # Averaging needs the random effects' covariates, but no level of any factor.
         recipe = replace(model.recipe, grouping_columns=(), person=None)
         return new_rows(model, given, with_response=False, recipe=recipe)
-    recipe = model.recipe if factors else replace(model.recipe, grouping_columns=(), person=None)
+    recipe = model.recipe.with_groupings(factors)
     new = new_rows(model, given, with_response=False, recipe=recipe)
     if absent := [name for name in recipe.grouping_columns if name not in new.data.frame]:
         raise DataError(f"Conditional predictions need the columns {listing(absent)}. {NEW_LEVELS}")
@@ -149,14 +149,14 @@ def residuals(family: Family, rows: Long, eta: Floats, kind: str) -> Floats:
     return np.sign(raw) * np.sqrt(2 * np.maximum(best - family.loglik(_finite(eta), y, trials), 0))
 
 
-def draw(model: FittedModel, rows: Long, eta: Floats, rng: np.random.Generator) -> Floats:
+def draw(model: FittedModel, rows: Long, eta: Floats, rng: np.random.Generator) -> Ints:
     """Draw new random effects for every level, and then responses (rows,) as modelled."""
     design = rows.design
     for grouping in design.groupings:
         factor = model.variances[grouping.name].factor
         effects = rng.standard_normal((len(grouping.levels), factor.shape[1])) @ factor.T
         eta = eta + row_effects(design, grouping, effects)
-    trials = np.ones(len(rows.response)) if rows.trials is None else rows.trials
+    trials = np.ones(len(rows.response)) if rows.trials is None else rows.trials.astype(float)
     return model.family.draw(_finite(eta), trials, rng).astype(np.int64)
 
 
