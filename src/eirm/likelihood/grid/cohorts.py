@@ -1,0 +1,266 @@
+"""Divide the persons into cohorts that share nodes and curves, and count their responses."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from eirm.arrays import Floats, Ints
+from eirm.families import Binomial, Family
+from eirm.model.observed import Long, Observed, Wide
+from eirm.numerics.codes import example_rows
+from eirm.numerics.hashing import hash_rows, mix
+
+#: Up to this many populations, a grid for each costs less than a latent regression's weights.
+_FEW_POPULATIONS = 6
+#: Populations that mostly meet row types of their own get a grid each, up to this many.
+_MOST_POPULATIONS = 1_000
+#: With up to this many columns of counts, many persons have equal rows, which are merged.
+_REPEATING_COLUMNS = 30
+#: A subsample has about this many persons, and at least so many for each row type.
+_SUBSAMPLE, _SUBSAMPLE_PER_TYPE = 20_000, 4_000
+
+
+@dataclass(frozen=True, eq=False)
+class TypeBlock:
+    """The row types of a cohort that have one family and one number of steps.
+
+    Attributes
+    ----------
+    types : (types,)
+    scored : (steps, types)
+        The column of the cohort's counts for each category above zero.
+    answered : (types,)
+        The column that counts all responses. Types that the same persons answered share one.
+    """
+
+    family: Family
+    types: Ints
+    scored: Ints
+    answered: Ints
+
+    @property
+    def steps(self) -> int:
+        """The number of categories above zero."""
+        return len(self.scored)
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """Persons who share nodes. Those with equal responses may be merged into one pattern.
+
+    Attributes
+    ----------
+    persons, pattern : (persons,)
+        Each one's position in the data, and row of `counts`.
+    counts : (patterns, columns)
+    weights : (patterns,)
+    populations
+        The rows of the mean and the spread that occur.
+    population : (patterns,)
+        A position in `populations`.
+    """
+
+    persons: Ints
+    pattern: Ints
+    counts: Ints
+    weights: Floats
+    populations: Ints
+    population: Ints
+    blocks: tuple[TypeBlock, ...]
+
+    @property
+    def is_regression(self) -> bool:
+        """Whether the persons differ in mean or spread."""
+        return len(self.populations) > 1
+
+    @cached_property
+    def answered(self) -> Ints:
+        """The column of `counts` that counts each type's responses, over all blocks."""
+        return np.concatenate([block.answered for block in self.blocks])
+
+    @cached_property
+    def most_responses(self) -> float:
+        """The largest number of responses of one person."""
+        columns, n_types = np.unique(self.answered, return_counts=True)
+        return float((self.counts[:, columns] @ n_types).max())
+
+    def subsample(self) -> "Cohort":
+        """Return a random part of a large cohort, weighted up to the whole, for the first steps."""
+        n_patterns = len(self.counts)
+        # In a regression, a part could miss all the persons who inform some coefficient.
+        if self.is_regression or n_patterns < 2 * _SUBSAMPLE:
+            return self
+        rarest = np.count_nonzero(self.counts[:, np.unique(self.answered)], axis=0).min()
+        share = max(_SUBSAMPLE / n_patterns, _SUBSAMPLE_PER_TYPE / rarest)
+        # Patterns that stand for many persons are the likelier to be drawn.
+        chance = np.minimum(share * self.weights / self.weights.mean(), 1)
+        drawn = np.flatnonzero(np.random.default_rng(0).random(n_patterns) < chance)
+        if 2 * len(drawn) > n_patterns:
+            return self
+        return replace(
+            self,
+            persons=drawn[:0],
+            pattern=drawn[:0],
+            counts=self.counts[drawn],
+            weights=self.weights[drawn] / chance[drawn],
+            population=self.population[drawn],
+        )
+
+
+def build_cohorts(
+    observed: Observed, families: Sequence[Family], steps: Ints, population: Ints, weights: Floats
+) -> tuple[Cohort, ...]:
+    """Return the cohorts. A person with no weight, or with no row type that has steps, is in none.
+
+    Parameters
+    ----------
+    families, steps : (row types,)
+    population : (persons of the design,)
+    weights : (persons,)
+    """
+    design = observed.design
+    rows = np.flatnonzero(steps[design.types.index] > 0)
+    cohort = _cohort_numbers(design.person[rows], design.types.index[rows], population)
+    of_person = np.where(weights > 0, cohort[observed.pattern], -1)
+    cohorts = []
+    n_cohorts = int(cohort.max()) + 1
+    of_row = cohort[design.person[rows]]
+    for persons, own in zip(
+        _members(of_person, n_cohorts), _members(of_row, n_cohorts), strict=True
+    ):
+        if not len(persons):
+            continue
+        if isinstance(observed, Wide):
+            types, by_category = _count_wide(observed, persons, rows[own], steps)
+        else:
+            types, by_category = _count_long(observed, persons, rows[own], steps)
+        counts, blocks = _arrange(by_category, types, families, steps)
+        local, populations = pd.factorize(population[observed.pattern[persons]], sort=True)
+        pattern = np.arange(len(persons))
+        whole = Cohort(persons, pattern, counts, weights[persons], populations, local, blocks)
+        cohorts.append(_merge_equal(whole))
+    return tuple(cohorts)
+
+
+def _cohort_numbers(person: Ints, row_type: Ints, population: Ints) -> Ints:
+    """Number the design's persons by cohort, given the person and type of each row; -1 for none.
+
+    Populations that are linked by no row type are apart. Linked ones are apart too if they are
+    few, or if most of their types are their own.
+    """
+    n_populations, n_types = int(population.max()) + 1, int(row_type.max(initial=0)) + 1
+    where = population[person], n_populations + row_type
+    size = n_populations + n_types
+    meets = sparse.csr_array((np.ones(len(person), bool), where), (size, size))
+    n_parts, part = csgraph.connected_components(meets, directed=False)
+    of_population = part[:n_populations]
+    populations = np.bincount(of_population, minlength=n_parts)
+    types = np.bincount(part[n_populations:], minlength=n_parts)
+    pairs = np.bincount(part, np.diff(meets.indptr), n_parts)
+    own_types = (3 * pairs < populations * types) & (types > 4 * populations)
+    apart = (populations <= _FEW_POPULATIONS) | (own_types & (populations <= _MOST_POPULATIONS))
+    key = np.where(apart[of_population], n_parts + np.arange(n_populations), of_population)
+    has_rows = np.bincount(person, minlength=len(population)) > 0
+    return np.where(has_rows, pd.factorize(key)[0][population], -1)
+
+
+def _members(number: Ints, size: int) -> Iterator[Ints]:
+    """Yield the positions that hold 0, 1, ..., size - 1."""
+    order = np.argsort(number.astype(np.min_scalar_type(-size - 1)), kind="stable")
+    ends = np.searchsorted(number[order], np.arange(size + 1))
+    for k in range(size):
+        yield order[ends[k] : ends[k + 1]]
+
+
+def _count_wide(wide: Wide, persons: Ints, rows: Ints, steps: Ints) -> tuple[Ints, list[Ints]]:
+    """Return the types of some design rows, and the counts of `persons` for `_arrange`."""
+    design, n_items = wide.design, wide.scores.shape[1]
+    pair, pairs = pd.factorize(design.types.index[rows] * np.int64(n_items) + wide.item[rows], True)
+    pair_type, pair_item = np.divmod(pairs, n_items)
+    scores = wide.scores.take(persons, axis=0)
+    if not np.array_equal(pair_item, np.arange(n_items)):
+        scores = scores.take(pair_item, axis=1)
+    owner, owners = pd.factorize(design.person[rows], sort=True)
+    met = np.zeros((len(owners), len(pairs)), bool)
+    met[owner, pair] = True
+    if not met.all():
+        scores[~met[np.searchsorted(owners, wide.pattern[persons])]] = -1
+    types, first = np.unique(pair_type, return_index=True)
+    marks = [scores >= 0, *(scores == k for k in range(1, steps[types].max() + 1))]
+    if len(types) == len(pairs):
+        return types, [mark.view(np.uint8) for mark in marks]
+    kind = np.min_scalar_type(n_items)
+    return types, [np.add.reduceat(mark, first, axis=1, dtype=kind) for mark in marks]
+
+
+def _count_long(long: Long, persons: Ints, rows: Ints, steps: Ints) -> tuple[Ints, list[Ints]]:
+    """Return the types of some rows, and the counts of `persons` as `_arrange` takes them."""
+    design = long.design
+    place = np.full(long.n_persons, -1)
+    place[persons] = np.arange(len(persons))
+    rows = rows[place[design.person[rows]] >= 0]
+    column, types = pd.factorize(design.types.index[rows], sort=True)
+    cell, shape = place[design.person[rows]] * len(types) + column, (len(persons), len(types))
+    response = long.response[rows]
+    amounts = [None if long.trials is None else long.trials[rows]]
+    if long.ordinal:
+        amounts += [response == k for k in range(1, steps[types].max() + 1)]
+    else:
+        amounts += [response]
+    counts = []
+    for amount in amounts:
+        total = np.bincount(cell, amount, shape[0] * shape[1])
+        counts.append(total.astype(np.min_scalar_type(int(total.max()))).reshape(shape))
+    return types, counts
+
+
+def _arrange(
+    by_category: list[Ints], types: Ints, families: Sequence[Family], steps: Ints
+) -> tuple[Ints, tuple[TypeBlock, ...]]:
+    """Put the counts side by side in blocks, with one column for types that are answered together.
+
+    `by_category` holds (persons, types) counts: of all responses, then of category 1, 2, ...
+    """
+    answered = by_category[0]
+    if answered.min() == answered.max():
+        booklet = np.zeros(len(types), int)
+    else:
+        by_type = np.ascontiguousarray(answered.T)
+        booklet = pd.factorize(np.array([column.tobytes() for column in by_type], object))[0]
+    members: dict[tuple[Family, int], list[int]] = {}
+    for position, t in enumerate(types):
+        # With one step, both ordinal families are the binomial.
+        family = families[t] if steps[t] > 1 else Binomial(families[t].link)
+        members.setdefault((family, int(steps[t])), []).append(position)
+    n_scored, start = int(steps[types].sum()), 0
+    columns, blocks = [], []
+    for (family, n_steps), own in members.items():
+        for counts in by_category[1 : n_steps + 1]:
+            columns.append(counts if len(own) == len(types) else counts[:, own])
+        scored = start + np.arange(n_steps * len(own)).reshape(n_steps, -1)
+        blocks.append(TypeBlock(family, types[own], scored, n_scored + booklet[own]))
+        start += scored.size
+    columns.append(answered[:, example_rows(booklet, booklet.max() + 1)])
+    return np.ascontiguousarray(np.hstack(columns)), tuple(blocks)
+
+
+def _merge_equal(cohort: Cohort) -> Cohort:
+    """Merge the persons of a short test who have the same population and the same counts."""
+    n_columns = cohort.counts.shape[1]
+    if n_columns > _REPEATING_COLUMNS or cohort.counts.dtype != np.uint8:
+        return cohort
+    key = hash_rows(cohort.counts, np.arange(n_columns)) + mix(cohort.population, salt=2)
+    pattern, distinct = pd.factorize(key)
+    example = example_rows(pattern, len(distinct))
+    return replace(
+        cohort,
+        pattern=pattern,
+        counts=cohort.counts[example],
+        weights=np.bincount(pattern, cohort.weights),
+        population=cohort.population[example],
+    )

@@ -1,0 +1,197 @@
+"""A cohort's sums over nodes and persons: the log-likelihood and its derivatives."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from eirm.arrays import Floats
+from eirm.likelihood.grid.cohorts import Cohort
+from eirm.likelihood.grid.curves import CohortCurves
+from eirm.likelihood.grid.nodes import NodeWeights, RegressionJacobian, RegressionWeights
+from eirm.model.sample import dense
+
+#: The arrays of so many patterns stay in the processor's cache.
+_CACHED_PATTERNS = 512
+#: Cross products are taken over so many patterns at a time.
+_STORED_PATTERNS = 8192
+#: The information leaves out the nodes at which a person's posterior has less mass.
+_NO_MASS = 1e-8
+#: A floor on log densities. It keeps out subnormal numbers, which slow a product many times over.
+_LOWEST_LOG_DENSITY = -100.0
+
+
+class Posteriors(NamedTuple):
+    """A run of patterns.
+
+    Attributes
+    ----------
+    counts : (patterns, columns)
+    mass : (nodes, patterns)
+        The posterior probabilities of the nodes.
+    log_likelihood : (patterns,)
+    """
+
+    rows: slice
+    counts: Floats
+    mass: Floats
+    log_likelihood: Floats
+
+
+class CohortTerms(NamedTuple):
+    """A cohort's weighted log-likelihood and its derivatives.
+
+    Attributes
+    ----------
+    gradient : (curve parameters,)
+    by_pattern : (2, patterns)
+        In a regression, the gradient in each pattern's mean and variance. Otherwise empty.
+    information
+        On the curve parameters and then, in a regression, on the coefficients that move it.
+    """
+
+    value: float
+    gradient: Floats
+    by_pattern: Floats
+    information: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Integrand:
+    """A cohort's responses, with its curves and weights at the nodes."""
+
+    cohort: Cohort
+    curves: CohortCurves
+    weights: NodeWeights
+
+    def posteriors(self, size: int = _CACHED_PATTERNS) -> Iterator[Posteriors]:
+        """Yield the posteriors of `size` patterns at a time."""
+        table = np.ascontiguousarray(self.curves.log_table.T)
+        for start in range(0, len(self.cohort.counts), size):
+            rows = slice(start, start + size)
+            counts = self.cohort.counts[rows].astype(float)
+            density = table @ counts.T
+            density += self.weights.log_weights(rows)
+            log_peak = density.max(axis=0)
+            density -= log_peak
+            np.exp(np.maximum(density, _LOWEST_LOG_DENSITY, out=density), out=density)
+            total = density.sum(axis=0)
+            density *= 1 / total
+            yield Posteriors(rows, counts, density, np.log(total) + log_peak)
+
+    def first_order(self) -> CohortTerms:
+        """Return the log-likelihood and its gradient."""
+        return self._first_order()[0]
+
+    def approximate(self) -> CohortTerms:
+        """Add an approximate expected information, which costs no work for each person.
+
+        It treats the persons at each node as if their abilities were estimated along with the
+        curves. It is positive definite, and only for one population.
+        """
+        terms, totals, at_node = self._first_order()
+        expected, with_ability, on_ability = [], [], at_node + 1e-300
+        for curves in self.curves.blocks:
+            counts = totals[curves.block.answered] * np.exp(curves.log_probability)
+            weighted = counts * curves.ability_score
+            expected.append(counts)
+            with_ability.append(np.einsum("pktq,ktq->ptq", curves.score, weighted))
+            on_ability = on_ability + np.einsum("ktq,ktq->q", weighted, curves.ability_score)
+        lost = np.vstack([part.reshape(-1, len(at_node)) for part in with_ability])
+        lost /= np.sqrt(on_ability)
+        return terms._replace(
+            information=self.curves.complete_information(expected) - lost @ lost.T
+        )
+
+    def observed(self, jacobian: RegressionJacobian | None = None) -> CohortTerms:
+        """Add the observed information, by Louis's identity. A regression needs its `jacobian`.
+
+        A person's gradient at a node is linear in their counts, so its second moment needs only
+        the counts' cross products at that node, among the few persons with mass there.
+        """
+        curves = self.curves
+        size = curves.size + (0 if jacobian is None else len(jacobian.coefficients))
+        information = np.zeros((size, size))
+        on_curves = information[: curves.size, : curves.size]
+        sums = _Sums(self)
+        for run in self.posteriors(_STORED_PATTERNS):
+            sums.add(run)
+            weights = self.cohort.weights[run.rows]
+            if jacobian is not None:
+                self._add_regression(information, run, jacobian)
+            mass = run.mass * (run.mass > _NO_MASS)
+            mass *= np.sqrt(weights) / mass.sum(axis=0)
+            for start in range(0, len(weights), _CACHED_PATTERNS):
+                some = slice(start, start + _CACHED_PATTERNS)
+                means = curves.mean_scores(run.counts[some], mass[:, some])
+                on_curves += means @ means.T
+            mass *= np.sqrt(weights)
+            for node in np.flatnonzero(mass.any(axis=1)):
+                to_scores = curves.score_matrix(node)
+                on_curves -= to_scores @ (to_scores @ _cross_products(run.counts, mass[node])).T
+        totals = sums.totals.T
+        on_curves += curves.complete_information([c.category_counts(totals) for c in curves.blocks])
+        return sums.terms()._replace(information=information)
+
+    def most_information(self) -> float:
+        """Return about the most information on the node that a person has at any node."""
+        by_type = [
+            np.einsum("ktq,ktq->tq", np.exp(curves.log_probability), curves.ability_score**2)
+            for curves in self.curves.blocks
+        ]
+        some = self.cohort.counts[:: len(self.cohort.counts) // 200 + 1]
+        return float((some @ self.curves.by_booklet(by_type)).max())
+
+    def _first_order(self) -> tuple[CohortTerms, Floats, Floats]:
+        sums = _Sums(self)
+        for run in self.posteriors():
+            sums.add(run)
+        return sums.terms(), sums.totals.T, sums.at_node
+
+    def _add_regression(
+        self, information: Floats, run: Posteriors, jacobian: RegressionJacobian
+    ) -> None:
+        """Add a run's information on the regression's coefficients, and between them and curves."""
+        assert isinstance(self.weights, RegressionWeights)
+        size, weights = self.curves.size, self.cohort.weights[run.rows]
+        deviations, own = self.weights.derivatives(run.rows, run.mass)
+        moves = dense(jacobian.mean[run.rows]), dense(jacobian.variance[run.rows])
+        moving = [k for k in range(2) if moves[k].any()]
+        for k in moving:
+            weighted = moves[k] * weights[:, None]
+            covariance = self.curves.mean_scores(run.counts, deviations[k] * run.mass) @ weighted
+            information[:size, size:] -= covariance
+            information[size:, :size] -= covariance.T
+            for other in moving:
+                information[size:, size:] += weighted.T @ (own[k, other, :, None] * moves[other])
+
+
+class _Sums:
+    """The running sums of a pass over the patterns."""
+
+    def __init__(self, integrand: Integrand) -> None:
+        self.integrand, self.value = integrand, 0.0
+        n_nodes = len(integrand.curves.nodes)
+        self.totals = np.zeros((n_nodes, integrand.curves.n_columns))
+        self.at_node = np.zeros(n_nodes)
+        self.by_pattern = [np.zeros((2, 0))]
+
+    def add(self, run: Posteriors) -> None:
+        weights, density = self.integrand.cohort.weights[run.rows], self.integrand.weights
+        self.value += float(weights @ run.log_likelihood)
+        self.totals += (run.mass * weights) @ run.counts
+        self.at_node += run.mass @ weights
+        if isinstance(density, RegressionWeights):
+            self.by_pattern.append(density.mean_scores(run.rows, run.mass) * weights)
+
+    def terms(self) -> CohortTerms:
+        gradient = self.integrand.curves.gradient(self.totals.T)
+        return CohortTerms(self.value, gradient, np.hstack(self.by_pattern))
+
+
+def _cross_products(counts: Floats, weights: Floats) -> Floats:
+    present = np.flatnonzero(weights)
+    scaled = counts.take(present, axis=0)
+    scaled *= np.sqrt(weights[present])[:, None]
+    return scaled.T @ scaled
