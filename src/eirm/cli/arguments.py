@@ -74,7 +74,7 @@ def in_flags(message: str, options: Container[str]) -> str:
         return spelled + " " * bool(value and not switch)
 
     # The first alternative passes over quoted text, which is the user's own.
-    pattern = r"""(?<!\w)'[^']*'|\b([a-z_]+)=(True|False)?(?=([\w"'])?)"""
+    pattern = r"""(?<!\w)'[^']*'|\b([a-z_]+)=(True|False)?(?=([\w"'\[])?)"""
     return re.sub(pattern, flag, message)
 
 
@@ -120,7 +120,7 @@ def _report(parser: argparse.ArgumentParser) -> None:
 
 
 def _file(parser: argparse.ArgumentParser) -> None:
-    kinds = "CSV or other text, Excel, SPSS, Stata, Parquet or R data"
+    kinds = "CSV or other text, Excel, SPSS, Stata, SAS, Parquet or R data"
     parser.add_argument("file", metavar="FILE", help=f"the responses: {kinds}")
 
 
@@ -163,6 +163,7 @@ def _reading(parser: argparse.ArgumentParser) -> None:
     add("--form", metavar="COLUMN", help="each person's form, for a key with forms")
     add("--arranged", metavar="HOW", help="with forms, the columns are by_position or by_item")
     add("--max-score", type=int, metavar="N", help="the highest score on an item")
+    _list(add, "--coding", "LABELS", "the labels of the scores 0, 1, ..., as in never,rarely,often")
     _list(add, "--omitted", "CODES", "codes for no answer, such as 0 or 9,99; scored wrong")
     _list(add, "--not-reached", "CODES", "codes for items not reached; scored wrong")
     _list(add, "--multiple", "CODES", "codes for several marks; scored wrong")
@@ -174,7 +175,8 @@ def _reading(parser: argparse.ArgumentParser) -> None:
     add("--separator", type=_separator, metavar="CHAR", help="between fields; 'tab' for a tab")
     add("--decimal", metavar="CHAR", help="the decimal mark")
     add("--encoding", metavar="NAME", help="such as cp1250")
-    add("--skip", type=int, metavar="N", help="the number of rows above the header")
+    add("--quote", metavar="CHAR", help="the quotation mark; '' if such marks are plain text")
+    add("--skip", type=_skip, metavar="N", help="rows above the header, or a list from 0: [1,2]")
     add("--no-header", dest="header", action="store_const", const=False, help="columns are V1, ...")
     add("--layout", metavar="FIELDS", help="of fixed width, as in id:1-8,sex:9,answers:10-49")
     add("--answers", metavar="COLUMN", help="a column with one string of answers per person")
@@ -198,6 +200,12 @@ def _pair(text: str) -> tuple[str, str]:
     if not name or not value:
         raise argparse.ArgumentTypeError(f"expected a name, '=' and a value, not {text!r}")
     return name.strip(), value.strip()
+
+
+def _skip(text: str) -> int | list[int]:
+    if not re.fullmatch(r"\[?\d+(, ?\d+)*\]?", text):
+        raise argparse.ArgumentTypeError(f"expected a number or a list such as [1,2], not {text!r}")
+    return int(text) if text.isdecimal() else [int(row) for row in re.findall(r"\d+", text)]
 
 
 def _separator(text: str) -> str:

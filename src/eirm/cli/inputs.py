@@ -3,6 +3,7 @@
 import os
 import re
 from argparse import Namespace
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,16 @@ import pandas as pd
 from eirm.errors import OptionError, listing
 from eirm.reporting.wording import counted
 from eirm.responses import Responses, read_responses
-from eirm.responses.files import Request, load_table
-from eirm.responses.files.column_types import settle
+from eirm.responses.files import FileOptions, load_table
+from eirm.responses.files.column_types import plain_frame
 from eirm.responses.labels import Names
 
-_FORMAT = ("sheet", "separator", "decimal", "encoding", "skip", "header", "layout")
+_FORMAT = ("sheet", "separator", "decimal", "quote", "encoding", "skip", "header", "layout")
 _LONG = ("position", "response_properties")
 _WIDE = ("pad",)
 _RESPONSES = (
     *("items", "item", "response", "item_properties", "person_properties", "answers", "key"),
-    *("key_row", "options", "form", "arranged", "max_score", "policy"),
+    *("key_row", "options", "form", "arranged", "max_score", "policy", "coding"),
     *("omitted", "not_reached", "multiple", "not_presented", *_LONG, *_WIDE),
 )
 _FILES = {
@@ -45,6 +46,8 @@ def responses_from(args: Namespace) -> Responses:
     options = given(args, *_FORMAT, *_RESPONSES)
     if args.policy:
         options["policy"] = {state.replace("-", "_"): how for state, how in args.policy}
+    if args.coding:
+        options["coding"] = {label: score for score, label in enumerate(args.coding)}
     if args.options and args.options.isdecimal() and len(args.options) == 1:
         options["options"] = int(args.options)
     return read_responses(args.file, person=_one_or_all(args.person), **options)
@@ -73,23 +76,27 @@ def model_data(args: Namespace) -> tuple[dict[str, Any], str]:
 def account(responses: Responses) -> str:
     """Say in a line what was read, and in another what was not."""
     held = f"{responses.account.summary().title}, scored 0 to {responses.max_scores.max()}"
-    return _read(held, responses.account.left_out.to_numpy())
+    return _read(held, responses.account.left_out.to_numpy(), responses.account.notes)
 
 
-def _read(held: str, left_out: Any) -> str:
+def _read(held: str, left_out: Iterable[tuple[str, int, str]], notes: Iterable[str]) -> str:
     lost = ", ".join(f"{counted(n, unit[:-1])} ({why})" for unit, n, why in left_out)
-    return f"Read {held}." + (f"\nLeft out: {lost}." if lost else "")
+    lines = [f"Read {held}.", *([f"Left out: {lost}."] if lost else [])]
+    # The sheet or code page that was chosen; other notes were given as warnings.
+    return "\n".join([*lines, *(note for note in notes if note.startswith("Read "))])
 
 
 def _plain_table(args: Namespace, names: list[str]) -> tuple[pd.DataFrame, str]:
     """Read a table whose index is the file's row numbers, with columns spelled as in `names`."""
-    request = Request(expected=names, **given(args, *_FORMAT))
-    table = load_table(args.file, request)
-    frame = settle(table, request)
+    options = FileOptions(expected=names, **given(args, *_FORMAT))
+    table = load_table(args.file, options)
+    frame = plain_frame(table, options)
     header = Names(frame.columns, "column")
     found = {header.find(name): name for name in names if header.get(name) is not None}
     respelled = {old: new for old, new in found.items() if old not in names}
-    return frame.rename(columns=respelled), _read(counted(len(frame), "row"), table.left_out)
+    return frame.rename(columns=respelled), _read(
+        counted(len(frame), "row"), table.left_out, table.notes
+    )
 
 
 def comparison(args: Namespace, responses: Responses) -> dict[str, Any]:

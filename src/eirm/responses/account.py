@@ -9,7 +9,7 @@ from eirm.arrays import Ints
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import listing
 from eirm.responses.states import State
-from eirm.responses.store import Store
+from eirm.responses.store import ResponseStore
 
 _TREATMENTS = {"wrong": "scored 0", "missing": "not scored", None: "scored"}
 
@@ -38,7 +38,7 @@ class Account(Summarized):
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, store: Store) -> "Account":
+    def of(cls, store: ResponseStore) -> "Account":
         """Count the states in a store."""
         counts = [np.count_nonzero(store.codes == -state) for state in list(State)[1:]]
         states = pd.DataFrame(
@@ -69,7 +69,7 @@ class Account(Summarized):
         return Summary(title, tuple(sections))
 
 
-def overview(store: Store, scores: Ints) -> Summary:
+def overview(store: ResponseStore, scores: Ints) -> Summary:
     """Describe the items, the properties and the account."""
     account = Account.of(store).summary()
     scale = f"Scores: 0 to {store.max_scores.max()}"

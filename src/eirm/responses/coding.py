@@ -156,6 +156,11 @@ class ResponseCoding:
         return cls(coding.labels, coding.scores, bool(saved.get("numbers")))
 
 
+def is_word(label: object) -> bool:
+    """Tell whether a label is a word with a score of its own, such as "yes" or "wrong"."""
+    return spelling(label) in _WORDS
+
+
 def _is_number(label: str) -> bool:
     return label.isascii() and label.isdecimal() and len(label) < 16
 

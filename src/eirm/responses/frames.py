@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from eirm.errors import DataError
+from eirm.responses.labels import number_repeats, text_index
 
 
 def as_pandas(frame: Any) -> pd.DataFrame:
@@ -33,6 +34,12 @@ def as_pandas(frame: Any) -> pd.DataFrame:
         f"Expected a pandas, Polars or Arrow frame, not {type(frame).__name__}. "
         "To read a file, use eirm.read_responses."
     )
+
+
+def with_distinct_names(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return the frame with its repeated column names told apart."""
+    names = text_index(frame.columns.to_flat_index())
+    return frame if names.is_unique else frame.set_axis(number_repeats(names.tolist()), axis=1)
 
 
 def _from_polars(column: Any) -> Any:

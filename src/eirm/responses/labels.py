@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -12,6 +12,13 @@ import pandas as pd
 from eirm.errors import DataError, listing, unknown
 
 MISSING_TEXT = ("", "NA", "N/A", "#N/A", "NAN", "NULL", ".")
+UNNAMED = "Unnamed: "
+ERROR_CELL = r"#[A-Z][A-Z/0_ ]*[!?]+"
+MEND_CELL = "Mend such spreadsheet errors; to calculate formulas, open and save the workbook."
+_ID_NAME = re.compile(
+    r"(\w+[ _.])?(id|no|nr|number|code)\.?|id[ _.]\w+"
+    r"|(student|person|candidate|pupil|examinee)(id)?"
+)
 
 
 def text(value: object) -> str:
@@ -131,6 +138,30 @@ def check_distinct(names: pd.Index, kind: str, remedy: str) -> None:
     if not _distinct(names):
         repeated = names[names.duplicated()].unique()
         raise DataError(f"These {kind} occur more than once: {listing(repeated)}. {remedy}")
+
+
+def number_repeats(names: list[str]) -> list[str]:
+    """Tell apart the columns that share a name, so that none answers to it."""
+    counts = Counter(names)
+    return [f"{n} (column {at + 1})" if counts[n] > 1 else n for at, n in enumerate(names)]
+
+
+def is_id_name(name: object) -> bool:
+    """Tell whether a column is called as ids are, such as "id" or "Student no"."""
+    return bool(_ID_NAME.fullmatch(fold(name)))
+
+
+def check_test_order(items: pd.Index, remedy: str) -> None:
+    """Refuse to match by position items that are numbered 1 to n in another order."""
+    parts = [re.fullmatch(r"(.*?)([0-9]{1,9})(\D*)", str(item)) for item in items]
+    numbers = [int(part[2]) for part in parts if part]
+    if len(numbers) == len(items) > 1 and len({part[1] for part in parts if part}) == 1:
+        in_order = list(range(min(numbers), min(numbers) + len(items)))
+        if numbers != in_order and sorted(numbers) == in_order:
+            raise DataError(
+                f"The items run {listing(items, 12)}, so their numbers and their positions "
+                f"disagree. {remedy} Or put the items in order."
+            )
 
 
 def natural_order(label: str) -> list[Any]:

@@ -9,17 +9,18 @@ from typing import Any
 import pandas as pd
 
 from eirm.errors import OptionError
-from eirm.responses.builders.declarations import Scoring
+from eirm.responses.builders.declarations import Declarations
 from eirm.responses.builders.item_columns import item_columns
 from eirm.responses.builders.property_tables import find_ids, property_table
-from eirm.responses.files import Request, Table, load_table
-from eirm.responses.files.column_types import settle
-from eirm.responses.keys.key import Key
+from eirm.responses.coding import is_word, spelling
+from eirm.responses.files import FileOptions, FileTable, load_table
+from eirm.responses.files.column_types import convert_types
+from eirm.responses.keys.key import AnswerKey
 from eirm.responses.keys.parsing import ITEM_COLUMNS, read_key
-from eirm.responses.labels import Names, fold, spelling
+from eirm.responses.labels import Names, fold
 from eirm.responses.responses import Responses
 
-_FILE_OPTIONS = ("sheet", "separator", "decimal", "encoding", "skip", "header", "layout")
+_FILE_OPTIONS = ("sheet", "separator", "decimal", "quote", "encoding", "skip", "header", "layout")
 _STATE_LABELS = {
     "not.?reached": "not reached",
     "not.?(presented|administered|applicable)|(missing )?by design": "not presented",
@@ -41,7 +42,7 @@ def read_responses(
     item_properties: Any = None,
     **options: Any,
 ) -> Responses:
-    """Read responses from a CSV, Excel, SPSS, Stata, Parquet, R or scanner file.
+    """Read responses from a CSV, Excel, SPSS, Stata, SAS, Parquet, R or scanner file.
 
     Parameters
     ----------
@@ -83,27 +84,33 @@ def read_responses(
     roles = {"item": item or "item", "response": response or "response"} if is_long else {}
     text = [*_names(person or "person"), *_names(answers), *_names(roles.get("item"))]
     expected = [*text, *roles.values(), *(() if is_long else _item_names(items, key, item_table))]
-    codes = list(
-        Scoring(**{f.name: options[f.name] for f in fields(Scoring) if f.name in options}).codes()
+    declared = {f.name: options[f.name] for f in fields(Declarations) if f.name in options}
+    codes = list(Declarations(**declared).codes())
+
+    def response_columns(header: pd.Index) -> list[str]:
+        if is_long or answers:
+            return [Names(header, "column").find(roles.get("response", answers))]
+        ids = find_ids(header, person)
+        return item_columns(header, items, ids, options.get("form"), key, item_table).tolist()
+
+    file_options = FileOptions(
+        **how, expected=expected, text=text, responses=response_columns, codes=codes
     )
-    request = Request(**how, expected=expected, text=text, codes=codes)
-    table = load_table(path, request)
-    header, ids = Names(table.frame.columns, "column"), find_ids(table.frame, person)
-    if is_long or answers:
-        raw = [header.find(roles.get("response", answers))]
-    else:
-        items = raw = item_columns(
-            table.frame, items, ids, options.get("form"), key, item_table
-        ).tolist()
-    _use_labels(table, raw, key, codes)
+    table = load_table(path, file_options)
+    columns = response_columns(table.frame.columns)
+    _use_labels(table, columns, key, codes)
     if not is_long:
-        key = _take_key_row(table, ids, raw, key, key_row, bool(answers))
-    frame = settle(table, request, raw)
+        ids = find_ids(table.frame.columns, person)
+        key = _take_key_row(table, ids, columns, key, key_row, bool(answers))
+    frame = convert_types(table, file_options, columns)
     options |= {"key": key, "item_properties": item_table}
     if is_long:
         responses = Responses.from_long(frame, person=person or "person", **roles, **options)
         responses = responses if items is None else responses.select(items=items)
     else:
+        # Items that a key or an item table lists are sought again, to notice any that it missed.
+        listed = items is None and (item_table is not None or getattr(key, "named", False))
+        items = items if answers or listed else columns
         responses = Responses.from_wide(frame, items, person=person, answers=answers, **options)
     store = responses._store
     left_out, notes = (*table.left_out, *store.left_out), (*table.notes, *store.notes)
@@ -116,7 +123,7 @@ def _names(spec: Any) -> list[str]:
     return [str(name) for name in spec] if isinstance(spec, list | tuple | pd.Index) else []
 
 
-def _item_names(items: Any, key: Key | None, table: pd.DataFrame | None) -> list[str]:
+def _item_names(items: Any, key: AnswerKey | None, table: pd.DataFrame | None) -> list[str]:
     """Return the names that the header should hold, as far as the arguments tell."""
     names = [*_names(items), *(() if key is None else key.items)]
     names += [] if table is None else [str(name) for name in table.index]
@@ -124,12 +131,15 @@ def _item_names(items: Any, key: Key | None, table: pd.DataFrame | None) -> list
     return [name for name in names if not name.isdecimal()]
 
 
-def _use_labels(table: Table, columns: list[str], key: Key | None, declared: list[str]) -> None:
-    """Put the states, and options, that SPSS or Stata value labels name in place of their codes."""
+def _use_labels(
+    table: FileTable, columns: list[str], key: AnswerKey | None, declared: list[str]
+) -> None:
+    """Put the states, and options, that value labels name in place of their codes."""
     lettered = key is not None and key.rows["key"].str.fullmatch("[A-Za-z]").any()
     for name in columns:
         cells = dict.fromkeys(table.missing.get(name, ()), "not presented")
-        for code, label in table.labels.get(name, {}).items():
+        labels = table.labels.get(name, {})
+        for code, label in labels.items():
             # An option may read "a multiple of 3", so only a missing code's label is searched.
             match = re.search if code in cells else re.fullmatch
             states = [state for words, state in _STATE_LABELS.items() if match(words, fold(label))]
@@ -137,6 +147,9 @@ def _use_labels(table: Table, columns: list[str], key: Key | None, declared: lis
                 cells[code] = states[0]
             elif lettered and re.fullmatch(r"[A-Za-z]\*?", label.strip()):
                 cells[code] = label.strip(" *")
+        words = {c: w for c, w in labels.items() if c not in cells and spelling(c) not in declared}
+        if key is None and all(map(is_word, words.values())):
+            cells |= words  # such as 1 "Correct", 2 "Incorrect"
         cells = {code: cell for code, cell in cells.items() if spelling(code) not in declared}
         if cells:
             codes, values = table.frame[name].factorize()
@@ -145,7 +158,7 @@ def _use_labels(table: Table, columns: list[str], key: Key | None, declared: lis
 
 
 def _take_key_row(
-    table: Table, ids: list[str], columns: list[str], key: Any, label: str | None, strings: bool
+    table: FileTable, ids: list[str], columns: list[str], key: Any, label: str | None, strings: bool
 ) -> Any:
     """Remove the row that holds the key, and return the key to use."""
     if label is not None and (key is not None or len(ids) != 1):

@@ -13,9 +13,9 @@ from eirm.arrays import Bools, Floats, Ints
 from eirm.display import Summarized, Summary
 from eirm.errors import DataError, listing, unknown
 from eirm.responses.account import Account, overview
-from eirm.responses.builders.declarations import Scoring
+from eirm.responses.builders.declarations import Declarations
 from eirm.responses.builders.long import build_long
-from eirm.responses.builders.property_tables import joined, line_up, property_table
+from eirm.responses.builders.property_tables import align, joined, property_table
 from eirm.responses.builders.wide import build_wide
 from eirm.responses.coding import ResponseCoding
 from eirm.responses.derived import focal_flags, response_to, running_score
@@ -25,7 +25,7 @@ from eirm.responses.labels import Names, check_distinct, text, text_index
 from eirm.responses.properties import clean_table
 from eirm.responses.selection import by_id, by_position, choose
 from eirm.responses.states import BYTES, State, apply_policy, changed_policy, occurring, recode
-from eirm.responses.store import Indicator, Store, Varying
+from eirm.responses.store import Indicator, ResponseProperty, ResponseStore
 
 _ROLES = ("person", "item", "response")
 
@@ -55,7 +55,7 @@ class Responses(Summarized):
     3     02   Q2         0   M       0
     """
 
-    _store: Store
+    _store: ResponseStore
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Cached arrays would double the pickle, and come back writable.
@@ -72,7 +72,7 @@ class Responses(Summarized):
         pad: bool = False,
         person_properties: Any = None,
         item_properties: Any = None,
-        **scoring: Any,
+        **declared: Any,
     ) -> "Responses":
         """Take data with a row per person. Columns that are not items are person properties.
 
@@ -118,7 +118,9 @@ class Responses(Summarized):
                [ 0,  1, -1]], dtype=int8)
         """
         tables = person_properties, item_properties
-        return cls(build_wide(data, items, person, answers, pad, *tables, Scoring.of(scoring)))
+        return cls(
+            build_wide(data, items, person, answers, pad, *tables, Declarations.of(declared))
+        )
 
     @classmethod
     def from_long(
@@ -132,7 +134,7 @@ class Responses(Summarized):
         response_properties: Sequence[str] = (),
         person_properties: Any = None,
         item_properties: Any = None,
-        **scoring: Any,
+        **declared: Any,
     ) -> "Responses":
         """Take a frame with a row per response. A pair with no row was not presented.
 
@@ -148,7 +150,7 @@ class Responses(Summarized):
             A column that sorts each person's items as they were presented.
         response_properties : list of str
             Columns that describe single responses, however little they vary.
-        person_properties, item_properties, **scoring
+        person_properties, item_properties, **declared
             As in `from_wide`.
 
         Examples
@@ -161,7 +163,7 @@ class Responses(Summarized):
         8       0  <NA>
         """
         roles, tables = (person, item, response), (person_properties, item_properties)
-        how = Scoring.of(scoring)
+        how = Declarations.of(declared)
         return cls(build_long(data, roles, position, response_properties, *tables, how))
 
     @cached_property
@@ -489,8 +491,8 @@ class Responses(Summarized):
             The item properties, each with a value per item, in order.
         anonymous : bool
             Number the persons from 0, and drop the account's notes, which may name some.
-        withheld : array of bool (persons,), optional
-            Persons whose responses become not presented.
+        withheld : array of bool (persons,) or (persons, items), optional
+            Persons or cells whose responses become not presented.
 
         Returns
         -------
@@ -512,7 +514,9 @@ class Responses(Summarized):
             store = replace(store, ids=pd.RangeIndex(self.n_persons), left_out=(), notes=())
         if withheld is not None and withheld.any():
             absent = np.int8(-State.NOT_PRESENTED)
-            store = replace(store, codes=np.where(withheld[:, None], absent, store.codes))
+            store = replace(
+                store, codes=np.where(withheld.reshape(self.n_persons, -1), absent, store.codes)
+            )
         return Responses(store)
 
     def with_policy(self, **policy: str) -> "Responses":
@@ -527,9 +531,9 @@ class Responses(Summarized):
         store = self._store
         id_columns = ["person", *(name for name in store.aliases if self.role(name) == "person")]
         persons, notes = clean_table(
-            line_up(property_table(persons, id_columns), store.ids, "person")
+            align(property_table(persons, id_columns), store.ids, "person")
         )
-        items, more = clean_table(line_up(property_table(items, ITEM_COLUMNS), store.items, "item"))
+        items, more = clean_table(align(property_table(items, ITEM_COLUMNS), store.items, "item"))
         persons, items = joined(store.person_table, persons), joined(store.item_table, items)
         noted = (*store.notes, *notes, *more)
         return Responses(replace(store, person_table=persons, item_table=items, notes=noted))
@@ -586,7 +590,7 @@ class Responses(Summarized):
         flags = {name: self.items.isin(items).astype(np.int8) for name, items in columns.items()}
         return self._with_predictors({n: Indicator(persons, f, used) for n, f in flags.items()})
 
-    def _with_predictors(self, new: Mapping[str, Indicator | Varying]) -> "Responses":
+    def _with_predictors(self, new: Mapping[str, Indicator | ResponseProperty]) -> "Responses":
         if taken := [name for name in new if name in self.columns]:
             raise DataError(f"There are columns {listing(taken)} already. Choose another name.")
         return Responses(replace(self._store, predictors={**self._store.predictors, **new}))

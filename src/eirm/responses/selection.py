@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,10 +12,13 @@ from eirm.arrays import Ints
 from eirm.errors import DataError, OptionError, listing
 from eirm.responses.labels import Names, check_distinct, fold, text_index
 
+# A name, range, pattern or number, or a list of them; see `choose`.
+Selection: TypeAlias = str | int | slice | re.Pattern[str] | Iterable["Selection"]
+
 _NUMBERS = re.compile(r"(\d{1,9})(?:\s*(?:[-:\u2013]|to)\s*(\d{1,9}))?")
 
 
-def choose(spec: Any, names: Names, *, numbered: bool = False) -> Ints:
+def choose(spec: Selection, names: Names, *, numbered: bool = False) -> Ints:
     """Return the positions in `names` of what `spec` asks for, in the order asked.
 
     `spec` is a name, a range ``"M1:M14"``, a pattern ``"M*"``, several of those joined by commas,
@@ -31,7 +34,7 @@ def choose(spec: Any, names: Names, *, numbered: bool = False) -> Ints:
     return pd.unique(positions)
 
 
-def _positions(spec: Any, names: Names, numbered: bool) -> list[int]:
+def _positions(spec: Selection, names: Names, numbered: bool) -> list[int]:
     if isinstance(spec, re.Pattern):
         return [at for at, name in enumerate(names.names) if spec.search(str(name))]
     if isinstance(spec, slice):
@@ -101,7 +104,7 @@ def by_position(spec: Any, size: int, kind: str) -> Ints | None:
     return np.where(values < 0, values + size, values).astype(np.intp)
 
 
-def by_id(ids: Any, persons: pd.Index) -> Ints:
+def by_id(ids: Iterable[object], persons: pd.Index) -> Ints:
     """Return the positions of the persons with these ids."""
     wanted = text_index([ids] if isinstance(ids, str) else list(ids))
     check_distinct(wanted, "person ids", "Name each once, or select by position.")

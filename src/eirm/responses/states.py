@@ -50,7 +50,7 @@ def apply_policy(codes: Ints, policy: Mapping[str, str]) -> Ints:
 
 def recode(codes: Ints, table: Ints) -> Ints:
     """Return ``table[codes]`` for int8 codes and 256 int8 entries; `codes` itself if unchanged."""
-    used = np.arange(codes.min(initial=0), int(codes.max(initial=0)) + 1)
+    used = np.arange(int(codes.min(initial=0)), int(codes.max(initial=0)) + 1)
     if np.array_equal(table[used], used):
         return codes
     # Unlike indexing, this does not widen every code to eight bytes first.

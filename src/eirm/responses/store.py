@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,10 @@ from eirm.errors import DataError, TooLargeError, listing
 from eirm.responses.coding import ResponseCoding
 from eirm.responses.labels import text_index
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+ColumnValues: TypeAlias = np.ndarray | pd.api.extensions.ExtensionArray
 MAX_CELLS = 2_000_000_000
 
 
@@ -62,7 +66,7 @@ class Indicator:
     items: Ints
     columns: tuple[str, ...]
 
-    def at(self, persons: Ints, items: Ints) -> Any:
+    def at(self, persons: Ints, items: Ints) -> ColumnValues:
         """Return the values at pairs of positions."""
         return self.persons[persons] * self.items[items]
 
@@ -72,26 +76,33 @@ class Indicator:
 
 
 @dataclass(frozen=True, eq=False)
-class Varying:
-    """A property of single responses: `values` (persons, items), or positions in `lookup`."""
+class ResponseProperty:
+    """A property of single responses: `values` (persons, items), or positions in `lookup`.
 
-    values: Ints
-    lookup: Any = None
+    Where few cells are filled, `values` is a sparse array of those positions plus one.
+    """
 
-    def at(self, persons: Ints, items: Ints) -> Any:
+    values: "np.ndarray | csr_array"
+    lookup: ColumnValues | None = None
+
+    def at(self, persons: Ints, items: Ints) -> ColumnValues:
         """Return the values at pairs of positions."""
         values = self.values[persons, items]
+        if not isinstance(self.values, np.ndarray):
+            values = (values.toarray() if hasattr(values, "toarray") else values) - 1
         if self.lookup is None:
             return values
-        return pd.api.extensions.take(self.lookup, values, allow_fill=True)
+        taken = pd.api.extensions.take(self.lookup, values.ravel(), allow_fill=True)
+        return taken if values.ndim == 1 else np.asarray(taken).reshape(values.shape)
 
-    def take(self, persons: Ints | None, items: Ints | None) -> "Varying":
+    def take(self, persons: Ints | None, items: Ints | None) -> "ResponseProperty":
         """Return the property for a subset."""
-        return Varying(subset(self.values, persons, items), self.lookup)
+        values = self.values if persons is None else self.values[persons]
+        return ResponseProperty(values if items is None else values[:, items], self.lookup)
 
 
 @dataclass(frozen=True, eq=False)
-class Marks:
+class Choices:
     """What persons chose on items that were scored from a key.
 
     `choices` (persons, items) holds positions in `options`, or -1. `accepted` and `offered`
@@ -104,24 +115,26 @@ class Marks:
     accepted: Bools | None
     offered: Bools
 
-    def take(self, persons: Ints | None, items: Ints | None) -> "Marks":
+    def take(self, persons: Ints | None, items: Ints | None) -> "Choices":
         """Return the marks of a subset."""
         choices = subset(self.choices, persons, items)
-        return Marks(choices, self.options, _take(self.accepted, items), _take(self.offered, items))
+        return Choices(
+            choices, self.options, _take(self.accepted, items), _take(self.offered, items)
+        )
 
-    def spread(self, items: Ints, n_items: int) -> "Marks":
+    def within_test(self, items: Ints, n_items: int) -> "Choices":
         """Return these as the marks of `items` in a longer test, whose others have no options."""
         choices = np.full((len(self.choices), n_items), -1, dtype=np.int8)
         accepted, offered = np.zeros((2, n_items, len(self.options)), dtype=bool)
         choices[:, items], offered[items] = self.choices, self.offered
         if self.accepted is None:
-            return Marks(choices, self.options, None, offered)
+            return Choices(choices, self.options, None, offered)
         accepted[items] = self.accepted
-        return Marks(choices, self.options, accepted, offered)
+        return Choices(choices, self.options, accepted, offered)
 
 
 @dataclass(frozen=True, eq=False)
-class Store:
+class ResponseStore:
     """Scores, states and properties.
 
     `codes` (persons, items) holds a score, or minus a `State`. `ids` may still be numbers.
@@ -140,9 +153,9 @@ class Store:
     item_table: pd.DataFrame
     policy: Mapping[str, str]
     coding: ResponseCoding = field(default_factory=ResponseCoding)
-    marks: Marks | None = None
+    marks: Choices | None = None
     positions: Ints | None = None
-    predictors: Mapping[str, Indicator | Varying] = field(default_factory=dict)
+    predictors: Mapping[str, Indicator | ResponseProperty] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)
     left_out: tuple[tuple[str, int, str], ...] = ()
     notes: tuple[str, ...] = ()
@@ -157,7 +170,7 @@ class Store:
                 "predictors need names of their own, other than 'person', 'item' and 'response'."
             )
 
-    def take(self, persons: Ints | None, items: Ints | None, reason: str) -> "Store":
+    def take(self, persons: Ints | None, items: Ints | None, reason: str) -> "ResponseStore":
         """Return a subset, counting what it leaves out under `reason`."""
         codes = subset(self.codes, persons, items)
         check_size(*codes.shape)

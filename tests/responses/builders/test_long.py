@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -125,3 +127,19 @@ def test_key_without_names_needs_an_order():
     assert read(frame, key="BAC").scores.all()
     with pytest.raises(DataError, match="Name the items in the key"):
         read(frame.iloc[[0, 1, 2, 4, 3, 5, 6, 7, 8]], key="BAC")
+
+
+def test_properties_of_an_adaptive_test_take_no_dense_array():
+    rng = np.random.default_rng(0)
+    person, item = np.repeat(np.arange(2000), 5), np.argsort(rng.random((2000, 500)))[:, :5]
+    frame = pd.DataFrame({"person": person, "item": np.sort(item).ravel(), "response": person % 2})
+    frame = frame.assign(time=rng.random(10_000), clicks=rng.integers(0, 9, 10_000))
+    frame["screen"] = rng.choice(["a", "b", None], 10_000)
+    responses = Responses.from_long(frame)
+    assert len(pickle.dumps(responses)) < 2 * responses.scores.size
+    names = ["time", "clicks", "screen"]
+    again = responses.to_long(names).astype({"screen": frame["screen"].dtype})
+    pd.testing.assert_frame_equal(again, frame[names])
+    twice = responses.select([3, 3], responses.items[::-1]).to_long(["time"])["time"]
+    assert twice.tolist() == frame["time"][15:20].tolist()[::-1] * 2
+    assert np.isnan(responses.values("time")).sum() == 2000 * 495

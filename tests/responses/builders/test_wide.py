@@ -293,3 +293,41 @@ def test_total_caught_by_a_pattern():
     frame = pd.DataFrame(SCORES * 5, columns=["Q1", "Q2", "Q3"])
     with pytest.raises(DataError, match="'Qsum' is the sum"):
         Responses.from_wide(frame.assign(Qsum=frame.sum(axis=1)), "Q*")
+
+
+@pytest.mark.parametrize("scores", [[0, 1, 3], [0, 1, 5], [0, 1, 2, 4], [1, 2, 3, 7], [0, 2]])
+def test_a_gap_among_the_scores_is_asked_about(scores):
+    cells = np.resize(scores, (60, 1))
+    for table in (cells, np.column_stack([cells, np.arange(60) % 8])):
+        with pytest.raises(DataError, match=f"'{scores[-1]}' in row .* 'item1'.*max_score="):
+            Responses.from_wide(table)
+    assert np.array_equal(Responses.from_wide(cells, max_score=scores[-1]).scores, cells)
+
+
+def test_a_rare_score_may_be_absent_on_one_item():
+    assert Responses.from_wide([[0, 0], [1, 1], [2, 1], [3, 3]]).max_scores.tolist() == [3, 3]
+    assert Responses.from_wide([[0], [127]], max_score=127).scores.max() == 127
+
+
+@pytest.mark.parametrize("name", ["student", "Candidate no", "pupil_id"])
+@pytest.mark.parametrize("ids", [[4, 3, 2, 1], list("dcba")])
+def test_a_roster_whose_ids_match_nobody(name, ids):
+    roster = pd.DataFrame({name: ids, "age": [4, 3, 2, 1]})
+    with pytest.raises(DataError, match="missing from the person table"):
+        read().with_properties(roster)
+
+
+def test_a_roster_with_ids_in_an_unnamed_index():
+    roster = pd.DataFrame({"age": [4, 3, 2, 1]}, [14, 13, 12, 11])
+    assert read(id=[11, 12, 13, 14]).with_properties(roster).values("age").tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    "by_position",
+    [{"key": "1" * 12}, {"max_score": [1] * 12}, {"item_properties": {"area": list("xy" * 6)}}],
+)
+def test_nothing_goes_by_position_when_the_numbers_disagree(by_position):
+    frame = pd.DataFrame(1, range(2), [f"Q{n}" for n in range(1, 13)])
+    assert Responses.from_wide(frame, **by_position).scores.all()
+    with pytest.raises(DataError, match="numbers and their positions disagree"):
+        Responses.from_wide(frame.sort_index(axis=1), **by_position)

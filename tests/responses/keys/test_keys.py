@@ -123,7 +123,7 @@ def test_undeclared_code_is_no_wrong_answer(code):
 
 def test_blanks_of_booklets_are_not_taken_for_omits():
     booklets = [["A", "B", ""], ["A", "", "C"]] * 30
-    with pytest.raises(DataError, match="'item2', 'item3' look like those of a booklet"):
+    with pytest.raises(DataError, match="'item3' look like those of a booklet"):
         Responses.from_wide(booklets, key="ABC")
     assert Responses.from_wide(booklets, key="ABC", not_presented="").scores[0, 2] == -1
     assert Responses.from_wide(booklets, key="ABC", omitted="").scores[0, 2] == 0
@@ -253,7 +253,9 @@ def test_options_and_scores_in_one_file():
     assert responses.n_options.tolist() == [3, np.inf, 3, np.inf]
     assert responses.formula_scores()[0].tolist() == [1, 0, -0.5, 0]
     long = MIXED.reset_index(names="person").melt("person", var_name="item", value_name="response")
-    assert np.array_equal(Responses.from_long(long, **options).scores, responses.scores)
+    assert np.array_equal(
+        Responses.from_long(long, max_score={"essay": 5}, **options).scores, responses.scores
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The last step of reading wide and long data alike: scoring the cells into a `Store`."""
+"""The last step of reading wide and long data alike: scoring the cells into a `ResponseStore`."""
 
 from collections.abc import Mapping
 
@@ -8,60 +8,60 @@ import pandas as pd
 from eirm.arrays import Ints
 from eirm.errors import OptionError, listing
 from eirm.responses.builders.blanks import check_blanks, mark_not_reached
-from eirm.responses.builders.cells import Cells
-from eirm.responses.builders.declarations import Scoring
+from eirm.responses.builders.cells import RawCells
+from eirm.responses.builders.declarations import Declarations
 from eirm.responses.builders.forms import person_forms, presented, to_items
 from eirm.responses.builders.marking import mark
-from eirm.responses.builders.property_tables import joined, line_up
+from eirm.responses.builders.property_tables import align, joined
 from eirm.responses.builders.scores import read_scores, stated_scores
 from eirm.responses.coding import ResponseCoding
-from eirm.responses.keys.key import Key
+from eirm.responses.keys.key import AnswerKey
 from eirm.responses.properties import clean_table
 from eirm.responses.states import DEFAULT_POLICY, State, changed_policy
-from eirm.responses.store import Marks, Store, check_size, subset
+from eirm.responses.store import Choices, ResponseStore, check_size, subset
 
 _SCRAMBLED = "The forms order options differently, so the chosen options are not compared."
 
 
 def assemble(
-    cells: Cells,
+    cells: RawCells,
     persons: pd.DataFrame,
     item_table: pd.DataFrame | None,
-    scoring: Scoring,
+    declared: Declarations,
     aliases: Mapping[str, str],
     *,
     by_position: bool = False,
     positions: Ints | None = None,
-) -> Store:
-    """Score `cells`. `scoring.key` is a `Key` or None, and voided items are left out."""
-    policy = changed_policy(DEFAULT_POLICY, scoring.policy)
-    key: Key | None = scoring.key
+) -> ResponseStore:
+    """Score `cells`. `declared.key` is an `AnswerKey` or None, and voided items are left out."""
+    policy = changed_policy(DEFAULT_POLICY, declared.policy)
+    key: AnswerKey | None = declared.key
     marks, left_out, blueprint = None, [], cells.items
     if key is None:
-        items = line_up(item_table, cells.items, "item")
+        items = align(item_table, cells.items, "item")
         codes, highest, coding = read_scores(
-            cells, scoring, stated_scores(scoring.max_score, blueprint)
+            cells, declared, stated_scores(declared.max_score, blueprint)
         )
     else:
-        forms = person_forms(key, persons, cells.ids, scoring.form)
-        cells = to_items(cells, key, forms, scoring) if by_position else cells
+        forms = person_forms(key, persons, cells.ids, declared.form)
+        cells = to_items(cells, key, forms, declared) if by_position else cells
         key, blueprint = key.restricted(cells.items), cells.items
         if positions is None and (key.has_forms or key.ordered):
-            cells, positions = presented(cells, key, forms, scoring)
+            cells, positions = presented(cells, key, forms, declared)
         kept = np.flatnonzero(~cells.items.isin(key.voided))
         check_size(len(cells.ids), len(kept))
         if len(key.voided):
             left_out.append(("items", len(key.voided), f"voided: {', '.join(key.voided)}"))
             positions = None if positions is None else subset(positions, None, kept)
-        cells = check_blanks(cells.take(kept), scoring)
-        items = joined(key.properties.iloc[kept], line_up(item_table, cells.items, "item"))
-        stated = stated_scores(scoring.max_score, blueprint)[kept]
-        codes, highest, coding, marks = _by_key(cells, key, forms, scoring, stated)
-    if codes.min() <= -State.OMITTED and not _says_not_reached(codes, scoring):
+        cells = check_blanks(cells.take(kept), declared)
+        items = joined(key.properties.iloc[kept], align(item_table, cells.items, "item"))
+        stated = stated_scores(declared.max_score, blueprint)[kept]
+        codes, highest, coding, marks = _by_key(cells, key, forms, declared, stated)
+    if codes.min() <= -State.OMITTED and not _says_not_reached(codes, declared):
         mark_not_reached(codes, positions)
     (persons, person_notes), (items, item_notes) = clean_table(persons), clean_table(items)
     scrambled = [_SCRAMBLED] if marks is not None and marks.accepted is None else []
-    return Store(
+    return ResponseStore(
         codes=codes,
         ids=cells.ids,
         items=cells.items,
@@ -80,30 +80,30 @@ def assemble(
 
 
 def _by_key(
-    cells: Cells, key: Key, forms: Ints, scoring: Scoring, stated: Ints
-) -> tuple[Ints, Ints, ResponseCoding, Marks | None]:
-    """Mark the keyed items and read the others' scores. Return what `Store` takes."""
+    cells: RawCells, key: AnswerKey, forms: Ints, declared: Declarations, stated: Ints
+) -> tuple[Ints, Ints, ResponseCoding, Choices | None]:
+    """Mark the keyed items and read the others' scores. Return what `ResponseStore` takes."""
     scored = cells.items.isin(key.scored)
     if scored.all():
-        return *read_scores(cells, scoring, stated), None
+        return *read_scores(cells, declared, stated), None
     # One number speaks of the scored items, if there are any.
-    if (stated[~scored] > 1).any() and not (scored.any() and np.isscalar(scoring.max_score)):
+    if (stated[~scored] > 1).any() and not (scored.any() and np.isscalar(declared.max_score)):
         raise OptionError(
             f"A key scores {listing(cells.items[~scored & (stated > 1)])} 0 or 1. max_score= is "
             "for items that are 'scored' in the key."
         )
     keyed, highest = np.flatnonzero(~scored), np.ones(len(scored), dtype=int)
-    marked, marks = mark(cells.take(keyed), key, forms, scoring)
+    marked, marks = mark(cells.take(keyed), key, forms, declared)
     if not scored.any():
         return marked, highest, ResponseCoding(), marks
     scores, highest[scored], coding = read_scores(
-        cells.take(np.flatnonzero(scored)), scoring, stated[scored]
+        cells.take(np.flatnonzero(scored)), declared, stated[scored]
     )
     codes = np.empty_like(cells.tokens)
     codes[:, keyed], codes[:, scored] = marked, scores
-    return codes, highest, coding, marks.spread(keyed, len(scored))
+    return codes, highest, coding, marks.within_test(keyed, len(scored))
 
 
-def _says_not_reached(codes: Ints, scoring: Scoring) -> bool:
+def _says_not_reached(codes: Ints, declared: Declarations) -> bool:
     """Tell whether the data have their own code for not reached, which is then trusted."""
-    return scoring.not_reached is not None or bool((codes == -State.NOT_REACHED).any())
+    return declared.not_reached is not None or bool((codes == -State.NOT_REACHED).any())

@@ -1,57 +1,84 @@
 """What blank cells mean: omitted, not reached or not presented."""
 
+from collections import Counter
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from eirm.arrays import Bools, Ints
 from eirm.errors import DataError, listing, warn
-from eirm.responses.builders.cells import ABSENT, Cells
-from eirm.responses.builders.declarations import Scoring
+from eirm.responses.builders.cells import ABSENT, RawCells
+from eirm.responses.builders.declarations import Declarations
 from eirm.responses.labels import MISSING_TEXT
 from eirm.responses.states import State
 
-_FEWEST_PERSONS, _SAMPLE = 20, 2000
+# Fewer persons than this show no design. Beyond that many cells, a random sample shows it.
+_FEWEST_PERSONS, _SAMPLE_CELLS = 10, 1_000_000
+# A set of blanks is no chance if it is this many times as common as those with one blank fewer.
+_RATIO = 5
 
 
-def check_blanks(cells: Cells, scoring: Scoring) -> Cells:
+def check_blanks(cells: RawCells, declared: Declarations) -> RawCells:
     """Keep a key from scoring as wrong, unasked, the blanks of items that were not presented.
 
     An item that nobody marked was not presented. Blanks that look like booklets are refused.
     """
-    if scoring.omitted is not None or "" in scoring.codes() or len(cells.ids) < _FEWEST_PERSONS:
+    codes, (n_persons, n_items) = declared.codes(), cells.tokens.shape
+    if declared.omitted is not None or "" in codes or n_persons < _FEWEST_PERSONS:
         return cells
-    meaning = cells.vocabulary.tokens.items()
-    blanks = [t for label, t in meaning if label in MISSING_TEXT and label not in scoring.codes()]
-    sample = cells.tokens[:: max(len(cells.ids) // _SAMPLE, 1) | 1]
-    unmarked: Any = np.isin(sample, [ABSENT, *blanks]).all(axis=0)
-    unmarked[unmarked] = np.isin(cells.tokens[:, unmarked], [ABSENT, *blanks]).all(axis=0)
-    if unmarked.any():
+    tokens = cells.vocabulary.tokens.items()
+    blanks = [token for label, token in tokens if label in MISSING_TEXT and label not in codes]
+    sample, size = cells.tokens, max(_SAMPLE_CELLS // n_items, 1000)
+    if n_persons > size:
+        sample = sample[np.random.default_rng(0).choice(n_persons, size, replace=False)]
+    blank = np.logical_or.reduce([sample == token for token in blanks])
+    marked = ~blank & (sample != ABSENT)
+    unmarked = np.flatnonzero(~marked.any(axis=0))
+    unmarked = unmarked[np.isin(cells.tokens[:, unmarked], [ABSENT, *blanks]).all(axis=0)]
+    if len(unmarked):
         warn(f"Nobody marked {listing(cells.items[unmarked])}: they count as not presented.")
-        cells = replace(cells, tokens=np.where(unmarked, np.int8(ABSENT), cells.tokens))
-    blank = np.isin(sample[:, ~unmarked], blanks)
-    took_part = (~blank & (sample[:, ~unmarked] != ABSENT)).any(axis=1)
-    if took_part.any() and (unseen := _by_design(blank[took_part])).any():
+        cells = replace(cells, tokens=cells.tokens.copy())
+        cells.tokens[:, unmarked], blank[:, unmarked] = ABSENT, False
+    blank = blank[marked.any(axis=1)]
+    if len(blank) >= _FEWEST_PERSONS and blank.any() and (unseen := _blank_by_design(blank)):
         raise DataError(
-            f"The blanks on items {listing(cells.items[~unmarked][unseen])} look like those of a "
-            "booklet design. Pass not_presented='' if those persons did not see the items, or "
-            "omitted='' if they did."
+            f"The blanks on items {listing(cells.items[unseen])} look like those of a booklet "
+            "design. Pass not_presented='' if those persons did not see the items, or omitted='' "
+            "if they did."
         )
     return cells
 
 
-def _by_design(blank: Bools) -> Any:
-    """Flag the items (items,) of a design, given the blanks (persons, items).
+def _blank_by_design(blank: Bools) -> list[int]:
+    """Return the items whose blanks (persons, items) far more persons share than chance allows.
 
-    Where blanks are omits, some persons answer nearly everything, and few leave out exactly the
-    same three items or more. A hard item or a lack of time keeps to both; booklets do not.
+    Whether persons omit hard items or run out of time, a set of blanks is about as common as the
+    sets with one blank fewer. Nobody can answer an item that was not shown, so designs differ.
     """
-    n_persons, n_items = blank.shape
-    if np.quantile(blank.sum(axis=1), 0.02) >= max(1, 0.15 * n_items):
-        return blank.mean(axis=0) >= blank.mean()
-    patterns, counts = np.unique(blank[blank.sum(axis=1) >= 3], axis=0, return_counts=True)
-    return patterns[counts >= max(8, 0.12 * n_persons)].any(axis=0)
+
+    def stands_out(count: int, with_fewer: int) -> bool:
+        return count >= _RATIO * with_fewer + _FEWEST_PERSONS
+
+    # Each person's whole set of blanks.
+    sets = Counter(row.tobytes() for row in blank)
+    for pattern, count in sets.items():
+        items = np.flatnonzero(list(pattern)).tolist() if count >= _FEWEST_PERSONS else []
+        fewer = sum(sets[pattern[:item] + b"\0" + pattern[item + 1 :]] for item in items)
+        if items and stands_out(count, fewer):
+            return items
+    # Runs of adjacent blanks, which omits elsewhere do not hide.
+    edges = np.nonzero(np.diff(blank, axis=1, prepend=False, append=False))[1].tolist()
+    runs = Counter(zip(edges[::2], edges[1::2], strict=True))
+    for (start, stop), count in runs.items():
+        if stop > start + 1 and stands_out(count, runs[start + 1, stop] + runs[start, stop - 1]):
+            return list(range(start, stop))
+    # Items drawn for each person: equally many blanks for all, or more than omits leave.
+    counts = blank.sum(axis=1)
+    usual = np.bincount(counts).argmax()
+    equal = usual > 1 and stands_out((counts == usual).sum(), (counts < usual).sum())
+    if equal or 3 * np.median(counts) > blank.shape[1] > 3:
+        return np.flatnonzero(blank.any(axis=0)).tolist()
+    return []
 
 
 def mark_not_reached(codes: Ints, positions: Ints | None) -> None:
@@ -59,7 +86,7 @@ def mark_not_reached(codes: Ints, positions: Ints | None) -> None:
     step = max(1, 250_000 // codes.shape[1])
     for start in range(0, len(codes), step):
         block = codes[start : start + step]
-        order: Any = np.arange(1, codes.shape[1] + 1, dtype=np.int32)
+        order: Ints = np.arange(1, codes.shape[1] + 1, dtype=np.int32)
         order = order if positions is None else positions[start : start + step]
         last = (((block >= 0) | (block == -State.MULTIPLE)) * order).max(axis=1, keepdims=True)
         block[(block == -State.OMITTED) & (order > last)] = -State.NOT_REACHED

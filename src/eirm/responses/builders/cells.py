@@ -1,15 +1,15 @@
 """Raw cells, one byte each, before anything says what they mean."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from eirm.arrays import Ints
+from eirm.arrays import Bools, Ints
 from eirm.errors import DataError, listing
-from eirm.responses.labels import spelling, text
+from eirm.responses.labels import ERROR_CELL, MEND_CELL, spelling, text
 
 # A token from 0 to 127 is that number. Other text gets the tokens below these two.
 BLANK, ABSENT = -1, -2
@@ -103,23 +103,36 @@ def _side_by_side(columns: Sequence[Ints]) -> Ints:
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class RawCells:
     """Tokens (persons, items), their vocabulary, and `row`, the data's row for a cell."""
 
     tokens: Ints
     vocabulary: Vocabulary
     ids: pd.Index
     items: pd.Index
-    row: Callable[[int, int], Any]
+    row: Callable[[int, int], object]
 
-    def take(self, items: Ints) -> "Cells":
+    def take(self, items: Ints) -> "RawCells":
         """Return the cells of the items at these ascending positions."""
         if len(items) == len(self.items):
             return self
         tokens, names = self.tokens.take(items, axis=1), self.items[items]
         return replace(self, tokens=tokens, items=names, row=lambda p, i: self.row(p, items[i]))
 
-    def point_at(self, mask: Any) -> str:
+    def undeclared(self, mask: Bools, remedy: str) -> DataError:
+        """Return the error for flagged cells that mean nothing."""
+        person, item = np.unravel_index(np.argmax(mask), mask.shape)
+        if re.fullmatch(ERROR_CELL, self.vocabulary.label(self.tokens[person, item])):
+            return DataError(f"There is {self.point_at(mask)}. {MEND_CELL}")
+        first = self.tokens[0]
+        labels = not person and len(first) > 1 and len(set(first[first < ABSENT])) == len(first)
+        return DataError(
+            f"Undeclared code {self.point_at(mask)}. Declare it in omitted=, not_reached=, "
+            f"not_presented= or multiple=; {remedy}."
+            + (" If that row holds labels, leave it out with skip=[1]." if labels else "")
+        )
+
+    def point_at(self, mask: Bools) -> str:
         """Describe the first flagged cell, and count the others."""
         person, item = map(int, np.unravel_index(np.argmax(mask), mask.shape))
         others = np.count_nonzero(mask) - 1

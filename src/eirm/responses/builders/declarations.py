@@ -9,11 +9,10 @@ from eirm.responses.labels import MISSING_TEXT, spelling
 from eirm.responses.states import State
 
 STATE_WORDS = {state.name.replace("_", " "): state for state in list(State)[1:]}
-DECLARE = "Declare it in omitted=, not_reached=, not_presented= or multiple="
 
 
 @dataclass(frozen=True, eq=False)
-class Scoring:
+class Declarations:
     """How to read cells. `Responses.from_wide` describes the fields."""
 
     key: Any = None
@@ -29,16 +28,16 @@ class Scoring:
     coding: Any = None
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Scoring":
+    def of(cls, options: Mapping[str, Any]) -> "Declarations":
         """Check the names of keyword arguments, and collect them."""
         for name in options:
             check_choice("option", name, [f.name for f in fields(cls)])
-        scoring = cls(**options)
-        check_choice("arrangement", scoring.arranged, (None, "by_position", "by_item"))
+        declared = cls(**options)
+        check_choice("arrangement", declared.arranged, (None, "by_position", "by_item"))
         keyed = [name for name in ("options", "form", "arranged") if options.get(name) is not None]
-        if keyed and scoring.key is None:
+        if keyed and declared.key is None:
             raise OptionError(f"{keyed[0]}= describes an answer key. Pass key= too.")
-        return scoring
+        return declared
 
     def codes(self) -> dict[str, State]:
         """Return the state of each code that the user declared."""

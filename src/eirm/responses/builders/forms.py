@@ -1,20 +1,19 @@
 """Forms of a test: the same items in other orders."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from eirm.arrays import Ints
+from eirm.arrays import Bools, Ints
 from eirm.errors import DataError, OptionError, listing, unknown
-from eirm.responses.builders.cells import ABSENT, BLANK, Cells
-from eirm.responses.builders.declarations import Scoring
-from eirm.responses.keys.key import Key
-from eirm.responses.labels import Names, fold, text
+from eirm.responses.builders.cells import ABSENT, BLANK, RawCells
+from eirm.responses.builders.declarations import Declarations
+from eirm.responses.keys.key import AnswerKey
+from eirm.responses.labels import Names, check_test_order, fold, text
 
 
-def person_forms(key: Key, persons: pd.DataFrame, ids: pd.Index, name: str | None) -> Ints:
+def person_forms(key: AnswerKey, persons: pd.DataFrame, ids: pd.Index, name: str | None) -> Ints:
     """Return each person's form (persons,), as a position among the key's forms."""
     forms = pd.Index(key.rows["form"].unique())
     columns = Names(persons.columns, "person property")
@@ -25,14 +24,16 @@ def person_forms(key: Key, persons: pd.DataFrame, ids: pd.Index, name: str | Non
     if name is None and (not key.has_forms or columns.get("form") is None):
         return np.zeros(len(ids), dtype=np.intp)
     codes, values = persons[columns.find(name or "form")].factorize(use_na_sentinel=False)
-    found = forms.get_indexer([fold(value) for value in values])[codes]
-    if (found < 0).any():
-        form = text(values[codes[np.argmin(found)]])
-        raise DataError(f"{unknown('form', form, forms)} Check persons {listing(ids[found < 0])}.")
-    return found
+    positions = forms.get_indexer([fold(value) for value in values])[codes]
+    if (positions < 0).any():
+        form = text(values[codes[np.argmin(positions)]])
+        raise DataError(
+            f"{unknown('form', form, forms)} Check persons {listing(ids[positions < 0])}."
+        )
+    return positions
 
 
-def holds_positions(key: Key, columns: pd.Index, arranged: str | None) -> bool:
+def holds_positions(key: AnswerKey, columns: pd.Index, arranged: str | None) -> bool:
     """Tell whether a wide table's k-th item column is each form's k-th question."""
     if arranged is not None:
         return arranged == "by_position"
@@ -51,7 +52,7 @@ def holds_positions(key: Key, columns: pd.Index, arranged: str | None) -> bool:
     return False
 
 
-def to_items(cells: Cells, key: Key, forms: Ints, scoring: Scoring) -> Cells:
+def to_items(cells: RawCells, key: AnswerKey, forms: Ints, declared: Declarations) -> RawCells:
     """Move cells from each form's positions to the columns of their items."""
     items, width = key.items, len(cells.items)
     if key.rows["position"].max() != width:
@@ -59,28 +60,32 @@ def to_items(cells: Cells, key: Key, forms: Ints, scoring: Scoring) -> Cells:
             f"The longest form has {key.rows['position'].max()} questions, and the data have "
             f"{width} ({listing(cells.items)}). Name the answer columns in items=."
         )
+    if not cells.items.isin(items).all():
+        check_test_order(cells.items, "Rename the columns by their positions.")
     tokens = np.full((len(forms), len(items)), ABSENT, dtype=np.int8)
     asked = np.zeros((key.rows["form"].nunique(), width), dtype=bool)
     for form, (_, rows) in enumerate(key.rows.groupby("form", sort=False)):
         persons, source = np.flatnonzero(forms == form)[:, None], rows["position"].to_numpy() - 1
         tokens[persons, items.get_indexer(rows["item"])] = cells.tokens[persons, source]
         asked[form, source] = True
-    _check_unasked(cells, ~asked[forms], scoring)
+    _check_unasked(cells, ~asked[forms], declared)
     return replace(cells, tokens=tokens, items=items)
 
 
-def presented(cells: Cells, key: Key, forms: Ints, scoring: Scoring) -> tuple[Cells, Ints]:
+def presented(
+    cells: RawCells, key: AnswerKey, forms: Ints, declared: Declarations
+) -> tuple[RawCells, Ints]:
     """Blank what is not on a person's form, and return the positions (persons, items) from 1."""
     order = np.zeros((key.rows["form"].nunique(), len(cells.items)), dtype=np.int16)
     columns = cells.items.get_indexer(key.rows["item"])
     order[key.rows["form"].factorize()[0], columns] = key.rows["position"]
     positions = order[forms]
-    _check_unasked(cells, positions == 0, scoring)
+    _check_unasked(cells, positions == 0, declared)
     return replace(cells, tokens=np.where(positions == 0, np.int8(ABSENT), cells.tokens)), positions
 
 
-def _check_unasked(cells: Cells, unasked: Any, scoring: Scoring) -> None:
-    empty = [ABSENT, BLANK, *map(cells.vocabulary.token, scoring.states())]
+def _check_unasked(cells: RawCells, unasked: Bools, declared: Declarations) -> None:
+    empty = [ABSENT, BLANK, *map(cells.vocabulary.token, declared.states())]
     if unasked.any() and (stray := unasked & ~np.isin(cells.tokens, empty)).any():
         raise DataError(
             f"There is an answer {cells.point_at(stray)}, which is not on that person's form. "

@@ -1,17 +1,24 @@
 """Which columns are the items, and what items without columns are called."""
 
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 import pandas as pd
 
 from eirm.errors import DataError, OptionError, listing
-from eirm.responses.files.table import UNNAMED
-from eirm.responses.keys.key import Key
-from eirm.responses.labels import Names, by_number, check_distinct, fold, spelling, text_index
-from eirm.responses.selection import choose
+from eirm.responses.keys.key import AnswerKey
+from eirm.responses.labels import (
+    UNNAMED,
+    Names,
+    by_number,
+    check_distinct,
+    fold,
+    spelling,
+    text_index,
+)
+from eirm.responses.properties import distinct_values
+from eirm.responses.selection import Selection, choose
 
 _NO_ITEM = re.compile(
     r"(\w+[ _.])?(id|total|sex|gender|female|male|age|group|weight|school|class|grade|country|form)"
@@ -20,21 +27,26 @@ _NO_ITEM = re.compile(
 
 
 def item_columns(
-    frame: pd.DataFrame, items: Any, ids: list[Any], form: str | None, key: Key | None, table: Any
+    header: pd.Index,
+    items: Selection | None,
+    ids: list[Hashable],
+    form: str | None,
+    key: AnswerKey | None,
+    table: pd.DataFrame | None,
 ) -> pd.Index:
     """Return the item columns: those asked for, those in the key or item table, or all."""
     form = form or ("form" if key is not None and key.has_forms else None)
     taken = {fold(name) for name in [*ids, *filter(None, [form])]}
-    free = frame.columns[[fold(name) not in taken for name in frame.columns]]
+    free = header[[fold(name) not in taken for name in header]]
     if items is not None:
         return free[choose(items, Names(free, "column"))]
     if key is not None and key.named:
-        return _listed(frame.head(200)[free], key.items, key.voided, "key")
+        return _listed(free, key.items, key.voided, "key")
     free = free[[not str(name).startswith(UNNAMED) for name in free]]
     if key is not None and len(key.rows) == len(free):
         return free
     if table is not None and table.index.name == "id":
-        return _listed(frame.head(0)[free], table.index, pd.Index([]), "item table")
+        return _listed(free, table.index, pd.Index([]), "item table")
     if key is not None:
         numbered = free[[bool(re.search(r"\d", str(name))) for name in free]]
         return numbered if len(numbered) == len(key.rows) else free
@@ -46,12 +58,11 @@ def item_columns(
     return free
 
 
-def _listed(sample: pd.DataFrame, listed: pd.Index, voided: pd.Index, source: str) -> pd.Index:
-    """Return the columns that a key or item table lists, unless it seems to have missed some."""
+def _listed(free: pd.Index, listed: pd.Index, voided: pd.Index, source: str) -> pd.Index:
+    """Return the columns that a key or item table lists, unless others are named like them."""
     if listed.empty:
         raise DataError(f"The {source} has no rows.")
-    free, spelled = sample.columns, by_number(listed, sample.columns)
-    places = [*map(Names(free, "column").get, spelled)]
+    places = [*map(Names(free, "column").get, by_number(listed, free))]
     absent = listed[np.array([at is None for at in places]) & ~listed.isin(voided)]
     if len(absent):
         raise DataError(
@@ -59,41 +70,40 @@ def _listed(sample: pd.DataFrame, listed: pd.Index, voided: pd.Index, source: st
             f"{listing(free)}. Name the columns that hold answers in items=."
         )
     used = free[sorted({at for at in places if at is not None})]
-    shapes, answered = {_shape(name) for name in used}, _answered_alike(sample, used)
-    others = free.difference(used, sort=False)
-    if alike := [name for name in others if _shape(name) in shapes or name in answered]:
-        raise DataError(
-            f"Columns {listing(alike)} are named or answered like items and are missing from the "
-            f"{source}. Add them there, or name the items in items=."
-        )
+    shapes = pd.Index([re.sub(r"\d+[a-z]?", "#", fold(name)) for name in free])
+    _refuse_unlisted(free[shapes.isin(shapes[free.isin(used)]) & ~free.isin(used)], source)
     return used
 
 
-def _shape(name: object) -> str:
-    return re.sub(r"\d+[a-z]?", "#", fold(name))
-
-
-def _answered_alike(sample: pd.DataFrame, used: pd.Index) -> list[Any]:
-    """Return the columns, between the items or after them, that hold only what the items hold."""
-    places = sample.columns.get_indexer(used)
-    if not len(places) or len(used) == sample.shape[1] - places[0]:
-        return []
-    cells = {name: set(map(spelling, column.unique())) - {""} for name, column in sample.items()}
-    answers = set().union(*(cells[name] for name in used))
+def check_answered_like_items(frame: pd.DataFrame, used: pd.Index) -> None:
+    """Refuse a column, between the keyed items or after them, that holds only their answers."""
+    places = frame.columns.get_indexer(used)
+    others = [at for at in range(places[0], frame.shape[1]) if frame.columns[at] not in used]
+    if not others:
+        return
+    cells = [set(map(spelling, distinct_values(column)[1][:128])) for _, column in frame.items()]
+    answers = set().union(*(cells[at] for at in places)) - {""}
     # After the items, a grade 1 to 4 or a form A or B is no evidence.
-    return [
-        name
-        for at, (name, held) in enumerate(cells.items())
-        if at > places[0] and held and held <= answers
-        if at < places[-1] or sum(map(str.isalpha, held)) > 2
-    ]
+    like = [at for at in others if set() < cells[at] - {""} <= answers]
+    like = [at for at in like if at < places[-1] or sum(map(str.isalpha, cells[at])) > 2]
+    _refuse_unlisted(frame.columns[like], "key")
+
+
+def _refuse_unlisted(columns: pd.Index, source: str) -> None:
+    if len(columns):
+        raise DataError(
+            f"Columns {listing(columns)} are named or answered like items and are missing from "
+            f"the {source}. Add them there, or name the items in items=."
+        )
 
 
 def numbered_names(count: int) -> pd.Index:
     return pd.Index([f"item{at + 1}" for at in range(count)], dtype=str)
 
 
-def new_names(items: Any, key: Key | None, table: pd.DataFrame | None) -> pd.Index | None:
+def new_names(
+    items: Selection | None, key: AnswerKey | None, table: pd.DataFrame | None
+) -> pd.Index | None:
     """Name the columns of an array or the characters of a string, if anything names them."""
     if isinstance(items, str):
         run = re.fullmatch(r"(\D*)(\d{1,5})\s*[:-]\s*\1(\d{1,5})", items.strip())

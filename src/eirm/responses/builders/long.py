@@ -1,6 +1,6 @@
-"""From a frame with a row per response to a `Store`."""
+"""From a frame with a row per response to a `ResponseStore`."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,54 +10,54 @@ import pandas as pd
 from eirm.arrays import Ints
 from eirm.errors import DataError, OptionError, listing, warn
 from eirm.responses.builders.assembly import assemble
-from eirm.responses.builders.cells import ABSENT, Cells, Vocabulary
-from eirm.responses.builders.declarations import Scoring
-from eirm.responses.builders.long_columns import Side, sort_columns, spread
+from eirm.responses.builders.cells import ABSENT, RawCells, Vocabulary
+from eirm.responses.builders.declarations import Declarations
+from eirm.responses.builders.long_columns import Numbering, split_by_level, to_matrix
 from eirm.responses.builders.property_tables import (
+    align,
     check_present,
     find_ids,
     joined,
-    line_up,
     person_ids,
     property_table,
     repeated,
 )
-from eirm.responses.frames import as_pandas
+from eirm.responses.frames import as_pandas, with_distinct_names
 from eirm.responses.groups import crossed
 from eirm.responses.keys.parsing import ITEM_COLUMNS, read_key
-from eirm.responses.labels import Names, check_distinct, natural_order, text, text_index
+from eirm.responses.labels import Names, natural_order, text, text_index
 from eirm.responses.properties import clean_property, clean_table, has_labels
-from eirm.responses.selection import choose
-from eirm.responses.store import Store, check_size
+from eirm.responses.selection import Selection, choose
+from eirm.responses.store import ResponseStore, check_size
 
 
 def build_long(
     data: Any,
-    roles: tuple[Any, str, str],
+    roles: tuple[Selection, str, str],
     position: str | None,
     response_properties: Sequence[str],
     person_properties: Any,
     item_properties: Any,
-    scoring: Scoring,
-) -> Store:
+    declared: Declarations,
+) -> ResponseStore:
     """Read long data. `Responses.from_long` describes the arguments."""
     frame = as_pandas(data)
     if frame.empty:
         raise DataError("There are no responses: the table has no rows.")
-    check_distinct(text_index(frame.columns.to_flat_index()), "column names", "Rename them.")
+    frame = with_distinct_names(frame)
     header = Names(frame.columns, "column")
-    id_columns, item, response = find_ids(frame, roles[0]), *map(header.find, roles[1:])
+    id_columns, item, response = find_ids(frame.columns, roles[0]), *map(header.find, roles[1:])
     if len({*id_columns, item, response}) < len(id_columns) + 2:
         raise OptionError("person=, item= and response= must name different columns.")
-    persons = _side(person_ids(frame, id_columns), "person id")
+    persons = _numbered(person_ids(frame, id_columns), "person id")
     _warn_of_split_ids(persons.labels)
-    key = None if scoring.key is None else read_key(scoring.key)
+    key = None if declared.key is None else read_key(declared.key)
     items = _in_test_order(frame[item], persons, needed=key is not None and not key.named)
     _check_pairs(frame.drop(columns=[item, response]), persons, items, id_columns)
     vocabulary = Vocabulary(worded=key is not None)
-    tokens = spread(vocabulary.encode(frame[response]), ABSENT, persons, items)
+    tokens = to_matrix(vocabulary.encode(frame[response]), ABSENT, persons, items)
 
-    def row(at: int, column: int) -> Any:
+    def row(at: int, column: int) -> object:
         return frame.index[np.argmax((persons.codes == at) & (items.codes == column))]
 
     aliases = {text(id_columns[0]): "person"} if len(id_columns) == 1 else {}
@@ -69,17 +69,17 @@ def build_long(
         if response_properties
         else []
     )
-    by_person, by_item, varying = sort_columns(rest, persons, items, [*forced])
-    extra = line_up(
+    by_person, by_item, varying = split_by_level(rest, persons, items, [*forced])
+    extra = align(
         property_table(person_properties, ["person", *aliases], id_columns),
         persons.labels,
         "person",
     )
     store = assemble(
-        Cells(tokens, vocabulary, persons.labels, items.labels, row),
+        RawCells(tokens, vocabulary, persons.labels, items.labels, row),
         joined(by_person, extra),
         _item_table(by_item, property_table(item_properties, [text(item), *ITEM_COLUMNS]), items),
-        replace(scoring, key=key),
+        replace(declared, key=key),
         aliases | {text(item): "item", text(response): "response"},
         positions=None
         if position is None
@@ -90,7 +90,7 @@ def build_long(
     return replace(store, predictors=predictors, notes=(*notes, *store.notes))
 
 
-def _side(column: pd.Series, what: str) -> Side:
+def _numbered(column: pd.Series, what: str) -> Numbering:
     """Number the labels: in the order of a categorical's levels, else as they first appear."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         levels = crossed([column])
@@ -103,19 +103,19 @@ def _side(column: pd.Series, what: str) -> Side:
         if len(labels) < len(merged):
             codes = np.append(merged, -1)[codes]
     check_present(codes < 0, column.index, what)
-    return Side(codes, labels)
+    return Numbering(codes, labels.rename(what))
 
 
 def _warn_of_split_ids(ids: pd.Index) -> None:
-    if ids.dtype.kind == "O" and (alike := ids.str.lower().duplicated(keep=False)).any():
+    if ids.dtype.kind == "O" and (twins := ids.str.lower().duplicated(keep=False)).any():
         warn(
-            f"The ids {listing(ids[alike])} differ only by case, and are read as different persons."
+            f"The ids {listing(ids[twins])} differ only by case, and are read as different persons."
         )
 
 
-def _in_test_order(column: pd.Series, persons: Side, needed: bool) -> Side:
+def _in_test_order(column: pd.Series, persons: Numbering, needed: bool) -> Numbering:
     """Order items by their levels or by the rows; if the rows are shuffled, as Q2 before Q10."""
-    items = _side(column, "item")
+    items = _numbered(column, "item")
     check_size(len(persons.labels), len(items.labels))
     spelled = pd.Categorical.from_codes(items.codes, text_index(items.labels))
     tidy, _ = clean_property(pd.Series(spelled, name=column.name))
@@ -123,15 +123,17 @@ def _in_test_order(column: pd.Series, persons: Side, needed: bool) -> Side:
     onward, next_person = np.diff(codes), np.diff(persons.codes)
     in_order = (onward >= 0).all() or ((next_person > 0) | (next_person == 0) & (onward > 0)).all()
     if isinstance(column.dtype, pd.CategoricalDtype) or (in_order and column.dtype.kind == "O"):
-        return Side(codes, labels)
+        return Numbering(codes, labels)
     if needed and not labels.str.contains(r"\d").all():
         raise DataError("The rows give no one order of the items. Name the items in the key.")
     order = sorted(range(len(labels)), key=lambda at: natural_order(labels[at]))
-    return Side(np.argsort(order)[codes], labels[order])
+    return Numbering(np.argsort(order)[codes], labels[order])
 
 
-def _check_pairs(frame: pd.DataFrame, persons: Side, items: Side, id_columns: list[Any]) -> None:
-    if np.count_nonzero(spread(np.array(True), False, persons, items)) == len(frame):
+def _check_pairs(
+    frame: pd.DataFrame, persons: Numbering, items: Numbering, id_columns: list[Hashable]
+) -> None:
+    if np.count_nonzero(to_matrix(np.array(True), False, persons, items)) == len(frame):
         return
     pairs = pd.Series(persons.codes * len(items.labels) + items.codes)
     twice = np.divmod(pairs[pairs.duplicated()].unique(), len(items.labels))
@@ -142,14 +144,17 @@ def _check_pairs(frame: pd.DataFrame, persons: Side, items: Side, id_columns: li
     )
 
 
-def _item_table(own: pd.DataFrame, given: pd.DataFrame | None, items: Side) -> pd.DataFrame:
-    table = joined(own, line_up(given, items.labels, "item"))
+def _item_table(own: pd.DataFrame, given: pd.DataFrame | None, items: Numbering) -> pd.DataFrame:
+    table = joined(own, align(given, items.labels, "item"))
     return table.set_axis(items.labels).rename_axis("id")
 
 
-def _positions(column: pd.Series, persons: Side, items: Side) -> Ints:
+def _positions(column: pd.Series, persons: Numbering, items: Numbering) -> Ints:
     """Return the presented order (persons, items) from 1, given anything that sorts that way."""
     if has_labels(column):
         raise DataError(f"The positions in {column.name!r} must be numbers or times.")
     check_present(column.isna().to_numpy(), column.index, "position")
-    return spread(column.factorize(sort=True)[0].astype(np.int32) + 1, 0, persons, items)
+    ranks = column.factorize(sort=True)[0] + 1
+    if ranks.max() > 127:  # such as times, which are ranked within persons to stay small
+        ranks = pd.Series(ranks).groupby(persons.codes).rank(method="dense").to_numpy(int)
+    return to_matrix(ranks.astype(np.min_scalar_type(-ranks.max() - 1)), 0, persons, items)

@@ -1,27 +1,34 @@
 """Tables of person and item properties, lined up with the responses."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from eirm.arrays import Bools
 from eirm.errors import DataError, listing
-from eirm.responses.files import Request, load_table
-from eirm.responses.files.column_types import settle
+from eirm.responses.files import FileOptions, load_table
+from eirm.responses.files.column_types import convert_types
 from eirm.responses.frames import as_pandas
 from eirm.responses.groups import crossed
-from eirm.responses.labels import Names, by_number, check_distinct, fold, text, text_index
+from eirm.responses.labels import (
+    Names,
+    by_number,
+    check_distinct,
+    check_test_order,
+    fold,
+    is_id_name,
+    text,
+    text_index,
+)
 from eirm.responses.properties import clean_property
-from eirm.responses.selection import choose
-
-_ID_NAME = re.compile(r"^id|id$|student|person|candidate|pupil|examinee|^(number|no|nr)\b")
+from eirm.responses.selection import Selection, choose
 
 
 def property_table(
-    source: Any, id_columns: Sequence[str], joint: Sequence[Any] = ()
+    source: Any, id_columns: Sequence[str], joint: Sequence[Hashable] = ()
 ) -> pd.DataFrame | None:
     """Read a path, frame or mapping. The index is named "id" if it says whose each row is.
 
@@ -31,8 +38,8 @@ def property_table(
         return None
     is_file = isinstance(source, str | PathLike)
     if is_file:
-        request = Request(expected=id_columns, text=[*id_columns, *map(text, joint)])
-        table = settle(load_table(source, request), request)
+        options = FileOptions(expected=id_columns, text=[*id_columns, *map(text, joint)])
+        table = convert_types(load_table(source, options), options, ())
     elif isinstance(source, pd.Series):
         table = source.to_frame()
     else:
@@ -49,25 +56,27 @@ def property_table(
     return table
 
 
-def line_up(table: pd.DataFrame | None, labels: pd.Index, kind: str) -> pd.DataFrame:
+def align(table: pd.DataFrame | None, labels: pd.Index, kind: str) -> pd.DataFrame:
     """Return a row of `table` for each label: by id if the table has ids, otherwise in order."""
     if table is None:
         return pd.DataFrame(index=pd.RangeIndex(len(labels)))
     if table.index.name != "id":
-        table = _find_ids(table, labels)
+        table = _indexed_by_ids(table, labels)
     if table.index.name != "id":
         if len(table) != len(labels):
             raise DataError(
                 f"The {kind} table has {len(table):,} rows for {len(labels):,} {kind}s. "
                 f"Give it a column {kind!r} that says whose each row is."
             )
+        if kind == "item" and table.shape[1]:
+            check_test_order(labels, "Give the item table a column 'item'.")
         return table.reset_index(drop=True)
     ids, labels = text_index(table.index), text_index(labels)
     check_distinct(ids, f"{kind}s of the property table", "Give each one row.")
     rows = ids.get_indexer(labels)
     if kind == "item":
-        found = map(Names(by_number(ids, labels), kind).get, labels)
-        rows = np.array([-1 if at is None else at for at in found], dtype=np.intp)
+        places = map(Names(by_number(ids, labels), kind).get, labels)
+        rows = np.array([-1 if at is None else at for at in places], dtype=np.intp)
     if (rows < 0).any():
         raise DataError(
             f"The {kind}s {listing(labels[rows < 0])} are missing from the {kind} table, which has "
@@ -76,21 +85,21 @@ def line_up(table: pd.DataFrame | None, labels: pd.Index, kind: str) -> pd.DataF
     return table.iloc[rows].reset_index(drop=True)
 
 
-def _find_ids(table: pd.DataFrame, labels: pd.Index) -> pd.DataFrame:
-    """Index the table by the column that holds the labels, under whatever name."""
-    for name, column in table.head(20).items() if table.shape[1] > 1 else ():
-        if not column.is_unique:
-            continue
-        if column.dtype.kind == "O":
-            found = text_index(column).str.lower().isin(text_index(labels).str.lower())
-        elif _ID_NAME.search(fold(name)):
-            # Other numbers, such as ranks, may equal the ids by chance.
-            found = column.isin(pd.to_numeric(labels, errors="coerce"))
-        else:
-            continue
-        if len(found) and found.mean() > 0.5:
-            return table.set_index(name).rename_axis("id")
-    return table
+def _indexed_by_ids(table: pd.DataFrame, labels: pd.Index) -> pd.DataFrame:
+    """Index the table by what holds the labels, or else by a column that is named as ids are."""
+    written = text_index(labels).str.lower()
+    has_ids = labels.name is not None or labels.dtype.kind not in "iu"  # and not row numbers
+    own_index = not table.index.sort_values().equals(pd.RangeIndex(len(table)))
+    if has_ids and own_index and written.isin(text_index(table.index)).all():
+        return table.rename_axis("id")
+    disagreeing = []
+    for name, column in table.items() if table.shape[1] > 1 else ():
+        # Other numbers, such as ranks, may equal the ids by chance.
+        if (is_id_name(name) or column.dtype.kind == "O") and column.astype(str).is_unique:
+            if written.isin(text_index(column).str.lower()).mean() > 0.5:
+                return table.set_index(name).rename_axis("id")
+            disagreeing += [name] if has_ids and is_id_name(name) else []
+    return table.set_index(disagreeing[0]).rename_axis("id") if disagreeing else table
 
 
 def joined(own: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
@@ -102,14 +111,14 @@ def joined(own: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([own, other.drop(columns=shared)], axis=1) if other.shape[1] else own
 
 
-def find_ids(frame: pd.DataFrame, person: Any) -> list[Any]:
+def find_ids(header: pd.Index, person: Selection | None) -> list[Hashable]:
     """Return the columns that identify a person: those named, or one called "person"."""
     if person is None:
-        return [name for name in frame.columns if fold(name) == "person"][:1]
-    return frame.columns[choose(person, Names(frame.columns, "column"))].tolist()
+        return [name for name in header if fold(name) == "person"][:1]
+    return header[choose(person, Names(header, "column"))].tolist()
 
 
-def person_ids(frame: pd.DataFrame, columns: Sequence[Any]) -> pd.Series:
+def person_ids(frame: pd.DataFrame, columns: Sequence[Hashable]) -> pd.Series:
     """Return the id column, or several joined as in "AUT:17"."""
     if len(columns) == 1:
         return frame[columns[0]]
@@ -118,13 +127,13 @@ def person_ids(frame: pd.DataFrame, columns: Sequence[Any]) -> pd.Series:
     return pd.Series(crossed(parts), index=frame.index)
 
 
-def check_present(missing: Any, rows: pd.Index, what: str) -> None:
+def check_present(missing: Bools, rows: pd.Index, what: str) -> None:
     """Refuse rows that do not say whose they are."""
     if missing.any():
         raise DataError(f"Rows {listing(rows[missing])} have no {what}. Fill it in or remove them.")
 
 
-def repeated(frame: pd.DataFrame, same: pd.Series, id_columns: Sequence[Any]) -> str:
+def repeated(frame: pd.DataFrame, same: pd.Series, id_columns: Sequence[Hashable]) -> str:
     """Say in which rows a value of `same` repeats, and which column would tell those apart."""
     rows = np.flatnonzero(same.duplicated(keep=False))[:10_000]
     first = rows[(same.iloc[rows] == same.iloc[rows[0]]).to_numpy()]

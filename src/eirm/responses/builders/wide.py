@@ -1,4 +1,4 @@
-"""From a frame or array with a row per person to a `Store`."""
+"""From a frame or array with a row per person to a `ResponseStore`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,27 +7,32 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from eirm.errors import DataError
+from eirm.errors import DataError, listing
 from eirm.responses.builders.answer_strings import split_answers
 from eirm.responses.builders.assembly import assemble
-from eirm.responses.builders.cells import BLANK, Cells, Vocabulary, encode_table
-from eirm.responses.builders.declarations import Scoring
+from eirm.responses.builders.cells import BLANK, RawCells, Vocabulary, encode_table
+from eirm.responses.builders.declarations import Declarations
 from eirm.responses.builders.forms import holds_positions
-from eirm.responses.builders.item_columns import item_columns, new_names, numbered_names
+from eirm.responses.builders.item_columns import (
+    check_answered_like_items,
+    item_columns,
+    new_names,
+    numbered_names,
+)
 from eirm.responses.builders.property_tables import (
+    align,
     check_present,
     find_ids,
     joined,
-    line_up,
     person_ids,
     property_table,
     repeated,
 )
-from eirm.responses.frames import as_pandas
-from eirm.responses.keys.key import Key
+from eirm.responses.frames import as_pandas, with_distinct_names
+from eirm.responses.keys.key import AnswerKey
 from eirm.responses.keys.parsing import ITEM_COLUMNS, read_key
 from eirm.responses.labels import Names, check_distinct, text, text_index
-from eirm.responses.store import Store, check_size
+from eirm.responses.store import ResponseStore, check_size
 
 
 def build_wide(
@@ -38,16 +43,16 @@ def build_wide(
     pad: bool,
     person_properties: Any,
     item_properties: Any,
-    scoring: Scoring,
-) -> Store:
+    declared: Declarations,
+) -> ResponseStore:
     """Read wide data. `Responses.from_wide` describes the arguments."""
-    key = None if scoring.key is None else read_key(scoring.key)
+    key = None if declared.key is None else read_key(declared.key)
     item_table = property_table(item_properties, ITEM_COLUMNS)
     is_array = isinstance(data, np.ndarray | list)
     frame = _from_array(data, items, key, item_table) if is_array else as_pandas(data)
     check_size(len(frame), frame.shape[1])
-    check_distinct(text_index(frame.columns.to_flat_index()), "column names", "Rename them.")
-    id_columns = find_ids(frame, person)
+    frame = with_distinct_names(frame)
+    id_columns = find_ids(frame.columns, person)
     ids = _ids(frame, id_columns)
     vocabulary = Vocabulary(worded=key is not None)
     if is_array:
@@ -56,9 +61,16 @@ def build_wide(
         used = names = frame.columns
         tokens = encode_table(frame, vocabulary)
     elif answers is None:
-        used = item_columns(frame, items, id_columns, scoring.form, key, item_table)
+        used = item_columns(frame.columns, items, id_columns, declared.form, key, item_table)
         check_size(len(frame), len(used))
+        if items is None and key is not None and key.named:
+            check_answered_like_items(frame, used)
         names = text_index(used)
+        if (repeats := names.str.fullmatch(r".* \(column \d+\)")).any():
+            raise DataError(
+                f"These column names occur more than once: {listing(names[repeats])}. Rename them; "
+                "or pass skip= if the header is further down, header=False if there is none."
+            )
         tokens = encode_table(frame.loc[:, _run_of(used, frame.columns)], vocabulary)
     else:
         used = pd.Index([Names(frame.columns, "column").find(answers)])
@@ -74,24 +86,24 @@ def build_wide(
     aliases = {text(id_columns[0]): "person"} if len(id_columns) == 1 else {}
     persons = frame.drop(columns=[*used, *(id_columns if aliases else ())])
     extra = property_table(person_properties, ["person", *aliases], id_columns)
-    if extra is not None and not is_array and _is_shuffled(extra.index, frame.index):
-        extra = extra.loc[frame.index]
+    if extra is not None and not is_array and _has_row_labels(extra.index, frame.index):
+        extra = extra.loc[frame.index].reset_index(drop=True)
     return assemble(
-        Cells(tokens, vocabulary, ids, names, lambda at, _: frame.index[at]),
-        joined(persons, line_up(extra, ids, "person")),
+        RawCells(tokens, vocabulary, ids, names, lambda at, _: frame.index[at]),
+        joined(persons, align(extra, ids, "person")),
         item_table,
-        replace(scoring, key=key),
+        replace(declared, key=key),
         aliases,
-        by_position=key is not None and holds_positions(key, names, scoring.arranged),
+        by_position=key is not None and holds_positions(key, names, declared.arranged),
     )
 
 
-def _is_shuffled(index: pd.Index, original: pd.Index) -> bool:
-    """Tell whether a table without ids has the data's own row labels, in another order."""
-    if index.name == "id" or index.equals(original) or len(index) != len(original):
+def _has_row_labels(index: pd.Index, original: pd.Index) -> bool:
+    """Tell whether a table without ids has the data's own row labels, in any order."""
+    if index.name == "id" or len(index) != len(original):
         return False
     counted = index.equals(pd.RangeIndex(len(index)))
-    return not counted and index.is_unique and original.isin(index).all()
+    return not counted and index.is_unique and original.is_unique and original.isin(index).all()
 
 
 def _run_of(used: pd.Index, columns: pd.Index) -> Any:
@@ -100,7 +112,9 @@ def _run_of(used: pd.Index, columns: pd.Index) -> Any:
     return slice(used[0], used[-1]) if adjacent else used
 
 
-def _from_array(data: Any, items: Any, key: Key | None, table: pd.DataFrame | None) -> pd.DataFrame:
+def _from_array(
+    data: Any, items: Any, key: AnswerKey | None, table: pd.DataFrame | None
+) -> pd.DataFrame:
     try:
         array = np.ma.filled(data.astype(float), np.nan) if np.ma.isMA(data) else np.asarray(data)
     except ValueError as error:

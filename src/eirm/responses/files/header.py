@@ -1,62 +1,85 @@
 """Finding a table's header, and the sheet that has it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass
 
 import pandas as pd
 
 from eirm.errors import DataError
-from eirm.responses.files.table import UNNAMED, Request
-from eirm.responses.labels import check_distinct, text
+from eirm.responses.files.table import FileOptions
+from eirm.responses.labels import UNNAMED, Names, check_distinct, fold, number_repeats, text
+
+# The rows in which the header is sought. Nothing else is decided from the first rows alone.
+HEADER_ROWS = 200
 
 
-def find_header(rows: Sequence[Sequence[Any]], request: Request) -> int:
-    """Return the position of the header among a file's first rows.
+@dataclass(frozen=True)
+class Header:
+    """Where a table starts. Rows count from 0: `top` is its first, `first` its first of data."""
+
+    cells: Sequence[object]
+    top: int
+    first: int
+    skipped: Sequence[int]
+
+    def names(self, width: int, options: FileOptions) -> list[str]:
+        """Name `width` columns from the header row, or V1, V2, ... when there is none."""
+        if self.top == self.first:
+            return [f"V{at + 1}" for at in range(width)]
+        names = [text(cell) for cell in self.cells] + [""] * (width - len(self.cells))
+        names = [name or f"{UNNAMED}{at}" for at, name in enumerate(names)]
+        wanted = set(map(fold, options.expected))
+        check_distinct(
+            pd.Index([name for name in names if not wanted or fold(name) in wanted]),
+            "column names",
+            "Rename them, or pass skip= if the header is further down, header=False if none.",
+        )
+        return number_repeats(names)
+
+
+def find_header(rows: Sequence[Sequence[object]], options: FileOptions) -> Header:
+    """Find the header among a file's first rows.
 
     It is the first row with the most expected names. Titles and export details are told from it
     by filling two thirds of the table's width at most.
     """
-    if request.skip is not None or request.header is False:
-        return request.skip or 0
-    filled = [sum(text(cell) != "" for cell in row) for row in rows]
-    width = max(filled, default=0)
-    # R and pandas leave the cell above their row names empty.
-    wide = [
-        3 * (n + (n > 1 and text(row[0]) == "")) > 2 * width
-        for n, row in zip(filled, rows, strict=True)
-    ]
-    matches = [request.matches(row) for row in rows]
-    ranks = [(m if m > 1 else m * w, w) for m, w in zip(matches, wide, strict=True)]
-    first = wide.index(True) if any(wide) else 0
-    best = max(range(len(rows)), key=ranks.__getitem__, default=0)
-    # One stray match further down, such as a person called "key", does not move the header.
-    return best if rows and (matches[best] > 1 or best <= first + 3) else first
+    skipped = set(options.skipped)
+    rows = [() if at in skipped else row for at, row in enumerate(rows)]
+    if not any(text(cell) for row in rows for cell in row):
+        return Header((), 0, 0, ())
+    top = next(at for at in range(len(rows)) if at not in skipped)
+    if options.header is not False and not isinstance(options.skip, int):
+        filled = [sum(text(cell) != "" for cell in row) for row in rows]
+        # R and pandas leave the cell above their row names empty.
+        wide = [
+            3 * (n + (n > 1 and text(row[0]) == "")) > 2 * max(filled)
+            for n, row in zip(filled, rows, strict=True)
+        ]
+        matches = [options.matches(row) for row in rows]
+        ranks = [(m if m > 1 else m * w, w) for m, w in zip(matches, wide, strict=True)]
+        best = max(range(len(rows)), key=ranks.__getitem__)
+        # One stray match further down, such as a person called "key", does not move the header.
+        top = best if matches[best] > 1 or best <= wide.index(True) + 3 else wide.index(True)
+    named = options.matches(rows[top]) > 0 if options.header is None else options.header
+    for at in range(top + 1, min(top + 3, len(rows))):
+        # Qualtrics writes the questions' wording and then their ids under the names.
+        if any(text(cell).startswith('{"ImportId"') for cell in rows[at]):
+            skipped |= set(range(top + 1, at + 1))
+    return Header(rows[top], top, top + named, sorted(skipped))
 
 
-def with_header(row: Sequence[Any], request: Request) -> Request:
-    """Settle whether `row` is a header, where the request leaves that open."""
-    return replace(request, header=request.matches(row) > 0) if request.header is None else request
-
-
-def column_names(header: Sequence[Any], width: int, request: Request) -> list[str]:
-    """Name `width` columns from the header row, or V1, V2, ... when there is none."""
-    if not request.header:
-        return [f"V{at + 1}" for at in range(width)]
-    names = [text(cell) for cell in header] + [""] * (width - len(header))
-    names = [name or f"{UNNAMED}{at}" for at, name in enumerate(names)]
-    remedy = (
-        "Rename them; or pass skip= if the header is further down, header=False if it has none."
-    )
-    check_distinct(pd.Index(names), "column names", remedy)
-    return names
-
-
-def pick(tables: Mapping[str, Sequence[Any]], request: Request, kind: str) -> str:
+def choose_table(tables: Mapping[str, Sequence[object]], options: FileOptions, kind: str) -> str:
     """Choose a sheet or an R object, given each one's column names."""
-    ranks = {name: (request.matches(header), len(header) > 1) for name, header in tables.items()}
+    names = list(tables)
+    if isinstance(options.sheet, int) and 0 <= options.sheet < len(names):
+        return names[options.sheet]
+    if options.sheet is not None:
+        return str(Names(names, kind).find(options.sheet))
+    ranks = {name: (options.matches(row), min(len(row), 2)) for name, row in tables.items() if row}
     best = [name for name, rank in ranks.items() if rank == max(ranks.values())]
     if len(best) != 1:
-        found = ", ".join(map(repr, best)) or "none"
-        raise DataError(f"Expected one {kind} with a table, and found {found}. Name one in sheet=.")
+        listed = ", ".join(map(repr, best)) or "none"
+        raise DataError(
+            f"Expected one {kind} with a table, and found {listed}. Name one in sheet=."
+        )
     return best[0]

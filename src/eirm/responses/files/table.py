@@ -1,78 +1,84 @@
-"""What is asked of a file, and what comes back."""
+"""What is asked of a file, what comes back, and which of its rows are no data."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any
+from types import ModuleType
 
 import pandas as pd
 
-from eirm.errors import EirmError
-from eirm.responses.labels import fold
+from eirm.arrays import Bools
+from eirm.errors import DataError, EirmError
+from eirm.responses.labels import UNNAMED, fold
 
-UNNAMED = "Unnamed: "
-_TOTALS = re.compile(r"((grand )?totals?|average):?")
-# These are also names of persons and items, so they count only among numbered rows.
-_STATISTICS = re.compile(r"(sum|mean|median|sd|n|count|min|max(imum)?( points| scores?)?):?")
+_TOTAL = re.compile(r"(grand )?totals?|average")
+_STATISTIC = re.compile(r"sum|mean|median|sd|n|count|(min|max)(imum)?( points| scores?)?")
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
+class FileOptions:
     """How to read a file. `read_table` describes the options.
 
     `expected` are names that mark the header row and the sheet. `text` are columns to keep as
-    text, or None for all. `codes` are cells that must not be read as missing. A `header` of None
-    is there if it holds an expected name.
+    text, or None for all. `responses` picks the columns of responses from a header, and `codes`
+    are the cells declared for them. A `header` of None is there if it holds an expected name.
     """
 
     sheet: str | int | None = None
     separator: str | None = None
     decimal: str | None = None
+    quote: str | None = None
     encoding: str | None = None
-    skip: int | None = None
+    skip: int | Sequence[int] | None = None
     header: bool | None = True
-    layout: str | Mapping[str, Any] | None = None
+    layout: str | Mapping[str, str | tuple[int, int]] | None = None
     expected: Sequence[str] = ()
     text: Sequence[str] | None = ()
+    responses: Callable[[pd.Index], Collection[str]] = lambda header: ()
     codes: Sequence[str] = ()
 
     def is_text(self, name: str) -> bool:
         """Tell whether a column is to be kept as text."""
         return self.text is None or fold(name) in map(fold, self.text)
 
-    def matches(self, row: Sequence[Any]) -> int:
+    def matches(self, row: Sequence[object]) -> int:
         """Count the expected names in a row."""
         return len(set(map(fold, row)) & set(map(fold, self.expected)))
 
+    @property
+    def skipped(self) -> Sequence[int]:
+        """The rows that `skip` names, counted from 0."""
+        return self.skip if isinstance(self.skip, Sequence) else range(self.skip or 0)
+
 
 @dataclass(eq=False)
-class Table:
+class FileTable:
     """A file's cells, indexed by row number, and what else the file said.
 
-    `labels` maps a column to its value labels and `missing` to its missing codes, as SPSS and
-    Stata files declare them. A `typed` file says itself which columns are numbers.
+    `labels` maps a column to its value labels and `missing` to its missing codes, as SPSS, Stata
+    and haven declare them. A `typed` file says itself which columns are numbers.
     """
 
     frame: pd.DataFrame
     separator: str | None = None
     typed: bool = False
-    labels: dict[str, dict[Any, str]] = field(default_factory=dict)
-    missing: dict[str, list[Any]] = field(default_factory=dict)
+    labels: dict[str, dict[float | str, str]] = field(default_factory=dict)
+    missing: dict[str, list[float | str]] = field(default_factory=dict)
     left_out: list[tuple[str, int, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def leave_out(self, rows: Any, reason: str) -> None:
+    def leave_out(self, rows: Collection[int], reason: str) -> None:
         """Drop rows by number, and count them."""
         if len(rows):
-            self.frame = self.frame.drop(index=rows)
+            self.frame = self.frame.drop(index=rows, errors="ignore")
             self.left_out.append(("rows", len(rows), reason))
 
-    def trim(self, above: int) -> None:
-        """Count the rows `above` the table, and drop what is in it and is no data."""
-        self.left_out += [("rows", above, "above the header")] if above else []
-        unnamed = [name for name in self.frame if name.startswith(UNNAMED)]
-        for name in unnamed:
+    def trim(self, above: int, skipped: Collection[int]) -> None:
+        """Count the rows `above` the table; drop those `skipped` (from 0) or without data."""
+        self.leave_out(range(1, above + 1), "above the header")
+        self.leave_out([row + 1 for row in skipped if row >= above], "skipped")
+        for name in [name for name in self.frame if name.startswith(UNNAMED)]:
             if _blank(self.frame[name]).all():
                 del self.frame[name]
         self.leave_out(_rows_where(self.frame, _blank), "empty")
@@ -80,7 +86,7 @@ class Table:
         self.leave_out(_summary_rows(self.frame), "totals beside the data")
 
 
-def _rows_where(frame: pd.DataFrame, holds: Callable[[pd.Series], Any]) -> pd.Index:
+def _rows_where(frame: pd.DataFrame, holds: Callable[[pd.Series], Bools]) -> pd.Index:
     """Return the rows of which something `holds` in every column."""
     rows = frame.index
     for at, (_, column) in enumerate(frame.items()):
@@ -90,43 +96,59 @@ def _rows_where(frame: pd.DataFrame, holds: Callable[[pd.Series], Any]) -> pd.In
     return rows
 
 
-def _own_name(column: pd.Series) -> Any:
-    return (column == column.name).to_numpy()
+def _own_name(column: pd.Series) -> Bools:
+    return (column == str(column.name).partition(" (column ")[0]).to_numpy()
 
 
-def _summary_rows(frame: pd.DataFrame) -> list[int]:
-    """Return the rows of totals and the like that close a table, or of maxima that open it."""
-    rows = []
-    for at in range(len(frame) - 1, max(len(frame) - 9, 0), -1):
-        if not _is_summary(frame, at):
-            break
-        rows.append(frame.index[at])
-    return [frame.index[0], *rows] if len(frame) > 1 and _is_summary(frame, 0) else rows
-
-
-def _is_summary(frame: pd.DataFrame, row: int) -> bool:
-    cells = [fold(cell) for cell in frame.iloc[row]]
-    at = next((at for at, cell in enumerate(cells) if cell), 0)
-    total = _TOTALS.fullmatch(cells[at])
-    if not total and not _STATISTICS.fullmatch(cells[at]):
-        return False
-    labels = [fold(cell) for cell in frame.iloc[max(row - 1000, 0) : row + 1000, at]]
-    if labels.count(cells[at]) > 1:
-        return False
-    if total and row:
-        return True
-    others = [x for x in labels if x and not (_TOTALS.fullmatch(x) or _STATISTICS.fullmatch(x))]
-    numbers = not any(cell[:1].isalpha() for cell in cells[at + 1 :])
-    return numbers and bool(others) and all(re.search(r"\d", label) for label in others)
-
-
-def _blank(column: pd.Series) -> Any:
+def _blank(column: pd.Series) -> Bools:
     if column.dtype.kind != "O":
         return column.isna().to_numpy()
     return (column.isna() | (column.astype(str).str.strip() == "")).to_numpy()
 
 
-def require(module: str, extra: str) -> Any:
+def _summary_rows(frame: pd.DataFrame) -> list[int]:
+    """Return the rows of totals and the like that open or close a table."""
+    rows, doubtful = [], []
+    for end in (range(len(frame) - 1, 0, -1), range(len(frame) - 1)):
+        block = {}
+        for at in end:
+            if (certain := _is_summary(frame, at)) is None:
+                break
+            block[frame.index[at]] = certain
+        rows += list(block) if any(block.values()) else []
+        doubtful += [] if any(block.values()) else list(block)
+    if doubtful:
+        label = frame.loc[doubtful[0]].dropna().iloc[0]
+        raise DataError(
+            f"Row {doubtful[0]}, {label!r}, may be data or a summary of the other rows. Pass "
+            f"skip=[{doubtful[0] - 1}] to leave it out, or change its label in the file to keep it."
+        )
+    return rows
+
+
+def _is_summary(frame: pd.DataFrame, row: int) -> bool | None:
+    """Return True for a summary row, False for one that may be, and None for data."""
+    cells = [fold(cell).rstrip(":") for cell in frame.iloc[row]]
+    at = next((at for at, cell in enumerate(cells) if cell), 0)
+    label, total = cells[at], _TOTAL.fullmatch(cells[at])
+    if not total and not _STATISTIC.fullmatch(label):
+        return None
+    frame, row = frame.iloc[max(row - 1000, 0) : row + 1000], min(row, 1000)
+    labels = pd.Index([fold(cell).rstrip(":") for cell in frame.iloc[:, at]])
+    if (labels == label).sum() > 1:
+        return None
+    if any(cell[:1].isalpha() for cell in cells[at + 1 :]):
+        return True if total and row else None
+    others = ~labels.str.fullmatch(f"{_TOTAL.pattern}|{_STATISTIC.pattern}|")
+    if label not in ("max", "min"):
+        return bool(total or " " in label or labels[others].str.contains(r"\d").all())
+    # Max and Min are also names. A row that another one exceeds is no maximum.
+    numbers = frame.iloc[:, at + 1 :].astype(object).apply(pd.to_numeric, errors="coerce")
+    beyond = (numbers[others] - numbers.iloc[row]) * (1 if label == "max" else -1)
+    return None if (beyond > 0).any(axis=None) else False
+
+
+def require(module: str, extra: str) -> ModuleType:
     """Import an optional reader, or say which extra brings it."""
     try:
         return import_module(module)

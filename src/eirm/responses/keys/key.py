@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import pandas as pd
 
 from eirm.errors import DataError, listing
-from eirm.responses.labels import Names, by_number, fold
+from eirm.responses.labels import Names, by_number, check_test_order, fold
 
 _VOID = ("void", "voided", "dropped", "deleted", "excluded", "cancelled")
 
 
 @dataclass(frozen=True, eq=False)
-class Key:
+class AnswerKey:
     """`rows` has the columns item, key, form, position and options; `properties` a row per item.
 
     Without forms, `form` is empty text. A key that is not `named` takes the items in order.
@@ -43,7 +43,7 @@ class Key:
         """The items whose cells hold scores, not options."""
         return pd.Index(self.rows["item"][self.rows["key"].map(fold) == "scored"].unique())
 
-    def restricted(self, items: pd.Index) -> "Key":
+    def restricted(self, items: pd.Index) -> "AnswerKey":
         """Return the key of these items, under their spelling."""
         if not self.named:
             if len(items) != len(self.rows):
@@ -51,8 +51,9 @@ class Key:
                     f"The key has {len(self.rows)} answers for {len(items)} items "
                     f"({listing(items)}). Name the item columns in items=."
                 )
+            check_test_order(items, "Name the items in the key, as in {'Q1': 'A', 'Q2': 'C'}.")
             rows, properties = self.rows.assign(item=items), self.properties.set_axis(items)
-            return Key(rows, properties, True, self.ordered)
+            return AnswerKey(rows, properties, True, self.ordered)
         known = Names(self.items if self.has_forms else by_number(self.items, items), "item")
         absent = [item for item in items if known.get(item) is None]
         if absent:
@@ -62,4 +63,6 @@ class Key:
             )
         spelled = {self.items[known.position(item)]: item for item in items}
         rows = self.rows.assign(item=self.rows["item"].map(spelled)).dropna(subset="item")
-        return Key(rows, self.properties.loc[list(spelled)].set_axis(items), True, self.ordered)
+        return AnswerKey(
+            rows, self.properties.loc[list(spelled)].set_axis(items), True, self.ordered
+        )

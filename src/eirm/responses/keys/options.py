@@ -38,7 +38,7 @@ def read_options(
 ) -> tuple[list[str], Bools, Bools]:
     """Return the options, which each item offers (items, options) and each form accepts.
 
-    `rows` are those of a `Key`, with the forms numbered from 0.
+    `rows` are those of a `AnswerKey`, with the forms numbered from 0.
     """
     listed = [cell or stated for cell in rows["options"]]
     known = [_known(spec, seen) for spec in listed]

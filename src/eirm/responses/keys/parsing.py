@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from eirm.errors import DataError, OptionError, listing
-from eirm.responses.files import Request, Table, load_table
-from eirm.responses.files.column_types import settle
+from eirm.responses.files import FileOptions, FileTable, load_table
+from eirm.responses.files.column_types import convert_types
 from eirm.responses.frames import as_pandas
-from eirm.responses.keys.key import Key
+from eirm.responses.keys.key import AnswerKey
 from eirm.responses.labels import Names, check_distinct, fold, text, text_index
 
 ITEM_COLUMNS = ("item", "question", "item id", "item_id", "item name")
@@ -32,15 +32,15 @@ _NEEDS = "The key table needs a header row with the columns 'item' and 'key'."
 _PAIR = r"([A-Za-z_]*\d+)\s*[.:=)]\s*([A-Za-z0-9|/]+)(?:[\s,;]+|$)"
 
 
-def read_key(key: Any) -> Key:
+def read_key(key: Any) -> AnswerKey:
     """Read a path, a table, a mapping of items to answers, or the answers in test order."""
-    if isinstance(key, Key):
+    if isinstance(key, AnswerKey):
         return key
     if isinstance(key, str) and not isfile(key) and ("." not in key or _pairs(key)):
         return _from_text(key)
     if isinstance(key, str | PathLike):
         expected = [name for names in _COLUMNS.values() for name in names]
-        table = load_table(key, Request(expected=expected, text=None, header=None))
+        table = load_table(key, FileOptions(expected=expected, text=None, header=None))
         return (
             _without_header(table)
             if "V1" in table.frame and not table.typed
@@ -50,12 +50,12 @@ def read_key(key: Any) -> Key:
         key = key.tolist()
     if isinstance(key, Mapping | pd.Series):
         pairs = [(item, answer) for item, answer in key.items()]
-        return _from_table(Table(pd.DataFrame(pairs, columns=["item", "key"], dtype=object)))
+        return _from_table(FileTable(pd.DataFrame(pairs, columns=["item", "key"], dtype=object)))
     if isinstance(key, list | tuple | np.ndarray):
-        return _from_table(Table(pd.DataFrame({"key": pd.Series(list(key), dtype=object)})))
+        return _from_table(FileTable(pd.DataFrame({"key": pd.Series(list(key), dtype=object)})))
     if np.isscalar(key):
         raise OptionError(f"Give the key as text, as in key={str(key)!r}.")
-    return _from_table(Table(as_pandas(key), typed=True))
+    return _from_table(FileTable(as_pandas(key), typed=True))
 
 
 def _pairs(line: str) -> list[tuple[str, str]]:
@@ -63,7 +63,7 @@ def _pairs(line: str) -> list[tuple[str, str]]:
     return re.findall(_PAIR, line) if re.fullmatch(f"(?:{_PAIR}){{2,}}", line.strip()) else []
 
 
-def _from_text(line: str) -> Key:
+def _from_text(line: str) -> AnswerKey:
     """Read "ABC|D", "A B C|D", blocks such as "ABCDA BCDAB", or numbered answers."""
     if pairs := _pairs(line):
         return read_key(pd.DataFrame(pairs, columns=["item", "key"]))
@@ -73,7 +73,7 @@ def _from_text(line: str) -> Key:
     return read_key(answers)
 
 
-def _without_header(table: Table) -> Key:
+def _without_header(table: FileTable) -> AnswerKey:
     """Read a line or a column of answers, with or without the items above or beside them."""
     grid = table.frame.map(text).to_numpy()
     if 1 in grid.shape:
@@ -90,34 +90,36 @@ def _answer(cell: Any) -> str:
     return "|".join(map(text, cell)) if many else text(cell)
 
 
-def _from_table(table: Table) -> Key:
+def _from_table(table: FileTable) -> AnswerKey:
     frame, header = table.frame, Names(table.frame.columns, "column")
-    found = {
+    columns = {
         role: header.find(name)
         for role, names in _COLUMNS.items()
         for name in reversed(names)
         if header.get(name) is not None
     }
-    if "key" not in found:
+    if "key" not in columns:
         return _without_key_column(frame)
-    others = [name for name in frame if name not in found.values()]
-    if "item" not in found and others:
-        found["item"] = others.pop(0)
-    rows = pd.DataFrame({role: frame[name].map(_answer) for role, name in found.items()}, dtype=str)
+    others = [name for name in frame if name not in columns.values()]
+    if "item" not in columns and others:
+        columns["item"] = others.pop(0)
+    rows = pd.DataFrame(
+        {role: frame[name].map(_answer) for role, name in columns.items()}, dtype=str
+    )
     rows = rows.reindex(columns=list(_COLUMNS), fill_value="").reset_index(drop=True)
-    if "item" not in found:
+    if "item" not in columns:
         rows["item"] = [f"item{at + 1}" for at in range(len(rows))]
     rows["form"] = rows["form"].map(fold)
-    rows["position"] = _positions(rows) if "position" in found else _counted(rows)
-    _check(rows, named="item" in found)
-    properties = settle(replace(table, frame=frame[others]), Request())
+    rows["position"] = _positions(rows) if "position" in columns else _counted(rows)
+    _check(rows, named="item" in columns)
+    properties = convert_types(replace(table, frame=frame[others]), FileOptions(), ())
     properties = properties.set_axis(text_index(rows["item"]))
-    return Key(
-        rows, properties[~properties.index.duplicated()], "item" in found, "position" in found
+    return AnswerKey(
+        rows, properties[~properties.index.duplicated()], "item" in columns, "position" in columns
     )
 
 
-def _without_key_column(frame: pd.DataFrame) -> Key:
+def _without_key_column(frame: pd.DataFrame) -> AnswerKey:
     """Read item names above one row of answers, which may open with a label."""
     if len(frame) != 1:
         raise DataError(f"{_NEEDS} It has {listing(frame.columns)}.")

@@ -1,0 +1,21 @@
+# Writes the R and SAS files of these tests: Rscript make.R (R 4.5, haven 2.5)
+exam <- data.frame(id = c("a", "b", "c", "d"), Q1 = c(0L, 1L, NA, 1L), Q2 = c(1, 1, 0, 0))
+suppressWarnings(haven::write_sas(exam, "exam.sas7bdat"))
+write.table(exam, "quoted.txt")
+write.table(exam, "bare.txt", quote = FALSE, sep = "\t")
+
+wide <- exam
+wide$z <- scale(c(1, 2, 3, 6), scale = FALSE)
+wide$basis <- cbind(u = 1:4, v = 5:8)
+model <- lm(Q2 ~ Q1, exam)
+helper <- compiler::cmpfun(function(x) x + 1)
+correlations <- cor(exam[-1], use = "complete.obs")
+save(model, helper, wide, correlations, file = "workspace.RData")
+
+saveRDS(tibble::tibble(
+  person = c(1, 1, 2, 2),
+  item = haven::labelled(c(1, 2, 1, 2), c(sum = 1, area = 2)),
+  response = haven::labelled_spss(c(1, 2, 9, 1), c(Correct = 1, Incorrect = 2, Omitted = 9), 9),
+  sex = haven::labelled(c(1L, 1L, 2L, 2L), c(Girl = 1L, Boy = 2L)),
+  age = haven::labelled_spss(c(10, 10, 98, 98), na_range = c(90, 99))
+), "labelled.rds")
