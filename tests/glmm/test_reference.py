@@ -7,7 +7,6 @@ from reference.glmm.records import FOLDER, assert_matches, data, describe, optio
 
 import eirm
 
-pytestmark = pytest.mark.filterwarnings("ignore::eirm.EirmWarning")
 
 SECTIONS = ("verbagg", "quadrature", "scalar", "several", "adjacent", "cumulative", "survey")
 RECORDS = [record for name in SECTIONS for record in read(FOLDER / f"{name}.json")]

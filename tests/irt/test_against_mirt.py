@@ -17,7 +17,6 @@ MIRT = json.loads((FOLDER / "mirt.json").read_text())
 MODELS = {"2pl": ("2pl", None), "3pl": ("3pl", None), "3pl priors": ("3pl", "default")}
 GROUPS = {"group": "group", "reference": "A"}
 
-pytestmark = pytest.mark.filterwarnings("ignore::eirm.EirmWarning")
 
 
 @cache
