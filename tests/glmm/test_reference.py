@@ -1,5 +1,7 @@
 """`eirm.fit` against tight fits by lme4, glmmTMB, TAM, mirt and ordinal."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -7,14 +9,30 @@ from reference.glmm.records import FOLDER, assert_matches, data, describe, optio
 
 import eirm
 
-
 SECTIONS = ("verbagg", "quadrature", "scalar", "several", "adjacent", "cumulative", "survey")
 RECORDS = [record for name in SECTIONS for record in read(FOLDER / f"{name}.json")]
 METHODS = read(FOLDER / "methods.json")
 
 
+UNIDENTIFIED = "r2 ~ -1 + btype + mode + situ + (1|id) + (-1 + mode|item)"
+WARNINGS = {
+    UNIDENTIFIED: "not identified: any value fits",
+    "y ~ testlet + item + (1|id)": "are aliased",
+    "y ~ ses + I(2 * ses) + group + (1|id)": "are aliased",
+    # Without id, the schools are the persons of these three, and meet each item many times.
+    "y ~ testlet/length + I(ses^2) + (1|school)": "duplicates",
+    "y ~ group + (0 + ses|school)": "duplicates",
+    "cbind(wins, trials - wins) ~ length + (1|item) + (1|school) + (0 + ses|school)": "duplicates",
+}
+
+
 def refit(record):
-    return eirm.fit(record["formula"], data(record["data"]), **options(record))
+    """Fit a record's model. Any warning that it is not known to give fails the test."""
+    expected = WARNINGS.get(record["formula"])
+    if "cluster" in options(record):
+        expected = "only 20 clusters"
+    with pytest.warns(eirm.EirmWarning, match=expected) if expected else nullcontext():
+        return eirm.fit(record["formula"], data(record["data"]), **options(record))
 
 
 @pytest.mark.parametrize("record", RECORDS, ids=describe)
@@ -37,8 +55,8 @@ def test_only_a_variance_on_its_boundary_is_singular():
 
 
 def test_the_covariance_that_no_item_shows_is_named_and_not_counted():
-    formula = "r2 ~ -1 + btype + mode + situ + (1|id) + (-1 + mode|item)"
-    fit = eirm.fit(formula, data("verbagg"))
+    with pytest.warns(eirm.EirmWarning, match=WARNINGS[UNIDENTIFIED]):
+        fit = eirm.fit(UNIDENTIFIED, data("verbagg"))
     assert fit.varcorr()["status"].tolist() == ["ok", "ok", "ok", "not identified"]
     assert fit.aic == pytest.approx(-2 * fit.llf + 2 * (5 + 3))
 

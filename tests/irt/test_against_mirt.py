@@ -18,7 +18,6 @@ MODELS = {"2pl": ("2pl", None), "3pl": ("3pl", None), "3pl priors": ("3pl", "def
 GROUPS = {"group": "group", "reference": "A"}
 
 
-
 @cache
 def exam():
     return eirm.Responses.from_wide(pd.read_csv(FOLDER / "exam.csv"), "item*")

@@ -8,7 +8,7 @@ from io import TextIOWrapper
 
 from eirm.cli.arguments import build_parser, in_flags
 from eirm.cli.console import Console
-from eirm.errors import EirmError
+from eirm.errors import EirmError, EirmWarning
 
 __all__ = ["main"]
 
@@ -28,6 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     console = Console(lambda message: in_flags(message, vars(args)))
     try:
         with console, warnings.catch_warnings():
+            warnings.simplefilter("default", EirmWarning)
             warnings.showwarning = lambda message, *_, **__: console.tell("warning", str(message))
             from eirm.cli import commands
 

@@ -4,7 +4,7 @@ from eirm.formula.builder import Recipe, build_design
 from eirm.formula.coding import Variable
 from eirm.formula.design import Design, Grouping, Part
 from eirm.formula.factors import Factor, as_factor
-from eirm.formula.parser import Formula, parse, parse_one_sided
+from eirm.formula.parser import Formula, RandomTerm, Term, build_formula, parse, parse_one_sided
 from eirm.formula.response import Response, read_response
 from eirm.formula.rows import STEP, Dropped, complete_rows
 from eirm.formula.storage.json_values import from_json_value, to_json_value
@@ -17,11 +17,14 @@ __all__ = [
     "Formula",
     "Grouping",
     "Part",
+    "RandomTerm",
     "Recipe",
     "Response",
+    "Term",
     "Variable",
     "as_factor",
     "build_design",
+    "build_formula",
     "complete_rows",
     "from_json_value",
     "parse",

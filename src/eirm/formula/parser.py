@@ -171,6 +171,50 @@ def parse(text: str) -> Formula:
     return _parse(text, one_sided=False)
 
 
+def build_formula(
+    response: str | None, terms: Iterable[Term], random: Iterable[RandomTerm] = ()
+) -> Formula:
+    """Build a formula from terms that cross columns, whose names are never read as code.
+
+    Parameters
+    ----------
+    response
+        The column of the responses, or None for a one-sided formula.
+    terms
+        The fixed terms. There is an intercept only if the empty term is among them.
+    random
+        The random terms.
+
+    Returns
+    -------
+    Formula
+
+    Examples
+    --------
+    >>> persons = RandomTerm(((),), ("id",))
+    >>> build_formula("y", [("item",), ("item", "age group")], [persons]).text
+    'y ~ 0 + item + item:`age group` + (1|id)'
+    """
+    parts = [_sum_of(terms)]
+    for bar in random:
+        text = f"({_sum_of(bar.terms)}|{_product_of(bar.grouping)})"
+        parts.append(f"diag{text}" if bar.diagonal else text)
+    if response is None:
+        return parse_one_sided(" + ".join(parts))
+    return parse(f"{_product_of((response,))} ~ {' + '.join(parts)}")
+
+
+def _sum_of(terms: Iterable[Term]) -> str:
+    terms = list(terms)
+    return " + ".join(["1" if () in terms else "0", *(_product_of(t) for t in terms if t)])
+
+
+def _product_of(columns: Term) -> str:
+    if any("`" in name for name in columns):
+        raise FormulaError(f"A formula cannot name the columns {columns}. Rename them.")
+    return ":".join(name if name.isidentifier() else f"`{name}`" for name in columns)
+
+
 def parse_one_sided(text: str) -> Formula:
     """Read fixed terms and offsets that have no response, such as those of the discriminations.
 

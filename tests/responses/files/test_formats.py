@@ -233,7 +233,8 @@ def test_na_among_initials_is_a_label(tmp_path):
         responses = read_responses(path, "q")
     assert list(responses.groups("region")) == ["NA", "EU", "APAC"]
     assert responses.groups("sex").codes.tolist() == [-1, 0, 1]
-    assert read_responses(path, "q", person=["region", "id"]).persons[0] == "NA:1"
+    with pytest.warns(EirmWarning, match="'region', 'NA' is read as a label"):
+        assert read_responses(path, "q", person=["region", "id"]).persons[0] == "NA:1"
 
 
 def test_item_table_keeps_section_numbers_and_its_last_item(tmp_path):

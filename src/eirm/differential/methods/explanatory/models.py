@@ -1,6 +1,6 @@
 """The mixed models behind explanatory DIF.
 
-The formulas hold only names made here, so a user's labels are never read as code.
+Their specifications name only columns made here, so none can clash with a user's.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from eirm.arrays import Bools, Ints
 from eirm.differential.study import Study, person_blocks
 from eirm.errors import TooLargeError
 from eirm.estimation.fit import Fit, estimate
-from eirm.families import get_family
-from eirm.formula import parse
+from eirm.families import Adjacent, Binomial
+from eirm.formula import RandomTerm, Term, build_formula
 from eirm.glmm import GLMMResult
 from eirm.model.binding import bind
 from eirm.model.spec import ModelSpec
@@ -26,6 +27,7 @@ from eirm.responses.sampling import SamplingColumns
 MOST_CELLS = 6_000
 #: A smaller group cannot support a variance of its own, and would stop the fit for all groups.
 FEWEST_FOR_VARIANCE = 20
+_PERSON = ("person",)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +106,7 @@ class Models:
 
     def full(self) -> Fit:
         """Fit an easiness for every item in every group."""
-        return self._fit(["item:group"], self._variances(), {}, {})
+        return self._fit([("item", "group")], [self._ability_variances()], {}, {})
 
     def restricted(self, effects: Sequence[tuple[int, Bools]], random: bool = False) -> GLMMResult:
         """Fit a gap for each group, and a shift for each (focal group, items) in `effects`.
@@ -116,52 +118,72 @@ class Models:
         groups = range(len(self.study.groups))
         persons = {f"group{g}": (self.study.group == g).astype(np.int8) for g in groups}
         items = {f"items{k}": members.astype(float) for k, (_, members) in enumerate(effects)}
-        shifts = [effect_label(k, focal) for k, (focal, _) in enumerate(effects)]
-        variances = self._variances()
+        gaps = [(f"group{g}",) for g in groups[1:]]
+        shifts = [_shift_term(k, focal) for k, (focal, _) in enumerate(effects)]
+        variances = [self._ability_variances()]
         if random:
-            each = self.variance[self.study.group]
-            persons |= {f"spread{v}": (each == v).astype(np.int8) for v in np.unique(self.variance)}
-            focal, members = effects[0]
-            met = members & self.study.administered[focal]
-            apart = self.study.responses.max_scores[met].sum() == 1
-            slope = {} if apart else {self.variance[focal + 1]: f" + {shifts[0]}"}
-            blocks = (f"(0 + spread{v}{slope.get(v, '')}|person)" for v in np.unique(self.variance))
-            variances = " + ".join([*blocks, *[f"(0 + {shifts[0]}|person)"] * int(apart)])
-        terms = [*(f"group{g}" for g in groups[1:]), *shifts]
-        return GLMMResult.of(self._fit(terms, variances, persons, items))
+            variance = self.variance[self.study.group]
+            for number in np.unique(self.variance):
+                persons[f"spread{number}"] = (variance == number).astype(np.int8)
+            variances = self._variances_with_shift(*effects[0])
+        return GLMMResult.of(self._fit([*gaps, *shifts], variances, persons, items))
 
-    def _variances(self) -> str:
+    def _ability_variances(self) -> RandomTerm:
         if not self.variance.any():
-            return "(1|person)"
-        return "diag(0 + spread|person)" if self.shares_variance else "diag(0 + group|person)"
+            return RandomTerm(((),), _PERSON)
+        column = "spread" if self.shares_variance else "group"
+        return RandomTerm(((column,),), _PERSON, diagonal=True)
+
+    def _variances_with_shift(self, focal: int, members: Bools) -> list[RandomTerm]:
+        """Return each ability variance, and that of the first shift over the focal persons."""
+        shift = _shift_term(0, focal)
+        met = members & self.study.administered[focal]
+        uncorrelated = self.study.responses.max_scores[met].sum() == 1
+        terms = []
+        for number in np.unique(self.variance):
+            ability = (f"spread{number}",)
+            with_shift = number == self.variance[focal + 1] and not uncorrelated
+            terms.append(RandomTerm((ability, shift) if with_shift else (ability,), _PERSON))
+        if uncorrelated:
+            terms.append(RandomTerm((shift,), _PERSON))
+        return terms
 
     @single_thread()
     def _fit(
-        self, terms: list[str], variances: str, persons: dict[str, Any], items: Mapping[str, Any]
+        self,
+        terms: Sequence[Term],
+        variances: Sequence[RandomTerm],
+        persons: Mapping[str, ArrayLike],
+        items: Mapping[str, ArrayLike],
     ) -> Fit:
+        """Fit the items' easiness, `terms` and the covariates, given these further properties."""
         study, responses = self.study, self.study.responses
-        ordered = responses.max_scores.max() > 1
-        sampling = {"weight": study.weights, "cluster": study.clusters}
-        sampling = {name: values for name, values in sampling.items() if values is not None}
-        persons = persons | sampling
-        persons["group"] = pd.Categorical.from_codes(study.group, study.groups)
+        persons = {**persons, "group": pd.Categorical.from_codes(study.group, study.groups)}
         if self.shares_variance and self.variance.any():
             persons["spread"] = pd.Categorical(self.variance[study.group])
         persons |= {ours: responses.values(name) for ours, name in self.covariates.items()}
-        fixed = " + ".join(["item + item:step" if ordered else "item", *terms, *self.covariates])
+        sampling = SamplingColumns()
+        if study.weights is not None:
+            persons["weight"], sampling = study.weights, replace(sampling, person_weights="weight")
+        if study.clusters is not None:
+            persons["cluster"], sampling = study.clusters, replace(sampling, cluster="cluster")
+        ordered = responses.max_scores.max() > 1
+        easiness = [("item",), ("item", "step")] if ordered else [("item",)]
+        covariates = [(name,) for name in self.covariates]
         spec = ModelSpec(
-            parse(f"response ~ 0 + {fixed} + {variances}"),
-            get_family("adjacent" if ordered else "binomial"),
+            build_formula("response", [*easiness, *terms, *covariates], variances),
+            Adjacent() if ordered else Binomial(),
         )
-        columns = SamplingColumns(
-            *(name if name in sampling else None for name in ("weight", "cluster"))
-        )
-        return estimate(bind(spec, responses.with_only(persons, items), columns), self.nagq)
+        return estimate(bind(spec, responses.with_only(persons, items), sampling), self.nagq)
+
+
+def _shift_term(position: int, focal: int) -> Term:
+    return f"group{focal + 1}", f"items{position}"
 
 
 def effect_label(position: int, focal: int) -> str:
-    """Name a shift of `Models.restricted`."""
-    return f"group{focal + 1}:items{position}"
+    """Name the coefficient of a shift of `Models.restricted`."""
+    return ":".join(_shift_term(position, focal))
 
 
 def _linked(study: Study, group: int) -> Ints:
