@@ -60,8 +60,8 @@ def test_information_is_minus_the_hessian(mixed, formula, family, link):
         engine.with_fixed_nodes(point, fine).information, expected, atol=1e-5 * expected.max()
     )
     expected = -central(lambda x: engine.with_adaptive_nodes(x, laplace).gradient, point)
-    found = engine.differenced_information(point, laplace)
-    assert_allclose(found, expected, atol=1e-5 * expected.max())
+    result = engine.differenced_information(point, laplace)
+    assert_allclose(result, expected, atol=1e-5 * expected.max())
 
 
 @pytest.mark.parametrize(("formula", "family", "link"), MODELS)

@@ -212,9 +212,9 @@ def test_the_optimizer_reaches_the_dense_maximum():
 
 
 def layout(**levels):
-    return ordering.Layout(
+    return ordering.BlockLayout(
         [
-            ordering.Factor(name, ordering.Partition(index, index.max() + 1), 1)
+            ordering.LatentFactor(name, ordering.Partition(index, index.max() + 1), 1)
             for name, index in levels.items()
         ]
     )

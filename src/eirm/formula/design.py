@@ -1,11 +1,13 @@
 """The right-hand side of a formula as arrays, without the long design matrix."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 from scipy import sparse
 
 from eirm.arrays import Bools, Floats, Ints
+from eirm.numerics.partition import Partition
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,3 +95,13 @@ class Design:
     person: Ints
     person_labels: pd.Index
     groupings: tuple[Grouping, ...]
+
+    @cached_property
+    def rows_by_type(self) -> Partition:
+        """The rows sorted into their types, for quick sums."""
+        return Partition(self.types.index, int(self.types.index.max(initial=-1)) + 1)
+
+    @cached_property
+    def rows_by_person(self) -> Partition:
+        """The rows sorted into their persons, for quick sums."""
+        return Partition(self.person, len(self.persons.index))

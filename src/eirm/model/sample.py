@@ -111,19 +111,25 @@ def person_rows(design: Design) -> Ints:
     return design.persons.index[design.person]
 
 
-def times(design: Design, coefficients: Floats, steps: int) -> Floats:
+def times(design: Design, coefficients: Floats, steps: int, with_offsets: bool = False) -> Floats:
     """Return X b, (steps, rows) or, for a matrix b, (steps, rows, its columns)."""
     by_type, by_person = design.types.matrix @ coefficients, design.persons.matrix @ coefficients
-    return by_type[step_rows(design, steps)] + by_person[person_rows(design)]
+    if with_offsets:
+        by_type, by_person = by_type + type_offsets(design), by_person + design.persons.offset
+    shape = *coefficients.shape[1:], steps, len(by_type) // steps
+    product = design.rows_by_type.spread(by_type.T.reshape(shape))
+    product += design.rows_by_person.spread(by_person[design.persons.index].T)[..., None, :]
+    return product if coefficients.ndim == 1 else np.moveaxis(product, 0, -1)
 
 
 def transposed_times(design: Design, values: Floats) -> Floats:
     """Return X' values for values (steps, rows)."""
     types, persons = design.types, design.persons
-    by_type = np.bincount(step_rows(design, len(values)).ravel(), values.ravel(), len(types.offset))
-    by_person = np.bincount(design.person, values.sum(axis=0), len(persons.index))
+    by_type = np.zeros((len(values), len(types.offset) // len(values)))
+    by_type[:, : design.rows_by_type.size] = [design.rows_by_type.sum(step) for step in values]
+    by_person = sum(design.rows_by_person.sum(step) for step in values)
     by_row = np.bincount(persons.index, by_person, len(persons.offset))
-    return by_type @ types.matrix + by_row @ persons.matrix
+    return types.matrix.T @ by_type.ravel() + persons.matrix.T @ by_row
 
 
 def offsets(design: Design, steps: int) -> Floats:

@@ -1,4 +1,4 @@
-"""The engine for one grouping factor: adaptive Gauss-Hermite quadrature, Laplace included."""
+"""The integrator for one grouping factor: adaptive Gauss-Hermite quadrature, Laplace included."""
 
 from eirm.likelihood.adaptive.objective import Quadrature
 

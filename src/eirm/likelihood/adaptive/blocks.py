@@ -3,21 +3,27 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Self
+from math import ceil
+from typing import Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
-from eirm.arrays import Floats, Ints, Matrix
+from eirm.arrays import Floats, Ints, Matrix, sum_by
 from eirm.families import Family
 from eirm.model.sample import Columns, Sample
 
 _ENTRIES_PER_BLOCK = 32_768
 _MOST_RUNS = 8
+#: On a shorter test, a block for each booklet costs more in overhead than it saves in empty slots.
+_LONG_TEST = 32
+
+_Number = TypeVar("_Number", bound=np.generic)
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class CellBlock:
     """Some cells with their rows in slots. An empty slot has no trials.
 
     Attributes
@@ -27,6 +33,8 @@ class Block:
         The rows of the type matrix that these cells meet, and `fixed` those rows themselves.
     slots : (steps, slots, 1 or cells)
         Each slot's position in `type_rows`.
+    rows : (slots, cells)
+        Each slot's row of the sample. An empty slot has the row after the last.
     y : (steps, slots, cells)
     trials : (slots, cells)
     z : (runs, effects, 1 or cells)
@@ -43,6 +51,7 @@ class Block:
     type_rows: Ints
     fixed: Columns
     slots: Ints
+    rows: Ints
     y: Floats
     trials: Floats
     z: Floats
@@ -51,16 +60,29 @@ class Block:
 
     def part(self, cells: slice) -> Self:
         """Return a view of some of the cells."""
-        names = ("cells", "weights", "slots", "y", "trials", "z")
-        views: dict[str, Any] = {name: last_axis(getattr(self, name), cells) for name in names}
-        return replace(self, **views)
+        return replace(
+            self,
+            cells=self.cells[cells],
+            weights=self.weights[cells],
+            slots=last_axis(self.slots, cells),
+            rows=self.rows[:, cells],
+            y=self.y[..., cells],
+            trials=self.trials[:, cells],
+            z=last_axis(self.z, cells),
+        )
 
     def repeated(self, times: int) -> Self:
         """Return the cells several times over."""
-        names = ["cells", "weights", "y", "trials"] + ["slots"] * (not self.shared)
-        names += ["z"] * (self.z.shape[-1] > 1)
-        tiled: dict[str, Any] = {name: np.tile(getattr(self, name), times) for name in names}
-        return replace(self, **tiled)
+        return replace(
+            self,
+            cells=np.tile(self.cells, times),
+            weights=np.tile(self.weights, times),
+            slots=self.slots if self.shared else np.tile(self.slots, times),
+            rows=np.tile(self.rows, times),
+            y=np.tile(self.y, times),
+            trials=np.tile(self.trials, times),
+            z=self.z if self.z.shape[-1] == 1 else np.tile(self.z, times),
+        )
 
     def evaluate(self, family: Family, base: Floats, shift: Floats) -> tuple[Floats, ...]:
         """Return `Family.at_nodes` for base (steps, slots, cells), shift (runs, nodes, cells)."""
@@ -98,7 +120,7 @@ class Block:
         """Sum (steps, slots, cells) by row type, in the order of `type_rows`."""
         if self.shared:
             return values.sum(axis=-1).ravel()
-        return np.bincount(self.slots.ravel(), values.ravel(), len(self.type_rows))
+        return sum_by(self.slots.ravel(), values.ravel(), len(self.type_rows))
 
     def lift(self, values: Floats) -> Matrix:
         """Turn (steps, slots, n, cells) into X' values for each n and cell, (n cells, columns)."""
@@ -111,12 +133,12 @@ class Block:
         return sparse.csr_array(entries, (n * cells, len(self.type_rows))) @ self.fixed.values
 
 
-def last_axis(values: Floats, cells: slice) -> Floats:
+def last_axis(values: NDArray[_Number], cells: slice) -> NDArray[_Number]:
     """Take some cells of an array whose last axis is the cells, or 1 for all of them."""
     return values if values.shape[-1] == 1 else values[..., cells]
 
 
-def lay_out(sample: Sample, fixed: Columns, z: Floats) -> Iterator[Block]:
+def lay_out(sample: Sample, fixed: Columns, z: Floats) -> Iterator[CellBlock]:
     """Cut a sample, whose rows are sorted by cell and differ in type within one, into blocks.
 
     `fixed` is the type matrix, and `z` (row types, effects) holds the random-effect covariates.
@@ -124,35 +146,38 @@ def lay_out(sample: Sample, fixed: Columns, z: Floats) -> Iterator[Block]:
     design, row_type = sample.design, sample.design.types.index
     lengths = np.bincount(design.person, minlength=len(sample.weights))
     starts = np.cumsum(lengths) - lengths
+    # Cells whose lengths differ by more than a factor of four never share a block.
     size = np.log2(lengths).astype(int) // 2
     # Neighbours with the same first row type tend to share a booklet and a group. Where many
     # do on a long test, blocks of their own save more in empty slots than they cost in overhead.
     order = np.lexsort((row_type[starts], size))
     cuts = np.flatnonzero(np.diff(size[order]) | np.diff(row_type[starts[order]])) + 1
     rows = np.diff(np.cumsum(lengths[order])[cuts - 1], prepend=0, append=len(row_type))
-    worth = (np.minimum(rows[:-1], rows[1:]) > _ENTRIES_PER_BLOCK // 16) & (
-        lengths[order[cuts]] > 32
-    )
-    for alike in np.split(order, cuts[worth | (size[order[cuts]] != size[order[cuts - 1]])]):
-        entries = len(sample.y) * int(lengths[alike].max()) * len(alike)
-        for cells in np.array_split(alike, min(len(alike), -(-entries // _ENTRIES_PER_BLOCK))):
+    both_large = np.minimum(rows[:-1], rows[1:]) > _ENTRIES_PER_BLOCK // 16
+    new_booklet = both_large & (lengths[order[cuts]] > _LONG_TEST)
+    new_size = size[order[cuts]] != size[order[cuts - 1]]
+    for similar in np.split(order, cuts[new_booklet | new_size]):
+        entries = len(sample.y) * int(lengths[similar].max()) * len(similar)
+        n_blocks = min(len(similar), ceil(entries / _ENTRIES_PER_BLOCK))
+        for cells in np.array_split(similar, n_blocks):
             yield _block(sample, fixed, z, cells, starts[cells], lengths[cells])
 
 
 def _block(
     sample: Sample, fixed: Columns, z: Floats, cells: Ints, starts: Ints, lengths: Ints
-) -> Block:
+) -> CellBlock:
     steps, types = len(sample.y), sample.design.types
     cell = np.repeat(np.arange(len(cells)), lengths)
     firsts = np.cumsum(lengths) - lengths
     slot = np.arange(len(cell)) - firsts[cell]
     rows = starts[cell] + slot
     met, local = _distinct(types.index[rows], len(z))
-    kind = np.zeros(len(met), dtype=int)
+    # Row types with the same random-effect covariates are put side by side, to form runs.
+    z_row = np.zeros(len(met), dtype=int)
     if (z[met] != z[met[0]]).any():
-        kind = np.unique(z[met], axis=0, return_inverse=True)[1].ravel()
-        order = np.argsort(kind, kind="stable")
-        met, kind, local = met[order], kind[order], np.argsort(order)[local]
+        z_row = np.unique(z[met], axis=0, return_inverse=True)[1].ravel()
+        order = np.argsort(z_row, kind="stable")
+        met, z_row, local = met[order], z_row[order], np.argsort(order)[local]
     shared = bool(len(met) <= 4 * lengths.max())
     if shared:
         slot, slots = local, np.arange(len(met))[:, None]
@@ -162,20 +187,24 @@ def _block(
     y, trials = np.zeros((steps, len(slots) * len(cells))), np.zeros(len(slots) * len(cells))
     place = slot * len(cells) + cell
     y[:, place], trials[place] = sample.y[:, rows], sample.trials[rows]
-    if not kind[-1] or (kind[local] == kind[local[firsts]][cell]).all():
+    source = np.full(len(trials), len(sample.trials))
+    source[place] = rows
+    constant_in_cells = not z_row[-1] or (z_row[local] == z_row[local[firsts]][cell]).all()
+    if constant_in_cells:
         runs, leading = np.array([0, len(slots)]), local[firsts][None]
     else:
         runs = np.arange(len(slots) + 1)
-        if shared and kind[-1] < _MOST_RUNS:
-            runs = np.searchsorted(kind, np.arange(kind[-1] + 2))
+        if shared and z_row[-1] < _MOST_RUNS:
+            runs = np.searchsorted(z_row, np.arange(z_row[-1] + 2))
         leading = slots[runs[:-1]]
     type_rows = (met + len(z) * np.arange(steps)[:, None]).ravel()
-    return Block(
+    return CellBlock(
         cells=cells,
         weights=sample.weights[cells],
         type_rows=type_rows,
         fixed=fixed.rows(type_rows),
         slots=slots + len(met) * np.arange(steps)[:, None, None],
+        rows=source.reshape(-1, len(cells)),
         y=y.reshape(steps, -1, len(cells)),
         trials=trials.reshape(-1, len(cells)),
         z=np.ascontiguousarray(z[met[leading]].transpose(0, 2, 1)),

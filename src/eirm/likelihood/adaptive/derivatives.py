@@ -9,7 +9,7 @@ from eirm.families import Derivatives
 from eirm.likelihood.adaptive.posterior import Integrand, Posterior, Rule
 
 
-class Scores(NamedTuple):
+class CellScores(NamedTuple):
     """Each cell's derivatives in its slots' predictors and in Lambda.
 
     Attributes
@@ -22,38 +22,38 @@ class Scores(NamedTuple):
     factor: Floats
 
 
-class Curvature(NamedTuple):
+class LouisTerms(NamedTuple):
     """A block's weighted information, by Louis's identity.
 
-    The *shifters* are the parameters that move all of a cell's steps together: its location,
+    The *shift parameters* are those that move all of a cell's steps together: its location,
     then the entries of Lambda.
 
     Attributes
     ----------
     complete : (steps, steps, slots, cells)
         The posterior mean of the complete-data information within each slot.
-    spread : (steps, slots, nodes, cells)
-        Its outer products sum to the posterior covariance of the slots' scores.
-    cross : (steps, slots, shifters, cells)
-    shifters : (shifters, shifters, cells)
+    deviations : (steps, slots, nodes, cells)
+        Their outer products sum to the posterior covariance of the slots' scores.
+    cross : (steps, slots, shift parameters, cells)
+    shifts : (shift parameters, shift parameters, cells)
     """
 
     complete: Floats
-    spread: Floats
+    deviations: Floats
     cross: Floats
-    shifters: Floats
+    shifts: Floats
 
 
-def node_scores(integrand: Integrand, posterior: Posterior, pooled: Floats) -> Scores:
-    """Return the derivatives with the nodes held still: posterior means of the score."""
+def node_scores(integrand: Integrand, posterior: Posterior, pooled: Floats) -> CellScores:
+    """Return the derivatives with the nodes held fixed: posterior means of the score."""
     in_loadings = np.einsum("kqc,jqc->kjc", pooled, posterior.u * posterior.mass)
-    return Scores(
+    return CellScores(
         np.einsum("slqc,qc->slc", posterior.score, posterior.mass),
         np.einsum("kec,kjc->ejc", integrand.block.z, in_loadings),
     )
 
 
-def node_pull(
+def placement_derivatives(
     integrand: Integrand, posterior: Posterior, pooled: Floats, rule: Rule
 ) -> tuple[Floats, Floats]:
     """Return the log integral's derivatives in the mode (r, cells) and the scale (r, r, cells).
@@ -71,7 +71,7 @@ def movement_scores(
     at_mode: Derivatives,
     in_mode: Floats,
     in_scale: Floats,
-) -> Scores:
+) -> CellScores:
     """Return what the nodes' own movement adds to the derivatives.
 
     With H = I + A'WA = (S S')^-1, the log integral changes by g'd(mode) - <M, dH> / 2, where
@@ -86,15 +86,15 @@ def movement_scores(
     along = np.einsum("kic,ijc->kjc", loadings, np.einsum("ibc,jbc->ijc", half, scale))
     leverage = np.einsum("kjc,kjc->kc", along, loadings) / -2
     score, weight, slope = map(block.pool, at_mode)
-    force = np.einsum("jic,jc->ic", scale, in_mode + integrand.back(slope * leverage))
-    adjoint = np.einsum("ijc,jc->ic", scale, force)
+    standardized = np.einsum("jic,jc->ic", scale, in_mode + integrand.back(slope * leverage))
+    adjoint = np.einsum("ijc,jc->ic", scale, standardized)
     moved = np.einsum("kjc,jc->kc", loadings, adjoint)
     in_loadings = (
         (slope * leverage - weight * moved)[:, None] * mode
         + score[:, None] * adjoint
         - weight[:, None] * along
     )
-    return Scores(
+    return CellScores(
         at_mode.slope * block.spread(leverage) - at_mode.weight * block.spread(moved),
         np.einsum("kec,kjc->ejc", block.z, in_loadings),
     )
@@ -106,8 +106,8 @@ def louis(
     pooled: Floats,
     mean_score: Floats,
     entries: tuple[Ints, Ints],
-) -> Curvature:
-    """Return the information with the nodes held still, for these `entries` of Lambda.
+) -> LouisTerms:
+    """Return the information with the nodes held fixed, for these `entries` of Lambda.
 
     The posterior's `score` is overwritten.
     """
@@ -118,14 +118,14 @@ def louis(
     which = np.concatenate([[0], 1 + entries[1]])
     weighted = latent * mass
 
-    shifter_score = np.einsum("kfc,kqc->fqc", z, pooled) * latent[which]
-    shifter_score -= np.einsum("fqc,qc->fc", shifter_score, posterior.mass)[:, None]
+    shift_score = np.einsum("kfc,kqc->fqc", z, pooled) * latent[which]
+    shift_score -= np.einsum("fqc,qc->fc", shift_score, posterior.mass)[:, None]
     weight = information[0] if len(information) == 1 else information.sum(axis=0)
     first = _moments(weight, weighted)
     second = np.einsum("kiqc,jqc->kijc", block.pool(weight)[:, None] * weighted, latent)
-    shifters = np.einsum("kfc,kgc,kfgc->fgc", z, z, second[:, which[:, None], which])
-    weighted_score = shifter_score * mass
-    shifters -= _moments(shifter_score, weighted_score)
+    shifts = np.einsum("kfc,kgc,kfgc->fgc", z, z, second[:, which[:, None], which])
+    weighted_score = shift_score * mass
+    shifts -= _moments(shift_score, weighted_score)
     cross = block.spread(z) * first[:, :, which] - _moments(score, weighted_score)
     if len(information) == 1:
         complete = first[None, :, :, 0]
@@ -133,7 +133,7 @@ def louis(
         complete = np.einsum("stlqc,qc->stlc", information, mass)
     score -= mean_score[:, :, None]
     score *= np.sqrt(mass)
-    return Curvature(complete, score, cross, shifters)
+    return LouisTerms(complete, score, cross, shifts)
 
 
 def _moments(values: Floats, weights: Floats) -> Floats:

@@ -1,6 +1,21 @@
-"""The marginal log-likelihood of a model with one grouping factor, summed over blocks."""
+"""The marginal log-likelihood of a model with one grouping factor, by adaptive quadrature.
+
+A person's rows have the predictors eta = X beta + Z Lambda u, where u is standard normal in r
+dimensions and theta holds the free entries of Lambda. The person's likelihood is the integral of
+exp h(u) / (2 pi)^(r/2), with h(u) = log p(y | eta) - u'u / 2. Let m be the mode of h, and S S' the
+inverse of -h''(m). A rule with points z_q and weights w_q for the standard normal gives
+
+    likelihood = det S * sum_q w_q exp(h(m + S z_q) + z_q' z_q / 2)        (Liu and Pierce, 1994).
+
+One node is Laplace's approximation. The terms of the sum, scaled to add up to one, are the
+posterior *mass* of the nodes. With the nodes held fixed, the gradient is the posterior mean of
+the complete-data score, and the observed information is the posterior mean of the complete-data
+information minus the posterior covariance of that score (Louis, 1982). With few nodes, the
+gradient must also follow m and S as they move with the parameters.
+"""
 
 from collections.abc import Iterator
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -10,20 +25,23 @@ from eirm.arrays import Floats
 from eirm.families import Family
 from eirm.likelihood.adaptive import derivatives
 from eirm.likelihood.adaptive.blocks import lay_out
-from eirm.likelihood.adaptive.derivatives import Scores
+from eirm.likelihood.adaptive.derivatives import CellScores
 from eirm.likelihood.adaptive.posterior import Integrand, Rule, integrate_parts
-from eirm.likelihood.adaptive.totals import Gradient, Information, Parameters
+from eirm.likelihood.adaptive.totals import DesignColumns, GradientSum, InformationSum
 from eirm.model.covariance import NO_EFFECTS, Covariance
 from eirm.model.sample import Columns, Sample, type_offsets
 from eirm.numerics.newton import Evaluation
 
 _DIFFERENCE = 1e-6
+#: How close to the modes, in posterior SDs, the last step starts: nodes that follow the
+#: parameters need the modes exactly, and fixed nodes only roughly.
+_EXACT_MODE, _ROUGH_MODE = 1e-5, 0.5
 _ENTRIES_PER_BATCH = 32_768
 
 
-class _Terms(NamedTuple):
+class _BlockIntegrals(NamedTuple):
     log_integral: Floats
-    scores: Scores
+    scores: CellScores
     mode: Floats
 
 
@@ -36,27 +54,27 @@ class Quadrature:
     def __init__(self, sample: Sample, family: Family, covariance: Covariance = NO_EFFECTS) -> None:
         design = self.design = sample.design
         self.family, self.covariance, self.steps = family, covariance, len(sample.y)
-        self.n_entries, self.n_responses = (
-            sample.y.size,
-            sample.trials @ sample.weights[design.person],
-        )
+        self.n_entries = sample.y.size
+        self.n_responses = float(sample.trials @ sample.weights[design.person])
         self.largest_count = max(sample.y.max(), sample.trials.max())
         no_effects = np.zeros((len(design.types.offset) // self.steps, 1))
         z = design.groupings[0].matrix if design.groupings else no_effects
         columns = Columns.of(design.types.matrix), Columns.of(design.persons.matrix)
         self.blocks = list(lay_out(sample, columns[0], z))
-        self._parameters = Parameters(design, *columns, covariance)
-        self._modes = [np.zeros((covariance.shape[1], len(block.cells))) for block in self.blocks]
+        self.columns = DesignColumns(design, *columns, covariance)
+        self._modes: list[Floats] = [
+            np.zeros((covariance.shape[1], len(block.cells))) for block in self.blocks
+        ]
 
     def integrands(self, x: Floats) -> Iterator[Integrand]:
         """Yield each block's integrand under the parameters `x`."""
-        design, types, persons, covariance = self._parameters
+        design, types, persons, covariance = self.columns
         base = types.values @ x[types.at] + type_offsets(design)
         location = (persons.values @ x[persons.at] + design.persons.offset)[design.persons.index]
-        factor = covariance.factor(x[self._parameters.n_fixed :])
+        factor = covariance.factor(x[self.columns.n_fixed :])
         for block in self.blocks:
-            own = base[block.type_rows][block.slots], location[block.cells], factor.T @ block.z
-            yield Integrand(block, self.family, *own)
+            by_slot = base[block.type_rows][block.slots]
+            yield Integrand(block, self.family, by_slot, location[block.cells], factor.T @ block.z)
 
     def with_adaptive_nodes(self, x: Floats, rule: Rule) -> Evaluation:
         """Return the rule's value with its exact gradient, the nodes' movement included."""
@@ -67,7 +85,7 @@ class Quadrature:
 
         That takes half the work, and where the rule is accurate it makes no difference.
         """
-        gathered = Information(self._parameters, self.steps) if information else None
+        gathered = InformationSum(self.columns, self.steps) if information else None
         return self._evaluate(x, rule, False, gathered)
 
     def differenced_information(self, x: Floats, rule: Rule) -> Floats:
@@ -78,31 +96,28 @@ class Quadrature:
         points = x + _DIFFERENCE * np.eye(len(x) + 1, len(x))
         size = max(1, _ENTRIES_PER_BATCH // (self.n_entries * len(rule.log_weights)))
         vectors = []
-        for batch in np.array_split(points, -(-len(points) // size)):
-            totals = [Gradient(self._parameters) for _ in batch]
-            for mode, *alike in zip(self._modes, *map(self.integrands, batch), strict=True):
-                found = _terms(Integrand.side_by_side(alike), np.tile(mode, len(batch)), rule)
-                if found is None:
+        for batch in np.array_split(points, ceil(len(points) / size)):
+            totals = [GradientSum(self.columns) for _ in batch]
+            for mode, *integrands in zip(self._modes, *map(self.integrands, batch), strict=True):
+                terms = _integrate_block(
+                    Integrand.side_by_side(integrands), np.tile(mode, len(batch)), rule
+                )
+                if terms is None:
                     return np.full((len(x), len(x)), np.nan)
-                parts = (np.split(a, len(batch), -1) for a in (found.log_integral, *found.scores))
+                parts = (np.split(a, len(batch), -1) for a in (terms.log_integral, *terms.scores))
                 for total, log_integral, *scores in zip(totals, *parts, strict=True):
-                    total.add(alike[0].block, log_integral, Scores(*scores))
+                    total.add(integrands[0].block, log_integral, CellScores(*scores))
             vectors += [total.vector() for total in totals]
         rows = (vectors[-1] - np.array(vectors[:-1]).reshape(len(x), len(x))) / _DIFFERENCE
         return (rows + rows.T) / 2
 
     def cell_scores(self, x: Floats, rule: Rule) -> sparse.csr_array:
         """Return the gradient of each cell's own, unweighted, log integral (cells, parameters)."""
-        parts, persons, covariance = [], self.design.persons, self.covariance
+        parts = []
         for integrand, mode in zip(self.integrands(x), self._modes, strict=True):
-            block, found = integrand.block, _terms(integrand, mode, rule)
-            assert found is not None
-            slots, factor = found.scores
-            lifted = sparse.csr_array(block.lift(slots[:, :, None]))
-            entries = lifted.data, block.fixed.at[lifted.indices], lifted.indptr
-            own = persons.matrix[persons.index[block.cells]] * slots.sum(axis=(0, 1))[:, None]
-            theta = sparse.csr_array(factor[covariance.rows, covariance.columns].T)
-            parts.append(sparse.hstack([sparse.csr_array(entries, own.shape) + own, theta]))
+            terms = _integrate_block(integrand, mode, rule)
+            assert terms is not None
+            parts.append(self.columns.cell_gradients(integrand.block, terms.scores))
         order = np.argsort(np.concatenate([block.cells for block in self.blocks]))
         return sparse.csr_array(sparse.vstack(parts))[order]
 
@@ -115,61 +130,65 @@ class Quadrature:
         cells, size = len(self.design.persons.index), self.covariance.shape[1]
         mean, spread = np.empty((cells, size)), np.empty((cells, size, size))
         for integrand, start in zip(self.integrands(x), self._modes, strict=True):
-            at, found = integrand.block.cells, integrand.mode(start, 1e-6)
-            assert found is not None
-            mode, (_, scale) = found[0], integrand.at_mode(found[0])
+            at, placement = integrand.block.cells, integrand.mode(start, 1e-6)
+            assert placement is not None
+            mode = placement[0]
+            _, scale = integrand.at_mode(mode)
             mean[at], spread[at] = mode.T, np.einsum("ikc,jkc->cij", scale, scale)
-            for part, (_, u, mass, *_) in (
-                integrate_parts(integrand, mode, scale, rule) if rule else ()
-            ):
-                at = part.block.cells
+            if rule is None:
+                continue
+            for part, posterior in integrate_parts(integrand, mode, scale, rule):
+                at, u, mass = part.block.cells, posterior.u, posterior.mass
                 mean[at] = np.einsum("jqc,qc->cj", u, mass)
                 u -= mean[at].T[:, None]
                 spread[at] = np.einsum("iqc,jqc->cij", u * mass, u)
         return mean, spread
 
     def _evaluate(
-        self, x: Floats, rule: Rule, moving: bool, information: Information | None
+        self, x: Floats, rule: Rule, adaptive: bool, information: InformationSum | None
     ) -> Evaluation:
-        total = Gradient(self._parameters)
+        total = GradientSum(self.columns)
         for k, integrand in enumerate(self.integrands(x)):
-            found = _terms(integrand, self._modes[k], rule, moving, information)
-            if found is None:
+            terms = _integrate_block(integrand, self._modes[k], rule, adaptive, information)
+            if terms is None:
                 return Evaluation(-np.inf, np.zeros_like(x), np.eye(len(x)))
-            self._modes[k] = found.mode
-            total.add(integrand.block, found.log_integral, found.scores)
+            self._modes[k] = terms.mode
+            total.add(integrand.block, terms.log_integral, terms.scores)
         return Evaluation(
             total.value, total.vector(), information.matrix() if information else None
         )
 
 
 @np.errstate(all="ignore")
-def _terms(
+def _integrate_block(
     integrand: Integrand,
     start: Floats,
     rule: Rule,
-    moving: bool = True,
-    information: Information | None = None,
-) -> _Terms | None:
+    adaptive: bool = True,
+    information: InformationSum | None = None,
+) -> _BlockIntegrals | None:
     """Integrate a block. None rejects parameters, such as a line search tries, that overflow."""
-    found = integrand.mode(start, 1e-5 if moving else 0.5)
-    if found is None:
+    placement = integrand.mode(start, _EXACT_MODE if adaptive else _ROUGH_MODE)
+    if placement is None:
         return None
-    mode, scale = found
-    if moving:
+    mode, scale = placement
+    if adaptive:
         at_mode, scale = integrand.at_mode(mode)
     parts = []
     for part, posterior in integrate_parts(integrand, mode, scale, rule):
         pooled = part.block.pool(posterior.score)
         scores = derivatives.node_scores(part, posterior, pooled)
-        pull = derivatives.node_pull(part, posterior, pooled, rule) if moving else ()
-        parts.append((posterior.log_integral, *scores, *pull))
+        pieces = [posterior.log_integral, *scores]
+        if adaptive:
+            pieces += derivatives.placement_derivatives(part, posterior, pooled, rule)
+        parts.append(pieces)
         if information:
             information.add(part, posterior, pooled, scores.slots)
-    log_integral, slots, factor, *pulls = (np.concatenate(a, -1) for a in zip(*parts, strict=True))
+    joined = [np.concatenate(pieces, axis=-1) for pieces in zip(*parts, strict=True)]
+    log_integral, slots, factor, *in_placement = joined
     if not np.isfinite(log_integral).all():
         return None
-    if moving:
-        moved = derivatives.movement_scores(integrand, mode, scale, at_mode, *pulls)
+    if adaptive:
+        moved = derivatives.movement_scores(integrand, mode, scale, at_mode, *in_placement)
         slots, factor = slots + moved.slots, factor + moved.factor
-    return _Terms(log_integral, Scores(slots, factor), mode)
+    return _BlockIntegrals(log_integral, CellScores(slots, factor), mode)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from math import ceil
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,9 +11,10 @@ from scipy.special import roots_hermitenorm
 
 from eirm.arrays import Floats
 from eirm.families import Derivatives, Family
-from eirm.likelihood.adaptive.blocks import Block, last_axis
+from eirm.likelihood.adaptive.blocks import CellBlock, last_axis
 
 _MOST_MODE_STEPS = 200
+_LONGEST_MODE_STEP = 2.0
 _NODE_ENTRIES = 200_000
 _MOST_NODE_ENTRIES = 4_000_000
 
@@ -59,7 +61,7 @@ class Integrand:
         Z Lambda.
     """
 
-    block: Block
+    block: CellBlock
     family: Family
     base: Floats
     location: Floats
@@ -71,17 +73,23 @@ class Integrand:
         return type(self)(self.block.part(cells), self.family, *arrays)
 
     @classmethod
-    def side_by_side(cls, alike: list[Self]) -> Self:
+    def side_by_side(cls, integrands: list[Self]) -> Self:
         """Join one block's integrands under several parameters, as if they were more cells."""
-        if len(alike) == 1:
-            return alike[0]
-        block, cells = alike[0].block, len(alike[0].location)
-        arrays = (
-            np.concatenate([getattr(one, name) for one in alike], axis=-1)
-            for name in ("base", "location", "loadings")
+        first = integrands[0]
+        if len(integrands) == 1:
+            return first
+
+        def joined(arrays: list[Floats]) -> Floats:
+            copies = len(first.location) // arrays[0].shape[-1]
+            return np.repeat(np.concatenate(arrays, axis=-1), copies, axis=-1)
+
+        return cls(
+            first.block.repeated(len(integrands)),
+            first.family,
+            joined([one.base for one in integrands]),
+            joined([one.location for one in integrands]),
+            joined([one.loadings for one in integrands]),
         )
-        full = (np.repeat(a, len(alike) * cells // a.shape[-1], axis=-1) for a in arrays)
-        return cls(block.repeated(len(alike)), alike[0].family, *full)
 
     def shift(self, u: Floats) -> Floats:
         """Map u (dimensions, nodes, cells) to the predictor's shift (runs, nodes, cells)."""
@@ -108,7 +116,7 @@ class Integrand:
         return derivatives, self.scale(block.pool(derivatives.weight))
 
     def mode(self, start: Floats, tolerance: float) -> tuple[Floats, Floats] | None:
-        """Climb to the modes (dimensions, cells); return them with the last step's `scale`.
+        """Find the modes (dimensions, cells) by Newton's method, and the last step's `scale`.
 
         The last step is below `tolerance` posterior SDs, so what remains is about its square.
         None means that the responses are impossible under these parameters.
@@ -119,7 +127,8 @@ class Integrand:
             worse = ~(value[0] > best - 1e-9 * (1 + np.abs(best)))
             if worse.any():
                 if not step[:, worse].any():
-                    return self.mode(0 * start, tolerance) if start.any() else None
+                    # The start itself is impossible. It may be an old mode, so try zero too.
+                    return self.mode(np.zeros_like(start), tolerance) if start.any() else None
                 step[:, worse] /= 4
                 continue
             u, best = u + step, value[0]
@@ -129,7 +138,7 @@ class Integrand:
             step = np.einsum("ijc,jc->ic", scale, standard)
             if np.abs(standard).max() < tolerance:
                 return u + step, scale
-            step /= np.maximum(np.abs(step).max(axis=0) / 2, 1)
+            step /= np.maximum(np.abs(step).max(axis=0) / _LONGEST_MODE_STEP, 1)
         return None
 
 
@@ -161,8 +170,9 @@ def integrate_parts(
     """
     steps, slots, cells = integrand.block.y.shape
     entries = steps * slots * len(rule.log_weights)
-    size = max(_NODE_ENTRIES // entries, min(32, _MOST_NODE_ENTRIES // (steps * entries)), 1)
-    count = -(-cells // size)
+    in_cache = _NODE_ENTRIES // entries
+    worth_a_loop = min(32, _MOST_NODE_ENTRIES // (steps * entries))
+    count = ceil(cells / max(in_cache, worth_a_loop, 1))
     for k in range(count):
         some = slice(cells * k // count, cells * (k + 1) // count)
         part = integrand if count == 1 else integrand.part(some)

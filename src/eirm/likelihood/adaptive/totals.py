@@ -5,16 +5,21 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Floats, Ints, sum_by
 from eirm.formula import Design
-from eirm.likelihood.adaptive.blocks import Block
-from eirm.likelihood.adaptive.derivatives import Scores, louis
+from eirm.likelihood.adaptive.blocks import CellBlock
+from eirm.likelihood.adaptive.derivatives import CellScores, louis
 from eirm.likelihood.adaptive.posterior import Integrand, Posterior
 from eirm.model.covariance import Covariance
 from eirm.model.sample import Columns, dense
 
+_MOST_ROW_TYPES = 6_000
+_MOST_PAIRS = 20_000_000
+#: A matrix with a larger share of entries is quicker to multiply as a dense one.
+_SPARSE_SHARE = 0.04
 
-class Parameters(NamedTuple):
+
+class DesignColumns(NamedTuple):
     """How x = [beta, theta] reaches the row types, the persons and Lambda."""
 
     design: Design
@@ -29,22 +34,31 @@ class Parameters(NamedTuple):
 
     def by_person_row(self, values: Floats) -> Floats:
         """Sum a value for each cell by the rows of the person matrix."""
-        return np.bincount(self.design.persons.index, values, len(self.design.persons.offset))
+        return sum_by(self.design.persons.index, values, len(self.design.persons.offset))
+
+    def cell_gradients(self, block: CellBlock, scores: CellScores) -> sparse.csr_array:
+        """Return the unweighted gradient of each of a block's cells, (cells, len(x))."""
+        persons, covariance = self.design.persons, self.covariance
+        by_type = sparse.csr_array(block.lift(scores.slots[:, :, None]))
+        entries = by_type.data, block.fixed.at[by_type.indices], by_type.indptr
+        own = persons.matrix[persons.index[block.cells]] * scores.slots.sum(axis=(0, 1))[:, None]
+        theta = sparse.csr_array(scores.factor[covariance.rows, covariance.columns].T)
+        return sparse.hstack([sparse.csr_array(entries, own.shape) + own, theta], format="csr")
 
 
-class Gradient:
+class GradientSum:
     """The log-likelihood and its gradient, summed over the blocks added so far."""
 
-    def __init__(self, parameters: Parameters) -> None:
+    def __init__(self, parameters: DesignColumns) -> None:
         self._parameters, self.value = parameters, 0.0
         self._by_type = np.zeros(len(parameters.design.types.offset))
         self._by_cell = np.zeros(len(parameters.design.persons.index))
         self._in_factor = np.zeros(parameters.covariance.shape)
 
-    def add(self, block: Block, log_integral: Floats, scores: Scores) -> None:
+    def add(self, block: CellBlock, log_integral: Floats, scores: CellScores) -> None:
         """Add a block's cells, each with its weight."""
         weighted = scores.slots * block.weights
-        self.value += log_integral @ block.weights
+        self.value += float(log_integral @ block.weights)
         self._by_type[block.type_rows] += block.total(weighted)
         self._by_cell[block.cells] = weighted.sum(axis=(0, 1))
         self._in_factor += scores.factor @ block.weights
@@ -58,10 +72,10 @@ class Gradient:
         return np.concatenate([beta, self._in_factor[covariance.rows, covariance.columns]])
 
 
-class Information:
+class InformationSum:
     """The information matrix, summed over the blocks added so far."""
 
-    def __init__(self, parameters: Parameters, steps: int) -> None:
+    def __init__(self, parameters: DesignColumns, steps: int) -> None:
         self._parameters = parameters
         size = parameters.n_fixed + parameters.covariance.size
         # The matrix is this plus its transpose, so what lies on the diagonal blocks is halved.
@@ -69,7 +83,7 @@ class Information:
         self._complete = np.zeros((steps, len(parameters.design.types.offset)))
         # Where there are few more row types than columns, it is cheaper to sum by row type.
         rows = self._complete.shape[1]
-        self._missing = np.zeros((rows, rows)) if rows <= min(3 * size, 6000) else None
+        self._missing = np.zeros((rows, rows)) if rows <= min(3 * size, _MOST_ROW_TYPES) else None
         self._location = np.zeros(len(parameters.design.persons.index))
 
     def add(
@@ -83,32 +97,32 @@ class Information:
         columns, theta, half = block.fixed.at, self._parameters.n_fixed + active, self._half
         for step, complete in enumerate(curvature.complete):
             self._complete[step, block.type_rows] += block.total(complete)
-        self._subtract_outer(block, curvature.spread)
-        _add_square(half, theta, curvature.shifters[1:, 1:].sum(axis=-1) / 2)
+        self._subtract_outer(block, curvature.deviations)
+        _add_square(half, theta, curvature.shifts[1:, 1:].sum(axis=-1) / 2)
         for place, cross in zip(theta, curvature.cross.transpose(2, 0, 1, 3)[1:], strict=True):
             half[place, columns] += block.total(cross) @ block.fixed.values
         if len(persons.at):
             own = persons.values[design.persons.index[block.cells]]
-            self._location[block.cells] = curvature.shifters[0, 0]
+            self._location[block.cells] = curvature.shifts[0, 0]
             half[persons.at[:, None], columns] += dense(
                 own.T @ block.lift(curvature.cross[:, :, :1])
             )
-            half[theta[:, None], persons.at] += curvature.shifters[1:, 0] @ own
+            half[theta[:, None], persons.at] += curvature.shifts[1:, 0] @ own
 
-    def _subtract_outer(self, block: Block, spread: Floats) -> None:
-        steps, slots, nodes, cells = spread.shape
-        flat, missing = spread.reshape(steps * slots, nodes, cells), self._missing
+    def _subtract_outer(self, block: CellBlock, deviations: Floats) -> None:
+        steps, slots, nodes, cells = deviations.shape
+        flat, missing = deviations.reshape(steps * slots, nodes, cells), self._missing
         if missing is not None and block.shared:
             wide = flat.reshape(len(flat), -1)
             _add_square(missing, block.type_rows, wide @ wide.T)
-        elif missing is not None and len(flat) ** 2 * cells < 2e7:
+        elif missing is not None and len(flat) ** 2 * cells < _MOST_PAIRS:
             own = np.ascontiguousarray(flat.transpose(2, 0, 1))
             rows = block.type_rows[block.slots].reshape(-1, cells).T
             places = rows[:, :, None] * len(missing) + rows[:, None]
             np.add.at(missing.ravel(), places.ravel(), (own @ own.mT).ravel())
         else:
-            lifted = block.lift(spread)
-            if lifted.size > 0.04 * np.prod(lifted.shape):
+            lifted = block.lift(deviations)
+            if lifted.size > _SPARSE_SHARE * np.prod(lifted.shape):
                 lifted = dense(lifted)
             _add_square(self._half, block.fixed.at, lifted.T @ lifted * -0.5)
 

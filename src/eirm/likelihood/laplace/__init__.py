@@ -1,4 +1,4 @@
-"""The engine for several grouping factors: the Laplace approximation with its exact gradient."""
+"""Laplace's approximation over several grouping factors, with its exact gradient."""
 
 from eirm.likelihood.laplace.objective import Laplace
 

@@ -1,4 +1,4 @@
-"""Block Cholesky factorisation of H in the storage of a `Layout`, with solves and H^-1 on it.
+"""Block Cholesky factorisation of H in the storage of a `BlockLayout`, with solves and H^-1 on it.
 
 A panel's rows [D, B] become G = L^-1 B with D = L L', and the later entries lose G'G. Going back,
 with S the inverse among the later variables and Q = G S, the panel's rows of H^-1 are
@@ -9,10 +9,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack
 
 from eirm.arrays import Floats, Ints
-from eirm.likelihood.laplace.ordering import Layout, Panel
+from eirm.likelihood.laplace.ordering import BlockLayout, Panel
 
 _PAIRS_AT_ONCE = 30_000
 _LARGEST_BY_ROWS = 6
@@ -25,10 +26,12 @@ class Cholesky:
     Raises `numpy.linalg.LinAlgError` if the matrix is not positive definite.
     """
 
-    def __init__(self, layout: Layout, entries: Floats) -> None:
+    def __init__(self, layout: BlockLayout, entries: Floats) -> None:
         self._layout, self._entries = layout, entries
-        kinds = (_Dense if panel.columns is None else _Compressed for panel in layout.panels)
-        self._steps = [kind(layout, k, entries) for k, kind in enumerate(kinds)]
+        self._steps: list[_Step] = []
+        for number, panel in enumerate(layout.panels):
+            eliminate = _Dense if panel.columns is None else _Compressed
+            self._steps.append(eliminate(layout, number, entries))
         self._crossed = slice(layout.size - layout.crossed, None)
         self._root = _remainder(layout, entries).T
         if layout.crossed:
@@ -51,6 +54,14 @@ class Cholesky:
         for step in reversed(self._steps):
             step.backward(x)
         return x
+
+    def quadratic_form(self, columns: Floats | sparse.csc_array) -> Floats:
+        """Return B' H^-1 B for a matrix B (variables, columns)."""
+        transposed = columns.T
+        form = np.empty((columns.shape[1], columns.shape[1]))
+        for k in range(len(form)):
+            form[k] = transposed @ self.solve(dense_column(columns, k))
+        return form
 
     def inverse(self) -> Floats:
         """Return the entries of H^-1 that the layout stores."""
@@ -75,13 +86,13 @@ class _Step(ABC):
         G.
     """
 
-    def __init__(self, layout: Layout, number: int, entries: Floats) -> None:
+    def __init__(self, layout: BlockLayout, number: int, entries: Floats) -> None:
         self.layout, self.panel = layout, layout.panels[number]
         self.blocks, self.size, _ = self.panel.shape
         rows = _rows(self.panel, entries)
         self.border = rows[..., self.size :]
         if self.size == 1:
-            self.scale = 1 / np.sqrt(rows[..., :1])
+            self.scale: Floats = 1 / np.sqrt(rows[..., :1])
             rows *= self.scale
         else:
             self.scale = _inverse_root(rows[..., : self.size])
@@ -126,7 +137,7 @@ class _Step(ABC):
 class _Dense(_Step):
     """A panel with a column for every variable of its ancestors and of the remainder."""
 
-    def __init__(self, layout: Layout, number: int, entries: Floats) -> None:
+    def __init__(self, layout: BlockLayout, number: int, entries: Floats) -> None:
         super().__init__(layout, number, entries)
         width = self.border.shape[2]
         self._flat = self.border.reshape(self.blocks * self.size, width)
@@ -187,7 +198,7 @@ class _Dense(_Step):
 class _Compressed(_Step):
     """A panel whose blocks each hold the few columns that they meet."""
 
-    def __init__(self, layout: Layout, number: int, entries: Floats) -> None:
+    def __init__(self, layout: BlockLayout, number: int, entries: Floats) -> None:
         super().__init__(layout, number, entries)
         left, right = np.triu_indices(self.border.shape[2])
         for blocks, positions in self._pairs(left, right):
@@ -222,6 +233,15 @@ class _Compressed(_Step):
             yield slice(start, start + count), ends.take(left, 1) - offsets.take(right, 1)
 
 
+def dense_column(matrix: Floats | sparse.csc_array, k: int) -> Floats:
+    """Return one column as a vector, far sooner than indexing a sparse matrix does."""
+    if isinstance(matrix, np.ndarray):
+        return matrix[:, k]
+    column, stored = np.zeros(matrix.shape[0]), slice(*matrix.indptr[k : k + 2])
+    column[matrix.indices[stored]] = matrix.data[stored]
+    return column
+
+
 def _runs(starts: Ints) -> Iterator[slice]:
     return map(slice, starts.tolist(), [*starts[1:].tolist(), None])
 
@@ -230,7 +250,7 @@ def _rows(panel: Panel, entries: Floats) -> Floats:
     return entries[panel.entries].reshape(panel.shape)
 
 
-def _remainder(layout: Layout, entries: Floats) -> Floats:
+def _remainder(layout: BlockLayout, entries: Floats) -> Floats:
     return entries[layout.entries - layout.crossed**2 :].reshape(layout.crossed, layout.crossed)
 
 

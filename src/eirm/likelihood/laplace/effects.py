@@ -14,9 +14,9 @@ import numpy as np
 from eirm.arrays import Floats, Ints
 from eirm.formula.design import Design, Grouping
 from eirm.likelihood.laplace.cholesky import Cholesky
-from eirm.likelihood.laplace.ordering import Factor, Layout
-from eirm.likelihood.laplace.partition import Partition, Singletons, Whole
+from eirm.likelihood.laplace.ordering import BlockLayout, LatentFactor
 from eirm.model.covariance import Covariance, split
+from eirm.numerics.partition import Partition, Singletons, Whole
 
 #: For each `_Dimension`, its entry of A in each unit, or one entry for all.
 Loadings = list[Floats]
@@ -51,7 +51,7 @@ class _Link(NamedTuple):
         return left, right
 
 
-class RandomEffects:
+class RandomDesign:
     """Products with A, and with the matrix H = I + A' W A of its weights.
 
     Attributes
@@ -68,7 +68,9 @@ class RandomEffects:
         self.covariances, groupings = tuple(covariances), design.groupings
         levels = [Partition(grouping.index, len(grouping.levels)) for grouping in groupings]
         described = zip(groupings, levels, covariances, strict=True)
-        self.layout = Layout([Factor(g.name, index, c.shape[1]) for g, index, c in described])
+        self.layout = BlockLayout(
+            [LatentFactor(g.name, index, c.shape[1]) for g, index, c in described]
+        )
         units = [_units(*pair, design.types.index) for pair in zip(groupings, levels, strict=True)]
         self.carriers: list[Partition] = []
         self._dimensions: list[_Dimension] = []
@@ -123,7 +125,7 @@ class RandomEffects:
         return np.concatenate([carrier.sum(values) for carrier in self.carriers])
 
     def factorize(self, loadings: Loadings, weights: Sequence[Floats]) -> Cholesky:
-        """Factor H, from the sums of the rows' weights within each of `cells`."""
+        """LatentFactor H, from the sums of the rows' weights within each of `cells`."""
         entries = np.zeros(self.layout.entries)
         entries[self.layout.diagonal] = 1.0
         for links, weight in zip(self._links, weights, strict=True):

@@ -1,4 +1,4 @@
-"""The joint mode of the latent variables: Newton's method, started from the last mode found."""
+"""The joint mode of the latent variables: Newton's method, started from the last one."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,8 +8,9 @@ import numpy as np
 from eirm.arrays import Floats
 from eirm.families import Derivatives
 from eirm.likelihood.laplace.cholesky import Cholesky
-from eirm.likelihood.laplace.effects import Loadings, RandomEffects
+from eirm.likelihood.laplace.effects import Loadings, RandomDesign
 from eirm.likelihood.laplace.rows import Rows, over_steps
+from eirm.model.sample import times
 
 #: The search ends when a step would move no predictor further than this.
 _TOLERANCE = 1e-6
@@ -53,7 +54,7 @@ class Mode:
 class ModeSearch:
     """Maximizes the rows' log-likelihood minus u'u / 2, again and again."""
 
-    def __init__(self, rows: Rows, effects: RandomEffects) -> None:
+    def __init__(self, rows: Rows, effects: RandomDesign) -> None:
         self._rows, self._effects = rows, effects
         self._derivatives = Derivatives(*np.empty((3, *rows.y.shape)))
         self._last: Mode | None = None
@@ -63,30 +64,34 @@ class ModeSearch:
 
         With `again`, the last mode is refined and not just handed back, if it is the one asked for.
         """
-        if not again and self._holds(beta, theta):
+        if not again and self._is_last(beta, theta):
             return self._last
         if not self._rows.possible(beta):
             return None
         loadings = self._effects.loadings(theta)
         # A line search may try points that overflow. They end in an error here, and are rejected.
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-            for warm in (True, False) if self._last else (False,):
+            if self._last is not None:
                 with suppress(np.linalg.LinAlgError):
-                    u = self._predict(beta, theta, loadings) if warm else None
-                    self._last = self._climb(beta, theta, loadings, u)
-                    break
+                    predicted = self._predict(beta, theta, loadings)
+                    self._last = self._maximize(beta, theta, loadings, predicted)
+            if self._last is None:
+                with suppress(np.linalg.LinAlgError):
+                    zero = np.zeros(self._effects.layout.size)
+                    self._last = self._maximize(beta, theta, loadings, zero)
         return self._last
 
-    def _holds(self, beta: Floats, theta: Floats) -> bool:
+    def _is_last(self, beta: Floats, theta: Floats) -> bool:
         last = self._last
         return last is not None and (beta == last.beta).all() and (theta == last.theta).all()
 
     def _predict(self, beta: Floats, theta: Floats, loadings: Loadings) -> Floats:
         """Return the mode if the rows' scores were linear around the last one, and forget that."""
-        last, effects, self._last = self._last, self._effects, None
+        last, effects = self._last, self._effects
+        self._last = None
         assert last is not None
         moved = effects.expand(loadings, last.u) - effects.expand(last.loadings, last.u)
-        change = self._rows.times(beta - last.beta)
+        change = times(self._rows.design, beta - last.beta, self._rows.steps)
         change += effects.spread(moved)
         change *= last.derivatives.weight
         gradient = (
@@ -96,17 +101,14 @@ class ModeSearch:
         factor = last.factor if near else effects.factorize(loadings, last.weights)
         return last.u + factor.solve(gradient)
 
-    def _climb(self, beta: Floats, theta: Floats, loadings: Loadings, u: Floats | None) -> Mode:
+    def _maximize(self, beta: Floats, theta: Floats, loadings: Loadings, u: Floats) -> Mode:
         rows, effects, derivatives = self._rows, self._effects, self._derivatives
-        u = np.zeros(effects.layout.size) if u is None else u
-        eta = rows.times(beta, offset=True)
+        eta = times(rows.design, beta, rows.steps, with_offsets=True)
         eta += self._shift(loadings, u)
         for _ in range(_MOST_STEPS):
             rows.derivatives(eta, derivatives)
-            scores, weight = (
-                effects.sum(over_steps(derivatives.score)),
-                over_steps(derivatives.weight),
-            )
+            scores = effects.sum(over_steps(derivatives.score))
+            weight = over_steps(derivatives.weight)
             weights = [cells.sum(weight) for cells in effects.cells]
             factor = effects.factorize(loadings, weights)
             gradient = effects.contract(loadings, scores) - u
@@ -116,9 +118,11 @@ class ModeSearch:
                 state = derivatives, scores, weights, factor, gradient, step
                 return Mode(beta, theta, loadings, u, eta, *state)
             if longest * rows.steps < _SAFE_MOVE:
-                step = step + self._bend(loadings, factor, step)
+                step = step + self._chebyshev_correction(loadings, factor, step)
             else:
-                step = step * self._length(loadings, eta, u, step, min(1, _LONGEST_MOVE / longest))
+                step = step * self._step_length(
+                    loadings, eta, u, step, min(1, _LONGEST_MOVE / longest)
+                )
             del factor
             u = u + step
             eta += self._shift(loadings, step)
@@ -127,23 +131,24 @@ class ModeSearch:
     def _shift(self, loadings: Loadings, u: Floats) -> Floats:
         return self._effects.spread(self._effects.expand(loadings, u))
 
-    def _bend(self, loadings: Loadings, factor: Cholesky, step: Floats) -> Floats:
+    def _chebyshev_correction(self, loadings: Loadings, factor: Cholesky, step: Floats) -> Floats:
         """Return Chebyshev's correction of a Newton step, which makes convergence cubic."""
         change = self._shift(loadings, step)
         change *= change
         change *= over_steps(self._derivatives.slope)
         return -0.5 * factor.solve(self._effects.contract(loadings, self._effects.sum(change)))
 
-    def _length(
+    def _step_length(
         self, loadings: Loadings, eta: Floats, u: Floats, step: Floats, length: float
     ) -> float:
         """Halve the `length` of a step until it gains."""
         here, move = self._rows.loglik(eta) - u @ u / 2, self._shift(loadings, step)
-        for _ in range(_MOST_HALVINGS if np.isfinite(here + step.sum()) else 0):
-            there = u + length * step
-            if self._rows.loglik(eta + length * move) - there @ there / 2 > here - 1e-12 * abs(
-                here
-            ):
+        if not np.isfinite(here + step.sum()):
+            raise np.linalg.LinAlgError("The step towards the mode overflows.")
+        for _ in range(_MOST_HALVINGS):
+            trial = u + length * step
+            there = self._rows.loglik(eta + length * move) - trial @ trial / 2
+            if there > here - 1e-12 * abs(here):
                 return length
             length /= 2
         raise np.linalg.LinAlgError("No step towards the mode gains.")

@@ -9,10 +9,11 @@ from eirm.errors import NotIdentifiedError
 from eirm.families import Family
 from eirm.formula.design import Design
 from eirm.likelihood.laplace import curvature
-from eirm.likelihood.laplace.effects import RandomEffects
+from eirm.likelihood.laplace.effects import RandomDesign
 from eirm.likelihood.laplace.mode import Mode, ModeSearch
 from eirm.likelihood.laplace.rows import Rows, over_steps
 from eirm.model.covariance import Covariance
+from eirm.model.sample import transposed_times
 from eirm.numerics.newton import Evaluation
 
 _DIFFERENCE = 1e-6
@@ -21,13 +22,16 @@ _DIFFERENCE = 1e-6
 class Laplace:
     """The Laplace approximation as a function of x = [beta, theta_1, theta_2, ...].
 
-    With A = Z Lambda, row scores s, observed weights w and H = I + A' W A, all at the mode u,
+    The rows' predictors are eta = X beta + A u, where u is standard normal, A = Z Lambda, and
+    theta holds the free entries of each factor's Lambda. Let s, w and w' be the first derivative
+    of a row's log-likelihood in eta, and minus its second and third. With W = diag(w) and
+    H = I + A' W A, all at the joint mode u,
 
         loglik = sum of the rows' log-likelihoods - u'u / 2 - log det H / 2.
 
-    With h = diag(A H^-1 A'), c = -w' h / 2 and v = H^-1 A' c, its total derivative in the
-    predictors is r = s + c - w (A v). So the gradient in beta is X' r, and that in A is
-    r u' + s v' - W A H^-1.
+    The determinant's derivative in eta is c = -w' h / 2, with the leverages h = diag(A H^-1 A').
+    The mode moves too, which the adjoint v = H^-1 A' c allows for: the total derivative in eta is
+    r = s + c - w (A v). So the gradient in beta is X' r, and that in A is r u' + s v' - W A H^-1.
 
     An instance remembers its last mode as the next start, so it serves one thread.
 
@@ -54,7 +58,7 @@ class Laplace:
         family: Family,
         covariances: Sequence[Covariance],
     ) -> None:
-        self._effects = RandomEffects(design, covariances)
+        self._effects = RandomDesign(design, covariances)
         self._rows = Rows(design, y, trials, family)
         self._search = ModeSearch(self._rows, self._effects)
         self._fixed = design.types.matrix.shape[1]
@@ -83,15 +87,17 @@ class Laplace:
         """
         self._require(x)
         mode = self._require(x, again=True)  # differences would magnify what a search leaves
-        (gradient, pull), matrix, first = self._gradient(mode), np.empty((len(x), len(x))), 0
+        gradient, adjoint = self._gradient(mode)
+        matrix, first = np.empty((len(x), len(x))), 0
         if curvature.beats_differences(self._rows, self._effects):
             first = self._fixed
             matrix[:first, :first] = curvature.fixed_information(
-                self._rows, self._effects, mode, pull
+                self._rows, self._effects, mode, adjoint
             )
         del mode
         for k in range(first, len(x)):
-            moved = x + _DIFFERENCE * (np.arange(len(x)) == k)
+            moved = x.copy()
+            moved[k] += _DIFFERENCE
             matrix[k] = (gradient - self._gradient(self._require(moved))[0]) / _DIFFERENCE
         matrix[:first, first:] = matrix[first:, :first].T
         return (matrix + matrix.T) / 2
@@ -129,9 +135,9 @@ class Laplace:
     def _evaluate(self, mode: Mode | None, size: int) -> Evaluation:
         if mode is None:
             return Evaluation(-np.inf, np.zeros(size))
-        gradient, pull = self._gradient(mode)
+        gradient, adjoint = self._gradient(mode)
         value = self._rows.loglik(mode.eta) - (mode.u @ mode.u + mode.factor.log_determinant()) / 2
-        return Evaluation(float(value + mode.gradient @ (pull + mode.step / 2)), gradient)
+        return Evaluation(float(value + mode.gradient @ (adjoint + mode.step / 2)), gradient)
 
     def _gradient(self, mode: Mode) -> tuple[Floats, Floats]:
         """Return the gradient, allowing for the step that is left to the mode, and v."""
@@ -141,9 +147,9 @@ class Laplace:
         total = slope * effects.spread_cells(leverages)
         del leverages
         total *= -0.5
-        pull = mode.factor.solve(effects.contract(loadings, effects.sum(over_steps(total))))
+        adjoint = mode.factor.solve(effects.contract(loadings, effects.sum(over_steps(total))))
         total += score
-        total -= weight * effects.spread(effects.expand(loadings, pull + mode.step))
-        terms = (effects.sum(over_steps(total)), mode.u + mode.step), (mode.scores, pull)
+        total -= weight * effects.spread(effects.expand(loadings, adjoint + mode.step))
+        terms = (effects.sum(over_steps(total)), mode.u + mode.step), (mode.scores, adjoint)
         by_theta = effects.theta_gradient([-0.5 * part for part in by_loading], *terms)
-        return np.concatenate([self._rows.transposed_times(total), by_theta]), pull
+        return np.concatenate([transposed_times(self._rows.design, total), by_theta]), adjoint

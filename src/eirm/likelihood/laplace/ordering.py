@@ -18,7 +18,7 @@ from scipy.sparse.csgraph import connected_components
 
 from eirm.arrays import Ints
 from eirm.errors import TooLargeError, listing
-from eirm.likelihood.laplace.partition import Partition
+from eirm.numerics.partition import Partition
 
 #: The most latent variables in the dense remainder.
 MOST_CROSSED = 10_000
@@ -26,7 +26,7 @@ MOST_CROSSED = 10_000
 MOST_ENTRIES = 200_000_000
 
 
-class Factor(NamedTuple):
+class LatentFactor(NamedTuple):
     """A grouping factor: its name, the level of each row, and its latent dimensions."""
 
     name: str
@@ -63,7 +63,7 @@ class _Stage(NamedTuple):
     size: int  # latent variables in the largest block; smaller ones are padded
 
 
-class Layout:
+class BlockLayout:
     """A numbering of the latent variables, and the storage of the upper triangle of H.
 
     Attributes
@@ -82,7 +82,7 @@ class Layout:
         Where the diagonal of H is.
     """
 
-    def __init__(self, factors: Sequence[Factor]) -> None:
+    def __init__(self, factors: Sequence[LatentFactor]) -> None:
         stages, crossed = _split_up(factors)
         stages, ancestors = _sort_blocks(factors, stages)
         self.crossed = sum(factors[k].levels.size * factors[k].dimensions for k in crossed)
@@ -118,7 +118,7 @@ class Layout:
         self.from_end = np.concatenate([np.tile(w - np.arange(m), b) for b, m, w in shapes])
         self.diagonal = self.row_end - self.from_end
 
-    def _compress(self, factors: Sequence[Factor], stage: _Stage) -> list[tuple]:
+    def _compress(self, factors: Sequence[LatentFactor], stage: _Stage) -> list[tuple]:
         """Keep only the columns that each first block meets; equal counts make one panel."""
         own = factors[stage.factor].levels
         met = sparse.csr_array((own.size, self.size), dtype=bool)
@@ -142,7 +142,7 @@ class Layout:
         ]
 
 
-def _split_up(factors: Sequence[Factor]) -> tuple[list[_Stage], list[int]]:
+def _split_up(factors: Sequence[LatentFactor]) -> tuple[list[_Stage], list[int]]:
     """Choose the stages, and the factors that are left for the remainder."""
     stages: list[_Stage] = []
     crossed = []
@@ -175,7 +175,7 @@ def _components(earlier: Partition, block: Ints, levels: Partition) -> Ints:
 
 
 def _sort_blocks(
-    factors: Sequence[Factor], stages: list[_Stage]
+    factors: Sequence[LatentFactor], stages: list[_Stage]
 ) -> tuple[list[_Stage], list[tuple[Ints, ...]]]:
     """Renumber blocks so that those with a common ancestor are neighbours; find the ancestors."""
     stages = stages.copy()
@@ -192,9 +192,10 @@ def _sort_blocks(
 
 
 def _number(
-    factors: Sequence[Factor], stages: list[_Stage], crossed: list[int]
+    factors: Sequence[LatentFactor], stages: list[_Stage], crossed: list[int]
 ) -> tuple[list[Ints], int]:
-    variables, start = [np.zeros(0, dtype=np.intp)] * len(factors), 0
+    variables: list[Ints] = [np.zeros(0, dtype=np.intp)] * len(factors)
+    start = 0
     sizes = [(k, factors[k].levels.size, factors[k].dimensions) for k in crossed]
     for stage in stages + [_Stage(k, np.zeros(n, dtype=np.intp), 1, n * r) for k, n, r in sizes]:
         order = np.argsort(stage.block, kind="stable")
@@ -207,7 +208,7 @@ def _number(
     return variables, start
 
 
-def _meets_few(factors: Sequence[Factor], stage: _Stage, width: int) -> bool:
+def _meets_few(factors: Sequence[LatentFactor], stage: _Stage, width: int) -> bool:
     """Tell whether first blocks meet so few later variables that single entries beat BLAS."""
     own = factors[stage.factor].levels
     if width < 40:
@@ -234,7 +235,7 @@ def _place(plans: list[tuple]) -> list[Panel]:
     return panels
 
 
-def _check_size(size: int, limit: int, what: str, factors: Sequence[Factor]) -> None:
+def _check_size(size: int, limit: int, what: str, factors: Sequence[LatentFactor]) -> None:
     if size > limit:
         raise TooLargeError(
             f"With {listing(factor.name for factor in factors)} the model has {size:,} {what}, "

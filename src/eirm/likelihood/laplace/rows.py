@@ -6,14 +6,14 @@ from scipy import sparse
 from eirm.arrays import Floats
 from eirm.families import Derivatives, Family
 from eirm.formula.design import Design
-from eirm.likelihood.laplace.partition import Partition
 from eirm.model.sample import person_rows, type_offsets
+from eirm.numerics.partition import Partition
 
 _ENTRIES_IN_CACHE = 16_384
 
 
 class Rows:
-    """Products with the design matrix X, and the family's values some rows at a time.
+    """Sums of the rows of the design matrix X, and the family's values some rows at a time.
 
     Attributes
     ----------
@@ -30,25 +30,8 @@ class Rows:
         self.persons = Partition(person_rows(design), len(design.persons.offset))
         length = _ENTRIES_IN_CACHE // self.steps
         self.chunks = [slice(start, start + length) for start in range(0, count, length)]
-        self._transposes = design.types.matrix.T, design.persons.matrix.T
         if family.ordinal:
             self._totals = np.array([self.types.sum(step) for step in y]), self.types.sum(trials)
-
-    def times(self, beta: Floats, offset: bool = False) -> Floats:
-        """Return X beta (steps, rows), with the offset if asked."""
-        by_type, by_person = self.design.types.matrix @ beta, self.design.persons.matrix @ beta
-        if offset:
-            by_type += type_offsets(self.design)
-            by_person += self.design.persons.offset
-        eta = self.types.spread(by_type.reshape(self.steps, -1))
-        eta += self.persons.spread(by_person)
-        return eta
-
-    def transposed_times(self, values: Floats) -> Floats:
-        """Return X' values for values (steps, rows)."""
-        by_type = np.concatenate([self.types.sum(step) for step in values])
-        by_person = self.persons.sum(over_steps(values))
-        return self._transposes[0] @ by_type + self._transposes[1] @ by_person
 
     def sums(self, classes: Partition, weights: Floats) -> sparse.csr_array:
         """Add up the rows of X, times weights (steps, rows), within classes."""

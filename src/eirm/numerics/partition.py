@@ -1,14 +1,17 @@
 """Rows sorted into classes, with the two products by their indicator matrix."""
 
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy import sparse
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Floats, Ints, sum_by
 
 _SHORTEST_RUN = 6
+
+_Number = TypeVar("_Number", bound=np.generic)
 
 
 class Partition:
@@ -34,10 +37,10 @@ class Partition:
     def sum(self, values: Floats) -> Floats:
         """Add up values (rows,) within each class."""
         if self._starts is None:
-            return np.bincount(self.index, values, self.size)
-        return np.bincount(self._classes, np.add.reduceat(values, self._starts), self.size)
+            return sum_by(self.index, values, self.size)
+        return sum_by(self._classes, np.add.reduceat(values, self._starts), self.size)
 
-    def spread(self, values: Floats) -> Floats:
+    def spread(self, values: NDArray[_Number]) -> NDArray[_Number]:
         """Give each row the value (..., classes) of its class."""
         if self._starts is None:
             return values.take(self.index, axis=-1, mode="clip")
@@ -85,7 +88,7 @@ class Singletons(Partition):
     def sum(self, values: Floats) -> Floats:
         return values
 
-    def spread(self, values: Floats) -> Floats:
+    def spread(self, values: NDArray[_Number]) -> NDArray[_Number]:
         return values
 
     def examples(self) -> Ints:
@@ -101,5 +104,5 @@ class Whole(Partition):
     def sum(self, values: Floats) -> Floats:
         return values.sum(keepdims=True)
 
-    def spread(self, values: Floats) -> Floats:
+    def spread(self, values: NDArray[_Number]) -> NDArray[_Number]:
         return values
