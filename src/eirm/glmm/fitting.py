@@ -1,5 +1,6 @@
 """The entry point: from a formula and data to a result."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from eirm.errors import warn
@@ -23,6 +24,8 @@ def fit(
     link: str | None = None,
     nagq: int | None = None,
     person: str | None = None,
+    item: str | None = None,
+    facets: str | Sequence[str] | None = None,
     person_weights: str | None = None,
     cluster: str | None = None,
 ) -> GLMMResult:
@@ -44,6 +47,11 @@ def fit(
         approximation, the default of lme4.
     person
         The column of the persons, if it is not the grouping factor with the most levels.
+    item
+        The column of the items, if it is not called ``item``.
+    facets
+        The columns, such as the marker, that belong neither to ability nor to an item's
+        easiness. By default a column called ``rater`` is one.
     person_weights
         A column of sampling weights, one for each person. They multiply the persons' log
         integrals and are scaled to a mean of one. The errors are then sandwich errors.
@@ -58,9 +66,17 @@ def fit(
     (-4035.682, 0.3082)
     """
     distribution = get_family(family, link)
-    spec = ModelSpec(with_steps(parse(formula), distribution), distribution, person)
+    spec = ModelSpec(
+        with_steps(parse(formula), distribution), distribution, person, item, _names(facets)
+    )
     bound = bind(spec, data, SamplingColumns(person_weights, cluster))
     result = GLMMResult.of(estimate(bound, nagq))
     for message in result.warnings:
         warn(message)
     return result
+
+
+def _names(facets: str | Sequence[str] | None) -> tuple[str, ...] | None:
+    if facets is None:
+        return None
+    return (facets,) if isinstance(facets, str) or not isinstance(facets, Iterable) else (*facets,)

@@ -11,6 +11,7 @@ from eirm.families import Family
 from eirm.formula import Design, Recipe
 from eirm.formula.factors import Factor, as_factor
 from eirm.model.observed import Long, Observed, Wide
+from eirm.model.roles import Roles
 from eirm.model.spec import ModelSpec
 from eirm.model.steps import Scale
 from eirm.numerics.codes import example_rows
@@ -37,6 +38,8 @@ class ModelData:
         What was left out or recoded.
     coding
         The score of each response label, by which new data are read.
+    roles
+        What each term belongs to.
     """
 
     spec: ModelSpec
@@ -50,6 +53,7 @@ class ModelData:
     person: Factor | None = None
     notes: tuple[str, ...] = ()
     coding: ResponseCoding = field(default_factory=ResponseCoding)
+    roles: Roles = field(default_factory=Roles)
 
     @property
     def family(self) -> Family:

@@ -101,6 +101,8 @@ def _complete(
     notes, extra = [], sampling.names
     if spec.person is not None and spec.person not in spec.formula.grouping_names:
         extra.append(spec.person)
+    if spec.item is not None:
+        extra.append(spec.item)
     for name in extra:
         if name not in frame.columns:
             raise OptionError(unknown("column", name, frame.columns))
@@ -114,6 +116,8 @@ def _complete(
         notes.append(missing_note(dropped.total, dropped.by_column))
     else:
         rows = rows.copy()  # the result must not change when the user's frame does
+    if spec.item is not None:
+        return rows, spec.item, notes
     named = [name for name in frame.columns if str(name).casefold() == "item"]
     if len(named) != 1:
         return rows, None, notes

@@ -17,11 +17,20 @@ class ModelSpec:
         The response, the fixed terms and the random terms.
     person
         The column of the persons, if the user named it.
+    item
+        The column of the items, if the user named it.
+    facets
+        The columns that belong to neither persons nor items. None takes one called ``rater``.
     """
 
     formula: Formula
     family: Family
     person: str | None = None
+    item: str | None = None
+    facets: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         check_column_name("person", self.person)
+        check_column_name("item", self.item)
+        for name in self.facets or ():
+            check_column_name("Each of facets", name)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from eirm.arrays import Ints
-from eirm.errors import DataError, listing
+from eirm.errors import DataError, OptionError, listing
 from eirm.formula import build_design
 from eirm.formula.factors import as_factor
 from eirm.formula.rows import check_columns
@@ -32,7 +32,12 @@ def from_responses(spec: ModelSpec, responses: Responses, sampling: SamplingColu
     check_columns(formula, known)
     for name in sampling.names:
         person_property(responses, name)
-    used = formula.variables(known)
+    if spec.item is not None and responses.role(spec.item) != "item":
+        raise OptionError(
+            f"item={spec.item!r} does not name the items of these Responses. Leave item= out: "
+            "they know their items."
+        )
+    spec, used = replace(spec, item=None), formula.variables(known)
     persons = [name for name in formula.grouping_names if name in known]
     person = next((name for name in persons if responses.role(name) == "person"), "person")
     spec = replace(spec, person=spec.person or person)

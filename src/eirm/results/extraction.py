@@ -22,6 +22,7 @@ def fitted_model(fit: Fit) -> FittedModel:
         coding=data.coding,
         scale=data.scale,
         item_column=data.item_column,
+        roles=data.roles,
         terms=data.design.terms,
         estimates=fit.estimates,
         variances=variances,

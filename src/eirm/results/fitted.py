@@ -12,6 +12,7 @@ from eirm.formula import Recipe
 from eirm.inference.estimates import Estimates
 from eirm.inference.record import FitRecord
 from eirm.model.covariance import Covariance
+from eirm.model.roles import Roles
 from eirm.model.spec import ModelSpec
 from eirm.model.steps import Scale
 from eirm.responses import ResponseCoding
@@ -84,6 +85,8 @@ class FittedModel:
         How the predictors, the responses and the steps of ordered scores were coded.
     item_column
         The column of the items, if one was known.
+    roles
+        What each term belongs to.
     terms
         The positions among the `estimates` of each fixed term's coefficients.
     variances
@@ -101,6 +104,7 @@ class FittedModel:
     coding: ResponseCoding
     scale: Scale | None
     item_column: str | None
+    roles: Roles
     terms: Mapping[str, Ints]
     estimates: Estimates
     variances: Mapping[str, VarianceComponent]

@@ -65,7 +65,7 @@ def new_rows(
         values = scale.modelled(response.values, item) if scale else response.values
         observed = replace(observed, response=values, trials=response.trials)
     sampling = SamplingDesign.simple(observed.n_persons)
-    new = ModelData(model.spec, recipe, observed, sampling, rows, None, scale)
+    new = ModelData(model.spec, recipe, observed, sampling, rows, None, scale, roles=model.roles)
     return NewRows(new, slice(None) if dropped.kept is None else dropped.kept, frame.index)
 
 

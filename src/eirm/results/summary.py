@@ -50,6 +50,7 @@ def summarize(
     lines = (
         f"Formula: {model.recipe.formula.text}",
         f"Family: {statistics.family}",
+        f"Roles: {model.roles}",
         f"Likelihood: {model.record.integration}",
         f"Optimizer: {model.record}",
         f"Errors: {_errors(statistics)}",
