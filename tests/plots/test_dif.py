@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 
 import eirm
 from eirm import plots
+from eirm.differential.results.sizes import with_cuts
 from eirm.plots import grading
 
 
@@ -50,7 +51,7 @@ def test_bands_agree_with_grades_where_all_is_significant(method, model, bundled
     options = {"reference": "reference", "method": method, "anchor": exam.items[:8]}
     options |= {"bundles": "bundle"} if bundled else {}
     result = (eirm.dbf if bundled else eirm.dif)(exam, "group", **options)
-    table = grading.with_cuts(result, result.table).dropna(subset="b")
+    table = with_cuts(result, result.table).dropna(subset="b")
     size = table["estimate"].abs()
     by_band = np.where(size >= table["c"], "C", np.where(size >= table["b"], "B", "A"))
     assert by_band.tolist() == table["grade"].tolist()
@@ -64,11 +65,11 @@ def test_a_bundle_in_booklets_is_worth_what_persons_met(method):
     options = {"reference": "reference", "method": method, "anchor": "all"}
     result = eirm.dbf(exam, "group", bundles="bundle", **options)
     # A booklet holds four of a bundle's six items.
-    assert grading.with_cuts(result, result.table)["b"].tolist() == pytest.approx([4 * 0.05] * 4)
+    assert with_cuts(result, result.table)["b"].tolist() == pytest.approx([4 * 0.05] * 4)
 
 
 def test_methods_with_different_units_share_the_scale_of_grades(found):
-    table = grading.with_cuts(found, found.table.iloc[[0, 1, 2, -3, -2, -1]])
+    table = with_cuts(found, found.table.iloc[[0, 1, 2, -3, -2, -1]])
     table["estimate"] = [1 / 2.35, -1.5 / 2.35, np.inf, 0.025, 0.05, -0.15]
     scaled, unit = grading.on_one_scale(found, table)
     assert unit is None

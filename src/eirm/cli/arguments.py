@@ -2,10 +2,12 @@
 
 import argparse
 import re
-from collections.abc import Container
-from typing import Any, NoReturn
+from collections.abc import Callable, Container
+from typing import NoReturn, TypeAlias
 
 from eirm import __version__
+
+_AddOption: TypeAlias = Callable[..., argparse.Action]
 
 _TABLE_KINDS = ".csv, .xlsx, .md or .tex"
 _FIT_EXAMPLES = """\
@@ -26,10 +28,8 @@ examples:
       --group gender --reference M --person-weights weight --cluster school"""
 
 
-class _Parser(argparse.ArgumentParser):
-    def __init__(self, **settings: Any) -> None:
-        formatter = argparse.RawDescriptionHelpFormatter
-        super().__init__(allow_abbrev=False, formatter_class=formatter, **settings)
+class _CommandParser(argparse.ArgumentParser):
+    """A parser whose errors are one line, like the command's other errors."""
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"eirm: error: {' '.join(message.split())}. See '{self.prog} --help'.\n")
@@ -37,18 +37,27 @@ class _Parser(argparse.ArgumentParser):
 
 def build_parser() -> argparse.ArgumentParser:
     """Return the parser of the whole command line."""
-    parser = _Parser(
+    parser = _CommandParser(
         prog="eirm",
         description="Explanatory item response models and test fairness.",
         epilog="Start with 'eirm demo'. 'eirm COMMAND --help' has options and examples.",
+        allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"eirm {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
 
-    def command(name: str, usage: str, purpose: str, examples: str | None = None) -> Any:
+    def command(
+        name: str, usage: str, purpose: str, examples: str | None = None
+    ) -> argparse.ArgumentParser:
         description = f"{purpose[0].upper()}{purpose[1:]}."
         return commands.add_parser(
-            name, help=purpose, description=description, usage=f"%(prog)s {usage}", epilog=examples
+            name,
+            help=purpose,
+            description=description,
+            usage=f"%(prog)s {usage}",
+            epilog=examples,
+            allow_abbrev=False,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
         )
 
     compared = "FILE --group COLUMN --reference LABEL [options]"
@@ -70,8 +79,9 @@ def in_flags(message: str, options: Container[str]) -> str:
         name, switch, value = match.groups()
         if name is None or name not in options:
             return match[0]
-        spelled = f"--{'no-' * (switch == 'False')}{name.replace('_', '-')}"
-        return spelled + " " * bool(value and not switch)
+        prefix = "--no-" if switch == "False" else "--"
+        space = " " if value and not switch else ""
+        return f"{prefix}{name.replace('_', '-')}{space}"
 
     # The first alternative passes over quoted text, which is the user's own.
     pattern = r"""(?<!\w)'[^']*'|\b([a-z_]+)=(True|False)?(?=([\w"'\[])?)"""
@@ -86,7 +96,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--family", metavar="NAME", help="binomial (default), poisson, adjacent or cumulative")
     add("--link", metavar="NAME", help="logit, probit or cloglog; log for counts")
     add("--nagq", type=int, metavar="N", help="quadrature nodes; 1 is lme4's Laplace fit")
-    _sampling(model)
+    _sampling(add)
     add = parser.add_argument_group("output").add_argument
     add("-o", "--output", metavar="FILE", help=f"save the coefficients as {_TABLE_KINDS}")
     add("--abilities", metavar="FILE", help="save each person's ability, in the same formats")
@@ -95,7 +105,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
 
 def _dif(parser: argparse.ArgumentParser) -> None:
     _file(parser)
-    add = _comparison(parser, "in place of single items").add_argument
+    add = _comparison(parser, "in place of single items")
     methods = "eirm (default), sibtest, crossing_sibtest, mh, std, logistic or irt_lr"
     _list(add, "--method", "NAMES", f"{methods}; several, with commas, are set side by side")
     add("--stages", type=int, metavar="N", help="the most stages of the search for an anchor")
@@ -110,11 +120,18 @@ def _dif(parser: argparse.ArgumentParser) -> None:
 
 def _report(parser: argparse.ArgumentParser) -> None:
     _file(parser)
-    _comparison(parser, "as well as single items")
+    add = _comparison(parser, "as well as single items")
+    _list(
+        add, "--method", "NAMES", "your own rule, such as mh: the first one's grades are the flags"
+    )
     add = parser.add_argument_group("output").add_argument
     add("-o", "--output", metavar="FILE", help="the report (default: FILE-by-GROUP.html, here)")
     add("--tables", metavar="FILE", help=f"also save the report's tables as {_TABLE_KINDS}")
     add("--title", metavar="TEXT", help="the report's heading")
+    naming = "name the groups, as in 0=boys,1=girls; may be repeated"
+    add("--labels", action="extend", type=_labels, metavar="GROUP=NAME", help=naming)
+    wording = "say 'agree more', not 'did better' (default: for a rating scale)"
+    add("--questionnaire", action=argparse.BooleanOptionalAction, help=wording)
     add("--min-cell", type=int, metavar="N", help="hide figures on fewer persons (default 10)")
     _reading(parser)
 
@@ -124,7 +141,7 @@ def _file(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help=f"the responses: {kinds}")
 
 
-def _comparison(parser: argparse.ArgumentParser, with_bundles: str) -> Any:
+def _comparison(parser: argparse.ArgumentParser, with_bundles: str) -> _AddOption:
     group = parser.add_argument_group("comparison")
     add = group.add_argument
     grouping = "the column with each person's group; repeat it to cross several"
@@ -136,13 +153,13 @@ def _comparison(parser: argparse.ArgumentParser, with_bundles: str) -> Any:
     either = group.add_mutually_exclusive_group().add_argument
     either("--bundles", metavar="PROPERTY", help=f"test an item property's bundles {with_bundles}")
     _pairs(either, "--bundle", "NAME=ITEMS", "or list each bundle, as in algebra=1,6-14")
-    _sampling(group)
-    return group
+    _sampling(add)
+    return add
 
 
-def _sampling(group: Any) -> None:
-    group.add_argument("--person-weights", "--weights", metavar="COLUMN", help="sampling weights")
-    group.add_argument("--cluster", metavar="COLUMN", help="such as the school, for the errors")
+def _sampling(add: _AddOption) -> None:
+    add("--person-weights", "--weights", metavar="COLUMN", help="sampling weights")
+    add("--cluster", metavar="COLUMN", help="such as the school, for the errors")
 
 
 def _reading(parser: argparse.ArgumentParser) -> None:
@@ -183,11 +200,11 @@ def _reading(parser: argparse.ArgumentParser) -> None:
     add("--pad", action="store_const", const=True, help="short answer strings end in blanks")
 
 
-def _list(add: Any, flag: str, metavar: str, purpose: str) -> None:
+def _list(add: _AddOption, flag: str, metavar: str, purpose: str) -> None:
     add(flag, action="extend", type=_parts, metavar=metavar, help=purpose)
 
 
-def _pairs(add: Any, flag: str, metavar: str, purpose: str) -> None:
+def _pairs(add: _AddOption, flag: str, metavar: str, purpose: str) -> None:
     add(flag, action="append", type=_pair, metavar=metavar, help=f"{purpose}; may be repeated")
 
 
@@ -206,6 +223,11 @@ def _skip(text: str) -> int | list[int]:
     if not re.fullmatch(r"\[?\d+(, ?\d+)*\]?", text):
         raise argparse.ArgumentTypeError(f"expected a number or a list such as [1,2], not {text!r}")
     return int(text) if text.isdecimal() else [int(row) for row in re.findall(r"\d+", text)]
+
+
+def _labels(text: str) -> list[tuple[str, str]]:
+    """Split only at a comma that starts another pair, so that a name may hold commas."""
+    return [_pair(part) for part in re.split(r",(?=[^,=]+=)", text)]
 
 
 def _separator(text: str) -> str:

@@ -49,7 +49,9 @@ def demo(args: Namespace, console: Console) -> None:
 
 def fit(args: Namespace, console: Console) -> None:
     """Fit a formula, print the summary and save the tables asked for."""
-    _guard(args, *(check_table_path(path) for path in given(args, "output", "abilities").values()))
+    _refuse_overwriting(
+        args, *(check_table_path(path) for path in given(args, "output", "abilities").values())
+    )
     console.step("Reading")
     data, read = model_data(args)
     console.step("Fitting")
@@ -67,7 +69,7 @@ def fit(args: Namespace, console: Console) -> None:
 
 def dif(args: Namespace, console: Console) -> None:
     """Test items or bundles, print the summary and save the table."""
-    _guard(args, *map(check_table_path, given(args, "output").values()))
+    _refuse_overwriting(args, *map(check_table_path, given(args, "output").values()))
     console.step("Reading")
     responses = responses_from(args)
     options = comparison(args, responses)
@@ -89,10 +91,15 @@ def report(args: Namespace, console: Console) -> None:
     """Write the report, and print its verdict."""
     name = re.sub(r"[^\w.-]+", "_", "-".join([Path(args.file).stem, "by", *args.group]))
     path = args.output or f"{name}.html"
-    _guard(args, check_page_path(path), *map(check_table_path, given(args, "tables").values()))
+    _refuse_overwriting(
+        args, check_page_path(path), *map(check_table_path, given(args, "tables").values())
+    )
     console.step("Reading")
     responses = responses_from(args)
-    options = comparison(args, responses) | given(args, "cut", "title", "min_cell")
+    options = comparison(args, responses) | given(args, "cut", "method")
+    options |= given(args, "title", "questionnaire", "min_cell")
+    if args.labels:
+        options["labels"] = dict(args.labels)
     result = eirm.report(responses, inputs=input_files(args), progress=console.step, **options)
     if args.tables:
         export(result.tables, args.tables)
@@ -100,7 +107,7 @@ def report(args: Namespace, console: Console) -> None:
     console.show(f"{result}\n\nWrote {' and '.join(filter(None, [path, args.tables]))}")
 
 
-def _guard(args: Namespace, *outputs: Path) -> None:
+def _refuse_overwriting(args: Namespace, *outputs: Path) -> None:
     """Refuse, before any work, to write over an input or twice to one file."""
     if len(set(outputs)) < len(outputs):
         raise OptionError(f"Two outputs would go to {outputs[0].name}. Give each its own file.")

@@ -3,7 +3,10 @@
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, TextIO
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 _QUIET_SECONDS = 1.5
 _TICK_SECONDS = 0.5
@@ -16,7 +19,7 @@ class Console:
         self._reword = reword
         self._told: set[str] = set()
         self._step = "Starting"
-        self._line: Any = None
+        self._line: tqdm | None = None
         self._lock = threading.Lock()
         self._done = threading.Event()
         # A fit is one long call, so the clock needs a thread of its own.
@@ -54,13 +57,14 @@ class Console:
             self._told.add(line)
             self._print(line, sys.stderr)
 
-    def _print(self, text: str, stream: Any) -> None:
+    def _print(self, text: str, stream: TextIO) -> None:
         with self._lock:
             if self._line is not None:
                 self._line.clear()
             print(text, file=stream, flush=True)
 
     def _tick(self) -> None:
+        assert self._line is not None
         while not self._done.wait(_TICK_SECONDS):
             with self._lock:
                 self._line.set_description_str(self._step, refresh=False)

@@ -1,41 +1,54 @@
-"""The overall flag: one grade for each item or bundle from several methods."""
+"""The overall flag: one method decides, and the others are second opinions on its anchor."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from eirm.differential.grades import LETTERS, UNGRADED, A, B, C
+from eirm.differential.interface import Method
 from eirm.differential.methods.registry import read_methods
 from eirm.differential.results.result import DIFResult
 
-RULE = (
-    "An item is flagged only if SIBTEST, which corrects for the gap between the groups, and at "
-    "least one other method both find it favouring the same group; it gets the milder of their "
-    "two grades."
-)
+SIZES = {"A": "negligible", "B": "moderate", "C": "large"}
 _PANEL = ("eirm", "sibtest", "mh")
-_SIZES = {B: "moderate", C: "large"}
 
 
 class _Opinion(NamedTuple):
-    """What one method says of one row; `sign` is positive in the focal group's favour."""
+    """What one method says of one item or bundle in one focal group."""
 
+    label: str
     title: str
-    decisive: bool
-    grade: int
-    sign: float
+    grade: str | None
+    favors: object
+    crossing: bool
+    survives_adjustment: bool
     status: str
+
+    @property
+    def raises(self) -> bool:
+        return self.grade in ("B", "C")
 
 
 def overall_methods(
     *, bundles: bool = False, person_weights: str | None = None, cluster: str | None = None
 ) -> list[str]:
-    """Name the methods that the overall flag rests on, for ``method=`` of `dif` or `dbf`.
+    """Name the report's methods, the deciding one first, for ``method=`` of `dif` or `dbf`.
 
-    All of them take polytomous items, booklets and missing responses. One that cannot honour the
-    arguments given is left out.
+    Parameters
+    ----------
+    bundles
+        Whether bundles are to be tested.
+    person_weights
+        As in `dif`.
+    cluster
+        As in `dif`.
+
+    Returns
+    -------
+    list of str
+        Without any method that cannot take the arguments given.
 
     Examples
     --------
@@ -47,94 +60,115 @@ def overall_methods(
     return [name for name, method in read_methods(_PANEL).items() if asked <= method.honours]
 
 
-def overall_flags(result: DIFResult) -> pd.DataFrame:
-    """Combine the methods of `result` by `RULE`.
+def with_second_opinions(result: DIFResult, methods: Mapping[str, Method]) -> DIFResult:
+    """Add `methods`, by label, each run on the anchors that the result's first method used.
 
-    Where SIBTEST was not run or gave no grade, all the methods that did must agree, and the mildest
-    grade stands. Where only one method gave a grade, it is that one's.
+    Methods that search for anchors of their own can settle on different items, and then disagree
+    about whom an item favours although they agree about the data.
+    """
+    anchors = result.runs[result.methods[0]].anchor
+    plan = replace(result.plan, methods=dict(methods), anchor=anchors, stages=None)
+    added = plan.carry_out(result.study, result.studied, result.shown)
+    return replace(
+        result,
+        table=pd.concat([result.table, added.table], ignore_index=True),
+        runs=result.runs | added.runs,
+        plan=replace(result.plan, methods=result.plan.methods | plan.methods),
+    )
+
+
+def overall_flags(result: DIFResult, *, adjusted: bool = True) -> pd.DataFrame:
+    """Give each item or bundle one grade for each focal group.
+
+    The first method of `result` decides. Where it gives no grade, the next one that does decides.
+
+    Parameters
+    ----------
+    result
+        Of `eirm.dif` or `eirm.dbf`.
+    adjusted
+        Whether a B or C also needs ``pvalue_adj`` below the level of the tests. By default that
+        holds the false discovery rate over all items and focal groups together.
 
     Returns
     -------
     pandas.DataFrame
         A row per ``item`` (or ``bundle``) and ``focal`` group, in the order of ``result.table``:
-        the ``grade``, missing if no method gave one; the group that a B or C ``favors``; how many
-        methods gave a grade and how many flagged it, ``n_graded`` and ``n_flagged``; and the
-        ``reason`` in a sentence or two.
+        the ``grade``, missing if no method gave one; the group that a B or C ``favors``, missing
+        if the curves are ``crossing``; the ``method`` that decided; how many methods gave a grade
+        and how many gave a B or C, ``n_graded`` and ``n_flagged``; and the ``reason`` in words.
+
+    References
+    ----------
+    Benjamini and Hochberg (1995), Journal of the Royal Statistical Society B 57, 289-300.
 
     Examples
     --------
     >>> import eirm
-    >>> exam = eirm.simulate(4000, 20, model="3pl", gap=-0.8, dif={"item07": -1.2}, seed=1)
-    >>> result = eirm.dif(exam, "group", reference="reference", method=["sibtest", "mh"])
+    >>> exam = eirm.simulate(4000, 20, gap=-0.8, dif={"item07": -1.2}, seed=1)
+    >>> result = eirm.dif(exam, "group", reference="reference", method=overall_methods())
     >>> overall_flags(result).query("grade != 'A'")[["item", "grade", "favors"]]
          item grade     favors
     6  item07     C  reference
     """
-    reference, focals, rows = result.reference, result.focal, []
-    for column in np.flatnonzero(result.shown).tolist():
-        for row, focal in enumerate(focals):
-            opinions = _opinions(result, row, column)
-            grade, sign = _verdict(opinions)
-            favors = None if grade < B else focal if sign > 0 else reference
-            counts = [sum(one.grade >= least for one in opinions) for least in (A, B)]
-            reason = _reason(opinions, grade, sign, favors)
-            name = result.studied.names[column]
-            rows.append((name, focal, LETTERS[grade], favors, *counts, reason))
-    columns = [result.kind, "focal", "grade", "favors", "n_graded", "n_flagged", "reason"]
+    by_method = [_opinions(result, label) for label in result.methods]
+    rows = [_decide(opinions, adjusted) for opinions in zip(*by_method, strict=True)]
+    columns = ["grade", "favors", "crossing", "method", "n_graded", "n_flagged", "reason"]
     # As objects, so that numbers that label groups stay whole beside the missing values.
-    table = pd.DataFrame(rows, columns=columns, dtype=object)
-    return table.infer_objects().assign(favors=table["favors"])
+    flags = pd.DataFrame(rows, columns=columns, dtype=object)
+    flags = flags.infer_objects().assign(favors=flags["favors"])
+    return result.table[[result.kind, "focal"]].head(len(flags)).join(flags)
 
 
-def _opinions(result: DIFResult, row: int, column: int) -> list[_Opinion]:
-    return [
-        _Opinion(
-            run.method.title if label == run.method.name else label,
-            run.method.name == "sibtest",
-            int(run.statistics.grade[row, column]),
-            float(np.sign(run.statistics.estimate[row, column])),
-            run.statistics.status[row, column],
-        )
-        for label, run in result.runs.items()
-    ]
+def _opinions(result: DIFResult, label: str) -> list[_Opinion]:
+    method = result.runs[label].method
+    title = method.title if label == method.name else label
+    table = result.table[result.table["method"] == label]
+    crossing = table["kind"] == "crossing" if "kind" in table else np.zeros(len(table), bool)
+    grades = table["grade"].astype(object).where(table["grade"].notna(), None)
+    survives = table["pvalue_adj"] < result.study.alpha
+    rows = zip(grades, table["favors"], crossing, survives, table["status"], strict=True)
+    return [_Opinion(label, title, *row) for row in rows]
 
 
-def _verdict(opinions: list[_Opinion]) -> tuple[int, float]:
-    """Return the grade and the direction that the methods agree on."""
-    graded = [one for one in opinions if one.grade != UNGRADED]
+def _decide(opinions: tuple[_Opinion, ...], adjusted: bool) -> tuple[object, ...]:
+    """Return one row of `overall_flags`."""
+    graded = [one for one in opinions if one.grade is not None]
     if not graded:
-        return UNGRADED, 0
-    needed = [one for one in graded if one.decisive] or graded
-    others = [one for one in graded if one.decisive != needed[0].decisive]
-    sign = needed[0].sign
-
-    def support(one: _Opinion) -> int:
-        return one.grade if one.sign == sign else A
-
-    return min(*map(support, needed), max(map(support, others), default=C)), sign
-
-
-def _reason(opinions: list[_Opinion], grade: int, sign: float, favors: object) -> str:
-    if grade == UNGRADED:
-        return f"No method could judge it: {'; '.join(dict.fromkeys(o.status for o in opinions))}."
-    flagging = [one for one in opinions if one.grade >= B]
-    if grade >= B:
-        agreeing = _names(one for one in flagging if one.sign == sign)
-        text = f"A {_SIZES[grade]} difference in favour of {favors}, found by {agreeing}."
-    elif not flagging:
-        text = "No method finds a difference that is both clear and large enough to matter."
-    elif len({one.sign for one in flagging}) > 1:
-        text = "The methods disagree about which group is favoured."
+        statuses = "; ".join(dict.fromkeys(one.status for one in opinions))
+        return None, None, False, None, 0, 0, f"No method could judge it: {statuses}."
+    deciding = graded[0]
+    raising = [one for one in graded if one.raises]
+    flagged = deciding.raises and (deciding.survives_adjustment or not adjusted)
+    if flagged:
+        reason = _support(deciding, graded[1:])
+    elif deciding.raises:
+        reason = f"Raised by {_titles(raising)}, but among so many comparisons it may be chance."
+    elif raising:
+        reason = f"Raised by {_titles(raising)}, but not confirmed by {deciding.title}."
     else:
-        clearing = _names(one for one in opinions if one.grade == A)
-        text = f"Raised by {_names(flagging)}, but not confirmed by {clearing}."
-    if flagging and not any(one.decisive and one.grade != UNGRADED for one in opinions):
-        text += " It could not be checked with SIBTEST, so guessing may play a part."
-    elif flagging and sum(one.grade != UNGRADED for one in opinions) == 1:
-        text += " No other method could check it."
+        reason = "No method finds a difference that is both clear and large enough to matter."
+    if raising and deciding is not opinions[0]:
+        reason += f" {opinions[0].title} could not judge it."
+    grade = deciding.grade if flagged else "A"
+    crossing = flagged and deciding.crossing
+    favors = deciding.favors if flagged and not crossing else None
+    return grade, favors, crossing, deciding.label, len(graded), len(raising), reason
+
+
+def _support(deciding: _Opinion, others: list[_Opinion]) -> str:
+    """Say what was found, and by which methods."""
+    size = SIZES[str(deciding.grade)]
+    if deciding.crossing:
+        return f"A {size} difference that changes direction, found by {deciding.title}."
+    agreeing = [one for one in others if one.raises and one.favors == deciding.favors]
+    finders = _titles([deciding, *agreeing])
+    text = f"A {size} difference in favour of {deciding.favors}, found by {finders}."
+    if dissenting := [one for one in others if one not in agreeing]:
+        text += f" It was not found by {_titles(dissenting)}."
     return text
 
 
-def _names(opinions: Iterable[_Opinion]) -> str:
+def _titles(opinions: Iterable[_Opinion]) -> str:
     *first, last = (one.title for one in opinions)
     return f"{', '.join(first)} and {last}" if first else last

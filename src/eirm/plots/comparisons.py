@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from eirm.arrays import Bools
 from eirm.differential import DIFResult
+from eirm.differential.results.sizes import with_cuts
 from eirm.errors import OptionError, listing
 from eirm.plots import canvas, grading
 from eirm.plots.canvas import BLUE, GREEN, GREY, ORANGE, RED, Entry, key
@@ -45,7 +46,7 @@ def agreement(
             f"This plot needs two methods, and the result has {listing(result.methods)}. Run the "
             'analysis with, say, method=["eirm", "sibtest"], and pick two with methods=.'
         )
-    x, y = (grading.with_cuts(result, grading.chosen_rows(result, m, focal)) for m in pair)
+    x, y = (with_cuts(result, grading.chosen_rows(result, m, focal)) for m in pair)
     both = x.merge(y, on=[result.kind, "focal"])
     both["name"] = [canvas.shortened(name, 20) for name in both[result.kind]]
     if both["focal"].nunique() > 1:

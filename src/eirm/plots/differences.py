@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from eirm.arrays import Floats
 from eirm.differential import DIFResult
+from eirm.differential.results.sizes import with_cuts
 from eirm.errors import OptionError, check_choice
 from eirm.plots import canvas, grading
 from eirm.plots.canvas import GREY, ORANGE, RED, Entry, key
@@ -134,7 +135,7 @@ def _draw(
 ) -> None:
     vertical = result.kind == "item"
     asked = table["method"].unique()
-    table, unit = grading.on_one_scale(result, grading.with_cuts(result, table))
+    table, unit = grading.on_one_scale(result, with_cuts(result, table))
     places = pd.DataFrame({result.kind: pd.Series(names, dtype=object), "at": range(len(names))})
     table = table.astype({result.kind: object}).merge(places, on=result.kind)
     reach = 1.15 * table["c"].fillna(0).max()

@@ -5,12 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from eirm.arrays import Floats
 from eirm.differential import DIFResult
-from eirm.differential.grades import DORANS_CUTS, ETS_CUTS
-from eirm.differential.interface import Method
 from eirm.errors import OptionError, check_choice
-from eirm.methods import EIRM, IRTLR, MH, SIBTEST, STD, CrossingSIBTEST, Logistic
 from eirm.plots.canvas import GREY, ORANGE, RED, expect, shortened
 
 GRADES = {
@@ -44,31 +40,6 @@ def chosen_rows(result: DIFResult, method: Any, focal: Any) -> pd.DataFrame:
     """Return the table's rows for some methods and focal groups, with "" for no grade."""
     table = pick(pick(result.table, "method", method), "focal", focal)
     return table.assign(grade=table["grade"].fillna("").astype(str))
-
-
-def with_cuts(result: DIFResult, table: pd.DataFrame) -> pd.DataFrame:
-    """Add `b` and `c`, the sizes at which those grades begin; NaN if size does not set them."""
-    cuts = np.full((len(table), 2), np.nan)
-    for label in table["method"].unique():
-        own = (table["method"] == label).to_numpy()
-        cuts[own] = _cuts(result, result.runs[label].method, table[own])
-    return table.assign(b=cuts[:, 0], c=cuts[:, 1])
-
-
-def _cuts(result: DIFResult, method: Method, table: pd.DataFrame) -> Floats:
-    members = result.studied.members[result.studied.names.get_indexer(table[result.kind])]
-    points = members @ result.study.responses.max_scores.astype(float)
-    if isinstance(method, SIBTEST | STD) and not isinstance(method, CrossingSIBTEST):
-        if result.kind == "bundle" and not result.study.complete:
-            # A bundle is worth what persons met of it, which the table tells for 0/1 items.
-            per_item = "std_per_item" if isinstance(method, STD) else "beta_per_item"
-            met = (table["estimate"] / table[per_item]).abs()
-            points = np.where(points == members.sum(axis=1), met, np.nan)
-        return np.outer(points, DORANS_CUTS)
-    if isinstance(method, IRTLR):
-        return np.outer(points, method.cuts)
-    by_logits = isinstance(method, EIRM) | (isinstance(method, MH | Logistic) & (points == 1))
-    return np.outer(np.where(by_logits, 1, np.nan), ETS_CUTS)
 
 
 def on_one_scale(result: DIFResult, table: pd.DataFrame) -> tuple[pd.DataFrame, str | None]:

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from eirm.arrays import Floats, Ints
+from eirm.diagnostics.empirical_curves import percent_scores
 from eirm.differential import DIFResult
 from eirm.plots import canvas, samples
 from eirm.plots.canvas import Entry, key
@@ -44,7 +45,7 @@ def abilities(
     >>> ax = eirm.plots.abilities(model, group="group")
     """
     if isinstance(result, DIFResult):
-        values, name = samples.percent_scores(result), "Score, in percent of the points"
+        values, name = percent_scores(result.study.responses), "Score, in percent of the points"
         labels, codes = samples.own_groups(result, group)
         weights, bounds = result.study.weights, (0.0, 100.0)
     else:

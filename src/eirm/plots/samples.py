@@ -64,14 +64,6 @@ def own_groups(result: DIFResult, group: Any) -> tuple[pd.Index, Ints]:
     return read_groups(group, study.responses.persons, study.responses.person_properties)
 
 
-def percent_scores(result: DIFResult, items: Any = slice(None)) -> Floats:
-    """Return each person's percentage of the points on those `items` that they answered."""
-    responses = result.study.responses
-    scores = responses.scores[:, items]
-    possible = np.einsum("pi,i->p", scores >= 0, responses.max_scores[items].astype(int))
-    return 100 * scores.clip(0).sum(axis=1) / np.where(possible > 0, possible, np.nan)
-
-
 def or_ones(weights: Floats | None, n: int) -> Floats:
     """Return sampling weights, or ones if there are none."""
     return np.ones(n) if weights is None else weights

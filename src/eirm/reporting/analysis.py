@@ -2,118 +2,148 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from eirm.differential import DIFResult, dbf, dif
-from eirm.differential.methods.registry import read_methods
-from eirm.differential.overall import overall_flags, overall_methods
+from eirm.differential.interface import Method
 from eirm.differential.results.consequences import consequences
+from eirm.differential.study import Study
 from eirm.errors import EirmError, collect_warnings
 from eirm.reporting.checks import Checks, attempt, check_test
-from eirm.reporting.privacy import Sample
+from eirm.reporting.common_scale import (
+    CompletedScores,
+    complete_scores,
+    scale_consequences,
+    took_different_items,
+)
+from eirm.reporting.comparison import PanelResult, compare
+from eirm.reporting.privacy import GROUP, ProtectedSample
+from eirm.reporting.wording import Vocabulary
+
+
+@dataclass(frozen=True)
+class ReportOptions:
+    """The arguments of `report` that steer the analysis. `methods` are by label."""
+
+    methods: Mapping[str, Method]
+    own_rule: bool
+    bundles: Mapping[str, list[str]] | None
+    anchor: str | list[str]
+    cut: float | None
+    words: Vocabulary
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
-    """DIF or DBF by the methods that could be run, and why the `refused` ones could not."""
-
-    result: DIFResult
-    refused: dict[str, str]
-
-    @cached_property
-    def flags(self) -> pd.DataFrame:
-        """The overall grade of each item or bundle, for each focal group."""
-        return overall_flags(self.result)
-
-    @cached_property
-    def flagged(self) -> pd.DataFrame:
-        """The rows of `flags` with a B or C, the large differences first."""
-        rows = self.flags[self.flags["grade"].isin(["B", "C"])]
-        return rows.sort_values("grade", ascending=False, kind="stable")
-
-    @property
-    def names(self) -> list[str]:
-        """What is flagged for any group, in the order of `flagged`."""
-        return self.flagged[self.result.kind].unique().tolist()
-
-
-@dataclass(frozen=True, eq=False)
-class Analysis:
+class ReportAnalysis:
     """The results behind a report. An `EirmError` stands where one could not be had.
 
-    `means` is each group's share of the points. `dropping` maps a description of the dropped items
-    to `DIFResult.consequences`.
+    Attributes
+    ----------
+    scale
+        None if everybody took the same items, so that raw scores can be compared.
+    scores
+        The table of `DIFResult.consequences` when no item is dropped.
+    dropping
+        Such tables, by a description of the dropped items.
+    pass_share
+        The pass mark as a share of the points.
+    warnings
+        The messages that the analyses gave.
     """
 
-    sample: Sample
-    items: Comparison
-    bundles: Comparison | EirmError | None
+    sample: ProtectedSample
+    options: ReportOptions
+    items: PanelResult
+    bundles: PanelResult | EirmError | None
     checks: Checks
-    means: pd.Series
+    scale: CompletedScores | EirmError | None
+    scores: pd.DataFrame
     dropping: dict[str, pd.DataFrame | EirmError]
-    cut: float | None
-    cautions: list[str]
+    pass_share: float | None
+    warnings: list[str]
+
+    @property
+    def panels(self) -> list[PanelResult]:
+        """The results for items and, if they were tested, for bundles."""
+        return [self.items, self.bundles] if isinstance(self.bundles, PanelResult) else [self.items]
 
 
 def analyse(
-    sample: Sample,
-    bundles: Mapping[str, list[str]] | None,
-    anchor: Any,
-    cut: float | None,
-    progress: Callable[[str], object],
-) -> Analysis:
+    sample: ProtectedSample, options: ReportOptions, progress: Callable[[str], object]
+) -> ReportAnalysis:
     """Run DIF, DBF and the checks, and work out what dropping the flagged items would do."""
-    responses, options = sample.responses, sample.arguments | {"anchor": anchor}
-    with collect_warnings() as cautions:
+
+    def test(function: Callable[..., DIFResult]) -> PanelResult:
+        prepared = partial(
+            function,
+            sample.responses,
+            GROUP,
+            reference=sample.groups[0],
+            anchor=options.anchor,
+            person_weights=sample.person_weights,
+            cluster=sample.cluster,
+        )
+        return compare(lambda method: prepared(method=method), options.methods, options.own_rule)
+
+    with collect_warnings() as warnings:
         progress("Testing items")
-        items = _compare(partial(dif, responses), options)
-        # With no item dropped; this also refuses a bad cut, whether or not anything is flagged.
-        means = consequences(items.result.study, np.zeros(responses.n_items, bool), cut)["mean"]
-        dropping = _dropping(items, cut)
-        by_bundle = None
-        if bundles is not None:
+        items = test(dif)
+        study = items.result.study
+        # This also refuses a bad cut, whether or not anything is flagged.
+        scores = consequences(study, np.zeros(sample.responses.n_items, bool), options.cut)
+        pass_share = _pass_share(study, options.cut)
+        scale = attempt(partial(complete_scores, study)) if took_different_items(study) else None
+        if isinstance(scale, CompletedScores):
+            scores = scale_consequences(study, scale, scale, pass_share)
+        elif scale is not None:
+            scores = scores * np.nan
+        dropping = {
+            description: attempt(partial(_without, study, names, scale, pass_share))
+            for description, names in _items_to_drop(items).items()
+        }
+        bundles = None
+        if options.bundles is not None:
             progress("Testing bundles")
-            options["bundles"] = bundles
-            by_bundle = attempt(lambda: _compare(partial(dbf, responses), options))
+            bundles = attempt(lambda: test(partial(dbf, bundles=options.bundles)))
         progress("Checking the test")
-        checks = check_test(sample, items.result)
-    return Analysis(
-        sample, items, by_bundle, checks, means, dropping, cut, list(dict.fromkeys(cautions))
+        checks = check_test(items.result, scale, options.words)
+    distinct = list(dict.fromkeys(warnings))
+    return ReportAnalysis(
+        sample, options, items, bundles, checks, scale, scores, dropping, pass_share, distinct
     )
 
 
-def _compare(test: Callable[..., DIFResult], options: dict[str, Any]) -> Comparison:
-    design = {name: options.get(name) for name in ("person_weights", "cluster")}
-    chosen = overall_methods(bundles="bundles" in options, **design)
-    usual = read_methods(overall_methods(bundles="bundles" in options))
-    given = " or ".join(
-        words for name, words in zip(design, ("sampling weights", "clusters"), strict=True)
-        if design[name]
-    )  # fmt: skip
-    refused = {m.title: f"It cannot take {given}." for n, m in usual.items() if n not in chosen}
-    result = attempt(lambda: test(method=chosen, **options))
-    if isinstance(result, EirmError):
-        # One method's limit should not cost the committee the other methods.
-        methods = read_methods(chosen)
-        alone = {name: attempt(partial(test, method=name, **options)) for name in methods}
-        failed = {name: why for name, why in alone.items() if isinstance(why, EirmError)}
-        if len(failed) == len(methods):
-            raise result
-        refused |= {methods[name].title: str(why) for name, why in failed.items()}
-        result = test(method=[m for name, m in methods.items() if name not in failed], **options)
-    return Comparison(result, refused)
+def _pass_share(study: Study, cut: float | None) -> float | None:
+    """Return the cut as a share; one in points is accepted only if all could earn as many."""
+    if cut is None or cut < 1:
+        return cut
+    responses = study.responses
+    return cut / int(responses.max_scores[responses.scores[0] >= 0].sum())
 
 
-def _dropping(items: Comparison, cut: float | None) -> dict[str, pd.DataFrame | EirmError]:
+def _items_to_drop(items: PanelResult) -> dict[str, list[str]]:
     large = items.flagged.query("grade == 'C'")["item"].unique().tolist()
-    choices = {"the items with a large difference": large} if large != items.names else {}
-    choices["all flagged items"] = items.names
-    return {
-        words: attempt(partial(items.result.consequences, cut, names))
-        for words, names in choices.items()
-        if names
-    }
+    choices = {}
+    if 0 < len(large) < len(items.names):
+        choices["the items with a large difference"] = large
+    if items.names:
+        choices["all flagged items"] = items.names
+    return choices
+
+
+def _without(
+    study: Study,
+    names: list[str],
+    scale: CompletedScores | EirmError | None,
+    pass_share: float | None,
+) -> pd.DataFrame:
+    if isinstance(scale, EirmError):
+        raise scale
+    dropped = study.responses.items.isin(names)
+    if scale is not None:
+        return scale_consequences(study, scale, complete_scores(study, dropped), pass_share)
+    # A share of 1 would be read as one point.
+    return consequences(study, dropped, pass_share and min(pass_share, 1 - 1e-12))

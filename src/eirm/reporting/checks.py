@@ -2,25 +2,32 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from eirm.diagnostics import item_analysis, item_fit
 from eirm.diagnostics.classical import ItemAnalysis
 from eirm.differential import DIFResult
+from eirm.differential.study import Study
 from eirm.errors import EirmError, NotIdentifiedError
 from eirm.factor import cfa, scree
 from eirm.factor.eigenvalues import Scree
-from eirm.reporting.privacy import GROUP, Sample
-from eirm.reporting.wording import counted, joined
+from eirm.reporting.common_scale import CompletedScores
+from eirm.reporting.privacy import GROUP
+from eirm.reporting.wording import Vocabulary, counted, for_readers, joined
 
 MET, LOOK, NOT_MADE = "Yes", "Needs a look", "Not checked"
-_ALPHA, _CFI, _RMSEA, _ITEM_RMSEA = 0.70, 0.90, 0.06, 0.08
+#: With fewer persons on an item, real differences are easily missed.
+FEW_PERSONS = 200
+_RELIABILITY, _CFI, _RMSEA, _ITEM_RMSEA = 0.70, 0.90, 0.06, 0.08
 _NOT_REACHED = 0.05
 _FIRST_TO_SECOND = 3
 _REPLICATIONS = 30
+_LEVEL = 0.05
 
+T = TypeVar("T")
 Finding = tuple[bool, str]
 
 
@@ -41,30 +48,33 @@ class Checks:
     eigenvalues: Scree | None
 
 
-def check_test(sample: Sample, dif: DIFResult) -> Checks:
+def check_test(
+    dif: DIFResult, scale: CompletedScores | EirmError | None, words: Vocabulary
+) -> Checks:
     """Make every check. One that these data do not allow gives its reason instead."""
-    responses = sample.responses
-    classical = item_analysis(responses, GROUP, reference=sample.groups[0])
+    study, responses = dif.study, dif.study.responses
+    classical = item_analysis(responses, GROUP, reference=dif.reference)
     eigenvalues = attempt(lambda: scree(responses, replications=_REPLICATIONS))
-    makers: dict[str, Callable[[], Finding]] = {
-        "Are the scores reliable?": lambda: _reliability(classical),
-        "Does every item work?": lambda: _items(classical),
-        "Did candidates finish?": lambda: _finishing(classical),
-        "Does one ability explain the answers?": lambda: _one_factor(cfa(responses)),
-        "Does one ability dominate?": lambda: _dominance(eigenvalues),
-        "Do the items follow the explanatory model?": lambda: _fit(dif),
+    checks: dict[str, Callable[[], Finding]] = {
+        "Are the scores reliable?": lambda: _reliability(study, classical, _or_raise(scale), words),
+        "Does every item work?": lambda: _items(classical, _or_raise(scale), words),
+        f"Did {words.persons} finish?": lambda: _finishing(classical, words),
+        f"Does one {words.trait} explain the answers?": lambda: _one_factor(study, words),
+        f"Does one {words.trait} dominate?": lambda: _dominance(_or_raise(eigenvalues)),
+        "Do the items follow the explanatory model?": lambda: _item_fit(dif),
     }
     rows = []
-    for question, make in makers.items():
-        found = attempt(make)
-        if isinstance(found, EirmError):
-            rows.append(Check(question, NOT_MADE, str(found)))
+    for question, check in checks.items():
+        try:
+            met, finding = check()
+        except EirmError as error:
+            rows.append(Check(question, NOT_MADE, for_readers(error)))
         else:
-            rows.append(Check(question, MET if found[0] else LOOK, found[1]))
+            rows.append(Check(question, MET if met else LOOK, finding))
     return Checks(rows, classical, eigenvalues if isinstance(eigenvalues, Scree) else None)
 
 
-def attempt(work: Callable[[], Any]) -> Any:
+def attempt(work: Callable[[], T]) -> T | EirmError:
     """Return the result of `work`, or the error with which it refused."""
     try:
         return work()
@@ -72,19 +82,40 @@ def attempt(work: Callable[[], Any]) -> Any:
         return error
 
 
-def _reliability(classical: ItemAnalysis) -> Finding:
-    alpha = classical.table["alpha"].iloc[1:]
-    if alpha.isna().any():
-        raise NotIdentifiedError(f"The scores of {joined(alpha.index[alpha.isna()])} do not vary.")
-    values = joined([f"{value:.2f} for {group}" for group, value in alpha.items()])
-    return bool(alpha.min() >= _ALPHA), (
-        f"Reliability (alpha) is {values}. Below {_ALPHA:.2f}, candidates are matched on ability "
-        "only roughly, and false flags are more likely."
+def _or_raise(outcome: T | EirmError) -> T:
+    if isinstance(outcome, EirmError):
+        raise outcome
+    return outcome
+
+
+def _reliability(
+    study: Study, classical: ItemAnalysis, scale: CompletedScores | None, words: Vocabulary
+) -> Finding:
+    if scale is None:
+        name, values = "Reliability (alpha)", classical.table["alpha"].iloc[1:]
+    else:
+        by_group = [scale.reliability(study.group == k) for k in range(len(study.groups))]
+        name, values = "Reliability on the model's scale", pd.Series(by_group, study.groups)
+    if values.isna().any():
+        constant = joined(values.index[values.isna()])
+        raise NotIdentifiedError(f"The scores of {constant} do not vary.")
+    return bool(values.min() >= _RELIABILITY), (
+        f"{name} is {_by_group(values, '.2f')}. Below {_RELIABILITY:.2f}, {words.persons} are "
+        "matched only roughly, and false flags are more likely."
     )
 
 
-def _items(classical: ItemAnalysis) -> Finding:
-    status = classical.items["status"]
+def _by_group(values: pd.Series, form: str) -> str:
+    if len(values) <= 6:
+        return joined(f"{value:{form}} for {group}" for group, value in values.items())
+    lowest, highest = values.idxmin(), values.idxmax()
+    return (
+        f"between {values[lowest]:{form}} for {lowest} and {values[highest]:{form}} for {highest}"
+    )
+
+
+def _items(classical: ItemAnalysis, scale: CompletedScores | None, words: Vocabulary) -> Finding:
+    status = classical.items["status"] if scale is None else _status_on_scale(classical, scale)
     problems = {
         "probable wrong key": "The key may be wrong, as stronger candidates chose another option",
         "negative correlation": "Weaker candidates did better than stronger ones",
@@ -92,25 +123,41 @@ def _items(classical: ItemAnalysis) -> Finding:
         "other items constant": "There is nothing to compare with",
         "no responses": "There are no responses to analyse",
     }
-    found = [
+    all_well = "No item was found on which weaker candidates did better than stronger ones."
+    if words.is_questionnaire:
+        problems["negative correlation"] = "These run against the rest, and may need reversing"
+        all_well = "No item runs against the rest."
+    sentences = [
         f"{problems.get(kind, kind)}: {joined(status.index[status == kind])}."
         for kind in status[status != "ok"].unique()
     ]
-    return not found, " ".join(found) or "On every item, stronger candidates did better."
+    return not sentences, " ".join(sentences) or all_well
 
 
-def _finishing(classical: ItemAnalysis) -> Finding:
+def _status_on_scale(classical: ItemAnalysis, scale: CompletedScores) -> pd.Series:
+    """Judge items by the model, since raw totals on different items cannot be compared."""
+    items = classical.items.loc[scale.reversal.index]
+    # A true model's likelihood ratio passes k with a chance of at most 1 / k (Markov's inequality).
+    falling = scale.reversal > np.log(len(items) / _LEVEL)
+    status = pd.Series("ok", items.index).mask(falling, "negative correlation")
+    wrong_key = (items["status"] == "probable wrong key") & (scale.reversal > 0)
+    constant = (items["status"] == "constant") & (items["n"] >= FEW_PERSONS)
+    return status.mask(wrong_key | constant, items["status"])
+
+
+def _finishing(classical: ItemAnalysis, words: Vocabulary) -> Finding:
     rates = classical.table.iloc[1:]
     if not rates[["omitted", "not_reached"]].to_numpy().any():
         raise NotIdentifiedError("The data mark no response as skipped or not reached.")
-    values = joined([f"{rate:.0%} for {group}" for group, rate in rates["not_reached"].items()])
     return bool(rates["not_reached"].max() <= _NOT_REACHED), (
-        f"The share of items not reached is {values}. Above {_NOT_REACHED:.0%}, a flag near the "
-        "end of the test may reflect time and not content."
+        f"The share of items not reached is {_by_group(rates['not_reached'], '.0%')}. Above "
+        f"{_NOT_REACHED:.0%}, a flag near the end of the {words.instrument} may reflect time and "
+        "not content."
     )
 
 
-def _one_factor(fit: Any) -> Finding:
+def _one_factor(study: Study, words: Vocabulary) -> Finding:
+    fit = cfa(study.responses)
     if np.isnan([fit.cfi, fit.tli, fit.rmsea]).any():
         raise NotIdentifiedError(" ".join(fit.notes))
     finding = (
@@ -120,14 +167,12 @@ def _one_factor(fit: Any) -> Finding:
     if unused := int(fit.pairs["correlation"].isna().sum()):
         finding += (
             f" Of the {len(fit.pairs):,} pairs of items, {unused:,} could not be used, as when few "
-            "or no candidates took both. That weakens this check and the next."
+            f"or no {words.persons} took both. That weakens this check and the next."
         )
     return min(fit.cfi, fit.tli) > _CFI and fit.rmsea < _RMSEA, finding
 
 
-def _dominance(eigenvalues: Scree | EirmError) -> Finding:
-    if isinstance(eigenvalues, EirmError):
-        raise eigenvalues
+def _dominance(eigenvalues: Scree) -> Finding:
     first, second = eigenvalues.table["eigenvalue"].iloc[:2]
     finding = (
         f"The two largest eigenvalues are {first:.1f} and {second:.1f}; the first should be at "
@@ -138,19 +183,19 @@ def _dominance(eigenvalues: Scree | EirmError) -> Finding:
     return dominant, finding
 
 
-def _fit(dif: DIFResult) -> Finding:
+def _item_fit(dif: DIFResult) -> Finding:
     if "eirm" not in dif.methods:
-        raise NotIdentifiedError("The explanatory model could not be fitted.")
+        raise NotIdentifiedError("The explanatory model was not used.")
     table = item_fit(dif.model, mean_squares=False).table
     tested = table["rmsea"].count()
     if not tested:
         raise NotIdentifiedError("No item has enough levels of the total score to be tested.")
-    poor = table.index[(table["rmsea"] >= _ITEM_RMSEA) & (table["pvalue_adj"] < 0.05)]
+    poor = table.index[(table["rmsea"] >= _ITEM_RMSEA) & (table["pvalue_adj"] < _LEVEL)]
     finding = f"Of {counted(tested, 'item')} tested, "
-    rule = f"(RMSEA {_ITEM_RMSEA:.2f} or more, and significant)"
+    rule = f"(RMSEA {_ITEM_RMSEA:.2f} or more, and unlikely to be chance)"
     if poor.empty:
         return True, f"{finding}none departs much from the model's curve {rule}."
     return False, (
         f"{finding}these depart from the model's curve {rule}: {joined(poor)}. "
-        "For them, give more weight to the other methods."
+        "For them, see whether the other methods agree."
     )

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from eirm.display import Section, Summarized, Summary
 from eirm.reporting.files import Destination, check_page_path, write_whole
+from eirm.reporting.wording import QUESTIONNAIRE, TEST, joined
 from eirm.responses import Responses
+
+if TYPE_CHECKING:
+    from eirm.differential.driver import Methods
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -17,12 +21,22 @@ class Report(Summarized):
 
     Attributes
     ----------
+    title
+        The page's heading.
+    headline
+        The verdict in a sentence.
+    findings
+        Whom the flagged items and bundles favour, and what could not be judged.
+    cautions
+        Reasons to read with care.
     html
         The whole page.
     tables
         By name, for `export`, with the same cells hidden as on the page.
     flagged
-        The items that need review, those with a large difference first.
+        The items that need review, the largest difference first.
+    flagged_bundles
+        The same for bundles.
     """
 
     title: str
@@ -30,11 +44,18 @@ class Report(Summarized):
     findings: list[str]
     cautions: list[str]
     flagged: list[str]
+    flagged_bundles: list[str]
     tables: dict[str, pd.DataFrame]
     html: str
 
     def save(self, path: Destination) -> None:
-        """Write the page to a file whose name ends in ``.html``, whole or not at all."""
+        """Write the page to a file whose name ends in ``.html``, whole or not at all.
+
+        Parameters
+        ----------
+        path
+            Where to write. An older file of that name is replaced.
+        """
         write_whole(check_page_path(path), self.html.encode(errors="replace"))
 
     def summary(self) -> Summary:
@@ -50,13 +71,16 @@ def report(
     *,
     reference: Hashable,
     path: Destination | None = None,
-    focal: Any = None,
-    bundles: str | Mapping[Any, Iterable[str]] | None = None,
+    focal: Hashable | Iterable[Hashable] | None = None,
+    labels: Mapping[Hashable, str] | None = None,
+    method: "Methods | None" = None,
+    bundles: str | Mapping[Hashable, Iterable[str]] | None = None,
     anchor: str | Iterable[str] = "auto",
     person_weights: str | None = None,
     cluster: str | None = None,
     cut: float | None = None,
     title: str | None = None,
+    questionnaire: bool | None = None,
     min_cell: int = 10,
     inputs: Mapping[str, Destination] | None = None,
     progress: Callable[[str], object] | None = None,
@@ -65,16 +89,37 @@ def report(
 
     Parameters
     ----------
-    responses, group, reference, focal, anchor, person_weights, cluster
-        As in `dif`.
+    responses
+        The scored responses, with each person's group.
+    group
+        A person property, or several to cross.
+    reference
+        The group that the others are compared with, as it stands in the data.
     path
         Where to save the page; without it, nothing is written.
+    focal
+        One group or a list; by default all the others.
+    labels
+        Names for the groups, as in ``{0: "boys", 1: "girls"}``.
+    method
+        Your own rule: one or more methods, as in `dif`. The first one's grades are the flags, and
+        the others are shown beside it. By default the explanatory model decides, with the false
+        discovery rate held at 5% over items and groups, beside SIBTEST and Mantel-Haenszel.
     bundles
-        As in `dbf`. Without them, only single items are tested.
+        An item property, or a mapping from names to items. Without it, only items are tested.
+    anchor
+        The items taken to be fair, as in `dif`. All the methods use the same ones.
+    person_weights
+        The person property that holds sampling weights.
+    cluster
+        The person property, such as the school, by which errors are clustered.
     cut
         The pass mark, in points or as a share below 1, to show pass rates.
     title
         The page's heading.
+    questionnaire
+        Whether to say that respondents "agree more", and not that candidates "did better". By
+        default, if the items share one scale of three answers or more and there is no `cut`.
     min_cell
         No figure rests on fewer candidates, and no smaller count is shown.
     inputs
@@ -83,6 +128,11 @@ def report(
     progress
         Called with the name of each step as it starts; `print` will do.
 
+    Returns
+    -------
+    Report
+        The verdict, the page and its tables.
+
     Examples
     --------
     >>> import eirm
@@ -90,26 +140,58 @@ def report(
     >>> print(eirm.report(exam, "group", reference="M").findings[0])
     1 item favours M over F. Large: item07.
     """
-    # Imported here so that `export`, and the commands that use it, load no estimator or plot.
-    from eirm.reporting import analysis, page, privacy, settings, tables, verdict, wording
+    # Imported here so that `export`, and the commands that use it, load no estimator.
+    from eirm.differential.methods.registry import read_methods
+    from eirm.differential.overall import overall_methods
+    from eirm.differential.study import set_up
+    from eirm.reporting import analysis, page, privacy, settings, tables, verdict
 
     if path is not None:
         check_page_path(path)
     progress = progress or (lambda step: None)
     hashes = settings.file_hashes(inputs or {})
-    design = {"person_weights": person_weights, "cluster": cluster}
-    sample = privacy.protect(responses, group, reference, focal, min_cell=min_cell, **design)
-    members = None if bundles is None else responses.bundles(bundles)
-    anchor = anchor if isinstance(anchor, str) else list(anchor)
-    found = analysis.analyse(sample, members, anchor, cut, progress)
-    shown = tables.report_tables(found)
-    shown["settings"] = settings.settings_table(
-        found, responses, design | {"bundles": bundles}, hashes
+    study = set_up(responses, group, reference, focal, person_weights=person_weights)
+    names = privacy.read_labels(labels, responses.groups(study.group_by).categories)
+    sample = privacy.protect(responses, study, cluster, names, min_cell)
+    if questionnaire is None:
+        questionnaire = cut is None and _is_rating_scale(responses)
+    options = analysis.ReportOptions(
+        methods=read_methods(overall_methods() if method is None else method),
+        own_rule=method is not None,
+        bundles=None if bundles is None else responses.bundles(bundles),
+        anchor=anchor if isinstance(anchor, str) else list(anchor),
+        cut=cut,
+        words=QUESTIONNAIRE if questionnaire else TEST,
     )
-    title = title or f"Test fairness by {wording.joined(sample.group_by)}"
-    summed_up = verdict.verdict(found)
-    html = page.render(found, responses, title, summed_up, shown, progress)
-    made = Report(title, *summed_up, found.items.names, shown, html)
+    results = analysis.analyse(sample, options, progress)
+
+    progress("Writing the page")
+    conclusion = verdict.sum_up(results)
+    named = {
+        "Bundles": bundles if isinstance(bundles, str) else joined(bundles or ["none"], most=None),
+        "Sampling weights": person_weights,
+        "Clusters": cluster,
+    }
+    shown = tables.report_tables(results, conclusion.flags)
+    shown["settings"] = settings.settings_table(results, responses, named, hashes)
+    title = title or f"{options.words.instrument.capitalize()} fairness by {joined(study.group_by)}"
+    document = Report(
+        title=title,
+        headline=conclusion.headline,
+        findings=conclusion.directions + conclusion.remarks,
+        cautions=conclusion.cautions,
+        flagged=results.items.names,
+        flagged_bundles=[name for panel in results.panels[1:] for name in panel.names],
+        tables=shown,
+        html=page.render(results, responses, title, conclusion, shown),
+    )
     if path is not None:
-        made.save(path)
-    return made
+        document.save(path)
+    return document
+
+
+def _is_rating_scale(responses: Responses) -> bool:
+    """Tell whether every item has three answers or more, and most of them equally many."""
+    # Not all: an item's highest answer may have gone unused.
+    highest = responses.max_scores
+    return bool(highest.min() > 1 and (highest == highest.max()).mean() > 0.75)

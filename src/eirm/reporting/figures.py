@@ -1,88 +1,170 @@
-"""The report's plots, as SVG images that the page carries inside it."""
+"""Where the marks of the report's plots go; ``templates/figures.html`` draws them.
 
-import io
-import re
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
-from urllib.parse import quote
+Positions are percentages of a frame that the browser sizes, so text keeps the page's own size on a
+phone and on paper, and long names wrap. An image from matplotlib would shrink with the screen, and
+could not be made without changing settings that other threads share.
+"""
 
-import matplotlib.style
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from eirm import plots
-from eirm.differential import DIFResult
-from eirm.errors import OptionError, ignore_library_warnings
+import numpy as np
+import pandas as pd
+
+from eirm.arrays import Floats
+from eirm.diagnostics.empirical_curves import matching_scores, smoothed_curves
 from eirm.factor.eigenvalues import Scree
-from eirm.reporting.analysis import Comparison
+from eirm.reporting.analysis import ReportAnalysis
+from eirm.reporting.common_scale import CompletedScores
+from eirm.reporting.comparison import PanelResult
+from eirm.reporting.wording import counted
 
-_WIDTH = 7.0
-# Text is left to the browser, which has fonts for every script; the salt makes ids repeatable.
-_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "eirm", "font.size": 9}
-_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-
-
-class Picture(NamedTuple):
-    """An image's address, which holds the image; or the reason why there is none."""
-
-    source: str = ""
-    refusal: str = ""
+_MOST_NAMED_UNFLAGGED = 12
+_LEVELS = 8
+_FACTORS = 20
 
 
-def overview(comparison: Comparison, method: str) -> Picture:
-    """Draw one method's estimates, marked with the overall grades."""
-    one = comparison.result.only(method)
-    one = replace(one, table=one.table.assign(grade=comparison.flags["grade"].to_numpy()))
-    if one.kind == "item":
-        return _picture(partial(plots.dif, one), 3.8)
-    return _picture(partial(plots.dbf, one), min(1.5 + 0.28 * len(one.table), 8.5))
+@dataclass(frozen=True)
+class Scale:
+    """An axis from `low` to `high`."""
+
+    low: float
+    high: float
+
+    def percent(self, values: object) -> Floats:
+        """Return how far along the axis the values lie; those beyond it go to its ends."""
+        share = (np.asarray(values, dtype=float) - self.low) / (self.high - self.low)
+        return np.round(100 * np.clip(share, 0, 1), 1)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        """The position and text of up to six round numbers."""
+        span = self.high - self.low
+        steps = np.array([1, 2, 5, 10]) * 10 ** np.floor(np.log10(span / 5))
+        step = steps[span / steps <= 5.5][0]
+        values = step * np.arange(np.ceil(self.low / step), np.floor(self.high / step + 1e-9) + 1)
+        texts = [f"{value + 0.0:g}".replace("-", "\u2212") for value in values]
+        return list(zip(self.percent(values).tolist(), texts, strict=True))
 
 
-def item_curves(result: DIFResult, item: str, min_cell: int) -> Picture:
-    """Draw how each group did on an item at each level of the score."""
+class PlotSeries(NamedTuple):
+    """A line and marks, each as (x, y) from the frame's top left corner."""
 
-    def draw(ax: Axes) -> None:
-        plots.item_curves(result, ax, item=item, min_persons=min_cell)
-        # Sizes would give the count behind each point, and so by subtraction a hidden point's.
-        for points in ax.collections:
-            points.set(sizes=[30])
-        # Only the legend varies in size, and a layout engine would draw every page twice.
-        legend = ax.get_legend()
-        taken = legend.get_window_extent().height / ax.figure.bbox.height if legend else 0
-        ax.figure.subplots_adjust(0.09, 0.12, 0.99, max(0.98 - taken, 0.4))
-
-    return _picture(draw, 3.8, layout="none")
+    name: str
+    line: list[tuple[float, float]]
+    marks: list[tuple[float, float]]
 
 
-def eigenvalues(result: Scree) -> Picture:
-    """Draw the scree plot."""
-    return _picture(partial(plots.scree, result), 2.6)
+class LinePlot(NamedTuple):
+    """Series in a frame."""
+
+    x: Scale
+    y: Scale
+    series: list[PlotSeries]
 
 
-def _picture(draw: Callable[[Axes], object], height: float, layout: Any = "constrained") -> Picture:
-    svg = io.StringIO()
-    # The font that measures the text may lack its letters. The lock also guards the style.
-    quiet = ignore_library_warnings(UserWarning, module=r"matplotlib|eirm\.(plots|reporting)")
-    with quiet, matplotlib.style.context(["default", _STYLE]):
-        figure = Figure((_WIDTH, height), layout=layout)
-        try:
-            draw(figure.subplots())
-        except OptionError as error:
-            return Picture(refusal=str(error))
-        figure.savefig(
-            svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type", "Format"))
+class ForestRow(NamedTuple):
+    """One item or bundle with its interval, or many without, over the bands of B and C.
+
+    `name` is None for many. `cuts` are where large, moderate, moderate and large begin.
+    """
+
+    name: Hashable | None
+    note: str
+    mark: str
+    positions: list[float]
+    interval: list[float]
+    cuts: list[float]
+
+
+class ForestPlot(NamedTuple):
+    """Rows on a shared scale."""
+
+    scale: Scale
+    rows: list[ForestRow]
+
+
+def overview(panel: PanelResult) -> ForestPlot | None:
+    """Lay out the deciding method's estimates, with a named row for everything that is flagged."""
+    result, flags = panel.result, panel.flags
+    flags = flags.assign(mark=flags["grade"].mask(flags["unconfirmed"], "unconfirmed"))
+    decided_here = flags["method"] == result.methods[0]
+    # Another method's estimate may be in other units, so such a flag gets a row with no mark.
+    flags.loc[~decided_here, ["estimate", "ci_low", "ci_high", "b", "c"]] = np.nan
+    flags = flags[flags["estimate"].notna() | flags["mark"].isin(["B", "C"])]
+    if flags.empty:
+        return None
+    sizes = flags[["estimate", "c"]].abs().to_numpy(float)
+    reach = 1.3 * sizes[np.isfinite(sizes)].max(initial=0.01)
+    scale = Scale(-reach, reach)
+    counts = flags["mark"].map(flags["mark"].value_counts())
+    named = flags["mark"].isin(["B", "C"]) | (counts <= _MOST_NAMED_UNFLAGGED)
+    several = len(result.focal) > 1
+    rows = [
+        ForestRow(
+            row.name,
+            row.focal if several else "",
+            "crossing" if row.crossing else row.mark,
+            _known(scale, [row.estimate]),
+            _known(scale, [row.ci_low, row.ci_high]),
+            _known(scale, [-row.c, -row.b, row.b, row.c]),
         )
-    return Picture(
-        "data:image/svg+xml;charset=utf-8," + quote(_compact(svg.getvalue()), " =:;/,'()")
+        for row in flags[named].sort_values("estimate", kind="stable").itertuples()
+    ]
+    for mark, rest in flags[~named].groupby("mark"):
+        b, c = rest[["b", "c"]].iloc[0] if rest["b"].nunique() == 1 else (np.nan, np.nan)
+        note = counted(len(rest), "comparison" if several else result.kind)
+        positions = np.unique(scale.percent(rest["estimate"])).tolist()
+        rows.append(ForestRow(None, note, mark, positions, [], _known(scale, [-c, -b, b, c])))
+    return ForestPlot(scale, rows)
+
+
+def item_curves(analysis: ReportAnalysis, item: Hashable, focal: list[str]) -> LinePlot:
+    """Lay out how the reference and some `focal` groups did on an item, by level of the score."""
+    result, min_cell = analysis.items.result, analysis.sample.min_cell
+    study, responses = result.study, result.study.responses
+    column = responses.items.get_loc(item)
+    groups = study.groups.get_indexer([result.reference, *focal])
+    if isinstance(analysis.scale, CompletedScores):
+        percent = 100 * analysis.scale.total / analysis.scale.points
+    else:
+        anchors = result.runs[result.methods[0]].anchor[groups[1:] - 1]
+        percent = matching_scores(responses, anchors.all(axis=0), column)
+    members = [study.group == group for group in groups]
+    curves = smoothed_curves(
+        responses.scores[:, column],
+        percent,
+        study.weights,
+        members,
+        bins=_LEVELS,
+        min_persons=min_cell,
     )
+    x, y = Scale(0, 100), Scale(0, int(responses.max_scores[column]))
+    series = []
+    for name, curve in zip(study.groups[groups], curves, strict=True):
+        shown = curve.n >= min_cell
+        marks = _points(x, y, curve.x[shown], curve.y[shown])
+        series.append(PlotSeries(name, _points(x, y, *curve.curve[:, ::2]), marks))
+    return LinePlot(x, y, series)
 
 
-def _compact(svg: str) -> str:
-    svg = _NOT_XML.sub("\ufffd", svg[svg.index("<svg") :])
-    svg = re.sub(r"font: ([^;\"]*?px) [^;\"]*", r"font: \1 sans-serif", svg)
-    svg = re.sub(r"font-family: [^;\"]*", "font-family: sans-serif", svg)
-    # Only inside tags, as the text between them is the user's.
-    svg = re.sub(r"<[^>]*>", lambda tag: re.sub(r"(\.\d\d)\d+", r"\1", tag[0]), svg)
-    return re.sub(r"\s*\n\s*", " ", svg)
+def eigenvalues(result: Scree) -> LinePlot:
+    """Lay out the scree plot."""
+    table = result.table.head(_FACTORS)
+    factors = np.arange(1, len(table) + 1)
+    highest = table[["eigenvalue", "random_95"]].max(axis=None)
+    x, y = Scale(0.5, max(len(table), 3) + 0.5), Scale(0, 1.05 * highest)
+    observed = _points(x, y, factors, table["eigenvalue"])
+    chance = _points(x, y, factors, table["random_95"])
+    series = [PlotSeries("observed", observed, observed), PlotSeries("by chance", chance, [])]
+    return LinePlot(x, y, series)
+
+
+def _known(scale: Scale, values: list[float]) -> list[float]:
+    return [] if pd.isna(values).any() else scale.percent(values).tolist()
+
+
+def _points(x: Scale, y: Scale, across: Floats, up: Floats) -> list[tuple[float, float]]:
+    down = np.round(100 - y.percent(up), 1)
+    return list(zip(x.percent(across).tolist(), down.tolist(), strict=True))

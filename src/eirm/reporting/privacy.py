@@ -4,21 +4,21 @@ What could single out a person is removed before anything is computed, so no tab
 message further on can hold it, and no total can give it back by subtraction.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from eirm.arrays import Bools, Ints
-from eirm.differential.study import Study, person_property, set_up
-from eirm.errors import DataError, OptionError
+from eirm.differential.study import Study, person_property
+from eirm.errors import DataError, OptionError, check_choice, listing
+from eirm.reporting.wording import as_text
 from eirm.responses import Responses, State
 
 GROUP = "group"
 TOO_FEW = "Their group is too small to report on"
-_ROLES = {"person_weights": "weight", "cluster": "cluster"}
+_WEIGHT, _CLUSTER = "weight", "cluster"
 _REASONS = {
     "no group": "Their group is not recorded",
     "in another group": "Their group was not chosen for comparison",
@@ -27,17 +27,17 @@ _REASONS = {
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class ProtectedSample:
     """The candidates who are analysed, and how many are not.
 
     Attributes
     ----------
     responses
-        With row numbers for ids, and only the person properties in `arguments`.
+        With row numbers for ids, and only the group, weight and cluster as person properties.
     groups
         Labels that read well alone, the reference first.
-    arguments
-        What `dif` and `dbf` need to be told of persons.
+    person_weights, cluster
+        Their names in `responses`, if they were given.
     left_out
         Candidates by reason.
     thinned : (items,)
@@ -47,7 +47,8 @@ class Sample:
     responses: Responses
     group_by: tuple[str, ...]
     groups: list[str]
-    arguments: dict[str, Any]
+    person_weights: str | None
+    cluster: str | None
     left_out: dict[str, int]
     thinned: Bools
     min_cell: int
@@ -69,22 +70,16 @@ class Sample:
 
 def protect(
     responses: Responses,
-    group: str | Sequence[str],
-    reference: Hashable,
-    focal: Any,
-    *,
-    person_weights: str | None,
+    study: Study,
     cluster: str | None,
+    labels: Mapping[str, str],
     min_cell: int,
-) -> Sample:
-    """Choose the candidates as `dif` would, and then leave out the cells under `min_cell`."""
+) -> ProtectedSample:
+    """Leave out the cells under `min_cell` from a `study` of the `responses`, and name the groups."""
     if not isinstance(min_cell, int | np.integer) or min_cell < 1:
         raise OptionError(f"min_cell= must be a whole number from 1; got {min_cell!r}.")
-    study = set_up(responses, group, reference, focal, person_weights=person_weights)
-    counts, kept, more = _cells(study, cluster, min_cell)
-    earlier = responses.account.left_out.query("unit == 'persons'")["count"].sum()
-    left_out = {"They were not selected for this analysis": earlier}
-    left_out |= {_REASONS.get(reason, reason): n for reason, n in study.left_out.items()} | more
+    counts, kept, left_out = _count_cells(study, cluster, min_cell)
+    left_out = _left_out_before(responses, study) | left_out
     thin, shown = (counts > 0) & (counts < min_cell), counts.max(axis=1) >= min_cell
     if not shown[0] or shown.sum() < 2:
         which = "the reference group" if not shown[0] else "each focal group"
@@ -92,25 +87,43 @@ def protect(
             f"Fewer than {min_cell} candidates of {which} took any one item, and a report hides "
             "such small cells. Check the grouping, merge groups, or lower min_cell=."
         )
-    labels = [_readable(label, study.group_by) for label in study.groups]
-    groups = [label for label, show in zip(labels, shown, strict=True) if show]
-    named = {"person_weights": person_weights, "cluster": cluster}
-    names = {role: name for role, name in named.items() if name is not None}
-    properties = {_ROLES[role]: study.responses.values(name) for role, name in names.items()}
-    properties[GROUP] = pd.Categorical.from_codes(study.group, labels).set_categories(groups)
-    anonymous = _anonymous(study, properties, thin)
-    return Sample(
-        anonymous if kept.all() else anonymous.select(persons=kept),
-        study.group_by,
-        groups,
-        {"group": GROUP, "reference": groups[0]} | {role: _ROLES[role] for role in names},
-        {reason: int(n) for reason, n in left_out.items() if n},
-        np.logical_or.reduce(thin[shown]),
-        int(min_cell),
+    names = [labels.get(as_text(group)) or _readable(group, study) for group in study.groups]
+    if twice := {name for name in names if names.count(name) > 1}:
+        raise OptionError(f"labels= gives two groups the name {listing(twice)}. Rename one.")
+    groups = [name for name, show in zip(names, shown, strict=True) if show]
+    properties = {GROUP: pd.Categorical.from_codes(study.group, names).set_categories(groups)}
+    if study.person_weights is not None:
+        properties[_WEIGHT] = study.weights
+    if cluster is not None:
+        properties[_CLUSTER] = study.responses.values(cluster)
+    anonymous = _anonymous(study, pd.DataFrame(properties), thin)
+    return ProtectedSample(
+        responses=anonymous if kept.all() else anonymous.select(persons=kept),
+        group_by=study.group_by,
+        groups=groups,
+        person_weights=_WEIGHT if _WEIGHT in properties else None,
+        cluster=_CLUSTER if _CLUSTER in properties else None,
+        left_out={reason: int(n) for reason, n in left_out.items() if n},
+        thinned=np.logical_or.reduce(thin[shown]),
+        min_cell=int(min_cell),
     )
 
 
-def _cells(study: Study, cluster: str | None, min_cell: int) -> tuple[Ints, Bools, dict[str, Any]]:
+def read_labels(labels: Mapping[Hashable, str] | None, groups: pd.Index) -> dict[str, str]:
+    """Check the user's names for some of the `groups`, and key them by the group as text."""
+    if labels is None:
+        return {}
+    if not isinstance(labels, Mapping):
+        raise OptionError('labels= maps each group to its name, as in {0: "boys", 1: "girls"}.')
+    names = {as_text(group): str(name) for group, name in labels.items()}
+    for group in names:
+        check_choice("group in labels=", group, map(as_text, groups))
+    return names
+
+
+def _count_cells(
+    study: Study, cluster: str | None, min_cell: int
+) -> tuple[Ints, Bools, dict[str, int]]:
     """Count responses (groups, items); also return who is kept, and how many are not, by reason."""
     placed: Bools = np.ones(len(study.group), dtype=bool)
     if cluster is not None:
@@ -127,21 +140,28 @@ def _cells(study: Study, cluster: str | None, min_cell: int) -> tuple[Ints, Bool
     return counts, kept, {reason: persons.sum() for reason, persons in reasons.items()}
 
 
-def _readable(label: Any, group_by: tuple[str, ...]) -> str:
-    """Name a group so that a sentence can hold it: "favours sex 2", not "favours 2"."""
-    text = f"{label:.0f}" if isinstance(label, float) and label.is_integer() else str(label)
+def _left_out_before(responses: Responses, study: Study) -> dict[str, int]:
+    """Count, by reason, the persons who did not get as far as the `study`."""
+    not_selected = responses.account.left_out.query("unit == 'persons'")["count"].sum()
+    left_out = {"They were not selected for this analysis": not_selected}
+    return left_out | {_REASONS.get(reason, reason): n for reason, n in study.left_out.items()}
+
+
+def _readable(group: Hashable, study: Study) -> str:
+    """Name a group so that a sentence can hold it: "favours sex = 2", not "favours 2"."""
+    text = as_text(group)
     coded = text.casefold() in ("true", "false", "yes", "no") or not any(map(str.isalpha, text))
-    return f"{':'.join(group_by)} = {text}" if coded else text
+    return f"{':'.join(study.group_by)} = {text}" if coded else text
 
 
-def _anonymous(study: Study, properties: dict[str, Any], thin: Bools) -> Responses:
+def _anonymous(study: Study, properties: pd.DataFrame, thin: Bools) -> Responses:
     store = study.responses._store
     absent = np.int8(-State.NOT_PRESENTED)
     bare = replace(
         store,
         codes=np.where(thin[study.group], absent, store.codes) if thin.any() else store.codes,
         ids=pd.RangeIndex(len(study.group)),
-        person_table=pd.DataFrame(properties),
+        person_table=properties,
         item_table=store.item_table.iloc[:, :0],
         predictors={},
         aliases={},

@@ -4,15 +4,15 @@ import hashlib
 from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy
 
 from eirm import __version__
+from eirm.differential.interface import Method
 from eirm.errors import DataError
-from eirm.reporting.analysis import Analysis
+from eirm.reporting.analysis import ReportAnalysis
 from eirm.reporting.files import Destination
 from eirm.reporting.wording import counted, joined
 from eirm.responses import Responses
@@ -32,28 +32,35 @@ def file_hashes(inputs: Mapping[str, Destination]) -> dict[str, str]:
 
 
 def settings_table(
-    analysis: Analysis, responses: Responses, options: Mapping[str, Any], hashes: Mapping[str, str]
+    analysis: ReportAnalysis,
+    responses: Responses,
+    named: Mapping[str, str | None],
+    hashes: Mapping[str, str],
 ) -> pd.DataFrame:
-    """List the settings, versions and hashes; `responses` and `options` are as they were given."""
-    sample, result = analysis.sample, analysis.items.result
+    """List the settings, versions and hashes.
+
+    `responses` are as they were given, and `named` holds the settings that name their properties.
+    """
+    sample, result, options = analysis.sample, analysis.items.result, analysis.options
     treatment = {"wrong": "scored 0", "missing": "not scored"}
     policy = (
-        f"{state.replace('_', ' ')}: {treatment[how]}" for state, how in responses.policy.items()
+        f"{state.replace('_', ' ')}: {treatment.get(how, how.replace('_', ' '))}"
+        for state, how in responses.policy.items()
     )
-    bundles = options["bundles"]
+    rule = "its own grades" if options.own_rule else "at a false discovery rate of 5%"
     rows = {
         "Groups from": joined(sample.group_by),
         "Reference group": sample.groups[0],
-        "Methods": "; ".join(f"{run.method.title}, {run.method!r}" for run in result.runs.values()),
+        "Methods": "; ".join(_method(run.method) for run in result.runs.values()),
+        "Flags from": f"{analysis.items.deciding.title}, {rule}",
         **_anchors(analysis),
         "Level of the tests": f"{result.study.alpha:g}",
-        "Bundles": bundles if bundles is None or isinstance(bundles, str) else joined(bundles, 99),
-        "Sampling weights": options["person_weights"],
-        "Clusters": options["cluster"],
-        "Pass mark": None if analysis.cut is None else f"{analysis.cut:g}",
+        **named,
+        "Pass mark": None if options.cut is None else f"{options.cut:g}",
+        "Worded for": f"a {options.words.instrument}",
         "Scoring": "from a key" if responses.options else "as scored in the data",
         "Responses with no answer": "; ".join(policy),
-        "Smallest cell shown": counted(sample.min_cell, "candidate"),
+        "Smallest cell shown": counted(sample.min_cell, options.words.person),
         "Made on": date.today().isoformat(),
         "Versions": f"eirm {__version__}, NumPy {np.__version__}, SciPy {scipy.__version__}, "
         f"pandas {pd.__version__}",
@@ -64,27 +71,35 @@ def settings_table(
     return pd.DataFrame({"setting": list(rows), "value": values})
 
 
-def _anchors(analysis: Analysis) -> dict[str, str]:
+def _method(method: Method) -> str:
+    """Name a method, with the options that were changed from their defaults."""
+    defaults = vars(type(method)())
+    changed = [
+        f"{option.replace('_', ' ')}: {value}"
+        for option, value in vars(method).items()
+        if repr(value) != repr(defaults.get(option))
+    ]
+    return f"{method.title} ({', '.join(changed)})" if changed else method.title
+
+
+def _anchors(analysis: ReportAnalysis) -> dict[str, str]:
+    """Describe each focal group's anchor, which all the methods share."""
     result, rows = analysis.items.result, {}
-    items = result.study.responses.items
-    for run in result.runs.values():
-        for focal, anchor, met in zip(
-            result.focal, run.anchor, result.study.administered, strict=True
-        ):
-            outside = items[met & ~anchor]
-            if len(outside) > anchor.sum() > 0:
-                words = joined(items[anchor], len(items))
-            else:
-                words = "all items" + (
-                    f" but {joined(outside, len(items))}" if len(outside) else ""
-                )
-            whose = f", {focal}" if len(result.focal) > 1 else ""
-            how = "searched for" if run.stages else "given"
-            rows[f"Anchor ({run.method.title}{whose})"] = f"{how}: {words}"
+    items, run = result.study.responses.items, result.runs[result.methods[0]]
+    for focal, anchor, met in zip(result.focal, run.anchor, result.study.administered, strict=True):
+        outside = items[met & ~anchor]
+        if outside.empty:
+            names = "all items"
+        elif len(outside) > anchor.sum() > 0:
+            names = joined(items[anchor], most=None)
+        else:
+            names = f"all items but {joined(outside, most=None)}"
+        setting = f"Anchor for {focal}" if len(result.focal) > 1 else "Anchor"
+        rows[setting] = f"{'searched for' if run.stages else 'given'}: {names}"
     return rows
 
 
-def _data_hash(analysis: Analysis) -> str:
+def _data_hash(analysis: ReportAnalysis) -> str:
     """Hash the labels, scores, groups, weights and clusters, in the same bytes on any machine."""
     study = analysis.items.result.study
     digest = hashlib.sha256(ascii([list(study.responses.items), analysis.sample.groups]).encode())

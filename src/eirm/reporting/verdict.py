@@ -1,122 +1,149 @@
 """What the analysis found, in sentences for a committee."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from eirm.reporting.analysis import Analysis, Comparison
-from eirm.reporting.checks import LOOK
+from eirm.differential.bundles import mirrored_pairs
+from eirm.differential.overall import SIZES
+from eirm.errors import EirmError
+from eirm.reporting.amounts import BOTH, Flag, describe_flags
+from eirm.reporting.analysis import ReportAnalysis
+from eirm.reporting.checks import FEW_PERSONS, LOOK
+from eirm.reporting.comparison import PanelResult
 from eirm.reporting.privacy import TOO_FEW
-from eirm.reporting.wording import SIZES, counted, joined
+from eirm.reporting.wording import Vocabulary, counted, for_readers, joined
 
-NOT_PROOF = (
-    "A flag calls for review and does not prove bias. It means that candidates of equal ability "
-    "from different groups did not do equally well on the item. Only people who read the item can "
-    "say whether the cause is unfair, or part of what the test should measure."
-)
-_FEW = 200
-_DOUBT = "The anchor is in doubt. "
+_ANCHOR_WARNING = "The anchor is in doubt"
 
 
 class Verdict(NamedTuple):
-    """The answer in a sentence, the findings behind it, and reasons to be careful."""
+    """The answer in a sentence, and what stands behind it.
+
+    Attributes
+    ----------
+    flags
+        Items and then bundles, each with the largest difference first.
+    directions
+        The same in sentences, for where there is no table.
+    remarks
+        What else was found, such as items that could not be judged.
+    cautions
+        Reasons to read with care.
+    """
 
     headline: str
-    findings: list[str]
+    flags: list[Flag]
+    directions: list[str]
+    remarks: list[str]
     cautions: list[str]
 
 
-def verdict(analysis: Analysis) -> Verdict:
-    """Sum up an analysis."""
-    items = analysis.items
-    grades = items.flags.groupby("item", sort=False)["grade"].count()
-    judged, flagged = int((grades > 0).sum()), len(items.names)
-    of = counted(judged, "item") + (" that could be judged" if judged < len(grades) else "")
-    if not judged:
-        headline = "No item could be judged, so this report says nothing about fairness."
-    elif flagged:
-        headline = f"{flagged:,} of the {of} {'needs' if flagged == 1 else 'need'} review."
-    else:
-        headline = f"None of the {of} is flagged for review."
-    findings = _by_group(items)
-    if raised := len(set(items.result.flagged) - set(items.names)):
-        findings.append(
-            f"Raised by some methods but not confirmed, so not flagged: {counted(raised, 'item')}."
-        )
-    if unjudged := grades.index[grades < items.result.study.n_focal].tolist():
-        some = " for every group" * (items.result.study.n_focal > 1)
-        findings.append(f"Could not be judged{some}: {joined(unjudged)}.")
-    if isinstance(analysis.bundles, Comparison):
-        findings += _by_group(analysis.bundles) or _no_bundle(analysis.bundles)
-    return Verdict(headline, findings, _cautions(analysis))
-
-
-def direction(comparison: Comparison, flag: Any) -> str:
-    """Say whom a flagged item favours, and by how much; `flag` is a row of `Comparison.flags`."""
-    result = comparison.result
-    loser = result.reference if flag.favors == flag.focal else flag.focal
-    sentence = (
-        f"Among candidates of equal ability, those in the group {flag.favors} did better on this "
-        f"item than those in the group {loser}. The difference is {SIZES[flag.grade]}"
+def sum_up(analysis: ReportAnalysis) -> Verdict:
+    """Return the verdict on an analysis."""
+    words = analysis.options.words
+    flags = [flag for panel in analysis.panels for flag in describe_flags(panel, words)]
+    return Verdict(
+        _headline(analysis),
+        flags,
+        _directions(flags, words),
+        _remarks(analysis),
+        _cautions(analysis),
     )
-    rows = result.table[(result.table["item"] == flag.item) & (result.table["focal"] == flag.focal)]
-    rows = rows[(rows["favors"] == flag.favors) & np.isfinite(rows["estimate"])]
-    sizes = {result.runs[row.method].method.unit: abs(row.estimate) for row in rows.itertuples()}
-    responses = result.study.responses
-    most = responses.max_scores[responses.items.get_loc(flag.item)]
-    if points := sizes.get("score points"):
-        if most == 1:
-            return f"{sentence}: about {100 * points:.0f} more right answers in every 100."
-        return f"{sentence}: about {points:.2f} more of the item's {most} points, on average."
-    if logits := sizes.get("logits"):
-        event = "a right answer" if most == 1 else "a higher score"
-        return f"{sentence}: their odds of {event} were about {np.exp(logits):.1f} times as high."
-    return f"{sentence}."
 
 
-def _by_group(comparison: Comparison) -> list[str]:
-    result, sentences = comparison.result, []
-    for (focal, favors), rows in comparison.flagged.groupby(["focal", "favors"]):
-        loser = result.reference if favors == focal else focal
-        names = rows.groupby("grade")[result.kind].agg(joined).iloc[::-1]
-        lists = " ".join(f"{SIZES[grade].capitalize()}: {text}." for grade, text in names.items())
-        verb = "favours" if len(rows) == 1 else "favour"
-        sentences.append(f"{counted(len(rows), result.kind)} {verb} {favors} over {loser}. {lists}")
+def mirrored_bundles(bundles: PanelResult) -> list[list[str]]:
+    """Return the pairs of bundles that are compared with each other."""
+    result = bundles.result
+    pairs = mirrored_pairs(result.studied, result.runs[result.methods[0]].anchor)
+    return [result.studied.names[list(pair)].tolist() for pair in pairs]
+
+
+def _n_judged(panel: PanelResult) -> int:
+    return panel.flags.dropna(subset="grade")["name"].nunique()
+
+
+def _all_judged(panel: PanelResult) -> str:
+    text = counted(_n_judged(panel), panel.result.kind)
+    if _n_judged(panel) < len(panel.result.studied.names):
+        text += " that could be judged"
+    return text
+
+
+def _headline(analysis: ReportAnalysis) -> str:
+    flagging = [panel for panel in analysis.panels if panel.names]
+    if not flagging:
+        if not _n_judged(analysis.items):
+            return "No item could be judged, so this report says nothing about fairness."
+        return f"None of the {_all_judged(analysis.items)} is flagged for review."
+    counts = joined(f"{len(panel.names):,} of the {_all_judged(panel)}" for panel in flagging)
+    verb = "needs" if sum(len(panel.names) for panel in flagging) == 1 else "need"
+    singly = "" if analysis.items.names else ", though no single item does"
+    return f"{counts} {verb} review{singly}."
+
+
+def _directions(flags: list[Flag], words: Vocabulary) -> list[str]:
+    by_direction: dict[tuple[str, str, str], list[Flag]] = {}
+    for flag in flags:
+        by_direction.setdefault((flag.kind, flag.favors, flag.compared_with), []).append(flag)
+    sentences = []
+    for (kind, favors, other), members in by_direction.items():
+        if favors == BOTH:
+            sentence = f"On {counted(len(members), kind)}, the curves of {other} cross."
+        else:
+            leaning = words.leaning(len(members), favors, other)
+            sentence = f"{counted(len(members), kind)} {leaning}."
+        for grade in ("C", "B"):
+            if names := [flag.name for flag in members if flag.grade == grade]:
+                sentence += f" {SIZES[grade].capitalize()}: {joined(names, most=None)}."
+        sentences.append(sentence)
     return sentences
 
 
-def _no_bundle(bundles: Comparison) -> list[str]:
-    judged = bundles.flags.dropna(subset="grade")["bundle"].nunique()
-    return [
-        f"No bundle is flagged, of {judged} judged." if judged else "No bundle could be judged."
-    ]
+def _remarks(analysis: ReportAnalysis) -> list[str]:
+    remarks, flags, bundles = [], analysis.items.flags, analysis.bundles
+    if unjudged := flags["name"][flags["grade"].isna()].unique().tolist():
+        whom = " for every group" if len(analysis.sample.groups) > 2 else ""
+        remarks.append(f"Could not be judged{whom}: {joined(unjudged)}.")
+    if isinstance(bundles, PanelResult):
+        if not _n_judged(bundles):
+            remarks.append("No bundle could be judged.")
+        elif not bundles.names:
+            remarks.append(f"No bundle is flagged, of {_n_judged(bundles)} judged.")
+        remarks += [
+            f"The bundles {joined(pair)} are compared with each other: one finding seen from both "
+            "sides, not two."
+            for pair in mirrored_bundles(bundles)
+            if set(pair) <= set(bundles.names)
+        ]
+    return remarks
 
 
-def _cautions(analysis: Analysis) -> list[str]:
+def _cautions(analysis: ReportAnalysis) -> list[str]:
+    result, persons = analysis.items.result, analysis.options.words.persons
     cautions = []
-    if analysis.items.result.doubts:
+    if result.only(result.methods[0]).doubts:
         cautions.append(
             "The data do not show clearly which items are the fair ones to compare the others "
-            "with, so which items are flagged, and whom they favour, is uncertain. Ask content "
-            "experts to name items that they trust, and repeat the analysis with those as anchor."
+            "with, so which items are flagged, and in which direction, is uncertain. Ask content "
+            "experts to name items that they trust, and have the analysis repeated with those."
         )
     if TOO_FEW in analysis.sample.left_out:
         cautions.append(
-            f"Some candidates were left out because fewer than {analysis.sample.min_cell} of "
+            f"Some {persons} were left out because fewer than {analysis.sample.min_cell} of "
             "their group took the same items. This report says nothing about fairness to them."
         )
-    study = analysis.items.result.study
-    if few := [
-        g for g, n in zip(study.groups, study.answered.max(axis=1), strict=True) if n < _FEW
-    ]:
+    small = result.study.groups[result.study.answered.max(axis=1) < FEW_PERSONS]
+    if len(small):
         cautions.append(
-            f"Fewer than {_FEW} candidates took each item in {joined(few)}. With so few, real "
-            "differences are easily missed: an item without a flag is not shown to be fair."
+            f"Fewer than {FEW_PERSONS} {persons} took each item in {joined(small)}. With so few, "
+            "real differences are easily missed: an item without a flag is not shown to be fair."
         )
     if questions := [check.question for check in analysis.checks.rows if check.answer == LOOK]:
         quoted = joined(f"\u201c{question}\u201d" for question in questions)
-        cautions.append(f"Some checks on the test need a look: {quoted}")
-    cautions += [f"{name} was not used. {why}" for name, why in analysis.items.refused.items()]
-    if isinstance(analysis.bundles, Exception):
-        cautions.append(f"The bundles could not be tested. {analysis.bundles}")
-    return cautions + [text for text in analysis.cautions if not text.startswith(_DOUBT)]
+        cautions.append(f"Some checks need a look: {quoted}")
+    failures = [f"{title} was not used. {why}" for title, why in analysis.items.refused.items()]
+    if isinstance(analysis.bundles, EirmError):
+        failures.append(f"The bundles could not be tested. {analysis.bundles}")
+    if isinstance(analysis.scale, EirmError):
+        failures.append(f"The groups' scores cannot be compared. {analysis.scale}")
+    failures += [text for text in analysis.warnings if not text.startswith(_ANCHOR_WARNING)]
+    return cautions + [text for text in map(for_readers, failures) if text]

@@ -1,0 +1,34 @@
+"""The sizes of an estimate at which grades B and C begin."""
+
+import numpy as np
+import pandas as pd
+
+from eirm.arrays import Floats
+from eirm.differential.grades import DORANS_CUTS, ETS_CUTS
+from eirm.differential.interface import Method
+from eirm.differential.results.result import DIFResult
+
+
+def with_cuts(result: DIFResult, table: pd.DataFrame) -> pd.DataFrame:
+    """Add `b` and `c`, the sizes at which those grades begin; NaN if size does not set them."""
+    cuts = np.full((len(table), 2), np.nan)
+    for label in table["method"].unique():
+        own = (table["method"] == label).to_numpy()
+        cuts[own] = _cuts(result, result.runs[label].method, table[own])
+    return table.assign(b=cuts[:, 0], c=cuts[:, 1])
+
+
+def _cuts(result: DIFResult, method: Method, table: pd.DataFrame) -> Floats:
+    members = result.studied.members[result.studied.names.get_indexer(table[result.kind])]
+    points = members @ result.study.responses.max_scores.astype(float)
+    if method.name in ("sibtest", "std"):
+        if result.kind == "bundle" and not result.study.complete:
+            # A bundle is worth what persons met of it, which the table tells for 0/1 items.
+            per_item = "std_per_item" if method.name == "std" else "beta_per_item"
+            met = (table["estimate"] / table[per_item]).abs()
+            points = np.where(points == members.sum(axis=1), met, np.nan)
+        return np.outer(points, DORANS_CUTS)
+    if own_cuts := getattr(method, "cuts", None):
+        return np.outer(points, own_cuts)
+    by_logits = (method.name == "eirm") | ((method.name in ("mh", "logistic")) & (points == 1))
+    return np.outer(np.where(by_logits, 1, np.nan), ETS_CUTS)

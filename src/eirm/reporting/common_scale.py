@@ -1,0 +1,178 @@
+"""Scores on one scale for persons who took different items.
+
+A share of right answers depends on which items a person got. So a Rasch model (partial credit, for
+ordered scores) is fitted, and each person's points are completed by what it predicts for the items
+that they did not take. With no response missing, this would be the raw score.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, special
+
+import eirm
+from eirm.arrays import Bools, Floats
+from eirm.diagnostics.empirical_curves import ability_nodes, posterior_blocks
+from eirm.differential.study import Study
+from eirm.errors import DataError, NotIdentifiedError, collect_warnings
+from eirm.inference.measurement import Measurement
+from eirm.numerics.threads import single_thread
+from eirm.responses import Responses
+
+# A known total gets this SD, in points: too small to move it past a pass mark, and enough to let
+# the persons who are tied at an equated mark share the last places.
+_LEAST_SD = 0.05
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class CompletedScores:
+    """What every person would have scored on all the items.
+
+    Attributes
+    ----------
+    total, total_variance : (persons,)
+        The posterior mean and variance of the points.
+    points
+        The most points.
+    ability, ability_variance : (persons,)
+        The posterior mean and variance of ability.
+    reversal
+        By item, the log-likelihood that is gained by letting its curve fall with ability. Unlike a
+        correlation with the total, it holds when earlier answers decide which items are given.
+    """
+
+    total: Floats
+    total_variance: Floats
+    points: int
+    ability: Floats
+    ability_variance: Floats
+    reversal: pd.Series
+
+    def reliability(self, persons: Bools) -> float:
+        """Return the share of the variance of ability that its estimates hold, among `persons`."""
+        explained = self.ability[persons].var()
+        return float(explained / (explained + self.ability_variance[persons].mean()))
+
+    def chance_above(self, mark: float) -> Floats:
+        """Return each person's chance of more points than `mark`, by a normal approximation."""
+        return special.ndtr((self.total - mark) / np.fmax(np.sqrt(self.total_variance), _LEAST_SD))
+
+    def chance_to_pass(self, share: float) -> Floats:
+        """Return each person's chance of at least that `share` of the points."""
+        return self.chance_above(np.ceil(share * self.points - _ROUNDING) - 0.5)
+
+
+def took_different_items(study: Study) -> bool:
+    """Tell whether an item was scored for some persons and not for others."""
+    takers = study.answered.sum(axis=0)
+    return bool(((takers > 0) & (takers < len(study.group))).any())
+
+
+@single_thread()
+def complete_scores(study: Study, dropped: Bools | None = None) -> CompletedScores:
+    """Fit the model without the `dropped` items (items,), and complete each person's score."""
+    kept = study.answered.sum(axis=0) > 0
+    if dropped is not None:
+        kept &= ~dropped
+    answered = study.answered[:, kept] > 0
+    if not (answered & answered[0]).any(axis=1).all():
+        raise DataError("A group shares no item with the reference group, so they share no scale.")
+    model = _fit(study, kept)
+    nodes = ability_nodes(model)
+    probabilities = np.nan_to_num(model.probabilities(nodes))
+    points = np.arange(probabilities.shape[2])
+    item_mean = points @ probabilities[0]
+    item_variance = points**2 @ probabilities[0] - item_mean**2
+    # Persons with no response left are not in the model, and keep NaN.
+    moments = np.full((4, len(study.group)), np.nan)
+    rows = model.persons.astype(int).to_numpy()
+    for persons, posterior in posterior_blocks(model, nodes, probabilities):
+        scores = model.scores[persons]
+        missing = (scores < 0).astype(float)
+        predicted, predicted_variance = _moments(missing @ item_mean, posterior)
+        predicted_variance += (posterior * (missing @ item_variance)).sum(axis=1)
+        total = scores.clip(0).sum(axis=1) + predicted
+        moments[:, rows[persons]] = total, predicted_variance, *_moments(nodes, posterior)
+    total, total_variance, ability, ability_variance = moments
+    reversal = _reversal(model, nodes, probabilities, ability[rows])
+    most = int(study.responses.max_scores[kept].sum())
+    return CompletedScores(total, total_variance, most, ability, ability_variance, reversal)
+
+
+def scale_consequences(
+    study: Study, before: CompletedScores, after: CompletedScores, pass_share: float | None
+) -> pd.DataFrame:
+    """Return the table of `DIFResult.consequences`, from completed scores."""
+    scored = np.isfinite(after.total)
+    group = study.group[scored]
+    weights = np.ones(len(group)) if study.weights is None else study.weights[scored]
+
+    def means(values: Floats) -> Floats:
+        return np.bincount(group, weights * values[scored]) / np.bincount(group, weights)
+
+    sizes = np.bincount(group)
+    columns = {"n": sizes, "n_unscored": study.sizes - sizes}
+    for suffix, scores in (("", before), ("_after", after)):
+        mean = means(scores.total)
+        squares = (scores.total - mean[study.group]) ** 2 + scores.total_variance
+        sd = np.sqrt(np.average(squares[scored], weights=weights))
+        columns[f"mean{suffix}"] = mean / scores.points
+        columns[f"gap{suffix}"] = (mean - mean[0]) / (sd or np.nan)
+    if pass_share is not None:
+        passing = before.chance_to_pass(pass_share)
+
+        def surplus(mark: float) -> float:
+            return float(weights @ (after.chance_above(mark) - passing)[scored])
+
+        equated_mark = optimize.brentq(surplus, -10 * after.points, 11 * after.points)
+        columns["pass_rate"] = means(passing)
+        columns["pass_rate_after"] = means(after.chance_to_pass(pass_share))
+        columns["pass_rate_equated"] = means(after.chance_above(equated_mark))
+    return pd.DataFrame(columns, index=study.groups.rename("group"))
+
+
+def _fit(study: Study, kept: Bools) -> Measurement:
+    """Fit one set of item parameters, with a mean ability for each group."""
+    items = study.responses.items[kept]
+    responses: Responses = study.responses.select(items=items)
+    ordered = responses.max_scores.max() > 1
+    formula = f"response ~ 0 + {'item:step' if ordered else 'item'} + group + (1|person)"
+    # What the data do not allow is already reported by the tests for DIF.
+    with collect_warnings():
+        model = eirm.fit(
+            formula,
+            responses,
+            family="adjacent" if ordered else "binomial",
+            person_weights=study.person_weights,
+        )
+    if not model.converged:
+        raise NotIdentifiedError("No model could be fitted to put the scores on one scale.")
+    return model.measurement()
+
+
+def _moments(values: Floats, posterior: Floats) -> tuple[Floats, Floats]:
+    mean = (posterior * values).sum(axis=1)
+    return mean, (posterior * (values - mean[:, None]) ** 2).sum(axis=1)
+
+
+def _reversal(
+    model: Measurement, nodes: Floats, probabilities: Floats, ability: Floats
+) -> pd.Series:
+    """Mirror each item's curves about the mean ability of its takers, and compare likelihoods.
+
+    For one person, the likelihood ratio is the posterior mean of mirrored over fitted probability.
+    """
+    curves = np.fmax(probabilities[0], 1e-12)
+    ratios = np.empty_like(curves)
+    for item, item_curves in enumerate(curves):
+        centre = ability[model.scores[:, item] >= 0].mean()
+        mirrored = [np.interp(2 * centre - nodes, nodes, curve) for curve in item_curves]
+        ratios[item] = mirrored / item_curves
+    gain = np.zeros(len(model.items))
+    for persons, posterior in posterior_blocks(model, nodes, probabilities):
+        for score in range(curves.shape[1]):
+            log_ratios = np.log(posterior @ ratios[:, score].T)
+            gain += np.sum(log_ratios, axis=0, where=model.scores[persons] == score)
+    return pd.Series(gain, model.items)
