@@ -137,6 +137,13 @@ def test_dif_takes_bundles_and_an_anchor(run, expected):
     np.testing.assert_allclose(pd.read_csv("dbf.csv")["estimate"], table["estimate"])
 
 
+def test_report_takes_labels_a_method_and_the_wording(run):
+    options = "--labels", "M=men, all ages,F=women", "--method", "mh", "--questionnaire"
+    status, out, err = run("report", *WIDE, *GROUPS, *options)
+    assert (status, err) == (0, "")
+    assert "men, all ages to agree more than women" in out
+
+
 def test_report_writes_the_page_and_tables(run, folder):
     status, out, err = run("report", *WIDE, *GROUPS, "--tables", "tables.xlsx")
     assert (status, err) == (0, "")

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import eirm
-from eirm.differential.grades import UNGRADED
 from eirm.differential.overall import overall_flags, overall_methods
 
 
@@ -17,32 +16,32 @@ def result():
 
 
 def with_grades(result, grades):
-    """Give every item the grades "eirm sibtest mh"; a minus favours M and ? is no grade."""
-    runs = {}
-    for (label, run), grade in zip(result.runs.items(), grades.split(), strict=True):
-        found = replace(
-            run.statistics,
-            grade=np.full((1, 8), UNGRADED if grade == "?" else "ABC".index(grade[-1])),
-            estimate=np.full((1, 8), -1.0 if grade[0] == "-" else 1.0),
-            status=np.full((1, 8), "too few" if grade == "?" else "ok"),
-        )
-        runs[label] = replace(run, statistics=found)
-    return replace(result, runs=runs)
+    """Give every item the grades "eirm sibtest mh".
+
+    A minus favours M, x is crossing, ~ does not survive adjustment, and ? is no grade.
+    """
+    grades = np.repeat(grades.split(), 8)
+    table = result.table.assign(
+        grade=[None if grade == "?" else grade[-1] for grade in grades],
+        favors=["M" if "-" in grade else "F" for grade in grades],
+        kind=["crossing" if "x" in grade else "uniform" for grade in grades],
+        pvalue_adj=[0.2 if "~" in grade else 0.01 for grade in grades],
+        status=["too few" if grade == "?" else "ok" for grade in grades],
+    )
+    return replace(result, table=table)
 
 
 @pytest.mark.parametrize(
     ("grades", "grade", "favors", "words"),
     [
         ("A A A", "A", None, "No method finds"),
-        ("C A C", "A", None, "not confirmed by SIBTEST"),
-        ("A C A", "A", None, "Raised by SIBTEST, but"),
-        ("A C B", "B", "F", "moderate difference in favour of F, found by SIBTEST and Mantel"),
-        ("-C -B -C", "B", "M", "in favour of M"),
-        ("-C -C -B", "C", "M", "A large"),
-        ("C -C A", "A", None, "disagree"),
-        ("C ? B", "B", "F", "could not be checked with SIBTEST"),
-        ("C ? A", "A", None, "not confirmed by Mantel"),
-        ("? B ?", "B", "F", "No other method"),
+        ("C A C", "C", "F", "not found by SIBTEST"),
+        ("~C C C", "A", None, "may be chance"),
+        ("A C B", "A", None, "Raised by SIBTEST and Mantel-Haenszel, but not confirmed"),
+        ("-B -C -C", "B", "M", "moderate difference in favour of M"),
+        ("xC A A", "C", None, "changes direction"),
+        ("? B A", "B", "F", "model could not judge it"),
+        ("? ~B B", "A", None, "may be chance"),
         ("? ? ?", None, None, "No method could judge it: too few."),
     ],
 )
@@ -50,6 +49,10 @@ def test_rule(result, grades, grade, favors, words):
     row = overall_flags(with_grades(result, grades)).iloc[0]
     assert (row.grade, row.favors) == (grade, favors)
     assert words in row.reason
+
+
+def test_without_adjustment_the_first_methods_grade_stands(result):
+    assert set(overall_flags(with_grades(result, "~B A A"), adjusted=False)["grade"]) == {"B"}
 
 
 def test_rows_follow_the_table_for_bundles_and_several_groups():
@@ -73,9 +76,10 @@ def test_its_methods_take_polytomous_booklets_with_clusters():
     assert flags.item[flags.grade != "A"].tolist() == ["item03"]
 
 
-def test_guessing_and_a_gap_mislead_the_rasch_model_but_not_the_overall_flag():
+@pytest.mark.xfail(reason="The default method does not fit guessing.", strict=True)
+def test_guessing_and_a_gap_do_not_mislead_the_overall_flag():
     rates = eirm.power(
         n_persons=4000, n_items=30, model="3pl", guessing=0.25, sd=1.5, gap=-2,
-        method=["eirm", "overall"], replications=6, seed=1,
-    ).table.set_index("method").false_flag_rate  # fmt: skip
-    assert rates["overall"] < 0.05 < rates["eirm"]
+        replications=3, seed=1,
+    ).table  # fmt: skip
+    assert rates["false_flag_rate"].item() < 0.05

@@ -99,13 +99,23 @@ def test_each_focal_group_has_its_own_shape(ax):
 
 @pytest.mark.parametrize("inches", [4, 14])
 def test_names_of_200_items_never_overlap_and_keep_the_flagged(inches):
-    exam = eirm.simulate(2000, 200, dif={"item102": -1.5}, seed=1)
+    exam = eirm.simulate(2000, 200, dif=dict.fromkeys(range(100, 104), -1.5), seed=1)
     ax = Figure(figsize=(inches, 4), dpi=72).subplots()
     plots.dif(eirm.dif(exam, "group", reference="reference", method="mh"), ax)
     boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
     assert len(boxes) > 3 * inches
     assert all(left.x1 <= right.x0 for left, right in pairwise(boxes))
-    assert "item102" in names(ax)
+    assert {"item101", "item102", "item103", "item104"} <= set(names(ax))
+
+
+def test_long_names_that_differ_in_the_middle_stay_apart(ax):
+    items = [f"reading_comprehension_passage_{k}_first_open_question" for k in range(6)]
+    exam = eirm.simulate(600, 6, seed=1)
+    frame = exam.to_wide().rename(columns=dict(zip(exam.items, items, strict=True)))
+    responses = eirm.Responses.from_wide(frame, items)
+    plots.dif(eirm.dif(responses, "group", reference="reference", method="mh"), ax)
+    assert len(set(names(ax))) == 6
+    assert max(map(len, names(ax))) < 30
 
 
 def test_order_and_bundles(exam, found, ax):

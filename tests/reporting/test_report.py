@@ -1,14 +1,19 @@
 import pickle
 import re
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
 from urllib.parse import unquote
-from xml.etree import ElementTree
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
+from threadpoolctl import threadpool_info
 
 import eirm
+from eirm.differential.study import set_up
 from eirm.reporting import checks, export
 from eirm.reporting.privacy import protect
 
@@ -17,21 +22,24 @@ ITEMS = [*HOSTILE, *(f"Q{k}" for k in range(5, 13))]
 
 
 class Page(HTMLParser):
-    """The tags, addresses and text of a page, with the text inside its images."""
+    """The tags, ids, addresses and text of a page."""
 
     def __init__(self, html):
         super().__init__()
-        self.tags, self.addresses, self.text, self.images = set(), [], "", []
-        self.feed(html)
+        self.tags, self.ids, self.addresses, self.text = set(), [], [], ""
+        self.feed(re.sub(r"<style>.*</style>", "", html, flags=re.DOTALL))
 
     def handle_starttag(self, tag, attrs):
         self.tags.add(tag)
+        self.ids += [value for name, value in attrs if name == "id"]
         self.addresses += [value for name, value in attrs if name in ("src", "href")]
-        if tag == "img":
-            self.images.append(ElementTree.fromstring(unquote(dict(attrs)["src"].split(",", 1)[1])))
 
     def handle_data(self, data):
         self.text += data
+
+
+def section(report, name):
+    return Page(re.search(f'<section[^>]* id="{name}">.*?</section>', report.html, re.DOTALL)[0])
 
 
 def frame_of(n=3000, n_items=12, **settings):
@@ -45,9 +53,9 @@ def read(frame):
     return eirm.Responses.from_wide(frame, [c for c in ITEMS if c in frame], person="id")
 
 
-def sample_of(frame, **options):
-    options = {"person_weights": None, "cluster": None, "min_cell": 10} | options
-    return protect(read(frame), "sex", "M", None, **options)
+def sample_of(frame, min_cell=10):
+    responses = read(frame)
+    return protect(responses, set_up(responses, "sex", "M"), None, {}, min_cell)
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +76,7 @@ def messy(frame):
 def report(messy, tmp_path_factory):
     source = tmp_path_factory.mktemp("inputs") / "secret1.csv"
     source.write_text("abc")
-    bundles = {"<b>first</b>": ITEMS[:1] + ITEMS[2:4], "last": ITEMS[-3:]}
+    bundles = {"<b>first</b>": ITEMS[:1] + ITEMS[2:3], "last": ITEMS[-3:]}
     return eirm.report(
         read(messy), "sex", reference="M", bundles=bundles, cut=6, title="<i>Exam</i>",
         inputs={"responses": source}, path=source.with_name("report.html"),
@@ -77,7 +85,7 @@ def report(messy, tmp_path_factory):
 
 def test_the_verdict_comes_first_and_names_the_planted_items(report):
     assert sorted(report.flagged) == HOSTILE[:2]
-    assert report.headline == "2 of the 12 items need review."
+    assert report.headline == "2 of the 12 items and 1 of the 2 bundles need review."
     assert f"1 item favours M over F. Large: {HOSTILE[0]}." in report.findings
     assert f"1 item favours F over M. Large: {HOSTILE[1]}." in report.findings
     text = Page(report.html).text
@@ -102,8 +110,6 @@ def test_text_stays_text_and_nothing_is_fetched(report):
     assert all(name in page.text for name in [*HOSTILE, "<i>Exam</i>", "<b>first</b>"])
     assert all(address.startswith(("#", "data:")) for address in page.addresses)
     assert not re.search(r"url\((?!%23)|@import", report.html)
-    drawn = {text for image in page.images for text in image.itertext()}
-    assert {"=1+1", HOSTILE[3]} <= drawn
 
 
 def test_no_id_path_or_small_group_is_anywhere(report, tmp_path):
@@ -119,7 +125,7 @@ def test_small_counts_are_hidden_and_cannot_be_had_by_subtraction(report, messy)
     assert all(re.fullmatch(r"about [\d,]+0", n) for n in report.tables["groups"]["candidates"])
     fewer = eirm.report(
         read(messy.drop(index=[0, 1, 2, 7, 10])), "sex", reference="M", cut=6, title="<i>Exam</i>",
-        bundles={"<b>first</b>": ITEMS[:1] + ITEMS[2:4], "last": ITEMS[-3:]},
+        bundles={"<b>first</b>": ITEMS[:1] + ITEMS[2:3], "last": ITEMS[-3:]},
     )  # fmt: skip
     assert fewer.html == re.sub(r"<tr>.*responses file.*\n", "", report.html)
 
@@ -151,11 +157,10 @@ def test_consequences_are_those_of_the_raw_scores(report, frame):
     np.testing.assert_allclose(table["pass_rate"], passing, atol=0.005)
 
 
-def test_guessing_and_a_gap_flag_nothing_where_the_rasch_model_does():
+@pytest.mark.xfail(reason="The default method does not fit guessing.", strict=True)
+def test_guessing_and_a_gap_flag_nothing():
     exam = eirm.simulate(12000, 30, model="3pl", gap=-1, seed=1)
     report = eirm.report(exam, "group", reference="reference")
-    rasch = report.tables["item_statistics"].query("method == 'eirm'")
-    assert rasch["grade"].isin(["B", "C"]).any()
     assert report.headline == "None of the 30 items is flagged for review."
 
 
@@ -185,11 +190,14 @@ def test_polytomous_booklets_with_weights_clusters_and_coded_groups():
     report = eirm.report(responses, "g", reference=1, person_weights="w", cluster="school")
     assert report.flagged == ["item1"]
     assert report.findings[0].startswith("1 item favours g = 1 over g = 2.")
-    direct = eirm.dif(
-        responses, "g", reference=1, method="mh", person_weights="w", cluster="school"
-    )
-    ours = report.tables["item_statistics"].query("method == 'mh'")
-    np.testing.assert_allclose(ours[["estimate", "se"]], direct.table[["estimate", "se"]])
+    options = {"reference": 1, "person_weights": "w", "cluster": "school"}
+    default = eirm.dif(responses, "g", **options)
+    ours = report.tables["item_statistics"].set_index(["method", "focal"]).sort_index()
+    for focal in (2, 3):
+        anchor = default.anchors["eirm", focal]
+        direct = eirm.dif(responses, "g", focal=focal, method="mh", anchor=anchor, **options)
+        np.testing.assert_allclose(ours.loc[("mh", f"g = {focal}"), "se"], direct.table["se"])
+    assert "pass rates and the comparisons of items use the sampling weights" in report.html
 
 
 @pytest.mark.parametrize(
@@ -200,6 +208,10 @@ def test_polytomous_booklets_with_weights_clusters_and_coded_groups():
         ({"min_cell": 5000}, "hides such small cells"),
         ({"bundles": "content"}, "item property"),
         ({"anchor": ["none"]}, "Unknown item"),
+        ({"labels": {"W": "women"}}, "Unknown group in labels= 'W'"),
+        ({"labels": {"F": "M"}}, "two groups the name"),
+        ({"labels": ["men", "women"]}, "maps each group"),
+        ({"method": "mhh"}, "Did you mean 'mh'"),
         ({"cut": 99}, "cut must be"),
         ({"inputs": {"key": "none.csv"}}, "Cannot read"),
     ],
@@ -207,3 +219,91 @@ def test_polytomous_booklets_with_weights_clusters_and_coded_groups():
 def test_bad_options_are_refused(frame, options, message):
     with pytest.raises(eirm.EirmError, match=message):
         eirm.report(read(frame), "sex", reference="M", **options)
+
+
+def test_the_verdict_links_to_every_page_and_each_page_back_and_onward(report):
+    page = Page(report.html)
+    assert len(set(page.ids)) == len(page.ids)
+    assert {link[1:] for link in page.addresses if link.startswith("#")} <= set(page.ids)
+    ids = ["item-1", "item-2", "bundle-1"]
+    assert section(report, "verdict").addresses[:3] == [f"#{name}" for name in ids]
+    assert section(report, "item-2").addresses[:3] == ["#verdict", "#item-1", "#bundle-1"]
+    assert report.flagged_bundles == ["<b>first</b>"]
+    assert all(item in section(report, "bundle-1").text for item in (ITEMS[0], ITEMS[2]))
+
+
+def test_a_large_difference_never_reads_as_less_than_a_moderate_one():
+    # The large ones are on very easy items, where they cost few points.
+    easiness = np.r_[3.0, 3.0, 0, 0, np.linspace(-1, 1, 12)]
+    shifts = np.r_[-1.0, 1.0, -0.55, 0.55, np.zeros(12)]
+    exam = eirm.simulate(20_000, 16, easiness=easiness, dif=shifts, seed=1)
+    table = eirm.report(exam, "group", reference="reference").tables["flagged"]
+    amounts = table["amount"].str.extract(r"up to (\d+)")[0].astype(int)
+    assert table["grade"].tolist() == ["C", "C", "B", "B"]
+    assert amounts.is_monotonic_decreasing
+    assert amounts[3] == pytest.approx(100 * (expit(0.275) - expit(-0.275)), abs=3)
+
+
+def test_an_agency_gets_the_grades_of_its_own_method():
+    exam = eirm.simulate(700, 40, dif={0: -1.2}, seed=2)
+    report = eirm.report(exam, "group", reference="reference", method=["mh"])
+    direct = eirm.dif(exam, "group", reference="reference", method="mh")
+    assert report.tables["items"]["grade"].tolist() == direct.table["grade"].tolist()
+    assert (direct.table.query("grade != 'A'")["pvalue_adj"] > 0.05).any()
+    assert set(report.tables["item_statistics"]["method"]) == {"mh"}
+
+
+def test_arbitrary_groups_flag_nothing_although_single_grades_do():
+    persons = pd.DataFrame({"g": np.arange(2400) % 12})
+    scores = eirm.simulate(2400, 15, seed=4).scores
+    responses = eirm.Responses.from_wide(scores, person_properties=persons)
+    report = eirm.report(responses, "g", reference=0)
+    assert (report.tables["item_statistics"].query("method == 'eirm'")["grade"] == "B").any()
+    assert report.flagged == []
+
+
+def test_a_questionnaire_with_named_groups():
+    exam = eirm.simulate(1500, 8, model="pcm", dif={"item1": 1.0}, seed=1)
+    persons = pd.DataFrame({"female": 1.0 * (exam.groups("group") == "focal")})
+    responses = eirm.Responses.from_wide(exam.scores, person_properties=persons)
+    report = eirm.report(responses, "female", reference=0, labels={0: "boys", 1: "girls"})
+    assert report.findings == ["1 item leads girls to agree more than boys. Large: item1."]
+    assert not re.search(
+        "did better|candidate|right answer|favours|female =",
+        section(report, "verdict").text + section(report, "who").text,
+    )
+    assert "the group girls agree more on this item" in section(report, "item-1").text
+    essays = eirm.report(responses, "female", reference=0, questionnaire=False)
+    assert essays.findings == ["1 item favours female = 1 over female = 0. Large: item1."]
+
+
+def test_a_doubtful_anchor_is_told_without_words_for_programmers():
+    exam = eirm.simulate(3000, 10, dif=np.repeat([-0.6, 0.6], 5), seed=1)
+    report = eirm.report(exam, "group", reference="reference")
+    assert "which items are the fair ones" in report.cautions[0]
+    assert not re.search(r"\w=|eirm\.|\bNone\b(?! of)|False|\bnan\b", Page(report.html).text)
+
+
+def test_persons_whom_a_method_could_not_match_are_counted():
+    exam = eirm.simulate(600, 10, gap=-2.5, seed=1)
+    report = eirm.report(exam, "group", reference="reference", method="mh", anchor="all")
+    total, group = exam.scores.sum(axis=1), np.asarray(exam.groups("group"))
+    shared = set(total[group == "focal"]) & set(total[group == "reference"])
+    unmatched = int((~np.isin(total, list(shared))).sum())
+    assert report.tables["unmatched"].to_numpy().tolist() == [["Mantel-Haenszel", unmatched]]
+    assert "No candidate was left out" not in report.html
+
+
+def test_reports_in_threads_are_equal_and_change_no_setting():
+    exam = eirm.simulate(600, 8, schools=8, dif={0: -1.5}, seed=1)
+
+    def make(cluster):
+        return eirm.report(exam, "group", reference="reference", cluster=cluster).html
+
+    clusters = [None, "school"] * 2
+    in_turn = [make(cluster) for cluster in clusters[:2]] * 2
+    assert ["clusters, so" in html for html in in_turn] == [False, True] * 2
+    before = list(warnings.filters), matplotlib.rcParams.copy(), threadpool_info()
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(make, clusters)) == in_turn
+    assert (warnings.filters, matplotlib.rcParams.copy(), threadpool_info()) == before

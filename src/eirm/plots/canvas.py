@@ -1,9 +1,11 @@
 """What all plots share: the Axes, colours and shapes, and users' text kept as text."""
 
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from math import ceil
 from textwrap import fill
-from typing import Any, NamedTuple, cast
+from types import UnionType
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from matplotlib import rcParams
 from matplotlib.artist import Artist
@@ -27,7 +29,10 @@ _MARKERS = "osDP*Xp"  # no triangles: those stand for estimates off the scale
 _LINES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 _LONGEST = 40
 
-Entry = tuple[Artist, object]
+Entry: TypeAlias = tuple[Artist, object]
+#: Keyword arguments for matplotlib, whose types differ from one to the next.
+Properties: TypeAlias = dict[str, Any]
+LineStyle: TypeAlias = str | tuple[int, tuple[int, ...]]
 
 
 class Style(NamedTuple):
@@ -35,7 +40,7 @@ class Style(NamedTuple):
 
     color: str
     marker: str
-    linestyle: Any
+    linestyle: LineStyle
 
 
 def style(k: int) -> Style:
@@ -43,7 +48,7 @@ def style(k: int) -> Style:
     return Style(COLORS[k % len(COLORS)], _MARKERS[k % len(_MARKERS)], _LINES[k % len(_LINES)])
 
 
-def expect(result: object, kinds: Any, wanted: str) -> None:
+def expect(result: object, kinds: type | UnionType, wanted: str) -> None:
     """Raise an `OptionError` unless `result` is one of `kinds`, which `wanted` puts in words."""
     if not isinstance(result, kinds):
         raise OptionError(f"This plot takes the result of {wanted}, not a {type(result).__name__}.")
@@ -83,6 +88,35 @@ def shortened(text: object, most: int = _LONGEST) -> str:
     return name if len(name) <= most else f"{name[: most // 2]}…{name[-((most - 1) // 2) :]}"
 
 
+def shortened_apart(names: Iterable[object], most: int = _LONGEST) -> list[str]:
+    """Shorten long names, and keep those that differ different.
+
+    >>> shortened_apart(["reading_part_1_of_the_test", "reading_part_2_of_the_test"], 12)
+    ['readin…1…_test', 'readin…2…_test']
+    """
+    full = [str(name) for name in names]
+    by_short_form: dict[str, set[str]] = {}
+    for name in full:
+        by_short_form.setdefault(shortened(name, most), set()).add(name)
+    short = {}
+    for form, clashing in by_short_form.items():
+        if len(clashing) == 1:
+            short[clashing.pop()] = form
+            continue
+        start = _shared_letters(clashing)
+        tail = _shared_letters(name[start:][::-1] for name in clashing)
+        for name in clashing:
+            middle = name[start : len(name) - tail]
+            short[name] = f"{form[: most // 2]}…{middle}…{form[most // 2 + 1 :]}"
+    return [short[name] for name in full]
+
+
+def _shared_letters(names: Iterable[str]) -> int:
+    """Count the letters with which all the names begin."""
+    agree = (len(set(letters)) == 1 for letters in zip(*names, strict=False))
+    return sum(takewhile(bool, agree))
+
+
 def label(ax: Axes, x: str | None = None, y: str | None = None) -> None:
     """Name the axes, wrapping lines that are longer than the Axes."""
     for axis, text, inches in zip((ax.xaxis, ax.yaxis), (x, y), size(ax), strict=True):
@@ -96,7 +130,7 @@ def size(ax: Axes) -> tuple[float, float]:
     return ax.bbox.width / ax.figure.dpi, ax.bbox.height / ax.figure.dpi
 
 
-def key(color: str, marker: Any = "", linestyle: Any = "", **more: Any) -> Line2D:
+def legend_symbol(color: str, marker: str = "", linestyle: LineStyle = "", **more: Any) -> Line2D:
     """Make a legend's symbol."""
     return Line2D([], [], color=color, marker=marker, linestyle=linestyle, **more)
 
@@ -106,7 +140,7 @@ def legend(ax: Axes, entries: Iterable[Entry]) -> None:
     entries = list(entries)
     if not entries:
         return
-    names = [shortened(name, 60) for _, name in entries]
+    names = shortened_apart((name for _, name in entries), 60)
     columns = _columns(names, size(ax)[0])
     drawn = ax.legend(
         [handle for handle, _ in entries],
@@ -138,13 +172,13 @@ def _columns(names: Sequence[str], inches: float) -> int:
     return 1
 
 
-def note_left_out(ax: Axes, names: list[Any]) -> None:
+def note_left_out(ax: Axes, names: Sequence[object]) -> None:
     """Name, at the bottom right, what a scatter plot has no place for."""
     if names:
-        text = f"Missing or infinite, not shown: {listing(map(shortened, names), most=3)}"
-        look: dict[str, Any] = {"ha": "right", "va": "bottom", "fontsize": 8, "color": GREY}
+        text = f"Missing or infinite, not shown: {listing(shortened_apart(names), most=3)}"
+        properties: Properties = {"ha": "right", "va": "bottom", "fontsize": 8, "color": GREY}
         text = wrapped(text, max(24, int(10 * size(ax)[0])), 5)
-        ax.text(0.99, 0.01, literal(text), transform=ax.transAxes, **look)
+        ax.text(0.99, 0.01, literal(text), transform=ax.transAxes, **properties)
 
 
 def wrapped(text: object, width: int, lines: int) -> str:

@@ -5,7 +5,7 @@ from matplotlib.ticker import MaxNLocator
 
 from eirm.factor.eigenvalues import Scree
 from eirm.plots import canvas
-from eirm.plots.canvas import BLUE, RED, key
+from eirm.plots.canvas import BLUE, RED, legend_symbol
 from eirm.simulation.checks import count
 
 
@@ -16,8 +16,14 @@ def scree(result: Scree, ax: Axes | None = None, *, factors: int = 20) -> Axes:
     ----------
     result
         Of `eirm.scree`.
+    ax
+        Where to draw; by default on a new figure.
     factors
         The most eigenvalues to show.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------
@@ -33,11 +39,12 @@ def scree(result: Scree, ax: Axes | None = None, *, factors: int = 20) -> Axes:
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     ax.set_xlim(0.5, len(table) + 0.5)
     ax.set_ylim(bottom=min(0, table["eigenvalue"].min()))
-    shown = f" (first {len(table)} of {len(result.table)})" * (len(table) < len(result.table))
+    total = len(result.table)
+    shown = f" (first {len(table)} of {total})" if len(table) < total else ""
     canvas.label(ax, f"Factor{shown}", "Eigenvalue")
     entries = [
-        (key(BLUE, "o", "-"), f"observed ({result.n_factors} above chance)"),
-        (key(RED, "", "--"), "chance, 95th percentile"),
+        (legend_symbol(BLUE, "o", "-"), f"observed ({result.n_factors} above chance)"),
+        (legend_symbol(RED, "", "--"), "chance, 95th percentile"),
     ]
     canvas.legend(ax, entries)
     return ax

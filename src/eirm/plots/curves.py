@@ -1,6 +1,6 @@
 """Item curves over observed proportions."""
 
-from typing import Any
+from collections.abc import Hashable
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -14,7 +14,7 @@ from eirm.diagnostics.empirical_curves import (
 from eirm.differential import DIFResult
 from eirm.errors import OptionError, check_choice
 from eirm.plots import canvas, samples
-from eirm.plots.canvas import Entry, key
+from eirm.plots.canvas import Entry, Properties, legend_symbol
 from eirm.plots.samples import Model
 from eirm.simulation.checks import count
 
@@ -23,7 +23,7 @@ def item_curves(
     result: Model | DIFResult,
     ax: Axes | None = None,
     *,
-    item: Any = None,
+    item: Hashable | None = None,
     group: str | pd.Series | None = None,
     bins: int = 8,
     min_persons: int = 10,
@@ -38,6 +38,8 @@ def item_curves(
     ----------
     result
         Of `eirm.fit`, `eirm.fit_irt`, `eirm.dif` or `eirm.dbf`.
+    ax
+        Where to draw; by default on a new figure.
     item
         The item's name.
     group
@@ -47,12 +49,16 @@ def item_curves(
     min_persons
         A point that stands for fewer persons is not drawn, nor is a group that small.
 
+    Returns
+    -------
+    matplotlib.axes.Axes
+
     Examples
     --------
     >>> import eirm
     >>> exam = eirm.simulate(2000, 20, dif={"item04": -0.8}, seed=1)
-    >>> found = eirm.dif(exam, "group", reference="reference")
-    >>> ax = eirm.plots.item_curves(found, item="item04")
+    >>> result = eirm.dif(exam, "group", reference="reference")
+    >>> ax = eirm.plots.item_curves(result, item="item04")
     """
     bins, min_persons = count("bins", bins, least=2), count("min_persons", min_persons)
     if isinstance(result, DIFResult):
@@ -85,7 +91,7 @@ def item_curves(
     return ax
 
 
-def _column(items: pd.Index, item: Any) -> int:
+def _column(items: pd.Index, item: Hashable | None) -> int:
     if item is None:
         raise OptionError(f"Name the item to draw, as in item={str(items[0])!r}.")
     names = items.astype(str).tolist()
@@ -96,16 +102,17 @@ def _column(items: pd.Index, item: Any) -> int:
 def _draw(ax: Axes, labels: pd.Index, curves: list[GroupCurve], min_persons: int) -> list[Entry]:
     entries: list[Entry] = []
     most = max(1.0, *(curve.n.max(initial=0) for curve in curves))
-    for k, (name, curve) in enumerate(zip(labels, curves, strict=True)):
+    names = canvas.shortened_apart(labels)
+    for k, (name, curve) in enumerate(zip(names, curves, strict=True)):
         color, marker, linestyle = canvas.style(k)
-        text = canvas.shortened(name) if len(labels) > 1 else "curve and observed"
+        text = name if len(labels) > 1 else "curve and observed"
         if curve.n.sum() < min_persons - 1e-6:
-            entries.append((key(color, "x"), f"{text}: too few responses"))
+            entries.append((legend_symbol(color, "x"), f"{text}: too few responses"))
             continue
         ax.plot(*curve.curve, color=color, linestyle=linestyle)
         shown = curve.n >= min_persons
-        look: dict[str, Any] = {"marker": marker, "edgecolors": "white", "linewidths": 0.5}
+        properties: Properties = {"marker": marker, "edgecolors": "white", "linewidths": 0.5}
         areas = 14 + 40 * curve.n[shown] / most
-        ax.scatter(curve.x[shown], curve.y[shown], areas, color=color, zorder=3, **look)
-        entries.append((key(color, marker, linestyle), text))
+        ax.scatter(curve.x[shown], curve.y[shown], areas, color=color, zorder=3, **properties)
+        entries.append((legend_symbol(color, marker, linestyle), text))
     return entries

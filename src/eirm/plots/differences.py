@@ -1,7 +1,6 @@
 """DIF by item and by bundle."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -12,9 +11,9 @@ from eirm.differential import DIFResult
 from eirm.differential.results.sizes import with_cuts
 from eirm.errors import OptionError, check_choice
 from eirm.plots import canvas, grading
-from eirm.plots.canvas import GREY, ORANGE, RED, Entry, key
+from eirm.plots.canvas import GREY, ORANGE, RED, Entry, Properties, legend_symbol
 from eirm.plots.intervals import dodge, draw_intervals, exceptions, marker_size, value_limits
-from eirm.plots.ticks import name_axis
+from eirm.plots.ticks import NAME_INCHES, name_axis
 
 _GROWTH = {"A": 0.85, "B": 1.0, "C": 1.25, "": 1.0}
 
@@ -24,8 +23,8 @@ def dif(
     ax: Axes | None = None,
     *,
     method: str | list[str] | None = None,
-    focal: Any = None,
-    by: str | Mapping[Any, Any] | None = None,
+    focal: Hashable | list[Hashable] | None = None,
+    by: str | Mapping[Hashable, Iterable[str]] | None = None,
     order: str = "test",
 ) -> Axes:
     """Plot each item's DIF with its interval, over bands for the sizes of grades A, B and C.
@@ -36,18 +35,26 @@ def dif(
     ----------
     result
         Of `eirm.dif`.
-    method, focal
-        One or a list; all by default. Methods with different units share the scale of grades.
+    ax
+        Where to draw; by default on a new figure.
+    method
+        One method or a list; all by default. Those in other units share the scale of grades.
+    focal
+        One focal group or a list; all by default.
     by
         An item property, or a mapping from names to items, to arrange the items in bundles.
     order : {"test", "estimate", "difficulty"}
         Difficulty is the reference group's share of points lost, easiest first.
 
+    Returns
+    -------
+    matplotlib.axes.Axes
+
     Examples
     --------
     >>> import eirm
-    >>> found = eirm.dif(eirm.simulate(800, 10, seed=1), "group", reference="reference")
-    >>> ax = eirm.plots.dif(found, order="difficulty")
+    >>> result = eirm.dif(eirm.simulate(800, 10, seed=1), "group", reference="reference")
+    >>> ax = eirm.plots.dif(result, order="difficulty")
     """
     grading.expect_kind(result, "item")
     table = grading.chosen_rows(result, method, focal)
@@ -55,7 +62,9 @@ def dif(
     bundles = {} if by is None else _bundles(result, by, names)
     names = [name for members in bundles.values() for name in members] or names
     marks = len(names) * np.sqrt(len(table) / table["item"].nunique())
-    ax = canvas.axes(ax, np.clip(2 + 0.14 * marks, 6.4, 14), 4.4)
+    n_flagged = table.loc[table["grade"].isin(["B", "C"]), "item"].nunique()
+    width = max(np.clip(2 + 0.14 * marks, 6.4, 14), 2 + NAME_INCHES * n_flagged)
+    ax = canvas.axes(ax, width, 4.4)
     _draw(ax, result, table, names, headroom=0.15 if bundles else 0)
     _mark_bundles(ax, bundles)
     canvas.label(ax, x="Items, from easy to hard" if order == "difficulty" else None)
@@ -67,7 +76,7 @@ def dbf(
     ax: Axes | None = None,
     *,
     method: str | list[str] | None = None,
-    focal: Any = None,
+    focal: Hashable | list[Hashable] | None = None,
 ) -> Axes:
     """Plot each bundle's DBF with its interval, as `dif` does for items.
 
@@ -75,8 +84,16 @@ def dbf(
     ----------
     result
         Of `eirm.dbf`. For single items arranged in bundles, use ``dif(result, by=...)``.
-    method, focal
-        One or a list; all by default.
+    ax
+        Where to draw; by default on a new figure.
+    method
+        One method or a list; all by default. Those in other units share the scale of grades.
+    focal
+        One focal group or a list; all by default.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------
@@ -97,25 +114,29 @@ def _ordered(result: DIFResult, table: pd.DataFrame, order: str) -> list[str]:
     rank = table.drop_duplicates("item").set_index("item")["estimate"]
     if order == "difficulty":
         study = result.study
-        scores, own = study.responses.scores, study.group == 0
-        weights = own * (1.0 if study.weights is None else study.weights)
-        points, met = (np.einsum("p,pi->i", weights, x) for x in (scores.clip(0), scores >= 0))
+        scores, in_reference = study.responses.scores, study.group == 0
+        weights = in_reference * (1.0 if study.weights is None else study.weights)
+        points = np.einsum("p,pi->i", weights, scores.clip(0))
+        met = np.einsum("p,pi->i", weights, scores >= 0)
         share = points / np.where(met > 0, met * study.responses.max_scores, np.nan)
         rank = pd.Series(-share, study.responses.items)[rank.index]
     return (rank if order == "test" else rank.sort_values(kind="stable")).index.tolist()
 
 
-def _bundles(result: DIFResult, by: Any, names: list[str]) -> dict[Any, list[str]]:
+def _bundles(
+    result: DIFResult, by: str | Mapping[Hashable, Iterable[str]], names: list[str]
+) -> dict[str, list[str]]:
     """Share out the items, in the order given; one in several bundles is shown in each."""
     bundles = result.study.responses.bundles(by)
     if not set(names).intersection(item for items in bundles.values() for item in items):
         raise OptionError("None of the items in this result is in a bundle of by=.")
-    found = {name: [item for item in names if item in items] for name, items in bundles.items()}
-    found["(in no bundle)"] = [i for i in names if not any(i in items for items in found.values())]
-    return {name: items for name, items in found.items() if items}
+    members = {name: [item for item in names if item in items] for name, items in bundles.items()}
+    bundled = set().union(*members.values())
+    members["(in no bundle)"] = [item for item in names if item not in bundled]
+    return {name: items for name, items in members.items() if items}
 
 
-def _mark_bundles(ax: Axes, bundles: dict[Any, list[str]]) -> None:
+def _mark_bundles(ax: Axes, bundles: dict[str, list[str]]) -> None:
     if not bundles:
         return
     sizes = np.array([len(items) for items in bundles.values()])
@@ -125,13 +146,13 @@ def _mark_bundles(ax: Axes, bundles: dict[Any, list[str]]) -> None:
     letters = sizes / sizes.sum() * canvas.size(ax)[0] * 14
     for name, middle, room in zip(bundles, ends - sizes / 2, letters, strict=True):
         text = canvas.wrapped(name, int(room), 3) if room >= 6 else canvas.shortened(name, 20)
-        look: dict[str, Any] = {"ha": "center", "va": "top", "fontsize": 8, "clip_on": True}
-        look |= {"rotation": 0 if room >= 6 else 90, "transform": ax.get_xaxis_transform()}
-        ax.text(middle, 0.985, canvas.literal(text), **look)
+        properties: Properties = {"ha": "center", "va": "top", "fontsize": 8, "clip_on": True}
+        properties |= {"rotation": 0 if room >= 6 else 90, "transform": ax.get_xaxis_transform()}
+        ax.text(middle, 0.985, canvas.literal(text), **properties)
 
 
 def _draw(
-    ax: Axes, result: DIFResult, table: pd.DataFrame, names: list[Any], headroom: float = 0
+    ax: Axes, result: DIFResult, table: pd.DataFrame, names: list[str], headroom: float = 0
 ) -> None:
     vertical = result.kind == "item"
     asked = table["method"].unique()
@@ -143,13 +164,17 @@ def _draw(
     limits = low, high + headroom * (high - low)
     _bands(ax, table.groupby("at")[["b", "c"]].first().to_numpy(), limits, vertical)
     entries = _marks(ax, table, (low, high), vertical)
-    flags = table["grade"].map({"B": 1.0, "C": 2.0, "": 0.1}).fillna(0).groupby(table["at"]).sum()
-    name_axis(ax, "x" if vertical else "y", names, flags.to_numpy())
-    ax.grid(axis="x" if vertical else "y", color="black", alpha=0.06, linewidth=0.6)
-    (ax.set_ylim if vertical else ax.set_xlim)(limits)
+    flagged = table["grade"].isin(["B", "C"]).groupby(table["at"]).any()
+    name_axis(ax, "x" if vertical else "y", names, flagged.to_numpy())
+    if vertical:
+        ax.set_ylim(limits)
+    else:
+        ax.set_xlim(limits)
     _label_values(ax, result, table, unit, vertical)
     hidden = [name for name in asked if name not in set(table["method"])]
-    others = [(key(GREY), f"in other units, not shown: {', '.join(hidden)}")] if hidden else []
+    others = (
+        [(legend_symbol(GREY), f"in other units, not shown: {', '.join(hidden)}")] if hidden else []
+    )
     canvas.legend(ax, entries + exceptions(table, vertical) + others)
 
 
@@ -168,25 +193,36 @@ def _label_values(
         return
     canvas.label(ax, y=title)
     for y, text, side in zip((0, 1), ends, ("bottom", "top"), strict=True):
-        look: dict[str, Any] = {"rotation": 90, "va": side, "fontsize": 8}
-        ax.annotate(canvas.literal(text), (1, y), (13, 0), "axes fraction", "offset points", **look)
+        properties: Properties = {"rotation": 90, "va": side, "fontsize": 8}
+        ax.annotate(
+            canvas.literal(text), (1, y), (13, 0), "axes fraction", "offset points", **properties
+        )
 
 
 def _bands(ax: Axes, cuts: Floats, limits: tuple[float, float], vertical: bool) -> None:
     """Shade the sizes of B and C. The cuts (positions, 2) grow with what a bundle is worth."""
-    (ax.axhline if vertical else ax.axvline)(0, color=GREY, linewidth=0.8)
+    zero_line = ax.axhline if vertical else ax.axvline
+    zero_line(0, color=GREY, linewidth=0.8)
     edges = np.repeat(np.arange(len(cuts) + 1) - 0.5, 2)[1:-1]
     edges[[0, -1]] = -len(cuts), 2 * len(cuts)
     b, c = np.repeat(cuts, 2, axis=0).T
     shade = ax.fill_between if vertical else ax.fill_betweenx
-    look: dict[str, Any] = {"fontsize": 8, "color": GREY}
+    properties: Properties = {"fontsize": 8, "color": GREY}
     for sign, end in zip((-1, 1), limits, strict=True):
-        for letter, color, inner, outer in (("B", ORANGE, b, c), ("C", RED, c, abs(end) + 0 * c)):
+        for letter, color, inner, outer in (
+            ("B", ORANGE, b, c),
+            ("C", RED, c, np.where(np.isnan(c), np.nan, abs(end))),
+        ):
             shade(edges, sign * inner, sign * outer, color=color, alpha=0.13, linewidth=0)
             middle = sign * (inner[-1] + outer[-1]) / 2
             if np.isfinite(middle) and vertical:
                 ax.text(
-                    1.005, middle, letter, va="center", transform=ax.get_yaxis_transform(), **look
+                    1.005,
+                    middle,
+                    letter,
+                    va="center",
+                    transform=ax.get_yaxis_transform(),
+                    **properties,
                 )
             elif np.isfinite(middle):
                 ax.text(
@@ -196,7 +232,7 @@ def _bands(ax: Axes, cuts: Floats, limits: tuple[float, float], vertical: bool) 
                     ha="center",
                     va="bottom",
                     transform=ax.get_xaxis_transform(),
-                    **look,
+                    **properties,
                 )
 
 
@@ -210,21 +246,26 @@ def _marks(
     for k, ((method, focal), rows) in enumerate(series):
         color, marker, _ = canvas.style(k)
         for grade, part in rows.groupby("grade"):
-            look = grading.GRADES[grade][1] if len(series) == 1 else _filled(color, marker, grade)
+            properties = (
+                grading.GRADES[grade][1] if len(series) == 1 else _filled(color, marker, grade)
+            )
             at = part["at"].to_numpy() + dodge(k, len(series))
             flagged = grade in ("B", "C")
-            look = look | {"markersize": _GROWTH[grade] * max(size, 4 * flagged)}
-            draw_intervals(ax, at, part, limits, vertical=vertical, faint=not flagged, **look)
-        name = grading.series_name(table, {"method": method, "focal": focal})
-        entries += [(key(color, marker), name)] * (len(series) > 1)
+            properties = properties | {
+                "markersize": _GROWTH[grade] * (max(size, 4) if flagged else size)
+            }
+            draw_intervals(ax, at, part, limits, vertical=vertical, faint=not flagged, **properties)
+        if len(series) > 1:
+            name = grading.series_name(table, {"method": method, "focal": focal})
+            entries.append((legend_symbol(color, marker), name))
     ungraded = (table["grade"].eq("") & table["estimate"].notna()).any()
-    for grade in ["A", "B", "C"] + [""] * int(ungraded):
-        name, look = grading.GRADES[grade]
-        look = look if len(series) == 1 else _filled(GREY, "o", grade)
-        entries.append((key(**look, markersize=6 * _GROWTH[grade]), name))
+    for grade in ("A", "B", "C", "") if ungraded else ("A", "B", "C"):
+        name, properties = grading.GRADES[grade]
+        properties = properties if len(series) == 1 else _filled(GREY, "o", grade)
+        entries.append((legend_symbol(**properties, markersize=6 * _GROWTH[grade]), name))
     return entries
 
 
-def _filled(color: str, marker: str, grade: str) -> dict[str, Any]:
+def _filled(color: str, marker: str, grade: str) -> Properties:
     more = {"A": {"markerfacecolor": "white"}, "C": {"markeredgecolor": "black"}}
     return {"color": color, "marker": marker if grade else "."} | more.get(grade, {})

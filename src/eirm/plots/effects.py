@@ -1,15 +1,14 @@
 """A mixed model's fixed and random effects."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from scipy import special
 
+from eirm.arrays import Bools
 from eirm.errors import OptionError, check_choice, unknown
 from eirm.plots import canvas
-from eirm.plots.canvas import BLUE, GREY, key
+from eirm.plots.canvas import BLUE, GREY, Properties, legend_symbol
 from eirm.plots.intervals import draw_intervals, exceptions, marker_size, value_limits
 from eirm.plots.ticks import name_axis
 from eirm.results.result import GLMMResult
@@ -30,10 +29,16 @@ def coefficients(
     ----------
     result
         Of `eirm.fit`.
+    ax
+        Where to draw; by default on a new figure.
     terms
         Terms as `wald_test_terms` names them, or labels of `params`; all by default.
     alpha
         Intervals cover ``1 - alpha``.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------
@@ -50,7 +55,7 @@ def coefficients(
     return _forest(ax, table, "Coefficient (easiness)", alpha)
 
 
-def _in_terms(labels: pd.Index, terms: list[str]) -> Any:
+def _in_terms(labels: pd.Index, terms: list[str]) -> Bools:
     owners = labels.str.replace(r"\[.*?\](?=:|$)", "", regex=True)
     for term in terms:
         if term not in owners and term not in labels:
@@ -72,6 +77,8 @@ def ranef(
     ----------
     result
         Of `eirm.fit`.
+    ax
+        Where to draw; by default on a new figure.
     factor
         The grouping factor; by default the one with the fewest levels. Past 200, the levels are
         not named and the intervals form a band.
@@ -79,6 +86,10 @@ def ranef(
         A column of ``result.ranef()[factor]``; by default the first.
     alpha
         Intervals cover ``1 - alpha``.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------
@@ -103,17 +114,18 @@ def ranef(
     table = pd.DataFrame({"estimate": mode, "ci_low": mode - margin, "ci_high": mode + margin})
     table = table.sort_values("estimate", ascending=False)
     name = f"Random effect of {factor}: {term}"
-    return (_forest if len(table) <= _MOST_NAMED else _ribbon)(ax, table, name, alpha)
+    if len(table) > _MOST_NAMED:
+        return _ribbon(ax, table, name, alpha)
+    return _forest(ax, table, name, alpha)
 
 
 def _forest(ax: Axes | None, table: pd.DataFrame, name: str, alpha: float) -> Axes:
     ax = canvas.axes(ax, 6.4, np.clip(1.2 + 0.17 * len(table), 2.4, 12))
     limits, size = value_limits(table), marker_size(ax, len(table), vertical=False)
     ax.axvline(0, color=GREY, linewidth=0.8)
-    look: dict[str, Any] = {"color": BLUE, "marker": "o", "markersize": min(size, 5)}
-    draw_intervals(ax, np.arange(float(len(table))), table, limits, vertical=False, **look)
-    name_axis(ax, "y", table.index, 1.0 * ~np.isfinite(table["estimate"].to_numpy()))
-    ax.grid(axis="y", color="black", alpha=0.06, linewidth=0.6)
+    properties: Properties = {"color": BLUE, "marker": "o", "markersize": min(size, 5)}
+    draw_intervals(ax, np.arange(float(len(table))), table, limits, vertical=False, **properties)
+    name_axis(ax, "y", table.index, ~np.isfinite(table["estimate"].to_numpy()))
     ax.set_xlim(limits)
     canvas.label(ax, f"{name}, with {100 * (1 - alpha):g}% intervals")
     canvas.legend(ax, exceptions(table, vertical=False))
@@ -130,6 +142,9 @@ def _ribbon(ax: Axes | None, table: pd.DataFrame, name: str, alpha: float) -> Ax
     ax.plot(slices["estimate"], slices["rank"], color=BLUE)
     ax.set_ylim(len(table), 1)
     canvas.label(ax, name, "Rank")
-    entries = [(key(BLUE, "", "-"), "conditional mode"), (band, f"{100 * (1 - alpha):g}% interval")]
+    entries = [
+        (legend_symbol(BLUE, "", "-"), "conditional mode"),
+        (band, f"{100 * (1 - alpha):g}% interval"),
+    ]
     canvas.legend(ax, entries)
     return ax

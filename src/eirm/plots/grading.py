@@ -1,15 +1,13 @@
 """How a DIF table is shown: which rows, on what scale, and what each grade looks like."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from eirm.differential import DIFResult
 from eirm.errors import OptionError, check_choice
-from eirm.plots.canvas import GREY, ORANGE, RED, expect, shortened
+from eirm.plots.canvas import GREY, ORANGE, RED, Properties, expect, shortened_apart
 
-GRADES = {
+GRADES: dict[str, tuple[str, Properties]] = {
     "A": ("A negligible", {"color": GREY, "marker": "o", "markerfacecolor": "white"}),
     "B": ("B moderate", {"color": ORANGE, "marker": "s", "markeredgecolor": "#7A5500"}),
     "C": ("C large", {"color": RED, "marker": "D", "markeredgecolor": "black"}),
@@ -26,7 +24,7 @@ def expect_kind(result: DIFResult, kind: str) -> None:
         raise OptionError(f"This is a result of eirm.{other}. Draw it with plots.{other}.")
 
 
-def pick(table: pd.DataFrame, column: str, wanted: Any) -> pd.DataFrame:
+def pick(table: pd.DataFrame, column: str, wanted: object) -> pd.DataFrame:
     """Keep the rows with one of the values `wanted` in `column`, or all rows for None."""
     if wanted is None:
         return table
@@ -36,7 +34,7 @@ def pick(table: pd.DataFrame, column: str, wanted: Any) -> pd.DataFrame:
     return table[table[column].isin(values)]
 
 
-def chosen_rows(result: DIFResult, method: Any, focal: Any) -> pd.DataFrame:
+def chosen_rows(result: DIFResult, method: object, focal: object) -> pd.DataFrame:
     """Return the table's rows for some methods and focal groups, with "" for no grade."""
     table = pick(pick(result.table, "method", method), "focal", focal)
     return table.assign(grade=table["grade"].fillna("").astype(str))
@@ -64,10 +62,10 @@ def on_one_scale(result: DIFResult, table: pd.DataFrame) -> tuple[pd.DataFrame, 
 def directions(result: DIFResult, table: pd.DataFrame) -> tuple[str, str]:
     """Say whom the low and the high end of an axis of estimates favour."""
     focal = table["focal"].unique()
-    other = shortened(focal[0], 16) if len(focal) == 1 else "focal"
-    return f"← favours {shortened(result.reference, 16)}", f"favours {other} →"
+    low, high = shortened_apart([result.reference, focal[0] if len(focal) == 1 else "focal"], 16)
+    return f"← favours {low}", f"favours {high} →"
 
 
-def series_name(table: pd.DataFrame, keys: dict[str, Any]) -> str:
+def series_name(table: pd.DataFrame, keys: dict[str, object]) -> str:
     """Name one series by those of its `keys` that vary in `table`."""
     return ", ".join(str(value) for column, value in keys.items() if table[column].nunique() > 1)

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from eirm.arrays import Floats
-from eirm.plots.canvas import GREY, Entry, key, size
+from eirm.arrays import Bools, Floats
+from eirm.plots.canvas import GREY, Entry, Properties, legend_symbol, size
 
 
 def value_limits(table: pd.DataFrame, include: Sequence[float] = (0.0,)) -> tuple[float, float]:
@@ -32,7 +32,7 @@ def dodge(k: int, n_series: int) -> float:
 
 def marker_size(ax: Axes, n_marks: int, vertical: bool) -> float:
     """Return the largest size, in points, at which neighbours can be told apart."""
-    return float(np.clip(1.1 * 72 * size(ax)[not vertical] / n_marks, 2.5, 6))
+    return float(np.clip(1.1 * 72 * size(ax)[0 if vertical else 1] / n_marks, 2.5, 6))
 
 
 def draw_intervals(
@@ -43,7 +43,7 @@ def draw_intervals(
     *,
     vertical: bool,
     faint: bool = False,
-    **look: Any,
+    **properties: Any,
 ) -> None:
     """Draw `estimate`, `ci_low` and `ci_high` at positions `at`; `look` is a marker's properties.
 
@@ -52,19 +52,26 @@ def draw_intervals(
     estimate, low, high = table[["estimate", "ci_low", "ci_high"]].to_numpy(float).T
     lines = ax.vlines if vertical else ax.hlines
     known = ~np.isnan(low) & ~np.isnan(high)
-    width = min(1.3, look["markersize"] / 4)
+    width = min(1.3, properties["markersize"] / 4)
     low, high = (np.clip(ends[known], *limits) for ends in (low, high))
-    lines(at[known], low, high, color=look["color"], linewidth=width, alpha=0.45 if faint else 0.9)
+    lines(
+        at[known],
+        low,
+        high,
+        color=properties["color"],
+        linewidth=width,
+        alpha=0.45 if faint else 0.9,
+    )
 
-    def mark(rows: Any, values: Any, **changes: Any) -> None:
+    def mark(rows: Bools, values: Floats | float, **changes: Any) -> None:
         if rows.any():
             pair = at[rows], np.broadcast_to(values, at.shape)[rows]
-            plain: dict[str, Any] = {"linestyle": "", "markeredgewidth": min(1, width), "zorder": 3}
-            ax.plot(*(pair if vertical else pair[::-1]), **(plain | look | changes))
+            plain: Properties = {"linestyle": "", "markeredgewidth": min(1, width), "zorder": 3}
+            ax.plot(*(pair if vertical else pair[::-1]), **(plain | properties | changes))
 
     mark(np.isfinite(estimate), estimate)
     bottom, top = np.array(limits) + 0.025 * np.diff(limits) * [1, -1]
-    large = max(6, look["markersize"])
+    large = max(6, properties["markersize"])
     mark(estimate == -np.inf, bottom, marker="v" if vertical else "<", markersize=large)
     mark(estimate == np.inf, top, marker="^" if vertical else ">", markersize=large)
     # Away from zero, where a cross could be read as an estimate of no effect.
@@ -79,4 +86,4 @@ def exceptions(table: pd.DataFrame, vertical: bool) -> list[Entry]:
         (estimate == -np.inf, "v" if vertical else "<", "minus infinity"),
         (np.isnan(estimate), "x", "no estimate"),
     )
-    return [(key(GREY, marker), name) for rows, marker, name in kinds if rows.any()]
+    return [(legend_symbol(GREY, marker), name) for rows, marker, name in kinds if rows.any()]

@@ -1,7 +1,5 @@
 """Where the persons stand: densities by group."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -10,7 +8,7 @@ from eirm.arrays import Floats, Ints
 from eirm.diagnostics.empirical_curves import percent_scores
 from eirm.differential import DIFResult
 from eirm.plots import canvas, samples
-from eirm.plots.canvas import Entry, key
+from eirm.plots.canvas import Entry, legend_symbol
 from eirm.plots.samples import Model
 
 _BINS = 400
@@ -31,11 +29,17 @@ def abilities(
     result
         Of `eirm.fit` or `eirm.fit_irt`; or of `eirm.dif` or `eirm.dbf`, whose persons' scores are
         shown as a percentage of the points on the items they answered.
+    ax
+        Where to draw; by default on a new figure.
     group
         A person property's name, or a Series indexed by person. By default the groups of the DIF
         analysis, or those with their own item curves or ability distribution in the model.
     method : {"eap", "map", "wle"}
         How a model's abilities are estimated.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------
@@ -49,10 +53,13 @@ def abilities(
         labels, codes = samples.own_groups(result, group)
         weights, bounds = result.study.weights, (0.0, 100.0)
     else:
-        m = samples.measurement(result, "eirm.fit, eirm.fit_irt, eirm.dif or eirm.dbf")
-        values, name = samples.estimates(result, m.persons, method), f"Ability ({method.upper()})"
-        labels, codes = samples.model_groups(m, group)
-        weights, bounds = m.weights, _UNBOUNDED
+        fitted = samples.measurement(result, "eirm.fit, eirm.fit_irt, eirm.dif or eirm.dbf")
+        values, name = (
+            samples.estimates(result, fitted.persons, method),
+            f"Ability ({method.upper()})",
+        )
+        labels, codes = samples.model_groups(fitted, group)
+        weights, bounds = fitted.weights, _UNBOUNDED
     samples.check_groups(labels)
     ax = canvas.axes(ax, 6.4, 3.6)
     entries = _densities(ax, values, samples.or_ones(weights, len(values)), labels, codes, bounds)
@@ -64,10 +71,15 @@ def abilities(
 
 
 def _densities(
-    ax: Axes, values: Floats, weights: Floats, labels: pd.Index, codes: Ints, bounds: Any
+    ax: Axes,
+    values: Floats,
+    weights: Floats,
+    labels: pd.Index,
+    codes: Ints,
+    bounds: tuple[float, float],
 ) -> list[Entry]:
     entries: list[Entry] = []
-    for k, name in enumerate(labels):
+    for k, name in enumerate(canvas.shortened_apart(labels)):
         own = (codes == k) & np.isfinite(values) & (weights > 0)
         color, marker, linestyle = canvas.style(k)
         if own.any() and np.ptp(values[own]) > 0:
@@ -78,8 +90,8 @@ def _densities(
             mean = np.average(values[own], weights=weights[own])
             ax.plot(mean, 0, color=color, marker=marker, clip_on=False, zorder=3, in_layout=False)
         count = f"n = {own.sum():,}"
-        text = f"{canvas.shortened(name)} ({count})" if len(labels) > 1 else count
-        entries.append((key(color, marker, linestyle), text))
+        text = f"{name} ({count})" if len(labels) > 1 else count
+        entries.append((legend_symbol(color, marker, linestyle), text))
     return entries
 
 

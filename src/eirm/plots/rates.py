@@ -1,13 +1,11 @@
 """Power and false flags against the sample size."""
 
-from typing import Any
-
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator, PercentFormatter
 
 from eirm.planning import PowerResult
 from eirm.plots import canvas
-from eirm.plots.canvas import GREY, Entry, key
+from eirm.plots.canvas import GREY, Entry, Properties, legend_symbol
 from eirm.plots.intervals import dodge
 
 _RATES = {"power": ("-", None), "false_flag_rate": (":", "white")}
@@ -20,6 +18,12 @@ def power(result: PowerResult, ax: Axes | None = None) -> Axes:
     ----------
     result
         Of `eirm.power`.
+    ax
+        Where to draw; by default on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------
@@ -39,11 +43,13 @@ def power(result: PowerResult, ax: Axes | None = None) -> Axes:
         color, marker, _ = canvas.style(k)
         at = rows["n_persons"] * spread ** dodge(k, len(methods))
         for rate, (linestyle, face) in _RATES.items():
-            look: dict[str, Any] = {"marker": marker, "linestyle": linestyle, "mfc": face}
-            ax.errorbar(at, rows[rate], 2 * rows[f"{rate}_se"], color=color, elinewidth=1, **look)
-        entries.append((key(color, marker), method))
+            properties: Properties = {"marker": marker, "linestyle": linestyle, "mfc": face}
+            ax.errorbar(
+                at, rows[rate], 2 * rows[f"{rate}_se"], color=color, elinewidth=1, **properties
+            )
+        entries.append((legend_symbol(color, marker), method))
     ax.set_xscale("log")
-    ax.set_xticks(sizes, [f"{n:,}" for n in sizes], rotation=90 * (len(sizes) > 7))
+    ax.set_xticks(sizes, [f"{n:,}" for n in sizes], rotation=90 if len(sizes) > 7 else 0)
     ax.xaxis.set_minor_locator(NullLocator())
     ax.set_xlim(sizes.min() / spread, sizes.max() * spread)
     ax.set_ylim(-0.03, 1.03)
@@ -51,7 +57,7 @@ def power(result: PowerResult, ax: Axes | None = None) -> Axes:
     ax.grid(color="black", alpha=0.06)
     canvas.label(ax, "Persons in all groups", "Items graded B or C")
     if table["power"].notna().any():
-        entries.append((key(GREY, "o", "-"), "with DIF (power)"))
-    entries.append((key(GREY, "o", ":", mfc="white"), "without (false flags)"))
+        entries.append((legend_symbol(GREY, "o", "-"), "with DIF (power)"))
+    entries.append((legend_symbol(GREY, "o", ":", mfc="white"), "without (false flags)"))
     canvas.legend(ax, entries)
     return ax

@@ -1,7 +1,6 @@
 """The persons behind a plot: their model, groups and scores."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,13 +17,15 @@ Model = GLMMResult | IRTResult
 MOST_GROUPS = 42
 
 
-def measurement(result: Any, wanted: str = "eirm.fit or eirm.fit_irt") -> Measurement:
+def measurement(result: Model, wanted: str = "eirm.fit or eirm.fit_irt") -> Measurement:
     """Return a fitted model's item curves."""
     expect(result, Model, wanted)
     return result.measurement()
 
 
-def read_groups(group: Any, persons: pd.Index, properties: pd.DataFrame) -> tuple[pd.Index, Ints]:
+def read_groups(
+    group: str | pd.Series | None, persons: pd.Index, properties: pd.DataFrame
+) -> tuple[pd.Index, Ints]:
     """Return the labels in `group`, and each person's position among them or -1.
 
     `group` is a Series, or a column of `properties`, which has a row for each of `persons`.
@@ -48,7 +49,7 @@ def read_groups(group: Any, persons: pd.Index, properties: pd.DataFrame) -> tupl
     return pd.Index(labels), codes
 
 
-def check_groups(labels: Sequence[Any]) -> None:
+def check_groups(labels: Sequence[object]) -> None:
     """Refuse more groups than have a look of their own."""
     if len(labels) > MOST_GROUPS:
         raise OptionError(
@@ -56,7 +57,7 @@ def check_groups(labels: Sequence[Any]) -> None:
         )
 
 
-def own_groups(result: DIFResult, group: Any) -> tuple[pd.Index, Ints]:
+def own_groups(result: DIFResult, group: str | pd.Series | None) -> tuple[pd.Index, Ints]:
     """Return the groups that a DIF analysis compared, unless `group` gives others."""
     study = result.study
     if group is None:
@@ -69,9 +70,13 @@ def or_ones(weights: Floats | None, n: int) -> Floats:
     return np.ones(n) if weights is None else weights
 
 
-def model_groups(m: Measurement, group: Any) -> tuple[pd.Index, Ints]:
+def model_groups(fitted: Measurement, group: str | pd.Series | None) -> tuple[pd.Index, Ints]:
     """Return the groups that a model tells apart, unless `group` gives others."""
-    return (m.groups, m.group) if group is None else read_groups(group, m.persons, m.properties)
+    return (
+        (fitted.groups, fitted.group)
+        if group is None
+        else read_groups(group, fitted.persons, fitted.properties)
+    )
 
 
 def estimates(model: Model, persons: pd.Index, method: str) -> Floats:

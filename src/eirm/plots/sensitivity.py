@@ -1,7 +1,6 @@
 """How the flags depend on the anchor."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -11,20 +10,20 @@ from matplotlib.ticker import MaxNLocator
 from eirm.differential import DIFResult
 from eirm.differential.grades import B
 from eirm.differential.interface import Statistics
-from eirm.differential.results.table import screened
+from eirm.differential.results.table import Run, screened
 from eirm.errors import OptionError, check_choice
 from eirm.numerics.threads import single_thread
 from eirm.plots import canvas
-from eirm.plots.canvas import BLUE, ORANGE, Entry, key
+from eirm.plots.canvas import BLUE, ORANGE, Entry, legend_symbol
 from eirm.plots.ticks import name_axis
 
 
 def anchors(
-    result: DIFResult | Mapping[Any, DIFResult],
+    result: DIFResult | Mapping[Hashable, DIFResult],
     ax: Axes | None = None,
     *,
     method: str | None = None,
-    focal: Any = None,
+    focal: Hashable | None = None,
 ) -> Axes:
     """Plot how many items are flagged, and in whose favour, under each choice of anchor.
 
@@ -34,8 +33,16 @@ def anchors(
         Of `eirm.dif` by the explanatory model: each item is taken as the only anchor in turn, as
         the first item is in ``item*group``, at the cost of one more fit. Or a mapping from names to
         results of any method, each with its own anchor.
-    method, focal
-        Which to count; by default the first.
+    ax
+        Where to draw; by default on a new figure.
+    method
+        The method whose flags are counted; by default the first.
+    focal
+        The focal group whose flags are counted; by default the first.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------
@@ -43,7 +50,9 @@ def anchors(
     >>> exam = eirm.simulate(1500, 10, dif={"item01": -0.8}, seed=1)
     >>> ax = eirm.plots.anchors(eirm.dif(exam, "group", reference="reference"))
     """
-    results: Mapping[Any, Any] = result if isinstance(result, Mapping) and result else {"": result}
+    if isinstance(result, Mapping) and not result:
+        raise OptionError("This plot takes the result of eirm.dif, or several by name; got none.")
+    results = result if isinstance(result, Mapping) else {"": result}
     for one in results.values():
         canvas.expect(one, DIFResult, "eirm.dif")
     first = next(iter(results.values()))
@@ -58,7 +67,7 @@ def anchors(
         canvas.label(ax, "Anchor")
     else:
         ax.axhline(sum(own[""][:2]), color="black", linestyle="--", linewidth=1)
-        entries.append((key("black", "", "--"), "B or C with the result's anchor"))
+        entries.append((legend_symbol("black", "", "--"), "B or C with the result's anchor"))
         canvas.label(ax, "The only anchor item, in order of its own DIF")
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set_ylim(0, max(1.05, ax.get_ylim()[1]))
@@ -67,27 +76,27 @@ def anchors(
     return ax
 
 
-def _run(result: DIFResult, method: str | None, focal: Any) -> tuple[Any, int]:
+def _run(result: DIFResult, method: str | None, focal: Hashable) -> tuple[Run, int]:
     method = result.methods[0] if method is None else method
     check_choice("method", method, result.methods)
     check_choice("focal group", focal, result.focal)
     return result.runs[method], result.focal.index(focal)
 
 
-def _count(result: DIFResult, found: Statistics, row: int) -> list[int]:
+def _count(result: DIFResult, statistics: Statistics, row: int) -> list[int]:
     """Count the flags for the reference group, those for the focal one, and what is significant."""
-    flagged, positive = found.grade[row] >= B, found.estimate[row] > 0
-    kinds = flagged & ~positive, flagged & positive, found.pvalue[row] < result.study.alpha
+    flagged, positive = statistics.grade[row] >= B, statistics.estimate[row] > 0
+    kinds = flagged & ~positive, flagged & positive, statistics.pvalue[row] < result.study.alpha
     return [int(kind[result.shown].sum()) for kind in kinds]
 
 
-def _own_counts(result: DIFResult, method: str | None, focal: Any) -> list[int]:
+def _own_counts(result: DIFResult, method: str | None, focal: Hashable) -> list[int]:
     run, row = _run(result, method, focal)
     return _count(result, run.statistics, row)
 
 
 @single_thread()
-def _each_item(result: DIFResult, method: str | None, focal: Any) -> dict[str, list[int]]:
+def _each_item(result: DIFResult, method: str | None, focal: Hashable) -> dict[str, list[int]]:
     (run, row), study = _run(result, method, focal), result.study
     if run.method.name != "eirm" or result.kind != "item":
         raise OptionError(
@@ -109,7 +118,7 @@ def _each_item(result: DIFResult, method: str | None, focal: Any) -> dict[str, l
     return counts
 
 
-def _bars(ax: Axes, counts: pd.DataFrame, reference: Any, focal: Any) -> list[Entry]:
+def _bars(ax: Axes, counts: pd.DataFrame, reference: Hashable, focal: Hashable) -> list[Entry]:
     at = np.arange(len(counts))
     low = ax.bar(at, counts[0], 0.75, color=BLUE)
     high = ax.bar(at, counts[1], 0.75, counts[0], color=ORANGE, hatch="////", linewidth=0)
@@ -120,5 +129,5 @@ def _bars(ax: Axes, counts: pd.DataFrame, reference: Any, focal: Any) -> list[En
     return [
         (low[0], f"B or C, favours {reference}"),
         (high[0], f"B or C, favours {focal}"),
-        (key("black", "o", markersize=4), "significant"),
+        (legend_symbol("black", "o", markersize=4), "significant"),
     ]

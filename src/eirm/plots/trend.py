@@ -1,6 +1,6 @@
 """DIF against difficulty."""
 
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ from matplotlib.patches import Patch
 
 from eirm.differential.difficulty import ALL_ITEMS, DifficultyDIF
 from eirm.plots import canvas
-from eirm.plots.canvas import GREY, PALE, Entry, key
+from eirm.plots.canvas import GREY, PALE, Entry, Properties, legend_symbol
 from eirm.plots.grading import pick
 
 
@@ -17,9 +17,9 @@ def difficulty_dif(
     result: DifficultyDIF,
     ax: Axes | None = None,
     *,
-    form: Any = None,
+    form: Hashable | None = None,
     method: str | None = None,
-    focal: Any = None,
+    focal: Hashable | None = None,
     measure: str | None = None,
 ) -> Axes:
     """Plot DIF against difficulty, with its line and the band of such lines in exams without DIF.
@@ -30,15 +30,27 @@ def difficulty_dif(
     ----------
     result
         Of `eirm.difficulty_dif`.
-    form, method, focal, measure
-        Which relation to draw; by default the first of each. The axis names those that vary.
+    ax
+        Where to draw; by default on a new figure.
+    form
+        The form to draw; by default the first.
+    method
+        The method to draw; by default the first.
+    focal
+        The focal group to draw; by default the first.
+    measure
+        The measure of DIF to draw; by default the first.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
 
     Examples
     --------
     >>> import eirm
     >>> exam = eirm.simulate(2000, 20, guessing=0.2, gap=-1.0, seed=1)
-    >>> found = eirm.dif(exam, "group", reference="reference", method="mh", anchor="all")
-    >>> ax = eirm.plots.difficulty_dif(eirm.difficulty_dif(found, replications=40, seed=1))
+    >>> result = eirm.dif(exam, "group", reference="reference", method="mh", anchor="all")
+    >>> ax = eirm.plots.difficulty_dif(eirm.difficulty_dif(result, replications=40, seed=1))
     """
     canvas.expect(result, DifficultyDIF, "eirm.difficulty_dif")
     table = result.table[result.table["item_type"] == ALL_ITEMS]
@@ -67,7 +79,7 @@ def _lines(ax: Axes, band: pd.DataFrame, row: pd.Series) -> list[Entry]:
     x = band["difficulty"]
     ax.plot(x, band["fitted"], color="black", zorder=4)
     observed = f"observed, r = {row['r']:.2f} ({row['rank_r']:.2f} by ranks)"
-    entries: list[Entry] = [(key("black", "", "-"), observed)]
+    entries: list[Entry] = [(legend_symbol("black", "", "-"), observed)]
     if band["null_mean"].notna().any():
         ax.fill_between(x, band["null_low"], band["null_high"], color=PALE, linewidth=0)
         ax.plot(x, band["null_mean"], color=GREY, linestyle="--", linewidth=1)
@@ -83,7 +95,7 @@ def _points(ax: Axes, items: pd.DataFrame) -> list[Entry]:
     entries: list[Entry] = []
     for k, (name, part) in enumerate(types):
         color, marker, _ = canvas.style(k)
-        look: dict[str, Any] = {"marker": marker, "markersize": 5 if len(items) < 60 else 4}
-        ax.plot(part["difficulty"], part["dif"], color=color, linestyle="", zorder=3, **look)
-        entries.append((key(color, marker), name))
+        properties: Properties = {"marker": marker, "markersize": 5 if len(items) < 60 else 4}
+        ax.plot(part["difficulty"], part["dif"], color=color, linestyle="", zorder=3, **properties)
+        entries.append((legend_symbol(color, marker), name))
     return entries if len(entries) > 1 else []

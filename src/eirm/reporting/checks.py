@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -26,6 +27,7 @@ _NOT_REACHED = 0.05
 _FIRST_TO_SECOND = 3
 _REPLICATIONS = 30
 _LEVEL = 0.05
+_MOST_TAILORING = 0.1
 
 T = TypeVar("T")
 Finding = tuple[bool, str]
@@ -54,14 +56,28 @@ def check_test(
     """Make every check. One that these data do not allow gives its reason instead."""
     study, responses = dif.study, dif.study.responses
     classical = item_analysis(responses, GROUP, reference=dif.reference)
-    eigenvalues = attempt(lambda: scree(responses, replications=_REPLICATIONS))
+
+    def unless_tailored(check: Callable[[], T]) -> T:
+        if isinstance(scale, CompletedScores) and scale.tailoring > _MOST_TAILORING:
+            raise NotIdentifiedError(
+                f"Which items {words.persons} got depends on their {words.trait}, as in an "
+                "adaptive test. That distorts the totals and correlations that this check uses."
+            )
+        return check()
+
+    scree_test = partial(scree, responses, replications=_REPLICATIONS)
+    eigenvalues = attempt(partial(unless_tailored, scree_test))
     checks: dict[str, Callable[[], Finding]] = {
         "Are the scores reliable?": lambda: _reliability(study, classical, _or_raise(scale), words),
         "Does every item work?": lambda: _items(classical, _or_raise(scale), words),
         f"Did {words.persons} finish?": lambda: _finishing(classical, words),
-        f"Does one {words.trait} explain the answers?": lambda: _one_factor(study, words),
+        f"Does one {words.trait} explain the answers?": partial(
+            unless_tailored, partial(_one_factor, study, words)
+        ),
         f"Does one {words.trait} dominate?": lambda: _dominance(_or_raise(eigenvalues)),
-        "Do the items follow the explanatory model?": lambda: _item_fit(dif),
+        "Do the items follow the explanatory model?": partial(
+            unless_tailored, partial(_item_fit, dif)
+        ),
     }
     rows = []
     for question, check in checks.items():

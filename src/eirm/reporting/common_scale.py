@@ -38,6 +38,9 @@ class CompletedScores:
         The most points.
     ability, ability_variance : (persons,)
         The posterior mean and variance of ability.
+    tailoring
+        The share of the variance of ability that lies between the items' takers: near zero for
+        booklets, and high if persons got items to suit them.
     reversal
         By item, the log-likelihood that is gained by letting its curve fall with ability. Unlike a
         correlation with the total, it holds when earlier answers decide which items are given.
@@ -48,6 +51,7 @@ class CompletedScores:
     points: int
     ability: Floats
     ability_variance: Floats
+    tailoring: float
     reversal: pd.Series
 
     def reliability(self, persons: Bools) -> float:
@@ -96,9 +100,15 @@ def complete_scores(study: Study, dropped: Bools | None = None) -> CompletedScor
         total = scores.clip(0).sum(axis=1) + predicted
         moments[:, rows[persons]] = total, predicted_variance, *_moments(nodes, posterior)
     total, total_variance, ability, ability_variance = moments
-    reversal = _reversal(model, nodes, probabilities, ability[rows])
+    taken = model.scores >= 0
+    takers_ability = np.einsum("p,pi->i", ability[rows], taken) / taken.sum(axis=0)
+    between = np.cov(takers_ability, aweights=taken.sum(axis=0), ddof=0)
+    tailoring = float(between / (np.nanvar(ability) + np.nanmean(ability_variance)))
+    reversal = _reversal(model, nodes, probabilities, takers_ability)
     most = int(study.responses.max_scores[kept].sum())
-    return CompletedScores(total, total_variance, most, ability, ability_variance, reversal)
+    return CompletedScores(
+        total, total_variance, most, ability, ability_variance, tailoring, reversal
+    )
 
 
 def scale_consequences(
@@ -158,7 +168,7 @@ def _moments(values: Floats, posterior: Floats) -> tuple[Floats, Floats]:
 
 
 def _reversal(
-    model: Measurement, nodes: Floats, probabilities: Floats, ability: Floats
+    model: Measurement, nodes: Floats, probabilities: Floats, centres: Floats
 ) -> pd.Series:
     """Mirror each item's curves about the mean ability of its takers, and compare likelihoods.
 
@@ -167,8 +177,7 @@ def _reversal(
     curves = np.fmax(probabilities[0], 1e-12)
     ratios = np.empty_like(curves)
     for item, item_curves in enumerate(curves):
-        centre = ability[model.scores[:, item] >= 0].mean()
-        mirrored = [np.interp(2 * centre - nodes, nodes, curve) for curve in item_curves]
+        mirrored = [np.interp(2 * centres[item] - nodes, nodes, curve) for curve in item_curves]
         ratios[item] = mirrored / item_curves
     gain = np.zeros(len(model.items))
     for persons, posterior in posterior_blocks(model, nodes, probabilities):

@@ -75,7 +75,7 @@ def protect(
     labels: Mapping[str, str],
     min_cell: int,
 ) -> ProtectedSample:
-    """Leave out the cells under `min_cell` from a `study` of the `responses`, and name the groups."""
+    """Leave out the cells under `min_cell` from a `study` of `responses`; name the groups."""
     if not isinstance(min_cell, int | np.integer) or min_cell < 1:
         raise OptionError(f"min_cell= must be a whole number from 1; got {min_cell!r}.")
     counts, kept, left_out = _count_cells(study, cluster, min_cell)

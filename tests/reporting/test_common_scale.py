@@ -1,0 +1,64 @@
+"""Figures for persons who took different items, against the full data they were cut from."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import eirm
+
+GROUPS = {"group": "group", "reference": "reference"}
+
+
+def report_on(scores, focal, **options):
+    frame = pd.DataFrame(scores).add_prefix("Q")
+    frame["group"] = np.where(focal, "focal", "reference")
+    return eirm.report(eirm.Responses.from_wide(frame, "Q*"), **GROUPS, **options)
+
+
+@pytest.mark.parametrize("model", ["rasch", "pcm"])
+def test_forms_give_the_means_gaps_and_pass_rates_of_the_whole_test(model):
+    easiness = np.repeat([1.0, 0.0, -1.0], 8)
+    exam = eirm.simulate(6000, 24, model=model, easiness=easiness, gap=-0.4, dif={9: -1.5}, seed=1)
+    focal, scores = np.asarray(exam.groups("group") == "focal"), exam.scores.astype(float)
+    whole = report_on(scores, focal, cut=0.5).tables["consequences"]
+    hard = np.random.default_rng(1).random(6000) < np.where(focal, 0.8, 0.2)
+    scores[hard, :8] = scores[~hard, 16:] = np.nan
+    forms = report_on(scores, focal, cut=0.5).tables["consequences"]
+    shares = ["mean", "mean_after", "pass_rate", "pass_rate_after", "pass_rate_equated"]
+    np.testing.assert_allclose(forms[shares], whole[shares], atol=0.025)
+    np.testing.assert_allclose(forms[["gap", "gap_after"]], whole[["gap", "gap_after"]], atol=0.05)
+
+
+def test_one_missing_response_moves_no_figure():
+    exam = eirm.simulate(2000, 12, gap=-0.4, dif={3: -1.2}, seed=1)
+    focal, scores = exam.groups("group") == "focal", exam.scores.astype(float)
+    whole = report_on(scores, focal, cut=0.5).tables["consequences"]
+    scores[0, 0] = np.nan
+    pd.testing.assert_frame_equal(report_on(scores, focal, cut=0.5).tables["consequences"], whole)
+
+
+def test_an_adaptive_test_is_reliable_and_only_its_reversed_item_is_named():
+    rng, persons = np.random.default_rng(1), np.arange(3000)
+    ability, difficulty = rng.normal(size=3000), np.linspace(-2.5, 2.5, 50)
+    slope = np.where(np.arange(50) == 25, -1, 1)
+    scores, estimate = np.full((3000, 50), np.nan), np.zeros(3000)
+    for step in range(1, 21):
+        distance = np.abs(estimate[:, None] - difficulty) + rng.random(scores.shape)
+        item = np.where(np.isnan(scores), distance, np.inf).argmin(axis=1)
+        right = rng.random(3000) < expit(slope[item] * (ability - difficulty[item]))
+        scores[persons, item] = right
+        estimate += (right - expit(estimate - difficulty[item])) / (1 + step / 4)
+    checks = report_on(scores, persons % 2).tables["checks"]
+    reliability = float(checks["finding"][0].split(" is ")[1][:4])
+    assert reliability == pytest.approx(np.corrcoef(estimate, ability)[0, 1] ** 2, abs=0.05)
+    assert checks["finding"][1].endswith("stronger ones: Q25.")
+    assert checks["answer"].tolist() == ["Yes", "Needs a look", *["Not checked"] * 4]
+
+
+def test_groups_that_share_no_item_get_no_mean():
+    scores, focal = eirm.simulate(600, 12, seed=1).scores.astype(float), np.arange(600) % 2 == 1
+    scores[focal, :6] = scores[~focal, 6:] = np.nan
+    report = report_on(scores, focal)
+    assert report.tables["groups"]["mean"].isna().all()
+    assert any("share no scale" in caution for caution in report.cautions)
