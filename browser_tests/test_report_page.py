@@ -125,7 +125,7 @@ def test_nothing_overflows_on_a4_and_each_flag_starts_a_sheet(browser, page):
     a4 = PrintOptions()
     a4.page_width, a4.page_height, a4.shrink_to_fit = 21.0, 29.7, False
     sheets = pypdf.PdfReader(io.BytesIO(base64.b64decode(browser.print_page(a4)))).pages
-    starts = [" ".join(sheet.extract_text().split()[:3]) for sheet in sheets]
+    starts = ["".join(sheet.extract_text().split())[:20] for sheet in sheets]
     assert sum("Flagged" in start for start in starts) == len(
         report.flagged + report.flagged_bundles
     )

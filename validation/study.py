@@ -1,23 +1,34 @@
 """Error rates of every DIF method under its defaults: python validation/study.py
 
 Prints the tables of docs/validation.md, and exits with 1 if the overall flag's false-flag rate
-exceeds 5% under any condition with guessing.
+exceeds 5% under any condition with guessing, or if over one report in ten flags anything among
+arbitrary groups.
 """
 
 import argparse
 import sys
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 import eirm
+from eirm.differential.overall import overall_flags
 from eirm.planning.rates import rate
+from eirm.simulation import replicate
 
 N_ITEMS, N_SCHOOLS, DIF, SEED = 25, 60, -0.7, 1
 QUICK = ["eirm", "sibtest", "crossing_sibtest", "mh", "std", "logistic", "overall"]
 MOST_FALSE_FLAGS = 0.05
+MOST_FALSE_REPORTS = 0.10
+# Groups, items and persons in each group, for exams whose groups are drawn by lot.
+ARBITRARY = {
+    f"Arbitrary groups: {groups} of 300, {items} items": (groups, items, 300)
+    for groups in (2, 20)
+    for items in (30, 174)
+}
 
 # One test for all conditions. Any run of items from the first spreads over both parameters.
 _PLACE = np.arange(N_ITEMS)
@@ -143,6 +154,30 @@ def run(condition: Condition, methods: list[str], replications: int, n_jobs: int
     return table
 
 
+def flags_anything(groups: int, items: int, persons: int, rng: np.random.Generator) -> list[bool]:
+    """Tell whether the report's flag, and whether a plain B or C, marks any item of a fair exam."""
+    exam = eirm.simulate(groups * persons, items, groups=groups, seed=rng)
+    result = eirm.dif(exam, "group", reference="reference")
+    return [overall_flags(result)["grade"].isin(["B", "C"]).any(), bool(result.flagged)]
+
+
+def arbitrary_groups(names: list[str], replications: int, n_jobs: int) -> bool:
+    """Print the share of reports that flag anything, and tell whether it is within bounds."""
+    print("### Arbitrary groups: exams in which anything is flagged\n")
+    print("| Condition | Exams | `overall` | Any B or C by `eirm` |\n| --- | --: | --: | --: |")
+    within_bounds = True
+    for name in names:
+        task = partial(flags_anything, *ARBITRARY[name])
+        run = replicate(task, n=replications, seed=SEED, n_jobs=n_jobs)
+        shares = np.mean(run.values, axis=0)
+        errors = np.sqrt(shares * (1 - shares) / len(run.values))
+        cells = [f"{100 * p:.0f} ({100 * se:.0f})" for p, se in zip(shares, errors, strict=True)]
+        print(f"| {name} | {len(run.values)} | {' | '.join(cells)} |", flush=True)
+        within_bounds &= shares[0] <= MOST_FALSE_REPORTS and not run.failures
+    print()
+    return within_bounds
+
+
 def markdown(results: pd.DataFrame, measure: str) -> str:
     """Lay out one measure in percent, with its Monte Carlo error in brackets."""
     cells = results.dropna(subset=measure).apply(
@@ -163,8 +198,14 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=1, help="workers; the numbers stay the same")
     options = parser.parse_args()
     chosen = {name: one for name, one in CONDITIONS.items() if options.only in name}
-    if not chosen:
+    status = 0
+    arbitrary = [name for name in ARBITRARY if options.only in name]
+    if not chosen and not arbitrary:
         parser.error(f"no condition's name holds {options.only!r}")
+    if arbitrary and not arbitrary_groups(arbitrary, options.replications, options.jobs):
+        status = 1
+    if not chosen:
+        return status
     tables = {}
     for name, condition in chosen.items():
         print(name, file=sys.stderr)
@@ -177,7 +218,7 @@ def main() -> int:
     rates = [
         results["false_flag_rate"][name, "overall"] for name in chosen if chosen[name].guessing
     ]
-    return int(not all(share <= MOST_FALSE_FLAGS for share in rates))
+    return status or int(not all(share <= MOST_FALSE_FLAGS for share in rates))
 
 
 def show(results: pd.DataFrame) -> None:

@@ -35,10 +35,10 @@ def with_grades(result, grades):
     ("grades", "grade", "favors", "words"),
     [
         ("A A A", "A", None, "No method finds"),
-        ("C A C", "C", "F", "not found by SIBTEST"),
+        ("C A C", "C", "F", "not confirmed by SIBTEST"),
         ("~C C C", "A", None, "may be chance"),
         ("A C B", "A", None, "Raised by SIBTEST and Mantel-Haenszel, but not confirmed"),
-        ("-B -C -C", "B", "M", "moderate difference in favour of M"),
+        ("-B -C -C", "B", "M", "moderate difference, found by the explanatory"),
         ("xC A A", "C", None, "changes direction"),
         ("? B A", "B", "F", "model could not judge it"),
         ("? ~B B", "A", None, "may be chance"),

@@ -6,6 +6,7 @@ import pytest
 from scipy.special import expit
 
 import eirm
+from eirm.reporting.common_scale import complete_scores, scale_consequences
 
 GROUPS = {"group": "group", "reference": "reference"}
 
@@ -30,12 +31,15 @@ def test_forms_give_the_means_gaps_and_pass_rates_of_the_whole_test(model):
     np.testing.assert_allclose(forms[["gap", "gap_after"]], whole[["gap", "gap_after"]], atol=0.05)
 
 
-def test_one_missing_response_moves_no_figure():
+def test_with_no_response_missing_the_figures_are_those_of_the_raw_scores():
     exam = eirm.simulate(2000, 12, gap=-0.4, dif={3: -1.2}, seed=1)
-    focal, scores = exam.groups("group") == "focal", exam.scores.astype(float)
-    whole = report_on(scores, focal, cut=0.5).tables["consequences"]
-    scores[0, 0] = np.nan
-    pd.testing.assert_frame_equal(report_on(scores, focal, cut=0.5).tables["consequences"], whole)
+    result = eirm.dif(exam, **GROUPS, method="mh")
+    flagged, dropped = result.table.query("grade != 'A'"), exam.items == "item04"
+    before = complete_scores(result.study, flagged)
+    after = complete_scores(result.study, flagged, dropped)
+    completed = scale_consequences(result.study, before, after, 0.5)
+    raw = result.consequences(0.5, ["item04"])
+    np.testing.assert_allclose(completed, raw[completed.columns], atol=1e-8)
 
 
 def test_an_adaptive_test_is_reliable_and_only_its_reversed_item_is_named():

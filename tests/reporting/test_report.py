@@ -189,7 +189,7 @@ def test_polytomous_booklets_with_weights_clusters_and_coded_groups():
     responses = eirm.Responses.from_wide(scores, person_properties=pd.DataFrame(persons))
     report = eirm.report(responses, "g", reference=1, person_weights="w", cluster="school")
     assert report.flagged == ["item1"]
-    assert report.findings[0].startswith("1 item favours g = 1 over g = 2.")
+    assert "1 item leads g = 1 to agree more than g = 2. Large: item1." in report.findings
     options = {"reference": 1, "person_weights": "w", "cluster": "school"}
     default = eirm.dif(responses, "g", **options)
     ours = report.tables["item_statistics"].set_index(["method", "focal"]).sort_index()

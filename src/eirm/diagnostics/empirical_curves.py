@@ -89,7 +89,7 @@ def ability_nodes(model: Measurement) -> Floats:
 def posterior_blocks(
     model: Measurement, nodes: Floats, probabilities: Floats
 ) -> Iterator[tuple[Ints, Floats]]:
-    """Yield some persons at a time, with their posterior probabilities (persons, nodes)."""
+    """Yield some persons of one group at a time, with their posteriors (persons, nodes)."""
     for group, log_probabilities in enumerate(np.log(np.fmax(probabilities, 1e-300))):
         members = np.flatnonzero(model.group == group)
         for start in range(0, len(members), _PERSONS_PER_BLOCK):
@@ -118,7 +118,7 @@ def _binned_means(x: Floats, sums: Floats, bins: int) -> Iterator[tuple[Floats, 
         used = total > 0
         mean_x = np.bincount(level, weight * x)[used] / total[used]
         mean_score = np.bincount(level, score)[used] / total[used]
-        yield mean_x, mean_score, np.bincount(level, n)[used]
+        yield mean_x, mean_score, np.bincount(level, n)[used].astype(float)
 
 
 def _local_linear(x: Floats, sums: Floats, min_persons: int) -> Floats:

@@ -120,6 +120,16 @@ def overall_flags(result: DIFResult, *, adjusted: bool = True) -> pd.DataFrame:
     return result.table[[result.kind, "focal"]].head(len(flags)).join(flags)
 
 
+def in_sentence(title: str) -> str:
+    """Write a method's title as it stands inside a sentence.
+
+    >>> in_sentence("SIBTEST"), in_sentence("Logistic regression")
+    ('SIBTEST', 'the logistic regression')
+    """
+    is_a_name = not title[1:].islower() or title.islower()
+    return title if is_a_name else f"the {title.lower()}"
+
+
 def _opinions(result: DIFResult, label: str) -> list[_Opinion]:
     method = result.runs[label].method
     title = method.title if label == method.name else label
@@ -145,7 +155,7 @@ def _decide(opinions: tuple[_Opinion, ...], adjusted: bool) -> tuple[object, ...
     elif deciding.raises:
         reason = f"Raised by {_titles(raising)}, but among so many comparisons it may be chance."
     elif raising:
-        reason = f"Raised by {_titles(raising)}, but not confirmed by {deciding.title}."
+        reason = f"Raised by {_titles(raising)}, but not confirmed by {_titles([deciding])}."
     else:
         reason = "No method finds a difference that is both clear and large enough to matter."
     if raising and deciding is not opinions[0]:
@@ -160,15 +170,15 @@ def _support(deciding: _Opinion, others: list[_Opinion]) -> str:
     """Say what was found, and by which methods."""
     size = SIZES[str(deciding.grade)]
     if deciding.crossing:
-        return f"A {size} difference that changes direction, found by {deciding.title}."
+        return f"A {size} difference that changes direction, found by {_titles([deciding])}."
     agreeing = [one for one in others if one.raises and one.favors == deciding.favors]
     finders = _titles([deciding, *agreeing])
-    text = f"A {size} difference in favour of {deciding.favors}, found by {finders}."
+    text = f"A {size} difference, found by {finders}."
     if dissenting := [one for one in others if one not in agreeing]:
-        text += f" It was not found by {_titles(dissenting)}."
+        text += f" It is not confirmed by {_titles(dissenting)}."
     return text
 
 
 def _titles(opinions: Iterable[_Opinion]) -> str:
-    *first, last = (one.title for one in opinions)
+    *first, last = (in_sentence(one.title) for one in opinions)
     return f"{', '.join(first)} and {last}" if first else last

@@ -12,6 +12,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
+from matplotlib.typing import LineStyleType
 
 from eirm.errors import OptionError, listing
 
@@ -26,13 +27,12 @@ BLUE, RED, GREEN, PURPLE, ORANGE, SKY = COLORS = (
 )
 GREY, PALE = "#666666", "#DDDDDD"
 _MARKERS = "osDP*Xp"  # no triangles: those stand for estimates off the scale
-_LINES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
+_LINES: tuple[LineStyleType, ...] = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 _LONGEST = 40
 
 Entry: TypeAlias = tuple[Artist, object]
 #: Keyword arguments for matplotlib, whose types differ from one to the next.
 Properties: TypeAlias = dict[str, Any]
-LineStyle: TypeAlias = str | tuple[int, tuple[int, ...]]
 
 
 class Style(NamedTuple):
@@ -40,7 +40,7 @@ class Style(NamedTuple):
 
     color: str
     marker: str
-    linestyle: LineStyle
+    linestyle: LineStyleType
 
 
 def style(k: int) -> Style:
@@ -130,7 +130,9 @@ def size(ax: Axes) -> tuple[float, float]:
     return ax.bbox.width / ax.figure.dpi, ax.bbox.height / ax.figure.dpi
 
 
-def legend_symbol(color: str, marker: str = "", linestyle: LineStyle = "", **more: Any) -> Line2D:
+def legend_symbol(
+    color: str, marker: str = "", linestyle: LineStyleType = "", **more: Any
+) -> Line2D:
     """Make a legend's symbol."""
     return Line2D([], [], color=color, marker=marker, linestyle=linestyle, **more)
 

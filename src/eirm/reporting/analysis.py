@@ -95,19 +95,21 @@ def analyse(
         # This also refuses a bad cut, whether or not anything is flagged.
         scores = consequences(study, np.zeros(sample.responses.n_items, bool), options.cut)
         pass_share = _pass_share(study, options.cut)
-        scale = attempt(partial(complete_scores, study)) if took_different_items(study) else None
+        scale = None
+        if took_different_items(study):
+            scale = attempt(partial(complete_scores, study, items.flagged))
         if isinstance(scale, CompletedScores):
             scores = scale_consequences(study, scale, scale, pass_share)
         elif scale is not None:
             scores = scores * np.nan
         dropping = {
-            description: attempt(partial(_without, study, names, scale, pass_share))
+            description: attempt(partial(_without, items, names, scale, pass_share))
             for description, names in _items_to_drop(items).items()
         }
         bundles = None
         if options.bundles is not None:
             progress("Testing bundles")
-            bundles = attempt(lambda: test(partial(dbf, bundles=options.bundles)))
+            bundles = attempt(partial(test, partial(dbf, bundles=options.bundles)))
         progress("Checking the test")
         checks = check_test(items.result, scale, options.words)
     distinct = list(dict.fromkeys(warnings))
@@ -135,15 +137,17 @@ def _items_to_drop(items: PanelResult) -> dict[str, list[str]]:
 
 
 def _without(
-    study: Study,
+    items: PanelResult,
     names: list[str],
     scale: CompletedScores | EirmError | None,
     pass_share: float | None,
 ) -> pd.DataFrame:
     if isinstance(scale, EirmError):
         raise scale
+    study = items.result.study
     dropped = study.responses.items.isin(names)
     if scale is not None:
-        return scale_consequences(study, scale, complete_scores(study, dropped), pass_share)
+        after = complete_scores(study, items.flagged, dropped)
+        return scale_consequences(study, scale, after, pass_share)
     # A share of 1 would be read as one point.
     return consequences(study, dropped, pass_share and min(pass_share, 1 - 1e-12))

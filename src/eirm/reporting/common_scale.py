@@ -12,12 +12,13 @@ import pandas as pd
 from scipy import optimize, special
 
 import eirm
-from eirm.arrays import Bools, Floats
+from eirm.arrays import Bools, Floats, Numbers
 from eirm.diagnostics.empirical_curves import ability_nodes, posterior_blocks
 from eirm.differential.study import Study
 from eirm.errors import DataError, NotIdentifiedError, collect_warnings
 from eirm.inference.measurement import Measurement
 from eirm.numerics.threads import single_thread
+from eirm.reporting.privacy import GROUP
 from eirm.responses import Responses
 
 # A known total gets this SD, in points: too small to move it past a pass mark, and enough to let
@@ -75,28 +76,33 @@ def took_different_items(study: Study) -> bool:
 
 
 @single_thread()
-def complete_scores(study: Study, dropped: Bools | None = None) -> CompletedScores:
-    """Fit the model without the `dropped` items (items,), and complete each person's score."""
+def complete_scores(
+    study: Study, flagged: pd.DataFrame, dropped: Bools | None = None
+) -> CompletedScores:
+    """Fit the model without the `dropped` items (items,), and complete each person's score.
+
+    `flagged` has the ``item``, ``focal`` group and ``estimate`` of each flag.
+    """
     kept = study.answered.sum(axis=0) > 0
     if dropped is not None:
         kept &= ~dropped
     answered = study.answered[:, kept] > 0
     if not (answered & answered[0]).any(axis=1).all():
         raise DataError("A group shares no item with the reference group, so they share no scale.")
-    model = _fit(study, kept)
+    model = _fit(study, kept, flagged)
     nodes = ability_nodes(model)
     probabilities = np.nan_to_num(model.probabilities(nodes))
     points = np.arange(probabilities.shape[2])
-    item_mean = points @ probabilities[0]
-    item_variance = points**2 @ probabilities[0] - item_mean**2
+    item_mean = points @ probabilities
+    item_variance = points**2 @ probabilities - item_mean**2
     # Persons with no response left are not in the model, and keep NaN.
     moments = np.full((4, len(study.group)), np.nan)
     rows = model.persons.astype(int).to_numpy()
     for persons, posterior in posterior_blocks(model, nodes, probabilities):
-        scores = model.scores[persons]
+        scores, curves = model.scores[persons], model.group[persons[0]]
         missing = (scores < 0).astype(float)
-        predicted, predicted_variance = _moments(missing @ item_mean, posterior)
-        predicted_variance += (posterior * (missing @ item_variance)).sum(axis=1)
+        predicted, predicted_variance = _moments(missing @ item_mean[curves], posterior)
+        predicted_variance += (posterior * (missing @ item_variance[curves])).sum(axis=1)
         total = scores.clip(0).sum(axis=1) + predicted
         moments[:, rows[persons]] = total, predicted_variance, *_moments(nodes, posterior)
     total, total_variance, ability, ability_variance = moments
@@ -123,7 +129,7 @@ def scale_consequences(
         return np.bincount(group, weights * values[scored]) / np.bincount(group, weights)
 
     sizes = np.bincount(group)
-    columns = {"n": sizes, "n_unscored": study.sizes - sizes}
+    columns: dict[str, Numbers] = {"n": sizes, "n_unscored": study.sizes - sizes}
     for suffix, scores in (("", before), ("_after", after)):
         mean = means(scores.total)
         squares = (scores.total - mean[study.group]) ** 2 + scores.total_variance
@@ -143,16 +149,23 @@ def scale_consequences(
     return pd.DataFrame(columns, index=study.groups.rename("group"))
 
 
-def _fit(study: Study, kept: Bools) -> Measurement:
-    """Fit one set of item parameters, with a mean ability for each group."""
+def _fit(study: Study, kept: Bools, flagged: pd.DataFrame) -> Measurement:
+    """Fit a mean ability for each group, and shared item parameters but for the flags.
+
+    A flagged item that was held equal would distort the link between the forms that hold it.
+    """
     items = study.responses.items[kept]
     responses: Responses = study.responses.select(items=items)
     ordered = responses.max_scores.max() > 1
-    formula = f"response ~ 0 + {'item:step' if ordered else 'item'} + group + (1|person)"
+    terms = ["item:step" if ordered else "item", GROUP]
+    flagged = flagged[flagged["item"].isin(items)]
+    for (item, _), rows in flagged.groupby(["item", flagged["estimate"] > 0]):
+        terms.append(f"dif{len(terms)}")
+        responses = responses.with_dif(GROUP, rows["focal"].tolist(), [item], name=terms[-1])
     # What the data do not allow is already reported by the tests for DIF.
     with collect_warnings():
         model = eirm.fit(
-            formula,
+            f"response ~ 0 + {' + '.join(terms)} + (1|person)",
             responses,
             family="adjacent" if ordered else "binomial",
             person_weights=study.person_weights,
@@ -174,14 +187,14 @@ def _reversal(
 
     For one person, the likelihood ratio is the posterior mean of mirrored over fitted probability.
     """
-    curves = np.fmax(probabilities[0], 1e-12)
+    curves = np.fmax(probabilities, 1e-12)
     ratios = np.empty_like(curves)
-    for item, item_curves in enumerate(curves):
-        mirrored = [np.interp(2 * centres[item] - nodes, nodes, curve) for curve in item_curves]
-        ratios[item] = mirrored / item_curves
+    for index in np.ndindex(curves.shape[:3]):
+        mirrored = np.interp(2 * centres[index[1]] - nodes, nodes, curves[index])
+        ratios[index] = mirrored / curves[index]
     gain = np.zeros(len(model.items))
     for persons, posterior in posterior_blocks(model, nodes, probabilities):
-        for score in range(curves.shape[1]):
-            log_ratios = np.log(posterior @ ratios[:, score].T)
+        for score in range(curves.shape[2]):
+            log_ratios = np.log(posterior @ ratios[model.group[persons[0]], :, score].T)
             gain += np.sum(log_ratios, axis=0, where=model.scores[persons] == score)
     return pd.Series(gain, model.items)

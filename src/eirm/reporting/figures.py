@@ -126,6 +126,7 @@ def item_curves(analysis: ReportAnalysis, item: Hashable, focal: list[str]) -> L
     study, responses = result.study, result.study.responses
     column = responses.items.get_loc(item)
     groups = study.groups.get_indexer([result.reference, *focal])
+    percent: Floats
     if isinstance(analysis.scale, CompletedScores):
         percent = 100 * analysis.scale.total / analysis.scale.points
     else:
@@ -152,7 +153,7 @@ def item_curves(analysis: ReportAnalysis, item: Hashable, focal: list[str]) -> L
 def eigenvalues(result: Scree) -> LinePlot:
     """Lay out the scree plot."""
     table = result.table.head(_FACTORS)
-    factors = np.arange(1, len(table) + 1)
+    factors = np.arange(1.0, len(table) + 1)
     highest = table[["eigenvalue", "random_95"]].max(axis=None)
     x, y = Scale(0.5, max(len(table), 3) + 0.5), Scale(0, 1.05 * highest)
     observed = _points(x, y, factors, table["eigenvalue"])

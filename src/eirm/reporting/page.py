@@ -9,7 +9,7 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from eirm.differential.overall import SIZES
+from eirm.differential.overall import SIZES, in_sentence
 from eirm.errors import EirmError
 from eirm.reporting import figures
 from eirm.reporting.amounts import Flag
@@ -104,6 +104,7 @@ def _template() -> jinja2.Template:
     environment.globals |= {"SIZES": SIZES, "LOOK": LOOK}
     environment.filters |= {
         "joined": joined,
+        "in_sentence": in_sentence,
         "counted": counted,
         "number": number,
         "for_readers": for_readers,
@@ -143,7 +144,7 @@ def _review_pages(
                 pages.append(ReviewPage(kind, position, name, own, {}, {}, None, members))
                 continue
             focal = [flag.focal for flag in own]
-            properties = item_properties.loc[name].dropna().map(as_text).to_dict()
+            properties = item_properties.loc[name].dropna().map(_property).to_dict()
             takers = answered.loc[[sample.groups[0], *focal], name].map(sample.count).to_dict()
             plot = figures.item_curves(analysis, name, focal)
             pages.append(ReviewPage(kind, position, name, own, properties, takers, plot, []))
@@ -152,6 +153,10 @@ def _review_pages(
 
 def _records(table: pd.DataFrame) -> list[Record]:
     return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
+def _property(value: object) -> str:
+    return as_text(round(value, 4) if isinstance(value, float) else value)
 
 
 def _signed(value: float | str | None) -> str:

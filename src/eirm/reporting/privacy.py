@@ -5,7 +5,7 @@ message further on can hold it, and no total can give it back by subtraction.
 """
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from eirm.arrays import Bools, Ints
 from eirm.differential.study import Study, person_property
 from eirm.errors import DataError, OptionError, check_choice, listing
 from eirm.reporting.wording import as_text
-from eirm.responses import Responses, State
+from eirm.responses import Responses
 
 GROUP = "group"
 TOO_FEW = "Their group is too small to report on"
@@ -96,7 +96,7 @@ def protect(
         properties[_WEIGHT] = study.weights
     if cluster is not None:
         properties[_CLUSTER] = study.responses.values(cluster)
-    anonymous = _anonymous(study, pd.DataFrame(properties), thin)
+    anonymous = study.responses.with_only(properties, anonymous=True, withheld=thin[study.group])
     return ProtectedSample(
         responses=anonymous if kept.all() else anonymous.select(persons=kept),
         group_by=study.group_by,
@@ -152,20 +152,3 @@ def _readable(group: Hashable, study: Study) -> str:
     text = as_text(group)
     coded = text.casefold() in ("true", "false", "yes", "no") or not any(map(str.isalpha, text))
     return f"{':'.join(study.group_by)} = {text}" if coded else text
-
-
-def _anonymous(study: Study, properties: pd.DataFrame, thin: Bools) -> Responses:
-    store = study.responses._store
-    absent = np.int8(-State.NOT_PRESENTED)
-    bare = replace(
-        store,
-        codes=np.where(thin[study.group], absent, store.codes) if thin.any() else store.codes,
-        ids=pd.RangeIndex(len(study.group)),
-        person_table=properties,
-        item_table=store.item_table.iloc[:, :0],
-        predictors={},
-        aliases={},
-        left_out=(),
-        notes=(),
-    )
-    return Responses(bare)
