@@ -200,3 +200,29 @@ def test_mixed_models_that_hold_are_not_rejected(design, formula, options):
     table = eirm.item_fit(eirm.fit(f"response ~ {formula} + (1|person)", exam, **options)).table
     assert abs(table["statistic"].sum() / table["df"].sum() - 1) < 0.2
     assert table["pvalue_adj"].min() > 0.05
+
+
+@pytest.mark.parametrize("check", [eirm.item_fit, eirm.person_fit, eirm.q3])
+def test_a_model_that_measures_no_ability_is_refused(check):
+    fitted = from_mirt("binary", "2PL")
+    flat = replace(fitted, probabilities=lambda ability: fitted.probabilities(0 * ability))
+    with pytest.raises(eirm.NotIdentifiedError, match="flat"):
+        check(flat)
+    with pytest.raises(eirm.NotIdentifiedError, match="no finite mean and SD"):
+        check(replace(fitted, prior_sd=fitted.prior_sd * np.inf))
+
+
+@pytest.mark.parametrize("method", ["s_x2", "bilog"])
+def test_one_group_with_flat_curves_leaves_the_other_its_mean_squares(method):
+    fitted = from_mirt("binary", "2PL")
+    group = np.arange(len(fitted.persons)) % 2
+    both = replace(
+        fitted,
+        groups=pd.Index(["steep", "flat"]),
+        group=group,
+        difficulties=np.tile(fitted.difficulties, (2, 1)),
+        probabilities=lambda at: np.concatenate([fitted.probabilities(x) for x in (at, 0 * at)]),
+    )
+    alone = replace(fitted, scores=np.where(group[:, None] == 0, fitted.scores, np.int8(-1)))
+    expected = eirm.item_fit(alone, method=method).table["infit"]
+    assert_allclose(eirm.item_fit(both, method=method).table["infit"], expected)

@@ -16,8 +16,8 @@ def frame(name="binary"):
     return pd.read_csv(FOLDER / f"{name}.csv")
 
 
-def cfa(scores):
-    return eirm.cfa(eirm.Responses.from_wide(scores))
+def cfa(scores, **options):
+    return eirm.cfa(eirm.Responses.from_wide(scores, **options))
 
 
 @pytest.mark.parametrize("name", ["binary", "graded", "sparse", "missing"])
@@ -42,7 +42,8 @@ def test_rmsea_reproduces_the_published_item_table():
 def test_order_of_rows_and_items_and_unused_scores_do_not_matter():
     scores = frame("missing")
     before = cfa(scores)
-    after = cfa(scores.sample(frac=1, random_state=0).iloc[:, ::-1].assign(q01=2 * scores["q01"]))
+    changed = scores.sample(frac=1, random_state=0).iloc[:, ::-1].assign(q01=2 * scores["q01"])
+    after = cfa(changed, max_score=changed.max().astype(int).tolist())
     assert_allclose(after.table, before.table, rtol=1e-5)
     assert_allclose(after.loadings["loading"][::-1], before.loadings["loading"], atol=1e-7)
 

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, optimize, special
 
 from eirm.factor import polychoric, wlsmv
-from eirm.factor.polychoric import Pairs
+from eirm.factor.polychoric import ItemPairs
 
 
 @pytest.mark.parametrize(("h", "k"), [(0, 0), (0, -1), (1.5, 0), (-2, 0.4), (-3, -3)])
@@ -25,14 +25,18 @@ def test_far_cells_keep_their_relative_accuracy(rho):
         return polychoric.normal_density(x) * special.ndtr((-2.5 - rho * x) / spread)
 
     exact = integrate.quad(slice_, 2.5, 4, epsabs=0, epsrel=1e-10)[0]
-    assert_allclose(polychoric.cells(cuts, cuts, np.array([rho]))[0][0, 2, 0], exact, rtol=1e-5)
-    assert_allclose(polychoric.cells(cuts, cuts, np.array([-rho]))[0][0, 2, 2], exact, rtol=1e-5)
+    assert_allclose(
+        polychoric.cell_probabilities(cuts, cuts, np.array([rho]))[0][0, 2, 0], exact, rtol=1e-5
+    )
+    assert_allclose(
+        polychoric.cell_probabilities(cuts, cuts, np.array([-rho]))[0][0, 2, 2], exact, rtol=1e-5
+    )
 
 
 def test_cell_slopes_match_finite_differences():
-    rows, columns = polychoric.thresholds(np.array([[3.0, 5, 2], [4, 6, 0]]))[:, None]
+    rows, columns = polychoric.estimate_thresholds(np.array([[3.0, 5, 2], [4, 6, 0]]))[:, None]
     low, here, high = (
-        polychoric.cells(rows, columns, np.array([r])) for r in (0.3999, 0.4, 0.4001)
+        polychoric.cell_probabilities(rows, columns, np.array([r])) for r in (0.3999, 0.4, 0.4001)
     )
     assert_allclose(here.slope, (high.probability - low.probability) / 2e-4, atol=1e-8)
 
@@ -58,28 +62,30 @@ def test_cross_tabulation_counts_each_pair(lowest):
 )
 def test_correlation_maximizes_the_likelihood_of_awkward_tables(table):
     table = np.array(table, float)
-    cuts = polychoric.thresholds(np.array([table.sum(axis=1), table.sum(axis=0)]))
+    cuts = polychoric.estimate_thresholds(np.array([table.sum(axis=1), table.sum(axis=0)]))
 
     def loss(rho):
-        cells = polychoric.cells(cuts[:1], cuts[1:], np.array([rho]))
+        cells = polychoric.cell_probabilities(cuts[:1], cuts[1:], np.array([rho]))
         return -(table * np.log(cells.probability[0])).sum()
 
     best = optimize.minimize_scalar(loss, bounds=(-0.998, 0.998), options={"xatol": 1e-9})
-    pairs = Pairs(np.array([0]), np.array([1]), table[None])
+    pairs = ItemPairs(np.array([0]), np.array([1]), table[None])
     assert_allclose(polychoric.correlations(pairs, cuts), best.x, atol=1e-5)
 
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_staircase_has_no_correlation_short_of_one(order):
     table = np.array([[9.0, 4, 0], [0, 7, 0], [0, 2, 5]])[::order]
-    cuts = polychoric.thresholds(np.array([table.sum(axis=1), table.sum(axis=0)]))
-    assert np.isnan(polychoric.correlations(Pairs(np.array([0]), np.array([1]), table[None]), cuts))
+    cuts = polychoric.estimate_thresholds(np.array([table.sum(axis=1), table.sum(axis=0)]))
+    assert np.isnan(
+        polychoric.correlations(ItemPairs(np.array([0]), np.array([1]), table[None]), cuts)
+    )
 
 
 def test_discrepancy_derivatives_match_finite_differences():
     rng = np.random.default_rng(1)
-    pairs = Pairs(*np.triu_indices(5, 1), None)
-    matrix, weights = (wlsmv.square(pairs, rng.random(10), 5) for _ in range(2))
+    pairs = ItemPairs(*np.triu_indices(5, 1), None)
+    matrix, weights = (wlsmv.pair_matrix(pairs, rng.random(10), 5) for _ in range(2))
     point = rng.random(5)
     here = wlsmv.discrepancy(point, matrix, weights)
     for k, move in enumerate(1e-6 * np.eye(5)):

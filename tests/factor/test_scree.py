@@ -38,8 +38,8 @@ def test_a_second_factor_shows_through_booklets():
 def test_comparison_line_is_that_of_independent_items(most_shuffled, monkeypatch):
     shares, rng = np.linspace(0.15, 0.85, 8), np.random.default_rng(0)
     exams = [eirm.Responses.from_wide(rng.random((2000, 8)) < shares) for _ in range(40)]
-    found = map(eigenvalues.estimate, exams)
-    direct = np.mean([eigenvalues._eigenvalues(f.pairs, f.rho, 8) for f in found], axis=0)
+    estimates = map(eigenvalues.estimate_polychorics, exams)
+    direct = np.mean([eigenvalues._eigenvalues(f.pairs, f.rho, 8) for f in estimates], axis=0)
     monkeypatch.setattr(eigenvalues, "_MOST_SHUFFLED", most_shuffled)
     assert_allclose(eirm.scree(exams[0]).table["random_mean"], direct, atol=0.02)
 

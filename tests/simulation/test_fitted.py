@@ -53,3 +53,14 @@ def test_what_a_fitted_model_cannot_give_is_refused():
         eirm.simulate(eirm.fit("r2 ~ item + (1|id)", long), 10, gap=1)
     with pytest.raises(eirm.OptionError, match="own simulate"):
         eirm.simulate(eirm.fit("r2 ~ item + (0 + mode|id)", long, nagq=1))
+
+
+def test_simulations_that_would_fill_the_memory_are_refused_at_once():
+    model = eirm.fit("response ~ 1 + (1|person)", eirm.simulate(500, 8, seed=1))
+    with pytest.raises(eirm.TooLargeError, match=r"limit for this model is 50,000.*seed="):
+        model.simulate(10**6)
+    with pytest.raises(eirm.OptionError, match="n_items"):
+        eirm.simulate(10**6)
+    for size in ((10**6, 10**6), (10**9, 2), (2, 10**9)):
+        with pytest.raises(eirm.TooLargeError, match="smaller exams"):
+            eirm.simulate(*size)

@@ -9,7 +9,7 @@ from scipy import special
 
 from eirm.arrays import Bools
 from eirm.diagnostics.distractors import option_table, probable_keys
-from eirm.diagnostics.totals import add_up, count_marked, describe, ratio
+from eirm.diagnostics.totals import count_marked, describe, person_totals, ratio
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import DataError, OptionError, TooLargeError, listing, unknown
 from eirm.numerics.threads import single_thread
@@ -84,6 +84,11 @@ def item_analysis(
         The group that each other is compared with. Without it, up to 20 groups are compared in
         all pairs.
 
+    Returns
+    -------
+    ItemAnalysis
+        Statistics of the test, its items and their options.
+
     Examples
     --------
     >>> import eirm
@@ -94,7 +99,7 @@ def item_analysis(
     require_responses(responses)
     if group is None and reference is not None:
         raise OptionError("reference= names one of the groups. Give group= as well.")
-    totals = add_up(responses.scores, responses.max_scores)
+    totals = person_totals(responses.scores, responses.max_scores)
     present = totals.responses > 0
     if not present.any():
         raise DataError("No person has a scored response. Check the missing-data codes and policy.")
@@ -154,20 +159,20 @@ def _describe(
 def _compare(table: pd.DataFrame, reference: object) -> pd.DataFrame:
     """Return Welch's t test and Cohen's d, on the pooled SD, for pairs of rows of `table`."""
     if reference is None:
-        b, a = np.triu_indices(len(table) if len(table) <= _MOST_PAIRED else 0, 1)
+        versus, group = np.triu_indices(len(table) if len(table) <= _MOST_PAIRED else 0, 1)
     else:
         named = np.array([reference in (label, str(label)) for label in table.index])
         if not named.any():
             raise OptionError(unknown("reference group", reference, table.index))
-        a = np.flatnonzero(~named)
-        b = np.full_like(a, named.argmax())
+        group = np.flatnonzero(~named)
+        versus = np.full_like(group, named.argmax())
     n, mean, variance = table["n"].to_numpy(), table["mean"].to_numpy(), table["sd"].to_numpy() ** 2
-    difference, error, squares = mean[a] - mean[b], variance / n, variance * (n - 1)
-    t = ratio(difference, np.sqrt(error[a] + error[b]))
-    share = ratio(error[a], error[a] + error[b])
-    df = 1 / (ratio(share**2, n[a] - 1) + ratio((1 - share) ** 2, n[b] - 1))
-    pooled = np.sqrt(ratio(squares[a] + squares[b], n[a] + n[b] - 2))
-    columns = {"group": table.index[a], "versus": table.index[b], "difference": difference}
+    difference, error, squares = mean[group] - mean[versus], variance / n, variance * (n - 1)
+    t = ratio(difference, np.sqrt(error[group] + error[versus]))
+    share = ratio(error[group], error[group] + error[versus])
+    df = 1 / (ratio(share**2, n[group] - 1) + ratio((1 - share) ** 2, n[versus] - 1))
+    pooled = np.sqrt(ratio(squares[group] + squares[versus], n[group] + n[versus] - 2))
+    columns = {"group": table.index[group], "versus": table.index[versus], "difference": difference}
     columns |= {"t": t, "df": df, "pvalue": 2 * special.stdtr(df, -np.abs(t))}
     return pd.DataFrame(columns | {"cohens_d": ratio(difference, pooled)})
 

@@ -3,28 +3,28 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from eirm.arrays import Bools, Floats, Ints
-from eirm.errors import DataError, TooLargeError
-from eirm.inference.measurement import Measurement
+from eirm.arrays import Bools, Floats, Ints, Numbers
+from eirm.errors import DataError, NotIdentifiedError, TooLargeError
+from eirm.inference.measurement import ItemModel, Measurement
 from eirm.inference.scoring import AbilityTerms, score_persons
 from eirm.numerics.codes import Distinct, distinct_rows, value_codes
 
 MOST_CURVES = 200_000
-_REACH, _NODES = 3.0, 151
-_STEP = 2 * _REACH / (_NODES - 1)
+_HALF_WIDTH, _NODES = 3.0, 151
+_STEP = 2 * _HALF_WIDTH / (_NODES - 1)
 _DELTA = 1e-3
+_FLAT = 1e-6  # logits per unit of ability; the differences that give a slope are exact to 1e-10
 _BLOCK = 2048
 _CUBIC = np.linalg.inv(np.vander(np.arange(4.0), increasing=True)).T
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
-    """Abilities center + scale sinh(u) for even u: close where persons are, and reaching far."""
+class AbilityGrid:
+    """Abilities center + scale sinh(u) for even u: dense where persons are, with long tails."""
 
     center: float
     scale: float
@@ -32,7 +32,7 @@ class Grid:
     @cached_property
     def nodes(self) -> Floats:
         """The abilities (nodes,)."""
-        return self.center + self.scale * np.sinh(np.linspace(-_REACH, _REACH, _NODES))
+        return self.center + self.scale * np.sinh(np.linspace(-_HALF_WIDTH, _HALF_WIDTH, _NODES))
 
     def weights(self, mean: Floats, sd: Floats, chosen: slice) -> Floats:
         """Return weights (priors, chosen nodes) that integrate over normal distributions."""
@@ -45,7 +45,7 @@ class Grid:
     def stencil(self, abilities: Floats) -> tuple[Ints, Floats]:
         """Return the first of four nodes around each ability, and cubic weights (4, points)."""
         u = np.arcsinh((abilities.ravel() - self.center) / self.scale)
-        position = np.minimum(np.maximum((u + _REACH) / _STEP, 0), _NODES - 1)
+        position = np.minimum(np.maximum((u + _HALF_WIDTH) / _STEP, 0), _NODES - 1)
         first = np.minimum(np.maximum(position.astype(int) - 1, 0), _NODES - 4)
         t = position - first
         return first, _CUBIC @ np.array([np.ones_like(t), t, t * t, t * t * t])
@@ -60,7 +60,7 @@ class Grid:
 
 
 @dataclass(frozen=True, eq=False)
-class Curves:
+class TabulatedCurves:
     """Log-probabilities with two derivatives in ability, each (groups, nodes, categories, items).
 
     `scores` (persons, items) are the model's, less the responses to items whose curve is certain
@@ -69,10 +69,10 @@ class Curves:
 
     measurement: Measurement
     scores: Ints
-    grid: Grid
+    grid: AbilityGrid
     log: Floats
     slope: Floats
-    bend: Floats
+    curvature: Floats
 
     @cached_property
     def answered(self) -> Bools:
@@ -111,10 +111,12 @@ class Curves:
         common = (p * deviation * self.slope).sum() / (p * deviation**2).sum()
         return bool(np.abs(p * (self.slope - common * deviation)).max() < 1e-6)
 
-    def kinds(self, *, by_prior: bool) -> Distinct:
-        """Number the kinds of person: by group, items answered, total and perhaps prior."""
+    def patterns(self, *, by_prior: bool) -> Distinct:
+        """Number the persons' distinct patterns of group, items answered, total and maybe prior."""
         m = self.measurement
-        keys = [m.group, self.totals, *((m.prior_mean, m.prior_sd) if by_prior else ())]
+        keys: list[Numbers] = [m.group, self.totals]
+        if by_prior:
+            keys += [m.prior_mean, m.prior_sd]
         keys = [key for key in keys if (key != key[0]).any()]
         if not self.answered.all():
             keys.append(np.packbits(self.answered, axis=1))
@@ -130,20 +132,21 @@ class Curves:
 
     def abilities(self, method: str) -> Floats:
         """Return each person's "wle" or "eap" estimate; NaN for the former without responses."""
-        persons = kind = np.arange(len(self.scores))
+        persons: Ints = np.arange(len(self.scores))
+        pattern = persons
         if self.total_is_sufficient:
-            kind, persons = self.kinds(by_prior=method != "wle")
+            pattern, persons = self.patterns(by_prior=method != "wle")
         abilities = np.empty(len(persons))
         for group, block in self.blocks(persons):
             abilities[block] = self._score(group, persons[block], method)
-        return np.clip(abilities, self.grid.nodes[0], self.grid.nodes[-1])[kind]
+        return np.clip(abilities, self.grid.nodes[0], self.grid.nodes[-1])[pattern]
 
     def _score(self, group: int, persons: Ints, method: str) -> Floats:
         """Sum the terms over each person's responses at the nodes, and interpolate between them."""
         log, slope = self.log[group], self.slope[group]
         p, answered = np.exp(log), self.answered[persons]
-        alike = (answered == answered[0]).all()
-        items = answered[: 1 if alike else None].astype(float)
+        same_items = (answered == answered[0]).all()
+        items = (answered[:1] if same_items else answered).astype(float)
         upper = self.scores[persons, None] == np.arange(1, log.shape[1], dtype=np.int8)[:, None]
         upper = upper.reshape(len(persons), -1).astype(float)
         likelihood, score = (
@@ -152,30 +155,31 @@ class Curves:
         likelihood += items @ log[:, 0].T
         score += items @ slope[:, 0].T
         expected = items @ (p * slope**2).sum(axis=1).T
-        warm = items @ (p * slope * (self.bend[group] + slope**2)).sum(axis=1).T
+        warm_correction = items @ (p * slope * (self.curvature[group] + slope**2)).sum(axis=1).T
         starts = _NODES * np.arange(len(persons))
 
-        def look_up(abilities: Floats, *tables: Floats) -> list[Floats]:
+        def interpolate(abilities: Floats, *tables: Floats) -> list[Floats]:
             first, weights = self.grid.stencil(abilities)
             shared = first + np.arange(4)[:, None]
-            own = shared + np.tile(starts, len(abilities))
-            found = (table.take(shared if len(table) == 1 else own) for table in tables)
-            return [np.einsum("kp,kp->p", x, weights).reshape(abilities.shape) for x in found]
+            by_person = shared + np.tile(starts, len(abilities))
+            nearby = (table.take(shared if len(table) == 1 else by_person) for table in tables)
+            return [np.einsum("kp,kp->p", x, weights).reshape(abilities.shape) for x in nearby]
 
         def terms(abilities: Floats) -> AbilityTerms:
             # Only step lengths use the observed information here, so the expected one serves.
-            values = look_up(abilities, likelihood, score, expected, warm)
+            values = interpolate(abilities, likelihood, score, expected, warm_correction)
             return AbilityTerms(values[0], values[1], values[2], values[2], values[3])
 
         prior = self.measurement.prior_mean[persons], self.measurement.prior_sd[persons]
-        return score_persons(
-            terms, *prior, method, log_likelihood=lambda at: look_up(at, likelihood)[0]
-        ).ability
+        estimates = score_persons(
+            terms, *prior, method, log_likelihood=lambda at: interpolate(at, likelihood)[0]
+        )
+        return estimates.ability
 
 
-def tabulate(model: Any) -> Curves:
+def tabulate(model: ItemModel | Measurement) -> TabulatedCurves:
     """Evaluate the curves of a fitted model, or of a `Measurement`, once for all later use."""
-    if not isinstance(model, Measurement) and not hasattr(model, "measurement"):
+    if not isinstance(model, Measurement | ItemModel):
         raise DataError(
             f"Expected the result of eirm.fit or eirm.fit_irt, not {type(model).__name__}. "
             "Fit a model first, as in eirm.fit_irt(responses)."
@@ -187,8 +191,13 @@ def tabulate(model: Any) -> Curves:
             f"past the limit of {MOST_CURVES:,} score curves. Check a model in which items do not "
             "interact with a continuous or many-valued person property."
         )
+    if not (np.isfinite(m.prior_mean).all() and np.isfinite(m.prior_sd).all()):
+        raise NotIdentifiedError(
+            "The model has no finite mean and SD of ability for some persons, so its fit cannot "
+            "be checked. See its summary for the cause."
+        )
     sd = np.sqrt(m.prior_mean.var() + np.mean(m.prior_sd**2))
-    grid = Grid(float(m.prior_mean.mean()), 3 * max(float(sd), 0.5))
+    grid = AbilityGrid(float(m.prior_mean.mean()), 3 * max(float(sd), 0.5))
     points = (grid.nodes + _DELTA * np.arange(-1, 2)[:, None]).ravel()
     p = np.fmax(m.probabilities(points).transpose(0, 3, 2, 1), 1e-300, order="C")
     p = p.reshape(len(p), 3, _NODES, *p.shape[2:])
@@ -197,5 +206,12 @@ def tabulate(model: Any) -> Curves:
     scores = np.where(certain[m.group], np.int8(-1), m.scores) if certain.any() else m.scores
     if scores.max() < 0:
         raise DataError("No item's responses vary, so there is no fit to check.")
-    slope, bend = (above - below) / (2 * _DELTA), (above - 2 * log + below) / _DELTA**2
-    return Curves(m, scores, grid, log, slope, bend)
+    slope = (above - below) / (2 * _DELTA)
+    curvature = (above - 2 * log + below) / _DELTA**2
+    steepest = np.abs(slope).max(axis=(1, 2))
+    if steepest[~certain].max() < _FLAT:
+        raise NotIdentifiedError(
+            "Every item's fitted curve is flat, so the model measures no ability and there is no "
+            "fit to check. See item_analysis() for the items' correlations, or fit a Rasch model."
+        )
+    return TabulatedCurves(m, scores, grid, log, slope, curvature)

@@ -1,18 +1,18 @@
-"""`q3`: which items are more alike than one ability explains?"""
+"""`q3`: which items correlate more than one ability explains?"""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from eirm.arrays import Floats
-from eirm.diagnostics.curves import Curves, tabulate
+from eirm.diagnostics.curves import TabulatedCurves, tabulate
 from eirm.diagnostics.residuals import residuals
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import NotIdentifiedError
 from eirm.factor.polychoric import FEWEST_PERSONS
+from eirm.inference.measurement import ItemModel, Measurement
 from eirm.inference.multiplicity import adjusted
 from eirm.numerics.threads import single_thread
 
@@ -53,7 +53,7 @@ class LocalDependence(Summarized):
 
 
 @single_thread()
-def q3(model: Any) -> LocalDependence:
+def q3(model: ItemModel | Measurement) -> LocalDependence:
     """Correlate the residuals of each pair of items, over the persons who answered both.
 
     A residual is the score less its expectation at the person's weighted likelihood estimate.
@@ -62,6 +62,11 @@ def q3(model: Any) -> LocalDependence:
     ----------
     model
         A one-ability result of `fit` or `fit_irt`. Its sampling weights are used.
+
+    Returns
+    -------
+    LocalDependence
+        The correlations, as a matrix and by pair.
 
     Examples
     --------
@@ -84,29 +89,29 @@ def q3(model: Any) -> LocalDependence:
     table = pd.DataFrame({"first": items[first], "second": items[second], "n": n.astype(int)})
     table = table.assign(q3=values, adjusted=values - mean)
     # Each pair has a bias of its own, so this only screens out what few persons could show.
-    chance = special.ndtr((fisher[-1] - fisher[:-1]) * np.sqrt(n - 3))
-    table["dependent"] = (table["adjusted"] > _NOTABLE) & (adjusted(chance) < 0.05)
+    pvalue = special.ndtr((fisher[-1] - fisher[:-1]) * np.sqrt(n - 3))
+    table["dependent"] = (table["adjusted"] > _NOTABLE) & (adjusted(pvalue) < 0.05)
     table = table.sort_values("q3", ascending=False, kind="stable", ignore_index=True)
     return LocalDependence(pd.DataFrame(matrix, items, items), table, mean)
 
 
-def _residual_correlations(curves: Curves) -> tuple[Floats, Floats]:
+def _residual_correlations(curves: TabulatedCurves) -> tuple[Floats, Floats]:
     """Return the correlations and the effective numbers of persons, both (items, items)."""
     n_items = curves.scores.shape[1]
-    sums = np.zeros((5, n_items, n_items))
+    # Entry (i, j) of each is a weighted sum over the persons who answered both i and j.
+    products, size, squared_weights, sums, squares = np.zeros((5, n_items, n_items))
     for block in residuals(curves, curves.abilities("wle")):
         weights, raw = curves.weights[block.persons, None], block.raw
         answered = block.answered.astype(float)
-        sums[0] += (weights * raw).T @ raw
-        for total, values in zip(
-            sums[1:], (answered, weights * answered, raw, raw**2), strict=True
-        ):
-            total += (weights * values).T @ answered
-    products, size, squared_weights, first, second = sums
+        products += (weights * raw).T @ raw
+        size += (weights * answered).T @ answered
+        squared_weights += (weights**2 * answered).T @ answered
+        sums += (weights * raw).T @ answered
+        squares += (weights * raw**2).T @ answered
     n = np.rint(size**2 / np.where(size > 0, squared_weights, 1))
     size = np.where(n >= FEWEST_PERSONS, size, np.nan)
-    spread = second - first**2 / size
+    spread = squares - sums**2 / size
     spread[spread < 1e-12 * size] = np.nan
-    matrix = (products - first * first.T / size) / np.sqrt(spread * spread.T)
+    matrix = (products - sums * sums.T / size) / np.sqrt(spread * spread.T)
     np.fill_diagonal(matrix, np.nan)
     return matrix, n

@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from eirm.diagnostics.totals import add_up, correlate, ratio, sum_marked
+from eirm.diagnostics.totals import correlate, person_totals, ratio, sum_marked
 from eirm.responses import Responses
 
-_WEAKEST = 0.1
-_CLEAR = 2.576  # one-sided p = .005, as every distractor of every item is looked at
-_AHEAD = 1.645
+_LEAST_CORRELATION = 0.1
+_Z_CORRELATION = 2.576  # one-sided p = .005, as every distractor of every item is looked at
+_Z_DIFFERENCE = 1.645  # one-sided p = .05
 
 
 def option_table(responses: Responses) -> pd.DataFrame | None:
@@ -17,7 +17,7 @@ def option_table(responses: Responses) -> pd.DataFrame | None:
     if choices is None or options is None or key is None:
         return None
     scores = responses.scores
-    totals = add_up(scores, responses.max_scores)
+    totals = person_totals(scores, responses.max_scores)
     rests = [(scores == score, totals.rest(score, 1)) for score in (0, 1)]
     everyone = sum(sum_marked(marks, rest) for marks, rest in rests)
     parts = []
@@ -48,9 +48,9 @@ def probable_keys(options: pd.DataFrame) -> pd.Series:
     keyed = options[options["key"]].groupby("item")[["item_rest", "rest_mean"]].max()
     keyed = keyed.reindex(options["item"]).set_axis(options.index)
     correlation, se = options["item_rest"], np.sqrt(options["proportion"] / options["n"])
-    clear = correlation > np.maximum(_CLEAR * se, _WEAKEST)
-    # A key that nobody chose has no statistics, and so is never ahead.
-    behind = correlation - keyed["item_rest"] <= _AHEAD * np.sqrt(2) * se
-    behind |= options["rest_mean"] <= keyed["rest_mean"]
-    suspects = options[clear & ~behind & ~options["key"]].sort_values("item_rest")
+    significant = correlation > np.maximum(_Z_CORRELATION * se, _LEAST_CORRELATION)
+    # A key that nobody chose has no statistics, and so is never the better one.
+    no_better = correlation - keyed["item_rest"] <= _Z_DIFFERENCE * np.sqrt(2) * se
+    no_better |= options["rest_mean"] <= keyed["rest_mean"]
+    suspects = options[significant & ~no_better & ~options["key"]].sort_values("item_rest")
     return suspects.groupby("item")["option"].last()

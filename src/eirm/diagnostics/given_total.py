@@ -10,13 +10,13 @@ from functools import cached_property
 import numpy as np
 
 from eirm.arrays import Bools, Floats, Ints
-from eirm.diagnostics.curves import Curves
+from eirm.diagnostics.curves import TabulatedCurves
 from eirm.errors import TooLargeError
 
 MOST_TERMS = 150_000_000
 
 
-class GivenTotal:
+class ScoresGivenTotal:
     """One group's item curves in the frequency domain.
 
     Attributes
@@ -25,50 +25,54 @@ class GivenTotal:
         Ability nodes times frequencies: the cost of one person.
     """
 
-    def __init__(self, curves: Curves, group: int) -> None:
+    def __init__(self, curves: TabulatedCurves, group: int) -> None:
         self._curves, self._nodes = curves, _nodes(curves, group)
         p = np.exp(curves.log[group, self._nodes]).transpose(1, 2, 0)
         top = int(curves.possible.max())
-        length = top + 1 + top % 2
+        length = top + 1 + top % 2  # odd, so that every frequency but zero has a conjugate
         self._frequencies = 2 * np.pi * np.arange(length // 2 + 1) / length
         self._multiplicity = np.where(self._frequencies > 0, 2, 1) / length
-        waves = np.exp(1j * np.outer(np.arange(len(p)), self._frequencies))
-        self.size = p.shape[2] * waves.shape[1]
-        if p.size * waves.shape[1] > MOST_TERMS:
+        phases = np.exp(1j * np.outer(np.arange(len(p)), self._frequencies))
+        self.size = p.shape[2] * phases.shape[1]
+        if p.size * phases.shape[1] > MOST_TERMS:
             raise TooLargeError(
                 f"S-X2 would need over 2 GB for {p.shape[1]:,} items with totals up to {top:,}. "
                 'Use method="bilog", which suits so long a test.'
             )
-        own = (p.reshape(len(p), -1).T @ waves.view(float)).view(complex).reshape(*p.shape[1:], -1)
-        own[own == 0] = 1e-100
-        self._own = own.reshape(-1, self.size)
-        ratio = np.multiply(np.reciprocal(own), waves[1:, None, None])
+        item_functions = (
+            (p.reshape(len(p), -1).T @ phases.view(float)).view(complex).reshape(*p.shape[1:], -1)
+        )
+        item_functions[item_functions == 0] = 1e-100
+        self._item_functions = item_functions.reshape(-1, self.size)
+        ratio = np.multiply(np.reciprocal(item_functions), phases[1:, None, None])
         ratio *= p[1:, :, :, None]
         self._ratio = ratio.reshape(-1, self.size).view(float)
 
     @cached_property
-    def _log(self) -> Floats:
-        return np.log(self._own).view(float)
+    def _log_item_functions(self) -> Floats:
+        return np.log(self._item_functions).view(float)
 
     def joint(self, persons: Ints) -> tuple[Floats, Floats]:
         """Return P(score, total) (persons, categories, items) and P(total) (persons,)."""
         curves, answered = self._curves, self._curves.answered[persons]
         totals = curves.totals[persons]
-        waves = self._multiplicity * np.exp(1j * np.outer(totals, self._frequencies))
-        terms = (self._prior(persons)[:, :, None] * waves[:, None]).reshape(-1, self.size)
-        terms *= self._whole(answered).conj()
-        chance = terms.real.sum(axis=1)
+        phases = self._multiplicity * np.exp(1j * np.outer(totals, self._frequencies))
+        terms = (self._prior(persons)[:, :, None] * phases[:, None]).reshape(-1, self.size)
+        terms *= self._total_function(answered).conj()
+        total_probability = terms.real.sum(axis=1)
         upper = (terms.view(float) @ self._ratio.T).reshape(len(persons), -1, answered.shape[1])
-        joint = np.hstack([chance[:, None, None] - upper.sum(axis=1, keepdims=True), upper])
+        joint = np.hstack(
+            [total_probability[:, None, None] - upper.sum(axis=1, keepdims=True), upper]
+        )
         rest = totals[:, None, None] - np.arange(joint.shape[1])[:, None]
-        room = curves.possible[persons, None, None] - curves.measurement.max_scores
-        return joint * (answered[:, None] & (rest >= 0) & (rest <= room)), chance
+        highest_rest = curves.possible[persons, None, None] - curves.measurement.max_scores
+        return joint * (answered[:, None] & (rest >= 0) & (rest <= highest_rest)), total_probability
 
-    def _whole(self, answered: Bools) -> Floats:
+    def _total_function(self, answered: Bools) -> Floats:
         """Return the total's characteristic function, once if all answered the same items."""
         if (answered == answered[0]).all():
-            return self._own[answered[0]].prod(axis=0)
-        return np.exp((answered.astype(float) @ self._log).view(complex))
+            return self._item_functions[answered[0]].prod(axis=0)
+        return np.exp((answered.astype(float) @ self._log_item_functions).view(complex))
 
     def _prior(self, persons: Ints) -> Floats:
         grid, m = self._curves.grid, self._curves.measurement
@@ -77,7 +81,7 @@ class GivenTotal:
         return grid.weights(m.prior_mean[persons], m.prior_sd[persons], self._nodes)
 
 
-def _nodes(curves: Curves, group: int) -> slice:
+def _nodes(curves: TabulatedCurves, group: int) -> slice:
     """Choose as few of the grid's nodes as the integral over ability needs."""
     m, nodes = curves.measurement, curves.grid.nodes
     low, high = np.searchsorted(
@@ -89,7 +93,8 @@ def _nodes(curves: Curves, group: int) -> slice:
     if curves.total_is_sufficient:
         # Any prior gives the same answer; it need only put some mass near every total.
         steps = np.gradient(nodes) * np.sqrt(information)
-        return slice(None, None, int(np.clip(4 / steps.max(), 1, 10)))
+        stride = 4 / max(steps.max(), 0.4)  # at most 10, also where the group's curves are flat
+        return slice(None, None, max(1, int(stride)))
     # A step of 1.2 posterior SDs leaves the trapezoid rule an error of about 1e-6.
     steps = np.gradient(nodes) * np.sqrt(information + 1 / max(m.prior_sd.min(), 1e-6) ** 2)
     central = np.abs(nodes - curves.grid.center) < curves.grid.scale

@@ -1,7 +1,6 @@
 """`item_fit`: does each item follow its fitted curve?"""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,12 +8,13 @@ from scipy import special
 
 from eirm.arrays import Floats, Ints
 from eirm.diagnostics import tables
-from eirm.diagnostics.curves import Curves, tabulate
+from eirm.diagnostics.curves import TabulatedCurves, tabulate
 from eirm.diagnostics.merging import merge_sparse
 from eirm.diagnostics.residuals import infit_outfit, mean_square_sums, residuals
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import check_choice, listing
 from eirm.factor.wlsmv import rmsea
+from eirm.inference.measurement import ItemModel, Measurement
 from eirm.inference.multiplicity import adjusted
 from eirm.numerics.threads import single_thread
 
@@ -58,7 +58,9 @@ class ItemFit(Summarized):
 
 
 @single_thread()
-def item_fit(model: Any, *, method: str = "s_x2", mean_squares: bool = True) -> ItemFit:
+def item_fit(
+    model: ItemModel | Measurement, *, method: str = "s_x2", mean_squares: bool = True
+) -> ItemFit:
     """Test each item against its fitted curve, on the persons who answered it.
 
     Parameters
@@ -72,6 +74,11 @@ def item_fit(model: Any, *, method: str = "s_x2", mean_squares: bool = True) -> 
         long, and is here to replicate published tables.
     mean_squares
         False leaves out infit and outfit, which take most of the time, as in a simulation study.
+
+    Returns
+    -------
+    ItemFit
+        A test and the mean squares for each item.
 
     Examples
     --------
@@ -87,7 +94,8 @@ def item_fit(model: Any, *, method: str = "s_x2", mean_squares: bool = True) -> 
     m = curves.measurement
     counts = tables.by_total(curves) if method == "s_x2" else tables.by_ability(curves)
     statistic, df = _chi_square(counts, method)
-    df -= m.n_item_params * (method == "s_x2")
+    if method == "s_x2":
+        df -= m.n_item_params
     n, n_effective = _respondents(curves)
     answered = m.scores >= 0 if m.weights is None else m.scores[m.weights > 0] >= 0
     answers = answered.sum(axis=0, dtype=np.int32)
@@ -107,15 +115,19 @@ def item_fit(model: Any, *, method: str = "s_x2", mean_squares: bool = True) -> 
         "pvalue_adj": adjusted(pvalue),
         "rmsea": rmsea(statistic, df, n_effective),
     }
-    columns |= _mean_squares(curves) if mean_squares else {}
+    if mean_squares:
+        columns |= _mean_squares(curves)
     table = pd.DataFrame(columns | {"status": status}, m.items.rename("item"), copy=False)
     return ItemFit(method, table, _proportions(curves, counts), _notes(curves, counts, method))
 
 
-def _chi_square(counts: tables.Tables, method: str) -> tuple[Floats, Ints]:
+def _chi_square(counts: tables.FitCounts, method: str) -> tuple[Floats, Ints]:
     """Return each item's statistic over all groups' merged tables, and its number of free cells."""
     n_groups, n_levels, n_categories, n_items = counts.observed.shape
-    stacked = [np.moveaxis(x, 3, 0).reshape(-1, n_levels, n_categories) for x in counts[:2]]
+    stacked = [
+        np.moveaxis(x, 3, 0).reshape(-1, n_levels, n_categories)
+        for x in (counts.observed, counts.expected)
+    ]
     merged = merge_sparse(stacked[0], stacked[1], _SMALLEST_EXPECTED[method])
     observed, expected = (x.reshape(n_items, n_groups * n_levels, n_categories) for x in merged)
     kept = expected > 1e-6
@@ -127,7 +139,7 @@ def _chi_square(counts: tables.Tables, method: str) -> tuple[Floats, Ints]:
     return terms.sum(axis=(1, 2)), kept[..., 1:].sum(axis=(1, 2))
 
 
-def _respondents(curves: Curves) -> tuple[Floats, Floats]:
+def _respondents(curves: TabulatedCurves) -> tuple[Floats, Floats]:
     """Count each item's respondents by group (groups, items), and in effect in all (items,)."""
     group, answered = curves.measurement.group, curves.answered
     n = np.array([answered[group == g].sum(axis=0, dtype=np.int32) for g in range(len(curves.log))])
@@ -144,19 +156,21 @@ def _difficulty(difficulties: Floats, n: Floats) -> Floats:
     return total / np.where(n.any(axis=0), n.sum(axis=0), np.nan)
 
 
-def _mean_squares(curves: Curves) -> dict[str, Floats]:
-    blocks = residuals(curves, curves.abilities("wle"))
-    sums = np.sum([mean_square_sums(b, curves.weights[b.persons], 0) for b in blocks], 0)
+def _mean_squares(curves: TabulatedCurves) -> dict[str, Floats]:
+    sums = np.zeros((6, curves.scores.shape[1]))
+    for block in residuals(curves, curves.abilities("wle")):
+        sums += mean_square_sums(block, curves.weights[block.persons], axis=0)
     # Without their z: over many persons it would mostly show the bias from estimating abilities.
     return {name: infit_outfit(sums)[name] for name in ("infit", "outfit")}
 
 
-def _proportions(curves: Curves, counts: tables.Tables) -> pd.DataFrame:
+def _proportions(curves: TabulatedCurves, counts: tables.FitCounts) -> pd.DataFrame:
     m, sizes = curves.measurement, counts.observed.sum(axis=2)
     item, group, level = np.nonzero(sizes.transpose(2, 0, 1))
     n, score = sizes[group, level, item], np.arange(counts.observed.shape[2])
     observed, expected = (
-        table[group, level, :, item] @ score / (n * m.max_scores[item]) for table in counts[:2]
+        table[group, level, :, item] @ score / (n * m.max_scores[item])
+        for table in (counts.observed, counts.expected)
     )
     labels = {"item": m.items[item], "group": m.groups[group]}
     values = {"n": n, "observed": observed, "expected": expected}
@@ -165,19 +179,20 @@ def _proportions(curves: Curves, counts: tables.Tables) -> pd.DataFrame:
     )
 
 
-def _notes(curves: Curves, counts: tables.Tables, method: str) -> tuple[str, ...]:
-    notes = {
-        "This statistic rejects too often unless the test is long; S-X2 is the default test.": (
-            method == "bilog"
-        ),
-        "Groups have their own curves: their statistics are added, their difficulties averaged.": (
-            len(curves.log) > 1
-        ),
-        "Persons answered different items: totals are prorated to the longest test.": (
-            method == "s_x2" and np.ptp(curves.possible) > 0
-        ),
-        f"Persons left out for a total that the model all but rules out: {counts.n_impossible}.": (
-            counts.n_impossible
-        ),
-    }
-    return tuple(note for note, applies in notes.items() if applies)
+def _notes(curves: TabulatedCurves, counts: tables.FitCounts, method: str) -> tuple[str, ...]:
+    notes = []
+    if method == "bilog":
+        notes.append(
+            "This statistic rejects too often unless the test is long; S-X2 is the default test."
+        )
+    if len(curves.log) > 1:
+        notes.append(
+            "Groups have their own curves: their statistics are added, their difficulties averaged."
+        )
+    if method == "s_x2" and np.ptp(curves.possible) > 0:
+        notes.append("Persons answered different items: totals are prorated to the longest test.")
+    if counts.n_impossible:
+        notes.append(
+            f"Persons left out for a total that the model all but rules out: {counts.n_impossible}."
+        )
+    return tuple(notes)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from eirm.arrays import Bools, Floats, Ints
+from eirm.arrays import Bools, Floats, Ints, sum_by
 
 _IMPOSSIBLE = 1e-9
 
@@ -31,9 +31,9 @@ def merge_sparse(observed: Floats, expected: Floats, smallest: float) -> tuple[F
 
 
 def _join_ends(counts: Floats, used: Bools) -> Floats:
-    whole: Bools = np.all((counts[..., 1] > _IMPOSSIBLE) | ~used[:, None], axis=2)
-    levels = np.arange(whole.shape[1])
-    first, last = whole.argmax(axis=1), levels[-1] - whole[:, ::-1].argmax(axis=1)
+    all_possible: Bools = np.all((counts[..., 1] > _IMPOSSIBLE) | ~used[:, None], axis=2)
+    levels = np.arange(all_possible.shape[1])
+    first, last = all_possible.argmax(axis=1), levels[-1] - all_possible[:, ::-1].argmax(axis=1)
     return _add_levels(counts, np.clip(levels, first[:, None], last[:, None]))
 
 
@@ -49,7 +49,8 @@ def _merge_scores(rows: Floats, used: Bools, smallest: float) -> None:
         active, expected = active[sparse], expected[sparse]
         at, row = expected.argmin(axis=1), np.arange(len(active))
         padded = np.pad(expected, ((0, 0), (1, 1)), constant_values=np.inf)
-        at -= padded[row, at] <= padded[row, at + 2]
+        joins_lower = padded[row, at] <= padded[row, at + 2]
+        at -= joins_lower  # now the lower of the two scores that merge
         rows[active] = _add_levels(rows[active], scores - (scores > at[:, None]))
         width[active] -= 1
         active = active[width[active] > 2]
@@ -62,18 +63,22 @@ def _level_labels(
     occupied = [level for level, size in enumerate(sizes) if size > 0]
     following = [*(sizes[level] for level in occupied[1:]), np.inf]
     labels, label, start = [0] * len(sizes), 0, 0
-    previous = size = a = b = 0.0
-    for level, after in zip(occupied, following, strict=False):
-        size, a, b = size + sizes[level], a + first[level], b + second[level]
+    previous_size = size = expected_first = expected_second = 0.0
+    for level, next_size in zip(occupied, following, strict=False):
+        size, expected_first, expected_second = (
+            size + sizes[level],
+            expected_first + first[level],
+            expected_second + second[level],
+        )
         labels[level] = label
-        if a >= smallest and b >= smallest:
-            label, previous = label + 1, size
-        elif label and previous <= after:
+        if expected_first >= smallest and expected_second >= smallest:
+            label, previous_size = label + 1, size
+        elif label and previous_size <= next_size:
             labels[start : level + 1] = [label - 1] * (level + 1 - start)
-            previous += size
+            previous_size += size
         else:
             continue
-        start, size, a, b = level + 1, 0.0, 0.0, 0.0
+        start, size, expected_first, expected_second = level + 1, 0.0, 0.0, 0.0
     return labels
 
 
@@ -83,4 +88,4 @@ def _add_levels(counts: Floats, labels: Ints) -> Floats:
     width = int(np.prod(counts.shape[2:]))
     rows = (labels + n_levels * np.arange(n_tables)[:, None]).reshape(-1, 1)
     cells = (rows * width + np.arange(width)).ravel()
-    return np.bincount(cells, counts.ravel(), counts.size).reshape(counts.shape)
+    return sum_by(cells, counts.ravel(), counts.size).reshape(counts.shape)

@@ -1,16 +1,16 @@
 """`person_fit`: whose responses are unlikely for their ability?"""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from eirm.arrays import Floats
-from eirm.diagnostics.curves import Curves, tabulate
-from eirm.diagnostics.residuals import Residuals, infit_outfit, mean_square_sums, residuals
+from eirm.diagnostics.curves import TabulatedCurves, tabulate
+from eirm.diagnostics.residuals import ResidualBlock, infit_outfit, mean_square_sums, residuals
 from eirm.display import Section, Summarized, Summary
+from eirm.inference.measurement import ItemModel, Measurement
 from eirm.numerics.threads import single_thread
 
 
@@ -41,7 +41,7 @@ class PersonFit(Summarized):
 
 
 @single_thread()
-def person_fit(model: Any) -> PersonFit:
+def person_fit(model: ItemModel | Measurement) -> PersonFit:
     """Measure how unlikely each person's responses are at their weighted likelihood estimate.
 
     `lz` is the log-likelihood less its expectation, over its standard deviation. Estimating the
@@ -52,6 +52,11 @@ def person_fit(model: Any) -> PersonFit:
     ----------
     model
         The result of `fit` or `fit_irt`, with one ability.
+
+    Returns
+    -------
+    PersonFit
+        The indices and mean squares of each person.
 
     Examples
     --------
@@ -72,7 +77,7 @@ def person_fit(model: Any) -> PersonFit:
         "no responses": n == 0,
         "extreme score": (curves.totals == 0) | (curves.totals == curves.possible),
         "too few responses": n < 3,
-        "items too alike": np.isnan(indices[1]),
+        "no variance in lz": np.isnan(indices[1]),
     }
     status = np.select(list(reasons.values()), list(reasons), "ok")
     columns = {"lz": indices[0], "lz_star": indices[1], "pvalue": special.ndtr(indices[1])}
@@ -84,7 +89,7 @@ def person_fit(model: Any) -> PersonFit:
     )
 
 
-def _likelihood_indices(curves: Curves, block: Residuals) -> Floats:
+def _likelihood_indices(curves: TabulatedCurves, block: ResidualBlock) -> Floats:
     """Return lz and lz* (2, persons).
 
     lz* takes out of the log-likelihood its regression on the score for ability, the part that

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from eirm.arrays import Bools, Floats, Ints
-from eirm.diagnostics.curves import Curves
+from eirm.diagnostics.curves import TabulatedCurves
 
 _CELLS = 2**15
 
 
 @dataclass(frozen=True, eq=False)
-class Residuals:
+class ResidualBlock:
     """Some persons of one group.
 
     Attributes
@@ -39,10 +39,10 @@ class Residuals:
     fourth: Floats
 
 
-def residuals(curves: Curves, abilities: Floats) -> Iterator[Residuals]:
+def residuals(curves: TabulatedCurves, abilities: Floats) -> Iterator[ResidualBlock]:
     """Yield the residuals of all persons with an ability, a cache's worth at a time."""
     scored = np.flatnonzero(np.isfinite(abilities))
-    scored = scored[np.argsort(abilities[scored])]  # alike persons then share a block
+    scored = scored[np.argsort(abilities[scored])]  # equal abilities then share a block
     score = np.arange(curves.log.shape[2])[:, None]
     for group, block in curves.blocks(scored, max(128, _CELLS // curves.scores.shape[1])):
         persons = scored[block]
@@ -55,16 +55,17 @@ def residuals(curves: Curves, abilities: Floats) -> Iterator[Residuals]:
         variance = np.maximum(weighted.sum(axis=1), 1e-100)
         fourth = np.einsum("aki,aki->ai", weighted, squares)
         answered = curves.answered[persons]
-        raw, moments = (
-            curves.scores[persons] - mean[position],
-            [variance[position], fourth[position]],
-        )
+        raw = curves.scores[persons] - mean[position]
+        variance, fourth = variance[position], fourth[position]
         if not answered.all():
-            raw, moments = raw * answered, [np.where(answered, x, 1.0) for x in moments]
-        yield Residuals(group, persons, distinct, position, log, p, answered, raw, *moments)
+            raw = raw * answered
+            variance, fourth = np.where(answered, variance, 1.0), np.where(answered, fourth, 1.0)
+        yield ResidualBlock(
+            group, persons, distinct, position, log, p, answered, raw, variance, fourth
+        )
 
 
-def mean_square_sums(block: Residuals, weights: Floats, axis: int) -> Floats:
+def mean_square_sums(block: ResidualBlock, weights: Floats, axis: int) -> Floats:
     """Sum what `infit_outfit` needs over persons (axis 0) or items (axis 1), with weights."""
 
     def total(values: Floats, power: int = 1) -> Floats:

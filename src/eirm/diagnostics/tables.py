@@ -5,16 +5,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from eirm.arrays import Floats, Ints
-from eirm.diagnostics.curves import Curves
-from eirm.diagnostics.given_total import GivenTotal
+from eirm.arrays import Bools, Floats, Ints
+from eirm.diagnostics.curves import TabulatedCurves
+from eirm.diagnostics.given_total import ScoresGivenTotal
 
 ABILITY_GROUPS = 9
 _RAREST_TOTAL = 1e-10  # below this the Fourier sums are rounding error
 _BLOCK = 2**16
 
 
-class Tables(NamedTuple):
+class FitCounts(NamedTuple):
     """Counts (groups, levels, categories, items), and each level's place (groups, levels, items).
 
     With sampling weights a level's counts add up to its effective number of persons,
@@ -27,54 +27,65 @@ class Tables(NamedTuple):
     n_impossible: int = 0
 
 
-def by_total(curves: Curves) -> Tables:
+def by_total(curves: TabulatedCurves) -> FitCounts:
     """Count by total score, expecting each person's probabilities given that total.
 
     Persons who answered different items share a level if they got the same share of their possible
     points. The lowest and highest totals leave nothing to chance, and are left out.
     """
     totals, possible, top = curves.totals, curves.possible, int(curves.possible.max())
-    kind, persons = curves.kinds(by_prior=not curves.total_is_sufficient)
+    pattern, persons = curves.patterns(by_prior=not curves.total_is_sufficient)
     level = np.rint(totals * top / np.maximum(possible, 1)).astype(int)
     inner = (totals > 0) & (totals < possible)
-    kind_weights = np.bincount(kind, curves.weights * inner)
+    pattern_weights = np.bincount(pattern, curves.weights * inner)
     n_groups, _, n_categories, n_items = curves.log.shape
     expected = np.zeros((n_groups, top + 1, n_categories, n_items))
     plausible = np.ones(len(persons), bool)
     for group in range(n_groups):
-        given = GivenTotal(curves, group)
+        given = ScoresGivenTotal(curves, group)
         members = np.flatnonzero((curves.measurement.group[persons] == group) & inner[persons])
         step = max(64, _BLOCK // given.size)
-        for block in (members[start : start + step] for start in range(0, len(members), step)):
-            joint, chance = given.joint(persons[block])
-            plausible[block] = chance > _RAREST_TOTAL
-            weights = kind_weights[block] * plausible[block] / np.maximum(chance, _RAREST_TOTAL)
+        for start in range(0, len(members), step):
+            block = members[start : start + step]
+            joint, total_probability = given.joint(persons[block])
+            plausible[block] = total_probability > _RAREST_TOTAL
+            weights = (
+                pattern_weights[block]
+                * plausible[block]
+                / np.maximum(total_probability, _RAREST_TOTAL)
+            )
             expected[group] += _sum_by(level[persons[block]], top + 1, weights, joint)
-    observed, scale = _observe(curves, level, top + 1, curves.weights * inner * plausible[kind])
+    observed, scale = _observed_counts(
+        curves, level, top + 1, curves.weights * inner * plausible[pattern]
+    )
     location = np.broadcast_to(np.arange(top + 1.0)[:, None], scale.shape)
-    n_impossible = int((~plausible[kind]).sum())
-    return Tables(observed, np.maximum(expected, 0) * scale[:, :, None], location, n_impossible)
+    n_impossible = int((~plausible[pattern]).sum())
+    return FitCounts(observed, np.maximum(expected, 0) * scale[:, :, None], location, n_impossible)
 
 
-def by_ability(curves: Curves) -> Tables:
+def by_ability(curves: TabulatedCurves) -> FitCounts:
     """Count in nine equal groups by EAP ability, expecting the curve at each group's mean."""
     abilities = curves.abilities("eap").round(9)  # persons who tie must stay together
     scored = abilities[curves.possible > 0]
     edges = np.quantile(scored, np.arange(1, ABILITY_GROUPS) / ABILITY_GROUPS, method="lower")
     level = np.searchsorted(edges, abilities)
-    observed, scale = _observe(curves, level, ABILITY_GROUPS, curves.weights)
+    observed, scale = _observed_counts(curves, level, ABILITY_GROUPS, curves.weights)
     sizes = observed.sum(axis=2)
     sums = _by_level(curves, level, ABILITY_GROUPS, curves.weights * abilities, curves.answered)
     location = sums * scale / np.where(sizes > 0, sizes, 1)
     n_groups, n_nodes, n_categories, n_items = curves.log.shape
-    own = np.arange(n_groups * n_items).reshape(n_groups, 1, n_items).repeat(ABILITY_GROUPS, 1)
+    curve_number = (
+        np.arange(n_groups * n_items).reshape(n_groups, 1, n_items).repeat(ABILITY_GROUPS, 1)
+    )
     table = curves.log.transpose(0, 3, 1, 2).reshape(-1, n_categories)
-    log = curves.grid.interpolate(table, location.ravel(), n_nodes * own.ravel())
+    log = curves.grid.interpolate(table, location.ravel(), n_nodes * curve_number.ravel())
     expected = (np.exp(log).reshape(*sizes.shape, -1) * sizes[..., None]).swapaxes(2, 3)
-    return Tables(observed, expected, location)
+    return FitCounts(observed, expected, location)
 
 
-def _observe(curves: Curves, level: Ints, n_levels: int, weights: Floats) -> tuple[Floats, Floats]:
+def _observed_counts(
+    curves: TabulatedCurves, level: Ints, n_levels: int, weights: Floats
+) -> tuple[Floats, Floats]:
     """Return the effective counts, and the factor (groups, levels, items) that made them so."""
     scores = range(curves.log.shape[2])
     counts = [_by_level(curves, level, n_levels, weights, curves.scores == k) for k in scores]
@@ -85,12 +96,15 @@ def _observe(curves: Curves, level: Ints, n_levels: int, weights: Floats) -> tup
     return observed * scale[:, :, None], scale
 
 
-def _by_level(curves: Curves, level: Ints, n_levels: int, weights: Floats, marks: Ints) -> Floats:
+def _by_level(
+    curves: TabulatedCurves, level: Ints, n_levels: int, weights: Floats, marks: Bools
+) -> Floats:
     """Sum the weights of the marked cells (persons, items) into (groups, levels, items)."""
     n_groups, step = len(curves.log), max(1024, 2 * _BLOCK // marks.shape[1])
     label = curves.measurement.group.astype(int) * n_levels + level
     sums = np.zeros((n_groups * n_levels, marks.shape[1]))
-    for part in (slice(start, start + step) for start in range(0, len(label), step)):
+    for start in range(0, len(label), step):
+        part = slice(start, start + step)
         sums += _sum_by(label[part], len(sums), weights[part], marks[part].astype(float))
     return sums.reshape(n_groups, n_levels, -1)
 

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from eirm.arrays import Bools, Floats, Ints
+from eirm.arrays import Bools, Floats, Ints, Numbers
 
 _BLOCK = 2**16
 
 
-class Totals(NamedTuple):
+class PersonTotals(NamedTuple):
     """Each person's points, possible points and number of responses, all (persons,)."""
 
     points: Ints
@@ -28,14 +28,14 @@ class Totals(NamedTuple):
         return np.column_stack([other, share, share**2])
 
 
-def add_up(scores: Ints, max_scores: Ints) -> Totals:
+def person_totals(scores: Ints, max_scores: Ints) -> PersonTotals:
     """Total each row of (persons, items) scores, where -1 is no response."""
     answered = scores >= 0
     if answered.all():
         possible, responses = (np.full(len(scores), x) for x in (max_scores.sum(), len(max_scores)))
-        return Totals(scores.sum(axis=1), possible, responses)
+        return PersonTotals(scores.sum(axis=1), possible, responses)
     possible = np.einsum("pi,i->p", answered, max_scores.astype(np.int32))
-    return Totals(np.maximum(scores, 0).sum(axis=1), possible, answered.sum(axis=1))
+    return PersonTotals(np.maximum(scores, 0).sum(axis=1), possible, answered.sum(axis=1))
 
 
 def count_marked(marks: Bools) -> Ints:
@@ -50,12 +50,12 @@ def sum_marked(marks: Bools, values: Floats) -> Floats:
     return np.sum([values[part].T @ marks[part].astype(float) for part in parts], axis=0)
 
 
-def ratio(numerator: Floats, denominator: Floats | float) -> Floats:
+def ratio(numerator: Numbers, denominator: Numbers | float) -> Floats:
     """Divide, with NaN where the denominator is not positive."""
     return numerator / np.where(np.greater(denominator, 1e-9), denominator, np.nan)
 
 
-def correlate(x: Floats, sums: Floats) -> Floats:
+def correlate(x: Numbers, sums: Floats) -> Floats:
     """Correlate x with y, from the sums of 1, y and y^2 (3, levels, items) at each level of x."""
     n, y, yy = sums.sum(axis=1)
     dx = x - ratio((x * sums[0]).sum(axis=0), n)
@@ -71,16 +71,18 @@ def describe(
 
     A person's total is their share of their possible points, times `length`.
     """
-    totals = add_up(scores, max_scores)
+    totals = person_totals(scores, max_scores)
     total = totals.points * (length / np.maximum(totals.possible, 1))
     levels = np.arange(int(max_scores.max()) + 1)[:, None]
     counts = np.array([count_marked(scores == k) for k in range(len(levels))])
     n = counts.sum(axis=0)
     mean = ratio((levels * counts).sum(axis=0), n)
     deviation = levels - np.nan_to_num(mean)
-    surplus = totals.points - np.einsum("pi,i->p", scores >= 0, np.nan_to_num(mean))
+    summed_deviation = totals.points - np.einsum("pi,i->p", scores >= 0, np.nan_to_num(mean))
 
-    common = np.column_stack([np.ones(len(total)), total, total**2, surplus, totals.responses])
+    common = np.column_stack(
+        [np.ones(len(total)), total, total**2, summed_deviation, totals.responses]
+    )
     sums = np.zeros((8, *counts.shape))
     for top in np.unique(max_scores).tolist():
         items = max_scores == top
@@ -88,21 +90,29 @@ def describe(
         for k in range(top + 1):
             sums[:, k, items] = sum_marked(part == k, np.hstack([common, totals.rest(k, top)]))
 
+    with_total, with_deviation, with_responses, with_rest = sums[:3], sums[3], sums[4], sums[5:]
     squares = (deviation**2 * counts).sum(axis=0)
-    whole = np.array(
-        [squares.sum(), surplus @ surplus, n.sum(), totals.responses @ (totals.responses - 1)]
+    ordered_pairs = totals.responses @ (totals.responses - 1)
+    of_test = np.array([squares.sum(), summed_deviation @ summed_deviation, n.sum(), ordered_pairs])
+    # What each item adds to those four sums, so that alpha without it needs no new pass.
+    of_item = np.array(
+        [
+            squares,
+            2 * (deviation * with_deviation).sum(axis=0) - squares,
+            n,
+            2 * (with_responses.sum(axis=0) - n),
+        ]
     )
-    own = [squares, 2 * (deviation * sums[3]).sum(axis=0) - squares, n, 2 * (sums[4].sum(0) - n)]
     columns = {
         "n": n,
         "mean": mean,
         "sd": np.sqrt(ratio(squares, n - 1)),
         "difficulty": ratio(mean, max_scores),
-        "item_total": correlate(levels, sums[:3]),
-        "item_rest": correlate(levels, sums[5:]),
-        "alpha_if_deleted": _alpha(whole[:, None] - own, len(total)),
+        "item_total": correlate(levels, with_total),
+        "item_rest": correlate(levels, with_rest),
+        "alpha_if_deleted": _alpha(of_test[:, None] - of_item, len(total)),
     }
-    return _test_row(pd.Series(total), columns, float(_alpha(whole, len(total)))), columns
+    return _test_row(pd.Series(total), columns, float(_alpha(of_test, len(total)))), columns
 
 
 def _alpha(sums: Floats, n_persons: int) -> Floats:
@@ -122,8 +132,8 @@ def _test_row(total: pd.Series, items: dict[str, Floats], alpha: float) -> dict[
     length = items["n"].sum() / n
     low, high = 1 - (1 - alpha) * special.fdtri(n - 1, (n - 1) * (length - 1), [0.975, 0.025])
     row = {"n": n, "n_items": int((items["n"] > 0).sum()), "mean": total.mean(), "sd": sd}
-    shape = (total.skew(), total.kurt()) if sd > 1e-9 else (np.nan, np.nan)
-    row |= {"skewness": shape[0], "kurtosis": shape[1]}
+    row["skewness"] = total.skew() if sd > 1e-9 else np.nan
+    row["kurtosis"] = total.kurt() if sd > 1e-9 else np.nan
     for name in ("difficulty", "item_total", "item_rest"):
         known = items[name][np.isfinite(items[name])]
         row[f"{name}_mean"] = known.mean() if len(known) else np.nan

@@ -7,10 +7,10 @@ import pandas as pd
 
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import listing
-from eirm.factor.estimates import Estimates, estimate
+from eirm.factor.estimates import PolychoricEstimates, estimate_polychorics
 from eirm.factor.influence import influence
 from eirm.factor.traces import most_persons
-from eirm.factor.wlsmv import Solution, fit_one_factor, rmsea, rmsea_interval
+from eirm.factor.wlsmv import OneFactorSolution, fit_one_factor, rmsea, rmsea_interval
 from eirm.inference.hypothesis import HypothesisTest
 from eirm.numerics.threads import single_thread
 from eirm.responses import Responses
@@ -99,6 +99,11 @@ def cfa(responses: Responses) -> FactorFit:
     responses
         Dichotomous or polytomous, with or without missing responses.
 
+    Returns
+    -------
+    FactorFit
+        The test, the fit indices, the loadings and the residual correlations.
+
     Raises
     ------
     NotIdentifiedError
@@ -113,20 +118,20 @@ def cfa(responses: Responses) -> FactorFit:
     >>> result.df, result.cfi > 0.95, result.rmsea < 0.06
     (35, True, True)
     """
-    found = estimate(responses)
-    pairs, rho = found.pairs, found.rho
-    n_items, n_persons = found.codes.shape
-    pull = influence(pairs, found.counts, found.cuts, rho)
-    solution = fit_one_factor(found.codes, pairs, rho, pull)
+    polychorics = estimate_polychorics(responses)
+    pairs, rho = polychorics.pairs, polychorics.rho
+    n_items, n_persons = polychorics.codes.shape
+    influences = influence(pairs, polychorics.counts, polychorics.thresholds, rho)
+    solution = fit_one_factor(polychorics.codes, pairs, rho, influences)
     residual = rho - solution.loadings[pairs.first] * solution.loadings[pairs.second]
-    table = found.pair_table.copy()
+    table = polychorics.pair_table.copy()
     table.insert(4, "residual", pd.Series(residual, table.index[table["correlation"].notna()]))
 
     df, n = len(rho) - n_items, float(pairs.sizes().mean())
     testable = np.isfinite(solution.chi2)
     cfi, tli = _incremental_fit(solution, df, len(rho))
-    loadings = _loading_table(found, solution)
-    notes = [*found.notes(), *_cautions(loadings, solution.chi2, cfi)]
+    loadings = _loading_table(polychorics, solution)
+    notes = [*polychorics.notes(), *_cautions(loadings, solution.chi2, cfi)]
     if n < n_persons:
         notes.append(f"The RMSEA counts {n:,.0f} persons, the mean number who answered a pair.")
     if n_persons > (most := most_persons(len(rho))):
@@ -150,32 +155,34 @@ def cfa(responses: Responses) -> FactorFit:
     )
 
 
-def _incremental_fit(solution: Solution, df: int, baseline_df: int) -> tuple[float, float]:
+def _incremental_fit(solution: OneFactorSolution, df: int, baseline_df: int) -> tuple[float, float]:
     """Return CFI and TLI, which compare the misfit with that of uncorrelated items."""
     excess, baseline = solution.chi2 - df, solution.baseline_chi2 - baseline_df
     if np.isnan(excess) or baseline <= 0:
         return np.nan, np.nan
-    return 1 - max(excess, 0) / max(excess, baseline), 1 - excess / df / (baseline / baseline_df)
+    cfi = 1 - max(excess, 0) / max(excess, baseline)
+    tli = 1 - excess / df / (baseline / baseline_df)
+    return cfi, tli
 
 
-def _loading_table(found: Estimates, solution: Solution) -> pd.DataFrame:
-    status, loadings = found.status.copy(), solution.loadings
-    status[found.used] = np.select(
+def _loading_table(polychorics: PolychoricEstimates, solution: OneFactorSolution) -> pd.DataFrame:
+    status, loadings = polychorics.status.copy(), solution.loadings
+    status[polychorics.used] = np.select(
         [np.abs(loadings) >= 1, loadings < 0], ["Heywood case", "negative loading"], "ok"
     )
-    table = pd.DataFrame({"loading": loadings, "se": solution.se}, status.index[found.used])
+    table = pd.DataFrame({"loading": loadings, "se": solution.se}, status.index[polychorics.used])
     return table.reindex(status.index).assign(status=status)
 
 
 def _cautions(loadings: pd.DataFrame, chi2: float, cfi: float) -> list[str]:
-    notes = [
-        f"{words}: {listing(items)}."
-        for status, words in (
-            ("Heywood case", "Heywood cases, whose loading leaves a negative residual variance"),
-            ("negative loading", "Negative loadings (a wrong key or a reversed item?)"),
-        )
-        if len(items := loadings.index[loadings["status"] == status])
-    ]
+    notes = []
+    for status, words in (
+        ("Heywood case", "Heywood cases, whose loading leaves a negative residual variance"),
+        ("negative loading", "Negative loadings (a wrong key or a reversed item?)"),
+    ):
+        items = loadings.index[loadings["status"] == status]
+        if len(items):
+            notes.append(f"{words}: {listing(items)}.")
     if np.isnan(chi2):
         notes.append("There are no more distinct correlations than loadings: fit cannot be tested.")
     elif np.isnan(cfi):

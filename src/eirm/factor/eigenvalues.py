@@ -9,9 +9,9 @@ import pandas as pd
 from eirm.arrays import Floats
 from eirm.display import Section, Summarized, Summary
 from eirm.factor import polychoric
-from eirm.factor.estimates import Estimates, estimate
-from eirm.factor.polychoric import Pairs
-from eirm.factor.wlsmv import rough_loadings, square
+from eirm.factor.estimates import PolychoricEstimates, estimate_polychorics
+from eirm.factor.polychoric import ItemPairs
+from eirm.factor.wlsmv import pair_matrix, starting_loadings
 from eirm.numerics.threads import single_thread
 from eirm.responses import Responses
 from eirm.simulation.checks import Seed, count, generator
@@ -71,6 +71,11 @@ def scree(responses: Responses, *, replications: int = 100, seed: Seed = 0) -> S
     seed
         For the comparison data; None gives new ones each time.
 
+    Returns
+    -------
+    Scree
+        The eigenvalues, and the number that exceed those of independent items.
+
     Examples
     --------
     >>> import eirm
@@ -78,13 +83,13 @@ def scree(responses: Responses, *, replications: int = 100, seed: Seed = 0) -> S
     1
     """
     replications = count("replications", replications, least=20)
-    found = estimate(responses)
-    n_items = len(found.codes)
-    observed = _eigenvalues(found.pairs, found.rho, n_items)
-    draws = _independent_tables(found, replications, generator(seed))
+    polychorics = estimate_polychorics(responses)
+    n_items = len(polychorics.codes)
+    observed = _eigenvalues(polychorics.pairs, polychorics.rho, n_items)
+    draws = _independent_tables(polychorics, replications, generator(seed))
     random = np.array(
         [
-            _eigenvalues(p, polychoric.correlations(p, found.cuts, _TOLERANCE), n_items)
+            _eigenvalues(p, polychoric.correlations(p, polychorics.thresholds, _TOLERANCE), n_items)
             for p in draws
         ]
     )
@@ -97,51 +102,52 @@ def scree(responses: Responses, *, replications: int = 100, seed: Seed = 0) -> S
         },
         index=pd.RangeIndex(1, n_items + 1, name="factor"),
     )
-    notes = found.notes()
-    if filled := len(found.pair_table) - len(found.rho):
+    notes = polychorics.notes()
+    n_pairs = len(polychorics.pair_table)
+    if filled := n_pairs - len(polychorics.rho):
         notes += (
-            f"{filled:,} of {len(found.pair_table):,} correlations are filled in from one factor. "
+            f"{filled:,} of {n_pairs:,} correlations are filled in from one factor. "
             "Further factors can show only in the others.",
         )
     n_factors = int(np.cumprod(observed > table["random_95"].to_numpy()).sum())
     return Scree(table, n_factors, replications, notes)
 
 
-def _eigenvalues(pairs: Pairs, rho: Floats, n_items: int) -> Floats:
-    known = square(pairs, np.isfinite(rho) * pairs.sizes(), n_items)
-    matrix = square(pairs, np.nan_to_num(rho), n_items)
+def _eigenvalues(pairs: ItemPairs, rho: Floats, n_items: int) -> Floats:
+    known = pair_matrix(pairs, np.isfinite(rho) * pairs.sizes(), n_items)
+    matrix = pair_matrix(pairs, np.nan_to_num(rho), n_items)
     if np.count_nonzero(known) < n_items * (n_items - 1):
-        loadings = rough_loadings(matrix, known)
+        loadings = starting_loadings(matrix, known)
         matrix = np.where(known > 0, matrix, np.outer(loadings, loadings))
     np.fill_diagonal(matrix, 1.0)
     return np.linalg.eigvalsh(matrix)[::-1]
 
 
 def _independent_tables(
-    found: Estimates, n_draws: int, rng: np.random.Generator
-) -> Iterator[Pairs]:
+    polychorics: PolychoricEstimates, n_draws: int, rng: np.random.Generator
+) -> Iterator[ItemPairs]:
     """Shuffle each item's responses among those who answered it, and tabulate the known pairs.
 
     With many persons the pairs' tables are all but independent of each other, so they are drawn
     directly, at a cost that no longer grows with the sample.
     """
-    pairs, n_categories = found.pairs, found.counts.shape[1]
-    if found.codes.shape[1] > _MOST_SHUFFLED:
-        shares = found.counts / found.counts.sum(axis=1, keepdims=True)
+    pairs, n_categories = polychorics.pairs, polychorics.counts.shape[1]
+    if polychorics.codes.shape[1] > _MOST_SHUFFLED:
+        shares = polychorics.counts / polychorics.counts.sum(axis=1, keepdims=True)
         joint = shares[pairs.first, :, None] * shares[pairs.second, None]
         for _ in range(n_draws):
             tables = rng.multinomial(pairs.sizes().astype(int), joint.reshape(len(joint), -1))
-            drawn = Pairs(pairs.first, pairs.second, tables.reshape(joint.shape).astype(float))
+            drawn = ItemPairs(pairs.first, pairs.second, tables.reshape(joint.shape).astype(float))
             yield drawn.select(drawn.informative())
         return
-    codes = found.codes.copy()
+    codes = polychorics.codes.copy()
     answered = [np.flatnonzero(row >= 0) for row in codes]
-    known = found.pair_table["correlation"].notna().to_numpy()
-    # Turning one shuffle by a random amount is as random for each data set, and far quicker.
+    known = polychorics.pair_table["correlation"].notna().to_numpy()
+    # Rotating one shuffle by a random amount is as random for each data set, and far quicker.
     shuffled = [rng.permutation(np.sort(row[row >= 0])) for row in codes]
     for _ in range(n_draws):
         for row, persons, values in zip(codes, answered, shuffled, strict=True):
-            turn = rng.integers(len(values))
-            row[persons] = np.concatenate([values[turn:], values[:turn]])
+            shift = rng.integers(len(values))
+            row[persons] = np.concatenate([values[shift:], values[:shift]])
         drawn = polychoric.cross_tabulate(codes, n_categories).select(known)
         yield drawn.select(drawn.informative())

@@ -8,8 +8,8 @@ import pandas as pd
 from eirm.arrays import Bools, Floats, Ints
 from eirm.errors import NotIdentifiedError, TooLargeError, listing
 from eirm.factor import polychoric
-from eirm.factor.polychoric import FEWEST_PERSONS, Pairs
-from eirm.factor.wlsmv import linked_sets, square
+from eirm.factor.polychoric import FEWEST_PERSONS, ItemPairs
+from eirm.factor.wlsmv import connected_sets, pair_matrix
 from eirm.responses import Responses, require_responses
 
 MOST_ITEMS = 1_000
@@ -25,7 +25,7 @@ _PAIR_NOTES = {
 
 
 @dataclass(frozen=True, eq=False)
-class Estimates:
+class PolychoricEstimates:
     """The polychoric correlations of the items that have any.
 
     Attributes
@@ -37,7 +37,7 @@ class Estimates:
     codes : (items, persons)
         Responses renumbered without gaps, of the persons who gave any.
     counts : (items, categories)
-    cuts : (items, categories + 1)
+    thresholds : (items, categories + 1)
     pairs, rho
         The pairs with a correlation, and its value.
     pair_table
@@ -50,8 +50,8 @@ class Estimates:
     status: pd.Series
     codes: Ints
     counts: Floats
-    cuts: Floats
-    pairs: Pairs
+    thresholds: Floats
+    pairs: ItemPairs
     rho: Floats
     pair_table: pd.DataFrame
     n_empty: int
@@ -66,7 +66,10 @@ class Estimates:
             if len(rows):
                 names = map(" & ".join, zip(rows["first"], rows["second"], strict=True))
                 notes.append(f"Pairs {words}: {listing(names, most=3)}.")
-        n_sets = linked_sets(square(self.pairs, np.ones(len(self.rho)), len(self.codes))).max() + 1
+        n_sets = (
+            connected_sets(pair_matrix(self.pairs, np.ones(len(self.rho)), len(self.codes))).max()
+            + 1
+        )
         if n_sets > 1:
             notes.append(
                 f"The items fall into {n_sets} sets that no pair links, so nothing here says "
@@ -75,7 +78,7 @@ class Estimates:
         return tuple(notes)
 
 
-def estimate(responses: Responses) -> Estimates:
+def estimate_polychorics(responses: Responses) -> PolychoricEstimates:
     """Correlate each pair of items over the persons who answered both."""
     require_responses(responses)
     codes, counts = _renumber(responses.scores)
@@ -84,23 +87,30 @@ def estimate(responses: Responses) -> Estimates:
     status = pd.Series(status, responses.items, dtype=object, name="status")
     used = varied > 1
     while used.sum() >= 3:
-        cuts = polychoric.thresholds(counts[used])
-        every = polychoric.cross_tabulate(codes[used], counts.shape[1])
-        rho, informative = np.full(len(every.first), np.nan), every.informative()
-        rho[informative] = polychoric.correlations(every.select(informative), cuts)
+        thresholds = polychoric.estimate_thresholds(counts[used])
+        all_pairs = polychoric.cross_tabulate(codes[used], counts.shape[1])
+        rho, informative = np.full(len(all_pairs.first), np.nan), all_pairs.informative()
+        rho[informative] = polychoric.correlations(all_pairs.select(informative), thresholds)
         known = np.isfinite(rho)
-        sets = linked_sets(square(every, known, len(cuts)))
-        stranded = np.flatnonzero(used)[np.bincount(sets)[sets] < 3]
-        if not stranded.size:
+        sets = connected_sets(pair_matrix(all_pairs, known, len(thresholds)))
+        unlinked = np.flatnonzero(used)[np.bincount(sets)[sets] < 3]
+        if not unlinked.size:
             kept = codes[used]
             present = kept.max(axis=0) >= 0
             kept = kept if present.all() else kept.compress(present, axis=1)
-            table = _pair_table(responses.items[used], every, cuts, rho)
-            return Estimates(
-                *(used, status, kept, counts[used], cuts, every.select(known), rho[known]),
-                *(table, int((~present).sum())),
+            table = _pair_table(responses.items[used], all_pairs, thresholds, rho)
+            return PolychoricEstimates(
+                used=used,
+                status=status,
+                codes=kept,
+                counts=counts[used],
+                thresholds=thresholds,
+                pairs=all_pairs.select(known),
+                rho=rho[known],
+                pair_table=table,
+                n_empty=int((~present).sum()),
             )
-        used[stranded], status.iloc[stranded] = False, "too few correlations"
+        used[unlinked], status.iloc[unlinked] = False, "too few correlations"
     raise NotIdentifiedError(
         f"A factor needs three items that vary, with at least {FEWEST_PERSONS} persons who "
         f"answered each pair. Usable here: {used.sum()} of {len(used)} items. "
@@ -119,22 +129,22 @@ def _renumber(scores: Ints) -> tuple[Ints, Floats]:
     codes = np.array(scores.T, order="C")
     counts = np.zeros((n_items, top + 1))
     for item, row in enumerate(codes):
-        found = np.array([np.count_nonzero(row == score) for score in range(top + 1)])
-        seen = found > 0
-        counts[item, : seen.sum()] = found[seen]
+        frequencies = np.array([np.count_nonzero(row == score) for score in range(top + 1)])
+        seen = frequencies > 0
+        counts[item, : seen.sum()] = frequencies[seen]
         if not seen[: seen.sum()].all():
             row[:] = np.append(seen.cumsum() - 1, -1)[row]
     return codes, counts[:, : max(2, np.count_nonzero(counts.any(axis=0)))]
 
 
-def _pair_table(items: pd.Index, pairs: Pairs, cuts: Floats, rho: Floats) -> pd.DataFrame:
+def _pair_table(items: pd.Index, pairs: ItemPairs, thresholds: Floats, rho: Floats) -> pd.DataFrame:
     sizes = pairs.sizes()
     reasons = {
         "never meet": sizes == 0,
         "too few persons": sizes < FEWEST_PERSONS,
         "no variation": ~pairs.informative(),
         "perfect correlation": np.isnan(rho),
-        "empty cell": polychoric.empty_cells(pairs, cuts).any(axis=(1, 2)),
+        "empty cell": polychoric.empty_cells(pairs, thresholds).any(axis=(1, 2)),
         "ok": np.ones(len(rho), bool),
     }
     status = pd.Categorical.from_codes(np.argmax(list(reasons.values()), axis=0), list(reasons))

@@ -10,13 +10,13 @@ from eirm.arrays import Bools, Floats, Ints
 
 FEWEST_PERSONS = 10
 _BOUND = 0.999
-_FAR = 12.0  # stands for an infinite threshold: the normal density there is 1e-32
+_INFINITE = 12.0  # in place of an infinite threshold: the normal density there is 1e-32
 _UNDERFLOW = 1e-280
 _BLOCK = 2**20
 
 
 @dataclass(frozen=True, eq=False)
-class Pairs:
+class ItemPairs:
     """Pairs of items with their cross-tabulations.
 
     Attributes
@@ -31,9 +31,9 @@ class Pairs:
     second: Ints
     tables: Floats
 
-    def select(self, keep: Bools | Ints) -> "Pairs":
+    def select(self, keep: Bools | Ints) -> "ItemPairs":
         """Return some of the pairs."""
-        return Pairs(self.first[keep], self.second[keep], self.tables[keep])
+        return ItemPairs(self.first[keep], self.second[keep], self.tables[keep])
 
     def sizes(self) -> Floats:
         """Count the persons who answered both items."""
@@ -49,14 +49,14 @@ class Pairs:
         return (self.sizes() >= FEWEST_PERSONS) & (rows > 1) & (columns > 1)
 
 
-class Cells(NamedTuple):
+class CellProbabilities(NamedTuple):
     """Each cell's probability and its derivative in the correlation, shaped like the tables."""
 
     probability: Floats
     slope: Floats
 
 
-def cross_tabulate(codes: Ints, n_categories: int) -> Pairs:
+def cross_tabulate(codes: Ints, n_categories: int) -> ItemPairs:
     """Tabulate every pair of items by one product of indicator matrices.
 
     `codes` is (items, persons), with 0, 1, 2, ... and -1 for no response.
@@ -64,7 +64,7 @@ def cross_tabulate(codes: Ints, n_categories: int) -> Pairs:
     n_items, n_persons = codes.shape
     complete = codes.min() >= 0
     # With nothing missing, the lowest category is what the others leave: one row of ones serves.
-    levels = np.arange(int(complete), n_categories, dtype=codes.dtype)
+    levels = np.arange(1 if complete else 0, n_categories, dtype=codes.dtype)
     width = n_items * len(levels)
     counts = np.zeros((width, width))
     step = max(256, _BLOCK // width)
@@ -80,13 +80,13 @@ def cross_tabulate(codes: Ints, n_categories: int) -> Pairs:
         tables[:, 1:, 0] = totals[first] - tables[:, 1:].sum(axis=2)
         tables[:, 0, 1:] = totals[second] - tables[:, :, 1:].sum(axis=1)
         tables[:, 0, 0] = n_persons - tables.sum(axis=(1, 2))
-    return Pairs(first, second, tables)
+    return ItemPairs(first, second, tables)
 
 
-def thresholds(counts: Floats) -> Floats:
-    """Turn category counts (items, categories) into normal cut points (items, categories + 1)."""
+def estimate_thresholds(counts: Floats) -> Floats:
+    """Turn category counts (items, categories) into normal thresholds (items, categories + 1)."""
     below = np.pad(counts.cumsum(axis=1), ((0, 0), (1, 0)))
-    return np.clip(special.ndtri(below / below[:, -1:]), -_FAR, _FAR)
+    return np.clip(special.ndtri(below / below[:, -1:]), -_INFINITE, _INFINITE)
 
 
 def normal_density(x: Floats) -> Floats:
@@ -109,10 +109,10 @@ def bivariate_cdf(h: Floats, k: Floats, rho: Floats) -> Floats:
     )
 
 
-def cells(rows: Floats, columns: Floats, rho: Floats) -> Cells:
+def cell_probabilities(rows: Floats, columns: Floats, rho: Floats) -> CellProbabilities:
     """Evaluate tables cut at `rows` and `columns` (pairs, categories + 1)."""
     cdf = np.minimum(special.ndtr(rows)[:, :, None], special.ndtr(columns)[:, None])
-    inner = (np.abs(rows) < _FAR)[:, :, None] & (np.abs(columns) < _FAR)[:, None]
+    inner = (np.abs(rows) < _INFINITE)[:, :, None] & (np.abs(columns) < _INFINITE)[:, None]
     pair, row, column = np.nonzero(inner)
     h, k, r = rows[pair, row], columns[pair, column], rho[pair]
     density = np.zeros_like(cdf)
@@ -121,15 +121,15 @@ def cells(rows: Floats, columns: Floats, rho: Floats) -> Cells:
         x[:, 1:, 1:] - x[:, 1:, :-1] - x[:, :-1, 1:] + x[:, :-1, :-1] for x in (cdf, density)
     )
     # An unused category has no width: rounding must not give it a slope.
-    real = (rows[:, 1:] > rows[:, :-1])[:, :, None] & (columns[:, 1:] > columns[:, :-1])[:, None]
-    slope *= real
-    tiny = (probability < 1e-10) & real & (rho != 0)[:, None, None]
+    in_use = (rows[:, 1:] > rows[:, :-1])[:, :, None] & (columns[:, 1:] > columns[:, :-1])[:, None]
+    slope *= in_use
+    tiny = (probability < 1e-10) & in_use & (rho != 0)[:, None, None]
     if tiny.any():
         pair, row, column = np.nonzero(tiny)
         sides = np.arange(2)[:, None]
         edges = rows[pair, row + sides], columns[pair, column + sides]
         probability[tiny] = _tail_probability(*edges, rho[pair])
-    return Cells(np.maximum(probability, _UNDERFLOW), slope)
+    return CellProbabilities(np.maximum(probability, _UNDERFLOW), slope)
 
 
 def _bivariate_density(h: Floats, k: Floats, rho: Floats) -> Floats:
@@ -151,56 +151,61 @@ def _tail_probability(rows: Floats, columns: Floats, rho: Floats) -> Floats:
     return -gap * np.einsum("n,ab,nabc->c", weights, signs, corners)
 
 
-def correlations(pairs: Pairs, cuts: Floats, tolerance: float = 1e-9) -> Floats:
-    """Maximize each table's likelihood in its correlation, with the thresholds `cuts` held.
+def correlations(pairs: ItemPairs, thresholds: Floats, tolerance: float = 1e-9) -> Floats:
+    """Maximize each table's likelihood in its correlation, with the thresholds held fixed.
 
     Fisher scoring for the first step and secants after it, inside a bracket that is halved when
     a step would leave it. A correlation that runs to -1 or 1 is NaN.
     """
-    tables, sizes = _fill_empty_cells(pairs, cuts), pairs.sizes()
+    tables, sizes = _fill_empty_cells(pairs, thresholds), pairs.sizes()
     rho, last_rho, last_score = np.zeros((3, len(tables)))
     low, high = np.full_like(rho, -1.0), np.ones_like(rho)
-    perfect = _in_step(tables) | _in_step(tables[:, ::-1])
+    perfect = _concordant(tables) | _concordant(tables[:, ::-1])
     active = np.flatnonzero(~perfect)
     for iteration in range(100):
-        here = rho[active]
-        probability, slope = cells(cuts[pairs.first[active]], cuts[pairs.second[active]], here)
+        current = rho[active]
+        probability, slope = cell_probabilities(
+            thresholds[pairs.first[active]], thresholds[pairs.second[active]], current
+        )
         ratio = slope / probability
         score = np.einsum("pab,pab->p", tables[active], ratio)
         curvature = sizes[active] * np.einsum("pab,pab->p", slope, ratio)
         if iteration:
-            secant = (last_score[active] - score) / (here - last_rho[active])
+            secant = (last_score[active] - score) / (current - last_rho[active])
             curvature = np.where(secant > 0, secant, curvature)
         # Where an observed cell has become impossible the score is lost to underflow: turn back.
-        lost = ((probability <= _UNDERFLOW) & (tables[active] > 0)).any(axis=(1, 2))
-        rising = np.where(lost, here < 0, score >= 0)
-        low[active[rising]], high[active[~rising]] = here[rising], here[~rising]
-        trial = here + score / np.maximum(curvature, 1e-100)
-        inside = (low[active] <= trial) & (trial <= high[active]) & (np.abs(trial) < 1) & ~lost
+        underflow = ((probability <= _UNDERFLOW) & (tables[active] > 0)).any(axis=(1, 2))
+        root_above = np.where(underflow, current < 0, score >= 0)
+        low[active[root_above]], high[active[~root_above]] = (
+            current[root_above],
+            current[~root_above],
+        )
+        trial = current + score / np.maximum(curvature, 1e-100)
+        inside = (low[active] <= trial) & (trial <= high[active]) & (np.abs(trial) < 1) & ~underflow
         trial = np.where(inside, trial, (low[active] + high[active]) / 2)
-        last_rho[active], last_score[active], rho[active] = here, score, trial
-        open_ = (low[active] < _BOUND) & (high[active] > -_BOUND)
-        active = active[(np.abs(trial - here) > tolerance) & open_]
+        last_rho[active], last_score[active], rho[active] = current, score, trial
+        within_bounds = (low[active] < _BOUND) & (high[active] > -_BOUND)
+        active = active[(np.abs(trial - current) > tolerance) & within_bounds]
         if not active.size:
             break
     return np.where((np.abs(rho) < _BOUND) & ~perfect, rho, np.nan)
 
 
-def _in_step(tables: Floats) -> Bools:
+def _concordant(tables: Floats) -> Bools:
     """Mark the tables in which no two persons are ordered differently by the two items."""
     above_right = tables[:, :-1, :0:-1].cumsum(axis=1).cumsum(axis=2)[:, :, ::-1]
     return np.einsum("pab,pab->p", above_right, tables[:, 1:, :-1]) == 0
 
 
-def empty_cells(pairs: Pairs, cuts: Floats) -> Bools:
+def empty_cells(pairs: ItemPairs, thresholds: Floats) -> Bools:
     """Mark the cells (pairs, categories, categories) that could hold persons and do not."""
-    used = np.diff(cuts, axis=1) > 0
+    used = np.diff(thresholds, axis=1) > 0
     return (pairs.tables == 0) & used[pairs.first][:, :, None] & used[pairs.second][:, None]
 
 
-def _fill_empty_cells(pairs: Pairs, cuts: Floats) -> Floats:
+def _fill_empty_cells(pairs: ItemPairs, thresholds: Floats) -> Floats:
     """Move half a person into the empty cell of a two-by-two table, keeping its margins."""
-    binary = cuts[:, 2] >= _FAR
+    binary = thresholds[:, 2] >= _INFINITE
     empty = (pairs.tables[:, :2, :2] == 0) * np.array([[1, -1], [-1, 1]])
     shift = np.sign(empty.sum(axis=(1, 2))) * (binary[pairs.first] & binary[pairs.second])
     tables = pairs.tables.copy()

@@ -12,19 +12,19 @@ from scipy import sparse
 from scipy.linalg import blas
 
 from eirm.arrays import Floats, Ints
-from eirm.factor.polychoric import Pairs
+from eirm.factor.polychoric import ItemPairs
 
 EXACT_PRODUCTS = 3 * 10**10
 _BLOCK = 256
 _CELLS = 2**17
 
 
-class Traces(NamedTuple):
+class ScalingTraces(NamedTuple):
     """What the scaling needs of G.
 
     Attributes
     ----------
-    whole
+    total
         The sum of squares of G.
     residual
         The same, after B's directions are projected out on both sides.
@@ -32,7 +32,7 @@ class Traces(NamedTuple):
         B'GB.
     """
 
-    whole: float
+    total: float
     residual: float
     inner: Floats
 
@@ -43,7 +43,9 @@ def most_persons(n_pairs: int) -> int:
     return max(affordable, EXACT_PRODUCTS // n_pairs**2)
 
 
-def traces(codes: Ints, pairs: Pairs, tables: Floats, slopes: Floats, root: Floats) -> Traces:
+def traces(
+    codes: Ints, pairs: ItemPairs, tables: Floats, slopes: Floats, root: Floats
+) -> ScalingTraces:
     """Sum over the influences `tables`, for responses `codes` (items, persons).
 
     ``slopes[i, j]`` is the derivative J of pair (i, j) in loading i, and B = J `root`.
@@ -53,23 +55,23 @@ def traces(codes: Ints, pairs: Pairs, tables: Floats, slopes: Floats, root: Floa
     items, starts = np.column_stack([first, second]).ravel(), np.arange(0, values.size + 1, 2)
     jacobian = sparse.csr_array((values, items, starts), (len(tables), len(codes)))
     if codes.shape[1] <= size:
-        whole, projected, inner = _squares(codes, None, pairs, tables, jacobian, root)
-        return Traces(whole, whole - 2 * projected + (inner**2).sum(), inner)
+        total, projected, inner = _squares(codes, None, pairs, tables, jacobian, root)
+        return ScalingTraces(total, total - 2 * projected + (inner**2).sum(), inner)
 
     exact, lengths, inside = _by_person(codes, pairs, tables, slopes, root)
     persons, weights = _sample(codes, lengths, size)
     sampled = codes.take(persons, axis=1)
-    whole, projected, inner = _squares(sampled, weights, pairs, tables, jacobian, root)
+    total, projected, inner = _squares(sampled, weights, pairs, tables, jacobian, root)
     # A person paired with themselves has counted weight^2 times, but stands for weight persons.
     excess, inside = weights**2 - weights, inside[persons]
     outside = lengths[persons] - inside
-    residual = whole - 2 * projected + (inner**2).sum() - excess @ outside**2
+    residual = total - 2 * projected + (inner**2).sum() - excess @ outside**2
     between = projected - (inner**2).sum() - excess @ (inside * outside)
-    return Traces(residual + 2 * between + (exact**2).sum(), residual, exact)
+    return ScalingTraces(residual + 2 * between + (exact**2).sum(), residual, exact)
 
 
 def _by_person(
-    codes: Ints, pairs: Pairs, tables: Floats, slopes: Floats, root: Floats
+    codes: Ints, pairs: ItemPairs, tables: Floats, slopes: Floats, root: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """Return B'GB, and the squared lengths (persons,) of the rows of Z and of ZB.
 
@@ -85,12 +87,13 @@ def _by_person(
     forms = np.array([both * slopes[:, None], both**2 / 2], np.float32).reshape(-1, width)
     inner, (lengths, inside) = np.zeros((n_items, n_items)), np.empty((2, n_persons))
     basis, step = root.T.astype(np.float32), max(_BLOCK, _CELLS // width)
-    for part in (slice(start, start + step) for start in range(0, n_persons, step)):
-        made = (codes[:, part] == levels[:, None, None]).astype(np.float32)
-        sums = (forms @ made.reshape(width, -1)).reshape(2, *made.shape)
-        along = basis @ np.einsum("kip,kip->ip", sums[0], made)
+    for start in range(0, n_persons, step):
+        part = slice(start, start + step)
+        indicators = (codes[:, part] == levels[:, None, None]).astype(np.float32)
+        sums = (forms @ indicators.reshape(width, -1)).reshape(2, *indicators.shape)
+        along = basis @ np.einsum("kip,kip->ip", sums[0], indicators)
         inner += along @ along.T
-        lengths[part] = np.einsum("kip,kip->p", sums[1], made)
+        lengths[part] = np.einsum("kip,kip->p", sums[1], indicators)
         inside[part] = np.einsum("ip,ip->p", along, along)
     return inner, lengths, inside
 
@@ -114,7 +117,7 @@ def _sample(codes: Ints, lengths: Floats, size: int) -> tuple[Ints, Floats]:
 def _squares(
     codes: Ints,
     weights: Floats | None,
-    pairs: Pairs,
+    pairs: ItemPairs,
     tables: Floats,
     jacobian: sparse.csr_array,
     root: Floats,
@@ -130,23 +133,25 @@ def _squares(
     side = min(n_pairs, n_persons)
     gram = np.zeros((side, side), np.float32, order="F")
     if n_pairs <= n_persons:
-        for part in (slice(start, start + _BLOCK) for start in range(0, n_persons, _BLOCK)):
-            z = _look_up(codes[:, part], pairs.first, pairs.second, tables)
+        for start in range(0, n_persons, _BLOCK):
+            part = slice(start, start + _BLOCK)
+            z = _influence_block(codes[:, part], pairs.first, pairs.second, tables)
             z *= scale[part]
             gram = blas.ssyrk(1.0, z.T, beta=1.0, c=gram, trans=1, overwrite_c=1)
         basis = (jacobian @ root).astype(np.float32)
         product = blas.ssymm(1.0, gram, basis).astype(float)
         return _sum_of_squares(gram), (product**2).sum(), basis.T @ product
     along = np.zeros((n_persons, len(root)))
-    for part in (slice(start, start + _BLOCK) for start in range(0, n_pairs, _BLOCK)):
-        z = _look_up(codes, pairs.first[part], pairs.second[part], tables[part])
+    for start in range(0, n_pairs, _BLOCK):
+        part = slice(start, start + _BLOCK)
+        z = _influence_block(codes, pairs.first[part], pairs.second[part], tables[part])
         z *= scale
         gram = blas.ssyrk(1.0, z.T, beta=1.0, c=gram, overwrite_c=1)
         along += z.T @ (jacobian[part] @ root).astype(np.float32)
     return _sum_of_squares(gram), (along * blas.ssymm(1.0, gram, along)).sum(), along.T @ along
 
 
-def _look_up(codes: Ints, first: Ints, second: Ints, tables: Floats) -> Floats:
+def _influence_block(codes: Ints, first: Ints, second: Ints, tables: Floats) -> Floats:
     """Return a block (pairs, persons) of Z'."""
     size = tables.shape[1]
     shifted = codes.astype(np.int16) + 1

@@ -9,13 +9,13 @@ from scipy.sparse.csgraph import connected_components
 
 from eirm.arrays import Floats, Ints
 from eirm.errors import NotIdentifiedError
-from eirm.factor.influence import Influence
-from eirm.factor.polychoric import Pairs
+from eirm.factor.influence import CorrelationInfluence
+from eirm.factor.polychoric import ItemPairs
 from eirm.factor.traces import traces
 from eirm.numerics.newton import Evaluation, maximize
 
 
-class Solution(NamedTuple):
+class OneFactorSolution(NamedTuple):
     """Loadings (items,) with errors, and the scaled statistics of the model and of no factor."""
 
     loadings: Floats
@@ -24,14 +24,14 @@ class Solution(NamedTuple):
     baseline_chi2: float
 
 
-def square(pairs: Pairs, values: Floats, n_items: int) -> Floats:
+def pair_matrix(pairs: ItemPairs, values: Floats, n_items: int) -> Floats:
     """Lay one value per pair out as a symmetric matrix, zero elsewhere."""
     matrix = np.zeros((n_items, n_items))
     matrix[pairs.first, pairs.second] = matrix[pairs.second, pairs.first] = values
     return matrix
 
 
-def linked_sets(weights: Floats) -> Ints:
+def connected_sets(weights: Floats) -> Ints:
     """Number the sets of items that a chain of pairs with nonzero weight joins."""
     return connected_components(sparse.csr_array(weights), directed=False)[1]
 
@@ -45,13 +45,13 @@ def discrepancy(loadings: Floats, matrix: Floats, weights: Floats) -> Evaluation
     return Evaluation(-(weighted * residual).sum() / 4, weighted @ loadings, information)
 
 
-def rough_loadings(matrix: Floats, weights: Floats) -> Floats:
+def starting_loadings(matrix: Floats, weights: Floats) -> Floats:
     """Fit loadings within [-1, 1] by a fixed number of damped least-squares updates.
 
-    Each linked set starts from the signs of its own leading eigenvector, so reversed items do not
-    split a chain of booklets into halves of opposite sign.
+    Each connected set starts from the signs of its own leading eigenvector, so reversed items do
+    not split a chain of booklets into halves of opposite sign.
     """
-    weighted, sets = weights * matrix, linked_sets(weights)
+    weighted, sets = weights * matrix, connected_sets(weights)
     loadings = np.zeros(len(matrix))
     for members in (np.flatnonzero(sets == label) for label in np.unique(sets)):
         last = [len(members) - 1] * 2
@@ -63,19 +63,26 @@ def rough_loadings(matrix: Floats, weights: Floats) -> Floats:
     return loadings
 
 
-def fit_one_factor(codes: Ints, pairs: Pairs, rho: Floats, pull: Influence) -> Solution:
+def fit_one_factor(
+    codes: Ints, pairs: ItemPairs, rho: Floats, influences: CorrelationInfluence
+) -> OneFactorSolution:
     """Fit the loadings to the correlations `rho`, each weighted by its inverse variance."""
     n_items, n_persons = codes.shape
-    matrix, weights = square(pairs, rho, n_items), square(pairs, pull.se**-2, n_items)
+    matrix, weights = (
+        pair_matrix(pairs, rho, n_items),
+        pair_matrix(pairs, influences.se**-2, n_items),
+    )
     optimum = maximize(
         lambda loadings: discrepancy(loadings, matrix, weights),
-        rough_loadings(matrix, weights),
+        starting_loadings(matrix, weights),
         tolerance=1e-12,
     )
-    sets = linked_sets(weights)
-    loadings = optimum.point * np.where(np.bincount(sets, optimum.point) < 0, -1, 1)[sets]
+    sets = connected_sets(weights)
+    # Each set's sign is arbitrary; its loadings are given a positive sum.
+    signs = np.where(np.bincount(sets, optimum.point) < 0, -1, 1)
+    loadings = optimum.point * signs[sets]
 
-    slopes = square(pairs, 1 / pull.se, n_items) * loadings
+    slopes = pair_matrix(pairs, 1 / influences.se, n_items) * loadings
     values, vectors = np.linalg.eigh(np.diag((slopes**2).sum(axis=1)) + slopes * slopes.T)
     if not optimum.converged or values[0] < 1e-10 * values[-1]:
         raise NotIdentifiedError(
@@ -83,16 +90,17 @@ def fit_one_factor(codes: Ints, pairs: Pairs, rho: Floats, pull: Influence) -> S
             "or too few persons answered them together. See scree() and item_analysis()."
         )
     root = vectors / np.sqrt(values)
-    sums = traces(codes, pairs, pull.tables, slopes, root)
-    sample = (n_persons - 1) / n_persons
-    df = len(rho) - n_items
-    return Solution(
+    sums = traces(codes, pairs, influences.tables, slopes, root)
+    correction = (n_persons - 1) / n_persons
+    se = np.sqrt(((root @ sums.inner) * root).sum(axis=1) / correction)
+    n_pairs, df = len(rho), len(rho) - n_items
+    statistic = -2 * optimum.value * correction
+    baseline = ((rho / influences.se) ** 2).sum() * correction
+    return OneFactorSolution(
         loadings,
-        np.sqrt(((root @ sums.inner) * root).sum(axis=1) / sample),
-        _scale_and_shift(
-            -2 * optimum.value * sample, df, len(rho) - np.trace(sums.inner), sums.residual
-        ),
-        _scale_and_shift(((rho / pull.se) ** 2).sum() * sample, len(rho), len(rho), sums.whole),
+        se,
+        chi2=_scale_and_shift(statistic, df, n_pairs - np.trace(sums.inner), sums.residual),
+        baseline_chi2=_scale_and_shift(baseline, n_pairs, n_pairs, sums.total),
     )
 
 
@@ -119,10 +127,11 @@ def rmsea_interval(chi2: float, df: int, n: float) -> tuple[float, float]:
     >>> np.round(rmsea_interval(471.083, 275, 2067), 3)
     array([0.016, 0.021])
     """
-    low, high = (
-        float(np.sqrt(special.chndtrinc(chi2, df, level) / (df * (n - 1))))
-        if special.chdtr(df, chi2) > level
-        else 0.0
-        for level in (0.95, 0.05)
-    )
-    return low, high
+
+    def limit(level: float) -> float:
+        if not special.chdtr(df, chi2) > level:
+            return 0.0
+        noncentrality = special.chndtrinc(chi2, df, level)
+        return float(np.sqrt(noncentrality / (df * (n - 1))))
+
+    return limit(0.95), limit(0.05)

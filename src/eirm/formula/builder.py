@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Ints, Numbers
 from eirm.errors import DataError, EirmError, FormulaError, listing
 from eirm.formula.calculations.functions import CONSTANTS
 from eirm.formula.calculations.values import State
@@ -393,7 +393,9 @@ def _check_labels(terms: Sequence[CodedTerm]) -> None:
 
 def _assemble(recipe: Recipe, layout: FormulaValues) -> Design:
     columns = tuple(name for term in recipe.fixed for name in term.names)
-    terms = {t.name: t.start + np.arange(len(t.names)) for t in recipe.fixed if t.names}
+    terms: dict[str, Ints] = {
+        t.name: t.start + np.arange(len(t.names)) for t in recipe.fixed if t.names
+    }
     types, persons = layout.types.coded(recipe.variables), layout.persons.coded(recipe.variables)
     groupings = tuple(
         _grouping(recipe, name, layout, types)
@@ -410,15 +412,17 @@ def _assemble(recipe: Recipe, layout: FormulaValues) -> Design:
     )
 
 
-def _part(recipe: Recipe, part: PartValues, values: dict[str, Floats], width: int) -> Part:
-    own, rows = set(part.terms), part.distinct * part.steps
-    terms = [term for term in recipe.fixed if term.variables in own]
-    offset = sum((values[label] for label in part.offsets), np.zeros(rows))
+def _part(recipe: Recipe, part: PartValues, values: dict[str, Numbers], width: int) -> Part:
+    in_part, rows = set(part.terms), part.distinct * part.steps
+    terms = [term for term in recipe.fixed if term.variables in in_part]
+    offset = np.zeros(rows)
+    for label in part.offsets:
+        offset += values[label]
     return Part(part.index, term_matrix(terms, values, (rows, width)), offset)
 
 
 def _grouping(
-    recipe: Recipe, name: str, layout: FormulaValues, type_values: dict[str, Floats]
+    recipe: Recipe, name: str, layout: FormulaValues, type_values: dict[str, Numbers]
 ) -> Grouping:
     types = layout.types
     values = {label: type_values[label][: types.distinct] for label in recipe.formula.covariates}

@@ -3,13 +3,13 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Floats, Ints, Numbers
 from eirm.errors import FormulaError, TooLargeError, unknown
 from eirm.formula.contrasts import Contrasts
 from eirm.formula.factors import positions
@@ -19,7 +19,7 @@ from eirm.formula.rows import STEP
 MOST_ENTRIES = 100_000_000
 INTERCEPT = "Intercept"
 
-_Values: TypeAlias = Mapping[str, Ints | Floats]
+_Values: TypeAlias = Mapping[str, Numbers]
 _Shape: TypeAlias = tuple[int, int]
 _Entries: TypeAlias = tuple[Ints, Ints, Floats]
 
@@ -233,15 +233,16 @@ def _entries(terms: Sequence[CodedTerm], values: _Values, count: int) -> Iterato
         check_entries(sum(_count_entries(term, values, count) for term in terms))
     rows, ones = np.arange(count, dtype=np.int32), np.ones(count)
     for term in terms:
-        entries, stride = (rows, np.full_like(rows, term.start), ones), 1
+        entries: _Entries = (rows, np.full_like(rows, term.start), ones)
+        stride = 1
         for coding in term.codings:
-            own = values[coding.label]
+            by_entry = values[coding.label]
             if entries[0] is not rows:
-                own = own.take(entries[0], axis=0)
+                by_entry = by_entry.take(entries[0], axis=0)
             if coding.table is None:
-                entries = _times_numbers(entries, own, stride)
+                entries = _times_numbers(entries, cast(Floats, by_entry), stride)
             else:
-                entries = _times_factor(entries, own, coding.table, stride)
+                entries = _times_factor(entries, cast(Ints, by_entry), coding.table, stride)
             stride *= len(coding.names)
         yield entries
 
@@ -278,7 +279,8 @@ def _times_factor(entries: _Entries, codes: Ints, table: sparse.csr_array, strid
         source = np.arange(len(codes)).repeat(counts)
         first_copy = np.cumsum(counts) - counts
         at = (at - first_copy).take(source) + np.arange(len(source))
-    rows, columns, data = (array.take(source) for array in entries)
+    rows, columns, data = entries
+    rows, columns, data = rows.take(source), columns.take(source), data.take(source)
     columns += (stride * table.indices).astype(np.int32).take(at)
     data *= table.data.take(at)
     return rows, columns, data

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Floats, Ints, Numbers
 from eirm.errors import DataError, FormulaError, listing
 from eirm.formula import grouping
 from eirm.formula.calculations.values import State
@@ -43,7 +43,7 @@ class PartValues:
     offsets: list[str]
     values: dict[str, _Variable]
 
-    def coded(self, variables: Mapping[str, Variable]) -> dict[str, Floats | Ints]:
+    def coded(self, variables: Mapping[str, Variable]) -> dict[str, Numbers]:
         """The values, with each factor as codes of its fitted levels."""
         return {label: _coded(v, variables[label], label) for label, v in self.values.items()}
 
@@ -131,7 +131,7 @@ def _variable(
     )
 
 
-def _array(value: _Variable) -> Floats | Ints:
+def _array(value: _Variable) -> Numbers:
     return value.codes if isinstance(value, Factor) else value
 
 
@@ -225,7 +225,7 @@ def _check_offsets(part: PartValues) -> None:
             raise FormulaError(f"{label} must be one number for each row.")
 
 
-def _coded(value: _Variable, variable: Variable, label: str) -> Floats | Ints:
+def _coded(value: _Variable, variable: Variable, label: str) -> Numbers:
     if variable.levels is not None:
         factor = value if isinstance(value, Factor) else as_factor(pd.Series(value))
         same = factor.levels is variable.levels

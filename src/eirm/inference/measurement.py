@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Protocol, runtime_checkable
 
 import pandas as pd
 
@@ -50,3 +51,11 @@ class Measurement:
     n_item_params: Ints
     probabilities: Callable[[Floats], Floats]
     properties: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+
+@runtime_checkable
+class ItemModel(Protocol):
+    """A fitted model that can be seen as item curves."""
+
+    def measurement(self) -> Measurement:
+        """Return the model as item curves."""

@@ -39,8 +39,8 @@ def value_codes(values: NDArray[np.generic]) -> Codes:
     Codes(values=array([0, 1, 0]), size=2)
     """
     if values.ndim == 2:
-        found = distinct_rows([value_codes(column) for column in values.T], len(values))
-        return Codes(found.number, len(found.example))
+        distinct = distinct_rows([value_codes(column) for column in values.T], len(values))
+        return Codes(distinct.number, len(distinct.example))
     if values.dtype.kind == "b":
         return Codes(values.view(np.int8), 2)
     codes, uniques = pd.factorize(values, use_na_sentinel=False)
@@ -56,7 +56,7 @@ def distinct_rows(columns: Sequence[Codes], rows: int) -> Distinct:
     Parameters
     ----------
     columns : each (rows,)
-        With none, all rows are alike.
+        With none, all rows are equal.
 
     >>> distinct_rows([Codes(np.array([1, 0, 1]), 2), Codes(np.array([4, 2, 4]), 5)], 3).number
     array([1, 0, 1])
@@ -110,9 +110,9 @@ def constant_within(values: NDArray[np.generic], groups: Distinct) -> bool:
     >>> constant_within(np.array([7, 7, 8]), groups), constant_within(np.array([7, 8, 8]), groups)
     (True, False)
     """
-    shown = values[groups.example]
+    example_values = values[groups.example]
     # Most columns that vary do so in the first rows, which saves the pass over all of them.
     return all(
-        np.array_equal(shown.take(groups.number[part], axis=0), values[part])
+        np.array_equal(example_values.take(groups.number[part], axis=0), values[part])
         for part in (slice(256), slice(256, None))
     )

@@ -29,20 +29,25 @@ def independent_columns(gram: Floats) -> tuple[Bools, Floats]:
     norm = np.sqrt(np.maximum(np.diag(gram), 0))
     kept = norm > 0
     norm[~kept] = 1
-    unit = gram / norm / norm[:, None]
-    root = np.zeros((size, size))
-    some = np.ix_(kept, kept)
-    root[some], failed = lapack.dpotrf(unit[some], lower=True) if kept.any() else (0, 0)
-    if failed or (np.diag(root)[kept] ** 2 < _TOLERANCE).any():
-        root[:] = 0
+    correlation = gram / norm / norm[:, None]
+    cholesky = np.zeros((size, size))
+    nonzero = np.ix_(kept, kept)
+    failed = False
+    if kept.any():
+        cholesky[nonzero], failed = lapack.dpotrf(correlation[nonzero], lower=True)
+    if failed or (np.diag(cholesky)[kept] ** 2 < _TOLERANCE).any():
+        # Cholesky again, a column at a time, skipping each whose pivot vanishes.
+        cholesky[:] = 0
         for j in np.flatnonzero(kept):
-            rest = unit[j:, j] - root[j:, :j] @ root[j, :j]
-            kept[j] = rest[0] > _TOLERANCE
-            root[j:, j] = rest / np.sqrt(rest[0]) if kept[j] else 0
+            remainder = correlation[j:, j] - cholesky[j:, :j] @ cholesky[j, :j]
+            kept[j] = remainder[0] > _TOLERANCE
+            cholesky[j:, j] = remainder / np.sqrt(remainder[0]) if kept[j] else 0
     null = np.zeros((size, size - kept.sum()))
     null[~kept] = np.eye(null.shape[1])
     if null.size and kept.any():
-        lower = root[np.ix_(kept, kept)]
-        null[kept] = -solve_triangular(lower, root[np.ix_(~kept, kept)].T, lower=True, trans="T")
+        lower = cholesky[np.ix_(kept, kept)]
+        null[kept] = -solve_triangular(
+            lower, cholesky[np.ix_(~kept, kept)].T, lower=True, trans="T"
+        )
         null[np.abs(null) < 1e-8] = 0
     return kept, null / norm[:, None] * norm[~kept]

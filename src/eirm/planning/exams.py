@@ -1,44 +1,48 @@
 """The exams of a power study: planned ones, and copies of a real test with DIF planted in them."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from inspect import signature
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from eirm.arrays import Floats, Ints
 from eirm.differential.study import set_up
 from eirm.errors import OptionError, check_choice, collect_warnings, listing, warn
-from eirm.inference.measurement import Measurement
+from eirm.inference.measurement import ItemModel, Measurement
 from eirm.responses import Responses
-from eirm.responses.store import check_size
 from eirm.simulation import draw_scores, simulate
-from eirm.simulation.checks import numbers
-from eirm.simulation.items import shifts
-from eirm.simulation.persons import draw_groups
+from eirm.simulation.checks import check_exam_size, numbers
+from eirm.simulation.items import PlantedDIF, dif_table
+from eirm.simulation.persons import Groups, draw_groups
 from eirm.simulation.scores import person_blocks
 
 #: Maps a number of persons and a generator to an exam with the properties that `simulate` gives.
 Draw: TypeAlias = Callable[[int, np.random.Generator], Responses]
+ExamSource: TypeAlias = Responses | ItemModel | Draw | None
 
 # So far out on the ability scale that only guessing gives a right answer.
 _EXTREMES = np.array([-100.0, 100.0])
 
 
-def read_exam(exam: Any, options: Mapping[str, Any]) -> tuple[Draw, int | None]:
+def read_exam(exam: ExamSource, options: Mapping[str, object]) -> tuple[Draw, int | None]:
     """Return the way to draw `power`'s exams, and their number of persons if they have one."""
+    # The options are checked by name here, and by value where they are used.
+    plan: Callable[..., Responses] = simulate
+    build: Callable[..., ExamGenerator]
     if exam is None:
         _check_names(options, [name for name in signature(simulate).parameters if name != "seed"])
-        return partial(_planned, options), None
+        return partial(_planned, partial(plan, **options)), None
     if isinstance(exam, Responses):
         _check_names(options, ["group", "reference", "focal", "model", "dif", "groups", "gap"])
-        copies = _of_responses(exam, **options)
-    elif hasattr(exam, "measurement"):
+        build = partial(_of_responses, exam)
+    elif isinstance(exam, ItemModel):
         _check_names(options, ["reference", "dif", "groups", "gap"])
-        copies = _of_model(exam.measurement(), **options)
+        build = partial(_of_model, exam.measurement())
     elif callable(exam):
         if options:
             raise OptionError(f"A function sets the whole exam. Leave out {listing(options)}.")
@@ -48,7 +52,8 @@ def read_exam(exam: Any, options: Mapping[str, Any]) -> tuple[Draw, int | None]:
             f"exam must be a Responses, a fitted model or a function, not a {type(exam).__name__}. "
             "For a planned study, name the sizes, as in power(n_persons=1000, n_items=25)."
         )
-    return copies.draw, len(copies.model.persons)
+    generator = build(**options)
+    return generator.draw, len(generator.model.persons)
 
 
 def planted_dif(exam: Responses) -> tuple[pd.Index, Floats]:
@@ -61,7 +66,7 @@ def planted_dif(exam: Responses) -> tuple[pd.Index, Floats]:
 
 
 @dataclass(frozen=True, eq=False)
-class Copies:
+class ExamGenerator:
     """Exams like a fitted one, in which every group has the reference's curves but for `dif`.
 
     Attributes
@@ -69,7 +74,8 @@ class Copies:
     shares
         Each group's share of the persons, the reference first.
     pools
-        For each group, the fitted persons whose ability distributions and gaps it draws from.
+        For each group, the fitted persons whose ability distributions and missing responses it
+        draws from.
     curves
         The position of the reference among the model's groups.
     gap : (groups,)
@@ -78,7 +84,7 @@ class Copies:
 
     model: Measurement
     shares: dict[str, float]
-    pools: list[Ints]
+    pools: Sequence[Ints]
     curves: int
     gap: Floats
     dif: Floats
@@ -86,16 +92,18 @@ class Copies:
     def draw(self, n_persons: int, rng: np.random.Generator) -> Responses:
         """Draw persons with replacement, and give them new abilities and scores."""
         model = self.model
-        check_size(n_persons, len(model.items))
+        check_exam_size(n_persons, len(model.items))
         group = draw_groups(self.shares, n_persons, rng)
-        like = np.empty(n_persons, dtype=np.intp)
+        source = np.empty(n_persons, dtype=np.intp)
         for code, pool in enumerate(self.pools):
-            like[group.codes == code] = rng.choice(pool, np.count_nonzero(group.codes == code))
-        ability = rng.normal(model.prior_mean[like] + self.gap[group.codes], model.prior_sd[like])
+            source[group.codes == code] = rng.choice(pool, np.count_nonzero(group.codes == code))
+        ability = rng.normal(
+            model.prior_mean[source] + self.gap[group.codes], model.prior_sd[source]
+        )
         scores = np.empty((n_persons, len(model.items)), dtype=np.int8)
         for rows in person_blocks(n_persons, len(model.groups) * int(model.max_scores.sum())):
             drawn = draw_scores(self.probabilities(ability[rows], group.codes[rows]), rng)
-            scores[rows] = np.where(model.scores[like[rows]] < 0, -1, drawn)
+            scores[rows] = np.where(model.scores[source[rows]] < 0, -1, drawn)
         focal = group.categories[1:]
         names = ["dif"] if len(focal) == 1 else [f"dif_{label}" for label in focal]
         items = pd.DataFrame(self.dif[1:].T, model.items, names)
@@ -105,91 +113,109 @@ class Copies:
         """Give (categories, persons, items), with DIF added to the log odds of each step."""
         curves = self.model.probabilities(np.r_[_EXTREMES, ability])[self.curves].transpose(1, 2, 0)
         guessing = np.where(self.model.max_scores == 1, curves[1, :2].min(axis=0), 0)
-        known = curves[:, 2:].copy()
-        known[1] = np.maximum(known[1] - guessing, 0)
-        known *= np.exp(np.arange(len(known))[:, None, None] * self.dif[group])
-        mass = known.sum(axis=0)
-        known *= (1 - guessing) / np.where(mass > 0, mass, 1)
-        known[1] += guessing
-        return known
+        without_guessing = curves[:, 2:].copy()
+        without_guessing[1] = np.maximum(without_guessing[1] - guessing, 0)
+        without_guessing *= np.exp(
+            np.arange(len(without_guessing))[:, None, None] * self.dif[group]
+        )
+        mass = without_guessing.sum(axis=0)
+        without_guessing *= (1 - guessing) / np.where(mass > 0, mass, 1)
+        without_guessing[1] += guessing
+        return without_guessing
 
 
-def _planned(options: Mapping[str, Any], n_persons: int, rng: np.random.Generator) -> Responses:
-    return simulate(n_persons, **options, seed=rng)
+def _planned(make: Callable[..., Responses], n_persons: int, rng: np.random.Generator) -> Responses:
+    return make(n_persons, seed=rng)
 
 
-def _check_names(options: Mapping[str, Any], allowed: list[str]) -> None:
+def _check_names(options: Mapping[str, object], allowed: list[str]) -> None:
     for name in options:
         check_choice("option for this kind of exam", name, allowed)
 
 
 def _of_responses(
     responses: Responses,
-    group: Any = None,
+    group: str | Sequence[str] | None = None,
     reference: Hashable = None,
-    focal: Any = None,
+    focal: Hashable | Iterable[Hashable] = None,
     model: str | None = None,
-    **options: Any,
-) -> Copies:
+    dif: PlantedDIF = None,
+    groups: Groups | None = None,
+    gap: ArrayLike | None = None,
+) -> ExamGenerator:
     """Fit a model without DIF to the persons whom `dif` would compare."""
     if group is None:
         if reference is not None or focal is not None:
             raise OptionError("reference= and focal= need group=, the property that holds them.")
-        return _of_model(_fit(responses, model, None), **options)
-    if stray := options.keys() - {"dif"}:
+        return _of_model(_fit(responses, model, None), dif=dif, groups=groups, gap=gap)
+    given = {"groups": groups, "gap": gap}
+    if stray := [name for name, value in given.items() if value is not None]:
         raise OptionError(f"With group=, the data set the groups. Leave out {listing(stray)}.")
     study = set_up(responses, group, reference, focal)
     kept, labels = study.responses, study.groups.astype(str)
-    groups = pd.Categorical.from_codes(study.group, labels)
-    fitted = _fit(kept, model, groups)
+    fitted = _fit(kept, model, pd.Categorical.from_codes(study.group, labels))
     codes = study.group[kept.persons.get_indexer(fitted.persons)]
-    return _copies(fitted, labels, codes, 0, options.get("dif"))
+    return _with_fitted_groups(fitted, labels, codes, 0, dif)
 
 
 def _fit(responses: Responses, model: str | None, groups: pd.Categorical | None) -> Measurement:
-    from eirm.glmm import fit
-    from eirm.irt import fit_irt
+    from eirm.glmm import GLMMResult, fit
+    from eirm.irt import IRTResult, fit_irt
 
     polytomous = responses.max_scores.max() > 1
-    model = model or ("pcm" if polytomous else "2pl" if responses.options is None else "3pl")
+    if not model and polytomous:
+        model = "pcm"
+    elif not model:
+        model = "2pl" if responses.options is None else "3pl"
     check_choice("model", model, ["pcm"] if polytomous else ["rasch", "2pl", "3pl"])
     frame = pd.DataFrame(responses.scores, responses.persons, responses.items)
     exam = _exam(frame, responses.items, responses.max_scores, groups)
-    fitted: Any
+    irt_model = "1pl" if model == "rasch" else model
+    fitted: GLMMResult | IRTResult
     if polytomous:
-        formula = f"response ~ 0 + item:step {'' if groups is None else '+ group'} + (1|person)"
+        group_term = "" if groups is None else " + group"
+        formula = f"response ~ 0 + item:step{group_term} + (1|person)"
         with collect_warnings() as messages:
             fitted = fit(formula, exam, family="adjacent")
         for message in messages:
             # The groups' columns and the steps' both sum to one; dropping one changes no curve.
             if "aliased" not in message:
                 warn(message)
+    elif groups is None:
+        fitted = fit_irt(exam, irt_model)
     else:
-        by: Any = {} if groups is None else {"group": "group", "reference": groups.categories[0]}
-        fitted = fit_irt(exam, "1pl" if model == "rasch" else model, **by)
+        fitted = fit_irt(exam, irt_model, group="group", reference=groups.categories[0])
     if not fitted.converged:
         warn(f"The {model} model did not converge, so the simulated exams may be unlike the test.")
     return fitted.measurement()
 
 
 def _exam(
-    scores: Any, items: pd.Index, max_scores: Ints, groups: pd.Categorical | None, **more: Any
+    scores: pd.DataFrame | Ints,
+    items: pd.Index,
+    max_scores: Ints,
+    groups: pd.Categorical | None,
+    item_properties: pd.DataFrame | None = None,
 ) -> Responses:
     frame = pd.DataFrame(scores, columns=items)
     persons = None if groups is None else pd.DataFrame({"group": groups}, frame.index)
     return Responses.from_wide(
-        frame, list(items), person_properties=persons, not_presented=-1, max_score=max_scores,
-        **more,
-    )  # fmt: skip
+        frame,
+        list(items),
+        person_properties=persons,
+        not_presented=-1,
+        max_score=max_scores,
+        item_properties=item_properties,
+    )
 
 
 def _of_model(
     model: Measurement,
     reference: Hashable = None,
-    dif: Any = None,
-    groups: Any = None,
-    gap: Any = None,
-) -> Copies:
+    dif: PlantedDIF = None,
+    groups: Groups | None = None,
+    gap: ArrayLike | None = None,
+) -> ExamGenerator:
     if len(model.groups) > 1:
         if groups is not None or gap is not None:
             raise OptionError("This model sets the groups. Leave out groups= and gap=.")
@@ -197,7 +223,7 @@ def _of_model(
         check_choice("reference group", str(reference), list(labels))
         first = int(labels.get_loc(str(reference)))
         order = np.r_[first, np.delete(np.arange(len(labels)), first)]
-        return _copies(model, labels[order], np.argsort(order)[model.group], first, dif)
+        return _with_fitted_groups(model, labels[order], np.argsort(order)[model.group], first, dif)
     if groups is None or reference is not None:
         raise OptionError(
             "No groups are known. Give the responses with group= and reference=, or plan new "
@@ -207,17 +233,21 @@ def _of_model(
     sizes = draw_groups(groups, 100_000, np.random.default_rng(0)).value_counts()
     gaps = np.r_[0, numbers("gap", 0 if gap is None else gap, (len(sizes) - 1,))]
     pools = [np.arange(len(model.persons))] * len(sizes)
-    return Copies(model, sizes.to_dict(), pools, 0, gaps, _shifts(model, dif, len(sizes)))
-
-
-def _copies(model: Measurement, labels: pd.Index, codes: Ints, curves: int, dif: Any) -> Copies:
-    pools = [np.flatnonzero(codes == code) for code in range(len(labels))]
-    shares = {label: float(len(pool)) for label, pool in zip(labels, pools, strict=True)}
-    return Copies(
-        model, shares, pools, curves, np.zeros(len(pools)), _shifts(model, dif, len(pools))
+    return ExamGenerator(
+        model, sizes.to_dict(), pools, 0, gaps, _dif_by_group(model, dif, len(sizes))
     )
 
 
-def _shifts(model: Measurement, dif: Any, n_groups: int) -> Floats:
-    planted = shifts("dif", dif, "item", model.items, n_groups - 1)
+def _with_fitted_groups(
+    model: Measurement, labels: pd.Index, codes: Ints, curves: int, dif: PlantedDIF
+) -> ExamGenerator:
+    pools = [np.flatnonzero(codes == code) for code in range(len(labels))]
+    shares = {label: float(len(pool)) for label, pool in zip(labels, pools, strict=True)}
+    return ExamGenerator(
+        model, shares, pools, curves, np.zeros(len(pools)), _dif_by_group(model, dif, len(pools))
+    )
+
+
+def _dif_by_group(model: Measurement, dif: PlantedDIF, n_groups: int) -> Floats:
+    planted = dif_table("dif", dif, "item", model.items, n_groups - 1)
     return np.vstack([np.zeros(len(model.items)), planted])

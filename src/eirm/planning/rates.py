@@ -20,13 +20,14 @@ def rate(draws: pd.DataFrame, hit: pd.Series, among: pd.Series, by: list[str]) -
     m rows of each of R, the variance is R / (R - 1) sum (h - rate m)^2 / (sum m)^2.
     """
     counts = pd.DataFrame({"hits": hit & among, "rows": among})
-    each = counts.groupby([draws[name] for name in (*by, "replication")], observed=True).sum()
-    cells = each.groupby(by, observed=True)
+    by_replication = counts.groupby(
+        [draws[name] for name in (*by, "replication")], observed=True
+    ).sum()
+    cells = by_replication.groupby(by, observed=True)
     sums, n = cells.sum(), cells.size()
-    misses = each["hits"] - each["rows"] * cells["hits"].transform("sum") / cells["rows"].transform(
-        "sum"
-    )
-    squares = (misses**2).groupby(by, observed=True).sum()
+    cell_hits, cell_rows = cells["hits"].transform("sum"), cells["rows"].transform("sum")
+    residuals = by_replication["hits"] - by_replication["rows"] * cell_hits / cell_rows
+    squares = (residuals**2).groupby(by, observed=True).sum()
     rows = sums["rows"].where(sums["rows"] > 0)
     se = np.sqrt(squares * n / (n - 1).where(n > 1)) / rows
     return pd.DataFrame({"rate": sums["hits"] / rows, "se": se})
@@ -90,10 +91,10 @@ class PowerResult(Summarized):
         table["replications"] = cells["replication"].nunique()
         failed = self.failures["n_persons"].value_counts()
         sizes = sorted({*draws["n_persons"].unique(), *failed.index})
-        every = pd.MultiIndex.from_product(
+        all_cells = pd.MultiIndex.from_product(
             [list(draws["method"].cat.categories), sizes], names=_CELL
         )
-        table = table.reindex(every).reset_index()
+        table = table.reindex(all_cells).reset_index()
         table["replications"] = table["replications"].fillna(0).astype(int)
         return table.assign(failed=failed.reindex(table["n_persons"], fill_value=0).to_numpy())
 
@@ -110,7 +111,9 @@ class PowerResult(Summarized):
         """Show the false-flag rate and the power, and any failures."""
         table = self.table.set_index(_CELL)
         shown = ["n_focal", "false_flag_rate", "false_flag_rate_se", "power", "power_se"]
-        shown += [*["ungraded"] * bool(table["ungraded"].any()), "replications", "failed"]
+        if table["ungraded"].any():
+            shown.append("ungraded")
+        shown += ["replications", "failed"]
         notes = ["A flag is a grade of B or C. Each se is a Monte Carlo error."]
         if not self.draws["dif"].any():
             notes.append("There is no power to show, as no DIF was planted. Give dif=.")

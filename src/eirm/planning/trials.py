@@ -3,18 +3,18 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from eirm.differential import dif
+from eirm.differential.driver import Methods
 from eirm.differential.interface import Method
 from eirm.differential.methods.registry import NAMES, read_methods
 from eirm.differential.overall import overall_flags, overall_methods
 from eirm.differential.study import as_list
 from eirm.errors import OptionError, TooLargeError, check_choice, collect_warnings
-from eirm.planning.exams import Draw, planted_dif, read_exam
+from eirm.planning.exams import Draw, ExamSource, planted_dif, read_exam
 from eirm.planning.rates import PowerResult
 from eirm.responses import Responses
 from eirm.simulation import replicate
@@ -26,10 +26,10 @@ _KEPT = ["method", "item", "focal", "estimate", "ci_low", "ci_high", "pvalue", "
 
 
 def power(
-    exam: Any = None,
+    exam: ExamSource = None,
     *,
     n_persons: int | Iterable[int] | None = None,
-    method: Any = OVERALL,
+    method: Methods = OVERALL,
     anchor: str | Iterable[str] = "auto",
     alpha: float = 0.05,
     cluster: str | None = None,
@@ -37,7 +37,7 @@ def power(
     seed: Seed = None,
     n_jobs: int | None = None,
     progress: bool = True,
-    **options: Any,
+    **options: object,
 ) -> PowerResult:
     """Simulate how often DIF methods flag clean items, and how often they find planted DIF.
 
@@ -50,18 +50,31 @@ def power(
         The persons in all groups together, or a list of sizes. For your own test, its size.
     method
         As in `eirm.dif`; or ``"overall"``, the committee report's flag, alone or in a list.
-    anchor, alpha, cluster
-        As in `eirm.dif`.
+    anchor
+        The items that the groups are matched on, as in `eirm.dif`.
+    alpha
+        The level of the tests.
+    cluster
+        A person property, such as the school, for clustered errors.
     replications
         Exams for each size.
-    seed, n_jobs, progress
-        As in `eirm.simulation.replicate`. The numbers do not depend on the workers, nor on which
-        other sizes and methods are asked for.
+    seed
+        A whole number, a NumPy Generator, or None for fresh randomness. The numbers do not depend
+        on the workers, nor on which other sizes and methods are asked for.
+    n_jobs
+        The number of workers, as in `eirm.simulation.replicate`.
+    progress
+        Show a progress bar, once a run has lasted a second.
     **options
         For a planned study, those of `eirm.simulate`, such as `n_items`, `groups`, `gap` and `dif`.
         For your own test, `dif` is the DIF to plant. A `Responses` takes `group`, `reference` and
         `focal`, and the `model` to fit to it; a model with groups takes `reference`. Without
         groups, either takes `groups` and `gap`.
+
+    Returns
+    -------
+    PowerResult
+        The false-flag rate and the power, by method and sample size.
 
     Examples
     --------
@@ -73,7 +86,7 @@ def power(
     """
     replications = count("replications", replications, least=2)
     anchor = anchor if isinstance(anchor, str) else as_list(anchor)
-    trial = _trial(method, {"anchor": anchor, "alpha": alpha, "cluster": cluster})
+    trial = _trial(method, anchor, alpha, cluster)
     draw, own_size = read_exam(exam, options)
     sizes = sorted(
         {count("n_persons", n) for n in as_list(own_size if n_persons is None else n_persons)}
@@ -94,12 +107,14 @@ def power(
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class PowerTrial:
     """The analysis of each exam: the `methods` to run, by label, and the labels to show."""
 
     methods: dict[str, Method]
     shown: list[str]
-    arguments: dict[str, Any]
+    anchor: str | list[str]
+    alpha: float
+    cluster: str | None
 
     def run(self, draw: Draw, n_persons: int, rng: np.random.Generator) -> pd.DataFrame:
         """Draw an exam and return a row per method, item and focal group."""
@@ -109,10 +124,18 @@ class Trial:
 
     def _analyse(self, exam: Responses) -> pd.DataFrame:
         groups, planted = planted_dif(exam)
-        analyse = partial(dif, exam, "group", reference=groups[0], **self.arguments)
+        analyse = partial(
+            dif,
+            exam,
+            "group",
+            reference=groups[0],
+            anchor=self.anchor,
+            alpha=self.alpha,
+            cluster=self.cluster,
+        )
         tables, ready = {}, {}
         if OVERALL in self.shown:
-            result = analyse(method=overall_methods(cluster=self.arguments["cluster"]))
+            result = analyse(method=overall_methods(cluster=self.cluster))
             tables[OVERALL] = overall_flags(result)
             ready = {label: run.method for label, run in result.runs.items()}
         for label, method in self.methods.items():
@@ -128,14 +151,17 @@ class Trial:
         )
 
 
-def _trial(method: Any, arguments: dict[str, Any]) -> Trial:
+def _trial(
+    method: Methods, anchor: str | list[str], alpha: float, cluster: str | None
+) -> PowerTrial:
     asked = as_list(method)
     for name in asked:
         if isinstance(name, str):
             check_choice("method", name, [OVERALL, *NAMES])
     single = [one for one in asked if one != OVERALL]
     methods = read_methods(single) if single or not asked else {}
-    return Trial(methods, [*methods, *[OVERALL] * (OVERALL in asked)], arguments)
+    shown = [*methods, OVERALL] if OVERALL in asked else list(methods)
+    return PowerTrial(methods, shown, anchor, alpha, cluster)
 
 
 def _check_rows(n_rows: int) -> None:

@@ -32,7 +32,7 @@ from eirm.results.random_effects import RandomEffects, labelled, level_effects
 from eirm.results.spaces import model_spaces
 from eirm.results.summary import fit_notes, fit_warnings, summarize
 from eirm.results.variance import variance_table
-from eirm.simulation.checks import Seed, count, generator
+from eirm.simulation.checks import Seed, count_draws, generator
 
 _Interval = Literal["wald", "profile"]
 
@@ -335,7 +335,7 @@ class GLMMResult(ModelSummaries):
         eta = prediction.fixed_predictor(self.fitted, rows.design)
         draws = {
             f"sim_{k + 1}": prediction.draw(self.fitted, rows, eta, rng)
-            for k in range(count("n", n))
+            for k in range(count_draws(n, len(rows.response)))
         }
         if scale := fit.data.scale:
             draws = {name: scale.given(draw, fit.data.scale_rows()) for name, draw in draws.items()}

@@ -1,23 +1,21 @@
 """Simulate an exam from a fitted model."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from eirm.arrays import Floats, Ints
 from eirm.errors import OptionError
-from eirm.inference.measurement import Measurement
+from eirm.inference.measurement import ItemModel, Measurement
 from eirm.responses import Responses
 from eirm.simulation.checks import Seed, generator
 from eirm.simulation.scores import draw_scores, person_blocks
 
 
-def simulate_fitted(model: Any, seed: Seed) -> Responses:
+def simulate_fitted(model: ItemModel, seed: Seed) -> Responses:
     """Draw new abilities for a model's persons, and new scores wherever they had one."""
     rng = generator(seed)
     try:
-        measurement: Measurement = model.measurement()
+        measurement = model.measurement()
     except OptionError as error:
         raise OptionError(
             f"This model does not describe a whole exam. {error} The model's own simulate() "
@@ -42,7 +40,7 @@ def _redraw(measurement: Measurement, ability: Floats, rng: np.random.Generator)
     cells = len(measurement.groups) * int(measurement.max_scores.sum())
     for block in person_blocks(len(scores), cells):
         curves = measurement.probabilities(ability[block])
-        own = curves[measurement.group[block], :, :, np.arange(curves.shape[-1])]
-        scores[block] = draw_scores(np.moveaxis(own, -1, 0), rng)
+        of_own_group = curves[measurement.group[block], :, :, np.arange(curves.shape[-1])]
+        scores[block] = draw_scores(np.moveaxis(of_own_group, -1, 0), rng)
     scores[measurement.scores < 0] = -1
     return scores

@@ -1,38 +1,46 @@
 """Simulate an exam."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.errors import OptionError, listing
+from eirm.inference.measurement import ItemModel
 from eirm.responses import Responses
-from eirm.responses.store import check_size
-from eirm.simulation.checks import Seed, count, generator, numbers
+from eirm.simulation.checks import Seed, check_exam_size, count, generator, numbers
 from eirm.simulation.fitted import simulate_fitted
-from eirm.simulation.items import Curves, bundle_labels, draw_curves, numbered, runs, shifts
-from eirm.simulation.persons import draw_groups, draw_persons
+from eirm.simulation.items import (
+    PlantedDIF,
+    TrueItemParameters,
+    bundle_labels,
+    consecutive_parts,
+    dif_table,
+    draw_items,
+    numbered,
+)
+from eirm.simulation.persons import Groups, draw_groups, draw_persons
 from eirm.simulation.scores import draw_scores, person_blocks
 
 
 def simulate(
-    n_persons: Any,
+    n_persons: int | ItemModel,
     n_items: int | None = None,
     *,
     model: str = "rasch",
-    easiness: Any = None,
-    discrimination: Any = None,
-    guessing: Any = None,
-    max_scores: Any = None,
-    groups: float | Mapping[Any, float] = 2,
-    gap: Any = 0.0,
+    easiness: ArrayLike | None = None,
+    discrimination: ArrayLike | None = None,
+    guessing: ArrayLike | None = None,
+    max_scores: ArrayLike | None = None,
+    groups: Groups = 2,
+    gap: ArrayLike = 0.0,
     sd: float = 1.0,
-    spread: Any = 1.0,
-    dif: Any = None,
-    bundles: int | Sequence[Any] | None = None,
-    bundle_dif: Any = None,
+    spread: ArrayLike = 1.0,
+    dif: PlantedDIF = None,
+    bundles: int | Sequence[Hashable] | None = None,
+    bundle_dif: PlantedDIF = None,
     bundle_sd: float = 0.0,
     covariates: Mapping[str, float] | None = None,
     schools: int | None = None,
@@ -49,9 +57,11 @@ def simulate(
 
     Parameters
     ----------
-    n_persons, n_items
-        The size of the exam. Or give a fitted model in their place, with no option but `seed`:
-        its persons then get new abilities and answer the items that they answered before.
+    n_persons
+        The number of persons. Or give a fitted model here, with no option but `seed`: its persons
+        then get new abilities and answer the items that they answered before.
+    n_items
+        The number of items.
     model : {"rasch", "pcm", "2pl", "3pl"}
         Chooses the defaults of the next four.
     easiness : number or (items,), for "pcm" also (items, steps)
@@ -82,8 +92,10 @@ def simulate(
         The SD of a person-by-bundle (testlet) effect on ability.
     covariates
         ``{name: slope on ability}`` for standard normal person properties.
-    schools, school_sd
-        A number of equal schools, and the SD of their effects on ability.
+    schools
+        A number of equal schools.
+    school_sd
+        The SD of the schools' effects on ability.
     booklets
         Cut the items into this many blocks; each booklet holds one block and the next.
     missing
@@ -108,18 +120,23 @@ def simulate(
     >>> exam.item_properties["dif"].tolist()
     [0.0, -0.6, 0.0, 0.0]
     """
-    if hasattr(n_persons, "measurement"):
+    if isinstance(n_persons, ItemModel):
         _refuse_options(locals())
         return simulate_fitted(n_persons, seed)
-    n_persons, n_items = count("n_persons", n_persons), count("n_items", n_items)
-    check_size(n_persons, n_items)
+    n_persons = count("n_persons", n_persons)
+    if n_items is None:
+        raise OptionError(
+            f"n_items must be a whole number too. Give it, as in simulate({n_persons}, 20)."
+        )
+    n_items = count("n_items", n_items)
+    check_exam_size(n_persons, n_items)
     item_rng, person_rng, score_rng, missing_rng = generator(seed).spawn(4)
     missing = float(numbers("missing", missing, low=0, high=1))
     bundle_sd = float(numbers("bundle_sd", bundle_sd, low=0))
     if bundles is None and (bundle_dif is not None or bundle_sd):
         raise OptionError("bundle_dif and bundle_sd need bundles. Give their number or labels.")
 
-    curves = draw_curves(model, n_items, easiness, discrimination, guessing, max_scores, item_rng)
+    curves = draw_items(model, n_items, easiness, discrimination, guessing, max_scores, item_rng)
     group = draw_groups(groups, n_persons, person_rng)
     persons = draw_persons(group, gap, sd, spread, covariates, schools, school_sd, person_rng)
     items, shift = _item_table(curves, group.categories[1:], dif, bundles, bundle_dif)
@@ -129,8 +146,9 @@ def simulate(
         booklet = np.arange(n_persons) % booklets
         persons["booklet"] = pd.Categorical.from_codes(booklet, numbered("booklet", booklets))
         scores[absent[booklet]] = -1
-    for block in person_blocks(n_persons, n_items) if missing else ():
-        scores[block][missing_rng.random(scores[block].shape) < missing] = -1
+    if missing:
+        for block in person_blocks(n_persons, n_items):
+            scores[block][missing_rng.random(scores[block].shape) < missing] = -1
     return Responses.from_wide(
         scores,
         list(items.index),
@@ -140,23 +158,29 @@ def simulate(
     )
 
 
-def _refuse_options(arguments: Mapping[str, Any]) -> None:
-    defaults: dict[str, Any] = {"n_items": None, **(simulate.__kwdefaults__ or {})}
+def _refuse_options(arguments: Mapping[str, object]) -> None:
+    defaults: dict[str, object] = {"n_items": None, **(simulate.__kwdefaults__ or {})}
     del defaults["seed"]
-    given = [name for name in defaults if not np.array_equal(arguments[name], defaults[name])]
+    given = [
+        name for name in defaults if np.asarray(arguments[name], object).tolist() != defaults[name]
+    ]
     if given:
         raise OptionError(f"A fitted model sets the whole exam. Leave out {listing(given)}.")
 
 
 def _item_table(
-    curves: Curves, focal: pd.Index, dif: Any, bundles: Any, bundle_dif: Any
+    curves: TrueItemParameters,
+    focal: pd.Index,
+    dif: PlantedDIF,
+    bundles: int | Sequence[Hashable] | None,
+    bundle_dif: PlantedDIF,
 ) -> tuple[pd.DataFrame, Floats]:
     """Return the item properties, and each group's DIF (groups, items)."""
     names, columns = numbered("item", len(curves.steps)), curves.columns()
-    shift = shifts("dif", dif, "item", names, len(focal))
+    shift = dif_table("dif", dif, "item", names, len(focal))
     if bundles is not None:
         bundle = columns["bundle"] = bundle_labels(bundles, len(names))
-        shared = shifts("bundle_dif", bundle_dif, "bundle", bundle.categories, len(focal))
+        shared = dif_table("bundle_dif", bundle_dif, "bundle", bundle.categories, len(focal))
         shift += shared[:, bundle.codes]
     for label, row in zip(focal, shift, strict=True):
         columns["dif" if len(focal) == 1 else f"dif_{label}"] = row
@@ -164,7 +188,7 @@ def _item_table(
 
 
 def _scores(
-    curves: Curves,
+    curves: TrueItemParameters,
     shift: Floats,
     persons: pd.DataFrame,
     items: pd.DataFrame,
@@ -185,4 +209,6 @@ def _scores(
 
 def _outside_booklets(booklets: int, n_items: int) -> Bools:
     """Mark (booklets, items) the items that each booklet lacks."""
-    return (runs(n_items, booklets) - np.arange(booklets)[:, None]) % booklets > 1
+    block = consecutive_parts(n_items, booklets)
+    blocks_ahead = (block - np.arange(booklets)[:, None]) % booklets
+    return blocks_ahead > 1

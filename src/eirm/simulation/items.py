@@ -1,12 +1,13 @@
 """The items of a simulated exam and their response curves."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from eirm.arrays import Floats, Ints
 from eirm.errors import OptionError, check_choice, unknown
@@ -14,9 +15,12 @@ from eirm.simulation.checks import count, numbers
 
 MOST_STEPS = 100
 
+PlantedDIF: TypeAlias = Mapping[str, ArrayLike] | Mapping[int, ArrayLike] | ArrayLike | None
+"""Logits by label, by position or as an array."""
+
 
 @dataclass(frozen=True, eq=False)
-class Curves:
+class TrueItemParameters:
     """The reference group's item parameters.
 
     Attributes
@@ -43,9 +47,9 @@ class Curves:
         odds = np.exp(odds - odds.max(axis=0))
         return odds / odds.sum(axis=0)
 
-    def columns(self) -> dict[str, Any]:
+    def columns(self) -> dict[str, ArrayLike]:
         """Give the parameters as item properties."""
-        columns = {
+        columns: dict[str, ArrayLike] = {
             "easiness": np.nanmean(self.steps, axis=1),
             "discrimination": self.discrimination,
             "guessing": self.guessing,
@@ -64,15 +68,15 @@ def numbered(stem: str, n: int) -> pd.Index:
     return pd.Index([f"{stem}{number:0{len(str(n))}}" for number in range(1, n + 1)])
 
 
-def draw_curves(
+def draw_items(
     model: str,
     n_items: int,
-    easiness: Any,
-    discrimination: Any,
-    guessing: Any,
-    max_scores: Any,
+    easiness: ArrayLike | None,
+    discrimination: ArrayLike | None,
+    guessing: ArrayLike | None,
+    max_scores: ArrayLike | None,
     rng: np.random.Generator,
-) -> Curves:
+) -> TrueItemParameters:
     """Check the item parameters that were given and draw the others."""
     check_choice("model", model, ("rasch", "pcm", "2pl", "3pl"))
     if model != "pcm" and max_scores is not None:
@@ -90,14 +94,16 @@ def draw_curves(
         steps = _steps(n_items, easiness, max_scores, rng)
     else:
         steps = numbers("easiness", easiness, (n_items,))[:, None]
-    return Curves(
+    return TrueItemParameters(
         steps,
         numbers("discrimination", discrimination, (n_items,)),
         numbers("guessing", guessing, (n_items,), 0, 1),
     )
 
 
-def _steps(n_items: int, easiness: Any, max_scores: Any, rng: np.random.Generator) -> Floats:
+def _steps(
+    n_items: int, easiness: ArrayLike, max_scores: ArrayLike | None, rng: np.random.Generator
+) -> Floats:
     table = np.asarray(easiness, dtype=object)
     if max_scores is None:
         max_scores = table.shape[1] if table.ndim == 2 else 2
@@ -116,23 +122,23 @@ def _steps(n_items: int, easiness: Any, max_scores: Any, rng: np.random.Generato
     return np.where(used, steps, np.nan)
 
 
-def bundle_labels(bundles: Any, n_items: int) -> pd.Categorical:
+def bundle_labels(bundles: int | Sequence[Hashable], n_items: int) -> pd.Categorical:
     """Give each item's bundle, from a number of bundles or a label for each item."""
-    if np.ndim(bundles) == 0:
+    if isinstance(bundles, int) or np.asarray(bundles, object).ndim == 0:
         n = count("bundles", bundles, most=n_items)
-        return pd.Categorical.from_codes(runs(n_items, n), numbered("bundle", n))
-    if np.shape(bundles) != (n_items,) or any(map(pd.isna, bundles)):
+        return pd.Categorical.from_codes(consecutive_parts(n_items, n), numbered("bundle", n))
+    if np.asarray(bundles, object).shape != (n_items,) or any(map(pd.isna, bundles)):
         raise OptionError(f"bundles must be a number, or a label for each of {n_items} items.")
     labels = [str(label) for label in bundles]
     return pd.Categorical(labels, list(dict.fromkeys(labels)))
 
 
-def runs(n: int, parts: int) -> Ints:
+def consecutive_parts(n: int, parts: int) -> Ints:
     """Number `n` things by the consecutive, near-equal part that each falls in."""
     return np.arange(n) * parts // n
 
 
-def shifts(name: str, effects: Any, kind: str, labels: pd.Index, n_focal: int) -> Floats:
+def dif_table(name: str, effects: PlantedDIF, kind: str, labels: pd.Index, n_focal: int) -> Floats:
     """Turn DIF given by label, by position or as an array into (focal groups, labels)."""
     table = np.zeros((n_focal, len(labels)))
     if effects is None:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -78,6 +78,11 @@ def replicate(
     progress
         Show a progress bar in a terminal or a notebook, once a run has lasted a second.
 
+    Returns
+    -------
+    Replications
+        The task's values, and the reason for each failure.
+
     Examples
     --------
     >>> runs = replicate(lambda rng: rng.normal(size=25).mean(), 400, seed=1)
@@ -97,9 +102,9 @@ def replicate(
     # Workers that are threads share one BLAS: the outer limit stops one lifting another's.
     with single_thread():
         outcomes = Parallel(n_jobs=n_jobs, return_as="generator")(calls)
-        for number, (value, reason) in enumerate(
-            with_progress(outcomes, n) if progress else outcomes
-        ):
+        if progress:
+            outcomes = with_progress(outcomes, n)
+        for number, (value, reason) in enumerate(outcomes):
             if reason is None:
                 values.append(value)
             else:
@@ -115,7 +120,7 @@ def _attempt(task: Callable[..., T], rng: np.random.Generator) -> tuple[T | None
         return None, f"{type(error).__name__}: {error}"
 
 
-def with_progress(outcomes: Iterable[Any], n: int) -> Iterable[Any]:
+def with_progress(outcomes: Iterable[T], n: int) -> Iterable[T]:
     """Show a progress bar over `n` outcomes, in a terminal or a notebook, after a second."""
     # The text bar works in every notebook; the widget bar warns where ipywidgets is absent.
     from tqdm import tqdm
