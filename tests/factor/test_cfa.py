@@ -43,7 +43,7 @@ def test_order_of_rows_and_items_and_unused_scores_do_not_matter():
     scores = frame("missing")
     before = cfa(scores)
     changed = scores.sample(frac=1, random_state=0).iloc[:, ::-1].assign(q01=2 * scores["q01"])
-    after = cfa(changed, max_score=changed.max().astype(int).tolist())
+    after = cfa(changed, max_score=changed.max().astype(int).to_dict())
     assert_allclose(after.table, before.table, rtol=1e-5)
     assert_allclose(after.loadings["loading"][::-1], before.loadings["loading"], atol=1e-7)
 

@@ -58,7 +58,7 @@ def model_data(args: Namespace) -> tuple[dict[str, Any], str]:
 
     A file that holds the formula's response is taken as it stands, unless options say how to score.
     """
-    from eirm.formula import parse  # formulaic is slow to load, and only `fit` needs it
+    from eirm.formula import parse  # only `fit` needs it
 
     formula = parse(args.formula)
     if not given(args, *_RESPONSES):
