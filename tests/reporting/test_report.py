@@ -2,6 +2,7 @@ import pickle
 import re
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from html.parser import HTMLParser
 from urllib.parse import unquote
 
@@ -15,7 +16,10 @@ from threadpoolctl import threadpool_info
 import eirm
 from eirm.differential.study import set_up
 from eirm.reporting import checks, export
+from eirm.reporting.amounts import describe_flags
+from eirm.reporting.comparison import PanelResult
 from eirm.reporting.privacy import protect
+from eirm.reporting.wording import TEST
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", '"><img src=x>', "$a_b$ {{7*7}} 数"]
 ITEMS = [*HOSTILE, *(f"Q{k}" for k in range(5, 13))]
@@ -307,3 +311,19 @@ def test_reports_in_threads_are_equal_and_change_no_setting():
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(make, clusters)) == in_turn
     assert (warnings.filters, matplotlib.rcParams.copy(), threadpool_info()) == before
+
+
+def test_numbered_groups_with_a_blank_print_as_whole_numbers(frame):
+    responses = read(frame.assign(sex=frame["sex"].map({"M": 0, "F": 1}).mask(frame.index == 0)))
+    printed = str(eirm.dif(responses, "sex", reference=0, method="mh"))
+    assert "Reference: 0 (" in printed
+    assert {line.split()[-1] for line in printed.splitlines() if line.startswith("Q")} == {"0", "1"}
+
+
+def test_crossing_curves_favour_neither_group(frame):
+    result = eirm.dif(read(frame), "sex", reference="M", method="mh")
+    table = result.table.assign(kind="crossing", unsigned_gap=0.123)
+    panel = PanelResult(replace(result, table=table), {}, own_rule=False)
+    flag = describe_flags(panel, TEST)[0]
+    assert flag.favors == "each group in turn"
+    assert flag.amount == "the curves cross, and lie 0.12 points apart on average"

@@ -52,7 +52,7 @@ def describe_flags(panel: PanelResult, words: Vocabulary) -> list[Flag]:
     for _, row in panel.flagged.iterrows():
         name, focal, grade = row["name"], row["focal"], row["grade"]
         amount = _amount(panel, row, words)
-        among = f"Among {words.persons} {words.alike}"
+        among = f"Among {words.persons} {words.matched}"
         if row["crossing"]:
             favors, other = BOTH, f"{focal} and {result.reference}"
             direction = (

@@ -15,7 +15,7 @@ class Vocabulary:
     instrument: str
     person: str
     trait: str
-    alike: str
+    matched: str
     did_better: str
     favours: str
 
@@ -41,7 +41,7 @@ TEST = Vocabulary(
     instrument="test",
     person="candidate",
     trait="ability",
-    alike="of equal ability",
+    matched="of equal ability",
     did_better="did better",
     favours="Favours",
 )
@@ -50,7 +50,7 @@ QUESTIONNAIRE = Vocabulary(
     instrument="questionnaire",
     person="respondent",
     trait="trait",
-    alike="at the same level of the trait",
+    matched="at the same level of the trait",
     did_better="agree more",
     favours="Who agrees more",
 )

@@ -12,6 +12,10 @@ from eirm.responses.labels import check_distinct, text_index
 def crossed(columns: Sequence[Any]) -> pd.Categorical:
     """Join columns into labels such as "F:urban"; missing in any is missing in the result."""
     first, *rest = (pd.Categorical(column) for column in columns)
+    labels = first.categories
+    # One blank turns a column of codes into floats, which would print as 1.0000.
+    if labels.dtype.kind == "f" and (np.abs(labels) < 2**53).all() and (labels % 1 == 0).all():
+        first = first.rename_categories(labels.astype(np.int64))
     for other in rest:
         known, width = (first.codes >= 0) & (other.codes >= 0), len(other.categories)
         pairs = first.codes.astype(np.int64) * width + other.codes
