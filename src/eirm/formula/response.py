@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from eirm.arrays import Ints
+from eirm.arrays import Ints, Numbers
 from eirm.errors import DataError, check_choice, listing
 from eirm.formula.evaluation import as_variable, check_names, evaluate
 from eirm.formula.factors import Factor, complete_factor
@@ -35,7 +35,7 @@ class Response:
 
     values: Ints
     trials: Ints | None = None
-    labels: tuple[Any, ...] | None = None
+    labels: tuple[object, ...] | None = None
     notes: tuple[str, ...] = ()
     coding: ResponseCoding = field(default_factory=ResponseCoding)
 
@@ -101,14 +101,14 @@ def _whole(values: Any) -> Any:
     return small if values.dtype.kind != "f" or np.array_equal(small, values) else None
 
 
-def _scores(values: Any, name: str, kind: str) -> Ints:
+def _scores(values: Numbers, name: str, kind: str) -> Ints:
     scores = _whole(values)
     if scores is None or (kind == "binary" and scores.max() > 1):
         raise _refusal(np.unique(values).tolist(), name, kind)
     return scores
 
 
-def _successes(matrix: Any, name: str, kind: str) -> Response:
+def _successes(matrix: Numbers, name: str, kind: str) -> Response:
     if kind != "binary" or matrix.shape[1] != 2:
         raise DataError(
             f"The response {name} has {matrix.shape[1]} columns. Only the binomial family takes "
@@ -134,11 +134,10 @@ def _from_labels(
         coding = ResponseCoding.infer(labels, [levels] if ordered else [])
         if ordered and kind == "ordinal":
             # The levels declare the whole scale, so numbers among them count from the lowest.
-            categories = tuple(sorted(levels, key=lambda level: coding.score(level) or 0))
-            if len(set(coding.apply(levels))) == len(levels):
+            ranked = dict(zip(coding.apply(levels), levels, strict=True))
+            if len(ranked) == len(levels):
+                categories = tuple(ranked[score] for score in sorted(ranked))
                 coding = ResponseCoding.stated({x: rank for rank, x in enumerate(categories)})
-            else:
-                categories = None
         elif coding.labels:
             notes.append(f"The response {name} was read with {coding.describe()}.")
         if None in map(coding.score, labels) or (kind == "count" and coding.labels):
@@ -162,7 +161,7 @@ def _refuse_gap(scores: Ints, name: str) -> None:
         )
 
 
-def _refusal(values: list[Any], name: str, kind: str) -> DataError:
+def _refusal(values: list[object], name: str, kind: str) -> DataError:
     shown = [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]
     start = f"The response {name} has the values {listing(shown, most=12)}."
     if kind == "count":

@@ -170,7 +170,7 @@ def _word_scores(labels: set[str], alone: bool) -> dict[str, int]:
 
     A lone "N" among numbers is more likely a code for "not reached" than a score.
     """
-    scores = {}
+    scores: dict[str, int] = {}
     for pair in (_YES_NO, _TRUE_FALSE, _RIGHT_WRONG):
         words = {label: pair[label] for label in labels & pair.keys()}
         if len(set(words.values())) == 2 or (alone and len(words) == len(labels)):

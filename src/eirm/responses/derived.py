@@ -6,13 +6,13 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Ints, Numbers
 from eirm.errors import DataError, OptionError
 from eirm.responses.labels import Names
 from eirm.responses.store import ResponseProperty
 
 
-def focal_flags(groups: pd.Categorical, focal: object) -> Floats:
+def focal_flags(groups: pd.Categorical, focal: object) -> Numbers:
     """Return (persons,) 1 for the focal group or groups, 0 for others and NaN for no group."""
     names = Names(groups.categories, "group")
     chosen = [

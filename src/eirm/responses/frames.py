@@ -1,6 +1,8 @@
 """Frames of any library as pandas frames."""
 
-from typing import Any
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any, Protocol, TypeAlias
 
 import pandas as pd
 
@@ -8,7 +10,18 @@ from eirm.errors import DataError
 from eirm.responses.labels import number_repeats, text_index
 
 
-def as_pandas(frame: Any) -> pd.DataFrame:
+class ColumnarFrame(Protocol):
+    """A Polars or Arrow frame."""
+
+    @property
+    def schema(self) -> object: ...
+
+
+Frame: TypeAlias = pd.DataFrame | ColumnarFrame | Mapping[str, object]
+PropertyTable: TypeAlias = Frame | pd.Series | str | PathLike[str]
+
+
+def as_pandas(frame: object) -> pd.DataFrame:
     """Return a pandas, Polars or Arrow frame, or a dict of columns, as a pandas frame.
 
     Categorical, enum and dictionary columns keep the order of their levels. A pandas frame is

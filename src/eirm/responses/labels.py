@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from eirm.arrays import Ints
 from eirm.errors import DataError, listing, unknown
 
 MISSING_TEXT = ("", "NA", "N/A", "#N/A", "NAN", "NULL", ".")
@@ -54,7 +55,7 @@ def spelling(value: object) -> str:
     return label
 
 
-def text_index(values: Any) -> pd.Index:
+def text_index(values: Iterable[object]) -> pd.Index:
     """Apply `text` to many values."""
     index = pd.Index(values)
     if index.dtype.kind in "iu" and not index.hasnans:
@@ -90,7 +91,7 @@ class Names:
         return self.names[self.position(name)]
 
 
-def by_number(listed: Iterable[Any], items: Iterable[Any]) -> pd.Index:
+def by_number(listed: Iterable[object], items: Iterable[object]) -> pd.Index:
     """Spell a list of bare numbers as the items that carry them, if one series of items does.
 
     >>> by_number(["2.", "1.", "3."], ["grade", "Q01", "Q02"]).tolist()
@@ -103,14 +104,14 @@ def by_number(listed: Iterable[Any], items: Iterable[Any]) -> pd.Index:
     for item in map(text, items):
         if parts := re.fullmatch(r"(.*?)([0-9]+)", item):
             series[fold(parts[1])][int(parts[2])] = item
-    shared = {prefix: len(found.keys() & numbers) for prefix, found in series.items()}
+    shared = {prefix: len(known.keys() & numbers) for prefix, known in series.items()}
     best = [prefix for prefix in shared if shared[prefix] == max(shared.values())]
     if len(best) != 1 or names.isin(text_index(list(items))).any():
         return names
     return pd.Index(list(map(series[best[0]].get, numbers, names)), dtype=str)
 
 
-def _fingerprints(strings: Any) -> Any:
+def _fingerprints(strings: Any) -> Ints:
     """Return a uint64 for each Arrow string, from its first and last eight bytes."""
     strings = strings.cast("large_string").combine_chunks()
     offsets = np.frombuffer(strings.buffers()[1], np.int64)[strings.offset :][: len(strings) + 1]
@@ -128,7 +129,7 @@ def _fingerprints(strings: Any) -> Any:
 def _distinct(names: pd.Index) -> bool:
     if getattr(names.dtype, "storage", None) != "pyarrow" or len(names) < 10_000 or names.hasnans:
         return names.is_unique
-    # Sorting numbers is several times faster than hashing strings, which settles only the ties.
+    # Sorting numbers is several times faster than hashing strings, which decides only the ties.
     marks = np.sort(_fingerprints(names.array.__arrow_array__()))
     return bool((marks[1:] != marks[:-1]).all()) or len(names.array.unique()) == len(names)
 
@@ -164,6 +165,6 @@ def check_test_order(items: pd.Index, remedy: str) -> None:
             )
 
 
-def natural_order(label: str) -> list[Any]:
+def natural_order(label: str) -> list[int | str]:
     """Return a sort key that puts "Q2" before "Q10"."""
     return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", label))]

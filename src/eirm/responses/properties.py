@@ -37,7 +37,13 @@ def distinct_values(column: pd.Series) -> tuple[Ints, pd.Index]:
 
 def read_numbers(labels: pd.Index, decimal: str = ".") -> Floats:
     """Read text as numbers with this decimal mark; NaN where it is none."""
-    labels = labels.str.replace("\u2212", "-")
+    if labels.str.contains(
+        "[-)]$|^\u2212"
+    ).any():  # a minus sign as typesetters and ledgers write it
+        labels = labels.str.replace(r"^\((\d*[.,]\d+)\)$", r"-\1", regex=True)
+        labels = labels.str.replace(r"^(\d*[.,]\d+)-$", r"-\1", regex=True).str.replace(
+            "\u2212", "-"
+        )
     fits = labels.str.fullmatch(_NUMBER.format(_THOUSANDS[decimal], re.escape(decimal)))
     plain = labels[fits].str.replace(_THOUSANDS[decimal], "", regex=True).str.replace(",", ".")
     numbers = np.full(len(labels), np.nan)

@@ -1,7 +1,7 @@
 """Responses from a file."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import fields, replace
 from os import PathLike
 from typing import Any
@@ -15,10 +15,12 @@ from eirm.responses.builders.property_tables import find_ids, property_table
 from eirm.responses.coding import is_word, spelling
 from eirm.responses.files import FileOptions, FileTable, load_table
 from eirm.responses.files.column_types import convert_types
+from eirm.responses.frames import PropertyTable
 from eirm.responses.keys.key import AnswerKey
-from eirm.responses.keys.parsing import ITEM_COLUMNS, read_key
+from eirm.responses.keys.parsing import ITEM_COLUMNS, KeySource, read_key
 from eirm.responses.labels import Names, fold
 from eirm.responses.responses import Responses
+from eirm.responses.selection import Selection
 
 _FILE_OPTIONS = ("sheet", "separator", "decimal", "quote", "encoding", "skip", "header", "layout")
 _STATE_LABELS = {
@@ -31,15 +33,15 @@ _STATE_LABELS = {
 
 def read_responses(
     path: str | PathLike[str],
-    items: Any = None,
+    items: Selection | None = None,
     *,
     person: str | Sequence[str] | None = None,
     item: str | None = None,
     response: str | None = None,
     answers: str | None = None,
-    key: Any = None,
+    key: KeySource | None = None,
     key_row: str | None = None,
-    item_properties: Any = None,
+    item_properties: PropertyTable | None = None,
     **options: Any,
 ) -> Responses:
     """Read responses from a CSV, Excel, SPSS, Stata, SAS, Parquet, R or scanner file.
@@ -48,16 +50,30 @@ def read_responses(
     ----------
     path : str or path
         A wide file, with a row per person, unless `item` or `response` is given.
-    items, person, answers, key, item_properties
-        As in `Responses.from_wide`. In a long file, `items` selects among the items.
-    item, response : str, optional
-        The columns of a long file, with a row per response.
+    items : list, str, slice or compiled pattern, optional
+        As in `Responses.from_wide`. In a long file, it selects among the items.
+    person : str or list of str, optional
+        The id column, or several that identify a person together.
+    item : str, optional
+        In a long file, the column that names the item.
+    response : str, optional
+        In a long file, the column of responses.
+    answers : str, optional
+        A column with one string of answers per person.
+    key : path, frame, mapping, list or str, optional
+        As in `Responses.from_wide`.
     key_row : str, optional
         The id of the row that holds the key, as scanners write it. A row called KEY needs none.
+    item_properties : frame, mapping or path, optional
+        As in `Responses.from_wide`.
     **options
-        How to read the file (sheet, separator, decimal, encoding, skip, header, layout; see
-        `eirm.responses.read_table`), and the other arguments of `Responses.from_wide` or
-        `Responses.from_long`. A field of `layout` called "answers" holds the answer strings.
+        How to read the file (see `eirm.responses.read_table`), and the other arguments of
+        `Responses.from_wide` or `Responses.from_long`. A field of `layout` called "answers" holds
+        the answer strings.
+
+    Returns
+    -------
+    Responses
 
     Examples
     --------
@@ -79,11 +95,11 @@ def read_responses(
     is_long = item is not None or response is not None
     if is_long and (answers or key_row):
         raise OptionError("answers= and key_row= are for wide files, item= and response= for long.")
-    key = None if key is None else read_key(key)
+    given = None if key is None else read_key(key)
     item_table = property_table(item_properties, [*filter(None, [item]), *ITEM_COLUMNS])
     roles = {"item": item or "item", "response": response or "response"} if is_long else {}
     text = [*_names(person or "person"), *_names(answers), *_names(roles.get("item"))]
-    expected = [*text, *roles.values(), *(() if is_long else _item_names(items, key, item_table))]
+    expected = [*text, *roles.values(), *(() if is_long else _item_names(items, given, item_table))]
     declared = {f.name: options[f.name] for f in fields(Declarations) if f.name in options}
     codes = list(Declarations(**declared).codes())
 
@@ -91,14 +107,15 @@ def read_responses(
         if is_long or answers:
             return [Names(header, "column").find(roles.get("response", answers))]
         ids = find_ids(header, person)
-        return item_columns(header, items, ids, options.get("form"), key, item_table).tolist()
+        return item_columns(header, items, ids, options.get("form"), given, item_table).tolist()
 
     file_options = FileOptions(
         **how, expected=expected, text=text, responses=response_columns, codes=codes
     )
     table = load_table(path, file_options)
     columns = response_columns(table.frame.columns)
-    _use_labels(table, columns, key, codes)
+    _use_labels(table, columns, given, codes)
+    key = given
     if not is_long:
         ids = find_ids(table.frame.columns, person)
         key = _take_key_row(table, ids, columns, key, key_row, bool(answers))
@@ -109,7 +126,7 @@ def read_responses(
         responses = responses if items is None else responses.select(items=items)
     else:
         # Items that a key or an item table lists are sought again, to notice any that it missed.
-        listed = items is None and (item_table is not None or getattr(key, "named", False))
+        listed = items is None and (item_table is not None or (given is not None and given.named))
         items = items if answers or listed else columns
         responses = Responses.from_wide(frame, items, person=person, answers=answers, **options)
     store = responses._store
@@ -117,13 +134,15 @@ def read_responses(
     return Responses(replace(store, left_out=left_out, notes=notes))
 
 
-def _names(spec: Any) -> list[str]:
+def _names(spec: object) -> list[str]:
     if isinstance(spec, str):
         return [spec, *re.split("[,;:]", spec)]
     return [str(name) for name in spec] if isinstance(spec, list | tuple | pd.Index) else []
 
 
-def _item_names(items: Any, key: AnswerKey | None, table: pd.DataFrame | None) -> list[str]:
+def _item_names(
+    items: Selection | None, key: AnswerKey | None, table: pd.DataFrame | None
+) -> list[str]:
     """Return the names that the header should hold, as far as the arguments tell."""
     names = [*_names(items), *(() if key is None else key.items)]
     names += [] if table is None else [str(name) for name in table.index]
@@ -158,8 +177,13 @@ def _use_labels(
 
 
 def _take_key_row(
-    table: FileTable, ids: list[str], columns: list[str], key: Any, label: str | None, strings: bool
-) -> Any:
+    table: FileTable,
+    ids: list[Hashable],
+    columns: list[str],
+    key: KeySource | None,
+    label: str | None,
+    strings: bool,
+) -> KeySource | None:
     """Remove the row that holds the key, and return the key to use."""
     if label is not None and (key is not None or len(ids) != 1):
         raise OptionError("key_row= needs one id column in person=, and no other key=.")

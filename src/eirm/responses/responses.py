@@ -19,11 +19,12 @@ from eirm.responses.builders.property_tables import align, joined, property_tabl
 from eirm.responses.builders.wide import build_wide
 from eirm.responses.coding import ResponseCoding
 from eirm.responses.derived import focal_flags, response_to, running_score
+from eirm.responses.frames import Frame, PropertyTable
 from eirm.responses.groups import crossed
 from eirm.responses.keys.parsing import ITEM_COLUMNS
 from eirm.responses.labels import Names, check_distinct, text, text_index
 from eirm.responses.properties import clean_table
-from eirm.responses.selection import by_id, by_position, choose
+from eirm.responses.selection import Selection, by_id, by_position, choose
 from eirm.responses.states import BYTES, State, apply_policy, changed_policy, occurring, recode
 from eirm.responses.store import Indicator, ResponseProperty, ResponseStore
 
@@ -57,22 +58,22 @@ class Responses(Summarized):
 
     _store: ResponseStore
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["Responses"], tuple[ResponseStore]]:
         # Cached arrays would double the pickle, and come back writable.
         return type(self), (self._store,)
 
     @classmethod
     def from_wide(
         cls,
-        data: Any,
-        items: Any = None,
+        data: Frame | ArrayLike,
+        items: Selection | None = None,
         *,
         person: str | Sequence[str] | None = None,
         answers: str | None = None,
         pad: bool = False,
-        person_properties: Any = None,
-        item_properties: Any = None,
-        **declared: Any,
+        person_properties: PropertyTable | None = None,
+        item_properties: PropertyTable | None = None,
+        **scoring: Any,
     ) -> "Responses":
         """Take data with a row per person. Columns that are not items are person properties.
 
@@ -89,8 +90,10 @@ class Responses(Summarized):
             A column with one string of answers per person, in place of item columns.
         pad : bool
             Read a short answer string as ending in blanks, instead of refusing it.
-        person_properties, item_properties : frame, mapping or path, optional
-            Matched by an id or "item" column or index, and otherwise taken in order.
+        person_properties : frame, mapping or path, optional
+            Matched by an id column or index, and otherwise taken in order.
+        item_properties : frame, mapping or path, optional
+            Matched by an "item" column or index, and otherwise taken in order.
         key : path, frame, mapping, list or str, optional
             The right options. ``"A|C"`` accepts either, ``"void"`` leaves the item out, and
             ``"scored"`` says that the item holds scores. A table has the columns item and key, and
@@ -101,15 +104,24 @@ class Responses(Summarized):
             The column with each person's form, for a key with forms.
         arranged : {"by_position", "by_item"}, optional
             Whether the k-th column is each form's k-th question, or always the same item.
-        omitted, not_reached, not_presented, multiple : code or list of codes, optional
-            What stands for each state; ``""`` is a blank. By default a blank is omitted when
-            there is a key and no other code for that, and otherwise not presented.
+        omitted : code or list of codes, optional
+            What stands for no answer; ``""`` is a blank. With a key, blanks do by default.
+        not_reached : code or list of codes, optional
+            What stands for an item not reached. By default the omits after the last mark.
+        not_presented : code or list of codes, optional
+            What stands for an item not shown. By default all blanks that are not omitted.
+        multiple : code or list of codes, optional
+            What stands for several marks.
         policy : mapping, optional
             Changes to how states are treated; see `with_policy`.
         max_score : int, list or mapping, optional
             The highest score, for all items or each. By default the highest that occurs.
         coding : mapping or ResponseCoding, optional
             The score of each label, as in ``{"never": 0, "often": 1}``.
+
+        Returns
+        -------
+        Responses
 
         Examples
         --------
@@ -118,23 +130,21 @@ class Responses(Summarized):
                [ 0,  1, -1]], dtype=int8)
         """
         tables = person_properties, item_properties
-        return cls(
-            build_wide(data, items, person, answers, pad, *tables, Declarations.of(declared))
-        )
+        return cls(build_wide(data, items, person, answers, pad, *tables, Declarations.of(scoring)))
 
     @classmethod
     def from_long(
         cls,
-        data: Any,
+        data: Frame,
         *,
         person: str | Sequence[str] = "person",
         item: str = "item",
         response: str = "response",
         position: str | None = None,
         response_properties: Sequence[str] = (),
-        person_properties: Any = None,
-        item_properties: Any = None,
-        **declared: Any,
+        person_properties: PropertyTable | None = None,
+        item_properties: PropertyTable | None = None,
+        **scoring: Any,
     ) -> "Responses":
         """Take a frame with a row per response. A pair with no row was not presented.
 
@@ -144,14 +154,26 @@ class Responses(Summarized):
         Parameters
         ----------
         data : pandas, Polars or Arrow frame
-        person, item, response : str
-            Column names, which formulas can go on using. `person` may be a list.
+        person : str or list of str
+            The id column, or several. Formulas can go on using this name and the next two.
+        item : str
+            The column that names the item.
+        response : str
+            The column of responses.
         position : str, optional
             A column that sorts each person's items as they were presented.
         response_properties : list of str
             Columns that describe single responses, however little they vary.
-        person_properties, item_properties, **declared
+        person_properties : frame, mapping or path, optional
             As in `from_wide`.
+        item_properties : frame, mapping or path, optional
+            As in `from_wide`.
+        **scoring
+            The key, codes, policy, highest scores and coding, as in `from_wide`.
+
+        Returns
+        -------
+        Responses
 
         Examples
         --------
@@ -163,7 +185,7 @@ class Responses(Summarized):
         8       0  <NA>
         """
         roles, tables = (person, item, response), (person_properties, item_properties)
-        how = Declarations.of(declared)
+        how = Declarations.of(scoring)
         return cls(build_long(data, roles, position, response_properties, *tables, how))
 
     @cached_property
@@ -300,7 +322,9 @@ class Responses(Summarized):
     def _person_dtype(self) -> pd.CategoricalDtype:
         return pd.CategoricalDtype(self.persons.rename(None))
 
-    def values(self, name: str, persons: Any = slice(None), items: Any = slice(None)) -> Any:
+    def values(
+        self, name: str, persons: Ints | slice = slice(None), items: Ints | slice = slice(None)
+    ) -> Any:
         """Return a column at pairs of person and item positions, as an array or a categorical.
 
         A person-level column needs only `persons`, and an item-level one only `items`.
@@ -391,7 +415,7 @@ class Responses(Summarized):
         table = self._store.item_table
         return crossed([table[Names(table, "item property").find(name)]])
 
-    def bundles(self, bundles: str | Mapping[Any, Any]) -> dict[str, list[str]]:
+    def bundles(self, bundles: str | Mapping[str, Selection]) -> dict[str, list[str]]:
         """Return {name: items} from an item property, or from a mapping to items or "1, 6-14".
 
         Numbers count the items as they were read, from 1, so voiding or leaving out an item does
@@ -405,7 +429,7 @@ class Responses(Summarized):
             raise DataError("Give bundles as an item property's name, or as {name: items}.")
         return {text(label): self._chosen(spec) for label, spec in bundles.items()}
 
-    def _chosen(self, spec: Any) -> list[str]:
+    def _chosen(self, spec: Selection) -> list[str]:
         """Return the items that a blueprint entry names, in test order."""
         blueprint = self._store.blueprint
         named = blueprint[choose(spec, Names(blueprint, "item"), numbered=True)]
@@ -423,7 +447,9 @@ class Responses(Summarized):
         """Return an overview of the items, the properties and the account."""
         return overview(self._store, self.scores)
 
-    def select(self, persons: Any = None, items: Any = None) -> "Responses":
+    def select(
+        self, persons: Selection | None = None, items: Selection | None = None
+    ) -> "Responses":
         """Return some persons and items: by mask, by integer positions from 0, or by name.
 
         A position that repeats, as in a bootstrap, gives a new person with an id such as "7#2".
@@ -526,7 +552,9 @@ class Responses(Summarized):
         """
         return Responses(replace(self._store, policy=changed_policy(self._store.policy, policy)))
 
-    def with_properties(self, persons: Any = None, items: Any = None) -> "Responses":
+    def with_properties(
+        self, persons: PropertyTable | None = None, items: PropertyTable | None = None
+    ) -> "Responses":
         """Add person and item properties, from tables as `from_wide` takes them."""
         store = self._store
         id_columns = ["person", *(name for name in store.aliases if self.role(name) == "person")]
@@ -538,14 +566,19 @@ class Responses(Summarized):
         noted = (*store.notes, *notes, *more)
         return Responses(replace(store, person_table=persons, item_table=items, notes=noted))
 
-    def with_bundles(self, bundles: str | Mapping[Any, Any]) -> "Responses":
+    def with_bundles(self, bundles: str | Mapping[str, Selection]) -> "Responses":
         """Add an item property per bundle, named as the bundle: 1 on its items, else 0."""
         members = self.bundles(bundles).items()
         flags = pd.DataFrame({name: self.items.isin(items).astype(int) for name, items in members})
         return Responses(replace(self._store, item_table=joined(self._store.item_table, flags)))
 
     def with_dif(
-        self, group: str | Sequence[str], focal: Any, items: Any, *, name: str | None = None
+        self,
+        group: str | Sequence[str],
+        focal: object,
+        items: Selection,
+        *,
+        name: str | None = None,
     ) -> "Responses":
         """Add a column ``dif_<item>`` per item: 1 for the focal group on that item, else 0.
 
@@ -557,7 +590,7 @@ class Responses(Summarized):
         return self._with_indicators(group, focal, columns)
 
     def with_dbf(
-        self, group: str | Sequence[str], focal: Any, bundles: str | Mapping[Any, Any]
+        self, group: str | Sequence[str], focal: object, bundles: str | Mapping[str, Selection]
     ) -> "Responses":
         """Add a column ``dbf_<bundle>`` per bundle: 1 for the focal group on its items, else 0."""
         columns = {f"dbf_{name}": items for name, items in self.bundles(bundles).items()}
@@ -582,7 +615,7 @@ class Responses(Summarized):
         return self._with_predictors({name: running})
 
     def _with_indicators(
-        self, group: str | Sequence[str], focal: Any, columns: Mapping[str, list[str]]
+        self, group: str | Sequence[str], focal: object, columns: Mapping[str, list[str]]
     ) -> "Responses":
         persons = focal_flags(self.groups(group), focal)
         names = Names(self.columns, "column")

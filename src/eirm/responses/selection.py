@@ -49,7 +49,9 @@ def _positions(spec: Selection, names: Names, numbered: bool) -> list[int]:
 
 def _parse(spec: str, names: Names, numbered: bool) -> list[int]:
     if re.search("[,;]", spec):
-        return _positions(filter(str.strip, re.split("[,;]", spec)), names, numbered)
+        return _positions(
+            [part for part in re.split("[,;]", spec) if part.strip()], names, numbered
+        )
     if numbered and re.fullmatch(r"(\d+(-\d+)?\s+)+\d+(-\d+)?", spec):
         return _positions(spec.split(), names, numbered)
     for cut in re.finditer("[-:\u2013]", spec):
@@ -59,8 +61,8 @@ def _parse(spec: str, names: Names, numbered: bool) -> list[int]:
     if numbered and (numbers := _NUMBERS.fullmatch(spec)):
         return _numbered(int(numbers[1]), int(numbers[2] or numbers[1]), names, spec)
     if "*" in spec or "?" in spec:
-        found = [at for at, name in enumerate(names.names) if fnmatchcase(fold(name), fold(spec))]
-        return found or [names.position(spec)]
+        matches = [at for at, name in enumerate(names.names) if fnmatchcase(fold(name), fold(spec))]
+        return matches or [names.position(spec)]
     ends = spec.split(":") if spec.count(":") == 1 else [spec]
     return [names.position(end) for end in ends]
 
@@ -104,9 +106,11 @@ def by_position(spec: Any, size: int, kind: str) -> Ints | None:
     return np.where(values < 0, values + size, values).astype(np.intp)
 
 
-def by_id(ids: Iterable[object], persons: pd.Index) -> Ints:
+def by_id(ids: Selection, persons: pd.Index) -> Ints:
     """Return the positions of the persons with these ids."""
-    wanted = text_index([ids] if isinstance(ids, str) else list(ids))
+    wanted = text_index(
+        list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
+    )
     check_distinct(wanted, "person ids", "Name each once, or select by position.")
     positions = persons.get_indexer(wanted)
     if (positions < 0).any():

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from eirm.arrays import Bools, Ints
+from eirm.arrays import Bools, Ints, Numbers
 from eirm.errors import DataError, TooLargeError, listing
 from eirm.responses.coding import ResponseCoding
 from eirm.responses.labels import text_index
@@ -62,11 +62,11 @@ class Indicator:
     `columns` names the person properties that the person flag is a function of.
     """
 
-    persons: Ints
+    persons: Numbers
     items: Ints
     columns: tuple[str, ...]
 
-    def at(self, persons: Ints, items: Ints) -> ColumnValues:
+    def at(self, persons: Ints | slice, items: Ints | slice) -> ColumnValues:
         """Return the values at pairs of positions."""
         return self.persons[persons] * self.items[items]
 
@@ -85,7 +85,7 @@ class ResponseProperty:
     values: "np.ndarray | csr_array"
     lookup: ColumnValues | None = None
 
-    def at(self, persons: Ints, items: Ints) -> ColumnValues:
+    def at(self, persons: Ints | slice, items: Ints | slice) -> ColumnValues:
         """Return the values at pairs of positions."""
         values = self.values[persons, items]
         if not isinstance(self.values, np.ndarray):

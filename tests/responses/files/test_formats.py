@@ -237,6 +237,7 @@ def test_na_among_initials_is_a_label(tmp_path):
         assert read_responses(path, "q", person=["region", "id"]).persons[0] == "NA:1"
 
 
+@pytest.mark.filterwarnings("ignore:Column 'standard' is read as labels")
 def test_item_table_keeps_section_numbers_and_its_last_item(tmp_path):
     path = saved(
         tmp_path / "a.csv", "item,standard,area\nsum,1.1,number\nx,1.10,data\nmean,1.2,data\n"

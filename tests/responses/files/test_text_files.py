@@ -99,7 +99,7 @@ def test_a_row_that_may_be_a_person_or_a_summary(saved, at, row):
 def test_label_rows_under_the_header(saved):
     tags = '"{""ImportId"":""a""}",' * 3
     lines = ["id,age,Q1,Q2", "Code,Age,First,Second", "a,9,0,1", "b,8,1,1"]
-    with pytest.raises(DataError, match=r"skip=\[1\]"):
+    with pytest.warns(EirmWarning, match="'Age'"), pytest.raises(DataError, match=r"skip=\[1\]"):
         read_responses(saved(lines), "Q*", person="id")
     listed = read_responses(saved(lines), "Q*", person="id", skip=[1])
     exported = read_responses(saved([*lines[:2], tags + "x", *lines[2:]]), "Q*", person="id")
@@ -145,3 +145,20 @@ def test_other_formats_are_named(tmp_path, name, content, kind):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(DataError, match=f"{kind}.* as CSV"):
         read_table(tmp_path / name)
+
+
+def test_ways_to_write_a_minus_sign(saved):
+    assert groups(saved(with_groups(["(0.5)", "1.5-", "\u22122", "3"]))) == [-0.5, -1.5, -2, 3]
+    assert groups(saved(with_groups(["(1)", "1-"]))) == ["(1)", "1-"]
+
+
+def test_a_row_of_units_in_a_roster(saved):
+    exam = eirm.Responses.from_wide({"id": ["a", "b"], "Q1": [0, 1]}, person="id")
+    ages = exam.with_properties(saved(["id,age", ",years", "b,9", "a,8"])).values("age")
+    assert ages.tolist() == [8, 9]
+
+
+def test_letters_that_become_codes_far_down(saved):
+    lines = ["Q1,Q2", *["A,B"] * 300, "9,NA", "b,"]
+    responses = read_responses(saved(lines), key="AB", omitted=9)
+    assert responses.scores[-3:].tolist() == [[1, 1], [0, -1], [0, -1]]

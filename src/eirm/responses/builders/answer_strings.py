@@ -44,9 +44,9 @@ def split_answers(
         or (lengths[at] < length and not pad and strings[at].strip())
     ]
     if wrong:
-        found = listing(f"{describe(at)} has {lengths[at]}" for at in wrong).replace('"', "")
+        lines = listing(f"{describe(at)} has {lengths[at]}" for at in wrong).replace('"', "")
         raise DataError(
-            f"Answer strings must have {length} characters: {found}. Mend them, or pass pad=True "
+            f"Answer strings must have {length} characters: {lines}. Mend them, or pass pad=True "
             "if blanks at the end were trimmed."
         )
     for at in suspect:

@@ -33,9 +33,9 @@ def assemble(
     by_position: bool = False,
     positions: Ints | None = None,
 ) -> ResponseStore:
-    """Score `cells`. `declared.key` is an `AnswerKey` or None, and voided items are left out."""
+    """Score `cells`. Voided items are left out."""
     policy = changed_policy(DEFAULT_POLICY, declared.policy)
-    key: AnswerKey | None = declared.key
+    key = declared.key
     marks, left_out, blueprint = None, [], cells.items
     if key is None:
         items = align(item_table, cells.items, "item")

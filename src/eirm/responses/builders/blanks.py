@@ -60,7 +60,7 @@ def _blank_by_design(blank: Bools) -> list[int]:
         return count >= _RATIO * with_fewer + _FEWEST_PERSONS
 
     # Each person's whole set of blanks.
-    sets = Counter(row.tobytes() for row in blank)
+    sets = Counter(np.ascontiguousarray(blank).view(f"V{blank.shape[1]}").ravel().tolist())
     for pattern, count in sets.items():
         items = np.flatnonzero(list(pattern)).tolist() if count >= _FEWEST_PERSONS else []
         fewer = sum(sets[pattern[:item] + b"\0" + pattern[item + 1 :]] for item in items)

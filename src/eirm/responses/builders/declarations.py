@@ -1,10 +1,13 @@
 """What the user says about the cells: the key, the codes and the policy."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from eirm.errors import OptionError, check_choice
+from eirm.responses.coding import ResponseCoding
+from eirm.responses.keys.key import AnswerKey
+from eirm.responses.keys.parsing import read_key
 from eirm.responses.labels import MISSING_TEXT, spelling
 from eirm.responses.states import State
 
@@ -15,21 +18,21 @@ STATE_WORDS = {state.name.replace("_", " "): state for state in list(State)[1:]}
 class Declarations:
     """How to read cells. `Responses.from_wide` describes the fields."""
 
-    key: Any = None
-    options: Any = None
+    key: AnswerKey | None = None
+    options: object = None
     form: str | None = None
     arranged: str | None = None
-    omitted: Any = None
-    not_reached: Any = None
-    not_presented: Any = None
-    multiple: Any = None
+    omitted: object = None
+    not_reached: object = None
+    not_presented: object = None
+    multiple: object = None
     policy: Mapping[str, str] = field(default_factory=dict)
-    max_score: Any = None
-    coding: Any = None
+    max_score: int | Sequence[int] | Mapping[str, int] | None = None
+    coding: ResponseCoding | Mapping[object, int] | None = None
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Declarations":
-        """Check the names of keyword arguments, and collect them."""
+        """Check the names of keyword arguments, and collect them with the key read."""
         for name in options:
             check_choice("option", name, [f.name for f in fields(cls)])
         declared = cls(**options)
@@ -37,7 +40,7 @@ class Declarations:
         keyed = [name for name in ("options", "form", "arranged") if options.get(name) is not None]
         if keyed and declared.key is None:
             raise OptionError(f"{keyed[0]}= describes an answer key. Pass key= too.")
-        return declared
+        return declared if declared.key is None else replace(declared, key=read_key(declared.key))
 
     def codes(self) -> dict[str, State]:
         """Return the state of each code that the user declared."""

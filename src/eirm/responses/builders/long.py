@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,9 +21,9 @@ from eirm.responses.builders.property_tables import (
     property_table,
     repeated,
 )
-from eirm.responses.frames import as_pandas, with_distinct_names
+from eirm.responses.frames import Frame, PropertyTable, as_pandas, with_distinct_names
 from eirm.responses.groups import crossed
-from eirm.responses.keys.parsing import ITEM_COLUMNS, read_key
+from eirm.responses.keys.parsing import ITEM_COLUMNS
 from eirm.responses.labels import Names, natural_order, text, text_index
 from eirm.responses.properties import clean_property, clean_table, has_labels
 from eirm.responses.selection import Selection, choose
@@ -32,12 +31,12 @@ from eirm.responses.store import ResponseStore, check_size
 
 
 def build_long(
-    data: Any,
+    data: Frame,
     roles: tuple[Selection, str, str],
     position: str | None,
     response_properties: Sequence[str],
-    person_properties: Any,
-    item_properties: Any,
+    person_properties: PropertyTable | None,
+    item_properties: PropertyTable | None,
     declared: Declarations,
 ) -> ResponseStore:
     """Read long data. `Responses.from_long` describes the arguments."""
@@ -51,7 +50,7 @@ def build_long(
         raise OptionError("person=, item= and response= must name different columns.")
     persons = _numbered(person_ids(frame, id_columns), "person id")
     _warn_of_split_ids(persons.labels)
-    key = None if declared.key is None else read_key(declared.key)
+    key = declared.key
     items = _in_test_order(frame[item], persons, needed=key is not None and not key.named)
     _check_pairs(frame.drop(columns=[item, response]), persons, items, id_columns)
     vocabulary = Vocabulary(worded=key is not None)
@@ -79,7 +78,7 @@ def build_long(
         RawCells(tokens, vocabulary, persons.labels, items.labels, row),
         joined(by_person, extra),
         _item_table(by_item, property_table(item_properties, [text(item), *ITEM_COLUMNS]), items),
-        replace(declared, key=key),
+        declared,
         aliases | {text(item): "item", text(response): "response"},
         positions=None
         if position is None

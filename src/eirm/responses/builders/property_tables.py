@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from os import PathLike
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ from eirm.arrays import Bools
 from eirm.errors import DataError, listing
 from eirm.responses.files import FileOptions, load_table
 from eirm.responses.files.column_types import convert_types
-from eirm.responses.frames import as_pandas
+from eirm.responses.frames import PropertyTable, as_pandas
 from eirm.responses.groups import crossed
 from eirm.responses.labels import (
     Names,
@@ -28,7 +27,7 @@ from eirm.responses.selection import Selection, choose
 
 
 def property_table(
-    source: Any, id_columns: Sequence[str], joint: Sequence[Hashable] = ()
+    source: PropertyTable | None, id_columns: Sequence[str], joint: Sequence[Hashable] = ()
 ) -> pd.DataFrame | None:
     """Read a path, frame or mapping. The index is named "id" if it says whose each row is.
 
@@ -36,10 +35,14 @@ def property_table(
     """
     if source is None:
         return None
-    is_file = isinstance(source, str | PathLike)
-    if is_file:
+    if isinstance(source, str | PathLike):
         options = FileOptions(expected=id_columns, text=[*id_columns, *map(text, joint)])
-        table = convert_types(load_table(source, options), options, ())
+        cells = load_table(source, options)
+        if not cells.typed and (ids := [name for name in cells.frame if options.is_text(name)]):
+            # A row without an id, such as one of units, describes nobody.
+            nobody = cells.frame[ids].replace("", None).isna().all(axis=1)
+            cells.leave_out(cells.frame.index[nobody], "no id")
+        table = convert_types(cells, options, ())
     elif isinstance(source, pd.Series):
         table = source.to_frame()
     else:
@@ -49,7 +52,7 @@ def property_table(
         parts = [*map(header.find, joint)]
         return table.drop(columns=parts).set_axis(pd.Index(person_ids(table, parts), name="id"))
     named = [header.find(name) for name in id_columns if header.get(name) is not None]
-    if named or is_file:
+    if named or isinstance(source, str | PathLike):
         return table.set_index(named[0] if named else table.columns[0]).rename_axis("id")
     if table.index.name is not None or table.index.dtype.kind not in "iu":
         return table.rename_axis("id")

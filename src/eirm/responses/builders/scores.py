@@ -26,7 +26,7 @@ def stated_scores(
     if max_score is None:
         return stated
     places = np.arange(len(items))
-    if hasattr(max_score, "items"):
+    if isinstance(max_score, Mapping | pd.Series):
         places = np.array([*map(Names(items, "item").position, dict(max_score))], dtype=np.intp)
         max_score = list(dict(max_score).values())
     elif np.ndim(max_score):
@@ -92,7 +92,9 @@ def _check_scale(
     """Refuse scores above the stated highest, and numbers that may be codes for no answer."""
     limit = np.where(stated, stated, 127)
     if not stated.all() and not coding.labels:
-        limit[stated == 0] = _below_gaps(codes[:, stated == 0] if stated.any() else codes, used)
+        limit[stated == 0] = _below_gaps(
+            codes[:, stated == 0] if stated.any() else codes, highest[stated == 0], used
+        )
     if (highest > limit).any():
         raise cells.undeclared(codes > limit, "or give max_score= if it is a score")
     if not stated[highest.argmax()]:
@@ -104,11 +106,13 @@ def _check_scale(
         )
 
 
-def _below_gaps(codes: Ints, used: list[int]) -> Ints:
+def _below_gaps(codes: Ints, highest: Ints, used: list[int]) -> Ints:
     """Return (items,) the highest score before a gap, such as the 1 of 0, 1, 9."""
     occurs = np.zeros((codes.shape[1], used[-1] + 1), dtype=bool)
     for score in used:
-        occurs[:, score] = (codes == score).any(axis=0)
+        occurs[:, score] = (codes[:1000] == score).any(axis=0)
+        unseen = ~occurs[:, score] & (highest >= score)  # only these need all their rows read
+        occurs[unseen, score] = (codes[:, unseen] == score).any(axis=0)
     limit, in_test = np.full(len(occurs), 127), occurs.any(axis=0)
     if (before := np.flatnonzero(np.diff(np.flatnonzero(in_test)) > 1)).size:
         limit[:] = np.flatnonzero(in_test)[before[0]]

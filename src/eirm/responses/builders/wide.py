@@ -1,11 +1,10 @@
 """From a frame or array with a row per person to a `ResponseStore`."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from eirm.errors import DataError, listing
 from eirm.responses.builders.answer_strings import split_answers
@@ -28,25 +27,26 @@ from eirm.responses.builders.property_tables import (
     property_table,
     repeated,
 )
-from eirm.responses.frames import as_pandas, with_distinct_names
+from eirm.responses.frames import Frame, PropertyTable, as_pandas, with_distinct_names
 from eirm.responses.keys.key import AnswerKey
-from eirm.responses.keys.parsing import ITEM_COLUMNS, read_key
+from eirm.responses.keys.parsing import ITEM_COLUMNS
 from eirm.responses.labels import Names, check_distinct, text, text_index
+from eirm.responses.selection import Selection
 from eirm.responses.store import ResponseStore, check_size
 
 
 def build_wide(
-    data: Any,
-    items: Any,
-    person: Any,
+    data: Frame | ArrayLike,
+    items: Selection | None,
+    person: Selection | None,
     answers: str | None,
     pad: bool,
-    person_properties: Any,
-    item_properties: Any,
+    person_properties: PropertyTable | None,
+    item_properties: PropertyTable | None,
     declared: Declarations,
 ) -> ResponseStore:
     """Read wide data. `Responses.from_wide` describes the arguments."""
-    key = None if declared.key is None else read_key(declared.key)
+    key = declared.key
     item_table = property_table(item_properties, ITEM_COLUMNS)
     is_array = isinstance(data, np.ndarray | list)
     frame = _from_array(data, items, key, item_table) if is_array else as_pandas(data)
@@ -92,7 +92,7 @@ def build_wide(
         RawCells(tokens, vocabulary, ids, names, lambda at, _: frame.index[at]),
         joined(persons, align(extra, ids, "person")),
         item_table,
-        replace(declared, key=key),
+        declared,
         aliases,
         by_position=key is not None and holds_positions(key, names, declared.arranged),
     )
@@ -106,17 +106,24 @@ def _has_row_labels(index: pd.Index, original: pd.Index) -> bool:
     return not counted and index.is_unique and original.is_unique and original.isin(index).all()
 
 
-def _run_of(used: pd.Index, columns: pd.Index) -> Any:
+def _run_of(used: pd.Index, columns: pd.Index) -> slice | pd.Index:
     """Return adjacent columns as a slice, which pandas takes without a copy."""
     adjacent = (np.diff(columns.get_indexer(used)) == 1).all()
     return slice(used[0], used[-1]) if adjacent else used
 
 
 def _from_array(
-    data: Any, items: Any, key: AnswerKey | None, table: pd.DataFrame | None
+    data: object,
+    items: Selection | None,
+    key: AnswerKey | None,
+    table: pd.DataFrame | None,
 ) -> pd.DataFrame:
     try:
-        array = np.ma.filled(data.astype(float), np.nan) if np.ma.isMA(data) else np.asarray(data)
+        array = (
+            np.ma.filled(data.astype(float), np.nan)
+            if isinstance(data, np.ma.MaskedArray)
+            else np.asarray(data)
+        )
     except ValueError as error:
         raise DataError("Every row of the array must have the same number of items.") from error
     if array.ndim != 2:
@@ -129,7 +136,7 @@ def _from_array(
     return pd.DataFrame(array, columns=names, copy=False)
 
 
-def _ids(frame: pd.DataFrame, columns: Sequence[Any]) -> pd.Index:
+def _ids(frame: pd.DataFrame, columns: Sequence[Hashable]) -> pd.Index:
     if not columns:
         index = frame.index
         if isinstance(index, pd.MultiIndex):

@@ -10,7 +10,13 @@ from eirm.arrays import Floats
 from eirm.errors import DataError, listing, warn
 from eirm.responses.files.table import FileOptions, FileTable
 from eirm.responses.labels import ERROR_CELL, MEND_CELL, text, text_index
-from eirm.responses.properties import distinct_values, has_labels, missing_labels, read_numbers
+from eirm.responses.properties import (
+    distinct_values,
+    has_labels,
+    has_stray_text,
+    missing_labels,
+    read_numbers,
+)
 
 _MISSING_LABEL = re.compile(r"(?i)missing|omitted|refused|no (answer|response)|not answered")
 
@@ -65,7 +71,9 @@ def _numbers_or_labels(
     column: pd.Series, decimal: str | None, separator: str | None
 ) -> Floats | pd.Categorical:
     codes, values = distinct_values(column)
-    cells = text_index(values).str.normalize("NFKC")
+    cells = written = text_index(values)
+    if cells.str.contains(r"[^\x00-\x7f]").any():
+        cells = cells.str.normalize("NFKC")
     # A value may have stood only in a row that was left out.
     given = np.bincount(codes + np.intp(1), minlength=len(values) + 1)[1:] > 0
     given[given] = ~missing_labels(column.name, cells[given]) & (
@@ -86,8 +94,12 @@ def _numbers_or_labels(
             numbers[typed] = values[typed]
     marks = [mark for mark, numbers in readings.items() if not np.isnan(numbers[given]).any()]
     if not marks or _are_sections(column.name, cells[given], readings["."][given]):
-        merged, levels = text_index(values).where(given).factorize(sort=True)
-        return pd.Categorical.from_codes(np.append(merged, -1)[codes], levels)
+        merged, levels = written.where(given).factorize(sort=True)
+        labels = pd.Categorical.from_codes(np.append(merged, -1)[codes], levels)
+        if has_stray_text(labels.dtype):
+            strays = cells[given & np.isnan(readings["."]) & np.isnan(readings[","])]
+            warn(f"Column {column.name!r} is read as labels because of {listing(strays)}.")
+        return labels
     unclear = cells[given & (readings[marks[0]] != readings[marks[-1]])]
     if len(unclear):
         marks = [decimal or _presumed_mark(column.name, unclear, separator)]

@@ -28,9 +28,10 @@ class Header:
             return [f"V{at + 1}" for at in range(width)]
         names = [text(cell) for cell in self.cells] + [""] * (width - len(self.cells))
         names = [name or f"{UNNAMED}{at}" for at, name in enumerate(names)]
-        wanted = set(map(fold, options.expected))
         check_distinct(
-            pd.Index([name for name in names if not wanted or fold(name) in wanted]),
+            pd.Index(
+                [name for name in names if not options.folded or fold(name) in options.folded]
+            ),
             "column names",
             "Rename them, or pass skip= if the header is further down, header=False if none.",
         )
@@ -49,7 +50,9 @@ def find_header(rows: Sequence[Sequence[object]], options: FileOptions) -> Heade
         return Header((), 0, 0, ())
     top = next(at for at in range(len(rows)) if at not in skipped)
     if options.header is not False and not isinstance(options.skip, int):
-        filled = [sum(text(cell) != "" for cell in row) for row in rows]
+        filled = [
+            sum(cell.strip() != "" if isinstance(cell, str) else 1 for cell in row) for row in rows
+        ]
         # R and pandas leave the cell above their row names empty.
         wide = [
             3 * (n + (n > 1 and text(row[0]) == "")) > 2 * max(filled)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib import import_module
 from types import ModuleType
 
@@ -44,7 +45,12 @@ class FileOptions:
 
     def matches(self, row: Sequence[object]) -> int:
         """Count the expected names in a row."""
-        return len(set(map(fold, row)) & set(map(fold, self.expected)))
+        return len(set(map(fold, set(row))) & self.folded)
+
+    @cached_property
+    def folded(self) -> set[str]:
+        """The expected names, without case or spacing."""
+        return set(map(fold, self.expected))
 
     @property
     def skipped(self) -> Sequence[int]:

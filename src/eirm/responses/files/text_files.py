@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import re
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -39,33 +40,35 @@ def _read_text(path: Path, encoding: str | None) -> tuple[bytes, bool, list[str]
     stored = path.read_bytes()
     # Scanner software still ends its files with Ctrl-Z.
     raw, notes = (decompress(stored) if decompress else stored).removesuffix(b"\x1a"), []
+    only_ascii = raw.isascii()
     if encoding is None:
+        examined = 1000 if only_ascii else len(raw)  # an accent may first come in the last row
         guess = chardet.detect(
-            raw, include_encodings=_ENCODINGS, compat_names=False, max_bytes=len(raw) + 1
+            raw, include_encodings=_ENCODINGS, compat_names=False, max_bytes=examined
         )
         if (encoding := guess["encoding"]) is None:
             raise DataError(
                 f"It is {guess['mime_type']}, not text. Unpack it or save it as CSV; if it is "
                 "text after all, name its encoding=."
             )
-        if encoding.startswith("cp") and not raw.isascii():
+        if encoding.startswith("cp") and not only_ascii:
             notes.append(f"Read {path.name} as {encoding}. If labels look wrong, pass encoding=.")
     try:
-        content = raw.decode(encoding).removeprefix("\ufeff").encode().replace(b"\0", b" ")
+        same = only_ascii and "a".encode(encoding) == b"a"  # which spares a long file two copies
+        content = raw if same else raw.decode(encoding).removeprefix("\ufeff").encode()
     except (UnicodeError, LookupError) as error:
         raise DataError(f"It is not text in {encoding} ({error}). Name its encoding=.") from None
+    content = content.replace(b"\0", b" ") if b"\0" in content else content
     if b"\r" in content and content.count(b"\r") != content.count(b"\r\n"):
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return content, stored.endswith(content) and len(stored) - len(content) in (0, 3), notes
+    return content, content == stored.removeprefix(BOM_UTF8), notes
 
 
 def _rows(content: bytes, options: FileOptions, spaced: bool = True) -> Iterator[list[str]]:
     lines = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8")
-    quoting = csv.QUOTE_NONE if options.quote == "" else csv.QUOTE_MINIMAL
-    separator, quote = options.separator or ",", options.quote or '"'
-    return csv.reader(
-        lines, delimiter=separator, quotechar=quote, quoting=quoting, skipinitialspace=spaced
-    )
+    quote = '"' if options.quote is None else options.quote or None
+    separator = options.separator or ","
+    return csv.reader(lines, delimiter=separator, quotechar=quote, skipinitialspace=spaced)
 
 
 def _separator(content: bytes, options: FileOptions) -> str:

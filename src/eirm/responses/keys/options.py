@@ -1,9 +1,8 @@
 """The options that each item offers, and those that its key accepts."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from string import ascii_uppercase
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,7 +31,7 @@ def read_options(
     rows: pd.DataFrame,
     n_forms: int,
     items: pd.Index,
-    stated: Any,
+    stated: object,
     seen: set[str],
     states: Collection[str],
 ) -> tuple[list[str], Bools, Bools]:
@@ -66,26 +65,26 @@ def read_options(
     return options, offered, accepted
 
 
-def _known(spec: Any, seen: set[str]) -> list[str]:
-    """Return the options that a key's cell may be made of, before all are settled."""
+def _known(spec: object, seen: set[str]) -> list[str]:
+    """Return the options that a key's cell may be made of, before all are known."""
     if spec is None or _count(spec):
         return [*"ABCDEFGH", *(label for label in seen if len(label) > 3 and " " in label)]
     return _listed(spec, [])
 
 
-def _count(spec: Any) -> int | None:
-    label = spelling(spec) if np.ndim(spec) == 0 else ""
+def _count(spec: object) -> int | None:
+    label = spelling(spec) if np.isscalar(spec) else ""
     return int(label) if label.isdecimal() and len(label) < 3 and 2 <= int(label) <= 26 else None
 
 
-def _listed(spec: Any, answers: list[str]) -> list[str]:
+def _listed(spec: object, answers: list[str]) -> list[str]:
     """Read "ABCD", "yes, no", a list, or a number of options."""
     if count := _count(spec):
         return _series(answers)[:count]
-    if isinstance(spec, str) or np.ndim(spec) == 0:
-        spec = str(spec).strip()
-        spec = re.split(r"[,;|]" if re.search("[,;|]", spec) else r"\s+", spec)
-        spec = spec[0] if len(spec) == 1 else spec
+    if isinstance(spec, str) or not isinstance(spec, Iterable):
+        line = str(spec).strip()
+        parts = re.split(r"[,;|]" if re.search("[,;|]", line) else r"\s+", line)
+        spec = parts[0] if len(parts) == 1 else parts
     return list(dict.fromkeys(map(spelling, spec)))
 
 

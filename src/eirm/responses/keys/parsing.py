@@ -1,11 +1,11 @@
 """Reading an answer key, however it is written."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from os.path import isfile
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,11 @@ import pandas as pd
 from eirm.errors import DataError, OptionError, listing
 from eirm.responses.files import FileOptions, FileTable, load_table
 from eirm.responses.files.column_types import convert_types
-from eirm.responses.frames import as_pandas
+from eirm.responses.frames import PropertyTable, as_pandas
 from eirm.responses.keys.key import AnswerKey
 from eirm.responses.labels import Names, check_distinct, fold, text, text_index
+
+KeySource: TypeAlias = AnswerKey | PropertyTable | Sequence[object] | np.ndarray
 
 ITEM_COLUMNS = ("item", "question", "item id", "item_id", "item name")
 _CORRECT = [
@@ -32,7 +34,7 @@ _NEEDS = "The key table needs a header row with the columns 'item' and 'key'."
 _PAIR = r"([A-Za-z_]*\d+)\s*[.:=)]\s*([A-Za-z0-9|/]+)(?:[\s,;]+|$)"
 
 
-def read_key(key: Any) -> AnswerKey:
+def read_key(key: KeySource) -> AnswerKey:
     """Read a path, a table, a mapping of items to answers, or the answers in test order."""
     if isinstance(key, AnswerKey):
         return key
@@ -85,9 +87,10 @@ def _without_header(table: FileTable) -> AnswerKey:
     return read_key(pd.DataFrame(pairs, columns=["item", "key"]))
 
 
-def _answer(cell: Any) -> str:
-    many = isinstance(cell, Iterable) and not isinstance(cell, str)
-    return "|".join(map(text, cell)) if many else text(cell)
+def _answer(cell: object) -> str:
+    if isinstance(cell, Iterable) and not isinstance(cell, str):
+        return "|".join(map(text, cell))
+    return text(cell)
 
 
 def _from_table(table: FileTable) -> AnswerKey:
