@@ -263,3 +263,19 @@ def test_a_row_of_units_is_named(run, frame):
     status, _, err = run("fit", "units.csv", "y ~ item + old + (1|id)")
     assert status == 1
     assert "row 2 has 'yes/no'" in err
+
+
+def test_labelled_scores_under_a_row_of_labels(run, frame):
+    words = frame.assign(
+        **{f"Q{k}": frame[f"Q{k}"].map({0: "fail", 1: "pass"}) for k in range(1, 7)}
+    )
+    pd.concat([pd.DataFrame([words.columns], columns=words.columns) + "?", words]).to_csv(
+        "words.csv", index=False
+    )
+    frame.to_csv("numbers.csv", index=False)
+    shared = ["response ~ item + (1|person)", "--items", "Q1:Q6", "-o"]
+    assert run("fit", "numbers.csv", *shared, "a.csv")[0] == 0
+    assert (
+        run("fit", "words.csv", *shared, "b.csv", "--coding", "fail,pass", "--skip", "[1]")[0] == 0
+    )
+    pd.testing.assert_frame_equal(pd.read_csv("a.csv"), pd.read_csv("b.csv"))

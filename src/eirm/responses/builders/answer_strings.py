@@ -7,7 +7,7 @@ import pandas as pd
 
 from eirm.arrays import Ints
 from eirm.errors import DataError, listing
-from eirm.responses.builders.cells import Vocabulary
+from eirm.responses.builders.cells import CellVocabulary
 from eirm.responses.labels import text
 from eirm.responses.store import check_size
 
@@ -16,7 +16,7 @@ def split_answers(
     column: pd.Series,
     length: int | None,
     pad: bool,
-    vocabulary: Vocabulary,
+    vocabulary: CellVocabulary,
     describe: Callable[[int], str],
 ) -> Ints:
     """Return the tokens (persons, length) of answer strings, a character for each item.

@@ -16,7 +16,7 @@ BLANK, ABSENT = -1, -2
 
 
 @dataclass(eq=False)
-class Vocabulary:
+class CellVocabulary:
     """The tokens given out so far, and the levels of ordered columns.
 
     With a key, booleans are `worded`: they are the options TRUE and FALSE, not scores.
@@ -62,7 +62,7 @@ class Vocabulary:
             ) from None
 
 
-def encode_table(frame: pd.DataFrame, vocabulary: Vocabulary) -> Ints:
+def encode_table(frame: pd.DataFrame, vocabulary: CellVocabulary) -> Ints:
     """Return the tokens (persons, items) of a frame, in memory of their own."""
     first = frame.iloc[:, 0]
     integers = isinstance(first.dtype, np.dtype) and first.dtype.kind in (
@@ -107,7 +107,7 @@ class RawCells:
     """Tokens (persons, items), their vocabulary, and `row`, the data's row for a cell."""
 
     tokens: Ints
-    vocabulary: Vocabulary
+    vocabulary: CellVocabulary
     ids: pd.Index
     items: pd.Index
     row: Callable[[int, int], object]

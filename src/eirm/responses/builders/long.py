@@ -9,7 +9,7 @@ import pandas as pd
 from eirm.arrays import Ints
 from eirm.errors import DataError, OptionError, listing, warn
 from eirm.responses.builders.assembly import assemble
-from eirm.responses.builders.cells import ABSENT, RawCells, Vocabulary
+from eirm.responses.builders.cells import ABSENT, CellVocabulary, RawCells
 from eirm.responses.builders.declarations import Declarations
 from eirm.responses.builders.long_columns import Numbering, split_by_level, to_matrix
 from eirm.responses.builders.property_tables import (
@@ -53,7 +53,7 @@ def build_long(
     key = declared.key
     items = _in_test_order(frame[item], persons, needed=key is not None and not key.named)
     _check_pairs(frame.drop(columns=[item, response]), persons, items, id_columns)
-    vocabulary = Vocabulary(worded=key is not None)
+    vocabulary = CellVocabulary(worded=key is not None)
     tokens = to_matrix(vocabulary.encode(frame[response]), ABSENT, persons, items)
 
     def row(at: int, column: int) -> object:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from eirm.errors import DataError, listing
 from eirm.responses.builders.answer_strings import split_answers
 from eirm.responses.builders.assembly import assemble
-from eirm.responses.builders.cells import BLANK, RawCells, Vocabulary, encode_table
+from eirm.responses.builders.cells import BLANK, CellVocabulary, RawCells, encode_table
 from eirm.responses.builders.declarations import Declarations
 from eirm.responses.builders.forms import holds_positions
 from eirm.responses.builders.item_columns import (
@@ -54,7 +54,7 @@ def build_wide(
     frame = with_distinct_names(frame)
     id_columns = find_ids(frame.columns, person)
     ids = _ids(frame, id_columns)
-    vocabulary = Vocabulary(worded=key is not None)
+    vocabulary = CellVocabulary(worded=key is not None)
     if is_array:
         # In an array -1 is blank, as in `Responses.scores`. In a frame it may be a penalty.
         vocabulary.tokens["-1"] = BLANK

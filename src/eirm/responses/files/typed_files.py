@@ -60,7 +60,8 @@ def read_r(path: Path, options: FileOptions) -> FileTable:
         "data.frame": _r_frame,
     }
     try:
-        parsed = rdata.parser.parse_file(path)
+        with ignore_library_warnings(UserWarning, module="rdata"):
+            parsed = rdata.parser.parse_file(path)
     except (ValueError, NotImplementedError) as error:
         raise DataError(
             f"It is damaged, or holds an object that only R reads, such as a fitted glm ({error}). "
