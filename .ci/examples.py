@@ -60,7 +60,7 @@ def same_number(shown, true):
 
 
 def same_text(shown, true):
-    """Compare words and whole numbers exactly, decimals by `same_number`, and spacing not at all."""
+    """Compare words and whole numbers exactly and decimals by `same_number`; ignore spacing."""
     first, second = NUMBER.split(shown), NUMBER.split(true)
     if len(first) != len(second):
         return False
