@@ -60,6 +60,16 @@ def test_an_adaptive_test_is_reliable_and_only_its_reversed_item_is_named():
     assert checks["answer"].tolist() == ["Yes", "Needs a look", *["Not checked"] * 4]
 
 
+def test_items_that_one_group_never_took_are_predicted_for_it():
+    exam = eirm.simulate(4000, 14, dif={0: -1.5}, seed=1)
+    focal, scores = np.asarray(exam.groups("group") == "focal"), exam.scores.astype(float)
+    means = [scores[~focal].mean(), scores[focal].mean()]
+    scores[focal, -2:] = scores[~focal, -4:-2] = np.nan
+    assert report_on(scores, focal).tables["groups"]["mean"].tolist() == pytest.approx(
+        means, abs=0.015
+    )
+
+
 def test_groups_that_share_no_item_get_no_mean():
     scores, focal = eirm.simulate(600, 12, seed=1).scores.astype(float), np.arange(600) % 2 == 1
     scores[focal, :6] = scores[~focal, 6:] = np.nan

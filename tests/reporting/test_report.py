@@ -216,6 +216,7 @@ def test_polytomous_booklets_with_weights_clusters_and_coded_groups():
         ({"labels": {"F": "M"}}, "two groups the name"),
         ({"labels": ["men", "women"]}, "maps each group"),
         ({"method": "mhh"}, "Did you mean 'mh'"),
+        ({"method": "logistic", "bundles": {"a": ITEMS[-2:]}}, "cannot take bundles"),
         ({"cut": 99}, "cut must be"),
         ({"inputs": {"key": "none.csv"}}, "Cannot read"),
     ],

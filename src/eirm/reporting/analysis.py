@@ -11,7 +11,7 @@ from eirm.differential import DIFResult, dbf, dif
 from eirm.differential.interface import Method
 from eirm.differential.results.consequences import consequences
 from eirm.differential.study import Study
-from eirm.errors import EirmError, collect_warnings
+from eirm.errors import EirmError, OptionError, collect_warnings
 from eirm.reporting.checks import Checks, attempt, check_test
 from eirm.reporting.common_scale import (
     CompletedScores,
@@ -110,6 +110,8 @@ def analyse(
         if options.bundles is not None:
             progress("Testing bundles")
             bundles = attempt(partial(test, partial(dbf, bundles=options.bundles)))
+            if options.own_rule and isinstance(bundles, OptionError):
+                raise bundles
         progress("Checking the test")
         checks = check_test(items.result, scale, options.words)
     distinct = list(dict.fromkeys(warnings))

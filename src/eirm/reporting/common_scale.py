@@ -91,7 +91,7 @@ def complete_scores(
         raise DataError("A group shares no item with the reference group, so they share no scale.")
     model = _fit(study, kept, flagged)
     nodes = ability_nodes(model)
-    probabilities = np.nan_to_num(model.probabilities(nodes))
+    probabilities = _score_probabilities(model, nodes)
     points = np.arange(probabilities.shape[2])
     item_mean = points @ probabilities
     item_variance = points**2 @ probabilities - item_mean**2
@@ -173,6 +173,17 @@ def _fit(study: Study, kept: Bools, flagged: pd.DataFrame) -> Measurement:
     if not model.converged:
         raise NotIdentifiedError("No model could be fitted to put the scores on one scale.")
     return model.measurement()
+
+
+def _score_probabilities(model: Measurement, nodes: Floats) -> Floats:
+    """Return (groups, items, scores, nodes), also for the items that a group never took."""
+    probabilities = np.array(model.probabilities(nodes))
+    # The reference group comes first, so its curve is the one that others borrow if it has one.
+    for curves in probabilities:
+        np.copyto(probabilities, curves.copy(), where=np.isnan(probabilities))
+    if np.isnan(probabilities).any():
+        raise NotIdentifiedError("The data do not place all the items on one scale.")
+    return probabilities
 
 
 def _moments(values: Floats, posterior: Floats) -> tuple[Floats, Floats]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 
 _CODE = re.compile(r"\b[a-z_]{3,}=|\beirm\.|\w\(\)")
 
@@ -95,10 +96,10 @@ def as_text(value: object) -> str:
 
 
 def for_readers(message: object) -> str:
-    """Keep the sentences of a warning or error that do not tell a programmer what to type.
+    """Cut a warning or error off where it starts to tell a programmer what to type.
 
     >>> for_readers("There are few schools. Leave cluster= out.")
     'There are few schools.'
     """
     sentences = re.split(r"(?<=\.)\s+", str(message))
-    return " ".join(sentence for sentence in sentences if not _CODE.search(sentence))
+    return " ".join(takewhile(lambda sentence: not _CODE.search(sentence), sentences))
