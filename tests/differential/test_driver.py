@@ -14,7 +14,7 @@ from statsmodels.stats.inter_rater import cohens_kappa
 from statsmodels.stats.multitest import multipletests
 
 import eirm
-from eirm.differential.interface import Analysis, Findings, JointTests, Lazy, Method, Statistics
+from eirm.differential.interface import Analysis, Findings, JointTests, Method, Statistics
 from eirm.methods import MH
 
 ITEMS = [f"q{k}" for k in range(1, 13)]
@@ -218,13 +218,15 @@ class Counting(Analysis):
     def statistics(self, studied, anchor):
         size = anchor.sum(axis=1, keepdims=True) * np.ones(12)
         joint = JointTests(size[0], size[0], np.full(12, 0.001))
-        return Statistics(size, size, size, 1, 1 / size, np.zeros_like(size, int), joint=joint)
+        return Statistics(
+            size, size, size, 1, 1 / size, np.zeros_like(size, int), joint=lambda: joint
+        )
 
     def suspects(self, statistics):
         return np.arange(12) == 0
 
     def findings(self, studied, anchor, statistics):
-        return Findings(("A note.",), views={"size": Lazy(anchor.sum)})
+        return Findings(("A note.",))
 
 
 @dataclass(frozen=True)
@@ -238,7 +240,7 @@ class Custom(Method):
 def test_a_method_of_ones_own(observed_exam):
     result = dif(observed_exam, method=Custom(), adjust="bonferroni")
     assert result.trace.n_anchor.tolist() == [5, 11]
-    assert result.size == result.table.estimate[0] == 11
+    assert result.table.estimate[0] == 11
     assert_allclose(result.joint.pvalue_adj, 0.012)
     assert "A note." in repr(result)
     single = dif(observed_exam, method=Custom(), anchor=["q4"]).table
@@ -276,4 +278,4 @@ def test_bad_data_are_named(exam_frame):
     with pytest.raises(eirm.DataError, match="needs two groups"):
         dif(wide(exam_frame.assign(focal=0)))
     with pytest.raises(eirm.TooLargeError, match="1,600 groups"):
-        dif(wide(exam_frame.assign(focal=range(1600))))
+        dif(wide(exam_frame.assign(focal=[f"g{k}" for k in range(1600)])), reference="g0")

@@ -7,7 +7,7 @@ from scipy import integrate, special, stats
 import eirm
 from eirm.irt.curves import Curves, _Answers
 from eirm.irt.options import specify
-from eirm.irt.preparation import set_up, starting_point, usable
+from eirm.irt.preparation import build_study, starting_point, usable
 from eirm.irt.problem import climb
 from eirm.irt.refitting import Baseline
 from eirm.irt.sample import draw_up
@@ -27,7 +27,7 @@ def problem_and_point(model, options, weights="weight"):
     exam = exam.with_properties(persons={"weight": rng.uniform(0.5, 2, 120)})
     sample = draw_up(exam, "group", "reference", weights, None)
     spec = specify(exam, model, **options)
-    problem = set_up(sample, spec, usable(sample, spec))
+    problem = build_study(sample, spec, usable(sample, spec))
     start = starting_point(sample, problem)
     return sample, problem, start + rng.uniform(0, 0.15, len(start))
 

@@ -14,7 +14,7 @@ from scipy.special import expit
 from threadpoolctl import threadpool_info
 
 import eirm
-from eirm.differential.study import set_up
+from eirm.differential.study import build_study
 from eirm.reporting import checks, export
 from eirm.reporting.amounts import describe_flags
 from eirm.reporting.comparison import PanelResult
@@ -59,7 +59,7 @@ def read(frame):
 
 def sample_of(frame, min_cell=10):
     responses = read(frame)
-    return protect(responses, set_up(responses, "sex", "M"), None, {}, min_cell)
+    return protect(responses, build_study(responses, "sex", "M"), None, {}, min_cell)
 
 
 @pytest.fixture(scope="module")

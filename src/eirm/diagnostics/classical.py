@@ -12,6 +12,7 @@ from eirm.diagnostics.distractors import option_table, probable_keys
 from eirm.diagnostics.totals import count_marked, describe, person_totals, ratio
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import DataError, OptionError, TooLargeError, listing, unknown
+from eirm.immutable import protect_fields
 from eirm.numerics.threads import single_thread
 from eirm.responses import Responses, State, require_responses
 
@@ -20,6 +21,7 @@ EVERYONE = "(all)"
 _MOST_PAIRED = 20
 
 
+@protect_fields
 @dataclass(frozen=True, eq=False, repr=False)
 class ItemAnalysis(Summarized):
     """Classical statistics.

@@ -12,6 +12,7 @@ from eirm.diagnostics.residuals import residuals
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import NotIdentifiedError
 from eirm.factor.polychoric import FEWEST_PERSONS
+from eirm.immutable import protect_fields
 from eirm.inference.measurement import ItemModel, Measurement
 from eirm.inference.multiplicity import adjusted
 from eirm.numerics.threads import single_thread
@@ -19,6 +20,7 @@ from eirm.numerics.threads import single_thread
 _NOTABLE = 0.2
 
 
+@protect_fields
 @dataclass(frozen=True, eq=False, repr=False)
 class LocalDependence(Summarized):
     """Correlations between items' residuals.

@@ -14,6 +14,7 @@ from eirm.diagnostics.residuals import infit_outfit, mean_square_sums, residuals
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import check_choice, listing
 from eirm.factor.wlsmv import rmsea
+from eirm.immutable import protect_fields
 from eirm.inference.measurement import ItemModel, Measurement
 from eirm.inference.multiplicity import adjusted
 from eirm.numerics.threads import single_thread
@@ -25,6 +26,7 @@ _TITLES = {
 _SMALLEST_EXPECTED = {"s_x2": 1.0, "bilog": 2.0}
 
 
+@protect_fields
 @dataclass(frozen=True, eq=False, repr=False)
 class ItemFit(Summarized):
     """The fit of each item.

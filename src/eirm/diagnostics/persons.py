@@ -10,10 +10,12 @@ from eirm.arrays import Floats
 from eirm.diagnostics.curves import TabulatedCurves, tabulate
 from eirm.diagnostics.residuals import ResidualBlock, infit_outfit, mean_square_sums, residuals
 from eirm.display import Section, Summarized, Summary
+from eirm.immutable import protect_fields
 from eirm.inference.measurement import ItemModel, Measurement
 from eirm.numerics.threads import single_thread
 
 
+@protect_fields
 @dataclass(frozen=True, eq=False, repr=False)
 class PersonFit(Summarized):
     """The fit of each person.

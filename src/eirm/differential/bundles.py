@@ -1,17 +1,19 @@
 """Bundles, and what each is compared with."""
 
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
 
 from eirm.arrays import Bools
-from eirm.differential.interface import Studied
+from eirm.differential.interface import Studied, Texts
 from eirm.errors import OptionError
 from eirm.responses import Responses
 
+Bundles = str | Mapping[str, Iterable[str]]
 
-def read_bundles(responses: Responses, bundles: Any) -> Studied:
+
+def read_bundles(responses: Responses, bundles: Bundles) -> Studied:
     """Read an item property's name, or a mapping from names to items."""
     named = responses.bundles(bundles)
     if not named:
@@ -25,18 +27,19 @@ def mirrored_pairs(studied: Studied, anchor: Bools) -> list[tuple[int, int]]:
     if studied.kind != "bundle":
         return []
     anchored = anchor.any(axis=0)
-    inside = [row.tobytes() for row in studied.members & anchored]
-    position = {key: k for k, key in enumerate(inside)}
-    loose = np.count_nonzero(studied.members & ~anchored & ~studied.absent, axis=1)
-    within = (np.count_nonzero(studied.members & anchored, axis=1) > 0) & (loose == 0)
-    pairs = (
-        (k, position.get(outside.tobytes(), -1))
-        for k, outside in enumerate(anchored & ~studied.members)
-    )
-    return [(k, other) for k, other in pairs if k < other and within[k] and within[other]]
+    inside = studied.members & anchored
+    unanchored = studied.members & ~anchored & ~studied.absent
+    within_anchor = np.flatnonzero(inside.any(axis=1) & ~unanchored.any(axis=1)).tolist()
+    bundle_of = {inside[bundle].tobytes(): bundle for bundle in within_anchor}
+    pairs = []
+    for bundle in within_anchor:
+        other = bundle_of.get((anchored & ~studied.members[bundle]).tobytes())
+        if other is not None and bundle < other:
+            pairs.append((bundle, other))
+    return pairs
 
 
-def compared_with(studied: Studied, anchor: Bools, administered: Bools) -> Any:
+def compared_with(studied: Studied, anchor: Bools, administered: Bools) -> Texts:
     """Say in words what each bundle is compared with, (focal groups, bundles)."""
     words = np.empty((len(anchor), len(studied.names)), dtype=object)
     for focal, k in np.ndindex(words.shape):
@@ -51,5 +54,5 @@ def compared_with(studied: Studied, anchor: Bools, administered: Bools) -> Any:
         elif count == rest.sum():
             words[focal, k] = f"all {count} other items"
         else:
-            words[focal, k] = f"{count} anchor item{'s' * (count > 1)} outside it"
+            words[focal, k] = f"{count} anchor {'item' if count == 1 else 'items'} outside it"
     return words

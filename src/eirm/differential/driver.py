@@ -1,22 +1,17 @@
 """`dif` and `dbf`: one driver for every method."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from eirm.arrays import Bools
-from eirm.differential.anchoring.purification import Stage, doubts, purify, single_items
-from eirm.differential.bundles import mirrored_pairs, read_bundles
+from eirm.differential.bundles import read_bundles
 from eirm.differential.interface import Method, Studied
-from eirm.differential.methods.registry import read_methods, refuse_unhonoured
+from eirm.differential.methods.registry import read_methods
+from eirm.differential.plan import Plan
 from eirm.differential.results.result import DIFResult
-from eirm.differential.results.table import Run, build_table, screened
-from eirm.differential.study import Study, item_mask, set_up
-from eirm.errors import OptionError, check_choice, warn
-from eirm.inference.multiplicity import ADJUSTMENTS
-from eirm.numerics.threads import single_thread
+from eirm.differential.study import Study, build_study, item_mask
+from eirm.errors import OptionError, check_choice
 from eirm.responses import Responses
 
 Methods = str | Method | Sequence[str | Method]
@@ -27,7 +22,7 @@ def dif(
     group: str | Sequence[str],
     *,
     reference: Hashable,
-    focal: Any = None,
+    focal: Hashable | Iterable[Hashable] = None,
     method: Methods = "eirm",
     anchor: str | Iterable[str] = "auto",
     items: str | Iterable[str] | None = None,
@@ -43,34 +38,47 @@ def dif(
 
     Parameters
     ----------
-    group
+    responses : Responses
+        Each item's scores may start anywhere and move in any equal steps. Responses that were not
+        reached count as missing.
+    group : str or list of str
         A person property, or several to cross. Persons with no group are left out and counted.
-    reference
+    reference : label
         The group that the others are compared with. A crossed group is a tuple, or ``"M:en"``.
-    focal
-        One group or a list; by default all the others.
-    method
+        ``"pooled"`` compares each group with all the others together.
+    focal : label or list of labels, optional
+        The groups to test; by default all but the reference.
+    method : str, options object or list
         ``"eirm"``, ``"sibtest"``, ``"crossing_sibtest"``, ``"mh"``, ``"std"``, ``"logistic"``,
         ``"irt_lr"``, an options object from `eirm.methods`, or a list of these.
-    anchor
-        The items taken to be fair: ``"auto"`` searches for them, for each method and focal group;
-        or ``"all"``, or a list.
-    items
+    anchor : "auto", "all" or list of str
+        The items taken to be fair. ``"auto"`` searches for them, for each method and focal group.
+    items : str or list of str, optional
         Show only these. Their rows are those of the full table, adjusted p-values included.
-    stages
+    stages : int, optional
         The most stages of the search; by default the method's own number.
-    adjust
-        ``"bh"``, ``"holm"``, ``"bonferroni"`` or ``"none"``, over all the rows of a method.
-    alpha
+    adjust : {"bh", "holm", "bonferroni", "none"}
+        The adjustment of p-values, over all the rows of a method.
+    alpha : float
         The level of the tests inside grades. Intervals cover ``1 - alpha``.
-    person_weights, cluster, covariates, matching_score
-        Person properties: sampling weights, clusters for the errors, predictors of ability, and
-        a score to match on in place of the anchor. A method that cannot use one refuses it.
+    person_weights : str, optional
+        The person property that holds sampling weights.
+    cluster : str, optional
+        The person property, such as the school, by which errors are clustered.
+    covariates : str or list of str, optional
+        Person properties that predict ability.
+    matching_score : str, optional
+        A person property to match on in place of the anchor.
 
     Returns
     -------
     DIFResult
         In its `table`, a positive estimate favours the focal group.
+
+    Raises
+    ------
+    OptionError
+        If a method cannot use one of the arguments.
 
     Examples
     --------
@@ -81,13 +89,13 @@ def dif(
     >>> result.table.set_index("item").loc["S2DoCurse", ["grade", "favors"]].tolist()
     ['C', 'M']
     """
-    study = set_up(
+    study = build_study(
         responses, group, reference, focal, alpha=alpha, person_weights=person_weights,
         cluster=cluster, covariates=covariates, matching_score=matching_score,
     )  # fmt: skip
     shown = None if items is None else item_mask(responses, items, "items")
     plan = Plan(read_methods(method), _read_anchor(study, anchor), stages, adjust)
-    return plan.carry_out(study, single_items(study), shown)
+    return DIFResult.of(plan.run(study, Studied.every_item(responses.items), shown))
 
 
 def dbf(
@@ -95,8 +103,8 @@ def dbf(
     group: str | Sequence[str],
     *,
     reference: Hashable,
-    bundles: str | Mapping[Any, Iterable[str]],
-    focal: Any = None,
+    bundles: str | Mapping[str, Iterable[str]],
+    focal: Hashable | Iterable[Hashable] = None,
     method: Methods = "eirm",
     anchor: str | Iterable[str] = "auto",
     stages: int | None = None,
@@ -114,10 +122,39 @@ def dbf(
 
     Parameters
     ----------
-    bundles
+    responses : Responses
+        As in `dif`.
+    group : str or list of str
+        A person property, or several to cross.
+    reference : label
+        The group that the others are compared with, or ``"pooled"``.
+    bundles : str or mapping
         An item property, or a mapping from names to items. Bundles may overlap.
+    focal : label or list of labels, optional
+        The groups to test; by default all but the reference.
+    method : str, options object or list
+        As in `dif`, apart from ``"logistic"`` and ``"irt_lr"``.
+    anchor : "auto", "all" or list of str
+        The items taken to be fair. ``"auto"`` searches for them among the single items.
+    stages : int, optional
+        The most stages of the search.
+    adjust : {"bh", "holm", "bonferroni", "none"}
+        The adjustment of p-values, over all the rows of a method.
+    alpha : float
+        The level of the tests inside grades. Intervals cover ``1 - alpha``.
+    person_weights : str, optional
+        The person property that holds sampling weights.
+    cluster : str, optional
+        The person property by which errors are clustered.
+    covariates : str or list of str, optional
+        Person properties that predict ability.
+    matching_score : str, optional
+        A person property to match on in place of the anchor.
 
-    The other parameters are those of `dif`.
+    Returns
+    -------
+    DIFResult
+        Its `table` has a row per method, bundle and focal group.
 
     Examples
     --------
@@ -130,79 +167,25 @@ def dbf(
     0   want      F     bundle do
     1     do      M   bundle want
     """
-    study = set_up(
+    study = build_study(
         responses, group, reference, focal, alpha=alpha, person_weights=person_weights,
         cluster=cluster, covariates=covariates, matching_score=matching_score,
     )  # fmt: skip
     plan = Plan(read_methods(method), _read_anchor(study, anchor), stages, adjust)
-    return plan.carry_out(study, read_bundles(responses, bundles), None)
+    return DIFResult.of(plan.run(study, read_bundles(responses, bundles)))
 
 
-@dataclass(frozen=True, eq=False)
-class Plan:
-    """How a study is to be analysed. `anchor` is a mask (items,), or None to search for one."""
-
-    methods: dict[str, Method]
-    anchor: Bools | None
-    stages: int | None
-    adjust: str
-
-    def __post_init__(self) -> None:
-        check_choice("adjustment", self.adjust, ADJUSTMENTS)
-        if self.stages is None:
-            return
-        if not isinstance(self.stages, int | np.integer) or self.stages < 1:
-            raise OptionError(f"stages must be a whole number from 1; got {self.stages!r}.")
-        if self.anchor is not None:
-            raise OptionError("stages= limits the search for an anchor, and none is made here.")
-
-    def carry_out(self, study: Study, studied: Studied, shown: Bools | None) -> DIFResult:
-        """Run every method; `shown` (studied,) picks the rows of the table."""
-        arguments = ("person_weights", "cluster", "covariates", "matching_score")
-        asked = [name for name in arguments if getattr(study, name)]
-        for method in self.methods.values():
-            refuse_unhonoured(method, asked + ["bundles"] * (studied.kind == "bundle"))
-        studied = replace(studied, absent=np.count_nonzero(study.administered, axis=0) == 0)
-        with single_thread():
-            runs = {name: self._run(one, study, studied) for name, one in self.methods.items()}
-        shown = np.ones(len(studied.names), dtype=bool) if shown is None else shown
-        table = build_table(study, studied, runs, self.adjust, shown)
-        result = DIFResult(table, study, studied, runs, self, shown)
-        if result.doubts:
-            warn("The anchor is in doubt. " + "\n".join(result.doubts))
-        return result
-
-    def _run(self, method: Method, study: Study, studied: Studied) -> Run:
-        analysis = method.prepare(study)
-        anchor = study.administered & (True if self.anchor is None else self.anchor)
-        # The halves of a split test have nothing but each other to be compared with.
-        split = len(studied.names) == 2 and bool(mirrored_pairs(studied, anchor))
-        stages = []
-        if self.anchor is None and not split:
-            stages = purify(analysis, study, self.stages or method.stages)
-            anchor = stages[-1].anchor
-        reuse = stages and studied.kind == "item"
-        raw = stages[-1].statistics if reuse else analysis.statistics(studied, anchor)
-        statistics = screened(study, studied, anchor, raw)
-        findings = analysis.findings(studied, anchor, statistics)
-        if stages or (studied.kind == "item" and self.anchor is not None and self.anchor.all()):
-            last = stages[-1] if stages else Stage(anchor, statistics)
-            found = doubts(study, last, stages[0].anchor if stages else anchor)
-            findings = replace(findings, doubts=(*found, *findings.doubts))
-        return Run(method, anchor, stages, statistics, findings)
-
-
-def _read_anchor(study: Study, anchor: Any) -> Bools | None:
+def _read_anchor(study: Study, anchor: str | Iterable[str]) -> Bools | None:
     items = study.responses.items
-    word = anchor if isinstance(anchor, str) else None
+    keyword = anchor if isinstance(anchor, str) else None
     if study.matching_score is not None:
-        if word not in ("auto", "all"):
+        if keyword not in ("auto", "all"):
             raise OptionError("matching_score= takes the place of anchor=. Give one of the two.")
         return np.zeros(len(items), dtype=bool)
-    if word == "auto":
+    if keyword == "auto":
         return None
-    if word == "all":
+    if keyword == "all":
         return np.ones(len(items), dtype=bool)
-    if word is not None:
-        check_choice("anchor", word, ["auto", "all", *items])
+    if keyword is not None:
+        check_choice("anchor", keyword, ["auto", "all", *items])
     return item_mask(study.responses, anchor, "anchor")

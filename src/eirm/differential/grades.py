@@ -1,4 +1,4 @@
-"""The rules that grade DIF as negligible (A), moderate (B) or large (C)."""
+"""The rules that grade DIF as negligible (A), moderate (B) or large (C), and the delta scale."""
 
 import numpy as np
 from scipy import special
@@ -11,6 +11,15 @@ LETTERS = np.array(["A", "B", "C", None], dtype=object)
 DELTA_PER_LOGIT = 2.35
 ETS_CUTS = (1 / DELTA_PER_LOGIT, 1.5 / DELTA_PER_LOGIT)
 DORANS_CUTS = (0.05, 0.10)
+
+
+def delta_index(proportion: Floats) -> Floats:
+    """Return the ETS index of difficulty, 13 - 4 probit(p); NaN where p is 0 or 1.
+
+    >>> delta_index(np.array([0.5, 0.16])).round(1).tolist()
+    [13.0, 17.0]
+    """
+    return np.where((proportion > 0) & (proportion < 1), 13 - 4 * special.ndtri(proportion), np.nan)
 
 
 def size_grades(size: Floats, pvalue: Floats, cuts: tuple[float, float], alpha: float) -> Ints:

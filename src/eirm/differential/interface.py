@@ -1,35 +1,41 @@
 """What the driver asks of a DIF method.
 
-A `Method` is a frozen set of options. ``method.prepare(study)`` does the work that no anchor
-affects, such as fitting a model, and returns an `Analysis`. The driver then calls
+A `Method` is a frozen set of options. ``method.prepare(study.recoded)`` does the work that no
+anchor affects, such as fitting a model, and returns an `Analysis`. The driver then calls
 
 1. `Analysis.starting_anchor`, if the anchor is ``"auto"``;
 2. `Analysis.statistics` for all single items and `Analysis.suspects`, once a stage of purification;
 3. `Analysis.statistics` for the studied items or bundles against the final anchor, unless the last
    stage has already given them;
-4. `Analysis.findings`, once.
+4. `Analysis.final_columns` and `Analysis.findings`, once.
 
 The driver adds Wald intervals, adjusted p-values and who is favoured, and blanks the rows that
 were not administered or have no anchor item outside them. To give a method a name, add it to
-``registry.NAMES`` and import it in ``eirm.methods``.
+``methods.registry.NAMES`` and import it in ``eirm.methods``.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.differential.grades import B
 from eirm.differential.study import Study
 from eirm.display import Section
+from eirm.immutable import protect_fields
 
 OK = "ok"
+#: An array of text, with None where there is none.
+Texts: TypeAlias = NDArray[np.object_]
 
 
+@protect_fields
 @dataclass(frozen=True, eq=False)
 class Studied:
     """What is tested. An item is a bundle of one.
@@ -37,7 +43,7 @@ class Studied:
     Attributes
     ----------
     kind
-        ``"item"``: every item in test order, so `members` is the identity. Or ``"bundle"``.
+        ``"item"`` or ``"bundle"``.
     names : (studied,)
     members : (studied, items)
         The items of each. Bundles may overlap; each is compared with the anchor items outside it.
@@ -46,10 +52,23 @@ class Studied:
         The driver marks them.
     """
 
-    kind: str
+    kind: Literal["item", "bundle"]
     names: pd.Index
     members: Bools
     absent: Bools = field(default_factory=lambda: np.zeros(1, dtype=bool))
+
+    @classmethod
+    def every_item(cls, items: pd.Index) -> Self:
+        """Study each item by itself, in test order."""
+        # Windows on one vector make an identity matrix whose memory is linear in a bank's size.
+        spike = np.arange(2 * len(items) - 1) == len(items) - 1
+        return cls("item", items, sliding_window_view(spike, len(items))[::-1])
+
+    def count(self, items: Bools) -> Ints:
+        """Count the marked `items` (..., items) in each, (..., studied)."""
+        if self.kind == "item" and len(self.names) == items.shape[-1]:
+            return items.astype(int)
+        return (items @ self.members.T.astype(np.float32)).astype(int)
 
 
 class JointTests(NamedTuple):
@@ -60,6 +79,7 @@ class JointTests(NamedTuple):
     pvalue: Floats
 
 
+@protect_fields
 @dataclass(frozen=True, eq=False)
 class Statistics:
     """A method's answer. Each array is (focal groups, studied), or broadcasts to that.
@@ -73,13 +93,13 @@ class Statistics:
     grade
         ``grades.A``, ``B``, ``C`` or ``UNGRADED``, from a rule in `grades`.
     status
-        An object array of `OK`, or of the reason why a number is missing.
+        `OK`, or the reason why a number is missing.
     columns
         Further columns of the table, under their published names and signs.
     interval
         Lower and upper limits; where NaN or not given, the driver uses the Wald interval.
     joint
-        With several focal groups; the result shows them as ``joint``. `Lazy` if they are costly.
+        Makes the tests that the result shows as ``joint``, when they are asked for.
     """
 
     estimate: Floats
@@ -88,10 +108,17 @@ class Statistics:
     df: Floats | float
     pvalue: Floats
     grade: Ints
-    status: Any = OK
-    columns: Mapping[str, Any] = field(default_factory=dict)
+    status: Texts = field(default_factory=lambda: np.array(OK, dtype=object))
+    columns: Mapping[str, Floats | Texts] = field(default_factory=dict)
     interval: tuple[Floats, Floats] | None = None
-    joint: "JointTests | Lazy | None" = None
+    joint: Callable[[], JointTests] | None = None
+
+
+@dataclass(frozen=True)
+class NoModel:
+    """Stands in `Findings.model` for a model that could not be fitted, and says why."""
+
+    reason: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,30 +132,16 @@ class Findings:
     doubts
         Reasons to distrust the anchor; each is printed and given as a warning.
     sections
-        Printed in the summary, before the method's table.
-    views
-        Each becomes an attribute of the result: ``{"omnibus": test, "impact": table, "model":
-        fit}`` gives ``result.omnibus`` and so on. Give a bound method or a `functools.partial`
-        for what takes arguments, and wrap one in `Lazy` for an attribute computed on first use.
+        Makes what the summary prints before the method's table.
+    model
+        What the result's members such as ``omnibus`` read: the explanatory method's
+        ``ExplanatoryModel``, or `NoModel`.
     """
 
     notes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
-    sections: Iterable[Section] = ()
-    views: Mapping[str, Any] = field(default_factory=dict)
-
-
-class Lazy:
-    """A view that is computed when it is first read."""
-
-    def __init__(self, compute: Any) -> None:
-        self._compute = compute
-
-    def get(self) -> Any:
-        """Return the value, computing it once."""
-        if not hasattr(self, "_value"):
-            self._value = self._compute()
-        return self._value
+    sections: Callable[[], Iterable[Section]] = tuple
+    model: object = None
 
 
 class Analysis(ABC):
@@ -154,6 +167,10 @@ class Analysis(ABC):
         """Mark the items that the next stage leaves out of the anchor, (focal groups, items)."""
         return statistics.grade >= B
 
+    def final_columns(self, studied: Studied, anchor: Bools) -> Mapping[str, Floats]:
+        """Give the columns of the table that the search for an anchor does not need."""
+        return {}
+
     def findings(self, studied: Studied, anchor: Bools, statistics: Statistics) -> Findings:
         """Report on the final anchor and statistics; those flagged have ``grade >= B``."""
         return Findings()
@@ -170,9 +187,10 @@ class Method(ABC):
         The heading in a summary.
     unit
         What `Statistics.estimate` is measured in, for headings and axes.
-    honours
-        Which of ``"bundles"``, ``"person_weights"``, ``"cluster"``, ``"covariates"`` and
-        ``"matching_score"`` the method takes. The driver refuses the others by name.
+    supports
+        Which of ``"bundles"``, ``"person_weights"``, ``"cluster"``, ``"covariates"``,
+        ``"matching_score"`` and ``"pooled"`` the method takes. The driver refuses the others by
+        name. With ``"pooled"``, `prepare` may get a study that is `Study.pooled`.
     stages
         The most stages of ``anchor="auto"`` unless the user says otherwise: 1 keeps the starting
         anchor and 2 purifies once. Purification ends sooner if the anchor stops changing.
@@ -181,7 +199,7 @@ class Method(ABC):
     name: ClassVar[str]
     title: ClassVar[str]
     unit: ClassVar[str] = "logits"
-    honours: ClassVar[frozenset[str]] = frozenset()
+    supports: ClassVar[frozenset[str]] = frozenset()
     stages: ClassVar[int] = 2
 
     @abstractmethod
@@ -189,7 +207,7 @@ class Method(ABC):
         """Do the work that does not depend on the anchor."""
 
 
-def first_reason(reasons: Mapping[str, Any]) -> Any:
+def first_reason(reasons: Mapping[str, Bools | np.bool_]) -> Texts:
     """Make `Statistics.status`: the first reason that applies to each row, or `OK`.
 
     >>> first_reason({"too few": np.array([True, False]), "no spread": np.array([True, False])})

@@ -57,24 +57,20 @@ def overall_methods(
     """
     given = {"bundles": bundles, "person_weights": person_weights, "cluster": cluster}
     asked = {name for name, value in given.items() if value}
-    return [name for name, method in read_methods(_PANEL).items() if asked <= method.honours]
+    return [name for name, method in read_methods(_PANEL).items() if asked <= method.supports]
 
 
 def with_second_opinions(result: DIFResult, methods: Mapping[str, Method]) -> DIFResult:
     """Add `methods`, by label, each run on the anchors that the result's first method used.
 
-    Methods that search for anchors of their own can settle on different items, and then disagree
+    Methods that search for anchors of their own can end on different items, and then disagree
     about whom an item favours although they agree about the data.
     """
     anchors = result.runs[result.methods[0]].anchor
     plan = replace(result.plan, methods=dict(methods), anchor=anchors, stages=None)
-    added = plan.carry_out(result.study, result.studied, result.shown)
-    return replace(
-        result,
-        table=pd.concat([result.table, added.table], ignore_index=True),
-        runs=result.runs | added.runs,
-        plan=replace(result.plan, methods=result.plan.methods | plan.methods),
-    )
+    added = plan.run(result.study, result.studied, result.shown)
+    plan = replace(result.plan, methods=result.plan.methods | plan.methods)
+    return DIFResult.of(replace(added, plan=plan, runs=result.runs | added.runs))
 
 
 def overall_flags(result: DIFResult, *, adjusted: bool = True) -> pd.DataFrame:

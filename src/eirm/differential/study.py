@@ -1,6 +1,6 @@
 """The data of one DIF study, checked once and shared by every method."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
@@ -10,12 +10,21 @@ import numpy as np
 import pandas as pd
 
 from eirm.arrays import Bools, Floats, Ints
-from eirm.errors import DataError, OptionError, TooLargeError, check_choice, listing, unknown, warn
+from eirm.differential.scoring import in_steps, person_blocks
+from eirm.errors import DataError, OptionError, listing, unknown, warn
+from eirm.immutable import protected
 from eirm.responses import Responses, require_responses
+from eirm.responses.sampling import (
+    SamplingColumns,
+    SamplingDesign,
+    person_property,
+    sample_persons,
+)
 
-MOST_GROUPS = 200
+POOLED = "pooled"
+#: A column of numbers with more values than this is taken to be a measurement.
+MOST_NUMBERED_GROUPS = 20
 _FEW_CLUSTERS = 10
-_BLOCK_CELLS = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,54 +34,77 @@ class Study:
     Attributes
     ----------
     responses
-        The persons in the study: each has a group and every property that was asked for. It is
-        the user's own object unless somebody had to be left out.
-    group_by
-        The person properties that make the groups; several are crossed.
-    groups
-        The groups' labels: the reference, then the focal groups.
-    group : (persons,)
-        Each person's position in `groups`, so 0 is the reference.
+        Of the persons in the study, who each have a group and every property that was asked for.
+    design
+        Their groups, weights and clusters. Group 0 is the reference.
     alpha
         The level of tests; intervals cover ``1 - alpha``.
-    person_weights, cluster, covariates, matching_score
-        Names of person properties. A method is given only those it lists in `Method.honours`.
-    left_out
-        How many persons are not in `responses`, by reason.
+    covariates, matching_score
+        Names of person properties.
+    pooled
+        Whether each focal group is compared with everybody else. Group 0 then holds only the
+        persons in no focal group, and may be empty: use `compared` or `against_rest`.
+    recoded_step_points : (items,) or None
+        The points of each item's step, in a study that is `recoded`.
     """
 
     responses: Responses
-    group_by: tuple[str, ...]
-    groups: pd.Index
-    group: Ints
+    design: SamplingDesign
     alpha: float
-    person_weights: str | None
-    cluster: str | None
-    covariates: tuple[str, ...]
-    matching_score: str | None
-    left_out: dict[str, int]
+    covariates: tuple[str, ...] = ()
+    matching_score: str | None = None
+    pooled: bool = False
+    recoded_step_points: Ints | None = None
+
+    @cached_property
+    def group(self) -> Ints:
+        """Each person's position in `groups`, (persons,)."""
+        return protected(self.design.group)
+
+    @cached_property
+    def groups(self) -> pd.Index:
+        """The groups' labels: the reference, then the focal groups."""
+        return self.design.groups.rename(None)
+
+    @property
+    def group_by(self) -> tuple[str, ...]:
+        """The person properties that make the groups; several are crossed."""
+        return self.design.group_by
+
+    @property
+    def weights(self) -> Floats | None:
+        """Sampling weights with a mean of one, (persons,)."""
+        return protected(self.design.weights)
+
+    @property
+    def clusters(self) -> Ints | None:
+        """Each person's cluster as 0, 1, ..., (persons,)."""
+        return protected(self.design.clusters)
+
+    @property
+    def person_weights(self) -> str | None:
+        """The name of the sampling weights."""
+        return self.design.columns.person_weights
+
+    @property
+    def cluster(self) -> str | None:
+        """The name of the clusters."""
+        return self.design.columns.cluster
+
+    @property
+    def left_out(self) -> dict[str, int]:
+        """How many persons are not in `responses`, by reason."""
+        return dict(self.design.left_out)
 
     @property
     def n_focal(self) -> int:
         """The number of focal groups."""
-        return len(self.groups) - 1
+        return len(self.design.groups) - 1
 
     @cached_property
     def sizes(self) -> Ints:
         """Persons in each group, (groups,)."""
-        return np.bincount(self.group, minlength=len(self.groups))
-
-    @cached_property
-    def weights(self) -> Floats | None:
-        """Sampling weights as the user gave them, (persons,)."""
-        name = self.person_weights
-        return None if name is None else np.asarray(self.responses.weights(name))
-
-    @cached_property
-    def clusters(self) -> Ints | None:
-        """Each person's cluster as 0, 1, ..., (persons,)."""
-        name = self.cluster
-        return None if name is None else pd.factorize(self.responses.values(name))[0]
+        return protected(np.bincount(self.group, minlength=len(self.groups)))
 
     @cached_property
     def complete(self) -> bool:
@@ -82,58 +114,97 @@ class Study:
     @cached_property
     def answered(self) -> Ints:
         """Scored responses of each group to each item, (groups, items)."""
-        scores = self.responses.scores
+        scores, group = self.responses.scores, self.group
         counts = np.repeat(self.sizes[:, None], scores.shape[1], axis=1)
-        for rows in () if self.complete else person_blocks(*scores.shape):
-            member = self.group[rows] == np.arange(len(self.groups))[:, None]
-            counts -= (member.astype(np.float32) @ (scores[rows] < 0)).astype(int)
-        return counts
+        if not self.complete:
+            for rows in person_blocks(*scores.shape):
+                member = group[rows] == np.arange(len(counts))[:, None]
+                counts -= (member.astype(np.float32) @ (scores[rows] < 0)).astype(int)
+        return protected(counts)
+
+    @cached_property
+    def administered(self) -> Bools:
+        """Whether both a focal group and its reference met an item, (focal groups, items)."""
+        return protected(self.compared(self.answered).min(axis=1) > 0)
+
+    @cached_property
+    def proportions_right(self) -> Floats:
+        """Each item's weighted mean score over its highest, in all groups together, (items,)."""
+        scores, weights = self.responses.scores, self.weights
+        earned, answered = np.zeros((2, scores.shape[1]))
+        for rows in person_blocks(*scores.shape):
+            block = scores[rows]
+            weight = np.ones(len(block), np.float32) if weights is None else weights[rows]
+            earned += weight @ np.maximum(block, 0).astype(weight.dtype)
+            answered += weight @ (block >= 0).astype(weight.dtype)
+        possible = answered * self.responses.max_scores
+        return protected(earned / np.where(possible > 0, possible, np.nan))
+
+    def compared(self, counts: Ints) -> Ints:
+        """Turn counts (groups, ...) into (focal groups, 2, ...): the reference's, then its own."""
+        focal = counts[1:]
+        reference = counts.sum(axis=0) - focal if self.pooled else counts[:1]
+        return np.stack(np.broadcast_arrays(reference, focal), axis=1)
+
+    @cached_property
+    def recoded(self) -> "Study":
+        """The study as the methods get it, with the responses of `scoring.in_steps`."""
+        if self.recoded_step_points is not None:
+            return self
+        responses, points = in_steps(self.responses)
+        return replace(self, responses=responses, recoded_step_points=protected(points))
 
     @property
-    def administered(self) -> Bools:
-        """Whether both the reference and the focal group met an item, (focal groups, items)."""
-        return (self.answered[1:] > 0) & (self.answered[0] > 0)
+    def step_points(self) -> Ints:
+        """The user's points for a difference of one in `responses`, (items,)."""
+        if self.recoded_step_points is None:
+            return np.ones(self.responses.n_items, dtype=int)
+        return self.recoded_step_points
+
+    @property
+    def score_ranges(self) -> Ints:
+        """The user's points between the lowest and the highest score in `responses`, (items,)."""
+        return self.step_points * self.responses.max_scores
 
     def with_focal(self, focal: Ints) -> "Study":
         """Return the study of the reference and some focal groups, given by position from 0."""
-        position = np.full(len(self.groups), -1, dtype=self.group.dtype)
         chosen = np.append(0, focal + 1)
+        position = np.full(len(self.groups), 0 if self.pooled else -1, dtype=self.group.dtype)
         position[chosen] = np.arange(len(chosen))
-        group = position[self.group]
-        responses = self.responses.select(persons=group >= 0)
-        return replace(
-            self, responses=responses, groups=self.groups[chosen], group=group[group >= 0]
-        )
+        design = replace(self.design, group=position[self.group], groups=self.design.groups[chosen])
+        kept = design.group >= 0
+        if kept.all():
+            return replace(self, design=design)
+        responses = self.responses.select(persons=kept)
+        return replace(self, responses=responses, design=design.select(kept))
+
+    def against_rest(self, focal: int) -> "Study":
+        """Return one comparison of a pooled study as an ordinary study of two groups."""
+        return replace(self.with_focal(np.array([focal])), pooled=False)
 
 
-def person_blocks(n_persons: int, n_columns: int, least: int = 256) -> Iterator[slice]:
-    """Cut persons into runs, of at least `least`, whose floating-point copy stays in cache."""
-    step = max(least, _BLOCK_CELLS // n_columns)
-    return (slice(start, start + step) for start in range(0, n_persons, step))
-
-
-def as_list(value: Any) -> list[Any]:
+def as_list(value: object) -> list[Any]:
     """Read one label, or a collection of labels, as a list."""
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
-def item_mask(responses: Responses, items: Any, argument: str) -> Bools:
+def item_mask(responses: Responses, items: object, argument: str) -> Bools:
     """Mark the named items, (items,); `argument` is named in errors."""
     names = [str(name) for name in as_list(items)]
     if not names:
         raise OptionError(f"{argument}= names no item. Give at least one.")
     positions = responses.items.get_indexer(names)
     if positions.min() < 0:
-        stranger = names[positions.argmin()]
-        raise OptionError(f"In {argument}=: {unknown('item', stranger, responses.items)}")
+        name = names[positions.argmin()]
+        raise OptionError(f"In {argument}=: {unknown('item', name, responses.items)}")
     return np.bincount(positions, minlength=len(responses.items)) > 0
 
 
-def set_up(
+def build_study(
     responses: Responses,
     group: str | Sequence[str],
     reference: Hashable,
-    focal: Any = None,
+    focal: object = None,
     *,
     alpha: float = 0.05,
     person_weights: str | None = None,
@@ -145,108 +216,69 @@ def set_up(
     require_responses(responses)
     if not (isinstance(alpha, Real) and 0 < alpha < 1):
         raise OptionError(f"alpha must lie between 0 and 1, such as 0.05; got {alpha!r}.")
-    group_by = tuple(as_list(group))
+    group_by = as_list(group)
     covariates = () if covariates is None else tuple(as_list(covariates))
     if twice := [name for name in covariates if name in group_by]:
         raise OptionError(f"{listing(twice)} makes the groups, so it cannot be a covariate too.")
-    membership = responses.groups(group if isinstance(group, str) else list(group_by))
-    chosen = _chosen_groups(membership, group_by, reference, focal)
-    position = np.full(len(membership.categories) + 1, -1, dtype=np.int16)
-    position[chosen] = np.arange(len(chosen))
-    codes, ungrouped = position[membership.codes], membership.codes < 0
-    reasons = {"no group": ungrouped, "in another group": codes < 0}
-    for name in (cluster, *covariates, matching_score):
-        if name is not None:
-            reasons[f"no {name}"] = pd.isna(person_property(responses, name))
-    if person_weights is not None:
-        _check_name(person_weights)
-        reasons["weight zero"] = np.asarray(responses.weights(person_weights)) == 0
-    kept, left_out = _apply(reasons)
-    if left_out:
-        responses, codes = responses.select(persons=kept), codes[kept]
-    study = Study(
-        responses, group_by, membership.categories[chosen], codes, alpha,
-        person_weights, cluster, covariates, matching_score, left_out,
-    )  # fmt: skip
+    labels = responses.groups(group_by).categories
+    if reference is None:
+        raise OptionError(f"reference= names no group. Choose from {listing([*labels, POOLED])}.")
+    # A group that is really called "pooled" is the reference like any other.
+    pooled = isinstance(reference, str) and reference == POOLED and POOLED not in labels
+    if focal is None:
+        for name in group_by:
+            _refuse_measurement(responses, name, pooled)
+    responses, design = sample_persons(
+        responses,
+        SamplingColumns(person_weights, cluster),
+        group=group_by,
+        reference=None if pooled else reference,
+        focal=None if pooled else focal,
+        required=covariates if matching_score is None else (*covariates, matching_score),
+    )
+    if len(design.groups) < 2:
+        raise DataError(
+            f"There is no focal group to compare with {listing(design.groups)}: DIF needs two "
+            f"groups, and {listing(group_by)} holds {listing(labels)}."
+        )
+    if pooled:
+        design = _pooled_design(responses, design, focal)
+    study = Study(responses, design, alpha, covariates, matching_score, pooled)
     _check(study)
     return study
 
 
-def person_property(responses: Responses, name: str) -> Any:
-    """Return a person property as an array, without building the index of person ids."""
-    _check_name(name)
-    known = [column for column in responses.columns if responses.level(column) == "person"]
-    check_choice("person property", name, known)
-    return responses.values(name)
-
-
-def _check_name(name: Any) -> None:
-    if not isinstance(name, str):
-        raise OptionError(f"Give a person property's name, not a {type(name).__name__}.")
-
-
-def _chosen_groups(
-    membership: pd.Categorical, group_by: tuple[str, ...], reference: Hashable, focal: Any
-) -> list[int]:
-    """Return the positions among the categories of the reference and then the focal groups."""
-    sizes = np.bincount(membership.codes.astype(np.intp) + 1)[1:]
-    labels = membership.categories.tolist()
-    found = {labels[code]: int(code) for code in np.flatnonzero(sizes)}
-    first = _find(reference, found, "reference group")
-    if focal is None:
-        rest = [code for code in found.values() if code != first]
-    else:
-        crossed = len(group_by) > 1 and isinstance(focal, tuple)
-        asked = [focal] if crossed else as_list(focal)
-        rest = list(dict.fromkeys(_find(label, found, "focal group") for label in asked))
-    if first in rest:
-        raise OptionError(f"{listing([labels[first]])} cannot be both reference and focal.")
-    if not rest:
-        raise DataError(
-            f"There is no focal group to compare with {listing([labels[first]])}: DIF needs two "
-            f"groups, and {listing(group_by)} holds {listing(found)}."
+def _refuse_measurement(responses: Responses, name: str, pooled: bool) -> None:
+    """Refuse to make a group of each value of a column such as age."""
+    if name not in responses.columns or responses.level(name) != "person":
+        return
+    values = person_property(responses, name)
+    if not pd.api.types.is_numeric_dtype(values):
+        return
+    distinct = np.asarray(values.dropna().unique(), dtype=float)
+    # Whoever asks to pool many groups means them, so whole numbers are then codes.
+    codes = pooled and not (distinct % 1).any()
+    if len(distinct) > MOST_NUMBERED_GROUPS and not codes:
+        raise OptionError(
+            f"{name!r} holds {len(distinct):,} different numbers, and each would be a group. To "
+            f"test DIF along it, give along={name!r} in place of the group. If the numbers are "
+            "codes of groups, list them in focal=, or make the column categorical."
         )
-    if len(rest) >= MOST_GROUPS:
-        raise TooLargeError(
-            f"{listing(group_by)} makes {len(rest) + 1:,} groups; the limit is {MOST_GROUPS}. "
-            "Cut a continuous property into bands, or choose groups with focal=."
-        )
-    return [first, *rest]
 
 
-def _find(label: Any, found: dict[Any, int], kind: str) -> int:
-    """Match a label as it is or as text, since a command line has only text."""
-    if isinstance(label, tuple | list | np.ndarray):
-        label = ":".join(map(str, label))
-    for known, code in found.items():
-        whole = isinstance(known, float) and known.is_integer()
-        if (label is not pd.NA and known == label) or str(label) in (
-            str(known),
-            f"{known:.0f}" if whole else None,
-        ):
-            return code
-    raise OptionError(unknown(kind, label, found))
-
-
-def _apply(reasons: dict[str, Bools]) -> tuple[Bools, dict[str, int]]:
-    """Count each person who is left out under the first reason that applies."""
-    kept = np.ones_like(reasons["no group"])
-    left_out = {}
-    for reason, applies in reasons.items():
-        if count := np.count_nonzero(kept & applies):
-            left_out[reason] = int(count)
-            kept &= ~applies
-    return kept, left_out
+def _pooled_design(responses: Responses, design: SamplingDesign, focal: object) -> SamplingDesign:
+    """Put the pool first. Groups that are not among `focal` belong to it alone."""
+    labels = design.groups
+    if focal is not None:
+        chosen = sample_persons(responses, SamplingColumns(), group=design.group_by, focal=focal)
+        labels = chosen[1].groups
+    position = (labels.get_indexer(design.groups) + 1).astype(design.group.dtype)
+    groups = pd.Index([POOLED, *labels], dtype=object, name=labels.name)
+    return replace(design, group=position[design.group], groups=groups)
 
 
 def _check(study: Study) -> None:
-    if not study.sizes.all():
-        causes = ", ".join(f"{reason}: {n:,}" for reason, n in study.left_out.items())
-        raise DataError(
-            f"Nobody is left in group {listing(study.groups[study.sizes == 0])} ({causes}). "
-            "Fill in the missing values, or choose other groups."
-        )
-    if len(study.responses.items) < 2:
+    if study.responses.n_items < 2:
         raise DataError("DIF compares an item with other items, so it needs at least two.")
     if study.matching_score is not None:
         score = person_property(study.responses, study.matching_score)
@@ -261,13 +293,14 @@ def _check(study: Study) -> None:
 
 
 def _check_clusters(study: Study, clusters: Ints) -> None:
-    n_groups = len(study.groups)
-    spanned = np.bincount(pd.unique(clusters * n_groups + study.group) % n_groups)
-    where = f"Group {listing([study.groups[spanned.argmin()]])} lies in"
-    if spanned.min() == 1:
+    n_groups, first = len(study.groups), 1 if study.pooled else 0
+    group_of_pair = pd.unique(clusters * n_groups + study.group) % n_groups
+    n_clusters = np.bincount(group_of_pair)[first:]
+    where = f"Group {listing([study.groups[first + n_clusters.argmin()]])} lies in"
+    if n_clusters.min() == 1:
         raise DataError(
             f"{where} a single {study.cluster!r}, so its sampling error cannot be estimated. "
             "Use smaller clusters, or leave cluster= out."
         )
-    if spanned.min() < _FEW_CLUSTERS:
-        warn(f"{where} only {spanned.min()} clusters, so clustered errors will be too small.")
+    if n_clusters.min() < _FEW_CLUSTERS:
+        warn(f"{where} only {n_clusters.min()} clusters, so clustered errors will be too small.")

@@ -11,11 +11,13 @@ from eirm.factor.estimates import PolychoricEstimates, estimate_polychorics
 from eirm.factor.influence import influence
 from eirm.factor.traces import most_persons
 from eirm.factor.wlsmv import OneFactorSolution, fit_one_factor, rmsea, rmsea_interval
+from eirm.immutable import protect_fields
 from eirm.inference.hypothesis import HypothesisTest
 from eirm.numerics.threads import single_thread
 from eirm.responses import Responses
 
 
+@protect_fields
 @dataclass(frozen=True, eq=False, repr=False)
 class FactorFit(Summarized):
     """A one-factor model fitted by WLSMV.

@@ -12,6 +12,7 @@ from eirm.factor import polychoric
 from eirm.factor.estimates import PolychoricEstimates, estimate_polychorics
 from eirm.factor.polychoric import ItemPairs
 from eirm.factor.wlsmv import pair_matrix, starting_loadings
+from eirm.immutable import protect_fields
 from eirm.numerics.threads import single_thread
 from eirm.responses import Responses
 from eirm.simulation.checks import Seed, count, generator
@@ -20,6 +21,7 @@ _MOST_SHUFFLED = 20_000
 _TOLERANCE = 1e-3  # on the last step; the error that it leaves is far smaller
 
 
+@protect_fields
 @dataclass(frozen=True, eq=False, repr=False)
 class Scree(Summarized):
     """Eigenvalues with a parallel analysis.

@@ -8,7 +8,7 @@ from eirm.errors import NotIdentifiedError, OptionError, listing, warn
 from eirm.inference.fitted import few_clusters
 from eirm.irt.layout import MEAN
 from eirm.irt.options import Specification, specify
-from eirm.irt.preparation import recentred, set_up, starting_point, usable
+from eirm.irt.preparation import build_study, recentred, starting_point, usable
 from eirm.irt.priors import PriorOption
 from eirm.irt.problem import solve
 from eirm.irt.result import IRTResult
@@ -100,7 +100,7 @@ def estimate(sample: Sample, spec: Specification) -> IRTResult:
     """Fit a checked model, without warnings."""
     with single_thread():
         used = usable(sample, spec)
-        problem = set_up(sample, spec, used)
+        problem = build_study(sample, spec, used)
         problem, optimum = solve(problem, starting_point(sample, problem))
         if steadier := recentred(sample, problem, used, optimum.point):
             problem, optimum = solve(steadier, optimum.point)

@@ -33,7 +33,7 @@ def usable(sample: Sample, spec: Specification) -> Bools:
     return finite & counts.any(axis=0)
 
 
-def set_up(sample: Sample, spec: Specification, used: Bools) -> Problem:
+def build_study(sample: Sample, spec: Specification, used: Bools) -> Problem:
     """Lay out the parameters and the responses that are `used`, (groups, items)."""
     _check_size("items", sample.responses.n_items, MOST_ITEMS)
     _check_size("groups", len(sample.groups), MOST_GROUPS)

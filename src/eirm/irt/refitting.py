@@ -7,7 +7,7 @@ import numpy as np
 from eirm.arrays import Bools, Floats
 from eirm.irt.marginal import GroupTerms, NodeTerms, posteriors, updated_terms
 from eirm.irt.options import Specification
-from eirm.irt.preparation import arrange, set_up, starting_point, usable
+from eirm.irt.preparation import arrange, build_study, starting_point, usable
 from eirm.irt.problem import Problem, climb, solve
 from eirm.irt.sample import Sample
 from eirm.numerics.newton import Evaluation, Optimum, ascent_step, maximize
@@ -34,7 +34,7 @@ class Baseline:
         self.sample, self.spec = sample, spec
         # A refit may tie an item that one group all got right, so those responses stay in.
         self.used = usable(sample, replace(spec, split=np.zeros_like(spec.split)))
-        problem = set_up(sample, spec, self.used)
+        problem = build_study(sample, spec, self.used)
         self.problem, self.optimum = solve(problem, starting_point(sample, problem))
         self._terms = self.problem.group_terms(self.optimum.point, "exact")
         self._at = self.problem.node_terms(self.optimum.point)

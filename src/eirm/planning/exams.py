@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from eirm.arrays import Floats, Ints
-from eirm.differential.study import set_up
+from eirm.differential.study import build_study
 from eirm.errors import OptionError, check_choice, collect_warnings, listing, warn
 from eirm.inference.measurement import ItemModel, Measurement
 from eirm.responses import Responses
@@ -151,7 +151,7 @@ def _of_responses(
     given = {"groups": groups, "gap": gap}
     if stray := [name for name, value in given.items() if value is not None]:
         raise OptionError(f"With group=, the data set the groups. Leave out {listing(stray)}.")
-    study = set_up(responses, group, reference, focal)
+    study = build_study(responses, group, reference, focal)
     kept, labels = study.responses, study.groups.astype(str)
     fitted = _fit(kept, model, pd.Categorical.from_codes(study.group, labels))
     codes = study.group[kept.persons.get_indexer(fitted.persons)]

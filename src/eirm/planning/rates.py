@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from eirm.display import Section, Summarized, Summary
+from eirm.immutable import protect_fields, protected_cache
 from eirm.simulation import Replications
 
 _CELL = ["method", "n_persons"]
@@ -33,6 +33,7 @@ def rate(draws: pd.DataFrame, hit: pd.Series, among: pd.Series, by: list[str]) -
     return pd.DataFrame({"rate": sums["hits"] / rows, "se": se})
 
 
+@protect_fields
 @dataclass(frozen=True, eq=False, repr=False)
 class PowerResult(Summarized):
     """False flags and power, by method and sample size.
@@ -65,7 +66,7 @@ class PowerResult(Summarized):
             draws[name] = pd.Categorical(draws[name], draws[name].unique())
         return cls(draws, pd.DataFrame(failures, columns=[*keys, "reason"]), alpha)
 
-    @cached_property
+    @protected_cache
     def table(self) -> pd.DataFrame:
         """A row per method and sample size; each rate has its Monte Carlo error in ``*_se``.
 
@@ -98,7 +99,7 @@ class PowerResult(Summarized):
         table["replications"] = table["replications"].fillna(0).astype(int)
         return table.assign(failed=failed.reindex(table["n_persons"], fill_value=0).to_numpy())
 
-    @cached_property
+    @protected_cache
     def items(self) -> pd.DataFrame:
         """Each item's planted ``dif`` and ``flag_rate``, by method, size and focal group."""
         draws, by = self.draws, [*_CELL, "item", "focal"]

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from eirm.differential import DIFResult
 from eirm.differential.grades import B
 from eirm.differential.interface import Statistics
-from eirm.differential.results.table import Run, screened
+from eirm.differential.plan import Run, screened
 from eirm.errors import OptionError, check_choice
 from eirm.numerics.threads import single_thread
 from eirm.plots import canvas
@@ -97,7 +97,7 @@ def _own_counts(result: DIFResult, method: str | None, focal: Hashable) -> list[
 
 @single_thread()
 def _each_item(result: DIFResult, method: str | None, focal: Hashable) -> dict[str, list[int]]:
-    (run, row), study = _run(result, method, focal), result.study
+    (run, row), study = _run(result, method, focal), result.study.recoded
     if run.method.name != "eirm" or result.kind != "item":
         raise OptionError(
             'One item can anchor only eirm.dif with method="eirm". Otherwise give results by '

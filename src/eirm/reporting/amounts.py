@@ -92,7 +92,7 @@ def _amount(panel: PanelResult, row: pd.Series, words: Vocabulary) -> str:
     if np.isnan(row["b"]) or unit not in ("logits", "score points"):
         return f"{size:.2f} {unit}"
     members = result.studied.members[result.studied.names.get_loc(row["name"])]
-    dichotomous = result.study.responses.max_scores[members].max() == 1
+    dichotomous = result.study.recoded.responses.max_scores[members].max() == 1
     if words.is_questionnaire:
         event = "more in 100 agree" if dichotomous else "more in 100 give the higher answer"
     else:

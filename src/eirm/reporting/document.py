@@ -143,14 +143,14 @@ def report(
     # Imported here so that `export`, and the commands that use it, load no estimator.
     from eirm.differential.methods.registry import read_methods
     from eirm.differential.overall import overall_methods
-    from eirm.differential.study import set_up
+    from eirm.differential.study import build_study
     from eirm.reporting import analysis, page, privacy, settings, tables, verdict
 
     if path is not None:
         check_page_path(path)
     progress = progress or (lambda step: None)
     hashes = settings.file_hashes(inputs or {})
-    study = set_up(responses, group, reference, focal, person_weights=person_weights)
+    study = build_study(responses, group, reference, focal, person_weights=person_weights)
     names = privacy.read_labels(labels, responses.groups(study.group_by).categories)
     sample = privacy.protect(responses, study, cluster, names, min_cell)
     if questionnaire is None:

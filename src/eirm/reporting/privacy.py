@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from eirm.arrays import Bools, Ints
-from eirm.differential.study import Study, person_property
+from eirm.differential.study import Study
 from eirm.errors import DataError, OptionError, check_choice, listing
 from eirm.reporting.wording import as_text
 from eirm.responses import Responses
+from eirm.responses.sampling import person_property
 
 GROUP = "group"
 TOO_FEW = "Their group is too small to report on"
@@ -127,7 +128,7 @@ def _count_cells(
     """Count responses (groups, items); also return who is kept, and how many are not, by reason."""
     placed: Bools = np.ones(len(study.group), dtype=bool)
     if cluster is not None:
-        placed = ~pd.isna(person_property(study.responses, cluster))
+        placed = person_property(study.responses, cluster).notna().to_numpy()
     scored = (study.responses.scores >= 0) & placed[:, None]
     counts = np.array([scored[study.group == k].sum(axis=0) for k in range(len(study.groups))])
     answering = scored.max(axis=1)

@@ -545,6 +545,56 @@ class Responses(Summarized):
             )
         return Responses(store)
 
+    def with_rescaled_scores(self, lowest: Ints, step: Ints) -> "Responses":
+        """Count each item's scores in steps from its lowest, as (score - lowest) / step.
+
+        Parameters
+        ----------
+        lowest : array of int (items,)
+            The score that becomes 0. No score may lie below it.
+        step : array of int (items,)
+            The difference that becomes 1. It must divide every score minus `lowest`.
+
+        Returns
+        -------
+        Responses
+            With the plain numbers as its `coding`.
+
+        Examples
+        --------
+        >>> points = Responses.from_wide([[1, 0], [2, 2]])
+        >>> points.with_rescaled_scores(np.array([1, 0]), np.array([1, 2])).scores.tolist()
+        [[0, 0], [1, 1]]
+        """
+        store, lowest, step = self._store, np.asarray(lowest, np.int8), np.asarray(step, np.int8)
+        codes = store.codes - lowest
+        if (step > 1).any():
+            codes //= step
+        np.copyto(codes, store.codes, where=store.codes < 0)
+        highest = (store.max_scores - lowest) // step
+        return Responses(replace(store, codes=codes, max_scores=highest, coding=ResponseCoding()))
+
+    def has_state(self, state: State) -> bool:
+        """Say whether any response is in a state, without building `states`.
+
+        Parameters
+        ----------
+        state : State
+
+        Returns
+        -------
+        bool
+
+        Examples
+        --------
+        >>> Responses.from_wide([[1, 8], [0, 1]], not_reached=8).has_state(State.NOT_REACHED)
+        True
+        """
+        codes = self._store.codes
+        if state == State.ANSWERED:
+            return bool(codes.max() >= 0)
+        return bool(codes.min() <= -state and (codes == -state).any())
+
     def with_policy(self, **policy: str) -> "Responses":
         """Treat states as "wrong" or "missing", as in ``with_policy(not_reached="missing")``.
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from eirm.arrays import Bools, Floats
+from eirm.arrays import Bools, Floats, Ints
 from eirm.differential.anchoring import bisquare
 from eirm.differential.grades import DORANS_CUTS, ETS_CUTS, B
 from eirm.differential.interface import Statistics
@@ -21,21 +21,26 @@ def centred_suspects(study: Study, statistics: Statistics, in_logits: bool) -> B
     anything but the size of its estimate, such as crossing curves, stays suspect.
     """
     estimate, se = statistics.estimate, statistics.se
-    cut = ETS_CUTS[0] if in_logits else DORANS_CUTS[0] * study.responses.max_scores
-    shift = np.zeros_like(estimate)
+    cut = ETS_CUTS[0] if in_logits else DORANS_CUTS[0] * study.score_ranges
+    answered, shift = study.compared(study.answered), np.zeros_like(estimate)
     for row, known in enumerate(np.isfinite(estimate) & (se > 0)):
-        if known.any():
-            unit = 1 if in_logits else _points_per_logit(study, row + 1, known, se[row, known])
-            window = np.maximum(_WINDOW * se[row], cut / 2)[known]
-            shift[row, known] = unit * _centre(estimate[row, known] / unit, window / unit)
+        if not known.any():
+            continue
+        unit: Floats | float = 1.0
+        if not in_logits:
+            unit = _points_per_logit(
+                se[row, known], answered[row][:, known], study.step_points[known]
+            )
+        window = np.maximum(_WINDOW * se[row], cut / 2)[known]
+        shift[row, known] = unit * _centre(estimate[row, known] / unit, window / unit)
     least = np.maximum(cut, special.ndtri(1 - study.alpha / 2) * se)
-    otherwise = (statistics.grade >= B) & ~(np.abs(estimate) >= least)
-    return (np.abs(estimate - shift) >= least) | otherwise
+    flagged_otherwise = (statistics.grade >= B) & ~(np.abs(estimate) >= least)
+    return (np.abs(estimate - shift) >= least) | flagged_otherwise
 
 
-def _points_per_logit(study: Study, focal: int, items: Bools, se: Floats) -> Floats:
+def _points_per_logit(se: Floats, answered: Ints, step_points: Ints) -> Floats:
     """An item's slope is its variance among matched persons, which its standard error implies."""
-    return se**2 / (1 / study.answered[[0, focal]][:, items]).sum(axis=0)
+    return se**2 / (1 / answered).sum(axis=0) / step_points
 
 
 def _centre(values: Floats, window: Floats) -> float:

@@ -43,8 +43,8 @@ def robust_anchor(differences: Floats, covariance: Floats) -> RobustAnchor:
         every = np.ones(len(differences), dtype=bool)
         return RobustAnchor(every, ~every, 0.0)
     se = np.sqrt(own_variances(covariance))
-    window = np.maximum(CUTOFF * se, min(CUTOFF * _spread(differences), _NEGLIGIBLE))
-    locations, support = _climb(differences, window)
+    window = np.maximum(CUTOFF * se, min(CUTOFF * _robust_sd(differences), _NEGLIGIBLE))
+    locations, support = _local_maxima(differences, window)
     distance = np.abs(differences - locations[:, None]) / window
     distance[:, se > _IMPRECISE * np.median(se)] += 1
     best, near = support.round(6).argmax(), distance < 1
@@ -64,13 +64,13 @@ def own_variances(covariance: Floats) -> Floats:
     return np.maximum(np.diag(covariance) - 2 * shared + weights @ shared, 1e-12) / (1 - weights)
 
 
-def _spread(values: Floats) -> float:
+def _robust_sd(values: Floats) -> float:
     """Estimate an SD from the shortest interval that holds a majority of the values."""
     ordered, half = np.sort(values), len(values) // 2
     return float((ordered[half:] - ordered[:-half]).min() / _HALF_WIDTH)
 
 
-def _climb(values: Floats, window: Floats) -> tuple[Floats, Floats]:
+def _local_maxima(values: Floats, window: Floats) -> tuple[Floats, Floats]:
     """Reweight from every start to a local maximum; return the locations and their support."""
     locations, moving = values.copy(), np.arange(len(values))
     for _ in range(200):

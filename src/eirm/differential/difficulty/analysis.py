@@ -1,8 +1,7 @@
 """`difficulty_dif`: does DIF follow item difficulty, beyond what guessing gives?"""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,6 +20,7 @@ from eirm.differential.results.result import DIFResult
 from eirm.differential.study import as_list
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import OptionError, check_choice, listing, warn
+from eirm.immutable import protect_fields
 from eirm.irt.options import read_model
 from eirm.simulation.checks import Seed, count, generator
 
@@ -29,6 +29,7 @@ _KEYS = ["form", "method", "focal", "measure"]
 _BAND_POINTS = 25
 
 
+@protect_fields
 @dataclass(frozen=True, eq=False, repr=False)
 class DifficultyDIF(Summarized):
     """The relation of DIF to difficulty. Each table starts with form, method, focal and measure.
@@ -73,7 +74,7 @@ class DifficultyDIF(Summarized):
 
 
 def difficulty_dif(
-    results: DIFResult | Mapping[Any, DIFResult] | Sequence[DIFResult],
+    results: DIFResult | Mapping[Hashable, DIFResult] | Sequence[DIFResult],
     *,
     by: str | None = None,
     difficulty: str = "logit",
@@ -96,23 +97,36 @@ def difficulty_dif(
         A result of `eirm.dif` by any methods, or several by test form.
     by
         An item property, such as the item type, within which to relate them as well.
-    difficulty : {"logit", "proportion", "1pl", "2pl", "3pl"}
-        The log odds of a wrong answer, the proportion right, or a model's b.
+    difficulty : {"logit", "proportion", "delta", "1pl", "2pl", "3pl"}
+        The log odds of a wrong answer, the proportion right, the ETS delta or a model's b. An
+        equated delta is linear in delta, so it has the same correlations and tests.
     measure
         The columns of the DIF table to relate, such as ``["delta_a", "delta_b", "delta_c"]``.
     null_model
         The model that the exams without DIF come from.
     replications
         How many such exams; 0 for none. Each costs as much as the call of `eirm.dif` did.
-    seed, n_jobs, progress
-        As in `eirm.simulation.replicate`.
+    seed : int or numpy.random.Generator, optional
+        The source of the simulated exams.
+    n_jobs : int, optional
+        The number of worker processes, as in `eirm.simulation.replicate`.
+    progress : bool
+        Show a progress bar in a terminal or a notebook.
+
+    Returns
+    -------
+    DifficultyDIF
+
+    References
+    ----------
+    Santelices and Wilson (2012), Educational and Psychological Measurement.
 
     Examples
     --------
     >>> import eirm
     >>> exam = eirm.simulate(4000, 30, guessing=0.2, gap=-1.0, seed=1)
-    >>> found = eirm.dif(exam, "group", reference="reference", method="mh", anchor="all")
-    >>> eirm.difficulty_dif(found, replications=50, seed=1).table.loc[0, "verdict"]
+    >>> result = eirm.dif(exam, "group", reference="reference", method="mh", anchor="all")
+    >>> eirm.difficulty_dif(result, replications=50, seed=1).table.loc[0, "verdict"]
     'as in exams without DIF'
     """
     forms = _read_forms(results)
@@ -129,11 +143,11 @@ def difficulty_dif(
             f"Without DIF: {replications} exams from a {null_model.upper()} fit to the same groups."
         )
     for form, result in forms.items():
-        null, trouble = without_dif(
+        null, problem = without_dif(
             result, measures, null_model, replications, rng, n_jobs, progress
         )
-        if trouble:
-            notes.append(f"Form {form}: {trouble}" if len(forms) > 1 else trouble)
+        if problem:
+            notes.append(f"Form {form}: {problem}" if len(forms) > 1 else problem)
             warn(notes[-1])
         parts += _relations(form, result, measures, null, types[form])
     table, items, band = (
@@ -142,13 +156,13 @@ def difficulty_dif(
     return DifficultyDIF(table, items, band, DIFFICULTIES[difficulty], tuple(notes))
 
 
-def _read_forms(results: Any) -> dict[Any, DIFResult]:
+def _read_forms(results: object) -> dict[Hashable, DIFResult]:
     if isinstance(results, Mapping):
         forms = dict(results)
+    elif isinstance(results, list | tuple):
+        forms = dict(enumerate(results, start=1))
     else:
-        forms = dict(
-            enumerate(results if isinstance(results, list | tuple) else [results], start=1)
-        )
+        forms = {1: results}
     if not forms or not all(isinstance(r, DIFResult) and r.kind == "item" for r in forms.values()):
         raise OptionError(
             "Give a result of eirm.dif, or a mapping from test forms to such results."
@@ -157,12 +171,11 @@ def _read_forms(results: Any) -> dict[Any, DIFResult]:
 
 
 def _check(result: DIFResult, measures: Measures, replications: int) -> None:
-    for column in measures.columns or [""]:
-        check_choice(
-            "measure",
-            column,
-            result.table.select_dtypes("number").drop(columns="focal", errors="ignore"),
-        )
+    numeric = result.table.select_dtypes("number").drop(columns="focal", errors="ignore")
+    if not measures.columns:
+        raise OptionError(f"measure= names no column. Choose from {listing(numeric)}.")
+    for column in measures.columns:
+        check_choice("measure", column, numeric)
     if replications and 2 / (replications + 1) >= result.study.alpha:
         raise OptionError(
             f"{replications} replications cannot give a p-value below {result.study.alpha:g}. "
@@ -180,16 +193,21 @@ def _item_types(result: DIFResult, by: str | None) -> dict[str, list[str]]:
 
 
 def _relations(
-    form: Any, result: DIFResult, measures: Measures, null: Floats, types: dict[str, list[str]]
+    form: Hashable, result: DIFResult, measures: Measures, null: Floats, types: dict[str, list[str]]
 ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]]:
     """Give the three tables' rows for each method, focal group and measure of one form."""
-    seen, alpha = measures.read(result), result.study.alpha
+    observed, alpha = measures.read(result), result.study.alpha
     type_of = {item: name for name, items in types.items() for item in items}
     for (method, focal), part in result.table.groupby(["method", "focal"], sort=False):
-        rows = result.table.index.get_indexer(part.index)
+        rows = part.index.to_numpy()
         for k, measure in enumerate(measures.columns, start=1):
             keys = dict(zip(_KEYS, (form, method, focal, measure), strict=True))
-            x, y, null_x, null_y = seen[0, rows], seen[k, rows], null[:, 0, rows], null[:, k, rows]
+            x, y, null_x, null_y = (
+                observed[0, rows],
+                observed[k, rows],
+                null[:, 0, rows],
+                null[:, k, rows],
+            )
             items = pd.DataFrame(
                 keys
                 | {
@@ -230,7 +248,9 @@ def _null_columns(values: Floats, alpha: float) -> dict[str, Floats]:
     return dict(zip(("null_mean", "null_low", "null_high"), null_range(values, alpha), strict=True))
 
 
-def _direction(slope: float, measures: Measures, measure: str, focal: Any, reference: Any) -> str:
+def _direction(
+    slope: float, measures: Measures, measure: str, focal: Hashable, reference: Hashable
+) -> str:
     rises = (slope > 0) != (measures.difficulty == "proportion")
     if measure != "estimate":
         return f"{measure} is {'higher' if rises else 'lower'} in harder items"

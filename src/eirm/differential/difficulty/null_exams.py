@@ -6,24 +6,29 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from eirm.arrays import Floats
+from eirm.arrays import Bools, Floats
+from eirm.differential.grades import delta_index
+from eirm.differential.interface import Studied
+from eirm.differential.plan import Plan
 from eirm.differential.results.result import DIFResult
 from eirm.differential.study import Study
 from eirm.errors import EirmError, collect_warnings
 from eirm.irt import IRTResult
 from eirm.irt.fitting import estimate
 from eirm.irt.options import specify
-from eirm.irt.sample import Sample, check_responses, unit_mean
+from eirm.irt.sample import Sample, check_responses
 from eirm.responses import Responses
 from eirm.simulation import replicate
 
 DIFFICULTIES = {
     "logit": "the log odds of a wrong answer",
     "proportion": "the proportion right, so lower is harder",
+    "delta": "the ETS delta, 13 - 4 probit of the proportion right",
     "1pl": "b of the 1PL model",
     "2pl": "b of the 2PL model",
     "3pl": "b of the 3PL model",
 }
+_MODELS = ("1pl", "2pl", "3pl")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,27 +40,28 @@ class Measures:
 
     def read(self, result: DIFResult) -> Floats:
         """Return each row's difficulty and then its columns, (1 + columns, rows of the table)."""
-        study, table = result.study, result.table
+        study, table = result.study.recoded, result.table
         difficulty = self._difficulties(study)[study.responses.items.get_indexer(table["item"])]
         return np.vstack([difficulty, table.reindex(columns=self.columns).to_numpy(float).T])
 
     def _difficulties(self, study: Study) -> Floats:
         # All groups together: one group's difficulty would share its sampling error with the DIF.
-        if self.difficulty.endswith("pl"):
+        if self.difficulty in _MODELS:
             return shared_fit(study, self.difficulty).items["b"].to_numpy()
-        scores = study.responses.scores
-        weights = np.ones(len(scores)) if study.weights is None else study.weights
-        earned, answered = (np.einsum("p,pi->i", weights, v) for v in (scores.clip(0), scores >= 0))
-        share = earned / np.where(answered > 0, answered * study.responses.max_scores, np.nan)
-        return share if self.difficulty == "proportion" else -special.logit(share)
+        proportion = study.proportions_right
+        if self.difficulty == "proportion":
+            return proportion
+        return delta_index(proportion) if self.difficulty == "delta" else -special.logit(proportion)
 
 
 def shared_fit(study: Study, model: str) -> IRTResult:
     """Fit a model in which groups differ only in the mean and SD of ability."""
+    if study.pooled and not study.sizes[0]:
+        design = replace(study.design, group=study.group - 1, groups=study.design.groups[1:])
+        study = replace(study, design=design, pooled=False)
     responses = study.responses
     check_responses(responses)
-    weights = unit_mean(study.weights)
-    sample = Sample(responses, study.group_by, study.groups, study.group, weights, None, {})
+    sample = Sample(responses, study.group_by, study.groups, study.group, study.weights, None, {})
     return estimate(sample, specify(responses, model))
 
 
@@ -73,40 +79,46 @@ def without_dif(
     Returns
     -------
     readings : (replications that succeeded, 1 + columns, rows of the table)
-    trouble
+    problem
         Why there are fewer than `n`, or nothing.
     """
     shape = (-1, 1 + len(measures.columns), len(result.table))
-    none = np.zeros((0, *shape[1:]))
+    empty = np.zeros((0, *shape[1:]))
     if n == 0:
-        return none, ""
+        return empty, ""
     if result.study.matching_score is not None:
-        return none, "No exams were simulated, as an outside matching score cannot be."
+        return empty, "No exams were simulated, as an outside matching score cannot be."
     try:
-        fit = shared_fit(result.study, model)
+        fit = shared_fit(result.study.recoded, model)
     except EirmError as error:
-        return none, f"No exams were simulated. {error}"
-    # Workers need the design of the analysis, not its fitted models.
-    task = _Replication(fit, replace(result, runs={}), measures)
+        return empty, f"No exams were simulated. {error}"
+    # Workers get the design of the analysis, and not its fitted models.
+    task = _Replication(
+        fit, result.plan, result.study.recoded, result.studied, result.shown, measures
+    )
     runs = replicate(task, n, seed=rng, n_jobs=n_jobs, progress=progress)
-    trouble = "" if fit.converged else f"The {model.upper()} fit behind the band did not converge. "
+    problem = "" if fit.converged else f"The {model.upper()} fit behind the band did not converge. "
     if runs.failures:
-        trouble += f"{len(runs.failures)} of {n} simulated exams failed: {runs.reasons().index[0]}"
-    return np.reshape(runs.values, shape) if runs.values else none, trouble.strip()
+        problem += f"{len(runs.failures)} of {n} simulated exams failed: {runs.reasons().index[0]}"
+    return np.reshape(runs.values, shape) if runs.values else empty, problem.strip()
 
 
 @dataclass(frozen=True, eq=False)
 class _Replication:
     fit: IRTResult
-    result: DIFResult
+    plan: Plan
+    study: Study
+    studied: Studied
+    shown: Bools
     measures: Measures
 
     def __call__(self, rng: np.random.Generator) -> Floats:
-        result, real = self.result, self.result.study.responses
+        real = self.study.responses
         scores = pd.DataFrame(self.fit.simulate(rng).scores, real.persons, real.items)
         responses = Responses.from_wide(
             scores, list(real.items), person_properties=real.person_properties, not_presented=-1
         )
-        study = replace(result.study, responses=responses)
+        study = replace(self.study, responses=responses)
         with collect_warnings():
-            return self.measures.read(result.plan.carry_out(study, result.studied, result.shown))
+            outcome = self.plan.run(study, self.studied, self.shown)
+        return self.measures.read(DIFResult.of(outcome))

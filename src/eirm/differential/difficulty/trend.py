@@ -1,6 +1,6 @@
 """Straight lines of DIF on difficulty, and what they look like in exams without DIF."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -62,12 +62,12 @@ def fit_ranks(x: Floats, y: Floats) -> Line:
 def observed_trend(line: Line, ranks: Line, alpha: float) -> dict[str, float]:
     """Give one line with Fisher's interval for r and Student's for the slope."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        z, reach = np.arctanh(line.r), special.ndtri(1 - alpha / 2) / np.sqrt(line.n - 3)
+        z, z_margin = np.arctanh(line.r), special.ndtri(1 - alpha / 2) / np.sqrt(line.n - 3)
     margin = special.stdtrit(line.n - 2, 1 - alpha / 2) * line.slope_se
     values = {
         "r": line.r,
-        "r_low": np.tanh(z - reach),
-        "r_high": np.tanh(z + reach),
+        "r_low": np.tanh(z - z_margin),
+        "r_high": np.tanh(z + z_margin),
         "slope": line.slope,
         "slope_low": line.slope - margin,
         "slope_high": line.slope + margin,
@@ -87,13 +87,13 @@ def null_trend(
     `excess` is the line through each item's DIF less its mean in those exams, and `excess_ranks`
     that through their ranks.
     """
-    columns: dict[str, Any] = {}
+    columns: dict[str, Floats | float] = {}
     for name, values in (("r", null.r), ("slope", null.slope)):
         mean, low, high = null_range(values, alpha)
         columns |= {f"null_{name}": mean, f"null_{name}_low": low, f"null_{name}_high": high}
     slopes = null.slope[np.isfinite(null.slope)]
     beyond = min(np.sum(slopes >= line.slope), np.sum(slopes <= line.slope))
-    known = len(slopes) and np.isfinite(line.slope)
+    known = len(slopes) > 0 and np.isfinite(line.slope)
     columns["null_pvalue"] = min(1.0, 2 * (beyond + 1) / (len(slopes) + 1)) if known else np.nan
     columns |= {"excess_slope": excess.slope, "excess_pvalue": excess.pvalue}
     columns["excess_rank_pvalue"] = excess_ranks.pvalue

@@ -67,7 +67,7 @@ class IRTLR(Method):
     progress: bool = True
     name = "irt_lr"
     title = "Item response likelihood ratio"
-    honours = frozenset({"person_weights", "cluster"})
+    supports = frozenset({"person_weights", "cluster"})
 
     def __post_init__(self) -> None:
         if not self.tested.any():
@@ -147,7 +147,7 @@ class IRTLRAnalysis(Analysis):
 
     def starting_anchor(self, candidates: Bools) -> Bools:
         # From all items, two stages cannot recover when many lean one way.
-        return purify(MH().prepare(self.study), self.study, MH.stages)[-1].anchor
+        return purify(MH().prepare(self.study), self.study, MH.stages).anchor
 
     def suspects(self, statistics: Statistics) -> Bools:
         # Grades follow b alone, but a difference in a or c spoils an anchor just as much.
@@ -182,7 +182,7 @@ class IRTLRAnalysis(Analysis):
         baseline = Baseline(sample, replace(self.spec, split=split))
         items = np.flatnonzero(testable & (anchor.sum() > anchor) & self.freed.any(axis=0))
         for item in with_progress(items, len(items)) if self.method.progress else items:
-            tests[item] = compare_curves(baseline, item, self.freed[:, item])
+            tests[item] = compare_curves(baseline, int(item), self.freed[:, item])
         return tests
 
     def _columns(self, difference: Floats, se: Floats) -> dict[str, Floats]:

@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import fields
 from pkgutil import resolve_name
-from typing import Any
 
 from eirm.differential.interface import Method
 from eirm.differential.study import as_list
@@ -21,7 +20,7 @@ NAMES = {
 }
 
 
-def read_methods(method: Any) -> dict[str, Method]:
+def read_methods(method: object) -> dict[str, Method]:
     """Label each method by its name, with its options if it is asked for more than once."""
     methods = [_method(one) for one in as_list(method)]
     if not methods:
@@ -30,27 +29,33 @@ def read_methods(method: Any) -> dict[str, Method]:
     return {one.name if uses[one.name] == 1 else _label(one): one for one in methods}
 
 
-def refuse_unhonoured(method: Method, asked: list[str]) -> None:
-    """Raise an `OptionError` if `method` would have to ignore one of the arguments `asked`."""
-    for argument in asked:
-        if argument not in method.honours:
-            able = [name for name in NAMES if argument in _method(name).honours]
-            remedy = f", or choose from {listing(able)}" if able else ""
-            raise OptionError(
-                f"Method {method.name!r} cannot take {argument}=. Leave it out{remedy}."
-            )
+def refuse_unsupported(method: Method, features: list[str]) -> None:
+    """Raise an `OptionError` unless all the `features` are in `Method.supports`."""
+    for feature in features:
+        if feature in method.supports:
+            continue
+        if feature == "pooled":
+            argument, remedy = "reference='pooled'", "Name a reference group"
+        else:
+            argument, remedy = f"{feature}=", "Leave it out"
+        if able := [name for name in NAMES if feature in _method(name).supports]:
+            remedy += f", or choose from {listing(able)}"
+        raise OptionError(f"Method {method.name!r} cannot take {argument}. {remedy}.")
 
 
-def _method(method: Any) -> Method:
+def _method(method: object) -> Method:
     if isinstance(method, Method):
         return method
     if isinstance(method, type) and issubclass(method, Method):
         return method()
     check_choice("method", method, NAMES)
-    return resolve_name(f"eirm.differential.methods.{NAMES[method]}")()
+    return resolve_name(f"eirm.differential.methods.{NAMES[str(method)]}")()
 
 
-def _label(method: Any) -> str:
-    values = ((option, getattr(method, option.name)) for option in fields(method))
-    changed = [f"{o.name}={value!r}" for o, value in values if repr(value) != repr(o.default)]
+def _label(method: Method) -> str:
+    changed = []
+    for option in fields(method):  # type: ignore[arg-type]
+        value = getattr(method, option.name)
+        if repr(value) != repr(option.default):
+            changed.append(f"{option.name}={value!r}")
     return f"{method.name}({', '.join(changed)})" if changed else method.name

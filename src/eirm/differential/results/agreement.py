@@ -8,7 +8,7 @@ import pandas as pd
 from eirm.arrays import Bools, Floats
 from eirm.differential.grades import UNGRADED, B
 from eirm.differential.interface import Statistics
-from eirm.differential.results.table import Run
+from eirm.differential.plan import Run
 from eirm.errors import OptionError
 
 _MEASURES = [
@@ -47,9 +47,15 @@ def _compare(a: Statistics, b: Statistics, shown: Bools) -> dict[str, float]:
         "only_a": np.sum(flag_a & ~flag_b),
         "only_b": np.sum(~flag_a & flag_b),
         "pearson": _correlation(x[finite], y[finite]),
-        "spearman": _correlation(*(pd.Series(v[finite]).rank().to_numpy() for v in (x, y))),
+        "spearman": _correlation(_ranks(x[finite]), _ranks(y[finite])),
     }
 
 
+def _ranks(values: Floats) -> Floats:
+    return pd.Series(values).rank().to_numpy()
+
+
 def _correlation(x: Floats, y: Floats) -> float:
-    return np.corrcoef(x, y)[0, 1] if len(x) > 2 and np.ptp(x) and np.ptp(y) else np.nan
+    if len(x) < 3 or np.ptp(x) == 0 or np.ptp(y) == 0:
+        return np.nan
+    return np.corrcoef(x, y)[0, 1]

@@ -5,19 +5,27 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from eirm.arrays import Bools, Floats
-from eirm.differential.study import Study, person_blocks
+from eirm.arrays import Bools, Floats, Ints, Numbers, sum_by
+from eirm.differential.scoring import person_blocks
+from eirm.differential.study import Study
 from eirm.errors import DataError, OptionError, listing
 
 _ROUNDING = 1e-9
 
 
 def consequences(study: Study, dropped: Bools, cut: float | None) -> pd.DataFrame:
-    """Return a row per group; see `DIFResult.consequences`."""
+    """Return a row per group, or first for everybody if pooled; see `DIFResult.consequences`."""
     earned, possible = _points(study, dropped)
     scored = possible[1] > 0
     group = study.group[scored]
-    sizes = np.bincount(group, minlength=len(study.groups))
+
+    def totals(values: Numbers, group: Ints = group) -> Floats:
+        sums = sum_by(group, values, len(study.groups))
+        if study.pooled:
+            sums[0] = sums.sum()
+        return sums
+
+    sizes = totals(np.ones(len(group))).astype(int)
     if not sizes.all():
         raise DataError(
             f"Group {listing(study.groups[sizes == 0])} would have no responses left. "
@@ -26,10 +34,10 @@ def consequences(study: Study, dropped: Bools, cut: float | None) -> pd.DataFram
     before, after = earned[:, scored] / possible[:, scored]
     weights = np.ones(len(group)) if study.weights is None else study.weights[scored]
 
-    def means(values: Floats) -> Floats:
-        return np.bincount(group, weights * values) / np.bincount(group, weights)
+    def means(values: Numbers) -> Floats:
+        return totals(weights * values) / totals(weights)
 
-    columns = {"n": sizes, "n_unscored": study.sizes - sizes}
+    columns = {"n": sizes, "n_unscored": totals(~scored, study.group).astype(int)}
     for suffix, share in (("", before), ("_after", after)):
         mean = columns[f"mean{suffix}"] = means(share)
         sd = np.sqrt(np.average((share - mean[group]) ** 2, weights=weights))
@@ -39,7 +47,7 @@ def consequences(study: Study, dropped: Bools, cut: float | None) -> pd.DataFram
         passing = weights[before >= lowest].sum()
         columns["pass_rate"] = means(before >= lowest)
         columns["pass_rate_after"] = means(after >= lowest)
-        columns["pass_rate_equated"] = means(_top(after, weights, passing))
+        columns["pass_rate_equated"] = means(_share_in_top(after, weights, passing))
     return pd.DataFrame(columns, index=study.groups.rename("group"))
 
 
@@ -69,7 +77,7 @@ def _cut_share(cut: float, possible: Floats) -> float:
     return cut / most
 
 
-def _top(share: Floats, weights: Floats, total: float) -> Floats:
+def _share_in_top(share: Floats, weights: Floats, total: float) -> Floats:
     """Each person's chance to be in the best `total` of weight; ties share the last places."""
     level = np.unique(-share, return_inverse=True)[1]
     at_level = np.bincount(level, weights)

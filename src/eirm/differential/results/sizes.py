@@ -20,15 +20,17 @@ def with_cuts(result: DIFResult, table: pd.DataFrame) -> pd.DataFrame:
 
 def _cuts(result: DIFResult, method: Method, table: pd.DataFrame) -> Floats:
     members = result.studied.members[result.studied.names.get_indexer(table[result.kind])]
-    points = members @ result.study.responses.max_scores.astype(float)
+    study = result.study.recoded
+    points = members @ study.score_ranges.astype(float)
+    steps = members @ study.responses.max_scores.astype(float)
     if method.name in ("sibtest", "std"):
-        if result.kind == "bundle" and not result.study.complete:
+        if result.kind == "bundle" and not study.complete:
             # A bundle is worth what persons met of it, which the table tells for 0/1 items.
             per_item = "std_per_item" if method.name == "std" else "beta_per_item"
             met = (table["estimate"] / table[per_item]).abs()
             points = np.where(points == members.sum(axis=1), met, np.nan)
         return np.outer(points, DORANS_CUTS)
     if own_cuts := getattr(method, "cuts", None):
-        return np.outer(points, own_cuts)
-    by_logits = (method.name == "eirm") | ((method.name in ("mh", "logistic")) & (points == 1))
+        return np.outer(steps, own_cuts)
+    by_logits = (method.name == "eirm") | ((method.name in ("mh", "logistic")) & (steps == 1))
     return np.outer(np.where(by_logits, 1, np.nan), ETS_CUTS)

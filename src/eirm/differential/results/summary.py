@@ -1,62 +1,54 @@
 """A DIF result laid out for reading."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
 from eirm.differential.bundles import mirrored_pairs
 from eirm.differential.grades import B
 from eirm.differential.interface import OK
-from eirm.differential.results.table import Run
+from eirm.differential.plan import Outcome, Run
+from eirm.differential.results.agreement import agreement
+from eirm.differential.results.table import joint_table, side_by_side
+from eirm.differential.study import Study
 from eirm.display import Section, Summary, format_number
 from eirm.errors import listing
 from eirm.inference.multiplicity import ADJUSTMENTS
 
-if TYPE_CHECKING:
-    from eirm.differential.results.result import DIFResult
 
-
-def summarize(result: "DIFResult") -> Summary:
-    """Give the design, any doubts, each method's findings, and the rows."""
-    several = len(result.runs) > 1
-    sections = [Section(lines=_design(result))]
-    if result.doubts:
-        sections.append(Section("The anchor is in doubt", tuple(result.doubts)))
-    for label, run in result.runs.items():
-        sections += run.findings.sections
-        lines = (*_anchor(result, run), *_tally(result, run, several))
-        table = None if several else _rows(result)
+def summarize(outcome: Outcome, table: pd.DataFrame) -> Summary:
+    """Give the design, any doubts, each method's findings, and the rows of `table`."""
+    study, kind, several = outcome.study, outcome.studied.kind, len(outcome.runs) > 1
+    sections = [Section(lines=_design(outcome))]
+    if outcome.doubts:
+        sections.append(Section("The anchor is in doubt", tuple(outcome.doubts)))
+    for label, run in outcome.runs.items():
+        sections += run.findings.sections()
+        lines = (*_anchor(outcome, run), *_tally(outcome, run, several), *_search(study, run))
         heading = f"{run.method.title} ({label}), in {run.method.unit}"
-        sections.append(Section(heading, lines, table, run.findings.notes))
+        rows = None if several else _rows(outcome, table)
+        sections.append(Section(heading, lines, rows, run.findings.notes))
     if several:
-        legend = f"* p < {result.study.alpha:g}. B and C mark moderate and large differences."
-        sections.append(Section("Side by side", table=_marked(result), notes=(legend,)))
-        pairs = result.agreement().set_index(["method_a", "method_b"])
+        legend = f"* p < {study.alpha:g}. B and C mark moderate and large differences."
+        sections.append(Section("Side by side", table=_marked(outcome, table), notes=(legend,)))
+        pairs = agreement(outcome.runs, outcome.shown).set_index(["method_a", "method_b"])
         shown = ["n", "same_sign", "same_grade", "kappa", "pearson"]
         sections.append(Section("Agreement", table=pairs[shown]))
-    if len(result.focal) > 1 and len(joint := result.joint):
-        table = _whole_df(joint.set_index(["method", result.kind]))
-        sections.append(Section("All focal groups at once", table=table))
-    title = f"Differential {result.kind} functioning by {' and '.join(result.study.group_by)}"
+    if study.n_focal > 1 and len(joint := joint_table(outcome)):
+        joint = _whole_df(joint.set_index(["method", kind]))
+        sections.append(Section("All focal groups at once", table=joint))
+    title = f"Differential {kind} functioning by {' and '.join(study.group_by)}"
     return Summary(title, tuple(sections))
 
 
-def side_by_side(result: "DIFResult") -> pd.DataFrame:
-    """Return the items-by-methods table, with columns (method, statistic)."""
-    table = result.table.set_index([result.kind, "focal"])
-    columns = ["estimate", "se", "pvalue", "grade", "favors"]
-    parts = {label: table.loc[table["method"] == label, columns] for label in result.runs}
-    return pd.concat(parts, axis=1)
-
-
-def _design(result: "DIFResult") -> tuple[str, ...]:
-    study = result.study
+def _design(outcome: Outcome) -> tuple[str, ...]:
+    study = outcome.study
     groups = [f"{label} ({n:,})" for label, n in zip(study.groups, study.sizes, strict=True)]
-    lines = [f"Reference: {groups[0]}. Focal: {', '.join(groups[1:])}."]
+    reference = "for each group, all the other persons" if study.pooled else groups[0]
+    lines = [f"Reference: {reference}. Focal: {', '.join(groups[1:])}."]
     if study.left_out:
         counts = ", ".join(f"{n:,} ({reason})" for reason, n in study.left_out.items())
         lines.append(f"Persons left out: {counts}.")
+    lines += _scoring(study)
     named = {
         "Sampling weights": study.person_weights,
         "Clusters": study.cluster,
@@ -64,27 +56,43 @@ def _design(result: "DIFResult") -> tuple[str, ...]:
     }
     lines += [f"{role}: {name}." for role, name in named.items() if name]
     lines.append("A positive estimate favours the focal group.")
-    if len(result.runs) == 1:
-        lines.append(f"Adjustment of p-values: {ADJUSTMENTS[result.plan.adjust]}.")
+    if len(outcome.runs) == 1:
+        lines.append(f"Adjustment of p-values: {ADJUSTMENTS[outcome.plan.adjust]}.")
     return tuple(lines)
 
 
-def _anchor(result: "DIFResult", run: Run) -> list[str]:
-    study, names = result.study, result.studied.names
+def _scoring(study: Study) -> list[str]:
+    """Say how the responses that were analysed differ from those given."""
+    given, analysed, lines = study.responses, study.recoded.responses, []
+    if given.policy != analysed.policy:
+        n_not_reached = study.answered.sum() - study.recoded.answered.sum()
+        lines.append(f"Responses left out: {n_not_reached:,} (not reached).")
+    rescaled = given.items[given.max_scores != analysed.max_scores]
+    if len(rescaled):
+        lines.append(f"Analysed in steps from the lowest score that occurs: {listing(rescaled)}.")
+    return lines
+
+
+def _for_group(study: Study, focal: object) -> str:
+    return f" for {focal}" if study.n_focal > 1 else ""
+
+
+def _anchor(outcome: Outcome, run: Run) -> list[str]:
+    study, names = outcome.study.recoded, outcome.studied.names
     if study.matching_score is not None:
         return [f"Matched on {study.matching_score}."]
-    lines = []
-    for focal, anchor, met in zip(result.focal, run.anchor, study.administered, strict=True):
-        items, n_out = study.responses.items, np.count_nonzero(met & ~anchor)
-        if not n_out:
+    lines, items = [], study.responses.items
+    searched = " (searched for)" if run.search else ""
+    for focal, anchor, met in zip(study.groups[1:], run.anchor, study.administered, strict=True):
+        excluded = items[met & ~anchor]
+        if not len(excluded):
             which = f"all {anchor.sum()} items"
-        elif n_out < anchor.sum():
-            which = f"{anchor.sum()} items, all but {listing(items[met & ~anchor])}"
+        elif len(excluded) < anchor.sum():
+            which = f"{anchor.sum()} items, all but {listing(excluded)}"
         else:
             which = listing(items[anchor]) or "none"
-        whose = f" for {focal}" if len(result.focal) > 1 else ""
-        lines.append(f"Anchor{whose}{' (searched for)' if run.stages else ''}: {which}.")
-    for first, second in mirrored_pairs(result.studied, run.anchor):
+        lines.append(f"Anchor{_for_group(study, focal)}{searched}: {which}.")
+    for first, second in mirrored_pairs(outcome.studied, run.anchor):
         lines.append(
             f"{listing([names[first]])} and {listing([names[second]])} are compared with each "
             "other: one contrast seen from both sides, not two findings."
@@ -92,24 +100,40 @@ def _anchor(result: "DIFResult", run: Run) -> list[str]:
     return lines
 
 
-def _tally(result: "DIFResult", run: Run, with_reasons: bool) -> list[str]:
-    grade = run.statistics.grade[:, result.shown]
-    ungraded, a, b, c = np.bincount(grade.ravel() + 1, minlength=4)
+def _tally(outcome: Outcome, run: Run, with_reasons: bool) -> list[str]:
+    shown = outcome.shown
+    ungraded, a, b, c = np.bincount(run.statistics.grade[:, shown].ravel() + 1, minlength=4)
     lines = [f"Grades: {a} A, {b} B, {c} C" + (f", {ungraded} ungraded." if ungraded else ".")]
-    status = run.statistics.status[:, result.shown]
-    for reason in dict.fromkeys(status[status != OK]) if with_reasons else ():
-        names = result.studied.names[result.shown][(status == reason).any(axis=0)]
-        lines.append(f"{listing(names)}: {reason}.")
-    if run.stages and (run.anchor & (run.stages[-1].statistics.grade >= B)).any():
+    if with_reasons:
+        status = run.statistics.status[:, shown]
+        for reason in dict.fromkeys(status[status != OK]):
+            names = outcome.studied.names[shown][(status == reason).any(axis=0)]
+            lines.append(f"{listing(names)}: {reason}.")
+    return lines
+
+
+def _search(study: Study, run: Run) -> list[str]:
+    """Say so if the search for an anchor ended in a cycle, or was cut short."""
+    if run.search is None:
+        return []
+    lines, search = [], run.search
+    for focal, cycling in zip(study.groups[1:], search.cycling, strict=True):
+        if cycling.any():
+            lines.append(
+                f"The search{_for_group(study, focal)} stopped on a cycle, with "
+                f"{listing(study.responses.items[cycling])} in and out of the anchor by turns."
+            )
+    cut_short = ~search.converged & ~search.cycling.any(axis=1)
+    if (run.anchor & (search.stages[-1].statistics.grade >= B))[cut_short].any():
         lines.append("Some flagged items are still in the anchor; stages= lets the search go on.")
     return lines
 
 
-def _rows(result: "DIFResult") -> pd.DataFrame:
-    table = result.table
-    index = [result.kind, "focal"] if len(result.focal) > 1 else [result.kind]
+def _rows(outcome: Outcome, table: pd.DataFrame) -> pd.DataFrame:
+    kind = outcome.studied.kind
+    index = [kind, "focal"] if outcome.study.n_focal > 1 else [kind]
     columns = ["estimate", "se", "statistic", "df", "pvalue", "pvalue_adj", "grade", "favors"]
-    if result.kind == "bundle":
+    if kind == "bundle":
         columns += ["n_items", "compared_with"]
     if (table["status"] != OK).any():
         columns.append("status")
@@ -120,20 +144,19 @@ def _whole_df(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(df=["" if np.isnan(df) else f"{df:g}" for df in table["df"]])
 
 
-def _marked(result: "DIFResult") -> pd.DataFrame:
+def _marked(outcome: Outcome, table: pd.DataFrame) -> pd.DataFrame:
     """Mark each estimate and, where it is significant, name the group it favours."""
-    wide, columns = result.side_by_side(), {}
-    for label in result.runs:
+    wide, columns = side_by_side(table, outcome.studied.kind), {}
+    for label in outcome.runs:
         rows = wide[label]
-        significant = rows["pvalue"] < result.study.alpha
-        columns[label, "estimate"] = [
-            format_number(round(estimate, 3), 3)
-            + ("*" if star else " ")
-            + (grade if grade in ("B", "C") else " ")
-            for estimate, star, grade in zip(
-                rows["estimate"], significant, rows["grade"], strict=True
-            )
-        ]
+        significant = rows["pvalue"] < outcome.study.alpha
+        columns[label, "estimate"] = list(map(_mark, rows["estimate"], significant, rows["grade"]))
         columns[label, "favors"] = rows["favors"].astype(object).where(significant, None).tolist()
-    index = wide.index if len(result.focal) > 1 else wide.index.droplevel("focal")
+    index = wide.index if outcome.study.n_focal > 1 else wide.index.droplevel("focal")
     return pd.DataFrame(columns, index=index)
+
+
+def _mark(estimate: float, significant: bool, grade: str | None) -> str:
+    star = "*" if significant else " "
+    letter = grade if grade in ("B", "C") else " "
+    return f"{format_number(round(estimate, 3), 3)}{star}{letter}"

@@ -46,7 +46,9 @@ def mixed(exam_frame):
 def count_empty_levels_as_zero(monkeypatch):
     """Take over mirt's fault, to show that nothing else differs where a neighbour is empty."""
 
-    def along_slopes(distance, occupied, scores):
+    def along_slopes(true, occupied):
+        distance = (true.mean(axis=0) - true) / (true[:, :, [1]] - true[:, :, [0]])
+
         def apply(means):
             padded = np.pad(means, [(0, 0), (0, 0), (1, 1), (0, 0)])
             return means + distance * (padded[:, :, 2:] - padded[:, :, :-2]) / 2

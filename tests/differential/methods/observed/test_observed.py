@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import eirm
-from eirm.differential import study
+from eirm.differential import scoring, study
 from eirm.differential.methods.observed import matching
 from eirm.differential.methods.observed.mantel_haenszel import common_odds, odds_influence
 from eirm.methods import MH, SIBTEST, STD, CrossingSIBTEST, Logistic
@@ -53,7 +53,7 @@ def test_working_in_pieces_changes_nothing(exam_frame, monkeypatch):
     exam_frame[ITEMS] = exam_frame[ITEMS].mask(np.random.default_rng(1).random((1600, 12)) < 0.03)
     whole = table(exam_frame, anchor="auto")
     monkeypatch.setattr(matching, "_TABLE_CELLS", 600)
-    monkeypatch.setattr(study, "_BLOCK_CELLS", 1)
+    monkeypatch.setattr(scoring, "_BLOCK_CELLS", 1)
     assert_frame_equal(whole, table(exam_frame, anchor="auto"))
 
 
@@ -162,7 +162,7 @@ def test_clustered_errors_agree_with_the_jackknife(exam_frame):
 
 def test_influence_on_the_odds_ratio_is_its_derivative(exam_frame):
     responses = eirm.Responses.from_wide(exam_frame, items=[*ITEMS, "p1"])
-    pair = matching.GroupPair(study.set_up(responses, "focal", 0), 1, matching.MatchingRule())
+    pair = matching.GroupPair(study.build_study(responses, "focal", 0), 1, matching.MatchingRule())
     studied = eirm.dif(responses, "focal", reference=0, method="mh").studied
 
     def tables(move=0):

@@ -1,42 +1,38 @@
 """The explanatory model as a DIF method."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy import special
 
 from eirm.arrays import Bools, Floats
-from eirm.differential.anchoring.purification import single_items
 from eirm.differential.anchoring.robust import robust_anchor
 from eirm.differential.grades import DELTA_PER_LOGIT, B, ets_grades
 from eirm.differential.interface import (
     Analysis,
     Findings,
     JointTests,
-    Lazy,
     Method,
     Statistics,
     Studied,
 )
-from eirm.differential.methods.explanatory import whole_test
 from eirm.differential.methods.explanatory.cells import CellModel, fit_cells
 from eirm.differential.methods.explanatory.contrasts import ItemContrasts, contrasts
-from eirm.differential.methods.explanatory.difficulties import conquest, difficulties
-from eirm.differential.methods.explanatory.explanation import explain, residual_dif, t_test
+from eirm.differential.methods.explanatory.explanation import residual_dif, t_test
+from eirm.differential.methods.explanatory.fitted import ExplanatoryModel
 from eirm.differential.methods.explanatory.models import FEWEST_FOR_VARIANCE, Models
-from eirm.differential.methods.explanatory.refits import Refits
 from eirm.differential.methods.explanatory.significance import (
+    ContrastTests,
     LikelihoodRatios,
+    evaluate_contrasts,
     joint_tests,
-    wald_rows,
+    single_group_tests,
 )
 from eirm.differential.methods.explanatory.uninformative_groups import PartialAnalysis, informative
 from eirm.differential.study import Study
-from eirm.display import Section
-from eirm.errors import NotIdentifiedError, OptionError, listing, warn
+from eirm.errors import OptionError, listing, warn
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,21 +43,25 @@ class EIRM(Method):
     difference, and is graded by the ETS rule. The table adds it as ``ets_delta``, and as the
     focal group's gain in ``expected_score``.
 
-    The result gains ``omnibus``, ``impact``, ``model``, ``covariate_effects``, ``difficulties()``,
-    ``conquest()``, ``explain()``, ``together()`` and ``random_weights()``.
+    This method gives the result's ``omnibus``, ``impact``, ``model``, ``covariate_effects``,
+    ``difficulties()``, ``conquest()``, ``explain()``, ``together()`` and ``random_weights()``.
 
     Parameters
     ----------
-    common_variance
+    common_variance : bool
         One ability variance for all groups, as in ``item*group + (1|person)``. Groups that differ
         in spread then show DIF that is not there.
-    likelihood_ratio
+    likelihood_ratio : bool
         Also refit with each estimate held at zero, for ``lr_statistic`` and ``lr_pvalue``.
-    residual_dif
+    residual_dif : bool
         For `eirm.dbf`: test a bundle against the spread of DIF between items too, so that the
         claim is about items of its kind. The automatic anchor is then all items.
-    nagq
+    nagq : int, optional
         As in `eirm.fit`; 1 is the Laplace fit that lme4 makes by default.
+
+    References
+    ----------
+    Latifi, Bulut, Gierl, Christie and Jeeva (2016), SAGE Open.
 
     Examples
     --------
@@ -77,7 +77,7 @@ class EIRM(Method):
     nagq: int | None = None
     name = "eirm"
     title = "Explanatory item response model"
-    honours = frozenset({"bundles", "person_weights", "cluster", "covariates"})
+    supports = frozenset({"bundles", "person_weights", "cluster", "covariates"})
     stages = 5
 
     def __post_init__(self) -> None:
@@ -100,12 +100,16 @@ class EIRM(Method):
         if cells and study.covariates:
             cells.check_covariates()
         if cells and cells.models.unstable:
-            warn(_unstable(cells.models))
+            warn(_shared_variance_warning(cells.models))
         analysis = ExplanatoryAnalysis(self, cells) if cells else None
-        return analysis if analysis and kept.all() else PartialAnalysis(study, usable, analysis)
+        if analysis and kept.all():
+            return analysis
+        return PartialAnalysis(study, usable, analysis)
 
 
 class ExplanatoryAnalysis(Analysis):
+    """Reads DIF and DBF against any anchor from one fit, as contrasts of its coefficients."""
+
     def __init__(self, method: EIRM, cells: CellModel) -> None:
         self.method, self.cells, self.study = method, cells, cells.study
         self.ratios = LikelihoodRatios(cells)
@@ -136,21 +140,26 @@ class ExplanatoryAnalysis(Analysis):
         return flagged | ~self.start
 
     def statistics(self, studied: Studied, anchor: Bools) -> Statistics:
-        found = [self._contrasts(focal, studied, row) for focal, row in enumerate(anchor)]
-        parts = [self._rows(focal, studied, one) for focal, one in enumerate(found)]
-        rows = {name: np.array([part[name] for part in parts]) for name in parts[0]}
-        estimate, se, statistic, pvalue, low, high, least, status = map(
-            rows.pop, ("estimate", "se", "statistic", "pvalue", "low", "high", "least", "status")
-        )
-        grade = ets_grades(estimate, se, pvalue, self.study.alpha, least)
-        columns = {"ets_delta": DELTA_PER_LOGIT * estimate, "expected_score": rows.pop("score")}
-        joint: JointTests | Lazy | None = None
-        if len(found) == 1:
-            joint = JointTests(statistic[0], np.where(np.isnan(statistic[0]), np.nan, 1), pvalue[0])
+        by_group = [self._contrasts(focal, studied, row) for focal, row in enumerate(anchor)]
+        tests = [self._tests(focal, studied, contrast) for focal, contrast in enumerate(by_group)]
+
+        def stacked(name: str) -> Floats:
+            return np.array([getattr(one, name) for one in tests])
+
+        estimate, se, statistic, pvalue = map(stacked, ("estimate", "se", "statistic", "pvalue"))
+        grade = ets_grades(estimate, se, pvalue, self.study.alpha, stacked("least"))
+        columns = {"ets_delta": DELTA_PER_LOGIT * estimate}
+        for name in tests[0].columns:
+            columns[name] = np.array([one.columns[name] for one in tests])
+        joint: Callable[[], JointTests] | None = None
+        if len(tests) == 1:
+            joint = partial(single_group_tests, statistic[0], pvalue[0])
         elif not self.method.residual_dif:
-            joint = Lazy(partial(joint_tests, self.ratios, found, estimate))
+            joint = partial(joint_tests, self.ratios, by_group, estimate)
+        status = np.array([one.status for one in tests])
+        interval = stacked("low"), stacked("high")
         return Statistics(
-            estimate, se, statistic, 1, pvalue, grade, status, columns | rows, (low, high), joint
+            estimate, se, statistic, 1, pvalue, grade, status, columns, interval, joint
         )
 
     def _contrasts(self, focal: int, studied: Studied, anchor: Bools) -> ItemContrasts:
@@ -159,65 +168,54 @@ class ExplanatoryAnalysis(Analysis):
         infinite = np.isinf(cells.limits[focal])
         if studied.kind == "item" or self.method.residual_dif or not infinite.any():
             return contrasts(cells, focal, studied, anchor)
-        items = single_items(self.study)
-        rows = wald_rows(self.ratios, focal, items, contrasts(cells, focal, items, anchor))
-        return contrasts(cells, focal, studied, anchor, rows["pvalue"] < self.study.alpha)
+        items = Studied.every_item(self.study.responses.items)
+        tests = evaluate_contrasts(
+            self.ratios, focal, items, contrasts(cells, focal, items, anchor)
+        )
+        return contrasts(cells, focal, studied, anchor, tests.pvalue < self.study.alpha)
 
-    def _rows(self, focal: int, studied: Studied, found: ItemContrasts) -> dict[str, Any]:
-        rows = wald_rows(self.ratios, focal, studied, found)
-        finite = np.isfinite(rows["estimate"])
+    def _tests(self, focal: int, studied: Studied, contrast: ItemContrasts) -> ContrastTests:
+        tests = evaluate_contrasts(self.ratios, focal, studied, contrast)
         if self.method.likelihood_ratio:
-            statistic = rows["statistic"].copy()
-            statistic[finite] = [self.ratios.finite(focal, row) for row in found.weights[finite]]
-            rows |= {"lr_statistic": statistic, "lr_pvalue": special.chdtrc(1, statistic)}
+            statistic, finite = tests.statistic.copy(), np.isfinite(tests.estimate)
+            statistic[finite] = [self.ratios.finite(focal, row) for row in contrast.weights[finite]]
+            columns = {"lr_statistic": statistic, "lr_pvalue": special.chdtrc(1, statistic)}
+            tests = replace(tests, columns=tests.columns | columns)
         if self.method.residual_dif and studied.kind == "bundle":
-            rows |= self._against_spread(focal, studied, found.weights, rows)
-        return rows
+            tests = self._with_residual_dif(tests, focal, studied, contrast.weights)
+        return tests
 
-    def _against_spread(
-        self, focal: int, studied: Studied, weights: Floats, rows: dict[str, Any]
-    ) -> dict[str, Any]:
+    def _with_residual_dif(
+        self, tests: ContrastTests, focal: int, studied: Studied, weights: Floats
+    ) -> ContrastTests:
         """Add the variance of the items' own DIF to each bundle's, and test by Student's t."""
-        items, estimate = self.cells.finite[focal], rows["estimate"]
-        residual = residual_dif(self.cells, focal, items, studied.members.T[items])
+        items = self.cells.finite[focal]
+        residual = residual_dif(self.cells, focal, items, studied.members.T[items].astype(float))
         if not residual.df:
             raise OptionError("residual_dif needs more items than bundles, to show their spread.")
-        se = np.sqrt(rows["se"] ** 2 + residual.variance * (weights**2).sum(axis=1))
-        test = t_test(estimate, se, residual.df, self.study.alpha)
-        return {
-            "se": se,
-            "statistic": (estimate / se) ** 2,
-            "pvalue": test["pvalue"],
-            "low": test["ci_low"],
-            "high": test["ci_high"],
+        se = np.sqrt(tests.se**2 + residual.variance * (weights**2).sum(axis=1))
+        student = t_test(tests.estimate, se, residual.df, self.study.alpha)
+        columns = {
             "residual_sd": np.full(len(se), np.sqrt(residual.variance)),
-            "residual_df": np.full(len(se), residual.df),
+            "residual_df": np.full(len(se), float(residual.df)),
         }
+        return replace(
+            tests,
+            se=se,
+            statistic=(tests.estimate / se) ** 2,
+            pvalue=student["pvalue"],
+            low=student["ci_low"],
+            high=student["ci_high"],
+            columns=tests.columns | columns,
+        )
 
     def findings(self, studied: Studied, anchor: Bools, statistics: Statistics) -> Findings:
         if self.method.residual_dif and studied.kind == "item":
             raise OptionError(
                 "residual_dif tests bundles. Use eirm.dbf, or the result's explain()."
             )
-        cells, flagged = self.cells, statistics.grade >= B
-        chosen = flagged.any(axis=0) | (studied.kind == "bundle")
-        default = Studied(studied.kind, studied.names[chosen], studied.members[chosen])
-        refits = Refits(cells, anchor, default)
-        omnibus = Lazy(partial(whole_test.omnibus, cells, studied))
-        impact = Lazy(partial(whole_test.impact, cells, anchor, flagged @ studied.members))
-        views = {
-            "model": cells.model,
-            "omnibus": omnibus,
-            "impact": impact,
-            "covariate_effects": Lazy(partial(whole_test.covariate_effects, cells)),
-            "difficulties": partial(difficulties, cells, anchor),
-            "conquest": partial(conquest, cells),
-            "explain": partial(explain, cells),
-            "together": refits.together,
-            "random_weights": refits.random_weights,
-        }
-        sections = _Overview(omnibus, impact, self.study.covariates)
-        return Findings(tuple(self._notes(anchor)), tuple(self.doubts), sections, views)
+        model = ExplanatoryModel(self.cells, studied, anchor, statistics.grade >= B)
+        return Findings(tuple(self._notes(anchor)), tuple(self.doubts), model.sections, model)
 
     def _notes(self, anchor: Bools) -> Iterator[str]:
         cells, items = self.cells, self.study.responses.items
@@ -226,11 +224,12 @@ class ExplanatoryAnalysis(Analysis):
         spread = "one for each group" if models.variance.any() else "one for all groups"
         yield f"{'Partial credit' if scale else 'Rasch'} model. Ability variances: {spread}."
         if models.unstable:
-            yield _unstable(models)
+            yield _shared_variance_warning(models)
         small = groups[self.study.sizes < FEWEST_FOR_VARIANCE]
         if len(small) and not self.method.common_variance:
             yield f"With under {FEWEST_FOR_VARIANCE} persons, {listing(small)} shares a variance."
-        yield from scale.warnings if scale else ()
+        if scale:
+            yield from scale.warnings
         if (lost := (anchor & ~cells.finite).any(axis=0)).any():
             yield f"With no finite estimate, {listing(items[lost])} cannot anchor other items."
         if cells.models.further_sets():
@@ -240,26 +239,8 @@ class ExplanatoryAnalysis(Analysis):
             )
 
 
-def _unstable(models: Models) -> str:
+def _shared_variance_warning(models: Models) -> str:
     return (
         f"The model has no finite fit if group {listing(models.unstable)} has its own ability "
         "variance, so one is shared. Unequal spread can then show as DIF: compare method='mh'."
     )
-
-
-@dataclass(frozen=True, eq=False)
-class _Overview:
-    """The summary's sections, which cost a second fit and so wait until they are shown."""
-
-    omnibus: Lazy
-    impact: Lazy
-    covariates: tuple[str, ...]
-
-    def __iter__(self) -> Iterator[Section]:
-        try:
-            yield self.omnibus.get().section()
-        except NotIdentifiedError as error:
-            yield Section("Overall test", (str(error),))
-        given = f", given {listing(self.covariates)}" if self.covariates else ""
-        table = self.impact.get().drop(columns=["z", "pvalue"])
-        yield Section(f"Impact: focal minus reference mean ability{given}", table=table)

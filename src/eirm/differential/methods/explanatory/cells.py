@@ -55,13 +55,13 @@ class CellModel:
     @cached_property
     def rows(self) -> list[sparse.csr_array]:
         """For each group, the coefficients' weights in each item's mean easiness over its steps."""
-        types, found = self.fit.data.design.types.matrix, []
+        types, by_group = self.fit.data.design.types.matrix, []
         for steps in self.steps.transpose(1, 0, 2):
             step, item = np.nonzero(steps >= 0)
             share = 1 / np.bincount(item)[item]
             shape = (steps.shape[1], types.shape[0])
-            found.append(sparse.csr_array((share, (item, steps[step, item])), shape) @ types)
-        return found
+            by_group.append(sparse.csr_array((share, (item, steps[step, item])), shape) @ types)
+        return by_group
 
     @cached_property
     def differences(self) -> list[sparse.csr_array]:

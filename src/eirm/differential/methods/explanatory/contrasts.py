@@ -25,11 +25,11 @@ class ItemContrasts(NamedTuple):
 
 
 def contrasts(
-    cells: CellModel, focal: int, studied: Studied, anchor: Bools, striking: Bools | bool = False
+    cells: CellModel, focal: int, studied: Studied, anchor: Bools, significant: Bools | bool = False
 ) -> ItemContrasts:
     """Compare an item with the anchor's mean, or a bundle's mean with the anchor outside it.
 
-    A bundle's infinite items count only if they are `striking` (items,) or it has no others.
+    A bundle's infinite items count only if they are `significant` (items,) or it has no others.
     """
     known = ~np.isnan(cells.limits[focal])
     if studied.kind == "item":
@@ -41,6 +41,6 @@ def contrasts(
         centres = cells.centres(focal, anchor & ~members)
         used[k] &= centres.any(axis=1)
         if (used[k] & cells.finite[focal]).any():
-            used[k] &= cells.finite[focal] | striking
+            used[k] &= cells.finite[focal] | significant
         weights[k] = shares(used[k]) - shares(used[k]) @ centres
     return ItemContrasts(weights, used)

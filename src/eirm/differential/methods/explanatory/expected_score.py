@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
-from eirm.arrays import Floats
+from eirm.arrays import Floats, sum_by
 from eirm.differential.methods.explanatory.cells import CellModel, shares
 from eirm.differential.methods.explanatory.contrasts import ItemContrasts
 from eirm.families import ABSENT, CERTAIN
@@ -18,40 +18,40 @@ def ability_sds(cells: CellModel) -> Floats:
     return sds[cells.models.variance]
 
 
-def score_differences(cells: CellModel, focal: int, found: ItemContrasts) -> Floats:
+def score_differences(cells: CellModel, focal: int, contrast: ItemContrasts) -> Floats:
     """Return the focal group's expected score minus that without DIF, (studied,).
 
     Without DIF, an item has the reference group's curve moved by the gap that the anchor shows.
     A bundle's value is the sum over its items.
     """
-    abilities, weights = _abilities(cells, focal + 1)
+    abilities, weights = _ability_distribution(cells, focal + 1)
     family, steps = cells.fit.data.family, cells.steps[:, [0, focal + 1]]
     types, estimates = cells.fit.data.design.types.matrix, cells.model.estimates
     easiness = types @ estimates.values + estimates.limits(types @ estimates.directions)
     easiness = np.where(steps >= 0, np.clip(easiness[steps], -CERTAIN, CERTAIN), ABSENT)
-    studied, item = np.nonzero(found.used)
-    gaps = _gaps(cells, focal, found)[studied, item]
+    studied, item = np.nonzero(contrast.used)
+    gaps = _anchor_gaps(cells, focal, contrast)[studied, item]
 
     def expected(eta: Floats) -> Floats:
         return family.mean(eta[..., None] + abilities).sum(axis=0) @ weights
 
     gains = expected(easiness[:, 1, item]) - expected(easiness[:, 0, item] + gaps)
-    return np.bincount(studied, gains, len(found.used))
+    return sum_by(studied, gains * cells.study.step_points[item], len(contrast.used))
 
 
-def _gaps(cells: CellModel, focal: int, found: ItemContrasts) -> Floats:
+def _anchor_gaps(cells: CellModel, focal: int, contrast: ItemContrasts) -> Floats:
     """Return (studied, items): the mean difference of what each item is compared with."""
     differences = cells.differences[focal] @ cells.model.estimates.values
-    compared, gaps = shares(found.used) - found.weights, np.zeros(found.used.shape)
+    compared, gaps = shares(contrast.used) - contrast.weights, np.zeros(contrast.used.shape)
     sets = cells.models.sets[focal]
-    for number in np.unique(sets[found.used.any(axis=0)]):
+    for number in np.unique(sets[contrast.used.any(axis=0)]):
         inside = sets == number
         total = np.maximum(compared[:, inside].sum(axis=1), 1e-12)
         gaps[:, inside] = (compared[:, inside] @ differences[inside] / total)[:, None]
     return gaps
 
 
-def _abilities(cells: CellModel, group: int) -> tuple[Floats, Floats]:
+def _ability_distribution(cells: CellModel, group: int) -> tuple[Floats, Floats]:
     """Return nodes and weights of a group's abilities: a normal around each band of covariates."""
     centres, masses = np.zeros(1), np.ones(1)
     if cells.study.covariates:

@@ -6,7 +6,7 @@ d ~ N(X b, V + tau^2 I). tau is estimated by restricted maximum likelihood.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,10 +14,12 @@ from scipy import linalg, special
 
 from eirm.arrays import Bools, Floats
 from eirm.differential.anchoring.robust import own_variances
+from eirm.differential.bundles import Bundles
 from eirm.differential.methods.explanatory.cells import CellModel
 from eirm.differential.study import as_list
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import DataError, NotIdentifiedError, check_choice, listing
+from eirm.immutable import protect_fields
 from eirm.numerics.rank import independent_columns
 
 
@@ -29,6 +31,7 @@ class ResidualDIF(NamedTuple):
     statistic: float
 
 
+@protect_fields
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation(Summarized):
     """DIF explained by item properties.
@@ -57,13 +60,9 @@ class Explanation(Summarized):
 
 
 def explain(
-    cells: CellModel, properties: str | Sequence[str] = (), *, bundles: Any = None
+    cells: CellModel, properties: str | Sequence[str], bundles: Bundles | None
 ) -> Explanation:
-    """Regress the items' DIF on item properties and bundles, against the spread between items.
-
-    A number enters as a slope, and a factor's levels are compared with its first. No anchor is
-    needed: DIF that all items share cannot be told from the gap in ability, and is not shown.
-    """
+    """Regress the items' DIF on item properties and bundles; see `DIFResult.explain`."""
     study = cells.study
     terms = _terms(cells, as_list(properties), bundles)
     parts = [_regress(cells, focal, terms) for focal in range(study.n_focal)]
@@ -79,30 +78,33 @@ def explain(
 def residual_dif(cells: CellModel, focal: int, items: Bools, columns: Floats) -> ResidualDIF:
     """Estimate the DIF between finite `items` that `columns` (chosen items, terms) leave."""
     differences, covariance = _moments(cells, focal, items)
-    left = linalg.null_space(np.hstack([cells.set_columns(focal, items), columns]).T)
-    if not left.size:
+    # REML is the likelihood of the contrasts that are orthogonal to the design.
+    basis = linalg.null_space(np.hstack([cells.set_columns(focal, items), columns]).T)
+    if not basis.size:
         return ResidualDIF(np.nan, 0, np.nan)
-    variances, axes = np.linalg.eigh(left.T @ covariance @ left)
-    squares = (differences @ left @ axes) ** 2
+    variances, axes = np.linalg.eigh(basis.T @ covariance @ basis)
+    squares = (differences @ basis @ axes) ** 2
 
-    def deviance(tau: Any) -> Any:
+    def deviance(tau: Floats | float) -> Floats:
         total = variances + np.square(tau)[..., None]
         return (np.log(total) + squares / total).sum(axis=-1)
 
     # The deviance can have two minima, so a grid is refined; its first point is exactly zero.
     grid = np.linspace(0, np.sqrt(squares.max()), 101)
     for _ in range(5):
-        best = deviance(grid).argmin()
+        best = int(deviance(grid).argmin())
         tau, grid = grid[best], np.linspace(grid[max(best - 1, 0)], grid[min(best + 1, 100)], 101)
-    tau *= deviance(0.0) - deviance(tau) > 1e-10
-    return ResidualDIF(tau**2, len(squares), deviance(0.0) - deviance(tau))
+    statistic = float(deviance(0.0) - deviance(tau))
+    if statistic <= 1e-10:
+        return ResidualDIF(0.0, len(squares), 0.0)
+    return ResidualDIF(tau**2, len(squares), statistic)
 
 
 def t_test(estimate: Floats, se: Floats, df: float, alpha: float) -> dict[str, Floats]:
     """Return the p-values and intervals by Student's t."""
-    reach = special.stdtrit(df, 1 - alpha / 2) * se
+    margin = special.stdtrit(df, 1 - alpha / 2) * se
     pvalue = 2 * special.stdtr(df, -np.abs(estimate / se))
-    return {"ci_low": estimate - reach, "ci_high": estimate + reach, "pvalue": pvalue}
+    return {"ci_low": estimate - margin, "ci_high": estimate + margin, "pvalue": pvalue}
 
 
 def _moments(cells: CellModel, focal: int, items: Bools) -> tuple[Floats, Floats]:
@@ -112,7 +114,7 @@ def _moments(cells: CellModel, focal: int, items: Bools) -> tuple[Floats, Floats
     return differences, np.diag(own_variances(covariance)) if clustered else covariance
 
 
-def _terms(cells: CellModel, properties: list[str], bundles: Any) -> pd.DataFrame:
+def _terms(cells: CellModel, properties: list[str], bundles: Bundles | None) -> pd.DataFrame:
     """Code the properties and bundles as numbers, (items, terms)."""
     responses = cells.study.responses
     table, columns = responses.item_properties, {}
@@ -128,8 +130,9 @@ def _terms(cells: CellModel, properties: list[str], bundles: Any) -> pd.DataFram
         else:
             levels = [level for level in responses.bundles(name).items() if level[1]][1:]
             columns |= {f"{name}[{level}]": table.index.isin(items) for level, items in levels}
-    for name, items in ({} if bundles is None else responses.bundles(bundles)).items():
-        columns[name] = table.index.isin(items)
+    if bundles is not None:
+        for name, items in responses.bundles(bundles).items():
+            columns[name] = table.index.isin(items)
     return pd.DataFrame(columns, table.index, dtype=float).rename_axis(columns="term")
 
 
@@ -154,11 +157,11 @@ def _regress(
     estimate, se = np.full((2, len(kept)), np.nan)
     estimate[kept] = projection @ differences
     se[kept] = np.sqrt((projection @ sampling * projection).sum(axis=1))
-    left = differences - x[:, kept] @ estimate[kept]
+    residuals = differences - x[:, kept] @ estimate[kept]
     effects = {"estimate": estimate, "se": se, "t": estimate / se, "df": residual.df}
     effects |= t_test(estimate, se, residual.df, cells.study.alpha)
     table = pd.DataFrame(effects | {"status": np.where(kept, "ok", "spanned by earlier terms")})
-    shrunk = residual.variance * linalg.solve(total, left, assume_a="sym")
+    shrunk = residual.variance * linalg.solve(total, residuals, assume_a="sym")
     return (
         table.iloc[sets.shape[1] :].set_axis(terms.columns),
         _variances(residual_dif(cells, focal, items, columns[:, :0]), residual),

@@ -3,17 +3,17 @@
 Their specifications name only columns made here, so none can clash with a user's.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from eirm.arrays import Bools, Ints
-from eirm.differential.study import Study, person_blocks
+from eirm.differential.scoring import person_blocks
+from eirm.differential.study import Study
 from eirm.errors import TooLargeError
 from eirm.estimation.fit import Fit, estimate
 from eirm.families import Adjacent, Binomial
@@ -40,7 +40,7 @@ class Models:
     study: Study
     common_variance: bool
     nagq: int | None
-    unstable: tuple[Any, ...] = ()
+    unstable: tuple[Hashable, ...] = ()
 
     def __post_init__(self) -> None:
         answered = self.study.answered

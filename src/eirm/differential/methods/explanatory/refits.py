@@ -1,13 +1,13 @@
 """Smaller models, in which only chosen items and bundles differ between the groups."""
 
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from eirm.arrays import Bools
-from eirm.differential.bundles import read_bundles
+from eirm.differential.bundles import Bundles, read_bundles
 from eirm.differential.interface import OK, Studied
 from eirm.differential.methods.explanatory.cells import CellModel
 from eirm.differential.methods.explanatory.models import effect_label
@@ -17,6 +17,8 @@ from eirm.glmm import GLMMResult
 from eirm.inference.comparison import likelihood_ratio_test
 from eirm.inference.estimates import wald_table
 from eirm.numerics.rank import independent_columns
+
+Items = str | Iterable[str] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,17 +36,8 @@ class Refits:
     anchor: Bools
     default: Studied
 
-    def together(self, items: Any = None, bundles: Any = None) -> pd.DataFrame:
-        """Fit the DIF of `items` and the DBF of `bundles` in one model, each given the others.
-
-        All other items are taken to be fair. An item's DIF is on top of its bundles' DBF. A term
-        that earlier terms span is dropped, and those are then measured against it.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row per focal group and term. ``.attrs`` has the model's llf, aic and bic.
-        """
+    def together(self, items: Items, bundles: Bundles | None) -> pd.DataFrame:
+        """Fit the DIF of `items` and the DBF of `bundles` at once; see `DIFResult.together`."""
         models, study = self.cells.models, self.cells.study
         terms, sets = self._terms(items, bundles), models.further_sets()
         effects = [(focal, row) for focal in range(study.n_focal) for _, _, row in terms]
@@ -58,26 +51,15 @@ class Refits:
         )
         return table
 
-    def random_weights(self, items: Any = None, bundles: Any = None) -> pd.DataFrame:
-        """Let the DIF of each item or bundle in turn vary over the focal group's persons.
-
-        Items outside the anchor keep their own fixed DIF.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row per focal group and term: the mean effect (``estimate``, ``se``), its ``sd`` over
-            persons and ``correlation`` with ability, and the likelihood-ratio test of no variance,
-            from equal parts of chi-square on 1 and 2 df. A single right-or-wrong item cannot show
-            a correlation too: it has none, and a test on 0 and 1 df.
-        """
+    def random_weights(self, items: Items, bundles: Bundles | None) -> pd.DataFrame:
+        """Let each effect in turn vary over persons; see `DIFResult.random_weights`."""
         terms = self._terms(items, bundles)
         focals = range(self.cells.study.n_focal)
         rows = [self._random(focal, members) for focal in focals for _, _, members in terms]
         columns = ["estimate", "se", "sd", "correlation", "statistic", "df", "pvalue", "status"]
         return pd.DataFrame(rows, self._index(terms), columns).reset_index()
 
-    def _random(self, focal: int, members: Bools) -> dict[str, Any]:
+    def _random(self, focal: int, members: Bools) -> dict[str, float | str]:
         cells, models = self.cells, self.cells.models
         if not (members & cells.finite[focal]).any():
             return {"status": "no item with a finite estimate"}
@@ -114,7 +96,7 @@ class Refits:
             "status": OK,
         }
 
-    def _terms(self, items: Any, bundles: Any) -> list[tuple[str, Any, Bools]]:
+    def _terms(self, items: Items, bundles: Bundles | None) -> list[tuple[str, Hashable, Bools]]:
         responses = self.cells.study.responses
         chosen = [self.default] if items is None and bundles is None else []
         if bundles is not None:
@@ -122,12 +104,14 @@ class Refits:
         if items is not None:
             mask = item_mask(responses, items, "items")
             chosen.append(Studied("item", responses.items[mask], np.diag(mask)[mask]))
-        terms = [(s.kind, *term) for s in chosen for term in zip(s.names, s.members, strict=True)]
+        terms: list[tuple[str, Hashable, Bools]] = [
+            (s.kind, *term) for s in chosen for term in zip(s.names, s.members, strict=True)
+        ]
         if not terms:
             raise OptionError("No item is flagged. Say what to study with items= or bundles=.")
         return terms
 
-    def _index(self, terms: list[tuple[str, Any, Bools]]) -> pd.MultiIndex:
+    def _index(self, terms: list[tuple[str, Hashable, Bools]]) -> pd.MultiIndex:
         rows = [(focal, *term[:2]) for focal in self.cells.study.groups[1:] for term in terms]
         return pd.MultiIndex.from_tuples(rows, names=["focal", "kind", "term"])
 

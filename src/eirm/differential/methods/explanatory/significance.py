@@ -1,15 +1,14 @@
 """Estimates, tests and grades of the contrasts."""
 
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
 from eirm.arrays import Bools, Floats
 from eirm.differential.grades import ETS_CUTS
-from eirm.differential.interface import JointTests, Studied, first_reason
+from eirm.differential.interface import JointTests, Studied, Texts, first_reason
 from eirm.differential.methods.explanatory.cells import CellModel, attempt
 from eirm.differential.methods.explanatory.contrasts import ItemContrasts
 from eirm.differential.methods.explanatory.expected_score import score_differences
@@ -30,37 +29,38 @@ class LikelihoodRatios:
     def __init__(self, cells: CellModel) -> None:
         self.cells = cells
         self._pairs: dict[int, CellModel | None] = {}
-        self._known: dict[tuple[Any, ...], Any] = {}
+        self._finite: dict[tuple[int, bytes], float] = {}
+        self._infinite: dict[tuple[int, bytes], tuple[float, ...]] = {}
+        self._joint: dict[bytes, float] = {}
 
     def finite(self, focal: int, weights: Floats) -> float:
         """Test a contrast (items,) in the whole model, or in the pair's if that is the same."""
         models = self.cells.models
         if models.shares_variance or models.covariates:
             return self.joint(weights[None] @ self.cells.differences[focal])
-        return self._once(("finite", focal), weights, lambda: _ratio(*self._row(focal, weights)))
+        key = focal, weights.tobytes()
+        if key not in self._finite:
+            self._finite[key] = _ratio(*self._row(focal, weights))
+        return self._finite[key]
 
     def infinite(self, focal: int, weights: Floats, sign: float) -> tuple[float, ...]:
         """Return the statistic, the interval, and a size that is significantly exceeded."""
-
-        def compute() -> tuple[float, ...]:
-            (cells, row), alpha = self._row(focal, weights), self.cells.study.alpha
-            statistic, least = _ratio(cells, row), 0.0
+        key = focal, weights.tobytes()
+        if key not in self._infinite:
+            cells, row = self._row(focal, weights)
+            statistic, least, alpha = _ratio(cells, row), 0.0, cells.study.alpha
             if special.chdtrc(1, statistic) < alpha:
-                beyond = np.sqrt(_ratio(cells, row, sign * _PAST_MODERATE))
-                least = _PAST_MODERATE if special.ndtr(-beyond) < alpha else 0.0
-            return statistic, *_profile(cells, row, alpha), least
-
-        return self._once(("infinite", focal), weights, compute)
+                z = np.sqrt(_ratio(cells, row, sign * _PAST_MODERATE))
+                least = _PAST_MODERATE if special.ndtr(-z) < alpha else 0.0
+            self._infinite[key] = (statistic, *_profile(cells, row, alpha), least)
+        return self._infinite[key]
 
     def joint(self, matrix: Floats) -> float:
         """Test sums of coefficients (n, columns) together, in the whole model."""
-        return self._once(("joint",), matrix, lambda: _ratio(self.cells, matrix))
-
-    def _once(self, kind: tuple[Any, ...], weights: Floats, compute: Callable[[], Any]) -> Any:
-        key = (*kind, weights.tobytes())
-        if key not in self._known:
-            self._known[key] = compute()
-        return self._known[key]
+        key = matrix.tobytes()
+        if key not in self._joint:
+            self._joint[key] = _ratio(self.cells, matrix)
+        return self._joint[key]
 
     def _row(self, focal: int, weights: Floats) -> tuple[CellModel, Floats]:
         if focal not in self._pairs and self.cells.study.n_focal > 1:
@@ -72,47 +72,66 @@ class LikelihoodRatios:
         return self.cells, weights[None] @ self.cells.differences[focal]
 
 
-def wald_rows(
-    ratios: LikelihoodRatios, focal: int, studied: Studied, found: ItemContrasts
-) -> dict[str, Any]:
-    """Estimate and test one focal group's contrasts; each value is (studied,).
+@dataclass(frozen=True, eq=False)
+class ContrastTests:
+    """One focal group's estimates and tests; every array is (studied,).
+
+    `low` and `high` are NaN where the interval is Wald's. `least` is a size that an infinite
+    estimate significantly exceeds. `columns` are further columns of the table.
+    """
+
+    estimate: Floats
+    se: Floats
+    statistic: Floats
+    pvalue: Floats
+    low: Floats
+    high: Floats
+    least: Floats
+    status: Texts
+    columns: dict[str, Floats]
+
+
+def evaluate_contrasts(
+    ratios: LikelihoodRatios, focal: int, studied: Studied, contrast: ItemContrasts
+) -> ContrastTests:
+    """Estimate and test one focal group's contrasts.
 
     An infinite estimate gets a likelihood-ratio test and a profile interval in place of Wald's.
     """
     cells = ratios.cells
-    estimate, se = cells.combine(found.weights @ cells.differences[focal])
+    estimate, se = cells.combine(contrast.weights @ cells.differences[focal])
     statistic = (estimate / np.where(se > 0, se, np.nan)) ** 2
     low, high, least = np.full((3, len(estimate)), np.nan)
-    for k in () if cells.models.sampled else np.flatnonzero(np.isinf(estimate)):
-        tested = ratios.infinite(focal, found.weights[k], np.sign(estimate[k]))
-        statistic[k], low[k], high[k], least[k] = tested
-    return {
-        "estimate": estimate,
-        "se": se,
-        "statistic": statistic,
-        "pvalue": special.chdtrc(1, statistic),
-        "low": low,
-        "high": high,
-        "least": least,
-        "score": np.where(np.isnan(estimate), np.nan, score_differences(cells, focal, found)),
-        "status": _status(cells, focal, studied, found, estimate),
-    }
+    if not cells.models.sampled:
+        for k in np.flatnonzero(np.isinf(estimate)):
+            tested = ratios.infinite(focal, contrast.weights[k], np.sign(estimate[k]))
+            statistic[k], low[k], high[k], least[k] = tested
+    pvalue = special.chdtrc(1, statistic)
+    status = _status(cells, focal, studied, contrast, estimate)
+    points = np.where(np.isnan(estimate), np.nan, score_differences(cells, focal, contrast))
+    columns = {"expected_score": points}
+    return ContrastTests(estimate, se, statistic, pvalue, low, high, least, status, columns)
+
+
+def single_group_tests(statistic: Floats, pvalue: Floats) -> JointTests:
+    """With one focal group, its own tests are the joint ones."""
+    return JointTests(statistic, np.where(np.isnan(statistic), np.nan, 1.0), pvalue)
 
 
 def joint_tests(
-    ratios: LikelihoodRatios, found: list[ItemContrasts], estimate: Floats
+    ratios: LikelihoodRatios, by_group: list[ItemContrasts], estimate: Floats
 ) -> JointTests:
     """Test each item or bundle in all the focal groups that have an `estimate` for it."""
     cells = ratios.cells
-    pairs = zip(found, cells.differences, strict=True)
+    pairs = zip(by_group, cells.differences, strict=True)
     matrices = np.stack([one.weights @ rows for one, rows in pairs], axis=1)
     covariance, known = cells.model.estimates.covariance, ~np.isnan(estimate.T)
-    spread = (matrices.reshape(-1, len(covariance)) @ covariance).reshape(matrices.shape)
+    products = (matrices.reshape(-1, len(covariance)) @ covariance).reshape(matrices.shape)
     statistic = np.full(len(matrices), np.nan)
     for k in np.flatnonzero(known.any(axis=1)):
         values, matrix = estimate[known[k], k], matrices[k, known[k]]
         if np.isfinite(values).all():
-            statistic[k] = quadratic_form(values, spread[k, known[k]] @ matrix.T)
+            statistic[k] = quadratic_form(values, products[k, known[k]] @ matrix.T)
         elif not cells.models.sampled:
             statistic[k] = ratios.joint(matrix)
     df = np.where(np.isnan(statistic), np.nan, known.sum(axis=1))
@@ -136,25 +155,25 @@ def _profile(cells: CellModel, matrix: Floats, alpha: float) -> Floats:
 
 
 def _status(
-    cells: CellModel, focal: int, studied: Studied, found: ItemContrasts, estimate: Floats
-) -> Any:
-    limits, members = cells.limits[focal], studied.members
+    cells: CellModel, focal: int, studied: Studied, contrast: ItemContrasts, estimate: Floats
+) -> Texts:
+    limits = cells.limits[focal]
 
-    def some(items: Bools) -> Any:
-        return (members & items).any(axis=1)
+    def holds(items: Bools) -> Bools:
+        return np.count_nonzero(studied.members & items, axis=1) > 0
 
     infinite = "one group all gave the same answer"
     return first_reason(
         {
-            "everyone gave the same answer": ~some(~np.isnan(limits)),
-            "no linked anchor item has a finite estimate": ~found.used.any(axis=1),
-            "is the anchor": ~found.weights.any(axis=1),
+            "everyone gave the same answer": ~holds(~np.isnan(limits)),
+            "no linked anchor item has a finite estimate": ~contrast.used.any(axis=1),
+            "is the anchor": ~contrast.weights.any(axis=1),
             "not identified": np.isnan(estimate),
             f"{infinite}; no test under weights or clusters": np.isinf(estimate)
             & cells.models.sampled,
             infinite: np.isinf(estimate),
-            "without its items that are infinite or not linked": some(
-                ~np.isnan(limits) & ~found.used
+            "without its items that are infinite or not linked": holds(
+                ~np.isnan(limits) & ~contrast.used
             ),
         }
     )

@@ -13,12 +13,14 @@ from eirm.differential.methods.explanatory.cells import CellModel, shares
 from eirm.differential.methods.explanatory.expected_score import ability_sds
 from eirm.display import Section, Summary
 from eirm.errors import NotIdentifiedError
+from eirm.immutable import protect_fields
 from eirm.inference.estimates import wald_table
 from eirm.inference.hypothesis import HypothesisTest
 
 _CRITERIA = ["n_params", "llf", "aic", "bic", "bic_persons"]
 
 
+@protect_fields
 @dataclass(frozen=True, repr=False)
 class Omnibus(HypothesisTest):
     """The test of no DIF, with the two models' `n_params`, `llf`, `aic`, `bic` and `bic_persons`.
@@ -103,9 +105,9 @@ def impact(cells: CellModel, anchor: Bools, flagged: Bools) -> pd.DataFrame:
 def covariate_effects(cells: CellModel) -> pd.DataFrame:
     """Return the covariates' effects on ability, under the user's names."""
     table = cells.model.estimates.table(cells.study.alpha)
-    parts = [(label, *label.partition("[")) for label in table.index]
-    names = cells.models.covariates
-    labels = {
-        label: names[name] + mark + rest for label, name, mark, rest in parts if name in names
-    }
+    names, labels = cells.models.covariates, {}
+    for label in table.index:
+        name, bracket, level = label.partition("[")
+        if name in names:
+            labels[label] = names[name] + bracket + level
     return table.loc[list(labels)].rename(index=labels).rename_axis("covariate")

@@ -1,11 +1,12 @@
 """What the observed-score methods share: their strata, and when they decline to answer."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from eirm.arrays import Bools, Floats
 from eirm.differential.anchoring.centring import centred_suspects
@@ -19,14 +20,13 @@ from eirm.differential.interface import (
     Studied,
     first_reason,
 )
-from eirm.differential.methods.observed.booklets import FEWEST_MATCHING_ITEMS
 from eirm.differential.methods.observed.matching import GroupPair, MatchingRule
-from eirm.differential.methods.observed.strata import StratumTables, total
+from eirm.differential.methods.observed.strata import FEWEST_MATCHING_ITEMS, StratumTables, total
 from eirm.differential.study import Study
 from eirm.errors import OptionError, check_choice
 
 _NOTABLE_LOSS = 0.1
-_NUMBERS = ("estimate", "se", "statistic", "df", "pvalue")
+_Element = TypeVar("_Element", bound=np.generic)
 
 
 class GroupComparison(NamedTuple):
@@ -44,7 +44,7 @@ class GroupComparison(NamedTuple):
 
     statistics: Statistics
     used: Bools
-    obstacles: dict[str, Any]
+    obstacles: Mapping[str, Bools | np.bool_]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,9 +53,9 @@ class ObservedMethod(Method):
 
     Parameters
     ----------
-    min_persons
+    min_persons : int
         With fewer matched persons in either group, an item gets a status and no numbers.
-    purify
+    purify : {"centred", "B", "C"}
         Which items leave the anchor. ``"centred"``: those that would be graded B or C if DIF were
         measured from the bulk of the items, which biased items cannot drag along as they do the
         total score. ``"B"`` or, as in NAEP, ``"C"``: those with at least that grade.
@@ -64,6 +64,9 @@ class ObservedMethod(Method):
     min_persons: int = 20
     purify: str = "centred"
     rule: ClassVar[MatchingRule] = MatchingRule()
+    #: Whether the estimate is a log odds ratio, and not a difference in score points.
+    in_logits: ClassVar[bool] = True
+    supports = frozenset({"bundles", "person_weights", "cluster", "matching_score", "pooled"})
 
     def __post_init__(self) -> None:
         check_choice("purify rule", self.purify, ["centred", "B", "C"])
@@ -80,25 +83,22 @@ class ObservedMethod(Method):
 
 
 class ObservedAnalysis(Analysis):
-    """Runs an `ObservedMethod` on each focal group against the reference."""
+    """Runs an `ObservedMethod` on each focal group against its reference."""
 
     fewest_anchor_items = FEWEST_MATCHING_ITEMS + 1
 
     def __init__(self, method: ObservedMethod, study: Study, rule: MatchingRule) -> None:
         self.method, self.study, self.rule = method, study, rule
-        self._pairs: list[GroupPair] = []
+        self._kept_pairs: dict[int, GroupPair] = {}
+        self._irregular = np.zeros(len(study.group), dtype=bool)
+        self._n_booklets = 0
 
     def statistics(self, studied: Studied, anchor: Bools) -> Statistics:
         """Tabulate and compare, one focal group at a time."""
-        if not self._pairs:
-            # An external score is comparable across booklets, but a bundle's score is not.
-            by_booklet = self.study.matching_score is None or studied.kind == "bundle"
-            focal = range(1, len(self.study.groups))
-            self._pairs = [GroupPair(self.study, group, self.rule, by_booklet) for group in focal]
         with np.errstate(divide="ignore", invalid="ignore"):
             pieces = [
-                self._vetted(tables, pair)
-                for pair, items in zip(self._pairs, anchor, strict=True)
+                self._screened(tables, pair)
+                for pair, items in zip(self._pairs(studied), anchor, strict=True)
                 for tables in pair.tables(studied, items)
             ]
         return _joined(pieces, self.study.n_focal)
@@ -106,20 +106,18 @@ class ObservedAnalysis(Analysis):
     def suspects(self, statistics: Statistics) -> Bools:
         """Mark the items that leave the anchor under `ObservedMethod.purify`."""
         if self.method.purify == "centred":
-            return centred_suspects(self.study, statistics, self.method.unit == "logits")
+            return centred_suspects(self.study, statistics, self.method.in_logits)
         return statistics.grade >= (B if self.method.purify == "B" else C)
 
     def findings(self, studied: Studied, anchor: Bools, statistics: Statistics) -> Findings:
         """Say how persons with different items were matched, and if many were not."""
-        notes, pooled = [], np.zeros(len(self.study.group), dtype=bool)
-        for pair in self._pairs:
-            pooled[pair.rows[pair.pooled]] = True
-        if (n_booklets := max(len(p.presented) - p.pooled.any() for p in self._pairs)) > 1:
-            notes.append(f"Pooled over {n_booklets} booklets, or patterns of answered items.")
-        if pooled.any() and self.study.matching_score is None:
+        notes, irregular = [], self._irregular
+        if self._n_booklets > 1:
+            notes.append(f"Pooled over {self._n_booklets} booklets, or patterns of answered items.")
+        if irregular.any() and self.study.matching_score is None:
             notes.append(
-                f"{pooled.sum():,} of {len(pooled):,} persons answered a set of items that few "
-                "others did. They are matched with each other on an equated score."
+                f"{irregular.sum():,} of {len(irregular):,} persons answered a set of items that "
+                "few others did. They are matched with each other on an equated score."
             )
         shares = [statistics.columns[f"left_out_{side}"] for side in ("reference", "focal")]
         if (most := np.fmax.reduce(shares, axis=None, initial=0)) > _NOTABLE_LOSS:
@@ -129,56 +127,81 @@ class ObservedAnalysis(Analysis):
             )
         return Findings(tuple(notes))
 
-    def _vetted(self, tables: StratumTables, pair: GroupPair) -> Statistics:
+    def _pairs(self, studied: Studied) -> Iterator[GroupPair]:
+        # An external score is comparable across booklets, but a bundle's score is not.
+        by_booklet = self.study.matching_score is None or studied.kind == "bundle"
+        for focal in range(1, len(self.study.groups)):
+            pair = self._kept_pairs.get(focal)
+            if pair is None:
+                pair = GroupPair(self.study, focal, self.rule, by_booklet)
+                self._irregular[pair.rows[pair.irregular]] = True
+                n_booklets = len(pair.presented) - int(pair.irregular.any())
+                self._n_booklets = max(self._n_booklets, n_booklets)
+            # Each pair of a pooled study holds everybody, which is too much to keep.
+            if not self.study.pooled:
+                self._kept_pairs[focal] = pair
+            yield pair
+
+    def _screened(self, tables: StratumTables, pair: GroupPair) -> Statistics:
         comparison = self.method.compare(tables, pair)
-        found, matched = comparison.statistics, total(tables.persons * comparison.used)
+        raw, matched = comparison.statistics, total(tables.persons * comparison.used)
         status = first_reason(_obstacles(tables, comparison, matched, self.method.min_persons))
         usable = status == OK
-        numbers: dict[str, Any] = {
-            name: np.where(usable, getattr(found, name), np.nan) for name in _NUMBERS
-        }
-        low, high = found.interval or (np.nan, np.nan)
+
+        def blank(values: NDArray[np.generic] | float) -> Floats:
+            return np.where(usable, values, np.nan)
+
+        low, high = raw.interval or (np.nan, np.nan)
         left_out = 1 - matched / tables.respondents
-        return replace(
-            found,
-            **numbers,
-            grade=np.where(usable, found.grade, UNGRADED),
-            interval=(np.where(usable, low, np.nan), np.where(usable, high, np.nan)),
-            status=np.where(usable, found.status, status),
-            columns={name: np.where(usable, v, np.nan) for name, v in found.columns.items()}
-            | {"left_out_reference": left_out[0], "left_out_focal": left_out[1]},
+        columns = {name: blank(values) for name, values in raw.columns.items()}
+        return Statistics(
+            estimate=blank(raw.estimate),
+            se=blank(raw.se),
+            statistic=blank(raw.statistic),
+            df=blank(raw.df),
+            pvalue=blank(raw.pvalue),
+            grade=np.where(usable, raw.grade, UNGRADED),
+            status=np.where(usable, raw.status, status),
+            columns=columns | {"left_out_reference": left_out[0], "left_out_focal": left_out[1]},
+            interval=(blank(low), blank(high)),
         )
 
 
 def _obstacles(
     tables: StratumTables, comparison: GroupComparison, matched: Floats, fewest: int
-) -> dict[str, Any]:
+) -> dict[str, Bools | np.bool_]:
     """Every reason to give no numbers, the most basic first; `matched` is (2, studied)."""
-    found, used, own = comparison
-    met = tables.by_booklet(np.ones(1), tables.members) > 0
-    short = met.any(axis=0) & ~(met & tables.long_enough).any(axis=0)
-    seen, points = total(tables.counts.sum(axis=1) * used) > 0, tables.points[:, None]
-    constant = (seen * points).max(axis=0) == np.where(seen, points, points.max()).min(axis=0)
-    tested = np.isfinite(found.statistic) & (found.se > 0)
+    statistics, used, own_obstacles = comparison
+    presented = tables.columns.sum_studied(tables.columns.presented) > 0
+    too_short = presented.any(axis=0) & ~(presented & tables.long_enough).any(axis=0)
+    occurs, points = total(tables.counts.sum(axis=1) * used) > 0, tables.points[:, None]
+    constant = (occurs * points).max(axis=0) == np.where(occurs, points, points.max()).min(axis=0)
+    tested = np.isfinite(statistics.statistic) & (statistics.se > 0)
     return {
         f"fewer than {fewest} persons in a group": tables.respondents.min(axis=0) < fewest,
-        f"fewer than {FEWEST_MATCHING_ITEMS} matching items": short,
-        **own,
+        f"fewer than {FEWEST_MATCHING_ITEMS} matching items": too_short,
+        **own_obstacles,
         "no usable score level": ~used.any(axis=(0, 1)),
         f"fewer than {fewest} of a group could be matched": matched.min(axis=0) < fewest,
         "all matched persons have the same score": constant,
-        "no variation within score levels": (found.status == OK) & ~tested,
+        "no variation within score levels": (statistics.status == OK) & ~tested,
     }
 
 
 def _joined(pieces: list[Statistics], n_focal: int) -> Statistics:
-    def join(parts: Sequence[Any]) -> Any:
+    def join(parts: Sequence[NDArray[_Element]]) -> NDArray[_Element]:
         return np.concatenate(parts).reshape(n_focal, -1)
 
-    fields = (*_NUMBERS, "grade", "status")
     low, high = zip(*(piece.interval for piece in pieces if piece.interval), strict=True)
+    columns = [piece.columns for piece in pieces]
     return Statistics(
+        estimate=join([piece.estimate for piece in pieces]),
+        se=join([piece.se for piece in pieces]),
+        statistic=join([piece.statistic for piece in pieces]),
+        df=join([np.asarray(piece.df, float) for piece in pieces]),
+        pvalue=join([piece.pvalue for piece in pieces]),
+        grade=join([piece.grade for piece in pieces]),
+        status=join([piece.status for piece in pieces]),
+        columns={name: join([np.asarray(c[name], float) for c in columns]) for name in columns[0]},
         interval=(join(low), join(high)),
-        **{name: join([getattr(piece, name) for piece in pieces]) for name in fields},
-        columns={name: join([p.columns[name] for p in pieces]) for name in pieces[0].columns},
     )

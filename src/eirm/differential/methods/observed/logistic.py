@@ -13,8 +13,8 @@ from eirm.differential.methods.observed.logistic_fits import LogisticFit, Logist
 from eirm.differential.methods.observed.mantel_haenszel import (
     INFINITE,
     common_odds,
-    least_log_odds,
-    one_sided,
+    log_odds_lower_limit,
+    one_sided_limits,
 )
 from eirm.differential.methods.observed.matching import GroupPair, MatchingRule
 from eirm.differential.methods.observed.strata import StratumTables
@@ -36,10 +36,16 @@ class Logistic(ObservedMethod):
 
     Parameters
     ----------
-    test
-        Which of ``"joint"``, ``"uniform"`` and ``"nonuniform"`` gives the p-value and grade.
-    min_persons, purify
-        See `ObservedMethod`.
+    test : {"joint", "uniform", "nonuniform"}
+        The test that gives the p-value and grade.
+    min_persons : int
+        The fewest matched persons that each group needs.
+    purify : {"centred", "B", "C"}
+        Which items leave the anchor; see `ObservedMethod`.
+
+    References
+    ----------
+    Swaminathan and Rogers (1990), Journal of Educational Measurement.
 
     Examples
     --------
@@ -50,8 +56,8 @@ class Logistic(ObservedMethod):
     test: str = "joint"
     name = "logistic"
     title = "Logistic regression"
-    honours = frozenset({"person_weights", "cluster", "matching_score"})
-    rule = MatchingRule(bands=False)
+    supports = ObservedMethod.supports - {"bundles"}
+    rule = MatchingRule(needs_both_groups=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -64,7 +70,7 @@ class Logistic(ObservedMethod):
         covariances = [model.covariance(fit) for fit in fits]
         columns = _columns(model, fits, covariances)
         odds = common_odds(tables)
-        least = least_log_odds(tables, odds)
+        least = log_odds_lower_limit(tables, odds)
         infinite = fits[1].separated & np.isinf(odds.estimate)
         estimate = np.where(infinite, odds.estimate, fits[1].effects[:, 0])
         se = np.where(fits[1].separated, np.nan, np.sqrt(covariances[1][:, 0, 0]))
@@ -75,14 +81,14 @@ class Logistic(ObservedMethod):
             grade = np.maximum(grade, ets_grades(estimate, se, both, alpha, least))
         small, large = _TESTS[self.test]
         status = first_reason({INFINITE: infinite})
-        df, limits = large - small, one_sided(estimate, least)
-        found = Statistics(estimate, se, statistic, df, pvalue, grade, status, columns, limits)
+        df, limits = large - small, one_sided_limits(estimate, least)
+        statistics = Statistics(estimate, se, statistic, df, pvalue, grade, status, columns, limits)
         obstacles = {
-            "logistic regression needs a 0/1 item": tables.max_score > 1,
+            "logistic regression needs a 0/1 item": ~tables.binary,
             "no usable score level": ~tables.shared.any(axis=(0, 1)),
         }
         used = np.broadcast_to(tables.shared.any(axis=1, keepdims=True), tables.shared.shape)
-        return GroupComparison(found, used, obstacles)
+        return GroupComparison(statistics, used, obstacles)
 
 
 def _columns(
@@ -95,7 +101,7 @@ def _columns(
     }
     for test, (small, large) in _TESTS.items():
         chi2 = np.maximum(2 * (fits[large].llf - fits[small].llf), 0)
-        if model.tables.surveyed:
+        if model.tables.needs_sandwich:
             wald = _wald(fits[large].effects[:, small:], covariances[large][:, small:, small:])
             chi2 = np.where(fits[large].separated, np.nan, wald)
         columns[f"chi2_{test}"] = chi2

@@ -25,7 +25,7 @@ class LogisticFit(NamedTuple):
     lines : (booklets, items, 2)
         The reference group's intercept and slope in each booklet.
     covariance : (items, terms, terms)
-    absorbed : (booklets, items, 2, terms)
+    regression : (booklets, items, 2, terms)
         The regression of the group terms on each booklet's own two.
     """
 
@@ -33,7 +33,7 @@ class LogisticFit(NamedTuple):
     lines: Floats
     llf: Floats
     covariance: Floats
-    absorbed: Floats
+    regression: Floats
 
     @property
     def separated(self) -> Bools:
@@ -47,9 +47,9 @@ class LogisticRegressions:
     def __init__(self, tables: StratumTables) -> None:
         self.tables, size = tables, tables.moments.size
         # Weights are scaled to average one, so that the tolerances mean the same for any.
-        self.unit = ratio(total(size.sum(axis=0)), total(tables.persons.sum(axis=0)))
-        self.size = ratio(size, self.unit)
-        self.right = ratio(tables.counts[1:].sum(axis=0), self.unit)
+        self.mean_weight = ratio(total(size.sum(axis=0)), total(tables.persons.sum(axis=0)))
+        self.size = ratio(size, self.mean_weight)
+        self.right = ratio(tables.counts[1:].sum(axis=0), self.mean_weight)
         at_level, scores = self.size.sum(axis=0), tables.scores[:, None]
         n = at_level.sum(axis=1, keepdims=True)
         centred = scores - ratio((at_level * scores).sum(axis=1, keepdims=True), n)
@@ -68,7 +68,11 @@ class LogisticRegressions:
         return fits
 
     def _fit(self, effects: Floats, lines: Floats) -> LogisticFit:
-        """Maximize the likelihood, solving for each booklet's line within each step."""
+        """Maximize the likelihood by Newton's method.
+
+        The information is block diagonal in the booklets' lines, so these are eliminated first,
+        and the group terms are solved for with the Schur complement.
+        """
         terms = effects.shape[1]
         for _ in range(_MOST_STEPS):
             eta = self._predictor(effects, lines)
@@ -77,21 +81,22 @@ class LogisticRegressions:
             information = self._sums(self.size * p * (1 - p))[..., [[0, 1], [1, 2]]]
             inverse = np.linalg.inv(information.sum(axis=0) + _RIDGE * np.eye(2))
             cross = information[1, ..., :terms]
-            absorbed, alone = inverse @ cross, _apply(inverse, score.sum(axis=0))
-            left = (cross[..., :terms, :] - cross.mT @ absorbed).sum(axis=0)
-            covariance = np.linalg.inv(left + _RIDGE * np.eye(terms))
-            push = (score[1, ..., :terms] - _apply(cross.mT, alone)).sum(axis=0)
-            step = _apply(covariance, push)
-            gain = (alone * score.sum(axis=0)).sum(axis=(0, 2)) + (step * push).sum(axis=1)
+            regression, line_step = inverse @ cross, _times(inverse, score.sum(axis=0))
+            schur = (cross[..., :terms, :] - cross.mT @ regression).sum(axis=0)
+            covariance = np.linalg.inv(schur + _RIDGE * np.eye(terms))
+            partial_score = (score[1, ..., :terms] - _times(cross.mT, line_step)).sum(axis=0)
+            step = _times(covariance, partial_score)
+            gain = (line_step * score.sum(axis=0)).sum(axis=(0, 2)) + (step * partial_score).sum(
+                axis=1
+            )
             if (gain < _TOLERANCE).all():
                 break
-            step = _shortened(step) * (gain >= _TOLERANCE)[:, None]
+            active = (gain >= _TOLERANCE)[:, None]
+            step = _capped(step) * active
             effects = effects + step
-            lines = (
-                lines + _shortened(alone - _apply(absorbed, step)) * (gain >= _TOLERANCE)[:, None]
-            )
+            lines = lines + _capped(line_step - _times(regression, step)) * active
         llf = total((self.right * eta - self.size * np.log1p(np.exp(eta))).sum(axis=0))
-        return LogisticFit(effects, lines, llf, covariance, absorbed)
+        return LogisticFit(effects, lines, llf, covariance, regression)
 
     def r2(self, fit: LogisticFit) -> Floats:
         """Nagelkerke's R-squared."""
@@ -100,14 +105,14 @@ class LogisticRegressions:
         )
 
     def covariance(self, fit: LogisticFit) -> Floats:
-        """Of the group terms: the inverse information or, for a survey, the sandwich."""
-        if not self.tables.surveyed or not fit.effects.size:
+        """Of the group terms: the inverse information, or the sandwich if it is needed."""
+        if not self.tables.needs_sandwich or not fit.effects.size:
             return fit.covariance
         terms, own = fit.effects.shape[1], self.powers[..., :2]
-        design = -(own @ fit.absorbed) + np.array([0 * own, own])[..., :terms]
+        design = -(own @ fit.regression) + np.array([np.zeros_like(own), own])[..., :terms]
         directions = np.moveaxis(design @ fit.covariance, -1, 0).swapaxes(-1, -2)
         p = special.expit(self._predictor(fit.effects, fit.lines))
-        residuals = ratio(np.array([min(k, 1) - p for k in self.tables.points]), self.unit)
+        residuals = ratio(np.array([min(k, 1) - p for k in self.tables.points]), self.mean_weight)
         variances = [self.tables.linearized_variance(residuals * d) for d in directions]
         covariance = np.array(variances).T[:, :, None] * np.eye(terms)
         if terms == 2:
@@ -125,10 +130,10 @@ class LogisticRegressions:
         return (values.transpose(1, 3, 0, 2) @ self.powers).transpose(2, 0, 1, 3)
 
 
-def _apply(matrices: Floats, vectors: Floats) -> Floats:
+def _times(matrices: Floats, vectors: Floats) -> Floats:
     return (matrices @ vectors[..., None])[..., 0]
 
 
-def _shortened(steps: Floats) -> Floats:
+def _capped(steps: Floats) -> Floats:
     longest = np.abs(steps).max(axis=-1, keepdims=True, initial=_LONGEST_STEP)
     return steps * (_LONGEST_STEP / longest)

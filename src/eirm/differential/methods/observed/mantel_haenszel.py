@@ -29,10 +29,16 @@ class MH(ObservedMethod):
 
     Parameters
     ----------
-    continuity
+    continuity : bool
         Apply the continuity correction to the chi-square of 0/1 items. It stops at zero.
-    min_persons, purify
-        See `ObservedMethod`.
+    min_persons : int
+        The fewest matched persons that each group needs.
+    purify : {"centred", "B", "C"}
+        Which items leave the anchor; see `ObservedMethod`.
+
+    References
+    ----------
+    Holland and Thayer (1988), in Test Validity. Robins, Breslow and Greenland (1986), Biometrics.
 
     Examples
     --------
@@ -43,22 +49,22 @@ class MH(ObservedMethod):
     continuity: bool = True
     name = "mh"
     title = "Mantel-Haenszel"
-    honours = frozenset({"bundles", "person_weights", "cluster", "matching_score"})
 
     def compare(self, tables: StratumTables, pair: GroupPair) -> GroupComparison:
         """Pool the odds ratios of the strata that hold both groups."""
-        alpha, binary = tables.study.alpha, tables.max_score == 1
+        alpha, binary = tables.study.alpha, tables.binary
         odds = common_odds(tables)
-        if tables.surveyed:
+        if tables.needs_sandwich:
             se = _linearized_se(tables, odds)
-            statistic = (odds.estimate / se) ** 2
+            statistic: Floats = (odds.estimate / se) ** 2
         else:
-            se = _rbg_se(tables, odds)
-            se = se if binary.all() else np.where(binary, se, _linearized_se(tables, odds))
-            statistic = _mantel(tables, 0.5 * (binary & self.continuity))
+            se = _robins_breslow_greenland_se(tables, odds)
+            if not binary.all():
+                se = np.where(binary, se, _linearized_se(tables, odds))
+            statistic = _mantel_chi_square(tables, np.where(binary & self.continuity, 0.5, 0.0))
         infinite = np.isinf(odds.estimate)
         se, pvalue = np.where(infinite, np.nan, se), special.chdtrc(1, statistic)
-        least = np.where(binary, least_log_odds(tables, odds), np.nan)
+        least = np.where(binary, log_odds_lower_limit(tables, odds), np.nan)
         grade = ets_grades(odds.estimate, se, pvalue, alpha, least)
         delta = np.where(binary, DELTA_PER_LOGIT, np.nan)
         columns = {
@@ -66,15 +72,17 @@ class MH(ObservedMethod):
             "d_dif": delta * odds.estimate,
             "d_dif_se": delta * se,
         }
-        if tables.study.responses.max_scores.max() > 1 or tables.kind == "bundle":
+        if tables.study.responses.max_scores.max() > 1 or tables.columns.is_bundle:
             smd, smd_se, _ = standardized_difference(tables, tables.points)
-            effect = smd / _pooled_sd(tables)
+            effect = smd / (_pooled_sd(tables) * tables.columns.step_points)
             columns |= {"smd": smd, "smd_se": smd_se, "smd_effect_size": effect}
             grade = np.where(binary, grade, size_grades(effect, pvalue, EFFECT_SIZE_CUTS, alpha))
         status = first_reason({INFINITE: infinite})
-        limits = one_sided(odds.estimate, least)
-        found = Statistics(odds.estimate, se, statistic, 1, pvalue, grade, status, columns, limits)
-        return GroupComparison(found, tables.shared, {})
+        limits = one_sided_limits(odds.estimate, least)
+        statistics = Statistics(
+            odds.estimate, se, statistic, 1, pvalue, grade, status, columns, limits
+        )
+        return GroupComparison(statistics, tables.shared, {})
 
 
 class CommonOdds(NamedTuple):
@@ -107,26 +115,28 @@ def common_odds(tables: StratumTables) -> CommonOdds:
     return CommonOdds(low, high, for_reference, for_focal, estimate)
 
 
-def least_log_odds(tables: StratumTables, odds: CommonOdds) -> Floats:
+def log_odds_lower_limit(tables: StratumTables, odds: CommonOdds) -> Floats:
     """Bound the size of an infinite log odds ratio of a 0/1 item from below, one-sided.
 
     The limit solves (R - psi S)^2 = z^2 psi W at S = 0, where psi W is the variance of R - psi S.
     """
     size = tables.moments.size.sum(axis=0)
     agreeing = odds.high[0, 0] + odds.low[0, 1]
-    unit = ratio(size, tables.persons.sum(axis=0))
-    spread = (size - agreeing + unit) * odds.for_reference + (agreeing + unit) * odds.for_focal
+    mean_weight = ratio(size, tables.persons.sum(axis=0))
+    variance = (size - agreeing + mean_weight) * odds.for_reference + (
+        agreeing + mean_weight
+    ) * odds.for_focal
     ahead = total(odds.for_reference + odds.for_focal)
-    return np.log(ahead**2 / total(ratio(spread, size)) / special.ndtri(tables.study.alpha) ** 2)
+    return np.log(ahead**2 / total(ratio(variance, size)) / special.ndtri(tables.study.alpha) ** 2)
 
 
-def one_sided(estimate: Floats, least: Floats) -> tuple[Floats, Floats]:
+def one_sided_limits(estimate: Floats, least: Floats) -> tuple[Floats, Floats]:
     """Return limits for the infinite estimates, whose size is at least `least`; else NaN."""
     cases = [estimate == np.inf, estimate == -np.inf]
     return np.select(cases, [least, -np.inf], np.nan), np.select(cases, [np.inf, -least], np.nan)
 
 
-def _rbg_se(tables: StratumTables, odds: CommonOdds) -> Floats:
+def _robins_breslow_greenland_se(tables: StratumTables, odds: CommonOdds) -> Floats:
     """The error of the log odds ratio by Robins, Breslow and Greenland."""
     p = ratio(odds.high[0, 0] + odds.low[0, 1], tables.moments.size.sum(axis=0))
     r, s = total(odds.for_reference), total(odds.for_focal)
@@ -136,10 +146,10 @@ def _rbg_se(tables: StratumTables, odds: CommonOdds) -> Floats:
 
 def odds_influence(tables: StratumTables, odds: CommonOdds) -> Floats:
     """Return the derivative of `CommonOdds.estimate` in `StratumTables.counts`."""
-    none = np.zeros_like(odds.low[:1])
+    zeros = np.zeros_like(odds.low[:1])
     # For a person in each category: the other group's persons behind and ahead, over all cuts.
-    behind = np.concatenate([none, np.cumsum(odds.low, axis=0)])[:, ::-1]
-    ahead = np.concatenate([np.cumsum(odds.high[::-1], axis=0)[::-1], none])[:, ::-1]
+    behind = np.concatenate([zeros, np.cumsum(odds.low, axis=0)])[:, ::-1]
+    ahead = np.concatenate([np.cumsum(odds.high[::-1], axis=0)[::-1], zeros])[:, ::-1]
     for_focal = np.stack([ahead[:, 0], behind[:, 1]], axis=1) - odds.for_focal
     for_reference = np.stack([behind[:, 0], ahead[:, 1]], axis=1) - odds.for_reference
     change = for_focal / total(odds.for_focal) - for_reference / total(odds.for_reference)
@@ -151,7 +161,7 @@ def _linearized_se(tables: StratumTables, odds: CommonOdds) -> Floats:
     return np.sqrt(tables.linearized_variance(influence))
 
 
-def _mantel(tables: StratumTables, correction: Floats) -> Floats:
+def _mantel_chi_square(tables: StratumTables, correction: Floats) -> Floats:
     """The chi-square of the focal group's total score, given the margins of each stratum."""
     (n_reference, n_focal), means, _ = tables.moments
     size, mean, squares = moments(tables.counts.sum(axis=1), tables.points)
@@ -164,5 +174,5 @@ def _pooled_sd(tables: StratumTables) -> Floats:
     """The studied score's standard deviation within groups and booklets."""
     size, _, squares = moments(tables.counts.sum(axis=3), tables.points)
     persons = tables.persons.sum(axis=2)
-    freedom = size * ratio(persons - 1, persons)
-    return np.sqrt(squares.sum(axis=(0, 1)) / freedom.sum(axis=(0, 1)))
+    df = size * ratio(persons - 1, persons)
+    return np.sqrt(squares.sum(axis=(0, 1)) / df.sum(axis=(0, 1)))

@@ -1,30 +1,32 @@
 """Matching persons of two groups on an observed score, within booklets."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property, partial
+from math import ceil, floor, prod
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from eirm.arrays import Bools, Floats, Ints
+from eirm.arrays import Bools, Floats, Ints, Numbers
 from eirm.differential.interface import Studied
-from eirm.differential.methods.observed.booklets import (
-    FEWEST_MATCHING_ITEMS,
-    Equating,
-    find_booklets,
-    one_booklet,
-)
-from eirm.differential.methods.observed.strata import StratifiedResponses, StratumTables, moments
-from eirm.differential.study import Study, person_blocks
+from eirm.differential.methods.observed.booklets import find_booklets, one_booklet
+from eirm.differential.methods.observed.equating import MatchingScores, ResponseBlock, ResponseList
+from eirm.differential.methods.observed.strata import StratumTables, StudiedColumns, moments
+from eirm.differential.methods.observed.tabulation import PersonRows, SingleResponses
+from eirm.differential.scoring import person_blocks
+from eirm.differential.study import Study
 from eirm.responses import State
 
-_MOST_WHOLE_SCORES = 200
-_MOST_UNBANDED_SCORES = 2000
+_MOST_BANDS = 200
+_MOST_UNBANDED_EXTERNAL_SCORES = 2000
+#: A test with more points than this, and than the smaller group has persons, is cut into bands.
+_MOST_UNBANDED_POINTS = 500
 _TABLE_CELLS = 1 << 20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MatchingRule:
     """How a method matches.
 
@@ -32,45 +34,75 @@ class MatchingRule:
     ----------
     includes_studied
         Whether the studied score is part of the matching score.
-    bands
-        Whether an external score needs levels wide enough to hold both groups.
-    splits_omits
-        Whether a zero for no answer is a category of its own, the last one.
+    needs_both_groups
+        Whether a level counts only if it holds both groups, so that bands must be wide.
+    penalties : (items,) or None
+        What a wrong answer costs in a formula score, which is then the matching score. No answer
+        is then a category of its own, the last one.
     """
 
     includes_studied: bool = True
-    bands: bool = True
-    splits_omits: bool = False
+    needs_both_groups: bool = True
+    penalties: Floats | None = None
+
+
+class _Levels(NamedTuple):
+    """The matching score at each level, and the level of each person in a booklet.
+
+    A score s is at level (s - lowest) // width. `listed` gives the scores of the other persons.
+    """
+
+    scores: Floats
+    of_persons: Ints
+    lowest: int = 0
+    width: int = 1
+    listed: MatchingScores | None = None
 
 
 class GroupPair:
-    """The reference and one focal group, on the items that both met."""
+    """One focal group, by its position in `Study.groups`, and its reference."""
 
     def __init__(
         self, study: Study, focal: int, rule: MatchingRule, by_booklet: bool = True
     ) -> None:
-        self.study, self.rule, self.groups = study, rule, [0, focal]
-        self.rows = np.flatnonzero((study.group == 0) | (study.group == focal))
-        self.side = (study.group[self.rows] > 0).astype(np.intp)
+        self.study, self.rule = study, rule
+        self.rows = np.flatnonzero((study.group == 0) | (study.group == focal) | study.pooled)
+        #: 0 for a person of the reference, 1 for one of the focal group.
+        self.side = (study.group[self.rows] == focal).astype(np.intp)
         self.items = study.administered[focal - 1]
-        self.booklet, self.presented, self.pooled = (
-            find_booklets(study, self.rows, self.items)
-            if by_booklet and not study.complete
-            else one_booklet(len(self.rows), self.items)
-        )
+        self.answered = study.compared(study.answered)[focal - 1]
+        if by_booklet and not study.complete:
+            booklets = find_booklets(study.responses.scores, self.rows, self.side, self.items)
+        else:
+            booklets = one_booklet(len(self.rows), self.items)
+        self.booklet, self.presented, self.irregular = booklets
         self._internal = study.matching_score is None
         self._adds_studied = rule.includes_studied and self._internal
+        self._highest = int(study.responses.max_scores.max())
+        self._smaller_group = int(np.bincount(self.side, minlength=2).min())
+        # A person whose level may differ from item to item is tabulated one response at a time.
+        self._listed = (self.irregular | (rule.penalties is not None)) & self._internal
+        self._whole = ~self._listed if self._listed.any() else slice(None)
+        self._side_and_booklet = self.side * len(self.presented) + self.booklet
 
     def tables(self, studied: Studied, anchor: Bools) -> Iterator[StratumTables]:
         """Yield the tables of all the studied, in order and in pieces of bounded size."""
         if studied.kind == "item":
-            yield from self._item_tables(studied.members, anchor)
+            yield from self._item_tables(anchor)
         else:
             yield from (self._bundle_tables(row, anchor) for row in studied.members & self.items)
 
     @cached_property
+    def category_values(self) -> Floats:
+        """What each category of response to each item adds to a score, (categories, items)."""
+        values = np.outer(self._points, np.ones(len(self.items)))
+        if self.rule.penalties is not None:
+            values[0] = -self.rule.penalties
+        return values
+
+    @cached_property
     def item_counts(self) -> Floats:
-        """Persons with each score on each item, (categories, 2, booklets, items)."""
+        """Persons in each category of each item, (categories, 2, booklets, items)."""
         return self._count_items(None)
 
     @cached_property
@@ -79,120 +111,168 @@ class GroupPair:
         weights = self.study.weights
         return self.item_counts if weights is None else self._count_items(weights)
 
-    def _count_items(self, weights: Floats | None) -> Floats:
-        scores = self.study.responses.scores
-        cells = self._cells(0, 1, scores.__getitem__, scores.shape[1])
-        return cells.count(int(self.study.responses.max_scores.max()) + 1, weights)[..., 0, :]
+    @property
+    def _points(self) -> Ints:
+        points = np.arange(self._highest + 1)
+        return points if self.rule.penalties is None else np.append(points, 0)
 
-    def _item_tables(self, members: Bools, anchor: Bools) -> Iterator[StratumTables]:
-        highest = int(self.study.responses.max_scores.max())
-        points = np.array([*range(highest + 1)] + [0] * self.rule.splits_omits)
-        level, scores = self._levels(anchor, highest)
-        shift = self._adds_studied - anchor.astype(int)
-        step = max(1, _TABLE_CELLS // (len(points) * 2 * len(self.presented) * len(scores)))
-        for start in range(0, len(anchor), step):
-            columns = slice(start, start + step)
-            read = partial(self._read_items, columns, highest + 1)
-            cells = self._cells(level, len(scores), read, len(shift[columns]))
-            answered = self.study.answered[self.groups, columns]
-            yield self._tables(
-                "item", cells, points, shift[columns], scores, members[columns], anchor, answered
-            )
+    def _count_items(self, weights: Floats | None) -> Floats:
+        n_items, n_categories = len(self.items), len(self._points)
+        read = partial(self._read_items, slice(None))
+        counts = self._person_rows(0, 1, read, n_items).count(n_categories, weights)[..., 0, :]
+        if self._listed.any():
+            rows, stratum = self._list.rows, self._side_and_booklet[self._listed]
+            for person, item, category in self._list.blocks():
+                cell = (category * 2 * len(self.presented) + stratum[person]) * n_items + item
+                np.add.at(
+                    counts.reshape(-1), cell, 1.0 if weights is None else weights[rows[person]]
+                )
+        return counts
+
+    def _item_tables(self, anchor: Bools) -> Iterator[StratumTables]:
+        study, points, n_items = self.study, self._points, len(anchor)
+        levels = self._levels(anchor, self._highest)
+        shift = int(self._adds_studied) - anchor.astype(int)
+        step = max(1, _TABLE_CELLS // (len(points) * 2 * len(self.presented) * len(levels.scores)))
+        for start in range(0, n_items, step):
+            items, n_columns = slice(start, start + step), min(step, n_items - start)
+            read = partial(self._read_items, items)
+            rows = self._person_rows(levels.of_persons, len(levels.scores), read, n_columns)
+            singles = None
+            if levels.listed:
+                shape = (len(points), *rows.strata, n_columns)
+                singles = self._single_responses(
+                    self._list.blocks(items), levels, shift, shape, start
+                )
+            # One item's score is too little to move a person out of a band.
+            row_shift = shift[items] if levels.width == 1 else np.zeros(n_columns, dtype=int)
+            columns = StudiedColumns(items, anchor, self.presented, study.step_points[items])
+            yield StratumTables(
+                study, columns, rows, singles, points, row_shift, levels.scores,
+                self.answered[:, items],
+            )  # fmt: skip
 
     def _bundle_tables(self, members: Bools, anchor: Bools) -> StratumTables:
-        answered = self._sum(members, lambda block: block >= 0)
+        study = self.study
+        answered = self._sum(self.rows, members, lambda block: block >= 0)
         # Outside a booklet, only a sum over the whole bundle is comparable with others.
-        scored = (answered > 0) & (~self.pooled | (answered == members.sum()))
-        codes = np.full((len(self.study.group), 1), -1, dtype=np.int32)
-        codes[self.rows, 0] = np.where(scored, self._sum(members, self._earned), -1)
+        scored = (answered > 0) & (~self.irregular | (answered == members.sum()))
+        step_points = max(np.gcd.reduce(study.step_points[members]), 1)
+        earned = self._sum(self.rows, members * study.step_points // step_points, self._earned)
+        codes = np.full((len(study.group), 1), -1, dtype=np.int32)
+        codes[self.rows, 0] = np.where(scored, earned, -1)
         points = np.arange(codes.max(initial=1) + 1)
-        room = self.study.responses.max_scores[members].sum(dtype=int)
-        level, scores = self._levels(anchor & ~members, max(room, 1))
-        cells = self._cells(level, len(scores), codes.__getitem__, 1)
+        levels = self._levels(anchor | members if self._adds_studied else anchor & ~members, 0)
+        rows = self._person_rows(levels.of_persons, len(levels.scores), codes.__getitem__, 1)
+        singles, no_shift = None, np.zeros(len(members), dtype=int)
+        if levels.listed:
+            person = np.flatnonzero(scored[self._listed])
+            block = ResponseBlock(person, np.zeros_like(person), earned[self._listed][person])
+            shape = (len(points), *rows.strata, 1)
+            singles = self._single_responses([block], levels, no_shift, shape, 0)
+        columns = StudiedColumns(members, anchor, self.presented, np.array([step_points]))
         respondents = np.bincount(self.side[answered > 0], minlength=2)[:, None]
-        shift = np.array([int(self._adds_studied)])
-        return self._tables(
-            "bundle", cells, points, shift, scores, members[None], anchor, respondents
+        return StratumTables(
+            study, columns, rows, singles, points, no_shift[:1], levels.scores, respondents
         )
 
-    def _tables(
+    def _person_rows(
+        self, level: Ints | int, n_levels: int, read: Callable[[Ints], Ints], n_columns: int
+    ) -> PersonRows:
+        stratum = self._side_and_booklet[self._whole] * n_levels + level
+        strata = (2, len(self.presented), n_levels)
+        rows = self.rows[self._whole]
+        return PersonRows(rows, stratum, strata, read, n_columns, self.study.complete)
+
+    def _single_responses(
         self,
-        kind: str,
-        cells: StratifiedResponses,
-        points: Ints,
+        blocks: Iterable[ResponseBlock],
+        levels: _Levels,
         shift: Ints,
-        scores: Floats,
-        members: Bools,
-        anchor: Bools,
-        respondents: Ints,
-    ) -> StratumTables:
-        matching, equated = anchor & ~members, None
-        long_enough = (self.presented @ matching.T >= FEWEST_MATCHING_ITEMS) | (not self._internal)
-        if self._internal and self.pooled.any():
-            summed = matching | (members & self._adds_studied)
-            levels = Equating(self.study, summed, self.presented[-1], self._easiness)
-            pool = cells.of(self.pooled)
-            equated = replace(
-                pool, stratum=pool.stratum // len(scores) * len(scores), levels=levels
-            )
-            cells = cells.of(~self.pooled)
-        return StratumTables(
-            self.study, kind, cells, equated, points, shift, scores, members, matching,
-            self.presented, long_enough, respondents,
-        )  # fmt: skip
+        shape: tuple[int, ...],
+        first_item: int,
+    ) -> SingleResponses:
+        assert levels.listed is not None
+        first_stratum = self._side_and_booklet[self._listed] * len(levels.scores)
+        n_strata, n_columns = prod(shape[1:-1]), shape[-1]
+        rows, cells = [np.zeros(0, np.int32)], [np.zeros(0, np.int32)]
+        for block in blocks:
+            score = levels.listed.of(block, shift)
+            matched = ~np.isnan(score)
+            level = np.where(matched, (score - levels.lowest) / levels.width, 0).astype(np.intp)
+            stratum = first_stratum[block.person] + level
+            cell = (block.category * n_strata + stratum) * n_columns + block.item - first_item
+            rows.append(self._list.rows[block.person[matched]].astype(np.int32))
+            cells.append(cell[matched].astype(np.int32))
+        return SingleResponses(np.concatenate(rows), np.concatenate(cells), shape)
+
+    @cached_property
+    def _list(self) -> ResponseList:
+        read = partial(self._read_items, slice(None))
+        return ResponseList(self.rows[self._listed], len(self.items), read)
 
     @cached_property
     def _easiness(self) -> Floats:
-        counts = self.item_counts.sum(axis=(1, 2))
-        size, mean, _ = moments(counts, np.arange(len(counts)))
+        if not self.irregular.any():
+            return np.zeros(len(self.items))
+        size, mean, _ = moments(self.item_counts.sum(axis=(1, 2)), self._points)
         return special.logit((size * mean + 0.5) / (size * self.study.responses.max_scores + 1))
 
-    def _cells(
-        self, level: Ints | int, n_levels: int, read: Callable[[Ints], Ints], n_columns: int
-    ) -> StratifiedResponses:
-        strata = (2, len(self.presented), n_levels)
-        stratum = (self.side * strata[1] + self.booklet) * n_levels + level
-        return StratifiedResponses(self.rows, stratum, strata, read, n_columns, self.study.complete)
-
-    def _levels(self, items: Bools, room: int) -> tuple[Ints, Floats]:
-        """Return each person's level and each level's score, with `room` empty levels on top."""
+    def _levels(self, summed: Bools, room: int) -> _Levels:
+        """Match on the sum of some items, leaving `room` to add a studied item's score."""
         if not self._internal:
             return self._external_levels
-        level = self._sum(items, self._earned)
-        longest = (self.presented * items @ self.study.responses.max_scores).max()
-        return level, np.arange(max(level.max(), np.ceil(longest)) + room + 1.0)
+        max_scores = self.study.responses.max_scores
+        sums = self._sum(self.rows[self._whole], summed, self._earned)
+        longest = ceil((self.presented * summed @ max_scores).max())
+        listed, lowest, width = None, 0, 1
+        if self._listed.any():
+            listed = MatchingScores(
+                self._list, self.category_values, self.irregular[self._listed], summed,
+                max_scores, self.presented[-1], self._easiness,
+            )  # fmt: skip
+            if self.rule.penalties is not None:
+                lowest = floor(min(listed.earned.min(), 0)) - 1
+        if longest > max(_MOST_UNBANDED_POINTS, self._smaller_group):
+            n_bands = self._smaller_group // 2 if self.rule.needs_both_groups else _MOST_BANDS
+            width = ceil(longest / np.clip(n_bands, 20, _MOST_BANDS))
+        scores = np.arange(lowest, longest + room + 1, width) + (width - 1) / 2
+        return _Levels(scores, sums // width, lowest, width, listed)
 
     @cached_property
-    def _external_levels(self) -> tuple[Ints, Floats]:
+    def _external_levels(self) -> _Levels:
         assert self.study.matching_score is not None
         score = np.asarray(self.study.responses.values(self.study.matching_score), dtype=float)
         distinct, level, sizes = np.unique(
             score[self.rows], return_inverse=True, return_counts=True
         )
-        most = _MOST_UNBANDED_SCORES
-        if self.rule.bands:
-            whole = len(distinct) <= _MOST_WHOLE_SCORES and not (distinct % 1).any()
-            smaller = self.study.sizes[self.groups].min()
-            most = len(distinct) if whole else int(np.clip(smaller // 5, 10, _MOST_WHOLE_SCORES))
+        if not self.rule.needs_both_groups:
+            most = _MOST_UNBANDED_EXTERNAL_SCORES
+        elif len(distinct) <= _MOST_BANDS and not (distinct % 1).any():
+            most = len(distinct)
+        else:
+            most = int(np.clip(self._smaller_group // 5, 10, _MOST_BANDS))
         if len(distinct) <= most:
-            return level, distinct
+            return _Levels(distinct, level)
         middle_rank = np.cumsum(sizes) - sizes / 2
         band = np.unique(middle_rank * most // len(level), return_inverse=True)[1]
-        return band[level], np.bincount(band, distinct * sizes) / np.bincount(band, sizes)
+        return _Levels(np.bincount(band, distinct * sizes) / np.bincount(band, sizes), band[level])
 
     def _earned(self, block: Ints) -> Ints:
         return block if self.study.complete else block * (block > 0)
 
-    def _sum(self, items: Bools, value: Callable[[Ints], Ints]) -> Ints:
-        scores, chosen = self.study.responses.scores, items.astype(np.float32)
-        sums = np.empty(len(self.rows), dtype=np.intp)
-        for block in person_blocks(len(sums), len(items)):
-            sums[block] = value(scores.take(self.rows[block], axis=0)).astype(np.float32) @ chosen
+    def _sum(self, rows: Ints, weights: Numbers, value: Callable[[Ints], Numbers]) -> Ints:
+        """Sum the `value` of each response in `rows`, with whole `weights` (items,)."""
+        scores, weights = self.study.responses.scores, weights.astype(np.float32)
+        sums = np.empty(len(rows), dtype=np.intp)
+        for block in person_blocks(len(rows), len(weights)):
+            sums[block] = value(scores.take(rows[block], axis=0)).astype(np.float32) @ weights
         return sums
 
-    def _read_items(self, columns: slice, omitted: int, rows: Ints) -> Ints:
+    def _read_items(self, items: slice, rows: Ints) -> Ints:
         responses = self.study.responses
-        codes = responses.scores[rows, columns]
-        if self.rule.splits_omits:
-            codes[(codes == 0) & (responses.states[rows, columns] != State.ANSWERED)] = omitted
+        codes = responses.scores[rows, items]
+        if self.rule.penalties is not None:
+            no_answer = (codes == 0) & (responses.states[rows, items] != State.ANSWERED)
+            codes[no_answer] = self._highest + 1
         return codes

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from eirm.arrays import Bools, Floats
+from eirm.arrays import Bools, Floats, Ints
 from eirm.differential.grades import DORANS_CUTS, size_grades
 from eirm.differential.interface import Analysis, Statistics
 from eirm.differential.methods.observed.base import GroupComparison, ObservedMethod
@@ -14,7 +14,9 @@ from eirm.differential.methods.observed.sibtest_differences import (
     LevelDifferences,
     RegressionCorrection,
     along_slopes,
+    within_used_levels,
 )
+from eirm.differential.methods.observed.sibtest_two_segment import two_segment_true_scores
 from eirm.differential.methods.observed.strata import StratumTables, moments, ratio, total
 from eirm.differential.study import Study
 from eirm.errors import OptionError, check_choice
@@ -32,27 +34,36 @@ class SIBTEST(ObservedMethod):
 
     Parameters
     ----------
-    correction
+    correction : {"linear", "two_segment", "none"}
         ``"linear"`` moves both groups' means to the same estimated true score, by Shealy and
-        Stout's regression on each group's KR-20 or alpha. ``"none"`` compares them as they are.
-    weights
+        Stout's regression on each group's KR-20 or alpha. ``"two_segment"`` takes the true scores
+        from two lines, as the original program does, which suits tests that can be guessed.
+        ``"none"`` compares the means as they are.
+    weights : {"pooled", "focal"}
         Weight levels by the persons of both groups, ``"pooled"``, or of the ``"focal"`` group.
-    errors
+    errors : {"full", "published"}
         ``"published"`` gives Shealy and Stout's standard error, as R's mirt does, and Chalmers's
         crossing test. Both reject too often, above all when the groups are far apart. ``"full"``
         adds the noise in the correction's slopes and steadies the variances of small cells.
-    guessing
+    guessing : float
         The chance of guessing a 0/1 item. Levels that guessing alone would reach are left out, and
         KR-20 uses proportions corrected for guessing.
-    min_per_level
+    min_per_level : int
         The fewest persons of each group that a level needs.
-    drop_constant
+    drop_constant : bool
         Leave out levels at which a group's studied scores are all the same, as R's mirt does.
         This biases beta when a group is small.
-    reliability
+    reliability : float, optional
         That of an external ``matching_score``, which the correction needs.
-    min_persons, purify
-        See `ObservedMethod`.
+    min_persons : int
+        The fewest matched persons that each group needs.
+    purify : {"centred", "B", "C"}
+        Which items leave the anchor; see `ObservedMethod`.
+
+    References
+    ----------
+    Shealy and Stout (1993), Psychometrika. Jiang and Stout (1998), Journal of Educational and
+    Behavioral Statistics.
 
     Examples
     --------
@@ -69,12 +80,12 @@ class SIBTEST(ObservedMethod):
     name = "sibtest"
     title = "SIBTEST"
     unit = "score points"
-    honours = frozenset({"bundles", "person_weights", "cluster", "matching_score"})
+    in_logits = False
     rule = MatchingRule(includes_studied=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("correction", self.correction, ["linear", "none"])
+        check_choice("correction", self.correction, ["linear", "two_segment", "none"])
         check_choice("weights", self.weights, ["pooled", "focal"])
         check_choice("errors", self.errors, ["full", "published"])
         if not 0 <= self.guessing < 1:
@@ -92,6 +103,8 @@ class SIBTEST(ObservedMethod):
                 "To correct for error in matching_score=, SIBTEST needs its reliability. Give "
                 "eirm.methods.SIBTEST(reliability=...), or SIBTEST(correction='none')."
             )
+        if external and self.correction == "two_segment":
+            raise OptionError("correction='two_segment' needs a sum of items, not matching_score=.")
         if external and self.guessing:
             raise OptionError("guessing= applies to a sum of items, not to a matching_score=.")
         if not external and self.reliability is not None:
@@ -106,21 +119,21 @@ class SIBTEST(ObservedMethod):
         """Sum the corrected differences over the usable levels."""
         sizes, correction = tables.moments.size, None
         used, obstacles = self._usable(tables), {}
-        if self.correction == "linear":
-            correction, reliable = self._correction(tables, pair)
+        if self.correction != "none":
+            correction, reliable = self._correction(tables, pair, used)
             lost = used.any(axis=(0, 1)) & ~(used & reliable).any(axis=(0, 1))
             obstacles[f"the matching score's reliability is below {LEAST_RELIABILITY}"] = lost
             used &= reliable & np.isfinite(correction.step).all(axis=0)
-        counted = used * (sizes[1] if self.weights == "focal" else sizes.sum(axis=0))
-        weights = ratio(counted, total(counted))
+        level_sizes = used * (sizes[1] if self.weights == "focal" else sizes.sum(axis=0))
+        weights = ratio(level_sizes, total(level_sizes))
         levels = LevelDifferences(tables, weights, correction, self.errors == "published")
         return GroupComparison(self._test(tables, levels), used, obstacles)
 
     def _test(self, tables: StratumTables, levels: LevelDifferences) -> Statistics:
         beta, variance = levels.beta(levels.weights)
         columns = {"beta_uni": beta}
-        if tables.kind == "bundle":
-            columns["beta_per_item"] = beta / tables.per(np.ones(1), levels.weights)
+        if tables.columns.is_bundle:
+            columns["beta_per_item"] = beta / tables.mean_over_strata(1.0, levels.weights)
         statistic = beta**2 / variance
         pvalue = special.chdtrc(1, statistic)
         grade = _grades(tables, levels, beta, pvalue)
@@ -132,14 +145,17 @@ class SIBTEST(ObservedMethod):
             used &= tables.moments.squares.min(axis=0) > 0
         if tables.study.matching_score is None:
             highest = tables.study.responses.max_scores
-            chance = self.guessing * tables.by_booklet(highest == 1, tables.matching)[:, None]
-            perfect = tables.by_booklet(highest, tables.matching)[:, None]
+            chance = self.guessing * tables.columns.sum_matching(highest == 1)[:, None]
+            if self.correction == "two_segment":
+                chance = np.round(chance)  # as in the original program
+            perfect = tables.columns.sum_matching(highest)[:, None]
             # At either end of the scale a score is only a bound on ability.
-            used &= (tables.scores[:, None] > chance + 1e-9) & (tables.scores[:, None] < perfect)
+            scores = tables.scores[:, None]
+            used &= (scores > chance + 1e-9) & (scores < perfect - 1e-9)
         return used
 
     def _correction(
-        self, tables: StratumTables, pair: GroupPair
+        self, tables: StratumTables, pair: GroupPair, used: Bools
     ) -> tuple[RegressionCorrection, Bools]:
         """Move each group's means to the average of the two groups' estimated true scores.
 
@@ -154,24 +170,28 @@ class SIBTEST(ObservedMethod):
             reliability = self._alpha(tables, pair, variance[:, :, 0])[:, :, None]
         else:
             reliability = np.full_like(centre, self.reliability)
-        true = centre + reliability * (scores - centre)
-        distance = (true.mean(axis=0) - true) / reliability
+        true: Floats = centre + reliability * (scores - centre)
         reliable = reliability.min(axis=0) >= LEAST_RELIABILITY
-        return along_slopes(distance, sizes > 0, tables.scores), reliable
+        if self.correction == "linear":
+            return along_slopes(true, sizes > 0), reliable
+        true = two_segment_true_scores(tables, pair, true, self.guessing)
+        return within_used_levels(true, used), reliable
 
     def _alpha(self, tables: StratumTables, pair: GroupPair, variance: Floats) -> Floats:
         """Coefficient alpha of the matching items, (2, booklets, studied)."""
-        whole_test = tables.cells.n_columns == tables.members.shape[1] and tables.long_enough.all()
         # The tables already hold every item's counts, unless they left some responses out.
-        reuse = whole_test and tables.equated is None
+        whole_test = len(tables.shift) == tables.study.responses.n_items
+        reuse = whole_test and tables.long_enough.all() and tables.single_responses is None
         counts = tables.counts.sum(axis=3) if reuse else pair.item_weights
         size, mean, squares = moments(counts, np.arange(len(counts)))
-        spread = _variance(tables, squares, size)
+        item_variance = _variance(tables, squares, size)
         if self.guessing:
             known = np.maximum(mean - self.guessing, 0) / (1 - self.guessing)
-            spread = np.where(tables.study.responses.max_scores == 1, known * (1 - known), spread)
-        length = tables.by_booklet(np.ones(1), tables.matching)
-        return length / (length - 1) * (1 - tables.by_booklet(spread, tables.matching) / variance)
+            item_variance = np.where(
+                tables.study.responses.max_scores == 1, known * (1 - known), item_variance
+            )
+        length = tables.columns.sum_matching()
+        return length / (length - 1) * (1 - tables.columns.sum_matching(item_variance) / variance)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,7 +217,7 @@ class CrossingSIBTEST(SIBTEST):
         scores = tables.scores[:, None]
         if tables.study.matching_score is None:
             highest = tables.study.responses.max_scores
-            scores = ratio(scores, tables.by_booklet(highest, tables.matching)[:, None])
+            scores = ratio(scores, tables.columns.sum_matching(highest)[:, None])
         weights = (levels.weights > 0) * tables.moments.size.max(axis=0)
         root = _root(scores, levels.difference, ratio(weights, total(weights)))
         below = levels.weights * (scores <= root)
@@ -232,25 +252,25 @@ def _line_test(
     levels: LevelDifferences, scores: Floats, uniform: Statistics
 ) -> tuple[Floats, Floats]:
     """Wald's chi-square, and its df, for the mean of the differences and their trend together."""
-    tilted = levels.weights * (scores - total(levels.weights * scores))
-    (trend, variance), (_, of_sum) = levels.beta(tilted), levels.beta(tilted + levels.weights)
-    slope = (of_sum - variance - uniform.se**2) / 2 / uniform.se**2
-    rest = variance - slope**2 * uniform.se**2
+    trend_weights = levels.weights * (scores - total(levels.weights * scores))
+    trend, variance = levels.beta(trend_weights)
+    _, variance_of_sum = levels.beta(trend_weights + levels.weights)
+    covariance = (variance_of_sum - variance - uniform.se**2) / 2
+    slope = covariance / uniform.se**2
+    partial_variance = variance - slope**2 * uniform.se**2
     # A single level has no trend.
-    sloped = rest > 1e-9 * uniform.se**2
-    extra = np.where(sloped, (trend + slope * uniform.estimate) ** 2 / rest, 0)
-    return uniform.statistic + extra, 1 + sloped
+    has_trend = partial_variance > 1e-9 * uniform.se**2
+    extra = np.where(has_trend, (trend + slope * uniform.estimate) ** 2 / partial_variance, 0)
+    return uniform.statistic + extra, np.where(has_trend, 2.0, 1.0)
 
 
 def _variance(tables: StratumTables, squares: Floats, size: Floats) -> Floats:
     """Divide by n - 1, or by the sum of sampling weights, whose scale must not matter."""
-    return ratio(squares, size - (tables.study.weights is None))
+    return ratio(squares, size - 1 if tables.study.weights is None else size)
 
 
-def _grades(
-    tables: StratumTables, levels: LevelDifferences, beta: Floats, pvalue: Floats
-) -> Floats:
-    points = tables.per(tables.study.responses.max_scores, levels.weights)
+def _grades(tables: StratumTables, levels: LevelDifferences, beta: Floats, pvalue: Floats) -> Ints:
+    points = tables.mean_over_strata(tables.study.score_ranges, levels.weights)
     return size_grades(beta / points, pvalue, DORANS_CUTS, tables.study.alpha)
 
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from eirm.arrays import Bools, Floats
-from eirm.differential.grades import DORANS_CUTS, size_grades
+from eirm.arrays import Bools, Floats, Numbers
+from eirm.differential.grades import DORANS_CUTS, delta_index, size_grades
 from eirm.differential.interface import Analysis, Statistics, Studied
 from eirm.differential.methods.observed.base import (
     GroupComparison,
@@ -18,8 +17,9 @@ from eirm.differential.methods.observed.base import (
 )
 from eirm.differential.methods.observed.matching import GroupPair, MatchingRule
 from eirm.differential.methods.observed.strata import StratumTables, moments, ratio, total
-from eirm.differential.study import Study, person_blocks
+from eirm.differential.study import Study
 from eirm.errors import OptionError, check_choice
+from eirm.responses import State
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,19 +28,26 @@ class STD(ObservedMethod):
 
     Persons are matched on the anchor's sum with the studied score. A significant difference is
     graded B from 0.05 and C from 0.10 for each point that the item or bundle is worth. Responses
-    scored from a key also get ``std_fs_dif``, the same difference in formula scores.
+    scored from a key also get ``std_fs_dif``, the difference in formula scores between persons
+    matched on their rounded formula score.
 
     Parameters
     ----------
-    score
+    score : {"right", "formula"}
         ``"formula"`` makes STD FS-DIF the estimate that is tested and graded.
-    options
+    options : int, optional
         The number of answer options, for formula scores of responses that have no key.
-    bank
+    bank : mapping, optional
         Deltas of some of the items on a bank's scale. ``equated_delta`` is then ``delta`` mapped
         linearly so that those items have the bank's mean and standard deviation.
-    min_persons, purify
-        See `ObservedMethod`.
+    min_persons : int
+        The fewest matched persons that each group needs.
+    purify : {"centred", "B", "C"}
+        Which items leave the anchor; see `ObservedMethod`.
+
+    References
+    ----------
+    Dorans and Kulick (1986), Journal of Educational Measurement.
 
     Examples
     --------
@@ -54,7 +61,7 @@ class STD(ObservedMethod):
     name = "std"
     title = "Standardization"
     unit = "score points"
-    honours = frozenset({"bundles", "person_weights", "cluster", "matching_score"})
+    in_logits = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,58 +70,54 @@ class STD(ObservedMethod):
             raise OptionError(f"options must be at least 2; got {self.options}.")
 
     def prepare(self, study: Study) -> Analysis:
-        """Tell omits from wrong answers if formula scores can be made."""
-        formula = self.options is not None or study.responses.options is not None
-        if self.score == "formula" and not formula:
+        """Match on formula scores if those are compared."""
+        penalties = self.penalties(study)
+        if self.score == "right":
+            return _StandardizationAnalysis(self, study, MatchingRule())
+        if penalties is None:
             raise OptionError(
                 "Formula scores need the number of answer options. Read the responses with key=, "
                 "or give it, as in STD(score='formula', options=5)."
             )
-        return _StandardizationAnalysis(self, study, MatchingRule(splits_omits=formula))
+        return _StandardizationAnalysis(self, study, MatchingRule(penalties=penalties))
+
+    def penalties(self, study: Study) -> Floats | None:
+        """Return what a wrong answer to each item costs, (items,); None if that is not known."""
+        options = self.options or study.responses.n_options
+        if options is None:
+            return None
+        return np.where(study.responses.max_scores == 1, 1 / np.maximum(options - 1, 1), 0.0)
 
     def compare(self, tables: StratumTables, pair: GroupPair) -> GroupComparison:
         """Average the differences over the strata that hold both groups."""
-        responses = tables.study.responses
-        chosen = right = standardized_difference(tables, tables.points)
-        columns = {"std_p_dif": right.estimate}
-        obstacles = {}
-        if tables.kind == "bundle":
-            if self.score == "formula":
-                raise OptionError("STD(score='formula') is for items. Use STD() for bundles.")
-            columns["std_per_item"] = right.estimate / tables.per(np.ones(1), right.weights)
-        elif pair.rule.splits_omits:
-            binary = tables.max_score == 1
-            formula = standardized_difference(tables, self._formula_values(tables))
-            columns["std_fs_dif"] = np.where(binary, formula.estimate, np.nan)
-            columns["std_fs_se"] = np.where(binary, formula.se, np.nan)
-            if self.score == "formula":
-                chosen, obstacles = formula, {"formula scores need a 0/1 item": ~binary}
-        estimate, se, weights = chosen
+        values: Numbers = tables.points
+        if self.score == "formula":
+            values = tables.columns.sum_studied(pair.category_values)
+        estimate, se, weights = standardized_difference(tables, values)
+        if self.score == "formula":
+            columns = {"std_fs_dif": estimate, "std_fs_se": se}
+            obstacles = {"formula scores need a 0/1 item": ~tables.binary}
+        else:
+            columns, obstacles = {"std_p_dif": estimate}, {}
+        if tables.columns.is_bundle:
+            columns["std_per_item"] = estimate / tables.mean_over_strata(1.0, weights)
         statistic = (estimate / se) ** 2
         pvalue = special.chdtrc(1, statistic)
-        per_point = estimate / tables.per(responses.max_scores, weights)
+        per_point = estimate / tables.mean_over_strata(tables.study.score_ranges, weights)
         grade = size_grades(per_point, pvalue, DORANS_CUTS, tables.study.alpha)
-        found = Statistics(estimate, se, statistic, 1, pvalue, grade, columns=columns)
-        return GroupComparison(found, tables.shared, obstacles)
-
-    def _formula_values(self, tables: StratumTables) -> Floats:
-        """Return (categories, studied): a penalty for the first, and zero for the omits."""
-        values = np.outer(tables.points, np.ones(len(tables.members)))
-        options = self.options or tables.study.responses.n_options
-        assert options is not None
-        values[0] = (tables.members / -np.maximum(options - 1, 1)).sum(axis=1)
-        return values
+        statistics = Statistics(estimate, se, statistic, 1, pvalue, grade, columns=columns)
+        return GroupComparison(statistics, tables.shared, obstacles)
 
 
 class StandardizedDifference(NamedTuple):
-    """Focal minus reference and its error, (studied,), with the strata's weights."""
+    """Focal minus reference and its error in points, (studied,), with the strata's weights."""
 
     estimate: Floats
     se: Floats
     weights: Floats
 
 
-def standardized_difference(tables: StratumTables, values: Floats) -> StandardizedDifference:
+def standardized_difference(tables: StratumTables, values: Numbers) -> StandardizedDifference:
     """Average focal minus reference means of `values` over strata, with the focal group's weights.
 
     The variance, sum w^2 s^2 (1/n_F + 1/n_R) with s^2 the variance in the whole stratum, is that
@@ -124,37 +127,50 @@ def standardized_difference(tables: StratumTables, values: Floats) -> Standardiz
     sizes, means, _ = moments(tables.counts, values)
     weights = ratio(sizes[1] * tables.shared, total(sizes[1] * tables.shared))
     estimate = total(weights * (means[1] - means[0]))
-    if tables.surveyed:
+    if tables.needs_sandwich:
         variance = tables.contrast_variance(weights, values, estimate)
     else:
         size, _, squares = moments(tables.counts.sum(axis=1), values)
         variance = total(weights**2 * ratio(squares * size, (size - 1) * sizes[0] * sizes[1]))
-    return StandardizedDifference(estimate, np.sqrt(variance), weights)
+    points = tables.columns.step_points
+    return StandardizedDifference(estimate * points, np.sqrt(variance) * points, weights)
 
 
 class _StandardizationAnalysis(ObservedAnalysis):
     method: STD
+    _latest: Statistics
 
     def statistics(self, studied: Studied, anchor: Bools) -> Statistics:
-        found = super().statistics(studied, anchor)
-        extra = self._deltas if studied.kind == "item" else {}
-        return replace(found, columns={**found.columns, **extra})
+        if studied.kind == "bundle" and self.method.score == "formula":
+            raise OptionError("STD(score='formula') is for items. Use STD() for bundles.")
+        self._latest = super().statistics(studied, anchor)
+        return self._latest
 
-    @cached_property
-    def _deltas(self) -> dict[str, Floats]:
-        """The delta index, 13 - 4 probit(p), with p the share of points in all groups together."""
-        responses, weights = self.study.responses, self.study.weights
-        earned, answered = np.zeros((2, len(responses.items)))
-        for rows in person_blocks(*responses.scores.shape):
-            block = responses.scores[rows]
-            weight = np.ones(len(block), np.float32) if weights is None else weights[rows]
-            earned += weight @ (block * (block > 0)).astype(weight.dtype)
-            answered += weight @ (block >= 0).astype(weight.dtype)
-        share = ratio(earned, answered * responses.max_scores)
-        delta = np.where((share > 0) & (share < 1), 13 - 4 * special.ndtri(share), np.nan)
-        if self.method.bank is None:
-            return {"delta": delta}
-        return {"delta": delta, "equated_delta": self._equated(delta, self.method.bank)}
+    def final_columns(self, studied: Studied, anchor: Bools) -> Mapping[str, Floats]:
+        if studied.kind == "bundle":
+            return {}
+        columns = self._other_scoring(studied, anchor)
+        columns["delta"] = delta_index(self.study.proportions_right)
+        if self.method.bank is not None:
+            columns["equated_delta"] = self._equated(columns["delta"], self.method.bank)
+        return columns
+
+    def _other_scoring(self, studied: Studied, anchor: Bools) -> dict[str, Floats]:
+        """Give STD P-DIF beside STD FS-DIF or the reverse, each matched on its own score."""
+        study, penalties = self.study, self.method.penalties(self.study)
+        if penalties is None:
+            return {}
+        if self.method.score == "formula":
+            right = replace(self.method, score="right").prepare(study)
+            return {"std_p_dif": right.statistics(studied, anchor).estimate}
+        omits = any(study.responses.has_state(state) for state in (State.OMITTED, State.MULTIPLE))
+        if omits or np.ptp(penalties) > 0:
+            formula = replace(self.method, score="formula").prepare(study)
+            statistics = formula.statistics(studied, anchor)
+            return {"std_fs_dif": statistics.estimate, "std_fs_se": statistics.se}
+        # The formula score is then linear in the number right, so the strata are the same.
+        factor = np.where(study.responses.max_scores == 1, 1 + penalties, np.nan)
+        return {"std_fs_dif": factor * self._latest.estimate, "std_fs_se": factor * self._latest.se}
 
     def _equated(self, delta: Floats, bank: Mapping[str, float]) -> Floats:
         responses = self.study.responses

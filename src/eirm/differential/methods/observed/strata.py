@@ -1,15 +1,16 @@
 """Counts of responses by group, booklet and matching score: all that observed methods read."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from eirm.arrays import Bools, Floats, Ints
-from eirm.differential.study import Study, person_blocks
+from eirm.arrays import Bools, Floats, Ints, Numbers
+from eirm.differential.methods.observed.tabulation import PersonRows, SingleResponses
+from eirm.differential.study import Study
+
+FEWEST_MATCHING_ITEMS = 3
 
 
 class CellMoments(NamedTuple):
@@ -20,17 +21,17 @@ class CellMoments(NamedTuple):
     squares: Floats
 
 
-def ratio(top: Floats, bottom: Floats) -> Floats:
+def ratio(top: Numbers, bottom: Numbers) -> Floats:
     """Divide, giving zero where `bottom` is not positive, as an empty stratum adds nothing."""
     return top / np.where(bottom > 0, bottom, np.inf)
 
 
-def total(values: Floats) -> Floats:
+def total(values: Numbers) -> Floats:
     """Sum over booklets and levels: (..., booklets, levels, studied) to (..., studied)."""
     return values.sum(axis=(-3, -2))
 
 
-def moments(counts: Floats, values: Floats) -> CellMoments:
+def moments(counts: Floats, values: Numbers) -> CellMoments:
     """Summarize `counts` (categories, ...) of `values` (categories,) or (categories, studied)."""
     size = counts.sum(axis=0)
     pairs = list(zip(counts, values, strict=True))
@@ -39,77 +40,43 @@ def moments(counts: Floats, values: Floats) -> CellMoments:
     return CellMoments(size, mean, np.asarray(squares))
 
 
-def membership(labels: Ints, n_labels: int, weights: Floats | None = None) -> sparse.csc_array:
-    """Return the sparse (labels, persons) matrix that sums persons' rows by label."""
-    n = len(labels)
-    values = np.ones(n, dtype=np.float32) if weights is None else weights
-    return sparse.csc_array((values, labels, np.arange(n + 1)), shape=(n_labels, n))
-
-
 @dataclass(frozen=True, eq=False)
-class StratifiedResponses:
-    """Persons' responses and strata, read a block at a time.
+class StudiedColumns:
+    """The columns of one set of tables: a run of single items, or one bundle.
 
     Attributes
     ----------
-    rows, stratum : (persons,)
-        Each person's position in the study, and in a flattened array of `strata`.
-    strata
-        The shape (2, booklets, levels).
-    read
-        Maps positions in the study to (positions, `n_columns`) categories, -1 for no response.
-    complete
-        Whether it never gives -1.
-    levels
-        If a person's level differs by column: maps positions to levels that add to `stratum`, or
-        -1 to leave a response out.
+    items
+        A slice of the items, or the mask (items,) of a bundle.
+    anchor : (items,)
+    presented : (booklets, items)
+        The share of persons who answered.
+    step_points : (studied,)
+        The user's points for one step of the studied score.
     """
 
-    rows: Ints
-    stratum: Ints
-    strata: tuple[int, ...]
-    read: Callable[[Ints], Ints]
-    n_columns: int
-    complete: bool
-    levels: Callable[[Ints], Ints] | None = None
+    items: slice | Bools
+    anchor: Bools
+    presented: Floats
+    step_points: Ints
 
-    def of(self, chosen: Bools) -> "StratifiedResponses":
-        """Keep some of the persons."""
-        return replace(self, rows=self.rows[chosen], stratum=self.stratum[chosen])
+    @property
+    def is_bundle(self) -> bool:
+        """Whether the one column is a sum over items."""
+        return not isinstance(self.items, slice)
 
-    def blocks(self, least: int) -> Iterator[tuple[Ints, Ints, Ints]]:
-        """Yield rows, strata (rows, 1 or columns) and categories, for `least` persons or more."""
-        for block in person_blocks(len(self.rows), self.n_columns, max(least, 256)):
-            rows, stratum = self.rows[block], self.stratum[block, None]
-            codes = self.read(rows)
-            if self.levels is not None:
-                level = self.levels(rows)
-                stratum, codes = stratum + np.maximum(level, 0), np.where(level < 0, -1, codes)
-            yield rows, stratum, codes
+    def sum_studied(self, values: Numbers) -> Floats:
+        """Sum `values` (..., items) over each column's own items, (..., studied)."""
+        own = values[..., self.items].astype(float)
+        return own.sum(axis=-1, keepdims=True) if self.is_bundle else own
 
-    def count(self, n_categories: int, weights: Floats | None) -> Floats:
-        """Return the sum of weights in each cell, (categories, *strata, columns)."""
-        counts = np.zeros((n_categories, int(np.prod(self.strata)), self.n_columns))
-        add = self._add_persons if self.levels is None else self._add_responses
-        add(counts, weights)
-        return counts.reshape(n_categories, *self.strata, self.n_columns)
+    def sum_matching(self, values: Numbers | float = 1.0) -> Floats:
+        """Sum `values` (..., items) over a booklet's anchor items outside each column.
 
-    def _add_responses(self, counts: Floats, weights: Floats | None) -> None:
-        n_strata, columns = counts.shape[1], np.arange(self.n_columns)
-        for rows, stratum, codes in self.blocks(0):
-            cell = (codes.astype(np.intp) * n_strata + stratum) * self.n_columns + columns
-            weight = (codes >= 0) * (1.0 if weights is None else weights[rows, None])
-            np.add.at(counts.reshape(-1), cell.ravel(), weight.ravel())
-
-    def _add_persons(self, counts: Floats, weights: Floats | None) -> None:
-        n_categories, n_strata = counts.shape[:2]
-        by_difference = self.complete and weights is None
-        for rows, stratum, codes in self.blocks(n_strata):
-            adder = membership(stratum[:, 0], n_strata, None if weights is None else weights[rows])
-            for category in range(by_difference, n_categories):
-                counts[category] += adder @ (codes == category).astype(adder.dtype)
-        if by_difference:
-            counts[0] = np.bincount(self.stratum, minlength=n_strata)[:, None] - counts.sum(axis=0)
+        The result is (..., booklets, studied).
+        """
+        anchored = values * self.anchor * self.presented
+        return anchored.sum(axis=-1, keepdims=True) - self.sum_studied(anchored)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,40 +85,34 @@ class StratumTables:
 
     Attributes
     ----------
-    kind
-        ``"item"`` or ``"bundle"``.
-    cells
-        The persons, at the level of their score before any `shift`.
-    equated
-        The persons who fit no booklet, at their final levels.
+    person_rows
+        The persons in booklets, at the level of their score before any `shift`.
+    single_responses
+        The responses of the others, at their final levels.
     points : (categories,)
-        The studied score of each category of response.
+        The studied score of each category of response, in steps.
     shift : (studied,)
-        1 if the studied score must be added to that level, -1 if taken off, else 0.
+        1 if the studied score must be added to a person's level, -1 if taken off, else 0.
     scores : (levels,)
         The matching score at each level.
-    members, matching : (studied, items)
-        The studied items, and the anchor items outside them.
-    presented : (booklets, items)
-        The share of persons who answered.
-    long_enough : (booklets, studied)
-        Whether the matching test is; other booklets count as empty.
     respondents : (2, studied)
         Persons who have a studied score, matched or not.
     """
 
     study: Study
-    kind: str
-    cells: StratifiedResponses
-    equated: StratifiedResponses | None
+    columns: StudiedColumns
+    person_rows: PersonRows
+    single_responses: SingleResponses | None
     points: Ints
     shift: Ints
     scores: Floats
-    members: Bools
-    matching: Bools
-    presented: Floats
-    long_enough: Bools
     respondents: Ints
+
+    @cached_property
+    def long_enough(self) -> Bools:
+        """Whether the matching test is, (booklets, studied). Other booklets count as empty."""
+        enough = self.columns.sum_matching() >= FEWEST_MATCHING_ITEMS - 1e-9
+        return enough | (self.study.matching_score is not None)
 
     @cached_property
     def counts(self) -> Floats:
@@ -160,7 +121,7 @@ class StratumTables:
 
     @cached_property
     def moments(self) -> CellMoments:
-        """Of the studied score, each (2, booklets, levels, studied)."""
+        """Of the studied score in steps, each (2, booklets, levels, studied)."""
         return moments(self.counts, self.points)
 
     @cached_property
@@ -174,22 +135,18 @@ class StratumTables:
         return (self.persons[0] > 0) & (self.persons[1] > 0)
 
     @property
-    def surveyed(self) -> bool:
+    def needs_sandwich(self) -> bool:
         """Whether errors must allow for sampling weights or clusters."""
-        return self.study.weights is not None or self.study.clusters is not None
+        return self.study.design.is_complex
 
     @cached_property
-    def max_score(self) -> Floats:
-        """The highest studied score over all booklets' items, (studied,)."""
-        return self.members @ self.study.responses.max_scores.astype(float)
+    def binary(self) -> Bools:
+        """Whether the studied score has two values, (studied,)."""
+        return self.columns.sum_studied(self.study.responses.max_scores) == 1
 
-    def by_booklet(self, values: Floats, items: Bools) -> Floats:
-        """Sum `values` (..., items) over those of `items` (studied, items) in each booklet."""
-        return (values * self.presented) @ items.T.astype(float)
-
-    def per(self, values: Floats, weights: Floats) -> Floats:
-        """Average the studied items' sum of `values` (items,) over strata with `weights`."""
-        sums = (values * (self.presented > 0)) @ self.members.T.astype(float)
+    def mean_over_strata(self, values: Numbers | float, weights: Floats) -> Floats:
+        """Average, with `weights`, the sum of `values` (items,) over a stratum's studied items."""
+        sums = self.columns.sum_studied(np.where(self.columns.presented > 0, values, 0))
         return total(weights * sums[:, None])
 
     def residual_scale(self) -> Floats:
@@ -197,7 +154,7 @@ class StratumTables:
         n = self.persons.sum(axis=0)
         return np.sqrt(ratio(n, n - 1))
 
-    def contrast_variance(self, weights: Floats, values: Floats, difference: Floats) -> Floats:
+    def contrast_variance(self, weights: Floats, values: Numbers, difference: Floats) -> Floats:
         """Return the sandwich variance of a weighted sum of focal minus reference means.
 
         Residuals are taken from each stratum's mean and one common `difference` (studied,),
@@ -222,37 +179,25 @@ class StratumTables:
         influence : (categories, 2, booklets, levels, studied)
             The estimate's derivative in `counts`. Clusters are taken as drawn with replacement.
         """
-        weights, clusters = self.study.weights, self.study.clusters
-        n_columns = self.cells.n_columns
-        n_clusters = 0 if clusters is None else clusters.max() + 1
-        sums, variance = np.zeros((n_clusters, n_columns)), np.zeros(n_columns)
-        for rows, terms in self._look_up(influence * self.long_enough[:, None], n_clusters):
-            terms *= 1 if weights is None else weights[rows, None]
-            if clusters is None:
-                variance += (terms**2).sum(axis=0)
-            else:
-                sums += membership(clusters[rows], n_clusters) @ terms
+        weights, clusters, singles = self.study.weights, self.study.clusters, self.single_responses
+        influence = influence * self.long_enough[:, None]
+        unshifted = self._shifted(influence.copy(), -1)
         if clusters is None:
-            return variance
-        drawn = np.count_nonzero(sums, axis=0)
-        return (sums**2).sum(axis=0) * ratio(drawn, drawn - 1)
-
-    def _look_up(self, values: Floats, least: int) -> Iterator[tuple[Ints, Floats]]:
-        """Yield persons' rows and their responses' `values`, which are shaped like `counts`."""
-        parts = [(self.cells, self._moved(values.copy(), -1))]
-        parts += [] if self.equated is None else [(self.equated, values)]
-        for cells, table in parts:
-            lookup = table.reshape(len(self.points), -1, cells.n_columns)
-            for rows, stratum, codes in cells.blocks(least):
-                yield rows, lookup[codes, stratum, np.arange(cells.n_columns)] * (codes >= 0)
+            variance = self.person_rows.sum_of_squares(unshifted, weights)
+            return variance + singles.sum_of_squares(influence, weights) if singles else variance
+        sums = self.person_rows.cluster_sums(unshifted, weights, clusters)
+        if singles:
+            sums += singles.cluster_sums(influence, weights, clusters)
+        n_clusters = np.count_nonzero(sums, axis=0)
+        return (sums**2).sum(axis=0) * ratio(n_clusters, n_clusters - 1)
 
     def _count(self, weights: Floats | None) -> Floats:
-        counts = self._moved(self.cells.count(len(self.points), weights), 1)
-        if self.equated is not None:
-            counts += self.equated.count(len(self.points), weights)
+        counts = self._shifted(self.person_rows.count(len(self.points), weights), 1)
+        if self.single_responses:
+            counts += self.single_responses.count(weights)
         return counts if self.long_enough.all() else counts * self.long_enough[:, None]
 
-    def _moved(self, counts: Floats, direction: int) -> Floats:
+    def _shifted(self, counts: Floats, direction: int) -> Floats:
         """Shift levels in place. One count by anchor score thus serves every studied item."""
         for sign in set(self.shift.tolist()) - {0}:
             for count, points in zip(counts, self.points, strict=True):

@@ -1,0 +1,82 @@
+"""What a DIF result reads from the explanatory model, once the anchor and the flags are known."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from eirm.arrays import Bools
+from eirm.differential.bundles import Bundles
+from eirm.differential.interface import Studied
+from eirm.differential.methods.explanatory import difficulties, explanation, whole_test
+from eirm.differential.methods.explanatory.cells import CellModel
+from eirm.differential.methods.explanatory.refits import Refits
+from eirm.display import Section
+from eirm.errors import NotIdentifiedError, listing
+from eirm.glmm import GLMMResult
+
+
+@dataclass(frozen=True, eq=False)
+class ExplanatoryModel:
+    """The fit behind a `DIFResult`, which documents the members of the same names.
+
+    Attributes
+    ----------
+    anchor : (focal groups, items)
+    flagged : (focal groups, studied)
+    """
+
+    cells: CellModel
+    studied: Studied
+    anchor: Bools
+    flagged: Bools
+
+    @property
+    def model(self) -> GLMMResult:
+        return self.cells.model
+
+    @cached_property
+    def omnibus(self) -> whole_test.Omnibus:
+        return whole_test.omnibus(self.cells, self.studied)
+
+    @cached_property
+    def impact(self) -> pd.DataFrame:
+        members = self.studied.members
+        flagged_items = np.array([members[row].any(axis=0) for row in self.flagged])
+        return whole_test.impact(self.cells, self.anchor, flagged_items)
+
+    @property
+    def refits(self) -> Refits:
+        """The smaller models, which by default hold all the bundles or the flagged items."""
+        studied = self.studied
+        if studied.kind == "item":
+            chosen = self.flagged.any(axis=0)
+            studied = Studied("item", studied.names[chosen], studied.members[chosen])
+        return Refits(self.cells, self.anchor, studied)
+
+    def covariate_effects(self) -> pd.DataFrame:
+        return whole_test.covariate_effects(self.cells)
+
+    def difficulties(self, unit: str) -> pd.DataFrame:
+        return difficulties.difficulties(self.cells, self.anchor, unit)
+
+    def conquest(self) -> pd.DataFrame:
+        return difficulties.conquest(self.cells)
+
+    def explain(
+        self, properties: str | Sequence[str], bundles: Bundles | None
+    ) -> explanation.Explanation:
+        return explanation.explain(self.cells, properties, bundles)
+
+    def sections(self) -> Iterator[Section]:
+        """Yield the summary's sections, which cost a second fit."""
+        try:
+            yield self.omnibus.section()
+        except NotIdentifiedError as error:
+            yield Section("Overall test", (str(error),))
+        covariates = self.cells.study.covariates
+        given = f", given {listing(covariates)}" if covariates else ""
+        table = self.impact.drop(columns=["z", "pvalue"])
+        yield Section(f"Impact: focal minus reference mean ability{given}", table=table)

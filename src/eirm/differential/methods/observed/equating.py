@@ -1,0 +1,122 @@
+"""Matching scores that are worked out for each response: equated scores and formula scores."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse, special
+
+from eirm.arrays import Bools, Floats, Ints
+from eirm.differential.methods.observed.strata import FEWEST_MATCHING_ITEMS, ratio
+from eirm.differential.scoring import person_blocks
+
+_BLOCK_RESPONSES = 1 << 16
+
+
+class ResponseBlock(NamedTuple):
+    """Some responses: each one's person among those listed, its item and its category."""
+
+    person: Ints
+    item: Ints
+    category: Ints
+
+
+class ResponseList:
+    """The responses of some persons, sorted by item.
+
+    `read` maps some of their `rows` to categories (rows, items), with -1 for no response.
+    """
+
+    def __init__(self, rows: Ints, n_items: int, read: Callable[[Ints], Ints]) -> None:
+        self.rows, by_person = rows, []
+        for block in person_blocks(len(rows), n_items):
+            codes = read(rows[block])
+            position = np.flatnonzero(codes >= 0)
+            starts = np.searchsorted(position, n_items * np.arange(len(codes) + 1))
+            parts = codes.take(position), (position % n_items).astype(np.int32), starts
+            by_person.append(sparse.csr_array(parts, shape=codes.shape))
+        self._by_item = sparse.vstack(by_person, format="csr").tocsc()
+
+    def blocks(self, items: slice = slice(None)) -> Iterator[ResponseBlock]:
+        """Yield the responses to a run of items, in pieces that stay in cache."""
+        matrix = self._by_item
+        first, last, _ = items.indices(matrix.shape[1])
+        starts = matrix.indptr[first : last + 1]
+        for start in range(starts[0], starts[-1], _BLOCK_RESPONSES):
+            stop = min(start + _BLOCK_RESPONSES, starts[-1])
+            item = np.repeat(np.arange(first, last), np.diff(np.clip(starts, start, stop)))
+            person = matrix.indices[start:stop].astype(np.intp)
+            yield ResponseBlock(person, item, matrix.data[start:stop].astype(np.intp))
+
+    def totals(self, values: Floats) -> Floats:
+        """Sum `values` (categories, items, k) over each person's responses, (k, persons)."""
+        matrix = self._by_item
+        sums = np.zeros((matrix.shape[0], values.shape[-1]))
+        for category, by_item in enumerate(values):
+            chosen = (matrix.data == category).astype(float)
+            sums += (
+                sparse.csc_array((chosen, matrix.indices, matrix.indptr), matrix.shape) @ by_item
+            )
+        return np.ascontiguousarray(sums.T)
+
+
+class MatchingScores:
+    """The rounded score of listed persons on the `summed` items, give or take the studied one.
+
+    For an `irregular` person, who answered a set of items of their own, the share of points is
+    moved in logits by how much harder than usual those items are, and put on the scale of the
+    average test length of such persons.
+
+    Parameters
+    ----------
+    values : (categories, items)
+        What each response adds to the score.
+    irregular : (listed persons,)
+    summed, max_scores, presented, easiness : (items,)
+        The last two are the share of the irregular persons who answered each item, and the logit
+        of its mean share of points.
+    """
+
+    def __init__(
+        self,
+        listed: ResponseList,
+        values: Floats,
+        irregular: Bools,
+        summed: Bools,
+        max_scores: Ints,
+        presented: Floats,
+        easiness: Floats,
+    ) -> None:
+        self._values, self._irregular = values, irregular
+        self._max_scores, self._easiness = max_scores * 1.0, max_scores * easiness
+        self._presented = presented
+        terms = np.broadcast_arrays(values, self._max_scores, self._easiness, 1.0)
+        totals = listed.totals(np.stack(terms, axis=-1) * summed[:, None])
+        self.earned, self._possible, self._total_easiness, self._n_answered = totals
+        self._length = (presented * summed) @ self._max_scores
+        self._usual_easiness = (presented * summed) @ self._easiness
+
+    def of(self, block: ResponseBlock, shift: Ints) -> Floats:
+        """Return each response's score, or NaN if its person answered too few items.
+
+        `shift` (items,) is 1 where the item's own response is to be added, -1 where taken off.
+        """
+        person, item, category = block
+        earned = self.earned[person]
+        if shift.any():
+            earned += (self._values * shift).take(category * len(shift) + item)
+        irregular = self._irregular[person]
+        if irregular.any():
+            earned = np.where(irregular, self._equated(earned, person, item, shift), earned)
+        # Halves round up whatever the rounding error, so that the order of items does not matter.
+        return np.floor(earned + 0.5 + 1e-9)
+
+    def _equated(self, earned: Floats, person: Ints, item: Ints, shift: Ints) -> Floats:
+        own_points, own_easiness = shift * self._max_scores, shift * self._easiness
+        lengths = self._length + self._presented * own_points
+        usual = ratio(self._usual_easiness + self._presented * own_easiness, lengths)
+        possible, length = self._possible[person] + own_points[item], lengths[item]
+        easier = ratio(self._total_easiness[person] + own_easiness[item], possible) - usual[item]
+        share = special.expit(special.logit(np.clip(ratio(earned, possible), 0, 1)) - easier)
+        enough = self._n_answered[person] + shift[item] >= FEWEST_MATCHING_ITEMS
+        return np.where(enough & (2 * possible >= length - 1e-9), share * length, np.nan)
