@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import eirm
 from eirm import DataError, EirmWarning, FormulaError, NotIdentifiedError, OptionError
-from eirm.likelihood.adaptive.likelihood import NODE_COUNTS
+from eirm.likelihood.adaptive.rules import NODE_COUNTS
 
 
 def warned(pattern, *arguments, **options):
@@ -211,7 +211,7 @@ def test_missing_values_are_dropped_once_and_counted(mixed):
         ("y ~ item + (1|id)", {"person_weights": "ses"}, DataError, "not negative"),
         ("y ~ item + (1|id)", {"person_weights": "hits"}, DataError, "varies within"),
         ("y ~ item + (1|id)", {"cluster": "item"}, DataError, "varies within"),
-        ("y ~ 1 + (1|id) + (1|item)", {"cluster": "school"}, OptionError, "one grouping factor"),
+        ("y ~ 1 + (1|id) + (1|school)", {"cluster": "school"}, OptionError, "holds the persons"),
     ],
 )
 def test_bad_input_is_named(mixed, formula, options, error, message):

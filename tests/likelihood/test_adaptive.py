@@ -7,11 +7,13 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import eirm
+from eirm.estimation.optimizer import find_maximum
 from eirm.estimation.problem import prepare
 from eirm.estimation.start import starting_points
 from eirm.families import get_family
 from eirm.formula import parse
 from eirm.likelihood.adaptive import Quadrature, blocks, posterior
+from eirm.likelihood.adaptive.likelihood import AdaptiveLikelihood
 from eirm.likelihood.adaptive.posterior import hermite_rule
 from eirm.model.binding import bind
 from eirm.model.observed import Long
@@ -164,10 +166,23 @@ def test_group_variances_cost_one_dimension():
     assert model.nagq > 1
 
 
-def test_four_dimensions_default_to_laplace(verbal):
-    model = eirm.fit("r2 ~ btype + (0 + mode:situ|id)", verbal)
-    assert (model.nagq, model.converged) == (1, True)
-    assert "Laplace" in str(model.summary())
+@pytest.mark.parametrize(("dimensions", "method"), [(4, "Gauss-Hermite"), (5, "quasi-Monte Carlo")])
+def test_many_dimensions_match_the_product_of_their_integrals(dimensions, method):
+    """Independent abilities are separate models, which the rule in all dimensions cannot know."""
+    rng = np.random.default_rng(0)
+    person, scale = np.divmod(np.arange(100 * dimensions), dimensions)
+    hits = rng.binomial(5, special.expit(1.5 * rng.normal(size=len(person))))
+    frame = pd.DataFrame({"id": person, "scale": scale.astype(str), "hits": hits})
+    separate = "cbind(hits, 5 - hits) ~ 0 + scale + diag(0 + scale|id:scale)"
+    expected = eirm.fit(separate, frame)._fit
+    formula = "cbind(hits, 5 - hits) ~ 0 + scale + diag(0 + scale|id)"
+    problem = prepare(bind(ModelSpec(parse(formula), get_family("binomial", None)), frame))
+    solution = find_maximum(AdaptiveLikelihood.automatic(problem), [np.ones(2 * dimensions)])
+    assert solution.record.converged
+    assert method in str(solution.record.integration)
+    assert solution.value == pytest.approx(expected.value, abs=0.05)
+    errors = np.sqrt(np.diag(expected.covariance))
+    assert (np.abs(np.abs(solution.point) - np.abs(expected.point)) < 0.05 * errors).all()
 
 
 @pytest.mark.parametrize("formula", ["item + (1|person)", "item + time + (1|person)"])

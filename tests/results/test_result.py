@@ -82,7 +82,7 @@ def test_abilities_by_dimension_match_a_grid(mixed):
 def test_ability_errors_allow_for_the_other_factors():
     """The joint curvature, formed densely here, gives the error of school plus person."""
     frame = eirm.simulate(240, 10, schools=40, school_sd=1.0, seed=1).to_long()
-    model = eirm.fit("response ~ 0 + item + (1|school/person)", frame)
+    model = eirm.fit("response ~ 0 + item + (1|school/person)", frame, nagq=1)
     z = np.hstack([pd.get_dummies(frame[name]).to_numpy(float) for name in ("person", "school")])
     chance, precision = model.predict().to_numpy(), 1 / model.varcorr()["vcov"].to_numpy()
     curvature = z.T @ (z * (chance * (1 - chance))[:, None]) + np.diag(precision.repeat([240, 40]))

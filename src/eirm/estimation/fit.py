@@ -77,12 +77,12 @@ class Fit:
 
 def estimate(data: ModelData, nagq: int | None) -> Fit:
     """Fit a model. If the optimizer diverges, search harder for separation, and fit again."""
-    problem = prepare(data)
+    problem = prepare(data, nagq)
     fit = _fit(problem, nagq)
     known = problem.separation.directions.shape[1]
     extreme = may_be_separated(problem.sample, data.family, fit.point[: len(problem.gram)])
     if extreme or not fit.record.converged or fit.estimates.directions.shape[1] > known:
-        problem = prepare(data, thorough=True)
+        problem = prepare(data, nagq, thorough=True)
         if problem.separation.directions.shape[1] > known:
             fit = _fit(problem, nagq)
     covariances = fit.problem.covariances

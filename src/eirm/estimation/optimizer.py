@@ -163,7 +163,7 @@ class _Search:
             here = Evaluation(optimum.value, optimum.gradient)
             there = self._evaluate(finer, Curvature.NONE, optimum.point)
             step = self._unchecked_step(optimum, there.gradient)
-            if rules_agree(here, there, optimum.information):
+            if rules_agree(here, there, optimum.information, finer.search.accuracy):
                 value = there.value + float(step @ there.gradient) / 2
                 return finer, replace(optimum, point=optimum.point + step, value=value), True
             change = abs(there.value - here.value)

@@ -6,7 +6,7 @@ from eirm.arrays import Floats
 from eirm.estimation.basis import Basis, rescale
 from eirm.estimation.checks import check_variances
 from eirm.estimation.separation import Separation, drop_perfectly_predicted, remaining_rows
-from eirm.likelihood.choice import merges_persons
+from eirm.likelihood.choice import compress
 from eirm.likelihood.compressed import CompressedData
 from eirm.model.covariance import Covariance
 from eirm.model.data import ModelData
@@ -44,15 +44,9 @@ class Problem(CompressedData):
         return sum(covariance.size for covariance in self.covariances)
 
 
-def prepare(data: ModelData, thorough: bool = False) -> Problem:
+def prepare(data: ModelData, nagq: int | None = None, thorough: bool = False) -> Problem:
     """Merge persons into cells, choose the working columns and drop perfectly predicted rows."""
-    observed = data.observed
-    if merges_persons(data):
-        cell = observed.cells(data.family)
-        sample = observed.collapse(cell, data.sampling.weights)
-    else:
-        long = observed.long()
-        cell, sample = long.pattern, long.sample()
+    sample, cell = compress(data, nagq)
     whole, basis = rescale(sample)
     sample, separation = drop_perfectly_predicted(whole, data.family, thorough)
     check_variances(sample, data)

@@ -9,9 +9,17 @@ from eirm.arrays import Floats, Ints
 from eirm.inference.integration import Integration
 from eirm.numerics.newton import Evaluation, ascent_step
 
-#: Two rules agree if their log-likelihoods differ by less than this, plus a share of their size.
-ABSOLUTE_TOLERANCE = 2e-5
-RELATIVE_TOLERANCE = 3e-9
+
+class Accuracy(NamedTuple):
+    """Two rules agree if their log-likelihoods differ by less than this, plus a share of them."""
+
+    absolute: float
+    relative: float
+
+
+FULL_ACCURACY = Accuracy(2e-5, 3e-9)
+#: With several grouping factors a node costs more, and the outer integral has an error of its own.
+MULTILEVEL_ACCURACY = Accuracy(2e-3, 5e-8)
 
 
 class Curvature(Enum):
@@ -35,6 +43,8 @@ class SearchSettings:
         Whether the search's last matrix is the observed information, so that it serves for errors.
     final_steps
         If it is not: how many Newton steps with the observed information may end the search.
+    accuracy
+        How closely this rule must agree with the one before it.
     """
 
     observed: bool = False
@@ -44,6 +54,7 @@ class SearchSettings:
     longest_step: float = 3.0
     most_steps: int = 200
     slack: float = 0.0
+    accuracy: Accuracy = FULL_ACCURACY
 
 
 class Moments(NamedTuple):
@@ -90,9 +101,11 @@ class Likelihood(Protocol):
         """Return each grouping factor's conditional modes, with the coefficients taken as known."""
 
 
-def rules_agree(first: Evaluation, second: Evaluation, information: Floats) -> bool:
+def rules_agree(
+    first: Evaluation, second: Evaluation, information: Floats, accuracy: Accuracy = FULL_ACCURACY
+) -> bool:
     """Tell whether two rules give the same log-likelihood and would give the same estimates."""
-    tolerance = ABSOLUTE_TOLERANCE + RELATIVE_TOLERANCE * abs(first.value)
+    tolerance = accuracy.absolute + accuracy.relative * abs(first.value)
     change = second.gradient - first.gradient
     squared_move = change @ ascent_step(information, change)
     return bool(abs(second.value - first.value) < tolerance and squared_move < tolerance / 100)

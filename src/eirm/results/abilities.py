@@ -11,7 +11,8 @@ from eirm.errors import DataError, OptionError, check_choice, listing
 from eirm.formula import Design, Grouping, Part
 from eirm.inference.scoring import METHODS, AbilityTerms, Scores, ability_table, score_persons
 from eirm.likelihood.adaptive import Quadrature
-from eirm.likelihood.adaptive.posterior import Integrand, hermite_rule
+from eirm.likelihood.adaptive.posterior import Integrand
+from eirm.likelihood.adaptive.rules import scoring_rule
 from eirm.likelihood.protocol import Moments
 from eirm.model.data import ModelData
 from eirm.model.observed import merged
@@ -199,10 +200,7 @@ def _by_dimension(
         raise OptionError("WLE needs one ability a person. With several, use 'eap' or 'map'.")
     design, dimensions = quadrature.design, quadrature.covariance.shape[1]
     component, integration = model.variances[design.groupings[0].name], model.record.integration
-    nodes = integration.nodes if integration.automatic else int(min(31, 30_000 ** (1 / dimensions)))
-    if method == "eap" and nodes < 5:
-        raise OptionError(f"EAP in {dimensions} dimensions needs too many nodes. Use 'map'.")
-    rule = hermite_rule(max(nodes, integration.nodes), dimensions) if method == "eap" else None
+    rule = scoring_rule(integration, dimensions) if method == "eap" else None
     moments = Moments(*quadrature.moments(component.theta, rule))
     means, covariances = to_effects(moments, component, design.groupings[0], design.types.index)
     grouping = data.design.groupings[0]

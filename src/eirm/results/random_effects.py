@@ -73,7 +73,7 @@ def level_effects(fit: Fit, variances: Mapping[str, VarianceComponent]) -> dict[
         values, covariances = to_effects(
             moments, variances[grouping.name], grouping, design.types.index
         )
-        if len(posterior) == 1:  # the levels are cells of merged persons
+        if k == 0 and len(values) == len(problem.sample.weights):  # cells of merged persons
             values, covariances = values[problem.cell], covariances[problem.cell]
         effects[grouping.name] = LevelEffects(fit.data.levels(k), values, covariances)
     return effects

@@ -13,18 +13,19 @@ from eirm.arrays import Floats, Ints
 from eirm.inference.integration import Integration
 from eirm.likelihood.adaptive.objective import Quadrature
 from eirm.likelihood.adaptive.posterior import Rule, hermite_rule, rough_rule
+from eirm.likelihood.adaptive.rules import (
+    NODE_COUNTS,
+    POINT_COUNTS,
+    accuracy_in,
+    check_variances_are_finite,
+    first_rule,
+    rule_of,
+)
 from eirm.likelihood.adaptive.unit_scores import unit_scores
 from eirm.likelihood.compressed import CompressedData
 from eirm.likelihood.protocol import Curvature, Moments, SearchSettings, rules_agree
-from eirm.model.covariance import check_bounded
 from eirm.numerics.newton import Evaluation
 
-#: The node counts tried on each axis, by the number of dimensions.
-NODE_COUNTS = {
-    1: (11, 15, 21, 31, 45, 65, 95, 141, 211, 315, 471),
-    2: (11, 15, 21, 29, 41, 59, 85),
-    3: (9, 12, 15, 19, 24, 31),
-}
 #: Up to this many entries over nodes, an evaluation costs little more than its overhead.
 _CHEAP = 50_000
 #: With larger counts, the two terms of Louis's information cancel to their last digits.
@@ -51,13 +52,13 @@ class AdaptiveLikelihood:
     def of(cls, compressed: CompressedData, integration: Integration) -> Self:
         """Lay the cells out for the given rule."""
         quadrature = Quadrature(compressed.sample, compressed.data.family, *compressed.covariances)
-        rule = hermite_rule(integration.nodes, quadrature.covariance.shape[1])
+        rule = rule_of(integration, quadrature.covariance.shape[1])
         return cls(compressed, quadrature, integration, rule)
 
     @classmethod
     def automatic(cls, compressed: CompressedData) -> Self:
         """Start from the fewest nodes worth trying, to be refined until more change nothing."""
-        likelihood = cls.of(compressed, Integration("adaptive", automatic=True))
+        likelihood = cls.of(compressed, first_rule(compressed.covariances[0].shape[1]))
         counts = likelihood._node_counts
         return likelihood._with_nodes(counts[1] if likelihood._is_cheap else counts[0])
 
@@ -76,11 +77,12 @@ class AdaptiveLikelihood:
         # The information is from before the last step, which at 0.001 moves an error by under
         # 0.05%. That saves a large sample an evaluation; a small one can afford to get closer.
         return SearchSettings(
-            observed=self.integration.nodes <= _NEARLY_NORMAL_NODES,
+            observed=self._dimensions > 3 or self.integration.nodes <= _NEARLY_NORMAL_NODES,
             tolerance=1e-6,
             short_step=1e-3 if responses > _MANY_RESPONSES else 1e-4,
             most_steps=40,
             slack=0.1,
+            accuracy=accuracy_in(self._dimensions),
         )
 
     def evaluate(self, x: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
@@ -107,10 +109,14 @@ class AdaptiveLikelihood:
         if not self.integration.automatic:
             return None
         if self.rough:
-            return replace(self, rule=hermite_rule(7, self._dimensions))
+            return (
+                replace(self, rule=hermite_rule(7, self._dimensions))
+                if self._dimensions <= 3
+                else None
+            )
         nodes = next((n for n in self._node_counts if n > self.integration.nodes), None)
-        if nodes is None or nodes > 31:
-            self._check_variance_is_finite(x)
+        if nodes is None or nodes > 31 or self._dimensions > 3:
+            check_variances_are_finite(self.compressed, x)
         return None if nodes is None else self._with_nodes(nodes)
 
     def unit_scores(self, x: Floats, unit: Ints | None) -> Iterator[Floats]:
@@ -139,18 +145,18 @@ class AdaptiveLikelihood:
 
     @property
     def _node_counts(self) -> tuple[int, ...]:
-        counts = NODE_COUNTS[self._dimensions]
-        return counts if self._louis_holds else (1, 5, *counts)
+        counts = NODE_COUNTS.get(self._dimensions, POINT_COUNTS)
+        return counts if self._louis_holds or self._dimensions > 3 else (1, 5, *counts)
 
     @property
     def _is_cheap(self) -> bool:
-        if not self._fixed_nodes:
+        if not self._fixed_nodes or self._dimensions > 3:
             return False
         return self.quadrature.n_entries * self._node_counts[1] ** self._dimensions <= _CHEAP
 
     def _with_nodes(self, nodes: int) -> Self:
         integration = replace(self.integration, nodes=nodes)
-        return replace(self, integration=integration, rule=hermite_rule(nodes, self._dimensions))
+        return replace(self, integration=integration, rule=rule_of(integration, self._dimensions))
 
     def _information(self, x: Floats, here: Evaluation) -> Floats:
         """Use Louis's identity if the user's rule happens to be accurate, else differences."""
@@ -161,7 +167,3 @@ class AdaptiveLikelihood:
             if rules_agree(here, self._with_nodes(nodes + 2).evaluate(x), louis):
                 return louis
         return self.quadrature.differenced_information(x, self.rule)
-
-    def _check_variance_is_finite(self, x: Floats) -> None:
-        theta = x[len(x) - self.quadrature.covariance.size :]
-        check_bounded(self.quadrature.design.groupings[0], self.quadrature.covariance.factor(theta))

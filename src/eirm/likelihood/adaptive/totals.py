@@ -60,7 +60,7 @@ class GradientSum:
         weighted = scores.slots * block.weights
         self.value += float(log_integral @ block.weights)
         self._by_type[block.type_rows] += block.total(weighted)
-        self._by_cell[block.cells] = weighted.sum(axis=(0, 1))
+        np.add.at(self._by_cell, block.cells, weighted.sum(axis=(0, 1)))
         self._in_factor += scores.factor @ block.weights
 
     def vector(self) -> Floats:
@@ -103,7 +103,7 @@ class InformationSum:
             half[place, columns] += block.total(cross) @ block.fixed.values
         if len(persons.at):
             own = persons.values[design.persons.index[block.cells]]
-            self._location[block.cells] = curvature.shifts[0, 0]
+            np.add.at(self._location, block.cells, curvature.shifts[0, 0])
             half[persons.at[:, None], columns] += dense(
                 own.T @ block.lift(curvature.cross[:, :, :1])
             )

@@ -18,35 +18,55 @@ from eirm.numerics.newton import Evaluation
 _STALE = 0.1
 
 
-class LaplaceLikelihood:
-    """The approximation, with the second derivatives that a search can afford.
+class MatrixSchedule:
+    """Decides when a search is given a new approximate information matrix.
 
     BFGS alone needs twice the evaluations, as the curvature changes much with the variances. So
-    the search is given an approximate information anew for as long as they move far.
+    the matrix is renewed for as long as they move far.
     """
+
+    def __init__(self) -> None:
+        self._best = -np.inf
+        self._last: list[Floats] | None = None
+
+    def is_due(self, compressed: CompressedData, x: Floats, value: float) -> bool:
+        """Tell whether x is the best point so far, and far from that of the last matrix."""
+        if not value > self._best:
+            return False
+        self._best = value
+        factors = split(x[compressed.sample.design.types.matrix.shape[1] :], compressed.covariances)
+        # Near zero a variance hardly changes the curvature any more, hence the floor.
+        if self._last is not None and all(
+            np.linalg.norm(new - old) <= _STALE * (np.linalg.norm(new) + 0.1)
+            for new, old in zip(factors, self._last, strict=True)
+        ):
+            return False
+        self._last = factors
+        return True
+
+
+class LaplaceLikelihood:
+    """The approximation, with the second derivatives that a search can afford."""
 
     integration = Integration("laplace")
     search = SearchSettings()
 
     def __init__(self, compressed: CompressedData) -> None:
-        sample, self._covariances = compressed.sample, compressed.covariances
+        sample, family = compressed.sample, compressed.data.family
         self._laplace = Laplace(
-            sample.design, sample.y, sample.trials, compressed.data.family, self._covariances
+            sample.design, sample.y, sample.trials, family, compressed.covariances
         )
-        self._n_fixed = sample.design.types.matrix.shape[1]
-        self._best = -np.inf
-        self._theta_at_last_matrix: Floats | None = None
+        self._compressed, self._schedule = compressed, MatrixSchedule()
 
     def evaluate(self, x: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
         """Return the log-likelihood and its derivatives."""
-        evaluation, theta = self._laplace(x), x[self._n_fixed :]
+        evaluation = self._laplace(x)
         if curvature is Curvature.OBSERVED:
             return evaluation._replace(information=self._laplace.information(x))
-        if curvature is Curvature.SEARCH and evaluation.value > self._best:
-            self._best = evaluation.value
-            if self._has_moved_far(theta):
-                self._theta_at_last_matrix = theta
-                return evaluation._replace(information=self._laplace.approximate_information(x))
+        if curvature is Curvature.SEARCH and self._schedule.is_due(
+            self._compressed, x, evaluation.value
+        ):
+            return evaluation._replace(information=self._laplace.approximate_information(x))
         return evaluation
 
     def coarse(self) -> None:
@@ -66,13 +86,3 @@ class LaplaceLikelihood:
     def posterior(self, x: Floats) -> list[Moments]:
         """Return each factor's modes, and the diagonal blocks of the inverse curvature."""
         return [Moments(*moments) for moments in self._laplace.modes(x)]
-
-    def _has_moved_far(self, theta: Floats) -> bool:
-        if self._theta_at_last_matrix is None:
-            return True
-        before = split(self._theta_at_last_matrix, self._covariances)
-        # Near zero a variance hardly changes the curvature any more, hence the floor.
-        return any(
-            np.linalg.norm(new - old) > _STALE * (np.linalg.norm(new) + 0.1)
-            for new, old in zip(split(theta, self._covariances), before, strict=True)
-        )

@@ -1,0 +1,1 @@
+"""Quadrature in models with several grouping factors: crossed, nested and testlet models."""

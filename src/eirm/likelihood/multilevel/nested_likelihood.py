@@ -1,0 +1,123 @@
+"""Quadrature at two levels as a `Likelihood`: the size of its two rules."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+from eirm.arrays import Floats, Ints
+from eirm.inference.integration import Integration
+from eirm.likelihood.adaptive import Quadrature
+from eirm.likelihood.adaptive.posterior import Rule, hermite_rule
+from eirm.likelihood.adaptive.rules import check_variances_are_finite, next_count
+from eirm.likelihood.adaptive.unit_scores import unit_scores
+from eirm.likelihood.compressed import CompressedData
+from eirm.likelihood.multilevel.hierarchy import Hierarchy
+from eirm.likelihood.multilevel.nested import Grid, NestedQuadrature, even_grid, grid_reach
+from eirm.likelihood.protocol import MULTILEVEL_ACCURACY, Curvature, Moments, SearchSettings
+from eirm.numerics.newton import Evaluation
+
+#: The sizes of grid that are tried on each axis, by the number of outer dimensions.
+_GRID_SIZES = {
+    1: (15, 19, 25, 33, 45, 61, 83, 113, 153, 207, 281, 381),
+    2: (15, 19, 25, 33, 45, 61),
+}
+#: The grid's spacing in posterior SDs. The trapezoid rule errs by 2 exp(-2 pi^2 / spacing^2).
+_SPACING = 1.1
+_FIRST_NODES, _ROUGH_NODES = 9, 3
+
+
+@dataclass(frozen=True, eq=False)
+class NestedLikelihood:
+    """The likelihood of a model with two levels. `rough` marks the rules of the first steps."""
+
+    compressed: CompressedData
+    nested: NestedQuadrature
+    integration: Integration
+    rough: bool = False
+
+    @classmethod
+    def of(cls, compressed: CompressedData, hierarchy: Hierarchy) -> Self:
+        """Merge the inner units, and start from the fewest nodes worth trying."""
+        nested = NestedQuadrature(compressed.sample, compressed.data.family, hierarchy)
+        integration = Integration(
+            "adaptive",
+            _FIRST_NODES,
+            automatic=True,
+            factor=hierarchy.inner.name,
+            grid_factor=hierarchy.outer_name,
+            grid_nodes=_GRID_SIZES[hierarchy.outer_dimensions][2],
+        )
+        return cls(compressed, nested, integration)
+
+    @property
+    def n_entries(self) -> int:
+        """The responses of all cells times the nodes of the grid: a measure of the work."""
+        return self.nested.quadrature.n_entries * len(self._grid.log_weights)
+
+    @property
+    def search(self) -> SearchSettings:
+        """Newton's method. The gradient is off the value's by the rules' own error."""
+        if self.rough:
+            slack = max(0.1, 3e-5 * self.nested.quadrature.n_responses)
+            return SearchSettings(most_steps=40, slack=slack)
+        return SearchSettings(
+            observed=True,
+            tolerance=1e-6,
+            short_step=2e-4,
+            most_steps=40,
+            slack=0.1,
+            accuracy=MULTILEVEL_ACCURACY,
+        )
+
+    def evaluate(self, x: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
+        """Return the log-likelihood and its derivatives."""
+        return self.nested.evaluate(x, self._grid, self._rule, curvature is not Curvature.NONE)
+
+    def coarse(self) -> Self:
+        """Return three inner nodes an axis."""
+        return replace(self, rough=True)
+
+    def adapted(self, x: Floats) -> Self:
+        """Return a grid that is fine enough for the narrowest posterior at x."""
+        spacing = _SPACING * self.nested.narrowest_posterior(x, self._rule)
+        sizes = self._grid_sizes[:-1]
+        size = next((n for n in sizes if 2 * grid_reach(n) <= spacing * (n - 1)), sizes[-1])
+        return replace(self, integration=replace(self.integration, grid_nodes=size))
+
+    def refined(self, x: Floats) -> Self | None:
+        """Return more nodes at both levels."""
+        if self.rough:
+            return None
+        check_variances_are_finite(self.compressed, x)
+        nodes = next_count(self.integration.nodes, self.nested.hierarchy.inner_dimensions)
+        size = next((n for n in self._grid_sizes if n > self.integration.grid_nodes), None)
+        if nodes is None or size is None:
+            return None
+        return replace(self, integration=replace(self.integration, nodes=nodes, grid_nodes=size))
+
+    def unit_scores(self, x: Floats, unit: Ints | None) -> Iterator[Floats]:
+        """Yield the weighted gradient of each cluster, or person. The persons are outer units."""
+        gradients = self.nested.person_gradients(x, self._grid, self._rule)
+        return unit_scores(self.compressed, gradients, unit)
+
+    def posterior(self, x: Floats) -> list[Moments]:
+        """Return the moments of each factor's effects."""
+        compressed, inner_factor = self.compressed, self.nested.hierarchy.inner_factor
+        if inner_factor is None:
+            whole = Quadrature(compressed.sample, compressed.data.family, *compressed.covariances)
+            return [Moments(*whole.moments(x))]
+        inner, outer = self.nested.posterior(x, self._grid, self._rule)
+        return [inner, outer] if inner_factor == 0 else [outer, inner]
+
+    @property
+    def _grid_sizes(self) -> tuple[int, ...]:
+        return _GRID_SIZES[self.nested.hierarchy.outer_dimensions]
+
+    @property
+    def _grid(self) -> Grid:
+        return even_grid(self.integration.grid_nodes, self.nested.hierarchy.outer_dimensions)
+
+    @property
+    def _rule(self) -> Rule:
+        nodes = _ROUGH_NODES if self.rough else self.integration.nodes
+        return hermite_rule(nodes, self.nested.hierarchy.inner_dimensions)

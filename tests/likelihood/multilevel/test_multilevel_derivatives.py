@@ -1,0 +1,88 @@
+"""The multilevel integrators' derivatives against finite differences."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from eirm.estimation.problem import prepare
+from eirm.estimation.start import starting_points
+from eirm.families import get_family
+from eirm.formula import parse
+from eirm.likelihood.choice import choose_likelihood
+from eirm.likelihood.multilevel.crossed_likelihood import CrossedLikelihood
+from eirm.likelihood.multilevel.nested_likelihood import NestedLikelihood
+from eirm.likelihood.protocol import Curvature
+from eirm.model.binding import bind
+from eirm.model.spec import ModelSpec
+
+CROSSED = [
+    ("y ~ group + (1|id) + (1|item)", "binomial", "logit"),
+    ("y ~ ses + time + (1|id) + (1 + ses|item)", "binomial", "probit"),
+    ("y ~ half + (1|id) + (1|school) + (1|item)", "binomial", "logit"),
+    ("cbind(hits, 3 - hits) ~ half + (0 + half|id) + (1|item)", "binomial", "cloglog"),
+    ("count ~ ses + (1|id) + (1|item)", "poisson", "log"),
+    ("score ~ 0 + step + group + (1|id) + (1|item)", "adjacent", "logit"),
+    ("score ~ 0 + step + ses + (1|id) + (1|item)", "cumulative", "logit"),
+    ("y ~ ses + (1|school) + (1|item)", "binomial", "logit"),
+]
+NESTED = [
+    ("y ~ half + group + (1|id) + (1|school)", "binomial", "logit"),
+    ("y ~ half + ses + (1|id) + (1|id:third)", "binomial", "probit"),
+    ("count ~ group + (1|id) + (0 + half|school)", "poisson", "log"),
+    ("score ~ 0 + step + half + (1|id) + diag(0 + third|id)", "adjacent", "logit"),
+    ("score ~ 0 + step + (1|id) + diag(0 + half|id:half)", "cumulative", "logit"),
+]
+
+
+def likelihood_and_point(frame, formula, family, link, nodes):
+    family = get_family(family, link)
+    problem = prepare(bind(ModelSpec(parse(formula), family), frame))
+    start = starting_points(problem.sample, family, problem.gram, problem.covariances)[-1]
+    start[-problem.n_theta :] *= 0.6
+    likelihood = choose_likelihood(problem, None)
+    likelihood = replace(likelihood, integration=replace(likelihood.integration, nodes=nodes))
+    return likelihood, start + np.random.default_rng(0).uniform(-0.1, 0.1, len(start))
+
+
+def differences(likelihood, point, step=1e-3):
+    """Return central differences of the value, and of minus the gradient."""
+    pairs = [
+        (likelihood.evaluate(point + move), likelihood.evaluate(point - move))
+        for move in step * np.eye(len(point))
+    ]
+    gradient = np.array([up.value - down.value for up, down in pairs]) / (2 * step)
+    return gradient, np.array([down.gradient - up.gradient for up, down in pairs]) / (2 * step)
+
+
+@pytest.mark.parametrize(("formula", "family", "link"), CROSSED)
+def test_crossed_derivatives(mixed, formula, family, link):
+    likelihood, point = likelihood_and_point(mixed, formula, family, link, 15)
+    assert isinstance(likelihood, CrossedLikelihood)
+    gradient, information = differences(likelihood, point)
+    here = likelihood.evaluate(point, Curvature.OBSERVED)
+    assert_allclose(here.gradient, gradient, atol=2e-3)
+    assert_allclose(here.information, information, atol=1e-3 * information.max())
+
+
+def test_the_determinants_curvature_is_negligible_for_large_outer_units(mixed):
+    frame = pd.concat([mixed.assign(id=mixed["id"] + 60 * k, school=k) for k in range(3)])
+    formula = "y ~ item + ses + time + (1|id) + (1|school) + (1|third)"
+    likelihood, point = likelihood_and_point(frame, formula, "binomial", "logit", 15)
+    size = len(point) - 3
+    expected = differences(likelihood, point)[1][:size, :size]
+    information = likelihood.evaluate(point, Curvature.OBSERVED).information[:size, :size]
+    errors = [np.sqrt(np.diag(np.linalg.inv(matrix))) for matrix in (information, expected)]
+    assert_allclose(*errors, rtol=2e-3)
+
+
+@pytest.mark.parametrize(("formula", "family", "link"), NESTED)
+def test_nested_derivatives(mixed, formula, family, link):
+    likelihood, point = likelihood_and_point(mixed, formula, family, link, 11)
+    assert isinstance(likelihood, NestedLikelihood)
+    gradient, information = differences(likelihood, point, 1e-4)
+    here = likelihood.evaluate(point, Curvature.OBSERVED)
+    assert_allclose(here.gradient, gradient, atol=2e-3)
+    assert_allclose(here.information, information, atol=1e-4 * np.abs(information).max())
