@@ -8,7 +8,7 @@ Sphinx's mark, a line ``:meta private:`` in its docstring.
 import inspect
 import pkgutil
 import re
-from functools import cache, cached_property
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
@@ -32,7 +32,7 @@ def methods_of(cls):
     for name, member in inspect.getmembers(cls, inspect.isroutine):
         is_ours = str(getattr(member, "__module__", "")).startswith("eirm")
         is_internal = name.startswith("_") or ":meta private:" in (inspect.getdoc(member) or "")
-        if is_ours and not is_internal and not isinstance(member, cached_property):
+        if is_ours and not is_internal and callable(member):
             methods[name] = member
     return methods
 

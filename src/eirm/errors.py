@@ -15,31 +15,94 @@ _FILTERS_LOCK = threading.RLock()
 
 
 class EirmError(Exception):
-    """Base of every error that eirm raises."""
+    """Base of every error that eirm raises.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> try:
+    ...     eirm.simulate(100, 10, model="4pl")
+    ... except eirm.EirmError as error:
+    ...     print(type(error).__name__)
+    OptionError
+    """
 
 
 class DataError(EirmError, ValueError):
-    """The data cannot be used as they are."""
+    """The data cannot be used as they are.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> long = eirm.datasets.verbal_aggression()
+    >>> eirm.fit("Anger ~ item + (1|id)", long)
+    Traceback (most recent call last):
+    eirm.errors.DataError: The response Anger has the values 11, 12, ...
+    """
 
 
 class FormulaError(EirmError, ValueError):
-    """A formula cannot be read or evaluated."""
+    """A formula cannot be read or evaluated.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> long = eirm.datasets.verbal_aggression()
+    >>> eirm.fit("r2 ~ item + (1|id", long)
+    Traceback (most recent call last):
+    eirm.errors.FormulaError: This bracket is never closed. ...
+    """
 
 
 class OptionError(EirmError, ValueError):
-    """An argument has a value that the function does not take."""
+    """An argument has a value that the function does not take.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> eirm.simulate(100, 10, model="4pl")
+    Traceback (most recent call last):
+    eirm.errors.OptionError: Unknown model '4pl'. Did you mean '3pl'? ...
+    """
 
 
 class NotIdentifiedError(EirmError, ValueError):
-    """The data hold no information on what was asked for."""
+    """The data hold no information on what was asked for.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> eirm.cfa(eirm.simulate(100, 2, seed=1))
+    Traceback (most recent call last):
+    eirm.errors.NotIdentifiedError: A factor needs three items that vary, ...
+    """
 
 
 class TooLargeError(EirmError):
-    """The job is past a stated size limit."""
+    """The job is past a stated size limit.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> eirm.simulate(10**9, 100)
+    Traceback (most recent call last):
+    eirm.errors.TooLargeError: An exam of 1,000,000,000 persons by 100 items is past the limits ...
+    """
 
 
 class EirmWarning(UserWarning):
-    """Base of every warning that eirm gives."""
+    """Base of every warning that eirm gives.
+
+    Examples
+    --------
+    To make a fit stop at any of them:
+
+    >>> import warnings
+    >>> import eirm
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", eirm.EirmWarning)
+    ...     model = eirm.fit("r2 ~ item + (1|id)", eirm.datasets.verbal_aggression())
+    """
 
 
 def warn(message: str) -> None:

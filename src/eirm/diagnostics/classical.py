@@ -47,6 +47,14 @@ class ItemAnalysis(Summarized):
         other items (`rest_mean`) and the choice's correlation with it (`item_rest`); None without
         a key.
     notes
+        Sentences that name what was left out or deserves a look.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> exam = eirm.simulate(500, 10, seed=1)
+    >>> eirm.item_analysis(exam, "group").table["n"].to_dict()
+    {'(all)': 500, 'reference': 250, 'focal': 250}
     """
 
     table: pd.DataFrame
@@ -57,7 +65,21 @@ class ItemAnalysis(Summarized):
     notes: tuple[str, ...]
 
     def summary(self) -> Summary:
-        """Return the test's statistics, the comparisons and the items."""
+        """Return the test's statistics, the comparisons and the items.
+
+        Returns
+        -------
+        Summary
+            Prints as text, and shows as tables in a notebook.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> exam = eirm.simulate(500, 10, seed=1)
+        >>> print(eirm.item_analysis(exam).summary())
+        Item analysis
+        ...
+        """
         test = self.table.astype(object).T if len(self.table) <= 8 else self.table
         sections = [Section("Test", table=test, notes=self.notes)]
         if self.comparisons is not None and len(self.comparisons):
@@ -90,6 +112,11 @@ def item_analysis(
     -------
     ItemAnalysis
         Statistics of the test, its items and their options.
+
+    References
+    ----------
+    Feldt, L. S., Woodruff, D. J. and Salih, F. A. (1987). Statistical inference for coefficient
+    alpha. *Applied Psychological Measurement* 11, 93-103.
 
     Examples
     --------

@@ -34,6 +34,14 @@ class LocalDependence(Summarized):
         (less the mean), and `dependent`: adjusted above 0.2, and by more than sampling explains.
     mean
         The mean Q3. It is negative, as abilities come from the same responses.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> model = eirm.fit_irt(eirm.simulate(500, 10, seed=1), "1pl")
+    >>> result = eirm.q3(model)
+    >>> result.matrix.shape, len(result.table), result.mean < 0
+    ((10, 10), 45, True)
     """
 
     matrix: pd.DataFrame
@@ -41,7 +49,21 @@ class LocalDependence(Summarized):
     mean: float
 
     def summary(self) -> Summary:
-        """Return the count of dependent pairs and the highest correlations."""
+        """Return the count of dependent pairs and the highest correlations.
+
+        Returns
+        -------
+        Summary
+            Prints as text, and shows as tables in a notebook.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit_irt(eirm.simulate(500, 10, seed=1), "1pl")
+        >>> print(eirm.q3(model).summary())
+        Local dependence (Q3)
+        ...
+        """
         flagged, n_pairs = int(self.table["dependent"].sum()), len(self.table)
         line = f"{flagged:,} of {n_pairs:,} pairs are dependent. The mean Q3 is {self.mean:.4f}."
         absent = len(self.matrix) * (len(self.matrix) - 1) // 2 - n_pairs
@@ -69,6 +91,11 @@ def q3(model: ItemModel | Measurement) -> LocalDependence:
     -------
     LocalDependence
         The correlations, as a matrix and by pair.
+
+    References
+    ----------
+    Yen, W. M. (1984). Effects of local item dependence on the fit and equating performance of
+    the three-parameter logistic model. *Applied Psychological Measurement* 8, 125-145.
 
     Examples
     --------

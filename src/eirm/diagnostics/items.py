@@ -43,6 +43,14 @@ class ItemFit(Summarized):
         For plots, a row per item, group and level: `level` (the total score, or for "bilog" the
         mean ability), `n`, and the `observed` and `expected` share of the item's points.
     notes
+        Sentences that name what was left out or deserves a look.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> model = eirm.fit_irt(eirm.simulate(500, 10, seed=1), "1pl")
+    >>> eirm.item_fit(model).table.query("rmsea > 0.08").index.tolist()
+    []
     """
 
     method: str
@@ -51,7 +59,21 @@ class ItemFit(Summarized):
     notes: tuple[str, ...]
 
     def summary(self) -> Summary:
-        """Return the table, with the items that misfit named above it."""
+        """Return the table, with the items that misfit named above it.
+
+        Returns
+        -------
+        Summary
+            Prints as text, and shows as tables in a notebook.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit_irt(eirm.simulate(500, 10, seed=1), "1pl")
+        >>> print(eirm.item_fit(model).summary())
+        Item fit: S-X2 over total scores
+        ...
+        """
         misfits = self.table.index[self.table["pvalue_adj"] < 0.05]
         line = f"{len(misfits)} of {self.table['pvalue'].count()} tested items misfit at a 5% "
         line += "false discovery rate" + (f": {listing(misfits)}." if len(misfits) else ".")
@@ -81,6 +103,11 @@ def item_fit(
     -------
     ItemFit
         A test and the mean squares for each item.
+
+    References
+    ----------
+    Orlando, M. and Thissen, D. (2000). Likelihood-based item-fit indices for dichotomous item
+    response theory models. *Applied Psychological Measurement* 24, 50-64.
 
     Examples
     --------

@@ -25,12 +25,34 @@ class PersonFit(Summarized):
     table
         Indexed by person: `n` responses, `ability` (WLE), `lz`, `lz_star`, its one-sided `pvalue`,
         `infit`, `infit_z`, `outfit`, `outfit_z`, and `status`: "ok", or why there is no test.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> model = eirm.fit_irt(eirm.simulate(500, 10, seed=1), "1pl")
+    >>> least_likely = eirm.person_fit(model).table.nsmallest(3, "lz_star")
+    >>> (least_likely["pvalue"] < 0.05).tolist()
+    [True, True, True]
     """
 
     table: pd.DataFrame
 
     def summary(self) -> Summary:
-        """Return the count of unlikely patterns and the ten least likely."""
+        """Return the count of unlikely patterns and the ten least likely.
+
+        Returns
+        -------
+        Summary
+            Prints as text, and shows as tables in a notebook.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit_irt(eirm.simulate(500, 10, seed=1), "1pl")
+        >>> print(eirm.person_fit(model).summary())
+        Person fit
+        ...
+        """
         tested = self.table[self.table["status"] == "ok"]
         line = (
             f"{(tested['pvalue'] < 0.05).sum():,} of {len(tested):,} tested persons have p < .05; "
@@ -59,6 +81,11 @@ def person_fit(model: ItemModel | Measurement) -> PersonFit:
     -------
     PersonFit
         The indices and mean squares of each person.
+
+    References
+    ----------
+    Snijders, T. A. B. (2001). Asymptotic null distribution of person fit statistics with
+    estimated person parameter. *Psychometrika* 66, 331-342.
 
     Examples
     --------

@@ -26,8 +26,16 @@ class FactorFit(Summarized):
     ----------
     test
         The scaled and shifted chi-square test, also given as `chi2`, `df` and `pvalue`.
-    cfi, tli, rmsea, rmsea_interval, srmr
-        Fit indices, with the RMSEA's 90% interval. NaN where `notes` gives a reason.
+    cfi
+        The comparative fit index. Like the other indices, it is NaN where `notes` gives a reason.
+    tli
+        The Tucker-Lewis index.
+    rmsea
+        The root mean square error of approximation.
+    rmsea_interval
+        Its 90% interval.
+    srmr
+        The standardized root mean square residual.
     loadings
         Indexed by item: `loading`, `se`, and `status`: "ok", "negative loading", "Heywood case",
         or why the item was left out.
@@ -37,6 +45,14 @@ class FactorFit(Summarized):
         Persons with a response.
     notes
         Sentences that name what was left out or deserves a look.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> exam = eirm.simulate(500, 10, seed=1)
+    >>> result = eirm.cfa(exam)
+    >>> result.df, result.loadings["status"].unique().tolist()
+    (35, ['ok'])
     """
 
     test: HypothesisTest
@@ -76,7 +92,21 @@ class FactorFit(Summarized):
         return pd.DataFrame(row, index=["one factor"])
 
     def summary(self) -> Summary:
-        """Return the fit, the loadings and the largest residual correlations."""
+        """Return the fit, the loadings and the largest residual correlations.
+
+        Returns
+        -------
+        Summary
+            Prints as text, and shows as tables in a notebook.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> exam = eirm.simulate(500, 10, seed=1)
+        >>> print(eirm.cfa(exam).summary())
+        One-factor model of the polychoric correlations (WLSMV)
+        ...
+        """
         largest = self.pairs.loc[self.pairs["residual"].abs().dropna().nlargest(5).index]
         return Summary(
             "One-factor model of the polychoric correlations (WLSMV)",
@@ -112,6 +142,11 @@ def cfa(responses: Responses) -> FactorFit:
         If fewer than three items vary, or the correlations do not determine the loadings.
     TooLargeError
         Past 1,000 items.
+
+    References
+    ----------
+    Asparouhov, T. and Muthén, B. (2010). *Simple second order chi-square correction*. Mplus
+    technical appendix.
 
     Examples
     --------

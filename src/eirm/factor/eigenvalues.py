@@ -34,8 +34,17 @@ class Scree(Summarized):
     n_factors
         How many leading eigenvalues exceed `random_95`.
     replications
+        The number of comparison data sets.
     notes
         Sentences that name what was left out or filled in.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> exam = eirm.simulate(500, 10, seed=1)
+    >>> table = eirm.scree(exam).table
+    >>> (table["eigenvalue"] > table["random_95"]).head(2).tolist()
+    [True, False]
     """
 
     table: pd.DataFrame
@@ -44,7 +53,21 @@ class Scree(Summarized):
     notes: tuple[str, ...]
 
     def summary(self) -> Summary:
-        """Return the number of factors and the leading eigenvalues."""
+        """Return the number of factors and the leading eigenvalues.
+
+        Returns
+        -------
+        Summary
+            Prints as text, and shows as tables in a notebook.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> exam = eirm.simulate(500, 10, seed=1)
+        >>> print(eirm.scree(exam).summary())
+        Eigenvalues of the polychoric correlations
+        ...
+        """
         line = (
             f"Leading eigenvalues above the 95th percentile of {self.replications:,} data sets "
             f"with independent items: {self.n_factors}"
@@ -77,6 +100,11 @@ def scree(responses: Responses, *, replications: int = 100, seed: Seed = 0) -> S
     -------
     Scree
         The eigenvalues, and the number that exceed those of independent items.
+
+    References
+    ----------
+    Horn, J. L. (1965). A rationale and test for the number of factors in factor analysis.
+    *Psychometrika* 30, 179-185.
 
     Examples
     --------

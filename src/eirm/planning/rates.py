@@ -45,6 +45,15 @@ class PowerResult(Summarized):
         method gave, and whether it was ``flagged``, in the right direction if it has DIF.
     failures
         A row per replication that failed, with the reason. These are in no rate.
+    alpha
+        The level of the tests.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> result = eirm.power(n_persons=500, n_items=10, method="mh", replications=5, seed=1)
+    >>> len(result.draws), len(result.failures)
+    (50, 0)
     """
 
     draws: pd.DataFrame
@@ -53,7 +62,10 @@ class PowerResult(Summarized):
 
     @classmethod
     def collect(cls, runs: Mapping[int, Replications[pd.DataFrame]], alpha: float) -> "PowerResult":
-        """Stack the replications of each sample size."""
+        """Stack the replications of each sample size.
+
+        :meta private:
+        """
         frames: dict[tuple[int, int], pd.DataFrame] = {}
         failures = []
         for n, run in runs.items():
@@ -109,7 +121,21 @@ class PowerResult(Summarized):
         return table.reset_index()
 
     def summary(self) -> Summary:
-        """Show the false-flag rate and the power, and any failures."""
+        """Show the false-flag rate and the power, and any failures.
+
+        Returns
+        -------
+        Summary
+            Prints as text, and shows as tables in a notebook.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> result = eirm.power(n_persons=500, n_items=10, method="mh", replications=5, seed=1)
+        >>> print(result.summary())
+        False flags and power
+        ...
+        """
         table = self.table.set_index(_CELL)
         shown = ["n_focal", "false_flag_rate", "false_flag_rate_se", "power", "power_se"]
         if table["ungraded"].any():

@@ -29,6 +29,12 @@ class Replications(Summarized, Generic[T]):
         What the task returned, in replication order, without the failed replications.
     failures
         The reason for each failure, by replication number from 0.
+
+    Examples
+    --------
+    >>> runs = replicate(lambda rng: 1 / int(rng.integers(2)), 10, seed=1)
+    >>> len(runs.values) + len(runs.failures)
+    10
     """
 
     values: tuple[T, ...]
@@ -40,12 +46,37 @@ class Replications(Summarized, Generic[T]):
         return len(self.values) + len(self.failures)
 
     def reasons(self) -> pd.Series:
-        """Count the failures by reason, the most common first."""
+        """Count the failures by reason, the most common first.
+
+        Returns
+        -------
+        Series
+            The number of failures for each reason.
+
+        Examples
+        --------
+        >>> runs = replicate(lambda rng: 1 / int(rng.integers(2)), 10, seed=1)
+        >>> runs.reasons().index.tolist()
+        ['ZeroDivisionError: division by zero']
+        """
         counts = dict(Counter(self.failures.values()).most_common())
         return pd.Series(counts, name="replications", dtype="int64").rename_axis("reason")
 
     def summary(self) -> Summary:
-        """Say how many replications failed, and why."""
+        """Say how many replications failed, and why.
+
+        Returns
+        -------
+        Summary
+            Prints as text, and shows as tables in a notebook.
+
+        Examples
+        --------
+        >>> print(replicate(lambda rng: rng.normal(), 10, seed=1).summary())
+        Replications
+        <BLANKLINE>
+        10 of 10 succeeded and 0 failed.
+        """
         line = f"{len(self.values):,} of {self.n:,} succeeded and {len(self.failures):,} failed."
         return Summary("Replications", (Section(lines=(line,), table=self.reasons().to_frame()),))
 
