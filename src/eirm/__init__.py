@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from eirm.planning import power
     from eirm.reporting import report
     from eirm.responses import Responses, read_responses
+    from eirm.results.interop import model_table
     from eirm.simulation import simulate
 
 __version__ = "0.1.0"
@@ -51,6 +52,7 @@ __all__ = [
     "item_analysis",
     "item_fit",
     "methods",
+    "model_table",
     "person_fit",
     "plots",
     "power",
@@ -72,6 +74,7 @@ _NAMES = {
     "planning": ("power",),
     "reporting": ("report",),
     "responses": ("Responses", "read_responses"),
+    "results.interop": ("model_table",),
     "simulation": ("simulate",),
 }
 

@@ -142,7 +142,7 @@ def test_a_model_without_random_effects_matches_statsmodels(mixed, formula, fami
     found = ours.wald_test(hypothesis)
     assert_allclose([found.statistic, found.pvalue], [expected.statistic, expected.pvalue], 1e-4)
     expected = theirs.wald_test_terms(scalar=True).table
-    assert_allclose(ours.wald_test_terms()["pvalue"], expected["pvalue"], rtol=1e-3)
+    assert_allclose(ours.wald_test_terms("III")["pvalue"], expected["pvalue"], rtol=1e-3)
 
 
 def test_every_way_to_write_a_hypothesis(model):

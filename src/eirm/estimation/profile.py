@@ -22,6 +22,25 @@ _LARGE_PREDICTOR = 4.0
 _SMALL_SD = 0.1
 
 
+def check_likelihood_ratio(fit: Fit) -> None:
+    """Refuse a fit whose likelihood ratios have no known distribution."""
+    if fit.data.sampling.is_complex:
+        raise OptionError(
+            "With person_weights or cluster, a likelihood ratio is not chi-square. "
+            "Use the Wald test or interval, or bootstrap()."
+        )
+
+
+def starting_theta(fit: Fit) -> Floats:
+    """Return the variance parameters that a refit starts from."""
+    return np.where(fit.theta == 0, _SMALL_SD, fit.theta)
+
+
+def refit_slack(fit: Fit) -> float:
+    """Return the loss that a step may seem to make under an automatic rule, which is its error."""
+    return 1e-4 if fit.record.integration.automatic else 0.0
+
+
 class Profile:
     """Twice the log-likelihood that a fit loses under ``matrix @ beta = constants``.
 
@@ -30,11 +49,7 @@ class Profile:
     """
 
     def __init__(self, fit: Fit, matrix: Floats) -> None:
-        if fit.data.sampling.is_complex:
-            raise OptionError(
-                "With person_weights or cluster, a likelihood ratio is not chi-square. "
-                "Use the Wald test or interval, or bootstrap()."
-            )
+        check_likelihood_ratio(fit)
         problem, integration = fit.problem, fit.record.integration
         separation, rows = problem.separation, matrix @ problem.basis.transform
         beta, information = fit.point[: separation.kept.sum()], fit.information
@@ -48,7 +63,7 @@ class Profile:
         else:
             rows = rows[:, separation.kept]
         self._best = fit.value
-        self._point = np.concatenate([beta, np.where(fit.theta == 0, _SMALL_SD, fit.theta)])
+        self._point = np.concatenate([beta, starting_theta(fit)])
         self._rows = np.hstack([rows, np.zeros((len(rows), len(fit.theta)))])
         self._likelihood = likelihood_under(problem, integration)
         if restored:
@@ -57,8 +72,7 @@ class Profile:
             information = np.eye(len(self._point)) if approximate is None else approximate
         # Other coefficients may then diverge, which Newton's method follows better than BFGS.
         self._curvature = Curvature.SEARCH if restored else Curvature.NONE
-        # An automatic rule's gradient and value agree only to the rule's own accuracy.
-        self._slack = 1e-4 if integration.automatic else 0.0
+        self._slack = refit_slack(fit)
         information = positive_definite(information)
         self._free = ParameterMap.through(self._point, self._rows)
         self._information = self._free.information(information)

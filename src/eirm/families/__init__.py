@@ -1,6 +1,6 @@
 """Response distributions: binomial, Poisson, and adjacent-category and cumulative scores."""
 
-from eirm.errors import check_choice
+from eirm.errors import OptionError, check_choice
 from eirm.families.adjacent import Adjacent
 from eirm.families.base import ABSENT, CERTAIN, Derivatives, Family
 from eirm.families.binomial import Binomial
@@ -24,8 +24,10 @@ _FAMILIES: dict[str, type[Family]] = {
 }
 
 
-def get_family(name: str, link: str | None = None) -> Family:
+def get_family(name: object, link: str | None = None) -> Family:
     """Return the family called `name`, with its default link unless `link` names another.
+
+    A family object of statsmodels stands for its name and link.
 
     Examples
     --------
@@ -34,8 +36,23 @@ def get_family(name: str, link: str | None = None) -> Family:
     >>> get_family("cumulative", "probit")
     Cumulative(link='probit')
     """
+    if not isinstance(name, str) and name is not None:
+        name, link = _from_statsmodels(name, link)
     check_choice("family", name, _FAMILIES)
-    family = _FAMILIES[name]
+    family = _FAMILIES[str(name)]
     link = family.links[0] if link is None else link
     check_choice(f"{name} link", link, family.links)
     return family(link)
+
+
+def _from_statsmodels(given: object, link: str | None) -> tuple[object, str | None]:
+    from statsmodels.genmod import families
+
+    if isinstance(given, type) and issubclass(given, families.Family):
+        return given.__name__.lower(), link
+    if not isinstance(given, families.Family):
+        return given, link
+    own = type(given.link).__name__.lower()
+    if link not in (None, own):
+        raise OptionError(f"The family has the link {own!r}, and link= says {link!r}. Give one.")
+    return type(given).__name__.lower(), own

@@ -7,20 +7,23 @@ from eirm.errors import warn
 from eirm.estimation.fit import estimate
 from eirm.families import get_family
 from eirm.formula import parse
+from eirm.glmm.lme4_arguments import explaining_lme4_arguments
 from eirm.model.binding import bind
 from eirm.model.spec import ModelSpec
 from eirm.model.steps import with_steps
 from eirm.numerics.threads import single_thread
 from eirm.responses.sampling import SamplingColumns
+from eirm.results.refits import FitCall
 from eirm.results.result import GLMMResult
 
 
+@explaining_lme4_arguments
 @single_thread()
 def fit(
     formula: str,
     data: Any,
     *,
-    family: str = "binomial",
+    family: object = "binomial",
     link: str | None = None,
     nagq: int | None = None,
     person: str | None = None,
@@ -41,6 +44,7 @@ def fit(
     family, link
         "binomial" (logit, probit or cloglog), "poisson" (log), or for ordered scores "adjacent"
         (logit) or "cumulative" (logit, probit or cloglog), which offer the variable ``step``.
+        A family object of statsmodels will do too.
     nagq
         Adaptive Gauss-Hermite nodes on each axis. None takes as many as matter, for one grouping
         factor with up to three dimensions, and Laplace's approximation otherwise. 1 is Laplace's
@@ -65,12 +69,13 @@ def fit(
     >>> round(model.llf, 3), model.params.round(4).iloc[-1].item()
     (-4035.682, 0.3082)
     """
+    call = FitCall.of(fit, locals())
     distribution = get_family(family, link)
     spec = ModelSpec(
         with_steps(parse(formula), distribution), distribution, person, item, _names(facets)
     )
     bound = bind(spec, data, SamplingColumns(person_weights, cluster))
-    result = GLMMResult.of(estimate(bound, nagq))
+    result = GLMMResult.of(estimate(bound, nagq), call)
     for message in result.warnings:
         warn(message)
     return result

@@ -14,6 +14,7 @@ from scipy import special
 from eirm.arrays import Floats
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import DataError, OptionError, listing
+from eirm.immutable import protect_fields
 from eirm.inference.hypothesis import HypothesisTest
 from eirm.inference.integration import Integration
 from eirm.inference.nesting import ModelSpaces
@@ -119,6 +120,7 @@ class Fitted(Protocol):
     def spaces(self) -> ModelSpaces | None: ...
 
 
+@protect_fields
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Summarized):
     """The result of `anova`.
@@ -196,6 +198,8 @@ def named_models(
     models: Sequence[_Model | Mapping[str, _Model]], names: Sequence[str] | None
 ) -> dict[str, _Model]:
     """Give each model its name: from a mapping, from `names`, or by its place."""
+    if len(models) == 1 and isinstance(models[0], list | tuple):
+        models = models[0]
     results = [model for model in models if not isinstance(model, Mapping)]
     if len(models) == 1 and isinstance(models[0], Mapping):
         results = list(models[0].values())

@@ -1,7 +1,9 @@
 """Read linear constraints on named coefficients."""
 
+import ast
 import re
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,6 +16,8 @@ from eirm.numerics.rank import independent_columns
 #: Text such as "a = b, c = 1"; a list of such; {label: weight}; a matrix R, as an array or a
 #: frame with labels for columns; or a pair (R, q) for R beta = q.
 Hypothesis: TypeAlias = str | Sequence[Any] | Mapping[str, float] | pd.DataFrame | Floats
+
+_NUMBER = re.compile(r"(?<!\w)(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.])")
 
 
 class Constraints(NamedTuple):
@@ -85,25 +89,48 @@ def _widen(weights: Any, aliased: Bools) -> Floats:
 
 
 def _parse(text: str, labels: pd.Index) -> tuple[Floats, Floats]:
-    """Put a plain name for each label, which may hold any character, and let formulaic read."""
-    from formulaic.errors import FormulaicError
-    from formulaic.utils.constraints import LinearConstraints
-
+    """Put a plain name for each label, which may hold any character, and read the arithmetic."""
     longest_first = sorted((label for label in labels if label in text), key=len, reverse=True)
     either = "|".join(map(re.escape, longest_first)) or "(?!)"
     pieces = re.split(rf"(?<![\w.:\[])`?({either})`?(?![\w.:\[])", text)
     for piece in pieces[::2]:
-        if stray := re.search(r"(?<![\d.])[^\d\s.+\-*/(),=][^\s,=]*", piece):
+        if stray := re.search(r"[^\s.+\-*/(),=][^\s,=]*", _NUMBER.sub(" ", piece)):
             raise OptionError(unknown("coefficient", stray.group(), labels))
     pieces[1::2] = [f" b{labels.get_loc(label)} " for label in pieces[1::2]]
+    rows = []
     try:
-        names = [f"b{k}" for k in range(len(labels))]
-        parsed = LinearConstraints.from_spec("".join(pieces), names)
-    except (FormulaicError, RuntimeError, ArithmeticError, LookupError, ValueError, TypeError) as e:
+        for equation in "".join(pieces).split(","):
+            trees = (ast.parse(" ".join(side.split()), mode="eval") for side in equation.split("="))
+            sides = [_linear(tree.body, len(labels)) for tree in trees]
+            rows += [left - right for left, right in pairwise(sides)] or sides
+    except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as error:
         raise OptionError(
             f'Cannot read {text!r} as linear constraints. Write them like "a = b, c - 2*d = 1".'
-        ) from e
-    return parsed.constraint_matrix.astype(float), parsed.constraint_values.astype(float)
+        ) from error
+    return np.array(rows)[:, :-1], -np.array(rows)[:, -1]
+
+
+def _linear(node: ast.expr, size: int) -> Floats:
+    """Return the weight of each of `size` coefficients in an expression, and then its constant."""
+    weights = np.zeros(size + 1)
+    match node:
+        case ast.Name(name):
+            weights[int(name[1:])] = 1
+            return weights
+        case ast.Constant(int() | float() as number) if np.isfinite(float(number)):
+            weights[-1] = number
+            return weights
+        case ast.UnaryOp(ast.UAdd() | ast.USub() as sign, operand):
+            return _linear(operand, size) * (-1 if isinstance(sign, ast.USub) else 1)
+        case ast.BinOp(first, operator, second):
+            left, right = _linear(first, size), _linear(second, size)
+            if isinstance(operator, ast.Add | ast.Sub):
+                return left + right if isinstance(operator, ast.Add) else left - right
+            if isinstance(operator, ast.Mult) and not (left[:-1].any() and right[:-1].any()):
+                return left * right[-1] if left[:-1].any() else right * left[-1]
+            if isinstance(operator, ast.Div) and right[-1] and not right[:-1].any():
+                return left / right[-1]
+    raise ValueError("not linear")
 
 
 def _words(row: Floats, constant: float, labels: pd.Index) -> str:

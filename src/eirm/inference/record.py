@@ -43,6 +43,11 @@ class FitRecord:
         """The rule, unless it gives the integral itself. Only equal approximations compare."""
         return None if self.integration.exact and self.enough_nodes else self.integration
 
+    @property
+    def nagq(self) -> int | None:
+        """The ``nagq=`` that integrates other responses in the same way."""
+        return None if self.integration.automatic else self.integration.nodes
+
     def __str__(self) -> str:
         reason = self.stop_reason.value
         if not self.enough_nodes:

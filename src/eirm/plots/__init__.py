@@ -5,6 +5,7 @@ from eirm.plots.comparisons import agreement
 from eirm.plots.curves import item_curves
 from eirm.plots.differences import dbf, dif
 from eirm.plots.effects import coefficients, ranef
+from eirm.plots.margins import lltm, marginal_means, residuals
 from eirm.plots.persons import abilities
 from eirm.plots.rates import power
 from eirm.plots.sensitivity import anchors
@@ -21,8 +22,11 @@ __all__ = [
     "difficulty_dif",
     "information",
     "item_curves",
+    "lltm",
+    "marginal_means",
     "power",
     "ranef",
+    "residuals",
     "scree",
     "wright_map",
 ]

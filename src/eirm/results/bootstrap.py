@@ -1,5 +1,6 @@
 """Bootstrap a fit: from responses drawn under the model, or from resampled clusters."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,8 +10,9 @@ import pandas as pd
 from eirm.arrays import Floats, Ints
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import NotIdentifiedError, OptionError, check_choice
-from eirm.estimation.fit import estimate
+from eirm.estimation.fit import Fit, estimate
 from eirm.formula import Design, Grouping
+from eirm.immutable import protect_fields
 from eirm.inference.estimates import normal_quantile
 from eirm.model.data import ModelData
 from eirm.model.observed import Long, Wide, runs_of
@@ -18,11 +20,12 @@ from eirm.numerics.codes import Codes, Distinct, constant_within, distinct_rows
 from eirm.results import prediction
 from eirm.results.extraction import fitted_model
 from eirm.results.fitted import FittedModel
-from eirm.results.variance import variance_table
+from eirm.results.variance import variance_labels, variance_table
 from eirm.simulation import Replications, replicate
 from eirm.simulation.checks import Seed
 
 
+@protect_fields
 @dataclass(frozen=True, eq=False, repr=False)
 class Bootstrap(Summarized):
     """The result of ``bootstrap()``.
@@ -30,8 +33,8 @@ class Bootstrap(Summarized):
     Attributes
     ----------
     table
-        For each fixed effect, SD and correlation: the fit's `estimate`, the draws' SD `se`, and
-        their percentiles `ci_low` and `ci_high`.
+        For each fixed effect, SD and correlation, or each number of the statistic: the fit's
+        `estimate`, the draws' SD `se`, and their percentiles `ci_low` and `ci_high`.
     draws
         A row for each replication that succeeded.
     replications
@@ -57,14 +60,16 @@ class Bootstrap(Summarized):
 
 def bootstrap(
     model: FittedModel,
-    data: ModelData,
+    fit: Fit,
+    statistic: Callable[[Fit], object] | None,
     n: int,
     method: str | None,
     alpha: float,
     seed: Seed,
     n_jobs: int | None,
 ) -> Bootstrap:
-    """Refit `n` times."""
+    """Refit `n` times, and take the `statistic` of each fit, or else its parameters."""
+    data, statistic = fit.data, statistic or _parameters
     sampled = data.sampling.is_complex
     method = method or ("cluster" if sampled else "parametric")
     check_choice("bootstrap method", method, ("parametric", "cluster"))
@@ -73,11 +78,12 @@ def bootstrap(
         raise OptionError("The model does not describe weights or clusters. Use method='cluster'.")
     if not len(model.covariance):
         raise OptionError("The model has no parameter to bootstrap.")
+    estimates = _as_series(statistic(fit))
     units = _units(data) if method == "cluster" else None
-    runs = replicate(partial(_refit, model, data, units), n, seed=seed, n_jobs=n_jobs)
+    refit = partial(_refit, model, data, units, statistic, estimates.index)
+    runs = replicate(refit, n, seed=seed, n_jobs=n_jobs)
     if len(runs.values) < 2:
         raise NotIdentifiedError(f"The bootstrap needs two fits that succeed.\n{runs!r}")
-    estimates = _parameters(model)
     draws = pd.DataFrame(np.array(runs.values), columns=estimates.index)
     ends = np.quantile(draws, [alpha / 2, 1 - alpha / 2], axis=0, method="inverted_cdf")
     se = draws.replace([np.inf, -np.inf], np.nan).std(skipna=False)
@@ -86,33 +92,57 @@ def bootstrap(
     return Bootstrap(method, alpha, table, draws, runs)
 
 
-def _parameters(model: FittedModel) -> pd.Series:
-    table = variance_table(model, 0.05)
-    names = [
-        f"sd({first}|{name})" if pd.isna(second) else f"cor({first}, {second}|{name})"
-        for name, first, second in zip(table["grp"], table["var1"], table["var2"], strict=True)
-    ]
-    fixed = model.estimates.table()["estimate"]
-    return pd.Series([*fixed, *table["sdcor"]], [*fixed.index, *names])
+def _parameters(fit: Fit) -> pd.Series:
+    table = variance_table(fitted_model(fit), 0.05)
+    fixed = fit.estimates.table()["estimate"]
+    return pd.Series([*fixed, *table["sdcor"]], [*fixed.index, *variance_labels(table)])
+
+
+def _as_series(value: object) -> pd.Series:
+    if isinstance(value, int | float | np.number):
+        value = {"statistic": value}
+    try:
+        series = pd.Series(value, dtype=float)
+    except (TypeError, ValueError):
+        series = pd.Series(dtype=float)
+    if series.empty or not series.index.is_unique:
+        raise OptionError(
+            "statistic= must return a number, or several as a list, a mapping or a Series with "
+            f"distinct labels, not this {type(value).__name__}."
+        )
+    return series
 
 
 def _refit(
-    model: FittedModel, data: ModelData, units: Ints | None, rng: np.random.Generator
+    model: FittedModel,
+    data: ModelData,
+    units: Ints | None,
+    statistic: Callable[[Fit], object],
+    labels: pd.Index,
+    rng: np.random.Generator,
 ) -> Floats:
     data = _redrawn(model, data, rng) if units is None else _resampled(data, units, rng)
-    integration = model.record.integration
-    again = estimate(data, None if integration.automatic else integration.nodes)
+    again = estimate(data, model.record.nagq)
     if not again.record.converged:
         raise NotIdentifiedError("the fit did not converge")
     if not np.array_equal(again.estimates.aliased, model.estimates.aliased):
         raise NotIdentifiedError("the sample lacks the rows for some coefficient")
-    return _parameters(fitted_model(again)).to_numpy()
+    values = _as_series(statistic(again))
+    if not values.index.equals(labels):
+        raise NotIdentifiedError("the statistic has other labels than in the fit")
+    return values.to_numpy()
 
 
 def _redrawn(model: FittedModel, data: ModelData, rng: np.random.Generator) -> ModelData:
-    rows = data.observed.long()
-    response = prediction.draw(model, rows, prediction.fixed_predictor(model, rows.design), rng)
-    return replace(data, observed=replace(rows, response=response))
+    rows, observed = data.observed.long(), data.observed
+    fixed = prediction.row_predictors(model, rows.design, {}, marginal=False)
+    response = prediction.draw(model, rows, fixed, rng)
+    if isinstance(observed, Long):
+        return replace(data, observed=replace(observed, response=response))
+    kind = np.promote_types(observed.scores.dtype, np.min_scalar_type(-response.max() - 1))
+    scores = observed.scores.astype(kind)
+    scores[rows.design.person, data.scale_rows()] = response
+    return replace(data, observed=replace(observed, scores=scores))
 
 
 def _units(data: ModelData) -> Ints:
@@ -138,12 +168,17 @@ def _resampled(data: ModelData, units: Ints, rng: np.random.Generator) -> ModelD
             observed, pattern=observed.pattern[persons], scores=observed.scores[persons]
         )
     else:
-        observed = _copies(observed, persons, units, copy)
+        observed, rows = _copies(observed, persons, units, copy)
+        other = data.person
+        if other is not None and len(other.codes):
+            other = replace(other, codes=other.codes[rows])
+        data = replace(data, frame=data.frame.iloc[rows], person=other)
     sampling = replace(data.sampling.select(persons), clusters=None)
     return replace(data, observed=observed, sampling=sampling)
 
 
-def _copies(long: Long, persons: Ints, units: Ints, copy: Ints) -> Long:
+def _copies(long: Long, persons: Ints, units: Ints, copy: Ints) -> tuple[Long, Ints]:
+    """Return the rows of some persons, and which of the given rows each is."""
     design: Design = long.design
     places, person = runs_of(np.bincount(design.person), persons)
     rows = np.argsort(design.person, kind="stable")[places]
@@ -165,4 +200,4 @@ def _copies(long: Long, persons: Ints, units: Ints, copy: Ints) -> Long:
         groupings=tuple(map(copied, design.groupings)),
     )
     trials = None if long.trials is None else long.trials[rows]
-    return replace(long, design=resampled, response=long.response[rows], trials=trials)
+    return replace(long, design=resampled, response=long.response[rows], trials=trials), rows

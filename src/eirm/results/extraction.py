@@ -13,7 +13,7 @@ from eirm.results.random_effects import level_effects
 
 def fitted_model(fit: Fit) -> FittedModel:
     """Return the model that a fit found."""
-    data, variances = fit.data, _variance_components(fit)
+    data, variances = fit.data, variance_components(fit)
     shared = [g.name for g in data.design.groupings if not _belongs_to_persons(g, data)]
     effects = level_effects(fit, variances) if shared else {}
     return FittedModel(
@@ -55,7 +55,8 @@ def fit_statistics(fit: Fit) -> FitStatistics:
     )
 
 
-def _variance_components(fit: Fit) -> dict[str, VarianceComponent]:
+def variance_components(fit: Fit) -> dict[str, VarianceComponent]:
+    """Return each grouping factor's covariance."""
     problem, groupings = fit.problem, fit.data.design.groupings
     ends = np.cumsum([covariance.size for covariance in problem.covariances], dtype=int)
     places = np.split(np.arange(len(fit.theta)), ends)

@@ -1,19 +1,21 @@
-"""Fitted values, predictions, residuals and simulated responses, row by row."""
+"""Predictions and simulated responses, row by row. All go through `row_predictors`."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-from scipy.special import xlogy
+import pandas as pd
+from scipy import sparse
 
-from eirm.arrays import Floats, Ints
-from eirm.errors import DataError, check_choice, listing
+from eirm.arrays import Bools, Floats, Ints
+from eirm.errors import DataError, OptionError, check_choice, listing
 from eirm.families import ABSENT, Family
 from eirm.families.ordinal import category_counts
 from eirm.formula import Design, Grouping
 from eirm.formula.factors import positions
 from eirm.model.observed import Long
-from eirm.model.sample import absent_steps, offsets, step_rows, times
+from eirm.model.sample import absent_steps, offsets, person_rows, step_rows, times
 from eirm.numerics.codes import value_codes
 from eirm.numerics.hashing import row_chunks
 from eirm.results.fitted import FittedModel, LevelEffects
@@ -25,6 +27,55 @@ NEW_LEVELS = (
     "For new levels use effects='marginal' or effects='zero', or list in effects= the factors "
     "whose levels are known."
 )
+
+
+@dataclass(frozen=True, eq=False)
+class RowPredictors:
+    """All that the distribution of each row's response depends on.
+
+    Attributes
+    ----------
+    eta : (steps, rows)
+        Infinite, or NaN, where the fit says so.
+    absent : (steps, rows)
+        The steps that a row's item does not have.
+    sd : (rows,)
+        Of the random effects that are averaged over, if they are. Their sum in a row is normal.
+    guessing : (rows,)
+    """
+
+    eta: Floats
+    absent: Bools
+    sd: Floats | None = None
+    guessing: Floats | None = None
+
+    def stacked(self) -> Floats:
+        """Return `eta`, and any `sd` and `guessing`, as one array (predictors, rows)."""
+        return np.vstack([part for part in (self.eta, self.sd, self.guessing) if part is not None])
+
+    def unstacked(self, stacked: Floats) -> Self:
+        """Return the same kind of predictors with other values."""
+        steps = len(self.eta)
+        eta = stacked[:steps]
+        absent = self.absent if eta.shape == self.eta.shape else np.zeros(eta.shape, dtype=bool)
+        sd = None if self.sd is None else stacked[steps]
+        return type(self)(eta, absent, sd, None if self.guessing is None else stacked[-1])
+
+
+def check_scale(model: FittedModel, scale: str) -> None:
+    """Refuse a scale that the family does not have."""
+    check_choice("scale", scale, ("response", "link", "categories"))
+    if scale == "categories" and model.family.counts:
+        raise OptionError("Counts have no categories. Use scale='response'.")
+
+
+def output_labels(model: FittedModel, scale: str) -> pd.Index | None:
+    """Label the steps or scores if a scale has a number for each, and else return None."""
+    if scale == "categories":
+        return pd.RangeIndex(model.steps + 1, name="score")
+    if scale == "link" and model.family.ordinal:
+        return pd.RangeIndex(1, model.steps + 1, name="step")
+    return None
 
 
 def chosen_factors(model: FittedModel, effects: str | Sequence[str]) -> list[str]:
@@ -52,29 +103,67 @@ def rows_to_predict(
     return new
 
 
-def predictions(
-    model: FittedModel,
-    design: Design,
-    effects: Mapping[str, LevelEffects],
-    scale: str,
-    marginal: bool,
-) -> Floats:
-    """Return the predictors (steps, rows), expected responses (1, rows) or scores' chances.
+def row_predictors(
+    model: FittedModel, design: Design, effects: Mapping[str, LevelEffects], marginal: bool
+) -> RowPredictors:
+    """Return the predictors of a design's rows.
 
     The grouping factors in `effects` are at those values. The others are averaged over if
     `marginal`, and otherwise zero.
     """
-    eta = fixed_predictor(model, design) + random_shift(design, effects)
+    steps, estimates = model.steps, model.estimates
+    eta = times(design, estimates.values, steps) + offsets(design, steps)
+    eta += limits(estimates, design, steps) + random_shift(design, effects)
+    sd = None
+    if marginal and design.groupings:
+        loadings = np.hstack([row_loadings(model, design, g) for g in design.groupings])
+        sd = np.sqrt((loadings**2).sum(axis=1))
+    return RowPredictors(eta, absent_steps(design)[step_rows(design, steps)], sd)
+
+
+def row_jacobians(
+    model: FittedModel, design: Design, effects: Mapping[str, LevelEffects], values: RowPredictors
+) -> list[sparse.csr_array]:
+    """Return the Jacobian (rows, parameters) of each of ``values.stacked()``."""
+    shape = len(design.person), len(model.covariance)
+    by_person = design.persons.matrix[person_rows(design)]
+    jacobians = [design.types.matrix[step] + by_person for step in step_rows(design, model.steps)]
+    for jacobian in jacobians:
+        jacobian.resize(shape)
+    if values.sd is not None:
+        of_sd = sparse.csr_array(shape)
+        for grouping in design.groupings:
+            component = model.variances[grouping.name]
+            structure, z = component.structure, grouping.matrix @ component.transform
+            loadings = row_loadings(model, design, grouping)
+            slopes = z[design.types.index][:, structure.rows] * loadings[:, structure.columns]
+            slopes /= np.where(values.sd > 0, values.sd, 1)[:, None]
+            placing = sparse.eye_array(shape[1], format="csr")[component.positions]
+            of_sd += sparse.csr_array(slopes) @ placing
+        jacobians.append(of_sd)
+    return jacobians
+
+
+def row_loadings(model: FittedModel, design: Design, grouping: Grouping) -> Floats:
+    """Return (rows, dimensions) what a factor's standard normal effects are multiplied by."""
+    return (grouping.matrix @ model.variances[grouping.name].factor)[design.types.index]
+
+
+def on_scale(family: Family, values: RowPredictors, scale: str) -> Floats:
+    """Return the predictors (steps, rows), expected responses (1, rows) or scores' chances."""
     if scale == "link":
-        return np.where(absent_steps(design)[step_rows(design, model.steps)], np.nan, eta)
-    mean = marginal_means(model, design, eta) if marginal else means(model.family, eta)
+        return np.where(values.absent, np.nan, values.eta)
+    mean = expectations(family, values)
     return mean.sum(axis=0)[None] if scale == "response" else category_counts(mean, 1.0)
 
 
-def fixed_predictor(model: FittedModel, design: Design) -> Floats:
-    """Return X beta and the offset (steps, rows): infinite, or NaN, where the fit says so."""
-    eta = times(design, model.estimates.values, model.steps) + offsets(design, model.steps)
-    return eta + limits(model.estimates, design, model.steps)
+def expectations(family: Family, values: RowPredictors) -> Floats:
+    """Return (steps, rows) the chance that one trial reaches each step, or the expected count."""
+    if values.sd is None:
+        mean = means(family, values.eta)
+    else:
+        mean = _averaged_means(family, values.eta, values.sd)
+    return mean if values.guessing is None else values.guessing + (1 - values.guessing) * mean
 
 
 def random_shift(design: Design, effects: Mapping[str, LevelEffects]) -> Floats:
@@ -110,12 +199,9 @@ def means(family: Family, eta: Floats) -> Floats:
     return np.where(np.isnan(eta).any(axis=0), np.nan, mean)
 
 
-def marginal_means(model: FittedModel, design: Design, eta: Floats) -> Floats:
-    """Average `means` over the random effects, whose sum in one row is normal."""
-    variance, family = np.zeros(len(design.person)), model.family
-    for grouping in design.groupings:
-        loadings = grouping.matrix @ model.variances[grouping.name].factor
-        variance += (loadings**2).sum(axis=1)[design.types.index]
+def _averaged_means(family: Family, eta: Floats, row_sd: Floats) -> Floats:
+    """Average `means` over a normal shift with the SD `row_sd` (rows,)."""
+    variance = row_sd**2
     if family.counts:
         return means(family, eta + variance / 2)
     keys = np.vstack([np.nan_to_num(eta, nan=np.inf), variance]).T
@@ -132,30 +218,19 @@ def marginal_means(model: FittedModel, design: Design, eta: Floats) -> Floats:
     return np.concatenate(parts, axis=1)[:, which]
 
 
-def residuals(family: Family, rows: Long, eta: Floats, kind: str) -> Floats:
-    """Return residuals (rows,) as R defines them; for `cbind`, responses are proportions."""
-    sample, mean = rows.sample(), means(family, eta)
-    y, trials, expected = sample.y, sample.trials, mean.sum(axis=0)
-    raw = y.sum(axis=0) - trials * expected
-    if kind == "response":
-        return raw / np.where(trials > 0, trials, np.nan)
-    counts = family.counts
-    if kind == "pearson":
-        squares = (2 * np.arange(len(y)) + 1) @ mean
-        variance = trials * (expected if counts else squares - expected**2)
-        return raw / np.sqrt(np.where(variance > 0, variance, np.inf))
-    seen = y if counts else category_counts(y, trials)
-    best = xlogy(seen, seen / np.maximum(trials, 1)).sum(axis=0) - counts * y[0]
-    return np.sign(raw) * np.sqrt(2 * np.maximum(best - family.loglik(_finite(eta), y, trials), 0))
+def step_weights(family: Family, values: RowPredictors, rows: Long) -> Floats:
+    """Return (steps, rows) the information between each step's predictor and their shift."""
+    sample = rows.sample()
+    return family.derivatives(_finite(values.eta), sample.y, sample.trials).weight
 
 
-def draw(model: FittedModel, rows: Long, eta: Floats, rng: np.random.Generator) -> Ints:
-    """Draw new random effects for every level, and then responses (rows,) as modelled."""
-    design = rows.design
+def draw(model: FittedModel, rows: Long, fixed: RowPredictors, rng: np.random.Generator) -> Ints:
+    """Add new random effects to the `fixed` predictors, and draw responses (rows,) as modelled."""
+    eta, design = fixed.eta, rows.design
     for grouping in design.groupings:
-        factor = model.variances[grouping.name].factor
-        effects = rng.standard_normal((len(grouping.levels), factor.shape[1])) @ factor.T
-        eta = eta + row_effects(design, grouping, effects)
+        loadings = row_loadings(model, design, grouping)
+        standard = rng.standard_normal((len(grouping.levels), loadings.shape[1]))
+        eta = eta + np.einsum("rj,rj->r", loadings, standard[grouping.index])
     trials = np.ones(len(rows.response)) if rows.trials is None else rows.trials.astype(float)
     return model.family.draw(_finite(eta), trials, rng).astype(np.int64)
 

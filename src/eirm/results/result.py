@@ -1,16 +1,15 @@
 """The result of `fit`."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
-from eirm.arrays import Ints
 from eirm.display import Summary
-from eirm.errors import OptionError, check_choice
+from eirm.errors import NotIdentifiedError, OptionError, check_choice, listing
 from eirm.estimation.fit import Fit
 from eirm.estimation.profile import Profile, profile_interval
 from eirm.inference.comparison import FitStatistics
@@ -21,20 +20,35 @@ from eirm.inference.hypothesis import HypothesisTest
 from eirm.inference.measurement import Measurement
 from eirm.inference.nesting import ModelSpaces
 from eirm.inference.record import FitRecord
+from eirm.inference.terms import TermTests, no_effect, term_columns
 from eirm.numerics.threads import single_thread
-from eirm.results import items, prediction
+from eirm.results import interop, items, prediction
 from eirm.results.abilities import abilities, check_person_effect
 from eirm.results.bootstrap import Bootstrap, bootstrap
+from eirm.results.explained import VarianceShares
 from eirm.results.extraction import fit_statistics, fitted_model
 from eirm.results.fitted import FittedModel, LevelEffects
-from eirm.results.new_rows import new_rows
+from eirm.results.margins.effects import given_rows, marginal_effects
+from eirm.results.margins.grid import ReferenceGrid, row_weights
+from eirm.results.margins.intervals import ModeErrors, predicted_table
+from eirm.results.margins.means import marginal_means
+from eirm.results.margins.tables import EffectTable, MarginalMeans
+from eirm.results.new_rows import NewRows, new_rows
+from eirm.results.parameter_tables import level_coefficients, parameter_table
 from eirm.results.random_effects import RandomEffects, labelled, level_effects
+from eirm.results.refits import FitCall, TermDeletions, drop1
+from eirm.results.residuals import residuals
 from eirm.results.spaces import model_spaces
 from eirm.results.summary import fit_notes, fit_warnings, summarize
-from eirm.results.variance import variance_table
+from eirm.results.variance import profiled_variance_table, variance_table
 from eirm.simulation.checks import Seed, count_draws, generator
 
+if TYPE_CHECKING:
+    from statsmodels.stats.contrast import ContrastResults
+
 _Interval = Literal["wald", "profile"]
+_Scale = Literal["response", "link", "categories"]
+_Names = str | Iterable[str] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,11 +61,17 @@ class GLMMResult(ModelSummaries):
 
     fitted: FittedModel
     _fit: Fit
+    _call: "FitCall[GLMMResult] | None" = None
 
     @classmethod
-    def of(cls, fit: Fit) -> Self:
-        """Return the result of a fit."""
-        return cls(fitted_model(fit), fit)
+    def of(cls, fit: Fit, call: "FitCall[GLMMResult] | None" = None) -> Self:
+        """Return the result of a fit, which can be updated if the `call` is known."""
+        return cls(fitted_model(fit), fit, call)
+
+    @property
+    def formula(self) -> str:
+        """The formula as it was fitted."""
+        return self.fitted.recipe.formula.text
 
     @property
     def estimates(self) -> Estimates:
@@ -90,25 +110,107 @@ class GLMMResult(ModelSummaries):
             table = self.contrast(np.eye(len(labels)), alpha, method=method).set_axis(labels)
         return table[["ci_low", "ci_high"]]
 
-    def wald_test(self, hypothesis: Hypothesis) -> HypothesisTest:
-        """Test linear constraints on the fixed effects jointly.
+    def to_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return every parameter in one table, as broom's ``tidy`` does.
 
-        `hypothesis` is text with the labels of `params`, a list of such, a mapping from labels
-        to weights, a matrix R for R beta = 0, or a pair (R, q).
+        Parameters
+        ----------
+        alpha
+            Intervals cover ``1 - alpha``.
 
+        Returns
+        -------
+        DataFrame
+            A row for each coefficient, SD and correlation: `effect` ("fixed" or "random"), `term`,
+            `estimate`, `se`, `z`, `pvalue`, `ci_low` and `ci_high`.
+
+        Examples
+        --------
         >>> import eirm
-        >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
-        >>> model.wald_test("btype[T.shout] = 2 * btype[T.scold]").df
-        1
+        >>> model = eirm.fit("r2 ~ btype * mode + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.to_frame().index[-1]
+        'sd(Intercept|id)'
         """
+        return parameter_table(self.fitted, alpha)
+
+    def wald_test(self, hypothesis: Hypothesis) -> HypothesisTest:
+        """Test terms, or linear constraints on the coefficients, jointly.
+
+        Parameters
+        ----------
+        hypothesis
+            The names of terms; text with the labels of `params`, or a list of such; a mapping
+            from labels to weights; a matrix R for R beta = 0; or a pair (R, q). One term is
+            tested as in `wald_test_terms`.
+
+        Returns
+        -------
+        HypothesisTest
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype * mode + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.wald_test("btype:mode").df, model.wald_test("btype[T.shout] = -2").df
+        (2, 1)
+        """
+        if terms := self._term_tests.named(hypothesis):
+            return self._term_tests.wald_test(terms)
         return self.estimates.wald_test(self.estimates.constraints(hypothesis))
 
     @single_thread()
     def lr_test(self, hypothesis: Hypothesis) -> HypothesisTest:
-        """Test the constraints by refitting under them. It works for infinite estimates too."""
-        matrix, constants, names = self.estimates.constraints(hypothesis).independent()
-        statistic, null = Profile(self._fit, matrix)(constants), ", ".join(names)
+        """Test terms or constraints by refitting under them. It works for infinite estimates too.
+
+        Parameters
+        ----------
+        hypothesis
+            As for `wald_test`. A term must be named with the interactions that contain it.
+
+        Returns
+        -------
+        HypothesisTest
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype * mode + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.lr_test("mode, btype:mode").df
+        3
+        """
+        if terms := self._term_tests.named(hypothesis):
+            matrix, constants, names = self._term_tests.constraints(terms)
+            null = no_effect(terms)
+            if not names:
+                raise NotIdentifiedError(f"Other terms span {listing(terms)}, so there is no test.")
+        else:
+            matrix, constants, names = self.estimates.constraints(hypothesis).independent()
+            null = ", ".join(names)
+        statistic = Profile(self._fit, matrix)(constants)
         return HypothesisTest.chi_square("Likelihood-ratio test", statistic, len(names), null)
+
+    def t_test(self, hypothesis: Hypothesis) -> "ContrastResults":
+        """Test each constraint by itself, with the result that statsmodels gives.
+
+        Parameters
+        ----------
+        hypothesis
+            Constraints on the coefficients, as for `wald_test`.
+
+        Returns
+        -------
+        statsmodels.stats.contrast.ContrastResults
+            With `effect`, `sd`, `tvalue` and `pvalue` by the normal law.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype * mode + (1|id)", eirm.datasets.verbal_aggression())
+        >>> bool(model.t_test("btype[T.shout] = btype[T.scold]").pvalue < 0.001)
+        True
+        """
+        constraints = self.estimates.constraints(hypothesis)
+        return interop.contrast_results(self.estimates.contrast(constraints), constraints.constants)
 
     @single_thread()
     def contrast(
@@ -131,22 +233,288 @@ class GLMMResult(ModelSummaries):
         self,
         n: int = 500,
         *,
+        statistic: "Callable[[GLMMResult], object] | None" = None,
         method: Literal["parametric", "cluster"] | None = None,
         alpha: float = 0.05,
         seed: Seed = None,
         n_jobs: int | None = None,
     ) -> Bootstrap:
-        """Refit `n` times for percentile intervals of the fixed effects, SDs and correlations.
+        """Refit `n` times for percentile intervals of the parameters, or of any statistic.
 
-        "parametric" draws new responses from the model. "cluster" resamples the clusters of
-        `fit`; without any, the widest grouping factor that holds the persons, or the persons.
-        The default is "cluster" for a fit with weights or clusters, and "parametric" otherwise.
+        Parameters
+        ----------
+        n
+            The number of refits.
+        statistic
+            A function from a result to a number, or to several as a list, mapping or Series.
+            By default the coefficients, SDs and correlations.
+        method
+            "parametric" draws new responses from the model. "cluster" resamples the clusters of
+            `fit`; without any, the widest grouping factor that holds the persons, or the persons.
+            The default is "cluster" for a fit with weights or clusters, and else "parametric".
+        alpha
+            Intervals cover ``1 - alpha``.
+        seed
+            Makes the draws repeatable, for any `n_jobs`.
+        n_jobs
+            The number of processes; -1 uses every core.
+
+        Returns
+        -------
+        Bootstrap
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype * mode + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.bootstrap(5, statistic=lambda refit: refit.icc(), seed=1).draws.shape
+        (5, 2)
         """
-        return bootstrap(self.fitted, self._fit.data, n, method, alpha, seed, n_jobs)
+        if statistic is not None and not callable(statistic):
+            raise OptionError("statistic= is a function of a result, such as lambda m: m.icc().")
+        of_fit = None if statistic is None else partial(_statistic_of_fit, type(self), statistic)
+        return bootstrap(self.fitted, self._fit, of_fit, n, method, alpha, seed, n_jobs)
 
-    def wald_test_terms(self) -> pd.DataFrame:
-        """Test each fixed term given all others: `statistic`, `df`, `pvalue` and `status`."""
-        return self.estimates.term_tests(self.fitted.terms)
+    def wald_test_terms(self, type: Literal["II", "III"] = "II") -> pd.DataFrame:
+        """Test each term.
+
+        Parameters
+        ----------
+        type
+            "II" tests a term given all that do not contain it, as ``car::Anova`` does, and
+            depends on no reference level. "III" sets the term's coefficients to zero, which
+            beside an interaction tests it at the other variable's reference level only.
+
+        Returns
+        -------
+        DataFrame
+            A row for each term: `statistic`, `df`, `pvalue` and `status`.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype * mode + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.wald_test_terms()["df"].to_dict()
+        {'btype': 2, 'mode': 1, 'btype:mode': 2}
+        """
+        return self._term_tests.table(type)
+
+    @property
+    def _term_tests(self) -> TermTests:
+        return TermTests(self.estimates, term_columns(self.fitted.recipe, self.estimates.labels))
+
+    @single_thread()
+    def drop1(self, terms: _Names = None) -> TermDeletions:
+        """Refit without each term in turn, on the same rows.
+
+        Parameters
+        ----------
+        terms
+            By default all that no interaction contains.
+
+        Returns
+        -------
+        TermDeletions
+            Its `table` has each model's `aic`, and the likelihood-ratio test against the whole.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype * mode + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.drop1().table.index.tolist()
+        ['<none>', 'btype:mode']
+        """
+        return drop1(self._fit, self.likelihood, self._term_tests, terms)
+
+    def update(
+        self, formula: str | None = None, data: object = None, **options: object
+    ) -> "GLMMResult":
+        """Fit again with some changes, as R's ``update`` does.
+
+        Parameters
+        ----------
+        formula
+            A dot stands for what that side was. Terms, random terms and offsets can be added and
+            taken out.
+        data
+            Other data. A result that was pickled or saved needs them.
+        **options
+            Any other argument of `fit`.
+
+        Returns
+        -------
+        GLMMResult
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype * mode + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.update(". ~ . - btype:mode + Anger").formula
+        'r2 ~ btype + mode + Anger + (1|id)'
+        """
+        if self._call is None:
+            raise OptionError("Only a result of fit can be updated. Fit the other model anew.")
+        return self._call.repeat(self.formula, formula, data, options)
+
+    @cached_property
+    def reference_grid(self) -> ReferenceGrid:
+        """The levels and covariate means that `marginal_means` averages over."""
+        return ReferenceGrid.of(self._fit.data)
+
+    def marginal_means(
+        self,
+        terms: _Names = None,
+        by: _Names = None,
+        *,
+        at: Mapping[str, object] | None = None,
+        scale: _Scale = "link",
+        effects: Literal["zero", "marginal"] = "zero",
+        average: Literal["link", "response"] | None = None,
+        weights: Literal["equal", "proportional"] = "equal",
+        alpha: float = 0.05,
+    ) -> MarginalMeans:
+        """Predict each level of some factors, averaged over the others, as emmeans does.
+
+        Parameters
+        ----------
+        terms
+            The columns whose levels are shown, and compared by ``pairs()``.
+        by
+            Columns within whose levels that is done.
+        at
+            Values for covariates, which are otherwise at their means, or the levels of a factor
+            to keep.
+        scale
+            "link"; "response" for the probability, expected score or count; or "categories".
+        effects
+            The random effects: "zero", or "marginal" to average over them.
+        average
+            "link" averages over the other factors and then transforms, as emmeans does;
+            "response" transforms first. The default is "link", except with "marginal" effects,
+            guessing, items of different lengths or infinite coefficients.
+        weights
+            The other factors' levels count equally, or in proportion to their responses.
+        alpha
+            Intervals cover ``1 - alpha``.
+
+        Returns
+        -------
+        MarginalMeans
+            With a `table` and ``pairs()``.
+
+        References
+        ----------
+        Searle, S. R., Speed, F. M. and Milliken, G. A. (1980). The American Statistician, 34,
+        216-221.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype * mode + (1|id)", eirm.datasets.verbal_aggression())
+        >>> means = model.marginal_means("mode", by="btype", scale="response")
+        >>> means.table.loc["curse", "estimate"].round(2).to_dict()
+        {'want': 0.75, 'do': 0.65}
+        """
+        model, grid = self.fitted, self.reference_grid
+        return marginal_means(model, grid, terms, by, at, scale, effects, average, weights, alpha)
+
+    def marginal_effects(
+        self,
+        terms: _Names = None,
+        by: _Names = None,
+        *,
+        data: object = None,
+        scale: _Scale = "response",
+        effects: Literal["marginal", "zero"] = "marginal",
+        alpha: float = 0.05,
+    ) -> EffectTable:
+        """Average over the rows what changing a predictor does to their predictions.
+
+        Parameters
+        ----------
+        terms
+            The columns to change; by default all but the items. A factor's levels are compared
+            with its first, and a covariate gets its slope.
+        by
+            Columns within whose levels the rows are averaged.
+        data
+            The rows to average over, each counting once. By default the fitted ones, with their
+            sampling weights.
+        scale
+            As for `marginal_means`.
+        effects
+            The random effects: "marginal" to average over them, or "zero".
+        alpha
+            Intervals cover ``1 - alpha``.
+
+        Returns
+        -------
+        EffectTable
+            Its `table` is indexed by `term` and `contrast`.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype * mode + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.marginal_effects("mode").table["estimate"].round(2).to_dict()
+        {('mode', 'do - want'): -0.11}
+        """
+        model, grid = self.fitted, self.reference_grid
+        if data is None:
+            frame, weights = self._fit.data.frame, row_weights(self._fit.data)
+        else:
+            frame = given_rows(model, grid, data)
+            weights = np.ones(len(frame))
+        return marginal_effects(model, grid, frame, weights, terms, by, scale, effects, alpha)
+
+    @cached_property
+    def variance_shares(self) -> VarianceShares:
+        """The variances behind `r_squared` and `icc`."""
+        return VarianceShares.of(self.fitted, self._fit.data)
+
+    def r_squared(self) -> pd.Series:
+        """Return the share of the latent response's variance that the model explains.
+
+        Returns
+        -------
+        Series
+            `marginal`, by the fixed effects, and `conditional`, by all effects.
+
+        References
+        ----------
+        Nakagawa, S., Johnson, P. C. D. and Schielzeth, H. (2017). Journal of the Royal Society
+        Interface, 14, 20170213.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype * mode + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.r_squared().round(2).to_dict()
+        {'marginal': 0.14, 'conditional': 0.42}
+        """
+        return self.variance_shares.r_squared()
+
+    def icc(self, *, by_factor: bool = False) -> pd.Series:
+        """Return the intraclass correlation: the random effects' share of the latent variance.
+
+        Parameters
+        ----------
+        by_factor
+            Whether to split the adjusted share by grouping factor.
+
+        Returns
+        -------
+        Series
+            `adjusted`, of the variance that the fixed effects leave, and `unadjusted`, of all.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype * mode + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.icc().round(2).to_dict()
+        {'adjusted': 0.33, 'unadjusted': 0.29}
+        """
+        return self.variance_shares.icc(by_factor)
 
     @cached_property
     def likelihood(self) -> FitStatistics:
@@ -207,13 +575,35 @@ class GLMMResult(ModelSummaries):
         """Return the fit laid out as lme4 does."""
         return summarize(self.fitted, self.likelihood, self.notes, self.warnings)
 
-    def varcorr(self, alpha: float = 0.05) -> pd.DataFrame:
+    @single_thread()
+    def varcorr(self, alpha: float = 0.05, *, method: _Interval = "wald") -> pd.DataFrame:
         """Return the random effects' SDs and correlations, as lme4's ``VarCorr`` data frame.
 
-        `grp`, `var1` and `var2` name a row. `vcov` is the variance or covariance, and `sdcor`
-        the SD or correlation, to which `se`, `ci_low` and `ci_high` belong. `status` says why a
-        number is missing.
+        Parameters
+        ----------
+        alpha
+            Intervals cover ``1 - alpha``.
+        method
+            "wald", on the log scale or Fisher's z; or "profile", which refits and also gives an
+            interval at a variance of zero.
+
+        Returns
+        -------
+        DataFrame
+            `grp`, `var1` and `var2` name a row. `vcov` is the variance or covariance, and `sdcor`
+            the SD or correlation, to which `se`, `ci_low` and `ci_high` belong. `status` says why
+            a number is missing.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype * mode + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.varcorr(method="profile")[["ci_low", "ci_high"]].round(1).to_numpy()
+        array([[1.2, 1.4]])
         """
+        check_choice("interval method", method, ("wald", "profile"))
+        if method == "profile":
+            return profiled_variance_table(self.fitted, self._fit, alpha)
         return variance_table(self.fitted, alpha)
 
     @cached_property
@@ -230,6 +620,23 @@ class GLMMResult(ModelSummaries):
     def ranef(self) -> RandomEffects:
         """Return the conditional modes, a frame for each grouping factor, and their variances."""
         return labelled(self.fitted, self._effects)
+
+    def coef(self) -> dict[str, pd.DataFrame]:
+        """Return each level's own coefficients: the fixed effects plus its modes, as in lme4.
+
+        Returns
+        -------
+        dict
+            For each grouping factor, a frame of levels by coefficients.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype * mode + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.coef()["id"].shape
+        (316, 6)
+        """
+        return level_coefficients(self.params, self.ranef())
 
     @single_thread()
     def abilities(self, method: str = "eap", data: Any = None) -> pd.DataFrame:
@@ -275,8 +682,9 @@ class GLMMResult(ModelSummaries):
         data: Any = None,
         *,
         effects: str | Sequence[str] = "conditional",
-        scale: Literal["response", "link", "categories"] = "response",
-    ) -> Any:
+        scale: _Scale = "response",
+        interval: float | None = None,
+    ) -> pd.Series | pd.DataFrame:
         """Predict the fitted rows, or those of a new frame or `Responses`.
 
         Parameters
@@ -289,54 +697,107 @@ class GLMMResult(ModelSummaries):
         scale
             "response" is the probability, expected count or expected score; "link" the linear
             predictor, a column a step for ordered scores; "categories" each score's probability.
+        interval
+            The coverage, such as 0.95, of a confidence interval. It allows for the errors of the
+            coefficients, and of the variances or the modes where those are used.
 
         Returns
         -------
         Series or DataFrame
             Labelled as the rows are, and missing where a predictor is or the model has no say.
+            With `interval`, the columns are `estimate`, `se`, `ci_low` and `ci_high`.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype * mode + (1|id)", eirm.datasets.verbal_aggression())
+        >>> new = pd.DataFrame({"btype": ["curse"], "mode": ["do"]})
+        >>> model.predict(new, effects="marginal", interval=0.95).round(2).to_numpy()
+        array([[0.61, 0.02, 0.58, 0.65]])
         """
-        check_choice("scale", scale, ("response", "link", "categories"))
-        model, family = self.fitted, self.fitted.family
-        if scale == "categories" and family.counts:
-            raise OptionError("Counts have no categories. Use scale='response'.")
+        model = self.fitted
+        prediction.check_scale(model, scale)
         factors = prediction.chosen_factors(model, effects)
         marginal = isinstance(effects, str) and effects == "marginal"
-        kept: Ints | slice = slice(None)
         if data is None:
-            design, index = self._fit.data.long().design, self._fit.data.index()
+            own = self._fit.data
+            rows = NewRows(replace(own, observed=own.long()), slice(None), own.index())
         else:
-            new = prediction.rows_to_predict(model, data, factors, marginal)
-            design, index, kept = new.data.design, new.index, new.kept
+            rows = prediction.rows_to_predict(model, data, factors, marginal)
         known = model.shared_effects
         if not set(factors) <= set(known):
             known = self._effects
-        values = prediction.predictions(
-            model, design, {f: known[f] for f in factors}, scale, marginal
-        )
-        table = np.full((len(index), len(values)), np.nan)
-        table[kept] = values.T
-        if scale == "response" or (scale == "link" and not family.ordinal):
-            return pd.Series(table[:, 0], index, name="prediction")
-        first, name = (1, "step") if scale == "link" else (0, "score")
-        return pd.DataFrame(table, index, pd.RangeIndex(first, first + len(values), name=name))
+        modes = None
+        if factors and interval is not None:
+            modes = ModeErrors(model, self._fit.data.long(), self._effects)
+        chosen = {name: known[name] for name in factors}
+        return predicted_table(model, rows, chosen, scale, marginal, interval, modes)
 
-    def residuals(self, kind: Literal["deviance", "pearson", "response"] = "deviance") -> pd.Series:
-        """Return residuals at the conditional modes; the default is lme4's."""
-        check_choice("kind of residual", kind, ("deviance", "pearson", "response"))
-        model, rows = self.fitted, self._fit.data.long()
-        eta = prediction.fixed_predictor(model, rows.design)
-        eta += prediction.random_shift(rows.design, self._effects)
-        values = prediction.residuals(model.family, rows, eta, kind)
-        return pd.Series(values, self._fit.data.index(), name="residual")
+    def residuals(
+        self,
+        kind: Literal["deviance", "pearson", "response", "quantile"] = "deviance",
+        *,
+        seed: Seed = None,
+    ) -> pd.Series:
+        """Return a residual for each fitted row.
+
+        Parameters
+        ----------
+        kind
+            "deviance" (lme4's default), "pearson" and "response" are at the conditional modes.
+            "quantile" residuals are randomized, and standard normal if the model holds.
+        seed
+            Makes quantile residuals repeatable.
+
+        Returns
+        -------
+        Series
+
+        References
+        ----------
+        Dunn, P. K. and Smyth, G. K. (1996). Journal of Computational and Graphical Statistics, 5,
+        236-244.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype * mode + (1|id)", eirm.datasets.verbal_aggression())
+        >>> round(float(model.residuals("quantile", seed=1).std()), 1)
+        1.0
+        """
+        data = self._fit.data
+        values = residuals(self.fitted, data.long(), self._effects, kind, seed)
+        return pd.Series(values, data.index(), name="residual")
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """``predict()``, by its name in statsmodels."""
+        return self.predict()
+
+    @property
+    def resid(self) -> pd.Series:
+        """The responses minus `fittedvalues`."""
+        return self.residuals("response")
+
+    @property
+    def model(self) -> interop.ModelNames:
+        """The names that statsmodels' ``summary_col``, and maketables, read."""
+        return interop.ModelNames(self.fitted.recipe.formula.response, list(self.params.index))
 
     def simulate(self, n: int = 1, *, seed: Seed = None) -> pd.DataFrame:
         """Draw `n` columns of responses for the fitted rows, with new random effects each time."""
         fit, rows, rng = self._fit, self._fit.data.observed.long(), generator(seed)
-        eta = prediction.fixed_predictor(self.fitted, rows.design)
+        fixed = prediction.row_predictors(self.fitted, rows.design, {}, marginal=False)
         draws = {
-            f"sim_{k + 1}": prediction.draw(self.fitted, rows, eta, rng)
+            f"sim_{k + 1}": prediction.draw(self.fitted, rows, fixed, rng)
             for k in range(count_draws(n, len(rows.response)))
         }
         if scale := fit.data.scale:
             draws = {name: scale.given(draw, fit.data.scale_rows()) for name, draw in draws.items()}
         return pd.DataFrame(draws, index=fit.data.index())
+
+
+def _statistic_of_fit(
+    kind: type[GLMMResult], statistic: Callable[[GLMMResult], object], fit: Fit
+) -> object:
+    return statistic(kind.of(fit))

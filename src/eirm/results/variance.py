@@ -1,13 +1,17 @@
 """Variances and correlations of the random effects, with errors and intervals."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from eirm.arrays import Bools, Floats
+from eirm.estimation.fit import Fit
+from eirm.estimation.variance_profile import variance_interval
 from eirm.inference.estimates import normal_quantile
-from eirm.results.fitted import FittedModel
+from eirm.results.fitted import FittedModel, VarianceComponent
 
 COLUMNS = ["grp", "var1", "var2", "vcov", "sdcor", "se", "ci_low", "ci_high", "status"]
 
@@ -16,11 +20,12 @@ def variance_table(model: FittedModel, alpha: float) -> pd.DataFrame:
     """Return a row for each SD and then each correlation of each grouping factor."""
     z, rows = normal_quantile(alpha), []
     for component in model.variances.values():
-        structure, factor, columns = component.structure, component.factor, component.columns
-        sigma, identified = factor @ factor.T, component.identified
-        # The derivative of sigma in each entry of theta, (entries, effects, effects).
-        half = component.transform.T[structure.rows, :, None] * factor.T[structure.columns, None, :]
-        slopes = half + half.transpose(0, 2, 1)
+        structure, columns, identified = (
+            component.structure,
+            component.columns,
+            component.identified,
+        )
+        sigma, slopes = _covariance(component)
         spread = model.covariance[np.ix_(component.positions, component.positions)]
         for i, j in _entries(structure.modelled):
             names = component.name, columns[i], columns[j] if i != j else None
@@ -29,6 +34,52 @@ def variance_table(model: FittedModel, alpha: float) -> pd.DataFrame:
             else:
                 rows.append((*names, *[np.nan] * 5, "not identified"))
     return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def profiled_variance_table(model: FittedModel, fit: Fit, alpha: float) -> pd.DataFrame:
+    """Return `variance_table` with profile-likelihood intervals."""
+    table, z = variance_table(model, alpha), normal_quantile(alpha)
+    entries = [
+        (component, i, j)
+        for component in model.variances.values()
+        for i, j in _entries(component.structure.modelled)
+    ]
+    for row, (component, i, j) in enumerate(entries):
+        if not np.isnan(table.loc[row, "sdcor"]):
+            quantity = partial(_variance_or_correlation, model, component, i, j)
+            ends = variance_interval(fit, quantity, (0, np.inf) if i == j else (-1, 1), z)
+            table.loc[row, ["ci_low", "ci_high"]] = np.sqrt(ends) if i == j else ends
+    return table
+
+
+def variance_labels(table: pd.DataFrame) -> list[str]:
+    """Name the rows of a `variance_table`, as in "sd(Intercept|id)"."""
+    return [
+        f"sd({first}|{name})" if pd.isna(second) else f"cor({first}, {second}|{name})"
+        for name, first, second in zip(table["grp"], table["var1"], table["var2"], strict=True)
+    ]
+
+
+def _covariance(component: VarianceComponent) -> tuple[Floats, Floats]:
+    """Return the effects' covariance, and its derivatives (entries of theta, effects, effects)."""
+    structure, factor = component.structure, component.factor
+    half = component.transform.T[structure.rows, :, None] * factor.T[structure.columns, None, :]
+    return factor @ factor.T, half + half.transpose(0, 2, 1)
+
+
+def _variance_or_correlation(
+    model: FittedModel, component: VarianceComponent, i: int, j: int, theta: Floats
+) -> tuple[float, Floats]:
+    """Return one of them at other values of all the model's `theta`, with its gradient."""
+    places, gradient = component.positions - len(model.estimates.values), np.zeros(len(theta))
+    sigma, slopes = _covariance(replace(component, theta=theta[places]))
+    if i == j:
+        gradient[places] = slopes[:, i, i]
+        return sigma[i, i], gradient
+    product = np.sqrt(sigma[i, i] * sigma[j, j])
+    relative = slopes[:, i, i] / sigma[i, i] + slopes[:, j, j] / sigma[j, j]
+    gradient[places] = (slopes[:, i, j] - sigma[i, j] * relative / 2) / product
+    return sigma[i, j] / product, gradient
 
 
 def _entries(modelled: Bools) -> Iterator[tuple[int, int]]:

@@ -1,0 +1,172 @@
+"""Hypotheses on whole terms, which do not depend on how their factors are coded."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, special
+
+from eirm.arrays import Floats, Ints
+from eirm.errors import NotIdentifiedError, OptionError, check_choice, listing, unknown
+from eirm.formula import Recipe
+from eirm.inference.constraints import Constraints
+from eirm.inference.estimates import Estimates, quadratic_form
+from eirm.inference.hypothesis import HypothesisTest
+
+
+class TermColumns(NamedTuple):
+    """A term's columns among all coefficients.
+
+    Attributes
+    ----------
+    predictor
+        The prefix of its predictor's labels: empty for the easiness, or as "discrimination:".
+    holds_constant
+        Whether its columns add up to one, so that it stands in for an intercept.
+    """
+
+    columns: Ints
+    variables: frozenset[str]
+    predictor: str
+    holds_constant: bool
+
+
+def term_columns(recipe: Recipe, labels: pd.Index, predictor: str = "") -> dict[str, TermColumns]:
+    """Find the fixed terms of one predictor among the coefficients' `labels`."""
+    terms: dict[str, TermColumns] = {}
+    for term in recipe.fixed:
+        columns = labels.get_indexer([predictor + name for name in term.names])
+        indicators = all(
+            coding.table is not None and coding.table.shape[0] == coding.table.shape[1]
+            for coding in term.codings
+        )
+        is_first = not any(other.holds_constant for other in terms.values())
+        if (columns >= 0).any():
+            terms[predictor + term.name] = TermColumns(
+                columns[columns >= 0], frozenset(term.variables), predictor, indicators and is_first
+            )
+    return terms
+
+
+@dataclass(frozen=True, eq=False)
+class TermTests:
+    """The Wald tests of a model's terms.
+
+    A term's Type II test (Fox and Weisberg, 2019) allows for every term that does not contain it.
+    Its statistic is that of the term with those that contain it, less that of those alone.
+    """
+
+    estimates: Estimates
+    terms: Mapping[str, TermColumns]
+
+    def containing(self, name: str) -> list[str]:
+        """Return the interactions that hold a term."""
+        term = self.terms[name]
+        return [
+            other_name
+            for other_name, other in self.terms.items()
+            if other.predictor == term.predictor and other.variables > term.variables
+        ]
+
+    def named(self, hypothesis: object) -> list[str]:
+        """Return the terms that a hypothesis lists, or none if it is one on coefficients."""
+        if isinstance(hypothesis, str):
+            whole = hypothesis.strip() in self.terms
+            hypothesis = [hypothesis] if whole else hypothesis.split(",")
+        if not isinstance(hypothesis, list | tuple):
+            return []
+        names = [name.strip() if isinstance(name, str) else None for name in hypothesis]
+        terms = [name for name in names if name is not None and name in self.terms]
+        if len(terms) < len(names) or all(name in self.estimates.labels for name in terms):
+            return []
+        return terms
+
+    def constraints(self, names: Collection[str]) -> Constraints:
+        """Return the constraints that take terms out of the model. There may be none."""
+        for name in names:
+            if name not in self.terms:
+                raise OptionError(unknown("term", name, self.terms))
+            if left := [other for other in self.containing(name) if other not in names]:
+                raise OptionError(
+                    f"{name!r} is part of {listing(left)}, so taking it out alone would only "
+                    "test it at their reference levels. Name them too, or use wald_test_terms()."
+                )
+        columns, rows = self._contrasts(names, finite=False)
+        matrix = np.zeros((len(rows), len(self.estimates.labels)))
+        matrix[:, columns] = rows
+        return Constraints(matrix, np.zeros(len(rows)), [no_effect(names)] * len(rows))
+
+    def wald_test(self, names: list[str]) -> HypothesisTest:
+        """Give one term its Type II test, or test several jointly."""
+        if len(names) == 1:
+            statistic, df, status = self._test(names, self.containing(names[0]))
+        else:
+            self.constraints(names)
+            statistic, df, status = self._test(names, [])
+        if status != "ok":
+            raise NotIdentifiedError(
+                f"There is no Wald test of all of {listing(names)}: its status in "
+                f"wald_test_terms() is {status!r}. With infinite estimates, use lr_test."
+            )
+        return HypothesisTest.chi_square("Wald test", statistic, df, no_effect(names))
+
+    def table(self, kind: str) -> pd.DataFrame:
+        """Test each term: by "II", or by "III", which sets its coefficients to zero as coded."""
+        check_choice("type of test", kind, ("II", "III"))
+        if kind == "III":
+            return self.estimates.term_tests({name: t.columns for name, t in self.terms.items()})
+        names = [name for name, term in self.terms.items() if term.variables]
+        rows = [self._test([name], self.containing(name)) for name in names]
+        table = pd.DataFrame(rows, pd.Index(names, name="term"), ["statistic", "df", "status"])
+        table.insert(2, "pvalue", special.chdtrc(*table[["df", "statistic"]].to_numpy(float).T))
+        return table
+
+    def _test(self, names: list[str], containing: list[str]) -> tuple[float, int, str]:
+        whole, whole_df, whole_lost = self._wald([*names, *containing])
+        higher, higher_df, higher_lost = self._wald(containing)
+        df, lost = whole_df - higher_df, whole_lost - higher_lost
+        if not df:
+            return np.nan, 0, "infinite" if lost else "aliased"
+        if np.isnan(whole - higher):
+            return np.nan, df, "singular covariance"
+        return max(whole - higher, 0.0), df, f"without {lost} infinite" if lost else "ok"
+
+    def _wald(self, names: list[str]) -> tuple[float, int, int]:
+        """Return the statistic and df of the finite contrasts, and how many others there are."""
+        if not names:
+            return 0.0, 0, 0
+        estimates = self.estimates
+        columns, rows = self._contrasts(names, finite=True)
+        lost = 0
+        if estimates.directions.size:
+            lost = len(self._contrasts(names, finite=False)[1]) - len(rows)
+        if not len(rows):
+            return 0.0, 0, lost
+        covariance = rows @ estimates.covariance[np.ix_(columns, columns)] @ rows.T
+        return quadratic_form(rows @ estimates.values[columns], covariance), len(rows), lost
+
+    def _contrasts(self, names: Collection[str], finite: bool) -> tuple[Ints, Floats]:
+        """Return the terms' columns, and the estimable combinations (m, those columns) of them.
+
+        The model without the terms keeps a constant, which one of them may stand in for.
+        """
+        terms = [self.terms[name] for name in names]
+        columns = np.concatenate([term.columns for term in terms])
+        free = [self.estimates.null[columns]]
+        for term in terms:
+            if term.holds_constant and term.variables:
+                free.append(np.isin(columns, term.columns)[:, None] * 1.0)
+        if finite:
+            free.append(self.estimates.directions[columns])
+        moves = np.hstack(free)
+        moves = moves[:, np.abs(moves).max(axis=0) > 1e-9]
+        if not moves.size:
+            return columns, np.eye(len(columns))
+        return columns, linalg.null_space((moves / np.abs(moves).max(axis=0)).T, rcond=1e-7).T
+
+
+def no_effect(names: Collection[str]) -> str:
+    """Put the hypothesis that some terms can be left out in words."""
+    return f"no effect of {' or '.join(names)}"
