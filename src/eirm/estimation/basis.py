@@ -1,11 +1,12 @@
 """The well-scaled, independent columns that a fit works in, and the way back to the user's."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
-from eirm.arrays import Bools, Floats, Ints
+from eirm.arrays import Bools, Floats, Ints, sum_by
 from eirm.formula.design import Design, Grouping
 from eirm.model.sample import Sample, gram
 from eirm.numerics.rank import independent_columns
@@ -38,8 +39,11 @@ class Basis:
     effects: tuple[Floats, ...]
 
 
-def rescale(sample: Sample) -> tuple[Sample, Basis]:
-    """Centre and scale the columns, and drop aliased ones from left to right as lme4 does."""
+def rescale(sample: Sample, uncentred: Collection[str] = ()) -> tuple[Sample, Basis]:
+    """Centre and scale the columns, and drop aliased ones from left to right as lme4 does.
+
+    The effects of the grouping factors in `uncentred` are only scaled.
+    """
     design, present = sample.design, sample.present
     entries, transform = _centre(design, present)
     scale = np.sqrt(_column_means(design, entries**2, entries != 0))
@@ -55,13 +59,35 @@ def rescale(sample: Sample) -> tuple[Sample, Basis]:
         if transform[~kept].nnz:  # centring drew on a column that is now dropped
             back = np.linalg.lstsq(null[~kept], transform[~kept].toarray())[0]
             transform = sparse.csr_array(transform - null @ back)
-    effects = tuple(_effect_transform(grouping) for grouping in design.groupings)
+    working, effects = working_effects(replace(sample, design=design), uncentred)
+    return working, Basis(transform, ~kept, null, whole, effects)
+
+
+def working_effects(
+    sample: Sample, uncentred: Collection[str]
+) -> tuple[Sample, tuple[Floats, ...]]:
+    """Return the sample with scaled random-effect covariates, and each factor's way back."""
+    design = sample.design
+    effects = tuple(_effect_transform(g, g.name not in uncentred) for g in design.groupings)
     groupings = tuple(
         replace(grouping, matrix=grouping.matrix @ change)
         for grouping, change in zip(design.groupings, effects, strict=True)
     )
-    working = replace(design, groupings=groupings)
-    return replace(sample, design=working), Basis(transform, ~kept, null, whole, effects)
+    return replace(sample, design=replace(design, groupings=groupings)), effects
+
+
+def far_from_zero(matrix: sparse.csr_array) -> Bools:
+    """Mark the columns whose entries vary little beside their size."""
+    return _far_means(matrix.indices, np.abs(matrix.data), matrix.shape[1]) > 0
+
+
+def _far_means(columns: Ints, sizes: Floats, n_columns: int) -> Floats:
+    """Return the mean size of the entries of each column that is far from zero, and else 0."""
+    columns, sizes = columns[sizes > 0], sizes[sizes > 0]
+    counts = np.maximum(sum_by(columns, None, n_columns), 1)
+    mean = sum_by(columns, sizes, n_columns) / counts
+    spread = np.sqrt(sum_by(columns, (sizes - mean[columns]) ** 2, n_columns) / counts)
+    return mean * ((mean > _FAR * spread) & (spread > 1e-12 * mean))
 
 
 def keep_columns(design: Design, kept: Bools) -> Design:
@@ -99,10 +125,9 @@ def _centre(design: Design, present: Bools) -> tuple[Floats, sparse.csr_array]:
     Returns its new entries, and the way back to the old coefficients.
     """
     entries = np.concatenate([design.types.matrix.data, design.persons.matrix.data])
-    columns, sizes, signs = _columns(design), np.abs(entries), np.sign(entries)
-    mean = _column_means(design, sizes, sizes > 0)
-    spread = np.sqrt(_column_means(design, (sizes - mean[columns]) ** 2, sizes > 0))
-    far = (mean > _FAR * spread) & (spread > 1e-12 * mean)
+    columns, signs = _columns(design), np.sign(entries)
+    mean = _far_means(columns, np.abs(entries), design.types.matrix.shape[1])
+    far = mean > 0
     transform = sparse.eye_array(len(far), format="csr")
     if not far.any():
         return entries, transform
@@ -116,12 +141,12 @@ def _centre(design: Design, present: Bools) -> tuple[Floats, sparse.csr_array]:
     return entries - shift[columns] * signs, sparse.csr_array(transform - spans * shift)
 
 
-def _effect_transform(grouping: Grouping) -> Floats:
+def _effect_transform(grouping: Grouping, centred: bool) -> Floats:
     """Scale the random-effect covariates, centring far ones that correlate with an intercept."""
     z = grouping.matrix
     change = np.eye(z.shape[1])
     for first, size in zip(np.cumsum((0, *grouping.blocks)), grouping.blocks, strict=False):
-        if size > 1 and (z[:, first] == 1).all():
+        if centred and size > 1 and (z[:, first] == 1).all():
             slopes = slice(first + 1, first + size)
             mean, spread = z[:, slopes].mean(axis=0), z[:, slopes].std(axis=0)
             change[first, slopes] = -mean * (

@@ -87,6 +87,8 @@ def aliased_warning(data: ModelData, estimates: Estimates) -> str:
         absent = absent_steps(design)
         on_absent, elsewhere = (abs(design.types.matrix[r]).sum(axis=0) for r in (absent, ~absent))
         aliased = aliased & ~((on_absent > 0) & (elsewhere == 0))
+    if data.predictors is not None:
+        aliased = aliased & ~_switched_off(data, estimates)
     if not aliased.any():
         return ""
     null = estimates.null[:, aliased[estimates.aliased]]
@@ -95,6 +97,20 @@ def aliased_warning(data: ModelData, estimates: Estimates) -> str:
         "are not identified. They were dropped, and the coefficients that they are confounded "
         f"with include their effects. {_aliasing_cause(data, aliased, null)}"
     )
+
+
+def _switched_off(data: ModelData, estimates: Estimates) -> Bools:
+    """Mark the columns that an indicator makes zero, as the anchors have in ``item:age:free``."""
+    zero = np.zeros(len(estimates.labels), dtype=bool)
+    zero[estimates.aliased] = np.count_nonzero(estimates.null, axis=0) == 1
+    marks = np.zeros_like(zero)
+    recipes = {"": data.recipe} | {f"{n}:": own for n, own in data.extension.recipes.items()}
+    for prefix, recipe in recipes.items():
+        for term, labels in recipe.terms.items():
+            if len(labels) > 1 and any(recipe.variables[v].levels is None for v in labels):
+                places = data.design.terms[prefix + term]
+                marks[places] = zero[places] & ~zero[places].all()
+    return marks
 
 
 def _aliasing_cause(data: ModelData, aliased: Bools, null: Floats) -> str:
@@ -137,7 +153,7 @@ def _aliasing_cause(data: ModelData, aliased: Bools, null: Floats) -> str:
 
 
 def _empty_cells(data: ModelData, term: str) -> list[str]:
-    labels = data.recipe.terms[term]
+    labels = data.recipe.terms.get(term, ())
     levels = [data.recipe.variables[label].levels for label in labels]
     if len(labels) != 2 or not all(label in data.frame for label in labels):
         return []

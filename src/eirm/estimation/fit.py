@@ -4,16 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from eirm.arrays import Floats
-from eirm.errors import NotIdentifiedError
+from eirm.arrays import Bools, Floats
+from eirm.errors import NotIdentifiedError, OptionError
 from eirm.estimation.divergence import may_be_separated
 from eirm.estimation.information import invert_information
 from eirm.estimation.optimizer import Solution, find_maximum
 from eirm.estimation.problem import Problem, prepare
-from eirm.estimation.separation import flat_directions
-from eirm.estimation.start import starting_points
+from eirm.estimation.slopes.problem import prepare_sloped
 from eirm.inference.covariance import sandwich
 from eirm.inference.estimates import Estimates
 from eirm.inference.record import FitRecord
@@ -21,15 +19,11 @@ from eirm.likelihood.choice import choose_likelihood
 from eirm.likelihood.protocol import Moments
 from eirm.model.covariance import check_bounded, split
 from eirm.model.data import ModelData
-from eirm.model.parameters import ParameterMap
-from eirm.model.sample import offsets, times
 
 #: An entry of Lambda below this, on covariates of unit size, is zero. It is lme4's tolerance.
 _SINGULAR = 1e-4
 #: A working coefficient with a larger variance may be infinite.
 _SUSPECT_VARIANCE = 1e4
-#: Beyond this linear predictor a step is as good as certain, whatever its neighbours are.
-_EXTREME_PREDICTOR = 20.0
 #: Cumulative thresholds that are closer than this have met.
 _LEAST_THRESHOLD_GAP = 1e-5
 
@@ -46,6 +40,10 @@ class Fit:
         The likelihood at `point`, without its constant, and the observed information.
     estimates
         The formula's coefficients.
+    theta
+        The entries of each Lambda in turn, for the working effects.
+    at_bound
+        Which of the coefficients ended at an end of their range.
     covariance
         Of those coefficients and `theta` together.
     llf
@@ -59,6 +57,8 @@ class Fit:
     value: float
     information: Floats
     estimates: Estimates
+    theta: Floats
+    at_bound: Bools
     covariance: Floats
     llf: float
     record: FitRecord
@@ -69,14 +69,11 @@ class Fit:
         """The rows that were fitted."""
         return self.problem.data
 
-    @property
-    def theta(self) -> Floats:
-        """The free entries of each Lambda in turn, for the working effects."""
-        return self.point[len(self.point) - self.problem.n_theta :]
-
 
 def estimate(data: ModelData, nagq: int | None) -> Fit:
     """Fit a model. If the optimizer diverges, search harder for separation, and fit again."""
+    if data.predictors is not None:
+        return _fit(prepare_sloped(data), nagq)
     problem = prepare(data, nagq)
     fit = _fit(problem, nagq)
     known = problem.separation.directions.shape[1]
@@ -93,10 +90,15 @@ def estimate(data: ModelData, nagq: int | None) -> Fit:
 
 
 def _fit(problem: Problem, nagq: int | None) -> Fit:
-    likelihood = choose_likelihood(problem, nagq)
-    starts = starting_points(problem.sample, problem.data.family, problem.gram, problem.covariances)
-    solution = find_maximum(likelihood, starts)
-    if not np.isfinite(solution.value) or _thresholds_meet(problem, solution.point):
+    likelihood, restrictions = choose_likelihood(problem, nagq), problem.restrictions
+    solution = find_maximum(likelihood, problem.starts(), restrictions)
+    x = restrictions.full(solution.point)
+    if np.isnan(x).any():
+        raise OptionError("No covariance matrix has the correlations in fixed=. Check their signs.")
+    ordered = problem.data.family.ordered_predictors and problem.data.start is None
+    if not np.isfinite(solution.value) or (
+        ordered and (problem.threshold_gaps(x) < _LEAST_THRESHOLD_GAP).any()
+    ):
         raise NotIdentifiedError(
             "No parameters give every category a positive probability. With cumulative steps "
             "that differ by group, a category that one group never used does this: merge it "
@@ -105,66 +107,68 @@ def _fit(problem: Problem, nagq: int | None) -> Fit:
     return _with_covariance(problem, solution)
 
 
-def _thresholds_meet(problem: Problem, point: Floats) -> bool:
-    if not problem.data.family.ordered_predictors:
-        return False
-    sample = problem.sample
-    design, steps = sample.design, len(sample.y)
-    eta = times(design, point[: len(problem.gram)], steps) + offsets(design, steps)
-    uncertain = sample.present & (np.abs(eta) < _EXTREME_PREDICTOR)
-    gaps = -np.diff(eta, axis=0)[uncertain[1:] & uncertain[:-1]]
-    return bool((gaps < _LEAST_THRESHOLD_GAP).any())
-
-
 def _with_covariance(problem: Problem, solution: Solution) -> Fit:
     """Invert the information, and return from the working coefficients to the formula's."""
-    size, sampling = len(problem.gram), problem.data.sampling
-    point, information = solution.point.copy(), solution.information.copy()
-    free = np.concatenate([np.ones(size, dtype=bool), np.abs(point[size:]) >= _SINGULAR])
-    point[~free] = 0
-    covariance, at_maximum = invert_information(information, free)
-    flat: Floats = np.zeros((size, 0))
-    cone: Floats = np.zeros((0, 0))
+    restrictions, sampling = problem.restrictions, problem.data.sampling
+    point, coefficients = solution.point.copy(), problem.coefficients
+    vanished = problem.may_vanish(len(point)) & (np.abs(point) < _SINGULAR)
+    point[vanished] = 0
+    low, high = restrictions.bounds or (-np.inf, np.inf)
+    at_bound = (point <= low) | (point >= high)
+    free, size = ~vanished & ~at_bound, coefficients.n_free
+    covariance, at_maximum = invert_information(solution.information, free)
+    directions, cone = problem.limits(point, at_bound)
     if size and not (at_maximum and np.diag(covariance)[:size].max() < _SUSPECT_VARIANCE):
-        flat, cone = flat_directions(
-            problem.sample, problem.gram, information[:size, :size], point[:size]
-        )
-        # Any information along these directions will do: no finite contrast has a part in them.
-        information[:size, :size] += problem.gram @ flat @ flat.T @ problem.gram
-        covariance, at_maximum = invert_information(information, free)
+        flat, flat_cone, added = problem.flat_directions(solution.information, point, free)
+        covariance, at_maximum = invert_information(solution.information + added, free)
+        directions, cone = np.hstack([directions, flat]), _side_by_side(cone, flat_cone)
+    x = restrictions.full(point)
+    if restrictions.variances is not None:
+        covariance = restrictions.variances.covariance(covariance, point)
     if sampling.is_complex:
-        scores = solution.likelihood.unit_scores(solution.point, sampling.clusters)
+        scores = solution.likelihood.unit_scores(
+            restrictions.full(solution.point), sampling.clusters
+        )
         covariance = sandwich(covariance, scores)
-    parameters = problem.coefficients.beside(ParameterMap.identity(problem.n_theta))
-    covariance = parameters.covariance(covariance)
+    values, derivatives = problem.reported(x)
+    covariance = derivatives.covariance(covariance)
+    log_prior = restrictions.log_prior(solution.point).value if restrictions.log_prior else 0.0
     return Fit(
         problem=problem,
-        point=point,
+        point=x,
         value=solution.value,
         information=solution.information,
-        estimates=_estimates(problem, point[:size], covariance, flat, cone),
+        estimates=_estimates(problem, values, covariance, coefficients.matrix @ directions, cone),
+        theta=values[len(coefficients.offset) :],
+        at_bound=abs(coefficients.matrix) @ at_bound[:size] > 0,
         covariance=covariance,
-        llf=float(solution.value + _constant(problem.data)),
+        llf=float(solution.value - log_prior + _constant(problem.data)),
         record=replace(solution.record, positive_definite=at_maximum),
-        posterior=solution.likelihood.posterior(point) if len(problem.covariances) > 1 else None,
+        posterior=solution.likelihood.posterior(x) if len(problem.covariances) > 1 else None,
     )
 
 
 def _estimates(
-    problem: Problem, working: Floats, covariance: Floats, flat: Floats, cone: Floats
+    problem: Problem, values: Floats, covariance: Floats, directions: Floats, cone: Floats
 ) -> Estimates:
-    basis, separation, coefficients = problem.basis, problem.separation, problem.coefficients
-    directions = np.hstack([basis.transform @ separation.directions, coefficients.matrix @ flat])
+    basis, separation = problem.basis, problem.separation
     labels = pd.Index(problem.data.design.columns, dtype=object)
     return Estimates(
         labels=labels,
-        values=coefficients.full(working),
+        values=values[: len(labels)],
         covariance=covariance[: len(labels), : len(labels)],
         aliased=basis.aliased,
         null=basis.null,
-        directions=directions,
-        cone=sparse.block_diag([separation.cone, cone]).toarray() if flat.size else separation.cone,
+        directions=np.hstack([basis.transform @ separation.directions, directions]),
+        cone=_side_by_side(separation.cone, cone),
     )
+
+
+def _side_by_side(first: Floats, second: Floats) -> Floats:
+    """Join the cones of two sets of directions."""
+    cone = np.zeros(np.add(first.shape, second.shape))
+    cone[: len(first), : first.shape[1]], cone[len(first) :, first.shape[1] :] = first, second
+    return cone
 
 
 def _constant(data: ModelData) -> float:

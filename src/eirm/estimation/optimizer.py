@@ -16,6 +16,7 @@ from functools import partial
 import numpy as np
 
 from eirm.arrays import Floats
+from eirm.estimation.variances import VarianceMap
 from eirm.inference.record import FitRecord
 from eirm.likelihood.protocol import Curvature, Likelihood, rules_agree
 from eirm.model.parameters import ParameterMap
@@ -50,19 +51,29 @@ class Restrictions:
         A function of the free parameters to add. It gives its own information matrix.
     bounds
         The lowest and highest value of each free parameter.
+    variances
+        Gives the likelihood's argument if SDs or correlations are held, in place of `parameters`.
     """
 
     parameters: ParameterMap | None = None
     log_prior: Callable[[Floats], Evaluation] | None = None
     bounds: Bounds | None = None
+    variances: VarianceMap | None = None
 
     def full(self, free: Floats) -> Floats:
         """Return the likelihood's argument."""
+        if self.variances is not None:
+            return self.variances.full(free)
         return free if self.parameters is None else self.parameters.full(free)
 
     def evaluate(self, likelihood: Likelihood, curvature: Curvature, free: Floats) -> Evaluation:
         """Return the log-likelihood plus the log prior, with derivatives in the free parameters."""
-        evaluation = likelihood.evaluate(self.full(free), curvature)
+        x = self.full(free)
+        if np.isnan(x).any():  # held correlations that no covariance matrix has
+            return Evaluation(-np.inf, np.zeros(len(free)), np.eye(len(free)))
+        evaluation = likelihood.evaluate(x, curvature)
+        if self.variances is not None:
+            evaluation = self.variances.chain_rule(evaluation, free)
         if self.parameters is not None:
             evaluation = self.parameters.chain_rule(evaluation)
         if self.log_prior is None:

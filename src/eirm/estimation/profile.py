@@ -1,5 +1,6 @@
 """Refit under linear constraints, for likelihood-ratio tests and profile intervals."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -8,7 +9,7 @@ from scipy import linalg
 
 from eirm.arrays import Floats
 from eirm.errors import NotIdentifiedError, OptionError
-from eirm.estimation.fit import Fit
+from eirm.estimation.fit import Fit, estimate
 from eirm.estimation.optimizer import FINAL_TOLERANCE, Restrictions
 from eirm.inference.estimates import normal_quantile
 from eirm.likelihood.choice import likelihood_under
@@ -41,6 +42,34 @@ def refit_slack(fit: Fit) -> float:
     return 1e-4 if fit.record.integration.automatic else 0.0
 
 
+def profile(fit: Fit, matrix: Floats) -> Callable[[Floats | float], float]:
+    """Return the likelihood-ratio statistic of ``matrix @ beta = constants``, by the constants."""
+    check_likelihood_ratio(fit)
+    if fit.data.predictors is None and not fit.data.held:
+        return Profile(fit, matrix)
+    return partial(_loss_in_refit, fit, matrix)
+
+
+def _loss_in_refit(fit: Fit, matrix: Floats, constants: Floats | float) -> float:
+    """Fit anew, since the formula's coefficients need not be linear in the working ones."""
+    data, estimates, integration = fit.data, fit.estimates, fit.record.integration
+    free = data.held.coefficients or ParameterMap.identity(len(estimates.labels))
+    # An aliased column must not take over what the constraint denies to the others.
+    rows = np.vstack([matrix, np.eye(len(estimates.labels))[estimates.aliased]])
+    if np.linalg.matrix_rank(rows @ free.matrix) < len(rows):
+        raise OptionError("The hypothesis is about values that fixed= holds. Test the free ones.")
+    values = np.append(constants + np.zeros(len(matrix)), np.zeros(estimates.aliased.sum()))
+    held = replace(data.held, coefficients=free.constrained_by(rows, values))
+    start = None if data.start is None else estimates.values
+    nodes = None if integration.automatic else integration.nodes
+    again = estimate(replace(data, held=held, start=start), nodes)
+    if not again.record.converged:
+        raise NotIdentifiedError(
+            "The model does not converge under the constraint. Use Wald's test."
+        )
+    return max(2 * (fit.llf - again.llf), 0.0)
+
+
 class Profile:
     """Twice the log-likelihood that a fit loses under ``matrix @ beta = constants``.
 
@@ -49,7 +78,6 @@ class Profile:
     """
 
     def __init__(self, fit: Fit, matrix: Floats) -> None:
-        check_likelihood_ratio(fit)
         problem, integration = fit.problem, fit.record.integration
         separation, rows = problem.separation, matrix @ problem.basis.transform
         beta, information = fit.point[: separation.kept.sum()], fit.information
@@ -108,22 +136,22 @@ def profile_interval(fit: Fit, row: Floats, alpha: float) -> tuple[float, float]
     from scipy.optimize import brentq
 
     z = normal_quantile(alpha)
-    (estimate,), ((variance,),) = fit.estimates.combine(row[None])
-    if np.isnan(estimate):
+    (centre,), ((variance,),) = fit.estimates.combine(row[None])
+    if np.isnan(centre) or variance == 0:
         return np.nan, np.nan
 
     def end(side: int) -> float:
-        if estimate == side * np.inf:
-            return estimate
-        profile, seen = Profile(fit, row[None]), {estimate: -z}
+        if centre == side * np.inf:
+            return centre
+        loss, seen = profile(fit, row[None]), {centre: -z}
 
         def excess(value: float) -> float:
             if value not in seen:
-                seen[value] = min(np.sqrt(profile(value)), 100.0) - z
+                seen[value] = min(np.sqrt(loss(value)), 100.0) - z
             return seen[value]
 
-        finite = np.isfinite(estimate)
-        near, step = (estimate, 1.05 * z * np.sqrt(variance)) if finite else (0.0, 1.0)
+        finite = np.isfinite(centre)
+        near, step = (centre, 1.05 * z * np.sqrt(variance)) if finite else (0.0, 1.0)
         step *= side if excess(near) < 0 else -side
         for _ in range(12):
             if (excess(near + step) < 0) != (excess(near) < 0):

@@ -1,7 +1,9 @@
 """The entry point: from a formula and data to a result."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+import pandas as pd
 
 from eirm.errors import warn
 from eirm.estimation.fit import estimate
@@ -9,10 +11,13 @@ from eirm.families import get_family
 from eirm.formula import parse
 from eirm.glmm.lme4_arguments import explaining_lme4_arguments
 from eirm.model.binding import bind
+from eirm.model.extended.options import read_guessing, read_terms, read_values
+from eirm.model.priors import PriorOption
 from eirm.model.spec import ModelSpec
 from eirm.model.steps import with_steps
 from eirm.numerics.threads import single_thread
 from eirm.responses.sampling import SamplingColumns
+from eirm.results.bank import check_same_coding, with_bank
 from eirm.results.refits import FitCall
 from eirm.results.result import GLMMResult
 
@@ -25,6 +30,11 @@ def fit(
     *,
     family: object = "binomial",
     link: str | None = None,
+    discrimination: str | None = None,
+    guessing: str | float | None = None,
+    spread: str | None = None,
+    priors: PriorOption = "default",
+    fixed: Mapping[str, float] | pd.Series | GLMMResult | None = None,
     nagq: int | None = None,
     person: str | None = None,
     item: str | None = None,
@@ -45,6 +55,19 @@ def fit(
         "binomial" (logit, probit or cloglog), "poisson" (log), or for ordered scores "adjacent"
         (logit) or "cumulative" (logit, probit or cloglog), which offer the variable ``step``.
         A family object of statsmodels will do too.
+    discrimination
+        The terms of the slope that multiplies ability, such as ``"0 + item"`` for the 2PL or the
+        graded model. The ability SD is then 1, unless `fixed` sets the unit.
+    guessing
+        The terms of the logit of the chance of guessing right, or that chance as a number.
+    spread
+        The person properties that explain the logarithm of the ability SD.
+    priors
+        As in `fit_irt`. The default is BILOG's where guessing is estimated, and otherwise none.
+    fixed
+        Values to hold, by the labels of ``params``, or as ``"sd(id)"`` and ``"cor(a, b|id)"``.
+        A fitted model is a bank, whose item parameters are held. Where held items set the
+        origin, the mean ability is estimated.
     nagq
         Adaptive Gauss-Hermite nodes on each axis. None takes as many as matter, for one grouping
         factor with up to three dimensions, and Laplace's approximation otherwise. 1 is Laplace's
@@ -71,10 +94,22 @@ def fit(
     """
     call = FitCall.of(fit, locals())
     distribution = get_family(family, link)
+    bank = fixed.fitted if isinstance(fixed, GLMMResult) else None
     spec = ModelSpec(
-        with_steps(parse(formula), distribution), distribution, person, item, _names(facets)
+        formula=with_steps(parse(formula), distribution),
+        family=distribution,
+        person=person,
+        item=item,
+        facets=_names(facets),
+        discrimination=read_terms("discrimination", discrimination),
+        guessing=read_guessing(guessing, distribution),
+        spread=read_terms("spread", spread),
+        fixed={} if bank else read_values(fixed),
     )
-    bound = bind(spec, data, SamplingColumns(person_weights, cluster))
+    sampling = SamplingColumns(person_weights, cluster)
+    bound = bind(with_bank(spec, bank) if bank else spec, data, sampling, priors)
+    if bank:
+        check_same_coding(bound, bank)
     result = GLMMResult.of(estimate(bound, nagq), call)
     for message in result.warnings:
         warn(message)

@@ -16,11 +16,13 @@ from dataclasses import replace
 import numpy as np
 
 from eirm.arrays import Ints
-from eirm.errors import OptionError, TooLargeError
+from eirm.errors import OptionError, TooLargeError, listing
 from eirm.formula.design import Design
 from eirm.inference.integration import Integration
 from eirm.likelihood.adaptive.likelihood import AdaptiveLikelihood
+from eirm.likelihood.adaptive.slopes.likelihood import SlopedLikelihood
 from eirm.likelihood.compressed import CompressedData
+from eirm.likelihood.grid import GridLikelihood
 from eirm.likelihood.laplace.likelihood import LaplaceLikelihood
 from eirm.likelihood.multilevel.cells import merge_persons
 from eirm.likelihood.multilevel.crossed_likelihood import CrossedLikelihood
@@ -32,6 +34,8 @@ from eirm.model.sample import Sample
 
 MOST_NODES_AN_AXIS = 1_000
 MOST_NODES = 250_000
+#: With fewer responses to each item curve, evaluating the curves costs more than sharing saves.
+_RESPONSES_A_CURVE = 40
 
 #: With this many inner units in an outer one, Laplace's approximation over it errs by under 0.002.
 _LARGE_OUTER_UNIT = 10
@@ -43,7 +47,7 @@ def compress(data: ModelData, nagq: int | None) -> tuple[Sample, Ints]:
     """Return the rows to fit and each person's cell, merging persons if the integrator can."""
     observed, weights = data.observed, data.sampling.weights
     if len(data.design.groupings) <= 1:
-        cell = observed.cells(data.family)
+        cell = observed.cells(data.family.canonical)
         return observed.collapse(cell, weights), cell
     if data.sampling.is_complex:
         _check_sampling(data, nagq)
@@ -58,6 +62,8 @@ def choose_likelihood(compressed: CompressedData, nagq: int | None) -> Likelihoo
     """Return the likelihood that a fit starts from, with `nagq` nodes or as many as it takes."""
     covariances = compressed.covariances
     _check_nodes(nagq, len(covariances), covariances[0].shape[1] if covariances else 1)
+    if compressed.predictors is not None:
+        return _with_predictors(compressed, nagq)
     if not any(covariance.size for covariance in covariances) and len(covariances) <= 1:
         return AdaptiveLikelihood.of(compressed, Integration("none"))
     if nagq is None:
@@ -69,11 +75,37 @@ def choose_likelihood(compressed: CompressedData, nagq: int | None) -> Likelihoo
 
 def likelihood_under(compressed: CompressedData, integration: Integration) -> Likelihood:
     """Return the likelihood under the rule that a fit ended on, for refits and posteriors."""
+    if compressed.predictors is not None:
+        return SlopedLikelihood.of(compressed, None if integration.automatic else integration.nodes)
     if integration.factor:
         return replace(_automatic(compressed), integration=integration)
     if len(compressed.covariances) > 1:
         return LaplaceLikelihood(compressed)
     return AdaptiveLikelihood.of(compressed, integration)
+
+
+def _with_predictors(compressed: CompressedData, nagq: int | None) -> Likelihood:
+    if others := [grouping.name for grouping in compressed.data.design.groupings[1:]]:
+        raise OptionError(
+            "With discrimination, guessing, spread or priors, the persons are the one grouping "
+            f"factor, but the formula also has {listing(others)}. Make items or raters fixed "
+            "terms, and give schools as cluster=."
+        )
+    return one_factor_likelihood(compressed, nagq)
+
+
+def one_factor_likelihood(compressed: CompressedData, nagq: int | None) -> Likelihood:
+    """Take the shared grid where persons share their curves, and adaptive nodes otherwise."""
+    data, predictors = compressed.data, compressed.predictors
+    assert predictors is not None
+    n_types = len(predictors.discrimination.offset)
+    shared = n_types <= max(data.nobs / _RESPONSES_A_CURVE, data.type_items().max() + 1)
+    suits_grid = shared and compressed.sd_in_spread and not data.family.counts and nagq is None
+    if not suits_grid and data.start is None:
+        return SlopedLikelihood.of(compressed, nagq)
+    families, weights = data.type_families or data.family, data.sampling.weights
+    steps = compressed.type_steps
+    return GridLikelihood.build(data.observed, predictors, families, weights, steps=steps)
 
 
 def _automatic(

@@ -1,10 +1,11 @@
 """What an integrator is given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from eirm.arrays import Ints
 from eirm.model.covariance import Covariance
 from eirm.model.data import ModelData
+from eirm.model.predictors import Predictors
 from eirm.model.sample import Sample
 
 
@@ -22,6 +23,12 @@ class CompressedData:
         Each person's cell.
     covariances
         The structure of each grouping factor's random effects.
+    predictors
+        In the working coefficients. None for a GLMM.
+    type_steps : (row types,) or None
+        With `predictors`, each type's number of steps; 0 if it is perfectly predicted.
+    sd_in_spread
+        Whether there is one ability, whose SD is part of the spread and not a theta of its own.
     """
 
     data: ModelData
@@ -29,3 +36,6 @@ class CompressedData:
     sample: Sample
     cell: Ints
     covariances: tuple[Covariance, ...]
+    predictors: Predictors | None = field(default=None, kw_only=True)
+    type_steps: Ints | None = field(default=None, kw_only=True)
+    sd_in_spread: bool = field(default=False, kw_only=True)

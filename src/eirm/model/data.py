@@ -1,5 +1,6 @@
 """What a model is fitted to: responses, their design, and who and what they belong to."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -10,7 +11,9 @@ from eirm.arrays import Floats, Ints, sum_by
 from eirm.families import Family
 from eirm.formula import Design, Recipe
 from eirm.formula.factors import Factor, as_factor
+from eirm.model.extended.state import Extension, HeldValues
 from eirm.model.observed import Long, Observed, Wide
+from eirm.model.predictors import Predictors
 from eirm.model.roles import Roles
 from eirm.model.spec import ModelSpec
 from eirm.model.steps import Scale
@@ -40,6 +43,14 @@ class ModelData:
         The score of each response label, by which new data are read.
     roles
         What each term belongs to.
+    extension, held
+        The coefficients that follow the formula's in the design, and what is not estimated.
+    predictors
+        On the design's row types and person rows. None for a GLMM, whose design says it all.
+    type_families, type_steps : (row types,) or None
+        In a test of mixed formats, each type's own; a type with no step is left out.
+    start, bounds : (coefficients,) or None
+        Where a preset starts, and its ranges. Its coefficients are then fitted as they are.
     """
 
     spec: ModelSpec
@@ -54,6 +65,15 @@ class ModelData:
     notes: tuple[str, ...] = ()
     coding: ResponseCoding = field(default_factory=ResponseCoding)
     roles: Roles = field(default_factory=Roles)
+    extension: Extension = field(default_factory=Extension)
+    held: HeldValues = field(default_factory=HeldValues)
+    predictors: Predictors | None = None
+    type_families: Sequence[Family] | None = None
+    type_steps: Ints | None = None
+    start: Floats | None = None
+    bounds: tuple[Floats, Floats] | None = None
+    #: (row types,) the position of each type's item in `item`, where the types have one each.
+    type_item: Ints | None = None
 
     @property
     def family(self) -> Family:
@@ -136,6 +156,15 @@ class ModelData:
     def item(self) -> Factor | None:
         """Each row of `frame`'s item."""
         return None if self.item_name is None else _used(as_factor(self.frame[self.item_name]))
+
+    def type_items(self) -> Ints:
+        """Return each row type's position in `item`; without items, each type is one."""
+        if self.type_item is not None:
+            return self.type_item
+        n_types = len(self.design.types.offset) // self.observed.steps
+        if self.item is None:
+            return np.arange(n_types)
+        return self.item.codes[example_rows(self.design.types.index, n_types)].astype(np.intp)
 
     def scale_rows(self) -> Ints:
         """Return, for each row of ``observed.long()``, its item's place in `scale`."""

@@ -111,6 +111,7 @@ def _complete(
         if zero.any():
             frame = frame[~zero]
             notes.append(f"Left out: {zero.sum():,} rows with weight zero.")
+    extra += spec.named_columns(frame.columns)
     rows, dropped = complete_rows(spec.formula, frame, extra)
     if dropped.total:
         notes.append(missing_note(dropped.total, dropped.by_column))

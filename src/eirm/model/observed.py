@@ -18,7 +18,6 @@ import pandas as pd
 from scipy import sparse
 
 from eirm.arrays import Floats, Ints, Numbers, sum_by
-from eirm.families import Family
 from eirm.formula.design import Design
 from eirm.model.sample import Sample
 from eirm.numerics.hashing import hash_rows, mix, row_chunks
@@ -67,21 +66,21 @@ class Long:
         """Return all responses, and each person's sum."""
         return self.response, sum_by(self.design.person, self.response)
 
-    def cells(self, family: Family) -> Ints:
-        """Return each person's cell (persons,)."""
+    def cells(self, canonical: bool) -> Ints:
+        """Return each person's cell (persons,): by sums if `canonical`, else by whole patterns."""
         design, types = self.design, self.design.types.index
         if len(design.persons.offset) > 0.9 * self.n_persons:
             return self.pattern
         met = mix(np.arange(len(design.types.offset) // self.steps), salt=1)
-        scored = _score_hashes(design, family, self.steps)
+        scored = _score_hashes(design, canonical, self.steps)
         if self.trials is None and self.response.max() < 16:
             values = np.arange(self.response.max() + 1, dtype=np.uint64)
-            values = values if family.canonical else mix(values)
+            values = values if canonical else mix(values)
             table = (met + values[:, None] * scored).ravel()
             rows = table[self.response.astype(np.intp) * len(met) + types]
         else:
             values = self.response.astype(np.uint64)
-            rows = scored[types] * (values if family.canonical else mix(values))
+            rows = scored[types] * (values if canonical else mix(values))
             rows += met[types] * (1 if self.trials is None else self.trials.astype(np.uint64))
         key = mix(design.persons.index, salt=2)
         np.add.at(key, design.person, rows)
@@ -160,16 +159,16 @@ class Wide:
         """Return all responses, and each person's sum."""
         return self.scores[self.scores >= 0], np.maximum(self.scores, 0).sum(axis=1)
 
-    def cells(self, family: Family) -> Ints:
-        """Return each person's cell (persons,)."""
+    def cells(self, canonical: bool) -> Ints:
+        """Return each person's cell (persons,): by sums if `canonical`, else by whole patterns."""
         design = self.design
         if len(design.persons.index) > 0.9 * self.n_persons:
             return np.arange(self.n_persons)
         kind = np.arange(self.scores.shape[1])
-        if family.canonical:
+        if canonical:
             # Items are interchangeable if every pattern gives them the same covariates. A
             # difference from the pattern's first row is zero for a missing item too.
-            scored = _score_hashes(design, family, self.steps)[design.types.index]
+            scored = _score_hashes(design, canonical, self.steps)[design.types.index]
             first = scored[np.searchsorted(design.person, design.person)]
             kind = np.zeros(len(kind), dtype=np.uint64)
             np.add.at(kind, self.item, (scored - first) * mix(design.person, salt=3))
@@ -224,10 +223,10 @@ def _by_step(observed: Observed, responses: Ints) -> Ints:
     return np.array([responses > step for step in range(observed.steps)])
 
 
-def _score_hashes(design: Design, family: Family, steps: int) -> Ints:
+def _score_hashes(design: Design, canonical: bool, steps: int) -> Ints:
     """Hash the row types, equally where a response adds the same to the sufficient statistic."""
     hashes = mix(np.arange(len(design.types.offset) // steps), salt=4)
-    if family.canonical:
+    if canonical:
         hashes[:] = 1
         for column in design.groupings[0].matrix.T if design.groupings else ():
             hashes = mix(hashes + (column + 0.0).view(np.uint64))

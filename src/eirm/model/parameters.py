@@ -91,3 +91,16 @@ class ParameterMap:
         """Join with a map of further parameters, which come after this map's."""
         matrix = sparse.block_diag([self.matrix, other.matrix], format="csr")
         return type(self)(np.concatenate([self.offset, other.offset]), sparse.csr_array(matrix))
+
+    def constrained_by(self, matrix: Floats, constants: Floats) -> Self:
+        """Add the independent constraints ``matrix @ full = constants``.
+
+        Each takes the place of one free parameter, and the others stay as they are.
+        """
+        rows, rest = matrix @ self.matrix, constants - matrix @ self.offset
+        pivots = linalg.qr(rows, mode="r", pivoting=True)[1][: len(rows)]
+        inner = ParameterMap.selecting(~np.isin(np.arange(self.n_free), pivots))
+        place = sparse.eye_array(self.n_free, format="csr")[:, pivots]
+        solved = np.linalg.solve(rows[:, pivots], np.column_stack([rest, -rows @ inner.matrix]))
+        change = inner.matrix + place @ sparse.csr_array(solved[:, 1:])
+        return self.after(ParameterMap(place @ solved[:, 0], change))

@@ -11,13 +11,15 @@ integrator differentiates in the predictors, and the chain rule leads on to the 
 """
 
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse, special
 
-from eirm.arrays import Floats
+from eirm.arrays import Bools, Floats
 from eirm.model.parameters import ParameterMap
+
+Link: TypeAlias = Literal["identity", "log", "logit"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +34,23 @@ class Predictor:
 
     matrix: sparse.csr_array
     offset: Floats
-    link: Literal["identity", "log", "logit"] = "identity"
+    link: Link = "identity"
 
     @classmethod
     def constant(cls, value: float | Floats, rows: int, n_coefficients: int) -> Self:
         """Return a predictor that no coefficient moves."""
         return cls(sparse.csr_array((rows, n_coefficients)), np.zeros(rows) + value)
+
+    @property
+    def columns(self) -> Bools:
+        """Mark the coefficients that move this predictor."""
+        used = self.matrix.indices[self.matrix.data != 0]
+        return np.bincount(used, minlength=self.matrix.shape[1]) > 0
+
+    def held(self, rows: Bools, linear: float | Floats) -> Self:
+        """Return the predictor with the linear combination of some rows held at given values."""
+        matrix = sparse.csr_array(sparse.diags_array(~rows, dtype=float) @ self.matrix)
+        return replace(self, matrix=matrix, offset=np.where(rows, linear, self.offset))
 
     def values(self, coefficients: Floats) -> Floats:
         """Return the predictor (rows,)."""
@@ -93,3 +106,19 @@ class Predictors:
             self,
             **{name: p.constrained(parameters) for name, p in vars(self).items() if p is not None},
         )
+
+    def widened(self, extra: int) -> Self:
+        """Return the same predictors as functions of `extra` more coefficients, which come last."""
+        wider = {}
+        for name, own in vars(self).items():
+            if own is not None:
+                entries = own.matrix.data, own.matrix.indices, own.matrix.indptr
+                shape = len(own.offset), self.n_coefficients + extra
+                wider[name] = replace(own, matrix=sparse.csr_array(entries, shape))
+        return replace(self, **wider)
+
+    def with_column(self, name: str, column: Floats) -> Self:
+        """Add a last coefficient, which moves one predictor by `column`."""
+        own = getattr(self, name)
+        matrix = sparse.hstack([own.matrix, sparse.csr_array(column[:, None])], format="csr")
+        return replace(self.widened(1), **{name: replace(own, matrix=sparse.csr_array(matrix))})

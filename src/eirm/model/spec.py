@@ -1,9 +1,11 @@
 """The one specification that `fit`, `fit_irt` and explanatory `dif` build."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
 
 from eirm.families import Family
 from eirm.formula import Formula
+from eirm.model.priors import Priors
 from eirm.responses.sampling import check_column_name
 
 
@@ -21,6 +23,14 @@ class ModelSpec:
         The column of the items, if the user named it.
     facets
         The columns that belong to neither persons nor items. None takes one called ``rater``.
+    discrimination
+        The terms of the slope that multiplies ability. None is a slope of 1.
+    guessing
+        The terms of the logit of the lower asymptote, or its known value.
+    spread
+        The terms of the logarithm of the ability SD. Their intercept is the reference SD's.
+    fixed
+        The values at which parameters are held, by label.
     """
 
     formula: Formula
@@ -28,9 +38,38 @@ class ModelSpec:
     person: str | None = None
     item: str | None = None
     facets: tuple[str, ...] | None = None
+    discrimination: Formula | None = None
+    guessing: Formula | float | None = None
+    spread: Formula | None = None
+    priors: Priors = field(default_factory=Priors)
+    fixed: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_column_name("person", self.person)
         check_column_name("item", self.item)
         for name in self.facets or ():
             check_column_name("Each of facets", name)
+
+    @property
+    def named_formulas(self) -> dict[str, Formula]:
+        """The formulas of the discrimination, the guessing and the spread, where there is one."""
+        terms = {name: getattr(self, name) for name in ("discrimination", "guessing", "spread")}
+        return {name: own for name, own in terms.items() if isinstance(own, Formula)}
+
+    @property
+    def text(self) -> str:
+        """The formula, followed by the named predictors."""
+        parts = [f"{name} ~ {own.text.lstrip('~ ')}" for name, own in self.named_formulas.items()]
+        parts += [f"guessing = {self.guessing:g}"] if isinstance(self.guessing, float) else []
+        return "; ".join([self.formula.text, *parts])
+
+    @property
+    def is_glmm(self) -> bool:
+        """Whether the linear predictor is linear in the parameters, and they have no priors."""
+        return not (self.named_formulas or self.guessing or self.priors)
+
+    def named_columns(self, known: Iterable[Hashable]) -> list[str]:
+        """Return the data columns, among `known`, that the `named_formulas` use."""
+        known = list(known)
+        used = (formula.variables(known).predictors for formula in self.named_formulas.values())
+        return list(dict.fromkeys(name for names in used for name in names))

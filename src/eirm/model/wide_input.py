@@ -38,6 +38,7 @@ def from_responses(spec: ModelSpec, responses: Responses, sampling: SamplingColu
             "they know their items."
         )
     spec, used = replace(spec, item=None), formula.variables(known)
+    predictors = tuple(dict.fromkeys([*used.predictors, *spec.named_columns(known)]))
     persons = [name for name in formula.grouping_names if name in known]
     person = next((name for name in persons if responses.role(name) == "person"), "person")
     spec = replace(spec, person=spec.person or person)
@@ -46,10 +47,10 @@ def from_responses(spec: ModelSpec, responses: Responses, sampling: SamplingColu
         and responses.role(used.response[0]) == "response"
         and spec.person == person
         and set(formula.grouping_names) <= {person}
-        and all(_person_columns(responses, name) is not None for name in used.predictors)
+        and all(_person_columns(responses, name) is not None for name in predictors)
     ):
-        return _from_patterns(spec, responses, sampling, used.predictors, person)
-    names = [*used.response, *used.predictors, *used.groupings, *sampling.names]
+        return _from_patterns(spec, responses, sampling, predictors, person)
+    names = [*used.response, *predictors, *used.groupings, *sampling.names]
     names += [spec.person] if spec.person in known else []
     scored = any(responses.role(name) == "response" for name in used.response)
     data = from_long(spec, melt(responses, names), sampling, ResponseCoding() if scored else None)

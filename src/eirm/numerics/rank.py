@@ -1,6 +1,7 @@
 """Which columns of a matrix depend on earlier ones, judged from its Gram matrix."""
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack, solve_triangular
 
 from eirm.arrays import Bools, Floats
@@ -51,3 +52,29 @@ def independent_columns(gram: Floats) -> tuple[Bools, Floats]:
         )
         null[np.abs(null) < 1e-8] = 0
     return kept, null / norm[:, None] * norm[~kept]
+
+
+def least_squares(matrix: sparse.csr_array, targets: Floats | sparse.csr_array) -> Floats:
+    """Return coefficients that fit `targets` (rows, ...), with zeros for dependent columns.
+
+    >>> least_squares(sparse.csr_array([[1.0, 0], [1, 0]]), np.array([1.0, 3.0])).round(8)
+    array([2., 0.])
+    """
+    used = np.flatnonzero(np.bincount(matrix.indices, minlength=matrix.shape[1]))
+    narrow, solution = matrix[:, used], np.zeros((matrix.shape[1], *targets.shape[1:]))
+    gram, products = (narrow.T @ narrow).toarray(), narrow.T @ targets
+    products = products if isinstance(products, np.ndarray) else products.toarray()
+    kept = independent_columns(gram)[0]
+    if kept.any():
+        solution[used[kept]] = lapack.dposv(gram[np.ix_(kept, kept)], products[kept])[1]
+    return solution
+
+
+def spans(matrix: sparse.csr_array, vector: Floats) -> bool:
+    """Tell whether a vector (rows,) is a combination of the columns.
+
+    >>> spans(sparse.csr_array([[1.0], [1.0]]), np.array([1.0, 3.0]))
+    False
+    """
+    residual = vector - matrix @ least_squares(matrix, vector)
+    return bool(residual @ residual <= _TOLERANCE * (vector @ vector))

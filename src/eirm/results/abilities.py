@@ -129,7 +129,7 @@ def _given_the_rest(
     """Return cells with the persons' effects as their only unknowns, and each person's cell."""
     observed = data.observed
     if len(model.variances) == 1:
-        cell = observed.cells(data.family)
+        cell = observed.cells(data.family.canonical)
         return with_known_coefficients(model, observed.collapse(cell, None)), cell
     rows = with_known_coefficients(model, observed.long().sample())
     design = with_modes(rows.design, model.steps, other_shifts(data.design, effects).values())

@@ -23,6 +23,8 @@ def fitted_model(fit: Fit) -> FittedModel:
         scale=data.scale,
         item_column=data.item_column,
         roles=data.roles,
+        extension=data.extension,
+        held=data.held,
         terms=data.design.terms,
         estimates=fit.estimates,
         variances=variances,
@@ -38,12 +40,14 @@ def fit_statistics(fit: Fit) -> FitStatistics:
     data, covariances = fit.data, fit.problem.covariances
     responses, totals = data.observed.totals()
     n_variances = sum(int(covariance.pivots.sum()) for covariance in covariances)
+    n_covariances = len(fit.theta) - n_variances - len(data.held.correlations)
+    n_variances -= len(data.held.sds)
     return FitStatistics(
-        label=data.recipe.formula.text,
+        label=data.spec.text,
         llf=fit.llf,
-        n_params=int((~fit.estimates.aliased).sum()) + len(fit.theta),
+        n_params=fit.problem.basis.transform.shape[1] + n_variances + n_covariances,
         n_variances=n_variances,
-        n_covariances=len(fit.theta) - n_variances,
+        n_covariances=n_covariances,
         n_dimensions=sum(covariance.shape[1] for covariance in covariances),
         nobs=data.nobs,
         n_persons=data.n_persons,

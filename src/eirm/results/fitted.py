@@ -12,6 +12,7 @@ from eirm.formula import Recipe
 from eirm.inference.estimates import Estimates
 from eirm.inference.record import FitRecord
 from eirm.model.covariance import Covariance
+from eirm.model.extended.state import Extension, HeldValues
 from eirm.model.roles import Roles
 from eirm.model.spec import ModelSpec
 from eirm.model.steps import Scale
@@ -87,6 +88,8 @@ class FittedModel:
         The column of the items, if one was known.
     roles
         What each term belongs to.
+    extension, held
+        The coefficients that follow the formula's, and what was not estimated.
     terms
         The positions among the `estimates` of each fixed term's coefficients.
     variances
@@ -105,6 +108,8 @@ class FittedModel:
     scale: Scale | None
     item_column: str | None
     roles: Roles
+    extension: Extension
+    held: HeldValues
     terms: Mapping[str, Ints]
     estimates: Estimates
     variances: Mapping[str, VarianceComponent]
@@ -117,6 +122,13 @@ class FittedModel:
     def family(self) -> Family:
         """The distribution of the responses."""
         return self.spec.family
+
+    @property
+    def is_held(self) -> Bools:
+        """Which of the `estimates` were held at given values."""
+        if self.held.coefficients is None:
+            return np.zeros(len(self.estimates.labels), dtype=bool)
+        return np.asarray(abs(self.held.coefficients.matrix).sum(axis=1) == 0)
 
     @property
     def steps(self) -> int:

@@ -14,6 +14,7 @@ from eirm.formula.factors import as_factor, positions
 from eirm.formula.predictors import clean_predictors
 from eirm.inference.estimates import Estimates
 from eirm.model.data import ModelData
+from eirm.model.extended.recipes import extend
 from eirm.model.long_input import response_kind
 from eirm.model.observed import Long
 from eirm.model.sample import Sample, absent_steps, person_rows, step_rows, times
@@ -43,13 +44,16 @@ def new_rows(
             given, coding = given.with_coding(coding), ResponseCoding()
         frame = melt(given, given.columns)
     else:
-        frame, _ = clean_predictors(recipe.formula, as_pandas(given), new=True)
+        frame = as_pandas(given)
+        for formula in (recipe.formula, *model.spec.named_formulas.values()):
+            frame, _ = clean_predictors(formula, frame, new=True)
     extra = [model.item_column] if scale and model.item_column in frame.columns else []
+    named = model.extension.columns
     if with_response:
         person = [recipe.person] if recipe.person not in recipe.formula.grouping_names else []
-        rows, dropped = complete_rows(recipe.formula, frame, [*extra, *person])
+        rows, dropped = complete_rows(recipe.formula, frame, [*extra, *person, *named])
     else:
-        rows, dropped = recipe.complete_rows(frame, extra)
+        rows, dropped = recipe.complete_rows(frame, [*extra, *named])
     design, item = recipe.design(rows, split_by=extra), np.zeros(len(rows), dtype=int)
     if scale:
         # An item that the fit did not see gets the longest scale.
@@ -66,6 +70,7 @@ def new_rows(
         observed = replace(observed, response=values, trials=response.trials)
     sampling = SamplingDesign.simple(observed.n_persons)
     new = ModelData(model.spec, recipe, observed, sampling, rows, None, scale, roles=model.roles)
+    new = extend(new, model.extension)
     return NewRows(new, slice(None) if dropped.kept is None else dropped.kept, frame.index)
 
 

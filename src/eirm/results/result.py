@@ -11,7 +11,7 @@ import pandas as pd
 from eirm.display import Summary
 from eirm.errors import NotIdentifiedError, OptionError, check_choice, listing
 from eirm.estimation.fit import Fit
-from eirm.estimation.profile import Profile, profile_interval
+from eirm.estimation.profile import profile, profile_interval
 from eirm.inference.comparison import FitStatistics
 from eirm.inference.constraints import Hypothesis
 from eirm.inference.estimates import Estimates
@@ -186,7 +186,7 @@ class GLMMResult(ModelSummaries):
         else:
             matrix, constants, names = self.estimates.constraints(hypothesis).independent()
             null = ", ".join(names)
-        statistic = Profile(self._fit, matrix)(constants)
+        statistic = profile(self._fit, matrix)(constants)
         return HypothesisTest.chi_square("Likelihood-ratio test", statistic, len(names), null)
 
     def t_test(self, hypothesis: Hypothesis) -> "ContrastResults":

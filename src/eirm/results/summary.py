@@ -16,6 +16,11 @@ from eirm.results.new_rows import limits
 from eirm.results.variance import variance_table
 
 _FIXED = {"estimate": "Estimate", "se": "Std. Error", "z": "z value", "pvalue": "Pr(>|z|)"}
+_TITLES = {
+    "discrimination": "Discrimination",
+    "guessing": "Guessing (logit of the chance)",
+    "spread": "Spread (logarithm of the SD's ratio to the reference)",
+}
 
 
 def fit_warnings(model: FittedModel, data: ModelData) -> tuple[str, ...]:
@@ -48,9 +53,12 @@ def summarize(
 ) -> Summary:
     """Return the summary of a fit."""
     lines = (
-        f"Formula: {model.recipe.formula.text}",
+        f"Formula: {model.spec.text}",
         f"Family: {statistics.family}",
         f"Roles: {model.roles}",
+        *([f"Origin: {model.held.origin}"] if model.held.origin else []),
+        *([f"Unit: {model.held.unit}"] if model.held.unit else []),
+        *([f"Priors: {model.spec.priors}"] if model.spec.priors else []),
         f"Likelihood: {model.record.integration}",
         f"Optimizer: {model.record}",
         f"Errors: {_errors(statistics)}",
@@ -64,10 +72,23 @@ def summarize(
     sections = (
         Section(lines=lines, table=table),
         Section("Random effects" if counts else "", table=_random(model), notes=(size,)),
-        Section("Fixed effects (easiness)", table=_fixed(model)),
+        *_coefficients(model),
         Section(lines=(*notes, *(f"Warning: {warning}" for warning in warnings))),
     )
-    return Summary("Generalized linear mixed model fit by maximum likelihood", sections)
+    kind = "Generalized linear mixed model" if model.spec.is_glmm else "Item response model"
+    method = "its posterior mode" if model.spec.priors else "maximum likelihood"
+    return Summary(f"{kind} fit by {method}", sections)
+
+
+def _coefficients(model: FittedModel) -> list[Section]:
+    """Return a table of the formula's coefficients, and one for each named predictor."""
+    table, sections = _fixed(model), []
+    for name in model.extension.recipes:
+        own = table.index.str.startswith(f"{name}:")
+        own &= ~table.index.isin(model.estimates.labels[: len(model.roles.columns)])
+        sections.append(Section(_TITLES[name], table=table[own]))
+        table = table[~own]
+    return [Section("Fixed effects (easiness)", table=table), *sections]
 
 
 def _errors(statistics: FitStatistics) -> str:
@@ -104,6 +125,8 @@ def _fixed(model: FittedModel) -> pd.DataFrame:
         ["not identified", "infinite", "***", "**", "*", "."],
         "",
     )
+    is_held = model.is_held[~model.estimates.aliased]
+    marks, table["se"] = np.where(is_held, "fixed", marks), table["se"].mask(is_held)
     return table[list(_FIXED)].rename(columns=_FIXED).assign(**{"": marks})
 
 
@@ -111,6 +134,8 @@ def _infinite(model: FittedModel, data: ModelData) -> str:
     if not model.estimates.directions.size:
         return ""
     estimate = model.estimates.table()["estimate"]
+    if not model.spec.is_glmm:
+        return _not_finite(estimate)
     unknown = estimate.index[estimate.isna()]
     also = f" That leaves {listing(unknown)} not identified." if len(unknown) else ""
     infinite = listing(estimate.index[np.isinf(estimate)]) or "some combinations of coefficients"
@@ -118,6 +143,24 @@ def _infinite(model: FittedModel, data: ModelData) -> str:
         f"The estimates of {infinite} are infinite: {_certain_rows(model, data)} are all right "
         f"or all wrong.{also} The rest was fitted to the other responses."
     )
+
+
+def _not_finite(estimate: pd.Series) -> str:
+    """Name the estimates of a model with named predictors that are no numbers, and say why."""
+    name = estimate.index.str.extract("^(discrimination|guessing):", expand=False)
+    infinite = np.isinf(estimate)
+    sentences = {
+        "The estimates of {} are infinite: the responses that they predict are all right or all "
+        "wrong, or no better than guessing.": infinite & name.isna(),
+        "The estimates of {} diverge: the curve is a step, as when an item repeats another or the "
+        "sample is small. Drop the item, or give priors={{'a': (0, 0.5)}}.": infinite
+        & (name == "discrimination"),
+        "The chance of guessing is estimated as zero, so {} is minus infinity.": infinite
+        & (name == "guessing"),
+        "The responses leave {} not identified.": estimate.isna(),
+    }
+    named = ((text, estimate.index[marks]) for text, marks in sentences.items())
+    return " ".join(text.format(listing(labels)) for text, labels in named if len(labels))
 
 
 def _certain_rows(model: FittedModel, data: ModelData) -> str:

@@ -29,7 +29,10 @@ def variance_table(model: FittedModel, alpha: float) -> pd.DataFrame:
         spread = model.covariance[np.ix_(component.positions, component.positions)]
         for i, j in _entries(structure.modelled):
             names = component.name, columns[i], columns[j] if i != j else None
-            if identified[i, j]:
+            if model.held.has_variance(component.name, i, j):
+                entry = _entry(sigma, slopes, 0 * spread, i, j, z)
+                rows.append((*names, *entry[:2], *[np.nan] * 3, "fixed"))
+            elif identified[i, j]:
                 rows.append((*names, *_entry(sigma, slopes, spread, i, j, z)))
             else:
                 rows.append((*names, *[np.nan] * 5, "not identified"))

@@ -1,0 +1,1 @@
+"""Adaptive quadrature for models with discrimination, guessing or spread."""

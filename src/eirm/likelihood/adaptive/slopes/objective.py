@@ -1,0 +1,292 @@
+"""The marginal log-likelihood under `Predictors`, on nodes that each cell has to itself.
+
+With the nodes held fixed, the gradient is the posterior mean of the complete-data score, and the
+observed information is the posterior mean of the complete-data information less the posterior
+covariance of that score (Louis, 1982). Both are worked out in each cell's own predictors. One
+sparse matrix, which never changes, leads from those to the coefficients.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from eirm.arrays import Floats, Ints
+from eirm.families import Family
+from eirm.likelihood.adaptive.blocks import CellBlock, last_axis, lay_out
+from eirm.likelihood.adaptive.posterior import Posterior, Rule, integrate_parts
+from eirm.likelihood.adaptive.slopes.derivatives import Places, complete_information, node_scores
+from eirm.likelihood.adaptive.slopes.integrand import BlockPredictors, SlopedIntegrand
+from eirm.model.covariance import Covariance
+from eirm.model.predictors import Predictors
+from eirm.model.sample import Columns, Sample, dense
+from eirm.numerics.newton import Evaluation
+
+#: Nodes are placed once the mode search moves by less than this many posterior SDs.
+_ROUGH_MODE = 0.3
+_EXACT_MODE = 1e-7
+
+
+@dataclass(eq=False)
+class _Cells:
+    """A block, with the way from its cells' predictors to the parameters.
+
+    Attributes
+    ----------
+    types : (slots, 1 or cells)
+    rows : (cells, predictors of a cell)
+        Each predictor's row in the stacked matrix: those of the slots, then the shared ones.
+    columns
+        The parameters that these cells depend on.
+    chain : (cells * columns, cells * predictors of a cell)
+        CellBlock diagonal, with a block for each cell.
+    centre : (dimensions, cells)
+        Where the nodes last were.
+    """
+
+    block: CellBlock
+    types: Ints
+    rows: Ints
+    columns: Ints
+    chain: sparse.csr_array
+    centre: Floats
+
+
+class _Part(NamedTuple):
+    """The posterior of `some` of the cells of a block."""
+
+    cells: _Cells
+    some: slice
+    integrand: SlopedIntegrand
+    posterior: Posterior
+
+    def chain_rule(self, derivatives: Floats) -> Floats:
+        """Turn (cells, predictors of a cell, n) into (cells, columns, n)."""
+        count, size, n = derivatives.shape
+        chain, width, some = self.cells.chain, len(self.cells.columns), self.some
+        if count < len(self.cells.rows):
+            chain = chain[
+                some.start * width : some.stop * width, some.start * size : some.stop * size
+            ]
+        return (chain @ derivatives.reshape(-1, n)).reshape(count, width, n)
+
+
+class _ImpossibleError(Exception):
+    """The responses have no probability under parameters that a line search has tried."""
+
+
+class SlopedQuadrature:
+    """The log-likelihood in x = [coefficients, theta], without `Family.constant`.
+
+    The persons of `sample` must each stand for one response pattern. `z` (row types, effects)
+    are the covariates of their effects. A `covariance` without parameters is a Lambda of 1.
+    """
+
+    def __init__(
+        self,
+        sample: Sample,
+        family: Family,
+        predictors: Predictors,
+        z: Floats,
+        covariance: Covariance,
+    ) -> None:
+        design, steps = sample.design, len(sample.y)
+        self.family, self.predictors, self.covariance = family, predictors, covariance
+        self.n_entries, self.n_cells = sample.y.size, len(sample.weights)
+        self.n_responses = sample.trials @ sample.weights[design.person]
+        self._person_rows, self._n_types = design.persons.index, len(design.types.offset) // steps
+        shifts = steps if predictors.shift.matrix.nnz else 0
+        self._places = Places(steps, shifts, predictors.guessing is not None)
+        own = [predictors.easiness, predictors.shift if shifts else None]
+        own += [predictors.discrimination, predictors.guessing]
+        self._stacked = [p for p in (*own, predictors.mean, predictors.spread) if p is not None]
+        coefficients = sparse.vstack([p.matrix for p in self._stacked])
+        self._matrix = sparse.csr_array(
+            sparse.block_diag([coefficients, sparse.eye_array(covariance.size)], format="csr")
+        )
+        self._by_place = [
+            self._matrix[k * self._n_types : (k + 1) * self._n_types]
+            for k in range(self._places.n_own)
+        ]
+        no_columns = Columns(np.zeros(0, dtype=int), np.zeros((len(design.types.offset), 0)))
+        blocks = lay_out(sample, no_columns, np.ones((self._n_types, 1)))
+        self._cells = [self._laid_out(block, z) for block in blocks]
+
+    @np.errstate(all="ignore")
+    def with_fixed_nodes(self, x: Floats, rule: Rule, information: bool = True) -> Evaluation:
+        """Return the value and derivatives for nodes that are placed and then held fixed."""
+        first, second = self._link_derivatives(x)
+        value, in_predictors = 0.0, np.zeros(len(first))
+        total = np.zeros((len(x), len(x)))
+        within_slots = np.zeros((self._places.n_own, self._places.n_own, self._n_types))
+        try:
+            for part in self._parts(x, rule):
+                weights, rows = part.integrand.block.weights, part.cells.rows[part.some]
+                scores, mean = self._scores(part)
+                value += part.posterior.log_integral @ weights
+                np.add.at(in_predictors, rows.ravel(), (mean * weights[:, None]).ravel())
+                if information:
+                    scores -= mean[:, :, None]
+                    own = self._complete(part, first, within_slots)
+                    own -= _score_covariance(part, scores, first[rows])
+                    total[np.ix_(part.cells.columns, part.cells.columns)] += own
+        except _ImpossibleError:
+            return Evaluation(-np.inf, np.zeros_like(x), np.eye(len(x)))
+        gradient = (in_predictors * first) @ self._matrix
+        if not information:
+            return Evaluation(value, gradient)
+        total += self._slot_information(within_slots, first)
+        if (bent := np.flatnonzero(in_predictors * second)).size:
+            matrix = self._matrix[bent]
+            total -= dense(matrix.T @ (matrix * (in_predictors * second)[bent, None]))
+        return Evaluation(value, gradient, total)
+
+    @np.errstate(all="ignore")
+    def cell_scores(self, x: Floats, rule: Rule) -> sparse.csr_array:
+        """Return the gradient of each cell's own, unweighted, log integral (cells, parameters)."""
+        first, entries = self._link_derivatives(x)[0], []
+        for part in self._parts(x, rule):
+            rows = part.cells.rows[part.some]
+            cells = np.repeat(part.integrand.block.cells, rows.shape[1])
+            entries.append(((self._scores(part)[1] * first[rows]).ravel(), cells, rows.ravel()))
+        values, cells, rows = map(np.concatenate, zip(*entries, strict=True))
+        return sparse.csr_array((values, (cells, rows)), (self.n_cells, len(first))) @ self._matrix
+
+    @np.errstate(all="ignore")
+    def moments(self, x: Floats, rule: Rule | None = None) -> tuple[Floats, Floats]:
+        """Return each cell's posterior mean (cells, r) and covariance (cells, r, r) of u.
+
+        Without a rule, they are the mode and the inverse of the curvature there.
+        """
+        size = self.covariance.shape[1]
+        means, covariances = np.empty((self.n_cells, size)), np.empty((self.n_cells, size, size))
+        for cells, integrand in self._integrands(x):
+            search = integrand.placement if rule else replace(integrand, concave=True).mode
+            placed = search(cells.centre, _EXACT_MODE)
+            assert placed is not None
+            if rule:
+                mean, covariance = integrand.moments(*placed, rule)
+            else:
+                mean, covariance = placed[0], integrand.inverse_curvature(placed[0])
+            at = cells.block.cells
+            means[at], covariances[at] = mean.T, covariance.transpose(2, 0, 1)
+        return means, covariances
+
+    def _laid_out(self, block: CellBlock, z: Floats) -> _Cells:
+        types, count = block.type_rows[block.slots[0]], len(block.cells)
+        block = replace(block, z=z[types].transpose(0, 2, 1), runs=np.arange(len(types) + 1))
+        n_own, person_rows = self._places.n_own, len(self.predictors.mean.offset)
+        own = np.arange(n_own)[:, None, None] * self._n_types + types
+        mean = n_own * self._n_types + self._person_rows[block.cells]
+        theta = n_own * self._n_types + 2 * person_rows + np.arange(self.covariance.size)
+        by_predictor = [*own.reshape(-1, own.shape[-1]), mean, mean + person_rows, *theta]
+        rows = np.column_stack([np.broadcast_to(row, count) for row in by_predictor])
+        entries = self._matrix[rows.ravel()].tocoo()
+        used = np.bincount(entries.col, minlength=self._matrix.shape[1]) > 0
+        cell, column = entries.row // rows.shape[1], (np.cumsum(used) - 1)[entries.col]
+        chain = sparse.csr_array(
+            (entries.data, (cell * used.sum() + column, entries.row)),
+            (count * used.sum(), rows.size),
+        )
+        centre = np.zeros((self.covariance.shape[1], count))
+        return _Cells(block, types, rows, np.flatnonzero(used), chain, centre)
+
+    def _link_derivatives(self, x: Floats) -> tuple[Floats, Floats]:
+        """Return the first two derivatives of each stacked predictor in its linear combination."""
+        coefficients, size = x[: self.predictors.n_coefficients], self.covariance.size
+        _, first, second = zip(*(p.derivatives(coefficients) for p in self._stacked), strict=True)
+        return np.concatenate([*first, np.ones(size)]), np.concatenate([*second, np.zeros(size)])
+
+    def _integrands(self, x: Floats) -> Iterator[tuple[_Cells, SlopedIntegrand]]:
+        predictors, steps = self.predictors, self._places.steps
+        coefficients, theta = np.split(x, [predictors.n_coefficients])
+        easiness = predictors.easiness.values(coefficients).reshape(steps, -1)
+        shifts = predictors.shift.values(coefficients).reshape(steps, -1)
+        slopes = predictors.discrimination.values(coefficients)
+        guessing = predictors.guessing and predictors.guessing.values(coefficients)
+        means = predictors.mean.values(coefficients)[self._person_rows]
+        spreads = predictors.spread.values(coefficients)[self._person_rows]
+        factor = self.covariance.factor(theta) if len(theta) else np.ones((1, 1))
+        for cells in self._cells:
+            block, types = cells.block, cells.types
+            shift, slope = shifts[:, types], slopes[types]
+            mean, spread, directions = means[block.cells], spreads[block.cells], factor.T @ block.z
+            integrand = SlopedIntegrand(
+                block,
+                self.family,
+                base=easiness[:, types] + slope * (mean + shift),
+                location=np.zeros(len(mean)),
+                loadings=directions * (slope * spread)[:, None],
+                predictors=BlockPredictors(shift, slope, mean, spread, directions),
+                guessing=None if guessing is None else guessing[types],
+            )
+            yield cells, integrand
+
+    def _parts(self, x: Floats, rule: Rule) -> Iterator[_Part]:
+        for cells, integrand in self._integrands(x):
+            placed, start = integrand.placement(cells.centre, _ROUGH_MODE), 0
+            if placed is None:
+                raise _ImpossibleError
+            for part, posterior in integrate_parts(integrand, *placed, rule):
+                assert isinstance(part, SlopedIntegrand)
+                if not np.isfinite(posterior.log_integral).all():
+                    raise _ImpossibleError
+                some = slice(start, start + len(part.location))
+                yield _Part(cells, some, part, posterior)
+                start = some.stop
+            cells.centre = placed[0]
+
+    def _scores(self, part: _Part) -> tuple[Floats, Floats]:
+        """Return the scores (cells, predictors of a cell, nodes), and their posterior means."""
+        own, shared = node_scores(part.integrand, part.posterior, self._places, self.covariance)
+        own = own.reshape(-1, *shared.shape[1:])
+        scores = np.empty((shared.shape[2], len(own) + len(shared), shared.shape[1]))
+        scores[:, : len(own)] = own.transpose(2, 0, 1)
+        scores[:, len(own) :] = shared.transpose(2, 0, 1)
+        mass = np.ascontiguousarray(part.posterior.mass.T)
+        return scores, (scores @ mass[:, :, None])[:, :, 0]
+
+    def _complete(self, part: _Part, first: Floats, within_slots: Floats) -> Floats:
+        """Return the complete-data information that involves a shared predictor.
+
+        That between a slot's own predictors is added to `within_slots`, by row type.
+        """
+        n_own, rows = self._places.n_own, part.cells.rows[part.some]
+        local = complete_information(part.integrand, part.posterior, self._places, self.covariance)
+        local *= part.integrand.block.weights
+        types = np.broadcast_to(last_axis(part.cells.types, part.some), local.shape[2:]).ravel()
+        for one, other in zip(*np.triu_indices(n_own), strict=True):
+            np.add.at(within_slots[one, other], types, local[one, other].ravel())
+        # The result is a matrix plus its transpose, so the block of shared predictors is halved.
+        n_shared = len(local) - n_own
+        own = local[:n_own, n_own:].transpose(3, 0, 2, 1).reshape(len(rows), -1, n_shared)
+        shared = local[n_own:, n_own:].sum(axis=2).transpose(2, 0, 1) / 2
+        cross = np.concatenate([own, shared], axis=1) * first[rows][:, :, None]
+        lifted = part.chain_rule(cross).transpose(0, 2, 1).reshape(len(rows) * n_shared, -1)
+        shared_rows = rows[:, -n_shared:].ravel()
+        half = (self._matrix[shared_rows] * first[shared_rows, None]).T @ lifted
+        return half[part.cells.columns] + half[part.cells.columns].T
+
+    def _slot_information(self, within_slots: Floats, first: Floats) -> Floats:
+        n_own = self._places.n_own
+        first = first[: n_own * self._n_types].reshape(n_own, -1)
+        half = np.zeros((self._matrix.shape[1],) * 2)
+        for one, other in zip(*np.triu_indices(n_own), strict=True):
+            weight = within_slots[one, other] * first[one] * first[other] / (1 + (one == other))
+            left, right = self._by_place[one], self._by_place[other]
+            if left.nnz and right.nnz:
+                values = right.data * np.repeat(weight, np.diff(right.indptr))
+                weighted = sparse.csr_array((values, right.indices, right.indptr), right.shape)
+                half += dense(left.T @ weighted)
+        return half + half.T
+
+
+def _score_covariance(part: _Part, centred: Floats, first: Floats) -> Floats:
+    """Return the weighted sum of the cells' posterior covariances of the score."""
+    centred *= first[:, :, None]
+    centred *= np.sqrt(part.posterior.mass * part.integrand.block.weights).T[:, None]
+    lifted = part.chain_rule(centred)
+    flat = lifted.transpose(1, 0, 2).reshape(lifted.shape[1], -1)
+    return flat @ flat.T

@@ -1,0 +1,1 @@
+"""What a specification adds to its formula: named predictors, fixed values, identification."""
