@@ -37,6 +37,14 @@ class Report(Summarized):
         The items that need review, the largest difference first.
     flagged_bundles
         The same for bundles.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> exam = eirm.simulate(1000, 8, dif={"item3": -1.5}, seed=1)
+    >>> screened = eirm.report(exam, "group", reference="reference")
+    >>> screened.flagged
+    ['item3']
     """
 
     title: str
@@ -55,11 +63,33 @@ class Report(Summarized):
         ----------
         path
             Where to write. An older file of that name is replaced.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> exam = eirm.simulate(1000, 8, dif={"item3": -1.5}, seed=1)
+        >>> screened = eirm.report(exam, "group", reference="reference")
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     screened.save(f"{folder}/report.html")
         """
         write_whole(check_page_path(path), self.html.encode(errors="replace"))
 
     def summary(self) -> Summary:
-        """Return the verdict."""
+        """Lay out the verdict for printing.
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> import eirm
+        >>> exam = eirm.simulate(1000, 8, dif={"item3": -1.5}, seed=1)
+        >>> screened = eirm.report(exam, "group", reference="reference")
+        >>> screened.summary().title
+        'Test fairness by group'
+        """
         sections = [Section(lines=(self.headline, *self.findings))]
         sections += [Section("Read with care", tuple(self.cautions))] if self.cautions else []
         return Summary(self.title, tuple(sections))
