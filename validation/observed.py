@@ -9,12 +9,19 @@ import sys
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import eirm
+from eirm.methods import SIBTEST
 
 HERE = Path(__file__).parent
 SHARED = runpy.run_path(str(HERE.parent / "tests/reference/differential/comparisons.py"))
+#: Beta of the first eight items by guessing, from DIFSIB, an R port of the SIBTEST program.
+DIFSIB = {
+    0.0: [-0.020, 0.036, -0.020, 0.035, 0.120, -0.010, -0.008, 0.002],
+    0.2: [-0.025, 0.024, -0.014, 0.011, 0.122, -0.019, -0.008, 0.011],
+}
 
 
 def wide(path: Path, **options) -> eirm.Responses:
@@ -35,14 +42,28 @@ def fims(folder: Path):
 def formula_scores(folder: Path):
     key = pd.read_csv(folder / "fims_key.csv").set_index("item")["key"].to_dict()
     responses = wide(folder / "fims_raw.csv", key=key, omitted=[0])
+    # With no response left out as not reached, the strata are those of a plain cross-tabulation.
+    responses = responses.with_endings_omitted(np.ones(responses.n_persons, dtype=bool))
     table = eirm.dif(responses, "sex", reference=1, method="std", anchor="all").table
-    cells = pd.DataFrame(responses.formula_scores()).groupby(
-        [responses.person_properties["sex"].to_numpy(), responses.scores.sum(axis=1)]
+    values = responses.formula_scores()
+    cells = pd.DataFrame(values).groupby(
+        [responses.person_properties["sex"].to_numpy(), np.floor(values.sum(axis=1) + 0.5)]
     )
     difference, focal = (cells.mean().loc[2] - cells.mean().loc[1]).dropna(), cells.size().loc[2]
     weights = focal[difference.index]
     miss = (table.std_fs_dif - weights @ difference / weights.sum()).abs().max()
     yield f"FIMS, STD FS-DIF: within {miss:.1e} of grouped means", miss < 1e-10
+
+
+def two_segments(folder: Path):
+    responses = eirm.Responses.from_wide(pd.read_csv(folder / "sibtest_exam.csv"), "item*")
+    for guessing, expected in DIFSIB.items():
+        method = SIBTEST(correction="two_segment", guessing=guessing)
+        table = eirm.dif(
+            responses, "group", reference="reference", method=method, anchor="all"
+        ).table
+        miss = (table.beta_uni[:8] - expected).abs().max()
+        yield f"Two segments, guessing {guessing}: within {miss:.4f} of DIFSIB", miss < 0.006
 
 
 def timss(folder: Path):
@@ -62,7 +83,7 @@ def timss(folder: Path):
 
 def main(folder: Path) -> int:
     warnings.filterwarnings("ignore", "The anchor is in doubt")
-    checks = [*fims(folder), *formula_scores(folder), *timss(folder)]
+    checks = [*fims(folder), *formula_scores(folder), *two_segments(folder), *timss(folder)]
     for words, passed in checks:
         print("ok  " if passed else "MISS", words)
     return int(not all(passed for _, passed in checks))

@@ -13,6 +13,8 @@ from eirm.arrays import Bools, Ints
 from eirm.responses import Responses, State
 
 _BLOCK_CELLS = 1 << 18
+#: Blanks at the end of a test are not reached if omitting them all has less than this chance.
+_UNLIKELY_OMITS = 0.01
 
 
 def person_blocks(n_persons: int, n_columns: int, least: int = 256) -> Iterator[slice]:
@@ -30,8 +32,7 @@ def in_steps(responses: Responses) -> tuple[Responses, Ints]:
     >>> steps.scores.T.tolist(), points.tolist()
     ([[0, 1, 2], [0, 1, 1], [0, 1, 1]], [1, 2, 1])
     """
-    if responses.policy["not_reached"] == "wrong" and responses.has_state(State.NOT_REACHED):
-        responses = responses.with_policy(not_reached="missing")
+    responses = _without_not_reached(responses)
     lowest, step = np.zeros(responses.n_items, dtype=int), np.ones(responses.n_items, dtype=int)
     polytomous = np.flatnonzero(responses.max_scores > 1)
     if not len(polytomous):
@@ -43,6 +44,35 @@ def in_steps(responses: Responses) -> tuple[Responses, Ints]:
     if lowest.any() or (step > 1).any():
         responses = responses.with_rescaled_scores(lowest, step)
     return responses, step
+
+
+def _without_not_reached(responses: Responses) -> Responses:
+    if responses.policy["not_reached"] == "missing" or not responses.has_state(State.NOT_REACHED):
+        return responses
+    if responses.not_reached_inferred:
+        out_of_time = _ran_out_of_time(responses)
+        if not out_of_time.any():
+            return responses
+        responses = responses.with_endings_omitted(~out_of_time)
+    return responses.with_policy(not_reached="missing")
+
+
+def _ran_out_of_time(responses: Responses) -> Bools:
+    """Mark the persons whose final blanks are too many to be omits like their earlier ones.
+
+    Leaving out true omits would spare the last items their wrong answers, and favour the group
+    that omits more. A single final blank is always an omit.
+    """
+    n_final, n_omitted, n_wrong = np.zeros((3, responses.n_persons))
+    for rows in person_blocks(responses.n_persons, responses.n_items):
+        states, scores = responses.states[rows], responses.scores[rows]
+        n_final[rows] = np.count_nonzero(states == State.NOT_REACHED, axis=1)
+        n_omitted[rows] = np.count_nonzero(states == State.OMITTED, axis=1)
+        n_wrong[rows] = np.count_nonzero((states == State.ANSWERED) & (scores == 0), axis=1)
+    # The chance of omitting an item that one cannot do, with everybody's as one prior observation.
+    overall_rate = n_omitted.sum() / max(n_omitted.sum() + n_wrong.sum(), 1)
+    rate = (n_omitted + overall_rate) / (n_omitted + n_wrong + 1)
+    return (n_final > 1) & (rate**n_final < _UNLIKELY_OMITS)
 
 
 def _occurring_scores(responses: Responses, items: Ints) -> Bools:

@@ -14,6 +14,7 @@ from eirm.differential.scoring import in_steps, person_blocks
 from eirm.errors import DataError, OptionError, listing, unknown, warn
 from eirm.immutable import protected
 from eirm.responses import Responses, require_responses
+from eirm.responses.properties import refuse_stray_text
 from eirm.responses.sampling import (
     SamplingColumns,
     SamplingDesign,
@@ -286,6 +287,7 @@ def _check(study: Study) -> None:
             raise DataError(f"matching_score {study.matching_score!r} must hold finite numbers.")
     for name in study.covariates:
         values = person_property(study.responses, name)
+        refuse_stray_text(values.rename(name), "person")
         if pd.api.types.is_float_dtype(values) and np.isinf(values).any():
             raise DataError(f"The covariate {name!r} has infinite values. Make them missing.")
     if study.clusters is not None:

@@ -574,6 +574,20 @@ class Responses(Summarized):
         highest = (store.max_scores - lowest) // step
         return Responses(replace(store, codes=codes, max_scores=highest, coding=ResponseCoding()))
 
+    @property
+    def not_reached_inferred(self) -> bool:
+        """Whether "not reached" had no code, and means the omits after a person's last mark."""
+        return self._store.not_reached_inferred
+
+    def with_endings_omitted(self, persons: Bools) -> "Responses":
+        """Turn what the marked `persons` (persons,) did not reach into omits.
+
+        :meta private:
+        """
+        codes = self._store.codes.copy()
+        codes[(codes == -State.NOT_REACHED) & persons[:, None]] = -State.OMITTED
+        return Responses(replace(self._store, codes=codes))
+
     def has_state(self, state: State) -> bool:
         """Say whether any response is in a state, without building `states`.
 

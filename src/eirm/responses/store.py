@@ -159,6 +159,8 @@ class ResponseStore:
     aliases: Mapping[str, str] = field(default_factory=dict)
     left_out: tuple[tuple[str, int, str], ...] = ()
     notes: tuple[str, ...] = ()
+    #: Whether "not reached" was read from where the omits end, and had no code of its own.
+    not_reached_inferred: bool = False
 
     def __post_init__(self) -> None:
         roles = ("person", "item", "response")

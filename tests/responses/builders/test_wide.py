@@ -295,13 +295,20 @@ def test_total_caught_by_a_pattern():
         Responses.from_wide(frame.assign(Qsum=frame.sum(axis=1)), "Q*")
 
 
-@pytest.mark.parametrize("scores", [[0, 1, 3], [0, 1, 5], [0, 1, 2, 4], [1, 2, 3, 7], [0, 2]])
+@pytest.mark.parametrize("scores", [[0, 1, 3], [0, 1, 5], [0, 1, 2, 4], [1, 2, 3, 7]])
 def test_a_gap_among_the_scores_is_asked_about(scores):
     cells = np.resize(scores, (60, 1))
     for table in (cells, np.column_stack([cells, np.arange(60) % 8])):
         with pytest.raises(DataError, match=f"'{scores[-1]}' in row .* 'item1'.*max_score="):
             Responses.from_wide(table)
     assert np.array_equal(Responses.from_wide(cells, max_score=scores[-1]).scores, cells)
+
+
+def test_equal_steps_are_a_gap_only_in_the_test_as_a_whole():
+    doubled = np.resize([0, 2], (60, 1))
+    with pytest.raises(DataError, match="max_score="):
+        Responses.from_wide(doubled)
+    assert Responses.from_wide(np.hstack([doubled, doubled // 2])).max_scores.tolist() == [2, 1]
 
 
 def test_a_rare_score_may_be_absent_on_one_item():

@@ -116,7 +116,11 @@ class _Replication:
         real = self.study.responses
         scores = pd.DataFrame(self.fit.simulate(rng).scores, real.persons, real.items)
         responses = Responses.from_wide(
-            scores, list(real.items), person_properties=real.person_properties, not_presented=-1
+            scores,
+            list(real.items),
+            person_properties=real.person_properties,
+            not_presented=-1,
+            max_score=real.max_scores,
         )
         study = replace(self.study, responses=responses)
         with collect_warnings():

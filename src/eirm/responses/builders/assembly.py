@@ -57,7 +57,8 @@ def assemble(
         items = joined(key.properties.iloc[kept], align(item_table, cells.items, "item"))
         stated = stated_scores(declared.max_score, blueprint)[kept]
         codes, highest, coding, marks = _by_key(cells, key, forms, declared, stated)
-    if codes.min() <= -State.OMITTED and not _says_not_reached(codes, declared):
+    inferred = bool(codes.min() <= -State.OMITTED) and not _says_not_reached(codes, declared)
+    if inferred:
         mark_not_reached(codes, positions)
     (persons, person_notes), (items, item_notes) = clean_table(persons), clean_table(items)
     scrambled = [_SCRAMBLED] if marks is not None and marks.accepted is None else []
@@ -76,6 +77,7 @@ def assemble(
         aliases=aliases,
         left_out=tuple(left_out),
         notes=(*person_notes, *item_notes, *scrambled),
+        not_reached_inferred=inferred,
     )
 
 

@@ -117,7 +117,10 @@ def _below_gaps(codes: Ints, highest: Ints, used: list[int]) -> Ints:
     if (before := np.flatnonzero(np.diff(np.flatnonzero(in_test)) > 1)).size:
         limit[:] = np.flatnonzero(in_test)[before[0]]
     for item, row in enumerate(occurs):
-        for low, high in pairwise(np.flatnonzero(row)):
+        scores = np.flatnonzero(row)
+        if row[0] and len(np.unique(np.diff(scores))) == 1:
+            continue  # equal steps from zero, as on a right-or-wrong item that is worth two points
+        for low, high in pairwise(scores):
             # On one item a rare score may be absent by chance, unless many lie beyond it.
             if high > low + 1 and (high - low - 1) * (codes[:, item] >= high).sum() >= _BEYOND_GAP:
                 limit[item] = min(limit[item], low)

@@ -234,7 +234,7 @@ class GroupPair:
             if self.rule.penalties is not None:
                 lowest = floor(min(listed.earned.min(), 0)) - 1
         if longest > max(_MOST_UNBANDED_POINTS, self._smaller_group):
-            n_bands = self._smaller_group // 2 if self.rule.needs_both_groups else _MOST_BANDS
+            n_bands = self._smaller_group // (2 if self.rule.needs_both_groups else 1)
             width = ceil(longest / np.clip(n_bands, 20, _MOST_BANDS))
         scores = np.arange(lowest, longest + room + 1, width) + (width - 1) / 2
         return _Levels(scores, sums // width, lowest, width, listed)
