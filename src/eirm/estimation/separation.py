@@ -58,7 +58,7 @@ def drop_perfectly_predicted(
         return nothing
     margins, which = _margins(sample, null, sign)
     sign[sign != 0] *= _can_be_positive(margins)[which]
-    if not sign.any() or not _pins(sample, sign)[1].all():
+    if not sign.any() or not _step_signs(sample, sign)[1].all():
         return nothing
     rest = present & (sign == 0)
     if not rest.any():
@@ -87,7 +87,7 @@ def remaining_rows(sample: Sample, grouping: Grouping) -> tuple[Grouping, Ints]:
 def flat_directions(
     sample: Sample, whole_gram: Floats, information: Floats, point: Floats
 ) -> tuple[Floats, Floats]:
-    """Find, after the fit, the rest: directions whose information the climb has worn away.
+    """Find, after the fit, the directions along which the optimizer left no information.
 
     That happens when a group skips a middle score: one step goes to -inf, the next to +inf.
     Returns the `directions` and the `cone` of a `Separation`.
@@ -102,8 +102,8 @@ def flat_directions(
     null = (vectors[:, flat] @ np.linalg.inv(vectors[np.ix_(pivots, flat)])).round(3)
     margins, _ = _margins(sample, null, sample.present.astype(int))
     margins = margins[np.abs(margins).max(axis=1) > 1e-3]
-    travelled = np.linalg.solve(null.T @ whole_gram @ null, null.T @ whole_gram @ point)
-    return null, margins * np.sign(margins @ travelled)[:, None]
+    coordinates = np.linalg.solve(null.T @ whole_gram @ null, null.T @ whole_gram @ point)
+    return null, margins * np.sign(margins @ coordinates)[:, None]
 
 
 def _patterns(sample: Sample) -> Ints:
@@ -140,14 +140,14 @@ def _can_be_positive(margins: Floats) -> Bools:
     while not positive.all():
         rest = unit[~positive]
         t = rest.T @ (1 + nnls(rest.T, -rest.sum(axis=0))[0])
-        found = rest @ t > 1e-7 * max(float(np.linalg.norm(t)), 1)
-        if not found.any():
+        newly = rest @ t > 1e-7 * max(float(np.linalg.norm(t)), 1)
+        if not newly.any():
             break
-        positive[~positive] = found
+        positive[~positive] = newly
     return positive
 
 
-def _pins(sample: Sample, sign: Ints) -> tuple[Ints, Bools]:
+def _step_signs(sample: Sample, sign: Ints) -> tuple[Ints, Bools]:
     """Return each step row's sign among the rows with an uncertain step, and whether they agree."""
     counted = sample.present & (sample.present & (sign == 0)).any(axis=0)
     rows, size = sample.step_rows[counted], len(sample.design.types.offset)
@@ -163,7 +163,7 @@ def without(sample: Sample, sign: Ints) -> Sample:
     if not sign.any():
         return sample
     design, left = sample.design, (sample.present & (sign == 0)).any(axis=0)
-    pins = _pins(sample, sign)[0]
-    types = replace(design.types, absent=absent_steps(design) | (pins < 0), certain=pins > 0)
+    signs = _step_signs(sample, sign)[0]
+    types = replace(design.types, absent=absent_steps(design) | (signs < 0), certain=signs > 0)
     design = replace(design, types=types)
     return Sample(design, sample.y * left, sample.trials * left, sample.weights)

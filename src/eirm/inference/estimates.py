@@ -54,7 +54,8 @@ class Estimates:
     def limits(self, moves: Floats) -> Floats:
         """Return (n,) what to add to combinations that `directions` move by `moves` (n, m).
 
-        That is 0 if they are finite, +inf or -inf if every way up takes them there, else NaN.
+        That is 0 if they are finite, +inf or -inf if they diverge so in every direction in which
+        the likelihood rises, and else NaN.
         """
         limits = np.zeros(len(moves))
         moved = np.abs(moves).max(axis=1, initial=0) > 1e-7
