@@ -76,7 +76,7 @@ def choose_likelihood(compressed: CompressedData, nagq: int | None) -> Likelihoo
 def likelihood_under(compressed: CompressedData, integration: Integration) -> Likelihood:
     """Return the likelihood under the rule that a fit ended on, for refits and posteriors."""
     if compressed.predictors is not None:
-        return SlopedLikelihood.of(compressed, None if integration.automatic else integration.nodes)
+        return _with_predictors(compressed, None if integration.automatic else integration.nodes)
     if integration.factor:
         return replace(_automatic(compressed), integration=integration)
     if len(compressed.covariances) > 1:

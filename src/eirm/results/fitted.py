@@ -131,6 +131,11 @@ class FittedModel:
         return np.asarray(abs(self.held.coefficients.matrix).sum(axis=1) == 0)
 
     @property
+    def shift_is_ability(self) -> bool:
+        """Whether the predictors' shift holds ability terms, and not a preset's difficulties."""
+        return "ability" in self.roles.terms.values()
+
+    @property
     def steps(self) -> int:
         """The number of linear predictors of a row."""
         return len(self.scale.labels) if self.scale else 1

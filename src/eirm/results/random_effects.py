@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Floats
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import check_choice
 from eirm.estimation.fit import Fit
-from eirm.formula import Grouping
 from eirm.likelihood.choice import likelihood_under
-from eirm.likelihood.protocol import Moments
-from eirm.model.covariance import incidence
 from eirm.results.fitted import FittedModel, LevelEffects, VarianceComponent
+from eirm.results.scoring.abilities import other_shifts
+from eirm.results.scoring.curves import TypeCurves
+from eirm.results.scoring.posteriors import person_effects, to_effects
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,23 +79,15 @@ def level_effects(fit: Fit, variances: Mapping[str, VarianceComponent]) -> dict[
     return effects
 
 
-def to_effects(
-    moments: Moments, component: VarianceComponent, grouping: Grouping, row_type: Ints
-) -> Moments:
-    """Turn the moments of the standard effects u into those of b = Lambda u.
-
-    An effect that a level never meets, and that no identified covariance ties to one it does,
-    keeps its prior: it may share a latent dimension with the others only to save work.
-    """
-    factor = component.factor
-    values, covariances = moments.mean @ factor.T, factor @ moments.covariance @ factor.T
-    if len(factor) > 1:
-        tied = component.structure.identified | np.eye(len(factor), dtype=bool)
-        known = (incidence(grouping, row_type) @ (grouping.matrix != 0) > 0) @ tied
-        prior = factor @ factor.T * tied * (~known[:, :, None] & ~known[:, None])
-        values = values * known
-        covariances = covariances * (known[:, :, None] & known[:, None]) + prior
-    return Moments(values, covariances)
+def all_effects(fit: Fit, model: FittedModel) -> dict[str, LevelEffects]:
+    """Return the modes of every grouping factor, the persons' included."""
+    data = fit.data
+    if data.predictors is None:
+        return level_effects(fit, model.variances)
+    name = data.design.groupings[0].name
+    curves = TypeCurves.of(model, data, other_shifts(data.design, model.shared_effects))
+    own = person_effects(model, curves, model.variances[name], None)
+    return {name: LevelEffects(data.levels(0), *own), **model.shared_effects}
 
 
 def labelled(model: FittedModel, effects: Mapping[str, LevelEffects]) -> RandomEffects:

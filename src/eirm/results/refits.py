@@ -11,7 +11,7 @@ from scipy import special
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import OptionError
 from eirm.estimation.fit import Fit
-from eirm.estimation.profile import Profile
+from eirm.estimation.profile import profile
 from eirm.formula.updating import updated
 from eirm.immutable import protect_fields, protected
 from eirm.inference.comparison import FitStatistics
@@ -85,7 +85,7 @@ def drop1(
     rows = {"<none>": (whole.aic, np.nan, np.nan)}
     for name in [terms] if isinstance(terms, str) else terms:
         matrix, constants, _ = tests.constraints([name])
-        statistic = Profile(fit, matrix)(constants) if len(matrix) else 0.0
+        statistic = profile(fit, matrix)(constants) if len(matrix) else 0.0
         rows[name] = whole.aic + statistic - 2 * len(matrix), statistic, len(matrix)
     table = pd.DataFrame.from_dict(rows, orient="index", columns=["aic", "statistic", "df"])
     table["pvalue"] = special.chdtrc(table["df"].where(table["df"] > 0), table["statistic"])

@@ -22,8 +22,7 @@ from eirm.inference.nesting import ModelSpaces
 from eirm.inference.record import FitRecord
 from eirm.inference.terms import TermTests, no_effect, term_columns
 from eirm.numerics.threads import single_thread
-from eirm.results import interop, items, prediction
-from eirm.results.abilities import abilities, check_person_effect
+from eirm.results import interop, prediction
 from eirm.results.bootstrap import Bootstrap, bootstrap
 from eirm.results.explained import VarianceShares
 from eirm.results.extraction import fit_statistics, fitted_model
@@ -35,9 +34,11 @@ from eirm.results.margins.means import marginal_means
 from eirm.results.margins.tables import EffectTable, MarginalMeans
 from eirm.results.new_rows import NewRows, new_rows
 from eirm.results.parameter_tables import level_coefficients, parameter_table
-from eirm.results.random_effects import RandomEffects, labelled, level_effects
+from eirm.results.random_effects import RandomEffects, all_effects, labelled
 from eirm.results.refits import FitCall, TermDeletions, drop1
 from eirm.results.residuals import residuals
+from eirm.results.scoring import items
+from eirm.results.scoring.abilities import abilities, check_person_effect
 from eirm.results.spaces import model_spaces
 from eirm.results.summary import fit_notes, fit_warnings, summarize
 from eirm.results.variance import profiled_variance_table, variance_table
@@ -610,7 +611,7 @@ class GLMMResult(ModelSummaries):
     def _effects(self) -> Mapping[str, LevelEffects]:
         """The effects of every grouping factor, the persons' included."""
         with single_thread():
-            return level_effects(self._fit, self.fitted.variances)
+            return all_effects(self._fit, self.fitted)
 
     @property
     def _other_effects(self) -> Mapping[str, LevelEffects]:

@@ -11,7 +11,7 @@ from eirm.errors import DataError, OptionError, check_choice, listing
 from eirm.formula import Design, Grouping, Part
 from eirm.inference.scoring import METHODS, AbilityTerms, Scores, ability_table, score_persons
 from eirm.likelihood.adaptive import Quadrature
-from eirm.likelihood.adaptive.posterior import Integrand
+from eirm.likelihood.adaptive.posterior import Integrand, Rule
 from eirm.likelihood.adaptive.rules import scoring_rule
 from eirm.likelihood.protocol import Moments
 from eirm.model.data import ModelData
@@ -21,7 +21,14 @@ from eirm.numerics.codes import Codes, distinct_rows, example_rows, value_codes
 from eirm.results.fitted import FittedModel, LevelEffects
 from eirm.results.new_rows import with_known_coefficients
 from eirm.results.prediction import level_places, row_effects
-from eirm.results.random_effects import to_effects
+from eirm.results.scoring.curves import TypeCurves
+from eirm.results.scoring.one_ability import score_one_ability
+from eirm.results.scoring.posteriors import (
+    explained_by_effect,
+    person_effects,
+    single_prior,
+    to_effects,
+)
 
 
 def abilities(
@@ -38,6 +45,8 @@ def abilities(
     method = str(method).lower()
     check_choice("scoring method", method, METHODS)
     check_person_effect(data)
+    if data.predictors is not None:
+        return _with_predictors(model, data, method, effects)
     sample, cell = _given_the_rest(model, data, effects)
     component = model.variances[data.design.groupings[0].name]
     quadrature = Quadrature(sample, data.family, component.structure)
@@ -53,6 +62,19 @@ def abilities(
         # A group whose every response is certain has no finite mean to fall back on.
         table[~scores.answered[cell]] = np.nan
     return table
+
+
+def _with_predictors(
+    model: FittedModel, data: ModelData, method: str, effects: Mapping[str, LevelEffects]
+) -> pd.DataFrame:
+    curves = TypeCurves.of(model, data, other_shifts(data.design, effects))
+    component = model.variances[data.design.groupings[0].name]
+    if prior := single_prior(curves, component):
+        scores = score_one_ability(curves, *prior, method)
+        return ability_table(scores, data.persons, weights=data.sampling.weights)
+    rule = _rule_for(method, model, component.structure.shape[1])
+    means, covariances = person_effects(model, curves, component, rule)
+    return _table_by_dimension(data, method, means + explained_by_effect(curves), covariances, None)
 
 
 def check_person_effect(data: ModelData) -> None:
@@ -196,24 +218,32 @@ def _by_dimension(
     model: FittedModel, data: ModelData, cell: Ints, quadrature: Quadrature, method: str
 ) -> pd.DataFrame:
     """Return columns (`ability` or `se`, effect). The persons' predictors shift every dimension."""
-    if method == "wle":
-        raise OptionError("WLE needs one ability a person. With several, use 'eap' or 'map'.")
     design, dimensions = quadrature.design, quadrature.covariance.shape[1]
-    component, integration = model.variances[design.groupings[0].name], model.record.integration
-    rule = scoring_rule(integration, dimensions) if method == "eap" else None
+    component = model.variances[design.groupings[0].name]
+    rule = _rule_for(method, model, dimensions)
     moments = Moments(*quadrature.moments(component.theta, rule))
     means, covariances = to_effects(moments, component, design.groupings[0], design.types.index)
     grouping = data.design.groupings[0]
     share = np.linalg.lstsq(grouping.matrix, np.ones(len(grouping.matrix)))[0]
     share *= np.allclose(grouping.matrix @ share, 1)
     values = means + np.outer(design.persons.offset[design.persons.index], share)
-    errors, answered = (
-        np.sqrt(np.einsum("cjj->jc", covariances)),
-        np.ones(len(values), bool),
-    )
+    return _table_by_dimension(data, method, values, covariances, cell)
+
+
+def _rule_for(method: str, model: FittedModel, dimensions: int) -> Rule | None:
+    if method == "wle":
+        raise OptionError("WLE needs one ability a person. With several, use 'eap' or 'map'.")
+    return scoring_rule(model.record.integration, dimensions) if method == "eap" else None
+
+
+def _table_by_dimension(
+    data: ModelData, method: str, values: Floats, covariances: Floats, cell: Ints | None
+) -> pd.DataFrame:
+    grouping = data.design.groupings[0]
+    errors = np.sqrt(np.einsum("cjj->jc", covariances))
     tables = {
         name: ability_table(
-            Scores(method, value, se, answered),
+            Scores(method, value, se, np.isfinite(value)),
             data.persons,
             cell=cell,
             weights=data.sampling.weights,

@@ -1,0 +1,1 @@
+"""Abilities, difficulties and item curves of a fitted model."""

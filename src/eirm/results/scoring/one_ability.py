@@ -1,0 +1,257 @@
+"""Score one ability a person on curves with slopes and guessing."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from eirm.arrays import Bools, Floats, Ints
+from eirm.families import Binomial, Family
+from eirm.families.guessing import with_guessing
+from eirm.inference.scoring import AbilityTerms, Scores, score_persons
+from eirm.likelihood.adaptive.blocks import CellBlock, lay_out
+from eirm.likelihood.grid import GridLikelihood
+from eirm.model.observed import Long, Observed, Wide
+from eirm.model.sample import Columns, Sample
+from eirm.numerics.codes import distinct_rows, value_codes
+from eirm.results.scoring.curves import TypeCurves, finite
+
+#: With so many responses to each curve, posterior means are quicker on a grid that persons share.
+_RESPONSES_A_CURVE = 40
+#: A posterior whose mean is within so many of its SDs of the grid's end is integrated by itself.
+_EDGE = 7.0
+#: So many probabilities, none below exp(-35), can be multiplied without underflow.
+_RUN, _LARGEST_LOGIT = 16, 35.0
+
+
+def score_one_ability(curves: TypeCurves, mean: Floats, sd: Floats, method: str) -> Scores:
+    """Score each person, given the prior `mean` and `sd` of each of the design's persons.
+
+    `mean` includes the curves' `ability_shift`, which is the same on all of a person's rows.
+    """
+    observed = curves.observed
+    # In units of the priors, the scoring's tolerances hold whatever a covariate's origin is.
+    origin, unit = float(np.median(mean)), float(np.median(sd)) or 1.0
+    intercept = curves.intercept + curves.slope * (origin - curves.ability_shift)
+    curves = replace(curves, intercept=intercept, slope=curves.slope * unit)
+    mean, sd = (mean - origin) / unit, sd / unit
+    ability, se = mean[observed.pattern], sd[observed.pattern]
+    answered, left = np.zeros(len(ability), dtype=bool), np.arange(len(ability))
+    n_responses = np.bincount(observed.design.person)[observed.pattern].sum()
+    shared = n_responses >= _RESPONSES_A_CURVE * len(curves.slope)
+    if method == "eap" and shared and not curves.families[0].counts:
+        u, spread, answered = _on_the_grid(curves, mean, sd)
+        ability, se, left = ability + se * u, se * spread, np.flatnonzero(~answered)
+    for persons, rows in _pieces(observed, left):
+        at = observed.pattern[persons]
+        scores = _on_own_nodes(curves, rows, mean[at], sd[at], method)
+        ability[persons], se[persons], answered[persons] = (
+            scores.ability,
+            scores.se,
+            scores.answered,
+        )
+    return Scores(method, origin + unit * ability, unit * se, answered)
+
+
+def _on_the_grid(curves: TypeCurves, mean: Floats, sd: Floats) -> tuple[Floats, Floats, Bools]:
+    """Return each person's posterior mean and SD of u, and whether the grid resolves them."""
+    population, example = distinct_rows([value_codes(mean), value_codes(sd)], len(mean))
+    likelihood = GridLikelihood.build(
+        curves.observed,
+        curves.as_predictors(mean[example], sd[example]),
+        [curves.families[k] for k in curves.kind],
+        population=population,
+        steps=(curves.intercept > -np.inf).sum(axis=0) * curves.is_informative,
+    )
+    x = np.zeros(0)
+    likelihood = likelihood.adapted(x)
+    likelihood = likelihood.refined(x) or likelihood
+    ((u, variance),) = likelihood.posterior(x)
+    u, spread = u[:, 0], np.sqrt(np.maximum(variance[:, 0, 0], 0))
+    inside = np.abs(u) + _EDGE * spread < likelihood.rule.reach
+    return u, spread, inside & (spread > likelihood.rule.spacing) & (np.abs(spread - 1) > 1e-6)
+
+
+def _pieces(observed: Observed, persons: Ints) -> list[tuple[Ints, Observed]]:
+    """Return these persons, some at a time, with their responses."""
+    if not len(persons):
+        return []
+    if isinstance(observed, Wide):
+        parts = np.array_split(persons, 1 + len(persons) * observed.scores.shape[1] // 1_000_000)
+        return [
+            (own, replace(observed, pattern=observed.pattern[own], scores=observed.scores[own]))
+            for own in parts
+        ]
+    if len(persons) == observed.n_persons:
+        return [(persons, observed)]
+    design = observed.design
+    place = np.full(observed.n_persons, -1)
+    place[persons] = np.arange(len(persons))
+    rows = np.flatnonzero(place[design.person] >= 0)
+    some = replace(
+        design,
+        types=replace(design.types, index=design.types.index[rows]),
+        persons=replace(design.persons, index=design.persons.index[persons]),
+        person=place[design.person[rows]],
+    )
+    trials = None if observed.trials is None else observed.trials[rows]
+    return [
+        (persons, Long(some, observed.response[rows], trials, observed.steps, observed.ordinal))
+    ]
+
+
+def _on_own_nodes(
+    curves: TypeCurves, observed: Observed, mean: Floats, sd: Floats, method: str
+) -> Scores:
+    patterns = value_codes(observed.cells(canonical=False))
+    number = distinct_rows([patterns, value_codes(mean), value_codes(sd)], len(mean)).number
+    cell = value_codes(number).values  # numbered in order of appearance, as `collapse` needs
+    example = np.unique(cell, return_index=True)[1]
+    sample = informative_rows(observed.collapse(cell, None), curves)
+    ability, se, answered = np.empty((3, len(example)))
+    n_rows = curves.intercept.size
+    no_columns = Columns(np.zeros(0, dtype=int), np.zeros((n_rows, 0)))
+    for block in lay_out(sample, no_columns, np.ones((len(curves.slope), 1))):
+        answers, at = _Answers(curves, block), block.cells
+        prior = mean[example[at]], sd[example[at]]
+        own = score_persons(answers.terms, *prior, method, log_likelihood=answers.log_likelihood)
+        ability[at], se[at], answered[at] = own.ability, own.se, own.answered
+    return Scores(method, ability[cell], se[cell], answered[cell] > 0)
+
+
+def informative_rows(sample: Sample, curves: TypeCurves) -> Sample:
+    """Empty the rows whose outcome is certain, which say nothing of ability."""
+    if curves.is_informative.all():
+        return sample
+    left = curves.is_informative[sample.design.types.index]
+    return replace(sample, y=sample.y * left, trials=sample.trials * left)
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """The slots of one family. Arrays are (steps, slots, 1, cells), without steps where none."""
+
+    family: Family
+    intercept: Floats
+    slope: Floats
+    guessing: Floats
+    y: Floats
+    trials: Floats
+
+    def log_likelihood(self, abilities: Floats) -> Floats:
+        eta = self.intercept + self.slope * abilities
+        if not self.guessing.any():
+            return np.asarray(self.family.loglik(eta, self.y, self.trials).sum(axis=0))
+        return np.asarray(self._guessed(eta)[0].sum(axis=0))
+
+    def terms(self, abilities: Floats) -> AbilityTerms:
+        family, slope = self.family, self.slope
+        eta = self.intercept + slope * abilities
+        expected, warm = family.fisher(eta)
+        if self.guessing.any():
+            loglik, (score, _), ((weight, _), _) = self._guessed(eta)
+            knows = (1 - self.guessing) * family.mean(eta)[0]
+            known = knows / np.maximum(self.guessing + knows, np.finfo(float).tiny)
+            expected, warm = expected * known, warm * known
+        else:
+            loglik = family.loglik(eta, self.y, self.trials)
+            score, weight = (
+                d.sum(axis=0) for d in family.derivatives(eta, self.y, self.trials)[:2]
+            )
+        return AbilityTerms(
+            loglik.sum(axis=0),
+            _summed(score, slope),
+            _summed(weight, slope**2),
+            _summed(expected, self.trials * slope**2),
+            _summed(warm, self.trials * slope**3),
+        )
+
+    def _guessed(self, eta: Floats) -> tuple[Floats, Floats, Floats]:
+        return with_guessing(self.family.link, eta[0], self.guessing, self.y[0], self.trials)
+
+
+class _LogisticRows(_Rows):
+    """A quicker way to the same numbers, for single right or wrong responses under the logit."""
+
+    @cached_property
+    def _numerator(self) -> tuple[Floats, Floats]:
+        """With o the odds against knowing, a response has probability (base + gain o) / (1 + o)."""
+        right, wrong = self.y[0], self.trials - self.y[0]
+        return 1 - wrong, 1 - right + (right - wrong) * self.guessing
+
+    @cached_property
+    def _powers(self) -> tuple[Floats, Floats]:
+        return self.slope**2, self.slope**3
+
+    def _odds(self, abilities: Floats) -> Floats:
+        odds = self.slope * -abilities
+        odds -= self.intercept[0]
+        return np.exp(np.clip(odds, -_LARGEST_LOGIT, _LARGEST_LOGIT, out=odds), out=odds)
+
+    def _from_odds(self, odds: Floats, total: Floats) -> Floats:
+        base, gain = self._numerator
+        chances = gain * odds
+        chances += base
+        chances /= total
+        runs = range(0, len(chances), _RUN)
+        return np.sum([np.log(chances[k : k + _RUN].prod(axis=0)) for k in runs], axis=0)
+
+    def log_likelihood(self, abilities: Floats) -> Floats:
+        odds = self._odds(abilities)
+        return self._from_odds(odds, 1 + odds)
+
+    def terms(self, abilities: Floats) -> AbilityTerms:
+        odds, (squares, cubes) = self._odds(abilities), self._powers
+        total = 1 + odds
+        knows = 1 / total
+        fails, expected = odds * knows, self.trials * knows
+        bend, information = fails - knows, expected * fails
+        if self.guessing.any():
+            share = 1 / (1 + self.guessing * odds)
+            score = self.y[0] * share - expected
+            information *= (1 - self.guessing) * share
+            weight = score * (score - bend)
+        else:
+            score, weight = self.y[0] - expected, information
+        return AbilityTerms(
+            self._from_odds(odds, total),
+            _summed(score, self.slope),
+            _summed(weight, squares),
+            _summed(information, squares),
+            _summed(information * bend, cubes),
+        )
+
+
+def _summed(values: Floats, weights: Floats) -> Floats:
+    """Sum values (slots, points, cells) over the slots, with weights (slots, 1, 1 or cells)."""
+    if weights.shape[-1] == 1:
+        return (weights.ravel() @ values.reshape(len(values), -1)).reshape(values.shape[1:])
+    return np.asarray(np.einsum("lqc,lc->qc", values, weights[:, 0]))
+
+
+class _Answers:
+    """The responses of a block's cells. Abilities are (points, cells)."""
+
+    def __init__(self, curves: TypeCurves, block: CellBlock) -> None:
+        types = block.type_rows[block.slots[0]]
+        self._parts: list[_Rows] = []
+        for k in np.unique(curves.kind[types]):
+            family, own = curves.families[k], curves.kind[types] == k
+            slots, steps = own.any(axis=1), len(block.y) if family.ordinal else 1
+            at, own = types[slots][:, None], own[slots][:, None]
+            y, trials = block.y[:steps, slots, None] * own, block.trials[slots, None] * own
+            quick = family == Binomial("logit") and trials.max() <= 1
+            rows = _LogisticRows if quick else _Rows
+            intercept = finite(curves.intercept[:steps, at])
+            self._parts.append(
+                rows(family, intercept, curves.slope[at], curves.guessing[at], y, trials)
+            )
+
+    def log_likelihood(self, abilities: Floats) -> Floats:
+        by_point = [
+            sum(part.log_likelihood(ability[None]) for part in self._parts) for ability in abilities
+        ]
+        return np.vstack(by_point)
+
+    def terms(self, abilities: Floats) -> AbilityTerms:
+        return AbilityTerms(*np.sum([part.terms(abilities) for part in self._parts], axis=0))
