@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from eirm.irt import fit_irt
     from eirm.planning import power
     from eirm.reporting import report
-    from eirm.responses import Responses, read_responses
+    from eirm.responses import Replicates, Responses, read_responses
     from eirm.results.interop import model_table
     from eirm.simulation import simulate
 
@@ -39,6 +39,7 @@ __all__ = [
     "FormulaError",
     "NotIdentifiedError",
     "OptionError",
+    "Replicates",
     "Responses",
     "TooLargeError",
     "anova",
@@ -73,7 +74,7 @@ _NAMES = {
     "irt": ("fit_irt",),
     "planning": ("power",),
     "reporting": ("report",),
-    "responses": ("Responses", "read_responses"),
+    "responses": ("Replicates", "Responses", "read_responses"),
     "results.interop": ("model_table",),
     "simulation": ("simulate",),
 }

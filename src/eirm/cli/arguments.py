@@ -160,6 +160,12 @@ def _comparison(parser: argparse.ArgumentParser, with_bundles: str) -> _AddOptio
 def _sampling(add: _AddOption) -> None:
     add("--person-weights", "--weights", metavar="COLUMN", help="sampling weights")
     add("--cluster", metavar="COLUMN", help="such as the school, for the errors")
+    add("--replicates", metavar="COLUMNS", help="replicate weights, such as 'W_FSTURWT*'")
+    add("--zone", metavar="COLUMN", help="or make them from zones, such as JKZONE")
+    add("--half", metavar="COLUMN", help="the half of its zone, such as JKREP")
+    add("--fay", type=float, metavar="K", help="Fay's coefficient, which is 0.5 in PISA")
+    add("--replicate-method", choices=["jk1", "jk2", "jk2-full", "brr"], help="with zones: jk2")
+    add("--replicate-scale", type=float, metavar="FACTOR", help="on the sum of squares")
 
 
 def _reading(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,15 @@ from pathlib import Path
 
 import eirm
 from eirm.cli.console import Console
-from eirm.cli.inputs import account, comparison, given, input_files, model_data, responses_from
+from eirm.cli.inputs import (
+    account,
+    comparison,
+    given,
+    input_files,
+    model_data,
+    replication,
+    responses_from,
+)
 from eirm.display import Section, Summary
 from eirm.errors import EirmError, OptionError
 from eirm.reporting.exporting import check_table_path, export
@@ -55,7 +63,7 @@ def fit(args: Namespace, console: Console) -> None:
     console.step("Reading")
     data, read = model_data(args)
     console.step("Fitting")
-    options = given(args, "family", "link", "nagq", "person_weights", "cluster")
+    options = given(args, "family", "link", "nagq", "person_weights", "cluster") | replication(args)
     model = eirm.fit(args.formula, **data, **options)
     if not model.converged:
         console.show(model)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from eirm.errors import OptionError, listing
 from eirm.reporting.wording import counted
-from eirm.responses import Responses, read_responses
+from eirm.responses import Replicates, Responses, read_responses
 from eirm.responses.files import FileOptions, load_table
 from eirm.responses.files.column_types import plain_frame
 from eirm.responses.labels import Names
@@ -35,6 +35,24 @@ _FILES = {
 def given(args: Namespace, *names: str) -> dict[str, Any]:
     """Return the options that the user gave, so that the defaults stay the library's."""
     return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+
+
+def replication(args: Namespace) -> dict[str, Replicates]:
+    """Return the argument ``replicates=``, if any of its options was given."""
+    fay, method, scale = args.fay, args.replicate_method, args.replicate_scale
+    if not given(args, "replicates", "zone", "half", "fay", "replicate_method", "replicate_scale"):
+        return {}
+    if (args.replicates is None) == (args.zone is None):
+        raise OptionError("Give either --replicates, or --zone with --half.")
+    if args.zone is None and (args.half or (fay, method, scale) == (None, None, None)):
+        raise OptionError(
+            "Beside --replicates, say how they were made: --fay 0.5 (PISA), --replicate-method or "
+            "--replicate-scale. --half belongs with --zone."
+        )
+    if (fay, method, scale) == (None, None, None):
+        return {"replicates": Replicates.jackknife(args.zone, args.half)}
+    columns, zones = args.replicates or (), {"zone": args.zone, "half": args.half}
+    return {"replicates": Replicates(columns, fay=fay, method=method, scale=scale, **zones)}
 
 
 def responses_from(args: Namespace) -> Responses:
@@ -62,7 +80,7 @@ def model_data(args: Namespace) -> tuple[dict[str, Any], str]:
 
     formula = parse(args.formula)
     if not given(args, *_RESPONSES):
-        options = given(args, "person_weights", "cluster")
+        options = given(args, "person_weights", "cluster", "zone", "half")
         words = [a or b for a, b in re.findall(r"`([^`]+)`|([^\W\d][\w.]*)", args.formula)]
         used = formula.variables(words)
         names = [*used.response, *used.predictors, *used.groupings, *options.values()]
@@ -109,7 +127,7 @@ def comparison(args: Namespace, responses: Responses) -> dict[str, Any]:
         if twice := {name for name in names if names.count(name) > 1}:
             raise OptionError(f"The bundle {listing(sorted(twice))} is given twice. Rename one.")
         options["bundles"] = dict(args.bundle)
-    return options | {"group": _one_or_all(args.group)}
+    return options | replication(args) | {"group": _one_or_all(args.group)}
 
 
 def input_files(args: Namespace) -> dict[str, Path]:

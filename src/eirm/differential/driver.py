@@ -12,7 +12,7 @@ from eirm.differential.plan import Plan
 from eirm.differential.results.result import DIFResult
 from eirm.differential.study import Study, build_study, item_mask
 from eirm.errors import OptionError, check_choice
-from eirm.responses import Responses
+from eirm.responses import Replicates, Responses
 
 Methods = str | Method | Sequence[str | Method]
 
@@ -31,6 +31,7 @@ def dif(
     alpha: float = 0.05,
     person_weights: str | None = None,
     cluster: str | None = None,
+    replicates: Replicates | None = None,
     covariates: str | Sequence[str] | None = None,
     matching_score: str | None = None,
 ) -> DIFResult:
@@ -65,6 +66,8 @@ def dif(
         The person property that holds sampling weights.
     cluster : str, optional
         The person property, such as the school, by which errors are clustered.
+    replicates : Replicates, optional
+        A survey's replicate weights, from which the errors then come.
     covariates : str or list of str, optional
         Person properties that predict ability.
     matching_score : str, optional
@@ -91,7 +94,8 @@ def dif(
     """
     study = build_study(
         responses, group, reference, focal, alpha=alpha, person_weights=person_weights,
-        cluster=cluster, covariates=covariates, matching_score=matching_score,
+        cluster=cluster, replicates=replicates, covariates=covariates,
+        matching_score=matching_score,
     )  # fmt: skip
     shown = None if items is None else item_mask(responses, items, "items")
     plan = Plan(read_methods(method), _read_anchor(study, anchor), stages, adjust)
@@ -112,6 +116,7 @@ def dbf(
     alpha: float = 0.05,
     person_weights: str | None = None,
     cluster: str | None = None,
+    replicates: Replicates | None = None,
     covariates: str | Sequence[str] | None = None,
     matching_score: str | None = None,
 ) -> DIFResult:
@@ -146,6 +151,8 @@ def dbf(
         The person property that holds sampling weights.
     cluster : str, optional
         The person property by which errors are clustered.
+    replicates : Replicates, optional
+        A survey's replicate weights, from which the errors then come.
     covariates : str or list of str, optional
         Person properties that predict ability.
     matching_score : str, optional
@@ -169,7 +176,8 @@ def dbf(
     """
     study = build_study(
         responses, group, reference, focal, alpha=alpha, person_weights=person_weights,
-        cluster=cluster, covariates=covariates, matching_score=matching_score,
+        cluster=cluster, replicates=replicates, covariates=covariates,
+        matching_score=matching_score,
     )  # fmt: skip
     plan = Plan(read_methods(method), _read_anchor(study, anchor), stages, adjust)
     return DIFResult.of(plan.run(study, read_bundles(responses, bundles)))

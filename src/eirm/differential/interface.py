@@ -188,7 +188,8 @@ class Method(ABC):
     unit
         What `Statistics.estimate` is measured in, for headings and axes.
     supports
-        Which of ``"bundles"``, ``"person_weights"``, ``"cluster"``, ``"covariates"``,
+        Which of ``"bundles"``, ``"person_weights"``, ``"cluster"``, ``"replicates"``,
+        ``"covariates"``,
         ``"matching_score"`` and ``"pooled"`` the method takes. The driver refuses the others by
         name. With ``"pooled"``, `prepare` may get a study that is `Study.pooled`.
     stages

@@ -88,6 +88,7 @@ class Plan:
         features = {
             "person_weights": study.person_weights is not None,
             "cluster": study.cluster is not None,
+            "replicates": study.design.replicates is not None,
             "covariates": bool(study.covariates),
             "matching_score": study.matching_score is not None,
             "bundles": studied.kind == "bundle",

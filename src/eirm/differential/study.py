@@ -13,8 +13,9 @@ from eirm.arrays import Bools, Floats, Ints
 from eirm.differential.scoring import in_steps, person_blocks
 from eirm.errors import DataError, OptionError, listing, unknown, warn
 from eirm.immutable import protected
-from eirm.responses import Responses, require_responses
+from eirm.responses import Replicates, Responses, require_responses
 from eirm.responses.properties import refuse_stray_text
+from eirm.responses.replicates import ReplicateWeights
 from eirm.responses.sampling import (
     SamplingColumns,
     SamplingDesign,
@@ -210,6 +211,7 @@ def build_study(
     alpha: float = 0.05,
     person_weights: str | None = None,
     cluster: str | None = None,
+    replicates: Replicates | None = None,
     covariates: str | Sequence[str] | None = None,
     matching_score: str | None = None,
 ) -> Study:
@@ -231,7 +233,7 @@ def build_study(
             _refuse_measurement(responses, name, pooled)
     responses, design = sample_persons(
         responses,
-        SamplingColumns(person_weights, cluster),
+        SamplingColumns(person_weights, cluster, replicates),
         group=group_by,
         reference=None if pooled else reference,
         focal=None if pooled else focal,
@@ -292,6 +294,21 @@ def _check(study: Study) -> None:
             raise DataError(f"The covariate {name!r} has infinite values. Make them missing.")
     if study.clusters is not None:
         _check_clusters(study, study.clusters)
+    if study.design.replicates is not None:
+        _check_replicates(study, study.design.replicates)
+
+
+def _check_replicates(study: Study, replicates: ReplicateWeights) -> None:
+    for group in range(1 if study.pooled else 0, len(study.groups)):
+        own = replicates.select(study.group == group)
+        name = f"Group {listing([study.groups[group]])}"
+        if not own.varies_within:
+            raise DataError(
+                f"{name} lies in a single cluster of the replicate weights, so its sampling error "
+                "cannot be estimated. Merge it with another group, or leave it out with focal=."
+            )
+        if own.df + 1 < _FEW_CLUSTERS:
+            warn(f"{name} has only {own.df + 1} independent replicates; its errors are uncertain.")
 
 
 def _check_clusters(study: Study, clusters: Ints) -> None:

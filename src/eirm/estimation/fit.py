@@ -11,6 +11,7 @@ from eirm.estimation.divergence import may_be_separated
 from eirm.estimation.information import invert_information
 from eirm.estimation.optimizer import Solution, find_maximum
 from eirm.estimation.problem import Problem, prepare
+from eirm.estimation.replication import refit_replicates
 from eirm.estimation.slopes.problem import prepare_sloped
 from eirm.inference.covariance import sandwich
 from eirm.inference.estimates import Estimates
@@ -123,9 +124,14 @@ def _with_covariance(problem: Problem, solution: Solution) -> Fit:
         covariance, at_maximum = invert_information(solution.information + added, free)
         directions, cone = np.hstack([directions, flat]), _side_by_side(cone, flat_cone)
     x = restrictions.full(point)
-    if restrictions.variances is not None:
+    record, replicated = replace(solution.record, positive_definite=at_maximum), None
+    if sampling.replicates is not None:
+        replicated = refit_replicates(problem, solution, restrictions, covariance)
+        covariance = replicated.covariance
+        record = replace(record, linearized_replicates=replicated.linearized)
+    elif restrictions.variances is not None:
         covariance = restrictions.variances.covariance(covariance, point)
-    if sampling.is_complex:
+    if sampling.is_complex and replicated is None:
         scores = solution.likelihood.unit_scores(
             restrictions.full(solution.point), sampling.clusters
         )
@@ -143,7 +149,7 @@ def _with_covariance(problem: Problem, solution: Solution) -> Fit:
         at_bound=abs(coefficients.matrix) @ at_bound[:size] > 0,
         covariance=covariance,
         llf=float(solution.value - log_prior + _constant(problem.data)),
-        record=replace(solution.record, positive_definite=at_maximum),
+        record=record,
         posterior=solution.likelihood.posterior(x) if len(problem.covariances) > 1 else None,
     )
 
@@ -152,6 +158,7 @@ def _estimates(
     problem: Problem, values: Floats, covariance: Floats, directions: Floats, cone: Floats
 ) -> Estimates:
     basis, separation = problem.basis, problem.separation
+    replicates = problem.data.sampling.replicates
     labels = pd.Index(problem.data.design.columns, dtype=object)
     return Estimates(
         labels=labels,
@@ -161,6 +168,7 @@ def _estimates(
         null=basis.null,
         directions=np.hstack([basis.transform @ separation.directions, directions]),
         cone=_side_by_side(separation.cone, cone),
+        most_constraints=None if replicates is None else replicates.df,
     )
 
 

@@ -27,7 +27,7 @@ def check_likelihood_ratio(fit: Fit) -> None:
     """Refuse a fit whose likelihood ratios have no known distribution."""
     if fit.data.sampling.is_complex:
         raise OptionError(
-            "With person_weights or cluster, a likelihood ratio is not chi-square. "
+            "With person_weights, cluster or replicates, a likelihood ratio is not chi-square. "
             "Use the Wald test or interval, or bootstrap()."
         )
 

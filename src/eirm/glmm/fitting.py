@@ -16,6 +16,7 @@ from eirm.model.priors import PriorOption
 from eirm.model.spec import ModelSpec
 from eirm.model.steps import with_steps
 from eirm.numerics.threads import single_thread
+from eirm.responses.replicates import Replicates
 from eirm.responses.sampling import SamplingColumns
 from eirm.results.bank import check_same_coding, with_bank
 from eirm.results.refits import FitCall
@@ -41,6 +42,7 @@ def fit(
     facets: str | Sequence[str] | None = None,
     person_weights: str | None = None,
     cluster: str | None = None,
+    replicates: Replicates | None = None,
 ) -> GLMMResult:
     """Fit an explanatory item response model, or any such GLMM, by marginal likelihood.
 
@@ -84,6 +86,8 @@ def fit(
         integrals and are scaled to a mean of one. The errors are then sandwich errors.
     cluster
         A column, such as the school, within which persons may be dependent.
+    replicates
+        A survey's `Replicates`. The errors then come from a refit under each set of weights.
 
     Examples
     --------
@@ -106,7 +110,7 @@ def fit(
         spread=read_terms("spread", spread),
         fixed={} if bank else read_values(fixed),
     )
-    sampling = SamplingColumns(person_weights, cluster)
+    sampling = SamplingColumns(person_weights, cluster, replicates)
     bound = bind(with_bank(spec, bank) if bank else spec, data, sampling, priors)
     if bank:
         check_same_coding(bound, bank)

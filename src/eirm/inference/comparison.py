@@ -72,6 +72,8 @@ class FitStatistics:
         Responses and persons used. `n_persons` is None for a model without persons.
     approximation
         The rule of integration, or None if `llf` is the integral itself.
+    replicates
+        The replicate weights in words, empty if none.
     priors, log_prior
         The priors in words, empty if none, and their log density at the estimates.
     """
@@ -89,6 +91,7 @@ class FitStatistics:
     family: str = "binomial (logit)"
     weighted: bool = False
     n_clusters: int | None = None
+    replicates: str = ""
     priors: str = ""
     log_prior: float = 0.0
 
@@ -257,10 +260,10 @@ def _check_comparable(models: Sequence[Fitted]) -> None:
     if len(models) < 2 or not all(hasattr(model, "likelihood") for model in models):
         raise OptionError("Give two or more results of fit or fit_irt, as in anova(small, large).")
     records = [model.likelihood for model in models]
-    if any(record.weighted or record.n_clusters for record in records):
+    if any(record.weighted or record.n_clusters or record.replicates for record in records):
         raise OptionError(
-            "With person_weights or cluster, a likelihood ratio is not chi-square and AIC and BIC "
-            "do not hold. Use wald_test on the larger model, which allows for both."
+            "With person_weights, cluster or replicates, a likelihood ratio is not chi-square and "
+            "AIC and BIC do not hold. Use wald_test on the larger model, which allows for them."
         )
     totals = {(r.n_persons, r.fingerprint.person_totals) for r in records}
     same_totals = len(totals) == len({n_persons for n_persons, _ in totals})

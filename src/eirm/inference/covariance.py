@@ -1,10 +1,25 @@
-"""The covariance of estimates under sampling weights or clusters."""
+"""The covariance of estimates under sampling weights, clusters or replicate weights."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
 from eirm.arrays import Floats
+from eirm.responses.sampling import SamplingDesign
+
+
+def linearized_covariance(
+    bread: Floats, unit_scores: Iterable[Floats], sampling: SamplingDesign
+) -> Floats:
+    """Return the covariance of ``bread @ gradient`` under a design, without refitting.
+
+    `unit_scores` are the gradients of ``sampling.units``, as for `sandwich`. With replicate
+    weights, each replicate's change in the gradient takes the place of a unit's score.
+    """
+    if sampling.replicates is None:
+        return sandwich(bread, unit_scores)
+    changes = sampling.replicate_changes(np.vstack([scores @ bread.T for scores in unit_scores]))
+    return changes.T @ changes
 
 
 def sandwich(bread: Floats, unit_scores: Iterable[Floats]) -> Floats:

@@ -41,6 +41,8 @@ class Estimates:
     directions : (columns, m)
     cone : (constraints, m)
         The likelihood rises for ever along ``directions @ t`` where ``cone @ t`` is positive.
+    most_constraints
+        How many constraints a covariance from replicate weights can test at once.
     """
 
     labels: pd.Index
@@ -50,6 +52,7 @@ class Estimates:
     null: Floats
     directions: Floats
     cone: Floats
+    most_constraints: int | None = None
 
     def limits(self, moves: Floats) -> Floats:
         """Return (n,) what to add to combinations that `directions` move by `moves` (n, m).
@@ -112,6 +115,15 @@ class Estimates:
         estimate, covariance = self.combine(matrix)
         return wald_table(estimate - constants, np.diag(covariance), pd.Index(names), alpha)
 
+    def wald_statistic(self, estimate: Floats, covariance: Floats) -> float:
+        """Return the `quadratic_form` of some combinations, or NaN if they are too many.
+
+        A zone's two opposite replicates differ just enough to hide that a covariance is singular.
+        """
+        if self.most_constraints is not None and len(estimate) > self.most_constraints:
+            return np.nan
+        return quadratic_form(estimate, covariance)
+
     def wald_test(self, constraints: Constraints) -> HypothesisTest:
         """Test the constraints jointly."""
         matrix, constants, names = constraints.independent()
@@ -121,11 +133,11 @@ class Estimates:
                 f"There is no Wald test of {listing(np.array(names)[~np.isfinite(estimate)])}: "
                 "the estimate is not finite. Use lr_test."
             )
-        statistic = quadratic_form(estimate - constants, covariance)
+        statistic = self.wald_statistic(estimate - constants, covariance)
         if np.isnan(statistic):
             raise NotIdentifiedError(
                 f"The {len(names)} constraints have a singular covariance, as when there are "
-                "fewer clusters than constraints. Test fewer at once."
+                "fewer clusters or independent replicates than constraints. Test fewer at once."
             )
         return HypothesisTest.chi_square("Wald test", statistic, len(names), ", ".join(names))
 
@@ -144,7 +156,7 @@ class Estimates:
         if not len(finite):
             return np.nan, 0, "infinite" if len(columns) else "aliased"
         covariance = finite @ self.covariance[np.ix_(columns, columns)] @ finite.T
-        statistic = quadratic_form(finite @ self.values[columns], covariance)
+        statistic = self.wald_statistic(finite @ self.values[columns], covariance)
         if np.isnan(statistic):
             return statistic, len(finite), "singular covariance"
         lost = len(columns) - len(finite)

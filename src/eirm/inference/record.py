@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from eirm.errors import listing
 from eirm.inference.integration import Integration
 from eirm.numerics.newton import StopReason
 
@@ -24,6 +25,8 @@ class FitRecord:
         False if the log-likelihood still changed under the finest rule.
     positive_definite
         Whether the information is that of a maximum.
+    linearized_replicates
+        The replicates, from 1, that have no finite maximum and count with one Newton step.
     """
 
     integration: Integration
@@ -32,6 +35,7 @@ class FitRecord:
     tolerance: float
     enough_nodes: bool = True
     positive_definite: bool = True
+    linearized_replicates: tuple[int, ...] = ()
 
     @property
     def converged(self) -> bool:
@@ -47,6 +51,17 @@ class FitRecord:
     def nagq(self) -> int | None:
         """The ``nagq=`` that integrates other responses in the same way."""
         return None if self.integration.automatic else self.integration.nodes
+
+    @property
+    def replicate_warning(self) -> str:
+        """Name the replicates that have no finite maximum, if there are any."""
+        if not self.linearized_replicates:
+            return ""
+        return (
+            f"There is no finite maximum in replicate {listing(self.linearized_replicates)}, as "
+            "when a replicate drops the only right or wrong answers to an item. One Newton step "
+            "from the whole sample stands in, so errors that rest on so few persons are rough."
+        )
 
     def __str__(self) -> str:
         reason = self.stop_reason.value

@@ -12,7 +12,7 @@ from eirm.arrays import Floats, Ints
 from eirm.errors import NotIdentifiedError, OptionError, check_choice, listing, unknown
 from eirm.formula import Recipe
 from eirm.inference.constraints import Constraints
-from eirm.inference.estimates import Estimates, quadratic_form
+from eirm.inference.estimates import Estimates
 from eirm.inference.hypothesis import HypothesisTest
 
 
@@ -145,7 +145,11 @@ class TermTests:
         if not len(rows):
             return 0.0, 0, lost
         covariance = rows @ estimates.covariance[np.ix_(columns, columns)] @ rows.T
-        return quadratic_form(rows @ estimates.values[columns], covariance), len(rows), lost
+        return (
+            estimates.wald_statistic(rows @ estimates.values[columns], covariance),
+            len(rows),
+            lost,
+        )
 
     def _contrasts(self, names: Collection[str], finite: bool) -> tuple[Ints, Floats]:
         """Return the terms' columns, and the estimable combinations (m, those columns) of them.

@@ -49,14 +49,14 @@ def _complete_rows(spec: ModelSpec, data: object, sampling: SamplingColumns) -> 
         for formula in formulas:
             check_columns(formula, data.columns)
             check_properties(formula, data)
-        return from_responses(spec, data, sampling)
+        return from_responses(spec, data, sampling.among(data.columns))
     frame, notes = as_pandas(data), []
     for formula in formulas:
         frame, own = clean_predictors(formula, frame)
         notes += own
     for formula in formulas[1:]:
         check_columns(formula, frame.columns.tolist())
-    bound = from_long(spec, frame, sampling)
+    bound = from_long(spec, frame, sampling.among(frame.columns))
     return replace(bound, notes=(*notes, *bound.notes))
 
 

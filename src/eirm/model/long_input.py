@@ -51,7 +51,7 @@ def from_long(
         return data
     if data.person is not None:
         raise OptionError(
-            "person_weights and cluster need the persons as the one grouping factor, "
+            "person_weights, cluster and replicates need the persons as the one grouping factor, "
             f"not {data.recipe.person!r}."
         )
     values = {name: _by_person(rows[name], data.design) for name in sampling.names}
@@ -158,7 +158,7 @@ def _other_persons(spec: ModelSpec, data: ModelData) -> Factor | None:
 
 
 def _by_person(column: pd.Series, design: Design) -> pd.Series:
-    codes = pd.factorize(column)[0]
+    codes = column.to_numpy() if column.dtype.kind in "fiu" else pd.factorize(column)[0]
     example = example_rows(design.person, len(design.person_labels))
     if (varies := codes != codes[example][design.person]).any():
         raise DataError(

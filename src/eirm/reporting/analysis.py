@@ -85,6 +85,7 @@ def analyse(
             anchor=options.anchor,
             person_weights=sample.person_weights,
             cluster=sample.cluster,
+            replicates=sample.replicates,
         )
         return compare(lambda method: prepared(method=method), options.methods, options.own_rule)
 

@@ -9,7 +9,8 @@ import pandas as pd
 from eirm.display import Section, Summarized, Summary
 from eirm.reporting.files import Destination, check_page_path, write_whole
 from eirm.reporting.wording import QUESTIONNAIRE, TEST, joined
-from eirm.responses import Responses
+from eirm.responses import Replicates, Responses
+from eirm.responses.sampling import SamplingColumns
 
 if TYPE_CHECKING:
     from eirm.differential.driver import Methods
@@ -108,6 +109,7 @@ def report(
     anchor: str | Iterable[str] = "auto",
     person_weights: str | None = None,
     cluster: str | None = None,
+    replicates: Replicates | None = None,
     cut: float | None = None,
     title: str | None = None,
     questionnaire: bool | None = None,
@@ -143,6 +145,8 @@ def report(
         The person property that holds sampling weights.
     cluster
         The person property, such as the school, by which errors are clustered.
+    replicates
+        A survey's replicate weights, from which the errors then come.
     cut
         The pass mark, in points or as a share below 1, to show pass rates.
     title
@@ -180,9 +184,12 @@ def report(
         check_page_path(path)
     progress = progress or (lambda step: None)
     hashes = settings.file_hashes(inputs or {})
-    study = build_study(responses, group, reference, focal, person_weights=person_weights)
+    sampling = SamplingColumns(person_weights, cluster, replicates)
+    study = build_study(
+        responses, group, reference, focal, person_weights=person_weights, replicates=replicates
+    )
     names = privacy.read_labels(labels, responses.groups(study.group_by).categories)
-    sample = privacy.protect(responses, study, cluster, names, min_cell)
+    sample = privacy.protect(responses, study, sampling.cluster, names, min_cell)
     if questionnaire is None:
         questionnaire = cut is None and _is_rating_scale(responses)
     options = analysis.ReportOptions(
@@ -201,6 +208,7 @@ def report(
         "Bundles": bundles if isinstance(bundles, str) else joined(bundles or ["none"], most=None),
         "Sampling weights": person_weights,
         "Clusters": cluster,
+        "Replicate weights": None if replicates is None else str(replicates),
     }
     shown = tables.report_tables(results, conclusion.flags)
     shown["settings"] = settings.settings_table(results, responses, named, hashes)

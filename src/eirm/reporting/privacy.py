@@ -14,12 +14,12 @@ from eirm.arrays import Bools, Ints
 from eirm.differential.study import Study
 from eirm.errors import DataError, OptionError, check_choice, listing
 from eirm.reporting.wording import as_text
-from eirm.responses import Responses
-from eirm.responses.sampling import person_property
+from eirm.responses import Replicates, Responses
+from eirm.responses.sampling import person_property, sampling_properties
 
 GROUP = "group"
 TOO_FEW = "Their group is too small to report on"
-_WEIGHT, _CLUSTER = "weight", "cluster"
+_CLUSTER = "cluster"
 _REASONS = {
     "no group": "Their group is not recorded",
     "in another group": "Their group was not chosen for comparison",
@@ -34,10 +34,10 @@ class ProtectedSample:
     Attributes
     ----------
     responses
-        With row numbers for ids, and only the group, weight and cluster as person properties.
+        With row numbers for ids, and only the group and the sampling design as person properties.
     groups
         Labels that read well alone, the reference first.
-    person_weights, cluster
+    person_weights, cluster, replicates
         Their names in `responses`, if they were given.
     left_out
         Candidates by reason.
@@ -50,6 +50,7 @@ class ProtectedSample:
     groups: list[str]
     person_weights: str | None
     cluster: str | None
+    replicates: Replicates | None
     left_out: dict[str, int]
     thinned: Bools
     min_cell: int
@@ -93,8 +94,8 @@ def protect(
         raise OptionError(f"labels= gives two groups the name {listing(twice)}. Rename one.")
     groups = [name for name, show in zip(names, shown, strict=True) if show]
     properties = {GROUP: pd.Categorical.from_codes(study.group, names).set_categories(groups)}
-    if study.person_weights is not None:
-        properties[_WEIGHT] = study.weights
+    sampled, columns = sampling_properties(study.responses, study.design)
+    properties |= sampled
     if cluster is not None:
         properties[_CLUSTER] = study.responses.values(cluster)
     anonymous = study.responses.with_only(properties, anonymous=True, withheld=thin[study.group])
@@ -102,8 +103,9 @@ def protect(
         responses=anonymous if kept.all() else anonymous.select(persons=kept),
         group_by=study.group_by,
         groups=groups,
-        person_weights=_WEIGHT if _WEIGHT in properties else None,
+        person_weights=columns.person_weights,
         cluster=_CLUSTER if _CLUSTER in properties else None,
+        replicates=columns.replicates,
         left_out={reason: int(n) for reason, n in left_out.items() if n},
         thinned=np.logical_or.reduce(thin[shown]),
         min_cell=int(min_cell),

@@ -100,10 +100,12 @@ def _anchors(analysis: ReportAnalysis) -> dict[str, str]:
 
 
 def _data_hash(analysis: ReportAnalysis) -> str:
-    """Hash the labels, scores, groups, weights and clusters, in the same bytes on any machine."""
+    """Hash the labels, scores, groups and sampling design, in the same bytes on any machine."""
     study = analysis.items.result.study
     digest = hashlib.sha256(ascii([list(study.responses.items), analysis.sample.groups]).encode())
     digest.update(np.ascontiguousarray(study.responses.scores).data)
-    for values in (study.group, study.weights, study.clusters):
+    replicates = study.design.replicates
+    replicated = () if replicates is None else (replicates.unit, replicates.multipliers)
+    for values in (study.group, study.weights, study.clusters, *replicated):
         digest.update(b"" if values is None else np.asarray(values, "<f8").tobytes())
     return digest.hexdigest()

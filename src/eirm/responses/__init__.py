@@ -4,10 +4,12 @@ from eirm.responses.coding import ResponseCoding
 from eirm.responses.files import read_table
 from eirm.responses.frames import as_pandas
 from eirm.responses.reading import read_responses
+from eirm.responses.replicates import Replicates
 from eirm.responses.responses import Responses, require_responses
 from eirm.responses.states import State
 
 __all__ = [
+    "Replicates",
     "ResponseCoding",
     "Responses",
     "State",

@@ -1,7 +1,7 @@
-"""How the persons were sampled: their groups, weights and clusters, and who is left out.
+"""How the persons were sampled: groups, weights, clusters, replicates, and who is left out.
 
-Every analysis follows one rule. A person who has no group, cluster or weight, or whose weight is
-zero, is left out and counted. Weights are then scaled to a mean of one.
+Every analysis follows one rule. A person who has no group, cluster, zone, weight or replicate
+weight, or whose weight is zero, is left out and counted. Weights are then scaled to a mean of one.
 """
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -10,9 +10,11 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.errors import DataError, OptionError, TooLargeError, check_choice, listing, unknown
+from eirm.responses.replicates import Replicates, ReplicateWeights
 from eirm.responses.responses import Responses
 
 MOST_GROUPS = 200
@@ -22,19 +24,34 @@ FEW_CLUSTERS = 30
 
 @dataclass(frozen=True)
 class SamplingColumns:
-    """The names of the columns that hold the sampling weights and the clusters, if any."""
+    """The names of the columns that hold the sampling weights, clusters and replicates."""
 
     person_weights: str | None = None
     cluster: str | None = None
+    replicates: Replicates | None = None
 
     def __post_init__(self) -> None:
         check_column_name("person_weights", self.person_weights)
         check_column_name("cluster", self.cluster)
+        if not isinstance(self.replicates, Replicates | None):
+            raise OptionError(
+                "replicates= takes eirm.Replicates(columns, fay=0.5) or "
+                f"eirm.Replicates.jackknife(zone, half), not a {type(self.replicates).__name__}."
+            )
+        if self.replicates is not None and self.cluster is not None:
+            raise OptionError("replicates= already allows for the clusters. Leave cluster= out.")
+
+    def among(self, available: Iterable[object]) -> Self:
+        """Write a pattern of replicate columns out as the names that it matches."""
+        if self.replicates is None:
+            return self
+        return replace(self, replicates=self.replicates.among(available, self.person_weights))
 
     @property
     def names(self) -> list[str]:
         """The columns in use."""
-        return [name for name in (self.person_weights, self.cluster) if name is not None]
+        names = [name for name in (self.person_weights, self.cluster) if name is not None]
+        return names if self.replicates is None else [*names, *self.replicates.names]
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +72,8 @@ class SamplingDesign:
         Numbered from zero.
     left_out
         How many persons are not among them, by reason.
+    replicates
+        The replicate weights, if errors come from them.
     """
 
     group: Ints
@@ -64,6 +83,7 @@ class SamplingDesign:
     weights: Floats | None = None
     clusters: Ints | None = None
     left_out: Mapping[str, int] = field(default_factory=dict)
+    replicates: ReplicateWeights | None = None
 
     @classmethod
     def simple(cls, n_persons: int) -> Self:
@@ -71,21 +91,43 @@ class SamplingDesign:
         return cls(np.zeros(n_persons, dtype=np.int16))
 
     def with_columns(self, columns: SamplingColumns, values: Mapping[str, pd.Series]) -> Self:
-        """Add the weights and clusters, from columns that have a usable value for each person."""
-        weights = clusters = None
+        """Add what `columns` names, from values that are usable for each person."""
+        weights = clusters = replicates = None
         if name := columns.person_weights:
             weights = checked_weights(values[name], name)
+        if (scheme := columns.replicates) and scheme.zone is not None:
+            replicates = ReplicateWeights.from_zones(scheme, values)
+        elif scheme:
+            given = [checked_weights(values[name], name) for name in scheme.names]
+            replicates = ReplicateWeights.from_columns(scheme, given, weights)
+        if weights is not None:
             weights = weights / weights.mean()
         if name := columns.cluster:
             clusters, labels = pd.factorize(values[name])
             if len(labels) < 2:
                 raise DataError(f"Clustered errors need several clusters, and {name!r} has one.")
-        return replace(self, columns=columns, weights=weights, clusters=clusters)
+        return replace(
+            self, columns=columns, weights=weights, clusters=clusters, replicates=replicates
+        )
 
     @property
     def is_complex(self) -> bool:
-        """Whether there are weights or clusters, so that errors must come from a sandwich."""
-        return self.weights is not None or self.clusters is not None
+        """Whether errors must come from a sandwich or from replicates, not from the model."""
+        return not (self.weights is None and self.clusters is None and self.replicates is None)
+
+    @property
+    def units(self) -> Ints | None:
+        """Each person's cluster, or set of replicate weights; None for independent persons."""
+        return self.clusters if self.replicates is None else self.replicates.unit
+
+    def replicate_changes(self, unit_sums: Floats) -> Floats:
+        """Return how each replicate changes weighted sums, given these for the first `units`.
+
+        The result is (replicates, sums), scaled so that its sums of squares are the variances.
+        """
+        assert self.replicates is not None
+        changes = self.replicates.rescaled(self.weights)[: len(unit_sums)] - 1
+        return np.sqrt(self.replicates.factor) * (changes.T @ unit_sums)
 
     @property
     def n_clusters(self) -> int | None:
@@ -95,6 +137,11 @@ class SamplingDesign:
     @property
     def warnings(self) -> tuple[str, ...]:
         """What a reader of the errors must know."""
+        if self.replicates is not None and self.replicates.df + 1 < FEW_CLUSTERS:
+            return (
+                f"With only {self.replicates.df + 1} independent replicates, the errors are "
+                "uncertain, and tests reject too often.",
+            )
         if self.n_clusters is None or self.n_clusters >= FEW_CLUSTERS:
             return ()
         return (f"With only {self.n_clusters} clusters, clustered errors tend to be too small.",)
@@ -107,6 +154,7 @@ class SamplingDesign:
             group=self.group[persons],
             weights=None if weights is None else weights / weights.mean(),
             clusters=None if self.clusters is None else pd.factorize(self.clusters[persons])[0],
+            replicates=None if self.replicates is None else self.replicates.select(persons),
         )
 
 
@@ -126,7 +174,7 @@ def sample_persons(
     responses
         Returned as it is unless somebody is left out.
     columns
-        The person properties with the weights and clusters.
+        The person properties with the weights, clusters and replicates.
     group
         A person property, or several to cross.
     reference
@@ -136,7 +184,7 @@ def sample_persons(
     required
         Further person properties that every person must have.
     """
-    design = SamplingDesign.simple(responses.n_persons)
+    design, columns = SamplingDesign.simple(responses.n_persons), columns.among(responses.columns)
     reasons: dict[str, Bools] = {}
     if group is not None:
         group_by = (group,) if isinstance(group, str) else tuple(group)
@@ -158,6 +206,26 @@ def sample_persons(
         responses = responses.select(persons=kept)
     values = {name: person_property(responses, name) for name in columns.names}
     return responses, design.with_columns(columns, values)
+
+
+def sampling_properties(
+    responses: Responses, design: SamplingDesign
+) -> tuple[dict[str, ArrayLike], SamplingColumns]:
+    """Return the design of `responses` as person properties under names of our own, and those."""
+    properties: dict[str, ArrayLike] = {}
+    columns, scheme = SamplingColumns(), design.columns.replicates
+    if design.weights is not None:
+        properties["weight"], columns = design.weights, replace(columns, person_weights="weight")
+    if design.clusters is not None:
+        properties["cluster"], columns = design.clusters, replace(columns, cluster="cluster")
+    if scheme is None:
+        return properties, columns
+    if scheme.zone is None:
+        ours = replace(scheme, columns=[f"replicate{k + 1}" for k in range(len(scheme.names))])
+    else:
+        ours = replace(scheme, zone="zone", half=None if scheme.half is None else "half")
+    properties |= dict(zip(ours.names, map(responses.values, scheme.names), strict=True))
+    return properties, replace(columns, replicates=ours)
 
 
 def person_property(responses: Responses, name: str) -> pd.Series:

@@ -70,6 +70,11 @@ def bootstrap(
 ) -> Bootstrap:
     """Refit `n` times, and take the `statistic` of each fit, or else its parameters."""
     data, statistic = fit.data, statistic or _parameters
+    if data.sampling.replicates is not None:
+        raise OptionError(
+            "The errors of this fit already come from its replicate weights, whose clusters a "
+            "bootstrap cannot see. To bootstrap, fit with cluster= in place of replicates=."
+        )
     sampled = data.sampling.is_complex
     method = method or ("cluster" if sampled else "parametric")
     check_choice("bootstrap method", method, ("parametric", "cluster"))

@@ -56,6 +56,7 @@ def fit_statistics(fit: Fit) -> FitStatistics:
         family=f"{data.family.name} ({data.family.link})",
         weighted=data.sampling.weights is not None,
         n_clusters=data.sampling.n_clusters,
+        replicates=str(data.sampling.replicates or ""),
     )
 
 

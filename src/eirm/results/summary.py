@@ -33,6 +33,7 @@ def fit_warnings(model: FittedModel, data: ModelData) -> tuple[str, ...]:
         _infinite(model, data),
         _unidentified(model),
         _not_converged(model.record),
+        model.record.replicate_warning,
     ]
     return tuple(warning for warning in warnings if warning)
 
@@ -93,9 +94,10 @@ def _coefficients(model: FittedModel) -> list[Section]:
 
 def _errors(statistics: FitStatistics) -> str:
     clusters = f", {statistics.n_clusters:,} clusters" if statistics.n_clusters else ""
+    errors = statistics.replicates or f"sandwich{clusters}"
     if statistics.weighted:
-        return f"sandwich{clusters}; sampling weights make logLik a pseudo-likelihood"
-    return f"sandwich{clusters}" if clusters else "observed information"
+        return f"{errors}; sampling weights make logLik a pseudo-likelihood"
+    return errors if clusters or statistics.replicates else "observed information"
 
 
 def _random(model: FittedModel) -> pd.DataFrame:

@@ -16,6 +16,7 @@ from eirm.numerics.threads import single_thread
 from eirm.simulation.checks import Seed, count, generator
 
 T = TypeVar("T")
+Argument = TypeVar("Argument")
 _QUIET_SECONDS = 1
 
 
@@ -120,15 +121,28 @@ def replicate(
     >>> len(runs.values), runs.failures, round(float(np.std(runs.values)), 1)
     (400, {}, 0.2)
     """
-    from joblib import Parallel, delayed
-
     n = count("The number of replications", n)
     if not callable(task):
         raise OptionError(f"task must be a function of a random generator, not {task!r}.")
+    parent = generator(seed)
+    generators = (parent.spawn(1)[0] for _ in range(n))
+    return run_each(task, generators, n, n_jobs=n_jobs, progress=progress)
+
+
+def run_each(
+    task: Callable[[Argument], T],
+    arguments: Iterable[Argument],
+    n: int,
+    *,
+    n_jobs: int | None = None,
+    progress: bool = True,
+) -> Replications[T]:
+    """Call `task` on each of `n` arguments, with the workers and the failures of `replicate`."""
+    from joblib import Parallel, delayed
+
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise OptionError(f"n_jobs must be a number of workers, or -1 for all, not {n_jobs!r}.")
-    parent = generator(seed)
-    calls = (delayed(_attempt)(task, parent.spawn(1)[0]) for _ in range(n))
+    calls = (delayed(_attempt)(task, argument) for argument in arguments)
     values, failures = [], {}
     # Workers that are threads share one BLAS: the outer limit stops one lifting another's.
     with single_thread():
@@ -143,10 +157,10 @@ def replicate(
     return Replications(tuple(values), failures)
 
 
-def _attempt(task: Callable[..., T], rng: np.random.Generator) -> tuple[T | None, str | None]:
+def _attempt(task: Callable[[Argument], T], argument: Argument) -> tuple[T | None, str | None]:
     try:
         with single_thread():
-            return task(rng), None
+            return task(argument), None
     except Exception as error:
         return None, f"{type(error).__name__}: {error}"
 

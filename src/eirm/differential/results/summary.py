@@ -52,6 +52,7 @@ def _design(outcome: Outcome) -> tuple[str, ...]:
     named = {
         "Sampling weights": study.person_weights,
         "Clusters": study.cluster,
+        "Errors": str(study.design.replicates or "") or None,
         "Covariates": ", ".join(study.covariates),
     }
     lines += [f"{role}: {name}." for role, name in named.items() if name]

@@ -15,8 +15,10 @@ gradient must also follow m and S as they move with the parameters.
 """
 
 from collections.abc import Iterator
+from copy import copy
+from dataclasses import replace
 from math import ceil
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -65,6 +67,13 @@ class Quadrature:
         self._modes: list[Floats] = [
             np.zeros((covariance.shape[1], len(block.cells))) for block in self.blocks
         ]
+
+    def with_weights(self, weights: Floats) -> Self:
+        """Return a copy in which the cells have other weights (cells,)."""
+        other = copy(self)
+        other.blocks = [replace(block, weights=weights[block.cells]) for block in self.blocks]
+        other._modes = [mode.copy() for mode in self._modes]
+        return other
 
     def integrands(self, x: Floats) -> Iterator[Integrand]:
         """Yield each block's integrand under the parameters `x`."""

@@ -77,7 +77,7 @@ class EIRM(Method):
     nagq: int | None = None
     name = "eirm"
     title = "Explanatory item response model"
-    supports = frozenset({"bundles", "person_weights", "cluster", "covariates"})
+    supports = frozenset({"bundles", "person_weights", "cluster", "replicates", "covariates"})
     stages = 5
 
     def __post_init__(self) -> None:
@@ -89,8 +89,8 @@ class EIRM(Method):
         models = Models(study, self.common_variance, self.nagq)
         if self.likelihood_ratio and models.sampled:
             raise OptionError(
-                "With person_weights or cluster, a likelihood ratio is not chi-square. Leave "
-                "likelihood_ratio out: the Wald tests allow for both."
+                "With person_weights, cluster or replicates, a likelihood ratio is not chi-square. "
+                "Leave likelihood_ratio out: the Wald tests allow for the design."
             )
         usable = informative(study)
         kept = usable[1:] & usable[0]

@@ -110,7 +110,7 @@ def t_test(estimate: Floats, se: Floats, df: float, alpha: float) -> dict[str, F
 def _moments(cells: CellModel, focal: int, items: Bools) -> tuple[Floats, Floats]:
     differences, covariance = cells.moments(focal, items)
     # Few clusters make a sandwich too noisy, or singular, to invert.
-    clustered = cells.study.cluster is not None and len(covariance) > 1
+    clustered = cells.study.design.units is not None and len(covariance) > 1
     return differences, np.diag(own_variances(covariance)) if clustered else covariance
 
 

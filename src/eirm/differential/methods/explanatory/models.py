@@ -22,7 +22,7 @@ from eirm.glmm import GLMMResult
 from eirm.model.binding import bind
 from eirm.model.spec import ModelSpec
 from eirm.numerics.threads import single_thread
-from eirm.responses.sampling import SamplingColumns
+from eirm.responses.sampling import sampling_properties
 
 MOST_CELLS = 6_000
 #: A smaller group cannot support a variance of its own, and would stop the fit for all groups.
@@ -52,8 +52,8 @@ class Models:
 
     @property
     def sampled(self) -> bool:
-        """Whether the errors are sandwich errors, so that no likelihood ratio is chi-square."""
-        return self.study.person_weights is not None or self.study.cluster is not None
+        """Whether the errors come from the design, so that no likelihood ratio is chi-square."""
+        return self.study.design.is_complex
 
     @property
     def covariates(self) -> dict[str, str]:
@@ -162,11 +162,8 @@ class Models:
         if self.shares_variance and self.variance.any():
             persons["spread"] = pd.Categorical(self.variance[study.group])
         persons |= {ours: responses.values(name) for ours, name in self.covariates.items()}
-        sampling = SamplingColumns()
-        if study.weights is not None:
-            persons["weight"], sampling = study.weights, replace(sampling, person_weights="weight")
-        if study.clusters is not None:
-            persons["cluster"], sampling = study.clusters, replace(sampling, cluster="cluster")
+        properties, sampling = sampling_properties(responses, study.design)
+        persons |= properties
         ordered = responses.max_scores.max() > 1
         easiness = [("item",), ("item", "step")] if ordered else [("item",)]
         covariates = [(name,) for name in self.covariates]

@@ -66,7 +66,9 @@ class ObservedMethod(Method):
     rule: ClassVar[MatchingRule] = MatchingRule()
     #: Whether the estimate is a log odds ratio, and not a difference in score points.
     in_logits: ClassVar[bool] = True
-    supports = frozenset({"bundles", "person_weights", "cluster", "matching_score", "pooled"})
+    supports = frozenset(
+        {"bundles", "person_weights", "cluster", "replicates", "matching_score", "pooled"}
+    )
 
     def __post_init__(self) -> None:
         check_choice("purify rule", self.purify, ["centred", "B", "C"])

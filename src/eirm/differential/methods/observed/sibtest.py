@@ -109,9 +109,9 @@ class SIBTEST(ObservedMethod):
             raise OptionError("guessing= applies to a sum of items, not to a matching_score=.")
         if not external and self.reliability is not None:
             raise OptionError("reliability= is that of a matching_score=, and none was given.")
-        if self.errors == "published" and (study.person_weights or study.cluster):
+        if self.errors == "published" and study.design.is_complex:
             raise OptionError(
-                "errors='published' cannot allow for person_weights= or cluster=. Leave it out."
+                "errors='published' cannot allow for weights, clusters or replicates. Leave it out."
             )
         return super().prepare(study)
 

@@ -178,8 +178,10 @@ class StratumTables:
         ----------
         influence : (categories, 2, booklets, levels, studied)
             The estimate's derivative in `counts`. Clusters are taken as drawn with replacement.
+            With replicate weights, each replicate changes the estimate along this derivative.
         """
-        weights, clusters, singles = self.study.weights, self.study.clusters, self.single_responses
+        design, singles = self.study.design, self.single_responses
+        weights, clusters = design.weights, design.units
         influence = influence * self.long_enough[:, None]
         unshifted = self._shifted(influence.copy(), -1)
         if clusters is None:
@@ -188,6 +190,8 @@ class StratumTables:
         sums = self.person_rows.cluster_sums(unshifted, weights, clusters)
         if singles:
             sums += singles.cluster_sums(influence, weights, clusters)
+        if design.replicates is not None:
+            return (design.replicate_changes(sums) ** 2).sum(axis=0)
         n_clusters = np.count_nonzero(sums, axis=0)
         return (sums**2).sum(axis=0) * ratio(n_clusters, n_clusters - 1)
 
