@@ -48,7 +48,7 @@ def style(k: int) -> Style:
     return Style(COLORS[k % len(COLORS)], _MARKERS[k % len(_MARKERS)], _LINES[k % len(_LINES)])
 
 
-def expect(result: object, kinds: type | UnionType, wanted: str) -> None:
+def expect(result: object, kinds: type | UnionType | tuple[type, ...], wanted: str) -> None:
     """Raise an `OptionError` unless `result` is one of `kinds`, which `wanted` puts in words."""
     if not isinstance(result, kinds):
         raise OptionError(f"This plot takes the result of {wanted}, not a {type(result).__name__}.")

@@ -24,7 +24,7 @@ def dif(
     *,
     method: str | list[str] | None = None,
     focal: Hashable | list[Hashable] | None = None,
-    by: str | Mapping[Hashable, Iterable[str]] | None = None,
+    by: str | Mapping[str, Iterable[str]] | None = None,
     order: str = "test",
 ) -> Axes:
     """Plot each item's DIF with its interval, over bands for the sizes of grades A, B and C.
@@ -124,7 +124,7 @@ def _ordered(result: DIFResult, table: pd.DataFrame, order: str) -> list[str]:
 
 
 def _bundles(
-    result: DIFResult, by: str | Mapping[Hashable, Iterable[str]], names: list[str]
+    result: DIFResult, by: str | Mapping[str, Iterable[str]], names: list[str]
 ) -> dict[str, list[str]]:
     """Share out the items, in the order given; one in several bundles is shown in each."""
     bundles = result.study.responses.bundles(by)

@@ -68,7 +68,8 @@ def marginal_means(
         grid, at = result.reference_grid, dict(at or {})
         term = next(iter(grid.columns), None) if term is None else term
         if term in grid.covariates and term not in at:
-            at[str(term)] = np.linspace(*grid.covariates.loc[["low", "high"], term], 50)
+            low, high = grid.covariates.loc[["low", "high"], term]
+            at[str(term)] = np.linspace(low, high, 50)
         result = result.marginal_means(term, by, at=at, scale=scale, effects=effects)
     if not result.terms:
         raise OptionError("There is no predictor to draw along the axis.")

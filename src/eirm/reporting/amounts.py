@@ -61,7 +61,7 @@ def describe_flags(panel: PanelResult, words: Vocabulary) -> list[Flag]:
             )
         else:
             favors = row["favors"]
-            other = result.reference if favors == focal else focal
+            other = str(result.reference) if favors == focal else focal
             direction = (
                 f"{among}, those in the group {favors} {words.did_better} on this {result.kind} "
                 f"than those in the group {other}."

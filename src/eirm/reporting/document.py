@@ -105,7 +105,7 @@ def report(
     focal: Hashable | Iterable[Hashable] | None = None,
     labels: Mapping[Hashable, str] | None = None,
     method: "Methods | None" = None,
-    bundles: str | Mapping[Hashable, Iterable[str]] | None = None,
+    bundles: str | Mapping[str, Iterable[str]] | None = None,
     anchor: str | Iterable[str] = "auto",
     person_weights: str | None = None,
     cluster: str | None = None,
