@@ -20,12 +20,14 @@ def protected(value: _Value) -> _Value:
     >>> protected(np.zeros(2)).flags.writeable
     False
     """
-    if isinstance(value, pd.DataFrame | pd.Series):
-        return cast(_Value, value.copy(deep=not _COPY_ON_WRITE))
     if isinstance(value, np.ndarray):
+        if not value.flags.writeable:
+            return value
         view = value.view()
         view.flags.writeable = False
         return cast(_Value, view)
+    if isinstance(value, (pd.DataFrame, pd.Series)):
+        return cast(_Value, value.copy(deep=not _COPY_ON_WRITE))
     if isinstance(value, dict):
         return cast(_Value, {key: protected(entry) for key, entry in value.items()})
     if isinstance(value, list):
@@ -71,10 +73,10 @@ class protected_cache(Generic[_Value]):
 
 def _protected_field(name: str) -> property:
     def read(instance: object) -> object:
-        return protected(vars(instance)[name])
+        return protected(instance.__dict__[name])
 
     # Only __init__ gets here: a frozen dataclass refuses assignment before it looks for a setter.
     def initialize(instance: object, value: object) -> None:
-        vars(instance)[name] = value
+        instance.__dict__[name] = protected(value) if isinstance(value, np.ndarray) else value
 
     return property(read, initialize)

@@ -205,7 +205,10 @@ class Method(ABC):
 
     @abstractmethod
     def prepare(self, study: Study) -> Analysis:
-        """Do the work that does not depend on the anchor."""
+        """Do the work that does not depend on the anchor.
+
+        :meta private:
+        """
 
 
 def first_reason(reasons: Mapping[str, Bools | np.bool_]) -> Texts:

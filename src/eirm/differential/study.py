@@ -223,11 +223,12 @@ def build_study(
     covariates = () if covariates is None else tuple(as_list(covariates))
     if twice := [name for name in covariates if name in group_by]:
         raise OptionError(f"{listing(twice)} makes the groups, so it cannot be a covariate too.")
-    labels = responses.groups(group_by).categories
     if reference is None:
+        labels = responses.groups(group_by).categories
         raise OptionError(f"reference= names no group. Choose from {listing([*labels, POOLED])}.")
+    pooled = isinstance(reference, str) and reference == POOLED
     # A group that is really called "pooled" is the reference like any other.
-    pooled = isinstance(reference, str) and reference == POOLED and POOLED not in labels
+    pooled = pooled and POOLED not in responses.groups(group_by).categories
     if focal is None:
         for name in group_by:
             _refuse_measurement(responses, name, pooled)
@@ -242,7 +243,7 @@ def build_study(
     if len(design.groups) < 2:
         raise DataError(
             f"There is no focal group to compare with {listing(design.groups)}: DIF needs two "
-            f"groups, and {listing(group_by)} holds {listing(labels)}."
+            f"groups, and {listing(group_by)} holds {listing(responses.groups(group_by).categories)}."
         )
     if pooled:
         design = _pooled_design(responses, design, focal)
@@ -255,10 +256,10 @@ def _refuse_measurement(responses: Responses, name: str, pooled: bool) -> None:
     """Refuse to make a group of each value of a column such as age."""
     if name not in responses.columns or responses.level(name) != "person":
         return
-    values = person_property(responses, name)
+    values = responses.values(name)
     if not pd.api.types.is_numeric_dtype(values):
         return
-    distinct = np.asarray(values.dropna().unique(), dtype=float)
+    distinct = pd.Series(pd.unique(values)).dropna().to_numpy(float)
     # Whoever asks to pool many groups means them, so whole numbers are then codes.
     codes = pooled and not (distinct % 1).any()
     if len(distinct) > MOST_NUMBERED_GROUPS and not codes:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.differential.methods.observed.strata import FEWEST_MATCHING_ITEMS, ratio
 from eirm.differential.scoring import person_blocks
 
-_BLOCK_RESPONSES = 1 << 16
+_BLOCK_RESPONSES = 1 << 15
 
 
 class ResponseBlock(NamedTuple):
@@ -105,9 +105,11 @@ class MatchingScores:
         earned = self.earned[person]
         if shift.any():
             earned += (self._values * shift).take(category * len(shift) + item)
-        irregular = self._irregular[person]
-        if irregular.any():
-            earned = np.where(irregular, self._equated(earned, person, item, shift), earned)
+        if self._irregular.all():
+            earned = self._equated(earned, person, item, shift)
+        elif self._irregular.any():
+            equated = self._equated(earned, person, item, shift)
+            earned = np.where(self._irregular[person], equated, earned)
         # Halves round up whatever the rounding error, so that the order of items does not matter.
         return np.floor(earned + 0.5 + 1e-9)
 
@@ -117,6 +119,8 @@ class MatchingScores:
         usual = ratio(self._usual_easiness + self._presented * own_easiness, lengths)
         possible, length = self._possible[person] + own_points[item], lengths[item]
         easier = ratio(self._total_easiness[person] + own_easiness[item], possible) - usual[item]
-        share = special.expit(special.logit(np.clip(ratio(earned, possible), 0, 1)) - easier)
+        earned = np.maximum(earned, 0)
+        # The odds of a point, divided by exp(easier).
+        share = ratio(earned, earned + (possible - earned) * np.exp(easier))
         enough = self._n_answered[person] + shift[item] >= FEWEST_MATCHING_ITEMS
         return np.where(enough & (2 * possible >= length - 1e-9), share * length, np.nan)

@@ -66,9 +66,13 @@ class GroupPair:
         self, study: Study, focal: int, rule: MatchingRule, by_booklet: bool = True
     ) -> None:
         self.study, self.rule = study, rule
-        self.rows = np.flatnonzero((study.group == 0) | (study.group == focal) | study.pooled)
+        if study.pooled or study.n_focal == 1:
+            self.rows, group = np.arange(len(study.group)), study.group
+        else:
+            self.rows = np.flatnonzero((study.group == 0) | (study.group == focal))
+            group = study.group[self.rows]
         #: 0 for a person of the reference, 1 for one of the focal group.
-        self.side = (study.group[self.rows] == focal).astype(np.intp)
+        self.side = (group == focal).astype(np.intp)
         self.items = study.administered[focal - 1]
         self.answered = study.compared(study.answered)[focal - 1]
         if by_booklet and not study.complete:
@@ -79,7 +83,7 @@ class GroupPair:
         self._internal = study.matching_score is None
         self._adds_studied = rule.includes_studied and self._internal
         self._highest = int(study.responses.max_scores.max())
-        self._smaller_group = int(np.bincount(self.side, minlength=2).min())
+        self._smaller_group = int(study.compared(study.sizes)[focal - 1].min())
         # A person whose level may differ from item to item is tabulated one response at a time.
         self._listed = (self.irregular | (rule.penalties is not None)) & self._internal
         self._whole = ~self._listed if self._listed.any() else slice(None)
@@ -236,8 +240,9 @@ class GroupPair:
         if longest > max(_MOST_UNBANDED_POINTS, self._smaller_group):
             n_bands = self._smaller_group // (2 if self.rule.needs_both_groups else 1)
             width = ceil(longest / np.clip(n_bands, 20, _MOST_BANDS))
+            sums //= width
         scores = np.arange(lowest, longest + room + 1, width) + (width - 1) / 2
-        return _Levels(scores, sums // width, lowest, width, listed)
+        return _Levels(scores, sums, lowest, width, listed)
 
     @cached_property
     def _external_levels(self) -> _Levels:
