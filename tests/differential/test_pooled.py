@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import eirm
+from eirm.plots.samples import own_groups
 
 OBSERVED = ["mh", "std", "sibtest", "crossing_sibtest", "logistic"]
 
@@ -79,3 +80,11 @@ def test_numbers_can_be_declared_to_be_groups():
     options = {"reference": 0, "method": "mh", "anchor": "all"}
     listed = eirm.dif(grouped(exam, codes), "g", focal=range(1, 30), **options)
     assert listed.focal == eirm.dif(grouped(exam, pd.Categorical(codes)), "g", **options).focal
+
+
+def test_plots_show_the_groups_and_the_report_asks_for_a_reference(exam):
+    result = eirm.dif(exam, "group", reference="pooled", method="mh")
+    labels, codes = own_groups(result, None)
+    assert labels[codes].tolist() == exam.groups("group").tolist()
+    with pytest.raises(eirm.OptionError, match="named reference"):
+        eirm.report(exam, "group", reference="pooled")

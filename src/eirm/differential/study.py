@@ -241,9 +241,10 @@ def build_study(
         required=covariates if matching_score is None else (*covariates, matching_score),
     )
     if len(design.groups) < 2:
+        labels = responses.groups(group_by).categories
         raise DataError(
             f"There is no focal group to compare with {listing(design.groups)}: DIF needs two "
-            f"groups, and {listing(group_by)} holds {listing(responses.groups(group_by).categories)}."
+            f"groups, and {listing(group_by)} holds {listing(labels)}."
         )
     if pooled:
         design = _pooled_design(responses, design, focal)

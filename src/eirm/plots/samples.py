@@ -60,6 +60,8 @@ def check_groups(labels: Sequence[object]) -> None:
 def own_groups(result: DIFResult, group: str | pd.Series | None) -> tuple[pd.Index, Ints]:
     """Return the groups that a DIF analysis compared, unless `group` gives others."""
     study = result.study
+    if group is None and study.pooled and not study.sizes[0]:
+        return study.groups[1:], study.group - 1
     if group is None:
         return study.groups, study.group
     return read_groups(group, study.responses.persons, study.responses.person_properties)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from eirm.display import Section, Summarized, Summary
+from eirm.errors import OptionError
 from eirm.reporting.files import Destination, check_page_path, write_whole
 from eirm.reporting.wording import QUESTIONNAIRE, TEST, joined
 from eirm.responses import Replicates, Responses
@@ -188,6 +189,8 @@ def report(
     study = build_study(
         responses, group, reference, focal, person_weights=person_weights, replicates=replicates
     )
+    if study.pooled:
+        raise OptionError("A report needs a named reference group. Use eirm.dif to pool groups.")
     names = privacy.read_labels(labels, responses.groups(study.group_by).categories)
     sample = privacy.protect(responses, study, sampling.cluster, names, min_cell)
     if questionnaire is None:

@@ -50,6 +50,15 @@ class DifficultyDIF(Summarized):
         `null_mean`, `null_low` and `null_high` of the lines in exams without DIF.
     difficulty
         What difficulty is, in words.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> exam = eirm.simulate(2000, 10, dif={"item03": -1.0}, seed=1)
+    >>> result = eirm.dif(exam, "group", reference="reference", method="mh")
+    >>> relation = eirm.difficulty_dif(result, replications=0)
+    >>> relation.table["n_items"].tolist()
+    [10]
     """
 
     table: pd.DataFrame
@@ -59,7 +68,21 @@ class DifficultyDIF(Summarized):
     notes: tuple[str, ...]
 
     def summary(self) -> Summary:
-        """Give the correlations beside their range without DIF, and the verdicts."""
+        """Give the correlations beside their range without DIF, and the verdicts.
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> import eirm
+        >>> exam = eirm.simulate(2000, 10, dif={"item03": -1.0}, seed=1)
+        >>> result = eirm.dif(exam, "group", reference="reference", method="mh")
+        >>> relation = eirm.difficulty_dif(result, replications=0)
+        >>> relation.summary().title
+        'DIF and item difficulty'
+        """
         table = self.table
         keys = [key for key in [*_KEYS, "item_type"] if key == "focal" or table[key].nunique() > 1]
         table = table.set_index(keys)

@@ -44,7 +44,11 @@ class IRTLR(Method):
 
     Parameters
     ----------
-    model, priors, scaling
+    model
+        As in `eirm.fit_irt`.
+    priors
+        As in `eirm.fit_irt`.
+    scaling
         As in `eirm.fit_irt`.
     test
         Which of a, b and c to test, such as ``"b"`` or ``"ab"``; by default all. Without b, the
@@ -93,7 +97,10 @@ class IRTLR(Method):
         return GUESSING_CUTS[:2] if self.tested[2] else (np.nan, np.nan)
 
     def prepare(self, study: Study) -> Analysis:
-        """Check the responses and the options; every fit depends on the anchor."""
+        """Check the responses and the options; every fit depends on the anchor.
+
+        :meta private:
+        """
         check_responses(study.responses)
         return IRTLRAnalysis(self, study)
 

@@ -42,6 +42,13 @@ class DIFResult(Summarized):
     table : pandas.DataFrame
         A row per method, item or bundle, and focal group. A positive ``estimate`` favours the
         focal group. Where a number is missing, ``status`` says why.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> exam = eirm.simulate(2000, 10, dif={"item03": -1.0}, seed=1)
+    >>> eirm.dif(exam, "group", reference="reference").flagged
+    ['item03']
     """
 
     table: pd.DataFrame
@@ -49,7 +56,10 @@ class DIFResult(Summarized):
 
     @classmethod
     def of(cls, outcome: Outcome) -> Self:
-        """Tabulate the runs of a plan."""
+        """Tabulate the runs of a plan.
+
+        :meta private:
+        """
         return cls(build_table(outcome), outcome)
 
     @property
@@ -147,6 +157,14 @@ class DIFResult(Summarized):
         -------
         Summary
             One method's table, or several methods side by side.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> exam = eirm.simulate(2000, 10, dif={"item03": -1.0}, seed=1)
+        >>> result = eirm.dif(exam, "group", reference="reference", method="mh")
+        >>> result.summary().title
+        'Differential item functioning by group'
         """
         return summarize(self._outcome, self.table)
 
@@ -157,6 +175,14 @@ class DIFResult(Summarized):
         -------
         pandas.DataFrame
             A row per item and focal group, and columns (method, statistic).
+
+        Examples
+        --------
+        >>> import eirm
+        >>> exam = eirm.simulate(2000, 10, dif={"item03": -1.0}, seed=1)
+        >>> result = eirm.dif(exam, "group", reference="reference", method=["mh", "std"])
+        >>> result.side_by_side().loc["item03", ("std", "grade")].tolist()
+        ['C']
         """
         return side_by_side(self.table, self.kind)
 
@@ -169,6 +195,14 @@ class DIFResult(Summarized):
             ``n`` rows compared; the shares with the ``same_sign``, ``same_grade`` and
             ``same_flag`` (B or C against A); Cohen's ``kappa`` of the flags; how many were
             flagged by both or by one only; and Pearson's and Spearman's correlation of estimates.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> exam = eirm.simulate(2000, 10, dif={"item03": -1.0}, seed=1)
+        >>> result = eirm.dif(exam, "group", reference="reference", method=["mh", "std"])
+        >>> result.agreement()["same_flag"].tolist()
+        [1.0]
         """
         return agreement(self.runs, self.shown)
 
@@ -183,6 +217,14 @@ class DIFResult(Summarized):
         Returns
         -------
         DIFResult
+
+        Examples
+        --------
+        >>> import eirm
+        >>> exam = eirm.simulate(2000, 10, dif={"item03": -1.0}, seed=1)
+        >>> result = eirm.dif(exam, "group", reference="reference", method=["mh", "std"])
+        >>> result.only("std").methods
+        ['std']
         """
         check_choice("method", method, self.runs)
         table = self.table
@@ -209,6 +251,14 @@ class DIFResult(Summarized):
             standard deviations, each also ``_after`` the drop. With a cut, the ``pass_rate``;
             ``pass_rate_after``, at the same share of the remaining points; and
             ``pass_rate_equated``, at the cut that passes as many persons in all as before.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> exam = eirm.simulate(2000, 10, dif={"item03": -1.0}, seed=1)
+        >>> result = eirm.dif(exam, "group", reference="reference", method="mh")
+        >>> result.consequences(cut=5).index.tolist()
+        ['reference', 'focal']
         """
         return consequences(self.study, self._dropped(items), cut)
 
@@ -223,6 +273,14 @@ class DIFResult(Summarized):
         Returns
         -------
         DIFResult
+
+        Examples
+        --------
+        >>> import eirm
+        >>> exam = eirm.simulate(2000, 10, dif={"item03": -1.0}, seed=1)
+        >>> result = eirm.dif(exam, "group", reference="reference", method="mh")
+        >>> result.without().flagged
+        []
         """
         kept = ~self._dropped(items)
         if kept.sum() < 2:

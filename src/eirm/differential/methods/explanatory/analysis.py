@@ -85,7 +85,10 @@ class EIRM(Method):
             raise OptionError("residual_dif has a t test and no likelihood ratio. Choose one.")
 
     def prepare(self, study: Study) -> Analysis:
-        """Make the one fit."""
+        """Make the one fit.
+
+        :meta private:
+        """
         models = Models(study, self.common_variance, self.nagq)
         if self.likelihood_ratio and models.sampled:
             raise OptionError(

@@ -46,6 +46,14 @@ class Explanation(Summarized):
         residual DIF is left.
     residuals
         A row per focal group and item: its predicted residual DIF, shrunk towards zero.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> exam = eirm.simulate(500, 8, bundles=2, seed=1)
+    >>> explained = eirm.dif(exam, "group", reference="reference").explain("bundle")
+    >>> len(explained.residuals)
+    8
     """
 
     table: pd.DataFrame
@@ -53,7 +61,20 @@ class Explanation(Summarized):
     residuals: pd.DataFrame
 
     def summary(self) -> Summary:
-        """Lay out the effects and the variances."""
+        """Lay out the effects and the variances.
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> import eirm
+        >>> exam = eirm.simulate(500, 8, bundles=2, seed=1)
+        >>> explained = eirm.dif(exam, "group", reference="reference").explain("bundle")
+        >>> explained.summary().title
+        'DIF explained by item properties'
+        """
         effects = Section("Effects, in logits", table=self.table.set_index(["focal", "term"]))
         spread = Section("DIF between items", table=self.variance)
         return Summary("DIF explained by item properties", (effects, spread))

@@ -76,12 +76,18 @@ class ObservedMethod(Method):
             raise OptionError(f"min_persons must be at least 1; got {self.min_persons}.")
 
     def prepare(self, study: Study) -> Analysis:
-        """Hold the study; the tables depend on the anchor."""
+        """Hold the study; the tables depend on the anchor.
+
+        :meta private:
+        """
         return ObservedAnalysis(self, study, self.rule)
 
     @abstractmethod
     def compare(self, tables: StratumTables, pair: GroupPair) -> GroupComparison:
-        """Compare the groups. Division by zero is silent: such rows are blanked afterwards."""
+        """Compare the groups. Division by zero is silent: such rows are blanked afterwards.
+
+        :meta private:
+        """
 
 
 class ObservedAnalysis(Analysis):

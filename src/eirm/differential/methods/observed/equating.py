@@ -35,7 +35,7 @@ class ResponseList:
             starts = np.searchsorted(position, n_items * np.arange(len(codes) + 1))
             parts = codes.take(position), (position % n_items).astype(np.int32), starts
             by_person.append(sparse.csr_array(parts, shape=codes.shape))
-        self._by_item = sparse.vstack(by_person, format="csr").tocsc()
+        self._by_item = (by_person[0] if len(by_person) == 1 else sparse.vstack(by_person)).tocsc()
 
     def blocks(self, items: slice = slice(None)) -> Iterator[ResponseBlock]:
         """Yield the responses to a run of items, in pieces that stay in cache."""
@@ -48,16 +48,20 @@ class ResponseList:
             person = matrix.indices[start:stop].astype(np.intp)
             yield ResponseBlock(person, item, matrix.data[start:stop].astype(np.intp))
 
-    def totals(self, values: Floats) -> Floats:
-        """Sum `values` (categories, items, k) over each person's responses, (k, persons)."""
+    def sum_answered(self, values: Floats) -> Floats:
+        """Sum `values` (k, items) over the items that each person answered, (k, persons)."""
+        return np.ascontiguousarray((self._with_data(np.ones(self._by_item.nnz)) @ values.T).T)
+
+    def sum_earned(self, values: Floats) -> Floats:
+        """Sum `values` (categories, items) over each person's responses, (persons,)."""
+        sums = np.zeros(len(self.rows))
+        for category in np.flatnonzero(values.any(axis=1)).tolist():
+            sums += self._with_data((self._by_item.data == category) * 1.0) @ values[category]
+        return sums
+
+    def _with_data(self, data: Floats) -> sparse.csc_array:
         matrix = self._by_item
-        sums = np.zeros((matrix.shape[0], values.shape[-1]))
-        for category, by_item in enumerate(values):
-            chosen = (matrix.data == category).astype(float)
-            sums += (
-                sparse.csc_array((chosen, matrix.indices, matrix.indptr), matrix.shape) @ by_item
-            )
-        return np.ascontiguousarray(sums.T)
+        return sparse.csc_array((data, matrix.indices, matrix.indptr), matrix.shape)
 
 
 class MatchingScores:
@@ -90,9 +94,9 @@ class MatchingScores:
         self._values, self._irregular = values, irregular
         self._max_scores, self._easiness = max_scores * 1.0, max_scores * easiness
         self._presented = presented
-        terms = np.broadcast_arrays(values, self._max_scores, self._easiness, 1.0)
-        totals = listed.totals(np.stack(terms, axis=-1) * summed[:, None])
-        self.earned, self._possible, self._total_easiness, self._n_answered = totals
+        self.earned = listed.sum_earned(values * summed)
+        by_item = np.array([self._max_scores, self._easiness, np.ones(len(summed))]) * summed
+        self._possible, self._total_easiness, self._n_answered = listed.sum_answered(by_item)
         self._length = (presented * summed) @ self._max_scores
         self._usual_easiness = (presented * summed) @ self._easiness
 

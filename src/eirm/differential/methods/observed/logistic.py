@@ -64,7 +64,10 @@ class Logistic(ObservedMethod):
         check_choice("test", self.test, _TESTS)
 
     def compare(self, tables: StratumTables, pair: GroupPair) -> GroupComparison:
-        """Fit the three nested models to the counts of every item at once."""
+        """Fit the three nested models to the counts of every item at once.
+
+        :meta private:
+        """
         model, alpha = LogisticRegressions(tables), tables.study.alpha
         fits = model.nested_fits()
         covariances = [model.covariance(fit) for fit in fits]

@@ -51,7 +51,10 @@ class MH(ObservedMethod):
     title = "Mantel-Haenszel"
 
     def compare(self, tables: StratumTables, pair: GroupPair) -> GroupComparison:
-        """Pool the odds ratios of the strata that hold both groups."""
+        """Pool the odds ratios of the strata that hold both groups.
+
+        :meta private:
+        """
         alpha, binary = tables.study.alpha, tables.binary
         odds = common_odds(tables)
         if tables.needs_sandwich:

@@ -96,7 +96,10 @@ class SIBTEST(ObservedMethod):
             raise OptionError(f"reliability must be above 0 and at most 1; got {self.reliability}.")
 
     def prepare(self, study: Study) -> Analysis:
-        """Check that the options suit the study."""
+        """Check that the options suit the study.
+
+        :meta private:
+        """
         external = study.matching_score is not None
         if external and self.correction == "linear" and self.reliability is None:
             raise OptionError(
@@ -116,7 +119,10 @@ class SIBTEST(ObservedMethod):
         return super().prepare(study)
 
     def compare(self, tables: StratumTables, pair: GroupPair) -> GroupComparison:
-        """Sum the corrected differences over the usable levels."""
+        """Sum the corrected differences over the usable levels.
+
+        :meta private:
+        """
         sizes, correction = tables.moments.size, None
         used, obstacles = self._usable(tables), {}
         if self.correction != "none":
@@ -202,7 +208,32 @@ class CrossingSIBTEST(SIBTEST):
     of ``beta_cross``, the absolute difference of ``beta_low`` and ``beta_high``, and the estimate
     remains the net difference. The test, on 2 df, is that the differences have neither a mean nor
     a trend. With ``errors="published"`` it is Chalmers's, which adds the two sides' squared z as
-    if the split had not been chosen from the data. The options are those of `SIBTEST`.
+    if the split had not been chosen from the data.
+
+    Parameters
+    ----------
+    correction : {"linear", "two_segment", "none"}
+        As in `SIBTEST`.
+    weights : {"pooled", "focal"}
+        Whose persons weight the levels.
+    errors : {"full", "published"}
+        The test that holds its level, or Chalmers's.
+    guessing : float
+        The chance of guessing a 0/1 item.
+    min_per_level : int
+        The fewest persons of each group that a level needs.
+    drop_constant : bool
+        Leave out levels at which a group's studied scores are all the same.
+    reliability : float, optional
+        That of an external ``matching_score``.
+    min_persons : int
+        The fewest matched persons that each group needs.
+    purify : {"centred", "B", "C"}
+        Which items leave the anchor; see `ObservedMethod`.
+
+    References
+    ----------
+    Chalmers (2018), Psychometrika.
 
     Examples
     --------

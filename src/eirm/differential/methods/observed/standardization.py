@@ -70,7 +70,10 @@ class STD(ObservedMethod):
             raise OptionError(f"options must be at least 2; got {self.options}.")
 
     def prepare(self, study: Study) -> Analysis:
-        """Match on formula scores if those are compared."""
+        """Match on formula scores if those are compared.
+
+        :meta private:
+        """
         penalties = self.penalties(study)
         if self.score == "right":
             return _StandardizationAnalysis(self, study, MatchingRule())
@@ -82,14 +85,20 @@ class STD(ObservedMethod):
         return _StandardizationAnalysis(self, study, MatchingRule(penalties=penalties))
 
     def penalties(self, study: Study) -> Floats | None:
-        """Return what a wrong answer to each item costs, (items,); None if that is not known."""
+        """Return what a wrong answer to each item costs, (items,); None if that is not known.
+
+        :meta private:
+        """
         options = self.options or study.responses.n_options
         if options is None:
             return None
         return np.where(study.responses.max_scores == 1, 1 / np.maximum(options - 1, 1), 0.0)
 
     def compare(self, tables: StratumTables, pair: GroupPair) -> GroupComparison:
-        """Average the differences over the strata that hold both groups."""
+        """Average the differences over the strata that hold both groups.
+
+        :meta private:
+        """
         values: Numbers = tables.points
         if self.score == "formula":
             values = tables.columns.sum_studied(pair.category_values)
