@@ -215,8 +215,8 @@ def test_clean_items_are_rejected_at_about_the_nominal_rate():
 @pytest.mark.parametrize(
     ("method", "options", "message"),
     [
-        (SIBTEST(errors="published"), {"person_weights": "weight"}, "cannot allow for person_w"),
-        (["mh", SIBTEST(errors="published")], {"cluster": "school"}, "or cluster="),
+        (SIBTEST(errors="published"), {"person_weights": "weight"}, "cannot allow for weights"),
+        (["mh", SIBTEST(errors="published")], {"cluster": "school"}, "clusters or replicates"),
         ("mh", {"covariates": ["external"]}, "cannot take covariates="),
         ("sibtest", {"matching_score": "external"}, "needs its reliability"),
         (SIBTEST(reliability=0.9), {}, "none was given"),
