@@ -1,10 +1,11 @@
-"""Execute the notebooks, and fail on an error or a warning.
+"""Execute the notebooks, and fail on an error, a warning or a stored text that is untrue.
 
 python notebooks/run.py                        # all of them; no file is changed
 python notebooks/run.py --refresh [NOTEBOOK]   # store the new outputs
 """
 
 import argparse
+import os
 import shutil
 import sys
 import tempfile
@@ -16,6 +17,9 @@ from nbclient import NotebookClient
 
 HERE = Path(__file__).resolve().parent
 SMALL_FIGURES = '--InlineBackend.rc={"figure.dpi": 72}'
+
+sys.path.insert(0, str(HERE.parent / ".ci"))
+from examples import same_text  # noqa: E402
 
 
 def execute(path):
@@ -30,7 +34,7 @@ def execute(path):
             coalesce_streams=True,
             extra_arguments=[SMALL_FIGURES],
             resources={"metadata": {"path": folder}},
-        ).execute()
+        ).execute(env={**os.environ, "MPLBACKEND": "module://matplotlib_inline.backend_inline"})
     return notebook
 
 
@@ -40,19 +44,36 @@ def warnings_in(notebook):
     return "".join(output.text for output in outputs if output.get("name") == "stderr")
 
 
+def text_of(cell):
+    outputs = cell.get("outputs", ())
+    return "\n".join(output.get("text") or output.data["text/plain"] for output in outputs)
+
+
+def untrue_outputs(path, notebook):
+    for stored, true in zip(nbformat.read(path, as_version=4).cells, notebook.cells, strict=True):
+        if not same_text(text_of(stored), text_of(true)):
+            yield f"{path} shows\n{text_of(stored)}\nbut the code gives\n{text_of(true)}\n"
+
+
 def main():
+    everything = sorted([*HERE.glob("*.ipynb"), *HERE.glob("solutions/*.ipynb")])
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("notebooks", nargs="*", type=Path, default=sorted(HERE.glob("*.ipynb")))
+    parser.add_argument("notebooks", nargs="*", type=Path, default=everything)
     parser.add_argument("--refresh", action="store_true", help="store the new outputs")
     arguments = parser.parse_args()
-    paths = arguments.notebooks[::-1]  # the last takes longest, so it starts first
+    paths, untrue = arguments.notebooks, []
     with ProcessPoolExecutor() as pool:
         for path, notebook in zip(paths, pool.map(execute, paths), strict=True):
             if warnings := warnings_in(notebook):
                 sys.exit(f"{path.name} gave a warning:\n{warnings}")
             if arguments.refresh:
                 nbformat.write(notebook, path)
-            print(f"{path.name}: ok", flush=True)
+            untrue += untrue_outputs(path, notebook)
+            print(f"{os.path.relpath(path)}: ran", flush=True)
+    if untrue:
+        sys.exit(
+            "\n".join([*untrue, "To store the new outputs: python notebooks/run.py --refresh"])
+        )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-# Makes the R output of 3-lme4-replicated.ipynb. Run with R 4.5.3, lme4 2.0-6 and glmmTMB 1.1.14.
+# Makes the R output of replication-lme4.ipynb. Run with R 4.5.3, lme4 2.0-6 and glmmTMB 1.1.14.
 options(width = 90)
 library(lme4)
 long <- droplevels(subset(VerbAgg, situ == "other"))
