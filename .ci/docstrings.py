@@ -18,7 +18,7 @@ from pathlib import Path
 from numpydoc.docscrape import NumpyDocString
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "docs" / "site"))
-from public_names import classes_returned, methods_of, public_names
+from public_names import methods_of, public_names, result_classes
 
 
 def parameters_of(value):
@@ -78,7 +78,6 @@ def problems(value, is_result=False):
 
 def main(prefixes):
     callables = dict(public_names())
-    results = {cls for value in callables.values() for cls in classes_returned(value)}
     for name, cls in public_names().items():
         if inspect.isclass(cls):
             callables.update({f"{name}.{key}": value for key, value in methods_of(cls).items()})
@@ -91,7 +90,7 @@ def main(prefixes):
         sys.exit(f"Nothing public is under {', '.join(prefixes)}.")
     incomplete = 0
     for name, value in sorted(chosen.items()):
-        if lacking := list(problems(value, value in results)):
+        if lacking := list(problems(value, value in result_classes())):
             print(f"{name} ({value.__module__}): {'; '.join(lacking)}")
             incomplete += 1
     print(f"{len(chosen) - incomplete} of {len(chosen)} docstrings are complete.")

@@ -7,7 +7,15 @@ import inspect
 import re
 from pathlib import Path
 
-from public_names import ENTRY, expand, import_paths, listed_names, methods_of, public_names
+from public_names import (
+    ENTRY,
+    expand,
+    import_paths,
+    listed_names,
+    methods_of,
+    public_names,
+    result_classes,
+)
 from pygments.lexers import TextLexer
 
 import eirm
@@ -78,7 +86,8 @@ def reference_page(name, value):
     elif issubclass(value, BaseException):
         lines += [f".. autoexception:: {short_name}", "   :show-inheritance:"]
     else:
-        lines += [f".. autoclass:: {short_name}", "   :members:"]
+        hidden_signature = "()" if value in result_classes() else ""
+        lines += [f".. autoclass:: {short_name}{hidden_signature}", "   :members:"]
         lines += ["   :inherited-members: int, str, tuple, dict, Mapping, Enum"]
         if methods := methods_of(value):
             lines += ["", "   .. rubric:: Methods", "", "   .. autosummary::"]

@@ -61,8 +61,7 @@ def import_paths(value):
     """Return the paths by which the packages above an object offer it, shortest first."""
     parts, name = value.__module__.split("."), value.__name__
     modules = [".".join(parts[:length]) for length in range(1, len(parts) + 1)]
-    paths = [f"{m}.{name}" for m in modules if name in getattr(import_module(m), "__all__", ())]
-    return paths or [f"{value.__module__}.{name}"]
+    return [f"{m}.{name}" for m in modules if name in getattr(import_module(m), "__all__", ())]
 
 
 @cache
@@ -83,6 +82,13 @@ def public_names():
     while waiting:
         for cls in classes_returned(waiting.pop()):
             if cls not in names:
-                names[cls] = import_paths(cls)[0]
+                paths = import_paths(cls) or [f"{cls.__module__}.{cls.__name__}"]
+                names[cls] = paths[0]
                 waiting.append(cls)
     return {name: value for value, name in names.items()}
+
+
+@cache
+def result_classes():
+    """Return the classes that users get from a call, and so do not make themselves."""
+    return {cls for value in public_names().values() for cls in classes_returned(value)}
