@@ -230,3 +230,13 @@ def test_the_model_table_keeps_text_as_text(mixed):
 def test_lme4_arguments_show_our_spelling(mixed, argument, ours):
     with pytest.raises(OptionError, match=ours):
         eirm.fit("y ~ half + (1|id)", mixed, **{argument: 1})
+
+
+def test_quantile_residuals_draw_nested_effects_jointly():
+    rng = np.random.default_rng(1)
+    rows = np.arange(6000)
+    frame = pd.DataFrame({"id": rows // 6, "testlet": rows // 3 % 2})
+    eta = 2 + rng.normal(size=1000)[rows // 6] + rng.normal(size=2000)[rows // 3]
+    frame["y"] = rng.poisson(np.exp(eta))
+    model = eirm.fit("y ~ 1 + (1|id/testlet)", frame, family="poisson", nagq=1)
+    assert model.residuals("quantile", seed=1).std() == pytest.approx(1, abs=0.03)

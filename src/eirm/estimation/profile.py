@@ -32,16 +32,6 @@ def check_likelihood_ratio(fit: Fit) -> None:
         )
 
 
-def starting_theta(fit: Fit) -> Floats:
-    """Return the variance parameters that a refit starts from."""
-    return np.where(fit.theta == 0, _SMALL_SD, fit.theta)
-
-
-def refit_slack(fit: Fit) -> float:
-    """Return the loss that a step may seem to make under an automatic rule, which is its error."""
-    return 1e-4 if fit.record.integration.automatic else 0.0
-
-
 def profile(fit: Fit, matrix: Floats) -> Callable[[Floats | float], float]:
     """Return the likelihood-ratio statistic of ``matrix @ beta = constants``, by the constants."""
     check_likelihood_ratio(fit)
@@ -91,7 +81,7 @@ class Profile:
         else:
             rows = rows[:, separation.kept]
         self._best = fit.value
-        self._point = np.concatenate([beta, starting_theta(fit)])
+        self._point = np.concatenate([beta, np.where(fit.theta == 0, _SMALL_SD, fit.theta)])
         self._rows = np.hstack([rows, np.zeros((len(rows), len(fit.theta)))])
         self._likelihood = likelihood_under(problem, integration)
         if restored:
@@ -100,7 +90,8 @@ class Profile:
             information = np.eye(len(self._point)) if approximate is None else approximate
         # Other coefficients may then diverge, which Newton's method follows better than BFGS.
         self._curvature = Curvature.SEARCH if restored else Curvature.NONE
-        self._slack = refit_slack(fit)
+        # An automatic rule's gradient and value agree only to the rule's own accuracy.
+        self._slack = 1e-4 if integration.automatic else 0.0
         information = positive_definite(information)
         self._free = ParameterMap.through(self._point, self._rows)
         self._information = self._free.information(information)

@@ -1,87 +1,62 @@
-"""Profile-likelihood intervals for the SDs and correlations of random effects.
+"""Profile-likelihood intervals for the SDs and correlations of random effects."""
 
-A variance is not linear in Lambda, so it is not fixed by a constraint but drawn toward a target
-by a quadratic penalty. Wherever it then ends, no other parameters fit better at that value, so
-the point lies exactly on the profile. The target is moved until the point is an interval's end.
-"""
-
-from collections.abc import Callable
-from functools import cache, partial
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
-from eirm.arrays import Floats
 from eirm.errors import NotIdentifiedError
-from eirm.estimation.fit import Fit
-from eirm.estimation.optimizer import FINAL_TOLERANCE, Restrictions
-from eirm.estimation.profile import check_likelihood_ratio, refit_slack, starting_theta
-from eirm.likelihood.choice import likelihood_under
-from eirm.likelihood.protocol import Curvature
-from eirm.numerics.newton import Evaluation, maximize, positive_definite
+from eirm.estimation.fit import Fit, estimate
+from eirm.estimation.profile import check_likelihood_ratio
 
-#: The penalty's curvature, as a multiple of the profile's own.
-_STIFFNESS = 10.0
-_MOST_STEPS = 14
-
-#: Gives a variance or a correlation, and its gradient, from all of theta.
-Quantity = Callable[[Floats], tuple[float, Floats]]
+#: An interval that reaches this near to the end of the range is taken to reach the end.
+_EDGE = 1e-3
+#: No finite upper limit of an SD is sought beyond this multiple of the first step.
+_FARTHEST = 50
 
 
 def variance_interval(
-    fit: Fit, quantity: Quantity, limits: tuple[float, float], z: float
+    fit: Fit, grouping: str, effects: tuple[int, int], value: float, se: float, z: float
 ) -> tuple[float, float]:
-    """Return the values of `quantity` that lose z squared in deviance, or else its `limits`."""
-    check_likelihood_ratio(fit)
-    low, high = (_end(fit, quantity, side, z) for side in (-1, 1))
-    return limits[0] if low is None else low, limits[1] if high is None else high
+    """Return the values of an SD, or of two effects' correlation, that lose z squared in deviance.
 
-
-def _end(fit: Fit, quantity: Quantity, side: int, z: float) -> float | None:
+    `value` is the estimate, and `se` a first guess at how far the ends are. An end is NaN if
+    the model cannot be fitted on the way to it.
+    """
     from scipy.optimize import brentq
 
-    size = len(fit.point) - len(fit.theta)
-    likelihood = likelihood_under(fit.problem, fit.record.integration)
-    start = np.concatenate([fit.point[:size], starting_theta(fit)])
-    estimate, slope = quantity(start[size:])
-    slope = np.concatenate([np.zeros(size), slope])
-    information = positive_definite(fit.information)
-    se = np.clip(np.sqrt(slope @ np.linalg.solve(information, slope)), 1e-4, max(abs(estimate), 1))
-    stiffness = _STIFFNESS / se**2
-
-    def penalty(target: float, point: Floats) -> Evaluation:
-        value, gradient = quantity(point[size:])
-        gradient = np.concatenate([np.zeros(size), gradient])
-        gap = value - target
-        return Evaluation(-stiffness * gap**2 / 2, -stiffness * gap * gradient, None)
+    check_likelihood_ratio(fit)
+    first, second = sorted(effects)
+    limits = (0.0, np.inf) if first == second else (-1.0, 1.0)
 
     @cache
-    def on_profile(distance: float) -> tuple[float, float]:
-        """Return the quantity, and the root of the deviance lost less z, for one target."""
-        toward = partial(penalty, estimate + side * distance)
-        optimum = maximize(
-            partial(Restrictions(log_prior=toward).evaluate, likelihood, Curvature.NONE),
-            start,
-            information=information + stiffness * np.outer(slope, slope),
-            tolerance=FINAL_TOLERANCE,
-            slack=refit_slack(fit),
-        )
-        if not optimum.converged:
-            raise NotIdentifiedError(
-                "The model does not converge along the profile of a variance. Use Wald's interval "
-                "or bootstrap()."
-            )
-        lost = 2 * (fit.value - optimum.value + toward(optimum.point).value)
-        return quantity(optimum.point[size:])[0], np.sqrt(max(lost, 0)) - z
+    def excess(at: float) -> float:
+        if at == value:
+            return -z
+        held = fit.data.held
+        if first == second:
+            held = replace(held, sds={**held.sds, (grouping, first): at})
+        else:
+            held = replace(held, correlations={**held.correlations, (grouping, second, first): at})
+        start = None if fit.data.start is None else fit.estimates.values
+        again = estimate(replace(fit.data, held=held, start=start), fit.record.nagq)
+        beyond = float(np.sqrt(max(2 * (fit.llf - again.llf), 0)) - z)
+        # A search that stops short overstates the loss, so a value that it accepts is inside.
+        if beyond > 0 and not again.record.stop_reason.converged:
+            raise NotIdentifiedError("The model does not converge along the profile.")
+        return beyond
 
-    near, far = 0.0, z * se
-    for _ in range(_MOST_STEPS):
-        value, excess = on_profile(far)
-        if excess > 0:
-            if on_profile(near)[1] > 0:  # only the start of a variance of zero is that far off
-                near = -far
-            distance = brentq(lambda d: on_profile(d)[1], near, far, xtol=1e-5 * se)
-            return on_profile(distance)[0]
-        if near and abs(value - on_profile(near)[0]) < 1e-6 * se:
-            return None  # the target has gone where the quantity cannot follow
-        near, far = far, 2 * far
-    return None
+    def end(side: int, limit: float) -> float:
+        first_step = 1.05 * z * se
+        near, step, edge = value, first_step, limit - side * _EDGE * min(first_step, 1)
+        while side * (edge - near) > 0 and step < _FARTHEST * first_step:
+            far = near + side * step if step < abs(edge - near) else edge
+            try:
+                if excess(far) > 0:
+                    return float(brentq(excess, near, far, xtol=1e-5 * first_step))
+            except NotIdentifiedError:
+                return np.nan
+            near, step = far, 2 * step
+        return limit
+
+    return end(-1, limits[0]), end(1, limits[1])

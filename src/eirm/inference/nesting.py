@@ -23,7 +23,9 @@ from scipy.linalg import lapack
 from eirm.arrays import Floats, Ints
 from eirm.numerics.hashing import mix
 
-FIXED, RANDOM = "fixed effects", "random effects"
+FIXED, RANDOM, SPREAD = "fixed effects", "random effects", "spread"
+#: The space of the constants, in which lies every predictor that a model does not name.
+CONSTANT = "constant"
 
 #: More than the columns that a formula may have, and a power of two, so that buckets can merge.
 _BUCKETS = 8192
@@ -41,15 +43,14 @@ class Block(NamedTuple):
 
 
 class RandomBlock(NamedTuple):
-    """Row r has the covariates ``matrix[index[r]]`` and belongs to `level[r]`.
+    """Row r has the covariates ``matrix[r]`` and belongs to ``level[r]``.
 
     `modelled` (effects, effects) marks the free variances and covariances.
     """
 
-    index: Ints
     matrix: Floats
     level: Ints
-    modelled: Ints
+    modelled: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,8 +146,11 @@ class ModelSpaces:
             return None
         inner, outer = self.sketches[shared], larger.sketches[shared]
         verdicts = {
-            name: name in outer and outer[name].contains(space) for name, space in inner.items()
+            name: space.contains(inner.get(name, inner[CONSTANT])) for name, space in outer.items()
         }
+        del verdicts[CONSTANT]
+        # A spread by group is also part of the random effects, where a GLMM may have it.
+        verdicts |= {name: False for name in inner if name not in outer and name != SPREAD}
         lacking = [name for name, verdict in verdicts.items() if verdict is False]
         return None if not lacking and None in verdicts.values() else lacking
 
@@ -179,7 +183,8 @@ def _predictor(blocks: Sequence[Block], bucket: Ints, weight: Floats) -> Space:
         summing = sparse.coo_array((weight, (bucket, block.index)), (_BUCKETS, len(block.offset)))
         columns = columns + summing @ block.matrix
         offset = offset + summing @ block.offset
-    buckets = min(_BUCKETS, 2 ** (width + 8).bit_length())
+    columns = columns[:, np.unique(columns.indices)]
+    buckets = min(_BUCKETS, 2 ** (columns.shape[1] + 8).bit_length())
     return Space.of(columns, offset, buckets, np.count_nonzero(np.bincount(bucket % buckets)))
 
 
@@ -189,7 +194,7 @@ def _covariance(blocks: Sequence[RandomBlock], bucket: Ints, weight: Floats) -> 
         n_levels = int(block.level.max()) + 1
         cell = bucket * n_levels + block.level
         sums = [
-            np.bincount(cell, weight * z[block.index], _COVARIANCE_BUCKETS * n_levels).reshape(
+            np.bincount(cell, weight * z, _COVARIANCE_BUCKETS * n_levels).reshape(
                 _COVARIANCE_BUCKETS, n_levels
             )
             for z in block.matrix.T

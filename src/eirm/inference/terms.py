@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, special
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Bools, Floats, Ints
 from eirm.errors import NotIdentifiedError, OptionError, check_choice, listing, unknown
 from eirm.formula import Recipe
 from eirm.inference.constraints import Constraints
@@ -33,20 +33,24 @@ class TermColumns(NamedTuple):
     holds_constant: bool
 
 
-def term_columns(recipe: Recipe, labels: pd.Index, predictor: str = "") -> dict[str, TermColumns]:
-    """Find the fixed terms of one predictor among the coefficients' `labels`."""
-    terms: dict[str, TermColumns] = {}
-    for term in recipe.fixed:
-        columns = labels.get_indexer([predictor + name for name in term.names])
-        indicators = all(
-            coding.table is not None and coding.table.shape[0] == coding.table.shape[1]
-            for coding in term.codings
-        )
-        is_first = not any(other.holds_constant for other in terms.values())
-        if (columns >= 0).any():
-            terms[predictor + term.name] = TermColumns(
-                columns[columns >= 0], frozenset(term.variables), predictor, indicators and is_first
+def term_columns(
+    columns: Mapping[str, Ints], recipe: Recipe, named: Mapping[str, Recipe]
+) -> dict[str, TermColumns]:
+    """Describe the terms that have these `columns`, from the formula and the `named` predictors."""
+    terms = {name: TermColumns(own, frozenset(), "", False) for name, own in columns.items()}
+    for prefix, own in {"": recipe, **{f"{name}:": own for name, own in named.items()}}.items():
+        has_constant = False
+        for term in own.fixed:
+            indicators = all(
+                coding.table is not None and coding.table.shape[0] == coding.table.shape[1]
+                for coding in term.codings
             )
+            if (name := prefix + term.name) in columns:
+                holds_constant = indicators and not has_constant
+                terms[name] = TermColumns(
+                    columns[name], frozenset(term.variables), prefix, holds_constant
+                )
+            has_constant |= indicators
     return terms
 
 
@@ -56,10 +60,16 @@ class TermTests:
 
     A term's Type II test (Fox and Weisberg, 2019) allows for every term that does not contain it.
     Its statistic is that of the term with those that contain it, less that of those alone.
+    `held` marks the coefficients that were not estimated.
     """
 
     estimates: Estimates
     terms: Mapping[str, TermColumns]
+    held: Bools
+
+    def is_held(self, name: str) -> bool:
+        """Tell whether some of a term's coefficients were fixed at given values."""
+        return bool(self.held[self.terms[name].columns].any())
 
     def containing(self, name: str) -> list[str]:
         """Return the interactions that hold a term."""
@@ -124,6 +134,8 @@ class TermTests:
         return table
 
     def _test(self, names: list[str], containing: list[str]) -> tuple[float, int, str]:
+        if any(map(self.is_held, [*names, *containing])):
+            return np.nan, 0, "fixed"
         whole, whole_df, whole_lost = self._wald([*names, *containing])
         higher, higher_df, higher_lost = self._wald(containing)
         df, lost = whole_df - higher_df, whole_lost - higher_lost

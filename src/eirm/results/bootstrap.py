@@ -20,6 +20,7 @@ from eirm.numerics.codes import Codes, Distinct, constant_within, distinct_rows
 from eirm.results import prediction
 from eirm.results.extraction import fitted_model
 from eirm.results.fitted import FittedModel
+from eirm.results.row_predictors import ModelRows
 from eirm.results.variance import variance_labels, variance_table
 from eirm.simulation import Replications, replicate
 from eirm.simulation.checks import Seed
@@ -139,9 +140,8 @@ def _refit(
 
 
 def _redrawn(model: FittedModel, data: ModelData, rng: np.random.Generator) -> ModelData:
-    rows, observed = data.observed.long(), data.observed
-    fixed = prediction.row_predictors(model, rows.design, {}, marginal=False)
-    response = prediction.draw(model, rows, fixed, rng)
+    rows, observed = ModelRows(model, data), data.observed
+    response = next(prediction.draws(rows, rng))
     if isinstance(observed, Long):
         return replace(data, observed=replace(observed, response=response))
     kind = np.promote_types(observed.scores.dtype, np.min_scalar_type(-response.max() - 1))

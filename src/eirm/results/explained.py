@@ -11,10 +11,11 @@ from scipy import sparse
 from eirm.errors import NotIdentifiedError, OptionError
 from eirm.estimation.fit import estimate
 from eirm.model.data import ModelData
+from eirm.model.extended.state import HeldValues
 from eirm.model.sample import offsets
-from eirm.results import prediction
 from eirm.results.extraction import variance_components
 from eirm.results.fitted import FittedModel
+from eirm.results.row_predictors import ModelRows
 
 #: The variance of the distribution behind each link.
 _LINK_VARIANCE = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
@@ -41,10 +42,11 @@ class VarianceShares:
     @classmethod
     def of(cls, model: FittedModel, data: ModelData) -> Self:
         """Work the variances out over the fitted rows, with their sampling weights."""
-        long = data.long()
+        rows = ModelRows(model, data)
+        long = rows.observed
         design, weights = long.design, data.sampling.weights
         weights = None if weights is None else weights[design.person]
-        values = prediction.row_predictors(model, design, {}, marginal=False)
+        values = rows.predictors({}, marginal=False)
         with np.errstate(invalid="ignore"):  # an infinite predictor has no variance
             eta = values.eta - offsets(design, model.steps)
             eta = np.mean(eta, axis=0, where=~values.absent)
@@ -56,7 +58,7 @@ class VarianceShares:
             residual = _LINK_VARIANCE[model.family.link] / trials
         random = {}
         for grouping in design.groupings:
-            squares = (prediction.row_loadings(model, design, grouping) ** 2).sum(axis=1)
+            squares = (rows.loadings(grouping) ** 2).sum(axis=1)
             variance = float(np.average(squares, weights=weights))
             if len(grouping.levels) == len(eta):
                 residual += variance
@@ -104,13 +106,14 @@ def _mean_count(model: FittedModel, data: ModelData) -> float:
         types=replace(design.types, matrix=constant),
         persons=replace(design.persons, matrix=sparse.csr_array((len(design.persons.offset), 1))),
     )
-    null_data = replace(data, observed=replace(data.observed, design=design))
-    null = estimate(null_data, model.record.nagq)
-    null_model = replace(model, variances=variance_components(null))
-    design = data.long().design
+    spec = replace(data.spec, discrimination=None, spread=None, fixed={})
+    observed = replace(data.observed, design=design)
+    data = replace(data, spec=spec, observed=observed, predictors=None, held=HeldValues())
+    null = estimate(data, model.record.nagq)
+    rows = ModelRows(replace(model, variances=variance_components(null)), data)
     variance = sum(
-        (prediction.row_loadings(null_model, design, grouping) ** 2).sum(axis=1).mean()
-        for grouping in design.groupings
+        (rows.loadings(grouping) ** 2).sum(axis=1).mean()
+        for grouping in rows.design.groupings
         if len(grouping.levels) < data.nobs
     )
     return float(np.exp(null.estimates.values[0] + variance / 2))

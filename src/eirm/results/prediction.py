@@ -1,65 +1,25 @@
-"""Predictions and simulated responses, row by row. All go through `row_predictors`."""
+"""Predictions and simulated responses, row by row. All go through `RowPredictors`."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from eirm.arrays import Bools, Floats, Ints
+from eirm.arrays import Floats, Ints
 from eirm.errors import DataError, OptionError, check_choice, listing
 from eirm.families import ABSENT, Family
+from eirm.families.guessing import with_guessing
 from eirm.families.ordinal import category_counts
-from eirm.formula import Design, Grouping
-from eirm.formula.factors import positions
 from eirm.model.observed import Long
-from eirm.model.sample import absent_steps, offsets, person_rows, step_rows, times
 from eirm.numerics.codes import value_codes
 from eirm.numerics.hashing import row_chunks
-from eirm.results.fitted import FittedModel, LevelEffects
-from eirm.results.new_rows import NewRows, limits, new_rows
+from eirm.results.fitted import FittedModel
+from eirm.results.new_rows import NewRows, new_rows
+from eirm.results.row_predictors import NEW_LEVELS, ModelRows, RowPredictors
 
 #: Stands in for an infinite predictor where a family is evaluated.
 _HIGH = 300.0
-NEW_LEVELS = (
-    "For new levels use effects='marginal' or effects='zero', or list in effects= the factors "
-    "whose levels are known."
-)
-
-
-@dataclass(frozen=True, eq=False)
-class RowPredictors:
-    """All that the distribution of each row's response depends on.
-
-    Attributes
-    ----------
-    eta : (steps, rows)
-        Infinite, or NaN, where the fit says so.
-    absent : (steps, rows)
-        The steps that a row's item does not have.
-    sd : (rows,)
-        Of the random effects that are averaged over, if they are. Their sum in a row is normal.
-    guessing : (rows,)
-    """
-
-    eta: Floats
-    absent: Bools
-    sd: Floats | None = None
-    guessing: Floats | None = None
-
-    def stacked(self) -> Floats:
-        """Return `eta`, and any `sd` and `guessing`, as one array (predictors, rows)."""
-        return np.vstack([part for part in (self.eta, self.sd, self.guessing) if part is not None])
-
-    def unstacked(self, stacked: Floats) -> Self:
-        """Return the same kind of predictors with other values."""
-        steps = len(self.eta)
-        eta = stacked[:steps]
-        absent = self.absent if eta.shape == self.eta.shape else np.zeros(eta.shape, dtype=bool)
-        sd = None if self.sd is None else stacked[steps]
-        return type(self)(eta, absent, sd, None if self.guessing is None else stacked[-1])
 
 
 def check_scale(model: FittedModel, scale: str) -> None:
@@ -103,94 +63,32 @@ def rows_to_predict(
     return new
 
 
-def row_predictors(
-    model: FittedModel, design: Design, effects: Mapping[str, LevelEffects], marginal: bool
-) -> RowPredictors:
-    """Return the predictors of a design's rows.
-
-    The grouping factors in `effects` are at those values. The others are averaged over if
-    `marginal`, and otherwise zero.
-    """
-    steps, estimates = model.steps, model.estimates
-    eta = times(design, estimates.values, steps) + offsets(design, steps)
-    eta += limits(estimates, design, steps) + random_shift(design, effects)
-    sd = None
-    if marginal and design.groupings:
-        loadings = np.hstack([row_loadings(model, design, g) for g in design.groupings])
-        sd = np.sqrt((loadings**2).sum(axis=1))
-    return RowPredictors(eta, absent_steps(design)[step_rows(design, steps)], sd)
-
-
-def row_jacobians(
-    model: FittedModel, design: Design, effects: Mapping[str, LevelEffects], values: RowPredictors
-) -> list[sparse.csr_array]:
-    """Return the Jacobian (rows, parameters) of each of ``values.stacked()``."""
-    shape = len(design.person), len(model.covariance)
-    by_person = design.persons.matrix[person_rows(design)]
-    jacobians = [design.types.matrix[step] + by_person for step in step_rows(design, model.steps)]
-    for jacobian in jacobians:
-        jacobian.resize(shape)
-    if values.sd is not None:
-        of_sd = sparse.csr_array(shape)
-        for grouping in design.groupings:
-            component = model.variances[grouping.name]
-            structure, z = component.structure, grouping.matrix @ component.transform
-            loadings = row_loadings(model, design, grouping)
-            slopes = z[design.types.index][:, structure.rows] * loadings[:, structure.columns]
-            slopes /= np.where(values.sd > 0, values.sd, 1)[:, None]
-            placing = sparse.eye_array(shape[1], format="csr")[component.positions]
-            of_sd += sparse.csr_array(slopes) @ placing
-        jacobians.append(of_sd)
-    return jacobians
-
-
-def row_loadings(model: FittedModel, design: Design, grouping: Grouping) -> Floats:
-    """Return (rows, dimensions) what a factor's standard normal effects are multiplied by."""
-    return (grouping.matrix @ model.variances[grouping.name].factor)[design.types.index]
-
-
-def on_scale(family: Family, values: RowPredictors, scale: str) -> Floats:
+def on_scale(values: RowPredictors, scale: str) -> Floats:
     """Return the predictors (steps, rows), expected responses (1, rows) or scores' chances."""
     if scale == "link":
         return np.where(values.absent, np.nan, values.eta)
-    mean = expectations(family, values)
+    mean = expectations(values)
     return mean.sum(axis=0)[None] if scale == "response" else category_counts(mean, 1.0)
 
 
-def expectations(family: Family, values: RowPredictors) -> Floats:
+def expectations(values: RowPredictors) -> Floats:
     """Return (steps, rows) the chance that one trial reaches each step, or the expected count."""
-    if values.sd is None:
-        mean = means(family, values.eta)
-    else:
-        mean = _averaged_means(family, values.eta, values.sd)
-    return mean if values.guessing is None else values.guessing + (1 - values.guessing) * mean
+    mean = np.empty_like(values.eta)
+    for family, rows in values.families:
+        if values.sd is None:
+            mean[:, rows] = means(family, values.eta[:, rows])
+        else:
+            mean[:, rows] = _averaged_means(family, values.eta[:, rows], values.sd[rows])
+    if values.guessing is not None:
+        mean[0] += _guessing(values) * (1 - mean[0])
+    return mean
 
 
-def random_shift(design: Design, effects: Mapping[str, LevelEffects]) -> Floats:
-    """Return Z b (rows,) over the factors in `effects`, whose levels must all be among theirs."""
-    shift = np.zeros(len(design.person))
-    for grouping in design.groupings:
-        if grouping.name in effects:
-            places = level_places(grouping, effects[grouping.name])
-            if (places < 0).any():
-                raise DataError(
-                    f"The levels {listing(grouping.levels[places < 0])} of {grouping.name!r} were "
-                    f"not fitted. {NEW_LEVELS}"
-                )
-            shift += row_effects(design, grouping, effects[grouping.name].values[places])
-    return shift
-
-
-def level_places(grouping: Grouping, effects: LevelEffects) -> Ints:
-    """Return the position of each of a grouping's levels among the fitted ones, or -1."""
-    if grouping.levels is effects.levels:
-        return np.arange(len(grouping.levels))
-    return positions(grouping.levels, effects.levels)
-
-
-def row_effects(design: Design, grouping: Grouping, values: Floats) -> Floats:
-    """Return Z b (rows,) for one grouping factor's effects (levels, effects)."""
-    return np.einsum("rj,rj->r", grouping.matrix[design.types.index], values[grouping.index])
+def _guessing(values: RowPredictors) -> Floats:
+    """Only an item with one step can be guessed."""
+    return np.where(
+        values.absent[1:].all(axis=0), 0 if values.guessing is None else values.guessing, 0
+    )
 
 
 def means(family: Family, eta: Floats) -> Floats:
@@ -218,21 +116,37 @@ def _averaged_means(family: Family, eta: Floats, row_sd: Floats) -> Floats:
     return np.concatenate(parts, axis=1)[:, which]
 
 
-def step_weights(family: Family, values: RowPredictors, rows: Long) -> Floats:
-    """Return (steps, rows) the information between each step's predictor and their shift."""
-    sample = rows.sample()
-    return family.derivatives(_finite(values.eta), sample.y, sample.trials).weight
+def shift_information(values: RowPredictors, rows: Long) -> Floats:
+    """Return (predictors, rows) the information between a random shift and ``values.stacked()``."""
+    sample, eta, guessing = rows.sample(), _finite(values.eta), _guessing(values)
+    weights = np.zeros_like(values.stacked())
+    for family, own in values.families:
+        at = slice(len(eta) if family.ordinal else 1), own
+        weights[at] = family.derivatives(eta[at], sample.y[at], sample.trials[own]).weight
+    if (guessed := guessing > 0).any():
+        # The observed information of a guess can be negative, so this is the expected one.
+        trials, link = sample.trials[guessed], values.families[0][0].link
+        right = trials * expectations(values)[0, guessed]
+        information = with_guessing(link, eta[0, guessed], guessing[guessed], right, trials)[2]
+        weights[0, guessed], weights[-1, guessed] = information[0]
+    return weights
 
 
-def draw(model: FittedModel, rows: Long, fixed: RowPredictors, rng: np.random.Generator) -> Ints:
-    """Add new random effects to the `fixed` predictors, and draw responses (rows,) as modelled."""
-    eta, design = fixed.eta, rows.design
-    for grouping in design.groupings:
-        loadings = row_loadings(model, design, grouping)
-        standard = rng.standard_normal((len(grouping.levels), loadings.shape[1]))
-        eta = eta + np.einsum("rj,rj->r", loadings, standard[grouping.index])
-    trials = np.ones(len(rows.response)) if rows.trials is None else rows.trials.astype(float)
-    return model.family.draw(_finite(eta), trials, rng).astype(np.int64)
+def draws(rows: ModelRows, rng: np.random.Generator) -> Iterator[Ints]:
+    """Yield responses (rows,) as modelled, each time with new random effects."""
+    fixed, observed = rows.predictors({}, marginal=False), rows.observed
+    trials = np.ones(len(observed.response)) if observed.trials is None else observed.trials
+    factors = [(grouping, rows.loadings(grouping)) for grouping in rows.design.groupings]
+    while True:
+        eta, drawn = fixed.eta, np.empty(len(trials), dtype=np.int64)
+        for grouping, loadings in factors:
+            standard = rng.standard_normal((len(grouping.levels), loadings.shape[1]))
+            eta = eta + np.einsum("rj,rj->r", loadings, standard[grouping.index])
+        for family, own in fixed.families:
+            drawn[own] = family.draw(_finite(eta[:, own]), trials[own].astype(float), rng)
+        if fixed.guessing is not None:
+            drawn += rng.binomial(np.maximum(trials - drawn, 0).astype(np.int64), _guessing(fixed))
+        yield drawn
 
 
 def _finite(eta: Floats) -> Floats:

@@ -81,7 +81,11 @@ def drop1(
 ) -> TermDeletions:
     """Refit, on the same rows, without each term that no interaction contains."""
     if terms is None:
-        terms = [n for n, term in tests.terms.items() if term.variables and not tests.containing(n)]
+        terms = [
+            name
+            for name, term in tests.terms.items()
+            if term.variables and not tests.containing(name) and not tests.is_held(name)
+        ]
     rows = {"<none>": (whole.aic, np.nan, np.nan)}
     for name in [terms] if isinstance(terms, str) else terms:
         matrix, constants, _ = tests.constraints([name])

@@ -12,22 +12,25 @@ from eirm.families import Family
 from eirm.families.ordinal import category_counts
 from eirm.model.observed import Long
 from eirm.results import prediction
-from eirm.results.fitted import FittedModel, LevelEffects
+from eirm.results.fitted import LevelEffects
+from eirm.results.margins.mode_errors import ModeErrors
+from eirm.results.row_predictors import ModelRows
 from eirm.simulation.checks import Seed, generator
 
 
-def residuals(
-    model: FittedModel, rows: Long, modes: Mapping[str, LevelEffects], kind: str, seed: Seed
-) -> Floats:
+def residuals(rows: ModelRows, modes: Mapping[str, LevelEffects], kind: str, seed: Seed) -> Floats:
     """Return residuals (rows,) of one `kind`."""
     check_choice("kind of residual", kind, ("deviance", "pearson", "response", "quantile"))
-    rng, family = generator(seed), model.family
-    effects = _drawn_effects(modes, rng) if kind == "quantile" else modes
-    values = prediction.row_predictors(model, rows.design, effects, marginal=False)
-    mean = prediction.expectations(family, values)
+    rng, family = generator(seed), rows.model.family
+    values = rows.predictors(modes, marginal=False)
+    if kind == "quantile" and modes:
+        # Modes are shrunk and have seen the responses, so residuals from them are not normal even
+        # under the model. Those from one draw of the effects, given the responses, are.
+        values = replace(values, eta=values.eta + ModeErrors(rows, modes).drawn_shift(rng))
+    mean = prediction.expectations(values)
     if kind == "quantile":
-        return _quantile_residuals(family, rows, mean, rng)
-    return _plain_residuals(family, rows, mean, kind)
+        return _quantile_residuals(family, rows.observed, mean, rng)
+    return _plain_residuals(family, rows.observed, mean, kind)
 
 
 def _plain_residuals(family: Family, rows: Long, mean: Floats, kind: str) -> Floats:
@@ -75,19 +78,3 @@ def _tails(family: Family, rows: Long, mean: Floats, score: Ints) -> tuple[Float
         above = np.pad(mean, ((0, 1), (0, 0)))[last, np.arange(len(score))]
         below = 1 - above
     return np.where(score > 0, below, 0), np.where(score > 0, above, 1)
-
-
-def _drawn_effects(
-    effects: Mapping[str, LevelEffects], rng: np.random.Generator
-) -> dict[str, LevelEffects]:
-    """Draw each level's effects from the normal approximation of their conditional distribution.
-
-    Modes are shrunk and have seen the responses, so residuals from them are not normal even under
-    the model. Those from one such draw are.
-    """
-    drawn = {}
-    for name, own in effects.items():
-        variances, axes = np.linalg.eigh(own.covariances)
-        along = np.sqrt(np.maximum(variances, 0)) * rng.standard_normal(variances.shape)
-        drawn[name] = replace(own, values=own.values + np.einsum("lij,lj->li", axes, along))
-    return drawn

@@ -1,7 +1,7 @@
 """The result of `fit`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -29,14 +29,16 @@ from eirm.results.extraction import fit_statistics, fitted_model
 from eirm.results.fitted import FittedModel, LevelEffects
 from eirm.results.margins.effects import given_rows, marginal_effects
 from eirm.results.margins.grid import ReferenceGrid, row_weights
-from eirm.results.margins.intervals import ModeErrors, predicted_table
+from eirm.results.margins.intervals import predicted_table
 from eirm.results.margins.means import marginal_means
+from eirm.results.margins.mode_errors import ModeErrors
 from eirm.results.margins.tables import EffectTable, MarginalMeans
 from eirm.results.new_rows import NewRows, new_rows
 from eirm.results.parameter_tables import level_coefficients, parameter_table
 from eirm.results.random_effects import RandomEffects, all_effects, labelled
 from eirm.results.refits import FitCall, TermDeletions, drop1
 from eirm.results.residuals import residuals
+from eirm.results.row_predictors import ModelRows
 from eirm.results.scoring import items
 from eirm.results.scoring.abilities import abilities, check_person_effect
 from eirm.results.spaces import model_spaces
@@ -302,7 +304,9 @@ class GLMMResult(ModelSummaries):
 
     @property
     def _term_tests(self) -> TermTests:
-        return TermTests(self.estimates, term_columns(self.fitted.recipe, self.estimates.labels))
+        model = self.fitted
+        terms = term_columns(model.terms, model.recipe, model.extension.recipes)
+        return TermTests(model.estimates, terms, model.is_held)
 
     @single_thread()
     def drop1(self, terms: _Names = None) -> TermDeletions:
@@ -722,7 +726,7 @@ class GLMMResult(ModelSummaries):
         marginal = isinstance(effects, str) and effects == "marginal"
         if data is None:
             own = self._fit.data
-            rows = NewRows(replace(own, observed=own.long()), slice(None), own.index())
+            rows = NewRows(own, slice(None), own.index())
         else:
             rows = prediction.rows_to_predict(model, data, factors, marginal)
         known = model.shared_effects
@@ -730,7 +734,7 @@ class GLMMResult(ModelSummaries):
             known = self._effects
         modes = None
         if factors and interval is not None:
-            modes = ModeErrors(model, self._fit.data.long(), self._effects)
+            modes = ModeErrors(ModelRows(model, self._fit.data), self._effects)
         chosen = {name: known[name] for name in factors}
         return predicted_table(model, rows, chosen, scale, marginal, interval, modes)
 
@@ -767,7 +771,7 @@ class GLMMResult(ModelSummaries):
         1.0
         """
         data = self._fit.data
-        values = residuals(self.fitted, data.long(), self._effects, kind, seed)
+        values = residuals(ModelRows(self.fitted, data), self._effects, kind, seed)
         return pd.Series(values, data.index(), name="residual")
 
     @property
@@ -787,12 +791,9 @@ class GLMMResult(ModelSummaries):
 
     def simulate(self, n: int = 1, *, seed: Seed = None) -> pd.DataFrame:
         """Draw `n` columns of responses for the fitted rows, with new random effects each time."""
-        fit, rows, rng = self._fit, self._fit.data.observed.long(), generator(seed)
-        fixed = prediction.row_predictors(self.fitted, rows.design, {}, marginal=False)
-        draws = {
-            f"sim_{k + 1}": prediction.draw(self.fitted, rows, fixed, rng)
-            for k in range(count_draws(n, len(rows.response)))
-        }
+        fit = self._fit
+        responses = prediction.draws(ModelRows(self.fitted, fit.data), generator(seed))
+        draws = {f"sim_{k + 1}": next(responses) for k in range(count_draws(n, self.nobs))}
         if scale := fit.data.scale:
             draws = {name: scale.given(draw, fit.data.scale_rows()) for name, draw in draws.items()}
         return pd.DataFrame(draws, index=fit.data.index())

@@ -3,17 +3,21 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from eirm.arrays import Ints, sum_by
-from eirm.inference.nesting import FIXED, Block, ModelSpaces, RandomBlock
+from eirm.formula import Part
+from eirm.inference.nesting import CONSTANT, FIXED, SPREAD, Block, ModelSpaces, RandomBlock
 from eirm.model.data import ModelData
 from eirm.model.observed import Wide
+from eirm.model.predictors import Predictor
 from eirm.model.sample import absent_steps
 from eirm.numerics.hashing import mix
 
 #: Of more responses than this, a random sample is sketched.
 _MOST_ROWS = 50_000
+#: Up to this many SDs are treated as the variances of separate random effects.
+_MOST_CLASSES = 12
 
 
 class _Responses(NamedTuple):
@@ -39,21 +43,60 @@ def model_spaces(data: ModelData) -> ModelSpaces:
     step, place = np.nonzero(present)
     row = chosen.row[place]
     row_type, person_row = design.types.index[row], design.persons.index[design.person[row]]
-    fixed = [
-        Block(step_rows[step, place], design.types.matrix, design.types.offset),
-        Block(person_row, design.persons.matrix, design.persons.offset),
-    ]
-    random = [
-        RandomBlock(
-            row_type,
-            grouping.matrix,
-            chosen.person[place] if isinstance(data.observed, Wide) else grouping.index[row],
-            linalg.block_diag(*(np.ones((size, size)) for size in grouping.blocks)),
-        )
-        for grouping in design.groupings
-    ]
+    predictors = _predictors(data, step_rows[step, place], row_type, person_row)
+    classes = np.zeros(len(row), dtype=np.intp)
+    if SPREAD in predictors:
+        classes = _classes(predictors[SPREAD][0])
+        if classes.max() >= _MOST_CLASSES:
+            predictors["spread by a covariate"], classes = predictors[SPREAD], 0 * classes
+    random = []
+    for grouping in design.groupings:
+        level = chosen.person[place] if isinstance(data.observed, Wide) else grouping.index[row]
+        modelled = linalg.block_diag(*(np.ones((size, size)) for size in grouping.blocks))
+        own = classes if grouping.name == data.roles.person else 0 * classes
+        for k in range(own.max() + 1):
+            random.append(
+                RandomBlock(grouping.matrix[row_type] * (own == k)[:, None], level, modelled)
+            )
     keys = [mix(key[place], salt=5) + step.astype(np.uint64) for key in keys]
-    return ModelSpaces.of(keys, {FIXED: fixed}, random)
+    return ModelSpaces.of(keys, predictors, random)
+
+
+def _predictors(
+    data: ModelData, step_row: Ints, row_type: Ints, person_row: Ints
+) -> dict[str, list[Block]]:
+    """Return the blocks of each predictor, in the coefficients that are free."""
+    own, held, design = data.predictors, data.held.coefficients, data.design
+
+    def block(index: Ints, part: Predictor | Part) -> Block:
+        if held is None:
+            return Block(index, part.matrix, part.offset)
+        offset = part.offset + part.matrix @ held.offset
+        return Block(index, sparse.csr_array(part.matrix @ held.matrix), offset)
+
+    constant = Block(0 * row_type, sparse.csr_array(np.ones((1, 1))), np.zeros(1))
+    if own is None:
+        fixed = [block(step_row, design.types), block(person_row, design.persons)]
+        return {FIXED: fixed, CONSTANT: [constant]}
+    fixed = [block(step_row, own.easiness), block(step_row, own.shift), block(person_row, own.mean)]
+    predictors = {FIXED: fixed, CONSTANT: [constant]}
+    if own.guessing is not None:
+        predictors["guessing"] = [block(row_type, own.guessing)]
+    scales = {
+        "discrimination": block(row_type, own.discrimination),
+        SPREAD: block(person_row, own.spread),
+    }
+    for name, scale in scales.items():
+        if _classes(scale).any():  # a common factor is the ability's SD, which every model has
+            ones = sparse.csr_array(np.ones((len(scale.offset), 1)))
+            predictors[name] = [scale._replace(matrix=sparse.hstack([scale.matrix, ones], "csr"))]
+    return predictors
+
+
+def _classes(block: Block) -> Ints:
+    """Number the rows so that those with the same value, whatever the coefficients, agree."""
+    generic = np.random.default_rng(0).uniform(1, 2, block.matrix.shape[1])
+    return np.unique(block.offset + block.matrix @ generic, return_inverse=True)[1][block.index]
 
 
 def _chosen(data: ModelData) -> _Responses:

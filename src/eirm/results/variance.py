@@ -1,8 +1,6 @@
 """Variances and correlations of the random effects, with errors and intervals."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -48,10 +46,15 @@ def profiled_variance_table(model: FittedModel, fit: Fit, alpha: float) -> pd.Da
         for i, j in _entries(component.structure.modelled)
     ]
     for row, (component, i, j) in enumerate(entries):
-        if not np.isnan(table.loc[row, "sdcor"]):
-            quantity = partial(_variance_or_correlation, model, component, i, j)
-            ends = variance_interval(fit, quantity, (0, np.inf) if i == j else (-1, 1), z)
-            table.loc[row, ["ci_low", "ci_high"]] = np.sqrt(ends) if i == j else ends
+        value, se, status = table.loc[row, ["sdcor", "se", "status"]]
+        if not np.isnan(value) and status != "fixed":
+            # At a boundary there is no error. An SD's unit is then that of its covariate.
+            unit = component.transform[i, i] if i == j else 1.0
+            guess = min(se, unit) if se > 0 else unit / 4
+            ends = variance_interval(fit, component.name, (i, j), value, guess, z)
+            table.loc[row, ["ci_low", "ci_high"]] = ends
+            if np.isnan(ends).any():
+                table.loc[row, "status"] = "the profile did not converge"
     return table
 
 
@@ -68,21 +71,6 @@ def _covariance(component: VarianceComponent) -> tuple[Floats, Floats]:
     structure, factor = component.structure, component.factor
     half = component.transform.T[structure.rows, :, None] * factor.T[structure.columns, None, :]
     return factor @ factor.T, half + half.transpose(0, 2, 1)
-
-
-def _variance_or_correlation(
-    model: FittedModel, component: VarianceComponent, i: int, j: int, theta: Floats
-) -> tuple[float, Floats]:
-    """Return one of them at other values of all the model's `theta`, with its gradient."""
-    places, gradient = component.positions - len(model.estimates.values), np.zeros(len(theta))
-    sigma, slopes = _covariance(replace(component, theta=theta[places]))
-    if i == j:
-        gradient[places] = slopes[:, i, i]
-        return sigma[i, i], gradient
-    product = np.sqrt(sigma[i, i] * sigma[j, j])
-    relative = slopes[:, i, i] / sigma[i, i] + slopes[:, j, j] / sigma[j, j]
-    gradient[places] = (slopes[:, i, j] - sigma[i, j] * relative / 2) / product
-    return sigma[i, j] / product, gradient
 
 
 def _entries(modelled: Bools) -> Iterator[tuple[int, int]]:

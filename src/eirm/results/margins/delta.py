@@ -12,16 +12,17 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse, special
 
-from eirm.arrays import Floats
+from eirm.arrays import Bools, Floats
 from eirm.families import Family
 from eirm.families.links import LINKS
-from eirm.formula import Design
 from eirm.results import prediction
 from eirm.results.fitted import FittedModel, LevelEffects
-from eirm.results.prediction import RowPredictors
+from eirm.results.row_predictors import ModelRows, RowPredictors
 
 #: The step of the central differences, which leaves about ten digits.
 _STEP = 1e-5
+#: A smaller change of a prediction, for a unit change in the parameters, counts as none.
+_NEGLIGIBLE = 1e-4
 
 
 class Differentiated(NamedTuple):
@@ -41,9 +42,9 @@ class Differentiated(NamedTuple):
         return cls(np.concatenate([part.values for part in parts]), gradient)
 
     def covariance(self, model: FittedModel) -> Floats:
-        """Return the covariance of the values, NaN for those that are not finite."""
+        """Return the covariance of the values, NaN for those that the data leave open."""
         covariance = self.gradient @ (self.gradient @ model.covariance).T
-        unknown = ~np.isfinite(self.values)
+        unknown = ~np.isfinite(self.values) | is_undetermined(model, self.gradient)
         covariance[unknown] = covariance[:, unknown] = np.nan
         return covariance
 
@@ -56,16 +57,10 @@ class Linearization:
     jacobians: list[sparse.csr_array]
 
     @classmethod
-    def of(
-        cls,
-        model: FittedModel,
-        design: Design,
-        effects: Mapping[str, LevelEffects],
-        marginal: bool,
-    ) -> Self:
-        """Linearize `prediction.row_predictors`, with the `effects` taken as constants."""
-        values = prediction.row_predictors(model, design, effects, marginal)
-        return cls(values, prediction.row_jacobians(model, design, effects, values))
+    def of(cls, rows: ModelRows, effects: Mapping[str, LevelEffects], marginal: bool) -> Self:
+        """Linearize the rows' predictors, with the `effects` taken as constants."""
+        values = rows.predictors(effects, marginal)
+        return cls(values, rows.jacobians(effects, values))
 
     def averaged(self, weights: sparse.csr_array) -> Self:
         """Average the predictors themselves over rows, with `weights` (cells, rows)."""
@@ -73,7 +68,7 @@ class Linearization:
         jacobians = [sparse.csr_array(weights @ jacobian) for jacobian in self.jacobians]
         return type(self)(self.values.unstacked(stacked), jacobians)
 
-    def slopes(self, family: Family, scale: str) -> Floats:
+    def slopes(self, scale: str) -> Floats:
         """Return the derivatives (outputs, predictors, rows) of `prediction.on_scale`."""
         stacked = self.values.stacked()
         if scale == "link":
@@ -82,7 +77,7 @@ class Linearization:
         slopes = []
         for step in _STEP * np.eye(len(stacked))[:, :, None]:
             above, below = (
-                prediction.on_scale(family, self.values.unstacked(stacked + move), scale)
+                prediction.on_scale(self.values.unstacked(stacked + move), scale)
                 for move in (step, -step)
             )
             slopes.append(np.nan_to_num((above - below) / (2 * _STEP)))
@@ -93,11 +88,18 @@ class Linearization:
         parts = (j * slope[:, None] for j, slope in zip(self.jacobians, slopes, strict=True))
         return sparse.csr_array(sum(parts, start=sparse.csr_array(self.jacobians[0].shape)))
 
-    def predictions(self, family: Family, scale: str) -> list[Differentiated]:
+    def predictions(self, scale: str) -> list[Differentiated]:
         """Return each output of `prediction.on_scale`: one, or one for each step or score."""
-        values = prediction.on_scale(family, self.values, scale)
-        pairs = zip(values, self.slopes(family, scale), strict=True)
+        values = prediction.on_scale(self.values, scale)
+        pairs = zip(values, self.slopes(scale), strict=True)
         return [Differentiated(value, self.gradient(slopes)) for value, slopes in pairs]
+
+
+def is_undetermined(model: FittedModel, gradient: sparse.csr_array) -> Bools:
+    """Mark the rows of a gradient that change in a direction in which the likelihood does not."""
+    directions = model.estimates.directions
+    unit = directions / np.abs(directions).max(axis=0, initial=0)
+    return (np.abs(gradient[:, : len(unit)] @ unit) > _NEGLIGIBLE).any(axis=1)
 
 
 def interval(

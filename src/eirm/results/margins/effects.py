@@ -16,7 +16,7 @@ from eirm.responses import Responses, as_pandas
 from eirm.results import prediction
 from eirm.results.fitted import FittedModel
 from eirm.results.margins.delta import Differentiated, Linearization, quantity
-from eirm.results.margins.grid import ReferenceGrid, cells
+from eirm.results.margins.grid import ReferenceGrid, cells, predictor_variables
 from eirm.results.margins.means import (
     averages_effects,
     averaging_matrix,
@@ -25,6 +25,7 @@ from eirm.results.margins.means import (
     with_outputs,
 )
 from eirm.results.margins.tables import EffectTable
+from eirm.results.row_predictors import ModelRows
 
 #: A slope is taken over this share of its covariate's range, to either side.
 _STEP = 1e-4
@@ -88,7 +89,7 @@ def _predictions(
 ) -> Differentiated:
     """Return weighted sums of the predictions, with one column set to `values`."""
     rows = prediction.rows_to_predict(model, frame.assign(**{name: values}), [], marginal).data
-    outputs = Linearization.of(model, rows.design, {}, marginal).predictions(model.family, scale)
+    outputs = Linearization.of(ModelRows(model, rows), {}, marginal).predictions(scale)
     return Differentiated.stacked([output.combined(weights) for output in outputs])
 
 
@@ -112,7 +113,7 @@ def _slope(
     averaging: sparse.csr_array,
 ) -> Iterator[tuple[str, Differentiated]]:
     name, values = str(column.name), column.to_numpy(float)
-    for label, variable in model.recipe.variables.items():
+    for label, variable in predictor_variables(model.recipe, model.extension).items():
         if variable.levels is not None and name in variable.columns:
             raise OptionError(
                 f"{label} jumps with {name!r}, so there is no slope. Compare some of its values "
@@ -134,7 +135,9 @@ def given_rows(model: FittedModel, grid: ReferenceGrid, given: object) -> pd.Dat
     if isinstance(given, Responses):
         frame = melt(given, given.columns)
     else:
-        frame = clean_predictors(model.recipe.formula, as_pandas(given), new=True)[0]
+        frame = as_pandas(given)
+        for formula in (model.recipe.formula, *model.spec.named_formulas.values()):
+            frame = clean_predictors(formula, frame, new=True)[0]
     new = prediction.rows_to_predict(model, frame, [], marginal=True)
     if len(new.data.frame) < len(frame):
         raise DataError(

@@ -10,10 +10,11 @@ import pandas as pd
 
 from eirm.arrays import Floats, Ints, sum_by
 from eirm.errors import OptionError, TooLargeError, listing, unknown
-from eirm.formula import Variable
+from eirm.formula import Recipe, Variable
 from eirm.formula.factors import as_factor, positions
 from eirm.formula.storage.json_values import Json, expect, from_json_value, to_json_value
 from eirm.model.data import ModelData
+from eirm.model.extended.state import Extension
 from eirm.numerics.codes import Distinct, constant_within
 
 MOST_ROWS = 1_000_000
@@ -43,7 +44,7 @@ class ReferenceGrid:
     def of(cls, data: ModelData) -> Self:
         """Summarize the columns that the predictors use."""
         frame, weights = data.frame, row_weights(data)
-        variables = list(data.recipe.variables.values())
+        variables = list(predictor_variables(data.recipe, data.extension).values())
         names = [n for n in dict.fromkeys(n for v in variables for n in v.columns) if n in frame]
         factors = {n: as_factor(frame[n]) for n in names if _is_factor(frame[n], variables)}
         blocks, shares, placed = [], [], set()
@@ -128,6 +129,12 @@ class ReferenceGrid:
             numbers = _numbers(name, wanted)
             blocks.append((pd.DataFrame({name: numbers}), np.ones(len(numbers))))
         return _crossed(blocks)
+
+
+def predictor_variables(recipe: Recipe, extension: Extension) -> dict[str, Variable]:
+    """Return the variables of the formula, and of the discrimination, guessing and spread."""
+    recipes = recipe, *extension.recipes.values()
+    return {label: variable for own in recipes for label, variable in own.variables.items()}
 
 
 def row_weights(data: ModelData) -> Floats:

@@ -14,6 +14,7 @@ from eirm.results.fitted import FittedModel
 from eirm.results.margins.delta import Differentiated, Linearization, interval, quantity
 from eirm.results.margins.grid import ReferenceGrid, cells
 from eirm.results.margins.tables import MarginalMeans
+from eirm.results.row_predictors import ModelRows
 
 
 def marginal_means(
@@ -41,12 +42,12 @@ def marginal_means(
     index, cell = cells(frame, [*by, *terms])
     averaging = averaging_matrix(cell, row_weights)
     rows = prediction.rows_to_predict(model, frame, [], marginal).data
-    linear = Linearization.of(model, rows.design, {}, marginal)
+    linear = Linearization.of(ModelRows(model, rows), {}, marginal)
     on_link = scale != "link" and _averages_on_link(linear, average, marginal)
     if on_link:
-        outputs = linear.averaged(averaging).predictions(model.family, scale)
+        outputs = linear.averaged(averaging).predictions(scale)
     else:
-        outputs = [part.combined(averaging) for part in linear.predictions(model.family, scale)]
+        outputs = [part.combined(averaging) for part in linear.predictions(scale)]
     means = Differentiated.stacked(outputs)
     covariance = means.covariance(model)
     se = np.sqrt(np.maximum(np.diag(covariance), 0))
@@ -114,7 +115,7 @@ def effects_notes(model: FittedModel, marginal: bool, estimates: Floats) -> list
 def _averages_on_link(linear: Linearization, average: str | None, marginal: bool) -> bool:
     """emmeans averages predictors and then transforms, which needs one curve for all rows."""
     values = linear.values
-    one_curve = values.guessing is None and not values.absent.any()
+    one_curve = values.guessing is None and len(values.families) == 1 and not values.absent.any()
     if average == "link" and not one_curve:
         raise OptionError(
             "With guessing, or items of different lengths, an average predictor belongs to no "

@@ -20,7 +20,7 @@ from eirm.model.sample import Sample, step_rows
 from eirm.numerics.codes import Codes, distinct_rows, example_rows, value_codes
 from eirm.results.fitted import FittedModel, LevelEffects
 from eirm.results.new_rows import with_known_coefficients
-from eirm.results.prediction import level_places, row_effects
+from eirm.results.row_predictors import level_places, row_effects
 from eirm.results.scoring.curves import TypeCurves
 from eirm.results.scoring.one_ability import score_one_ability
 from eirm.results.scoring.posteriors import (
