@@ -83,7 +83,7 @@ def test_stored_spaces_are_small_and_still_decide(verbal):
     def stored(terms):
         model = eirm.fit(f"r2 ~ {terms} + (1|id)", verbal)
         text = json.dumps(model.spaces.to_dict(model.n_persons))
-        assert len(text) < 12_000
+        assert len(text) < 10_000
         kept = ModelSpaces.from_dict(json.loads(text))
         return SimpleNamespace(likelihood=model.likelihood, spaces=kept)
 

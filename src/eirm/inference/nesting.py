@@ -11,7 +11,7 @@ Two models must sum their rows alike. That is so if the rows came in the same or
 buckets are chosen by the response and the totals of its person and item, which no order changes.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from typing import NamedTuple, Self
@@ -161,7 +161,7 @@ class ModelSpaces:
             short = {name: space.shortened(n_persons // 4) for name, space in spaces.items()}
             short[RANDOM] = spaces[RANDOM]
             stored[digest] = {
-                name: [space.member.tolist(), space.normal.tolist(), [space.level]]
+                name: [_rounded(part) for part in (space.member, space.normal, [space.level])]
                 for name, space in short.items()
             }
         return stored
@@ -174,6 +174,11 @@ class ModelSpaces:
             for name, (member, normal, (level,)) in spaces.items():
                 sketches[digest][name] = Space(np.array(member), np.array(normal), level)
         return cls(sketches)
+
+
+def _rounded(values: Iterable[float]) -> list[float]:
+    """Keep the digits that the tolerance needs."""
+    return [float(f"{value:.11g}") for value in values]
 
 
 def _predictor(blocks: Sequence[Block], bucket: Ints, weight: Floats) -> Space:
