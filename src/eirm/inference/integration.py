@@ -21,7 +21,7 @@ class Integration:
     factor
         In a model with several levels, what `method` integrates.
     grid_factor, grid_nodes
-        What holds the levels of `factor` and is integrated on an even grid, and that grid's size.
+        What holds the levels of `factor` and is integrated by quadrature too, and its nodes.
     laplace_factors
         The factors that are integrated by Laplace's approximation, around all the rest.
     """
@@ -44,7 +44,7 @@ class Integration:
             return self._rule
         parts = [f"{self.factor} by {self._rule}"]
         if self.grid_factor:
-            parts.append(f"{self.grid_factor} on a grid of {self.grid_nodes} nodes an axis")
+            parts.append(f"{self.grid_factor} by quadrature ({self.grid_nodes} nodes)")
         if self.laplace_factors:
             parts.append(f"{self.laplace_factors} by Laplace approximation")
         return "; ".join(parts)

@@ -1,14 +1,18 @@
 """The one place that chooses among the integrators.
 
-==========================================  ===============================================
+==========================================  ==================================================
 Random effects                              By default
-==========================================  ===============================================
+==========================================  ==================================================
 One factor                                  `AdaptiveLikelihood`
-One factor in another, or a bifactor model  `NestedLikelihood`, unless it would be too slow
+One factor, with discrimination and so on   `GridLikelihood` or `SlopedLikelihood`
+Several factors, with those                 `ColumnLikelihood` around one of these two
+Testlets, a bifactor model, small schools   `NestedLikelihood`
+Those, and further factors                  `ColumnLikelihood` around it
+Large schools alone                         `NestedLikelihood` if persons merge, which is quick
 Any other factors                           `CrossedLikelihood`
-==========================================  ===============================================
+==========================================  ==================================================
 
-With ``nagq=1`` all of them are integrated by Laplace's approximation.
+With ``nagq=1`` a GLMM's effects are all integrated by Laplace's approximation.
 """
 
 from dataclasses import replace
@@ -16,7 +20,7 @@ from dataclasses import replace
 import numpy as np
 
 from eirm.arrays import Ints
-from eirm.errors import OptionError, TooLargeError, listing
+from eirm.errors import OptionError, TooLargeError
 from eirm.formula.design import Design
 from eirm.inference.integration import Integration
 from eirm.likelihood.adaptive.likelihood import AdaptiveLikelihood
@@ -25,9 +29,15 @@ from eirm.likelihood.compressed import CompressedData
 from eirm.likelihood.grid import GridLikelihood
 from eirm.likelihood.laplace.likelihood import LaplaceLikelihood
 from eirm.likelihood.multilevel.cells import merge_persons
+from eirm.likelihood.multilevel.column_laplace import ColumnLikelihood
 from eirm.likelihood.multilevel.crossed_likelihood import CrossedLikelihood
-from eirm.likelihood.multilevel.hierarchy import find_hierarchy, lies_within
-from eirm.likelihood.multilevel.nested_likelihood import NestedLikelihood
+from eirm.likelihood.multilevel.effect_columns import (
+    given_effects,
+    given_effects_in_predictors,
+    n_effects,
+)
+from eirm.likelihood.multilevel.hierarchy import Hierarchy, find_hierarchy, lies_within
+from eirm.likelihood.multilevel.nested_likelihood import CHEAP_GRID, NestedLikelihood
 from eirm.likelihood.protocol import Likelihood
 from eirm.model.data import ModelData
 from eirm.model.sample import Sample
@@ -39,8 +49,10 @@ _RESPONSES_A_CURVE = 40
 
 #: With this many inner units in an outer one, Laplace's approximation over it errs by under 0.002.
 _LARGE_OUTER_UNIT = 10
-#: The most entries over a grid, where outer units are that large and where they are not.
-_CHEAP_GRID, _LARGEST_GRID = 300_000, 50_000_000
+#: The most entries over the outer nodes at two levels, alone and inside further factors.
+_MOST_NESTED_ENTRIES, _MOST_WRAPPED_ENTRIES = 50_000_000, 5_000_000
+#: The most random effects of those further factors.
+_MOST_WRAPPED_EFFECTS = 1_000
 
 
 def compress(data: ModelData, nagq: int | None) -> tuple[Sample, Ints]:
@@ -78,20 +90,32 @@ def likelihood_under(compressed: CompressedData, integration: Integration) -> Li
     if compressed.predictors is not None:
         return _with_predictors(compressed, None if integration.automatic else integration.nodes)
     if integration.factor:
-        return replace(_automatic(compressed), integration=integration)
+        likelihood = _automatic(compressed)
+        if isinstance(likelihood, ColumnLikelihood):
+            assert isinstance(likelihood.inner, NestedLikelihood)
+            return replace(likelihood, inner=replace(likelihood.inner, integration=integration))
+        return replace(likelihood, integration=integration)
     if len(compressed.covariances) > 1:
         return LaplaceLikelihood(compressed)
     return AdaptiveLikelihood.of(compressed, integration)
 
 
 def _with_predictors(compressed: CompressedData, nagq: int | None) -> Likelihood:
-    if others := [grouping.name for grouping in compressed.data.design.groupings[1:]]:
-        raise OptionError(
-            "With discrimination, guessing, spread or priors, the persons are the one grouping "
-            f"factor, but the formula also has {listing(others)}. Make items or raters fixed "
-            "terms, and give schools as cluster=."
-        )
-    return one_factor_likelihood(compressed, nagq)
+    if len(compressed.covariances) > 1 and compressed.data.sampling.is_complex:
+        _check_sampling(compressed.data, nagq)
+    inner = one_factor_likelihood(_given_other_factors(compressed), nagq)
+    return _around_other_factors(compressed, inner)
+
+
+def _given_other_factors(compressed: CompressedData) -> CompressedData:
+    if len(compressed.covariances) == 1:
+        return compressed
+    return given_effects_in_predictors(compressed)
+
+
+def _around_other_factors(compressed: CompressedData, inner: Likelihood) -> Likelihood:
+    outer = list(range(1, len(compressed.covariances)))
+    return ColumnLikelihood.of(compressed, outer, inner) if outer else inner
 
 
 def one_factor_likelihood(compressed: CompressedData, nagq: int | None) -> Likelihood:
@@ -110,20 +134,63 @@ def one_factor_likelihood(compressed: CompressedData, nagq: int | None) -> Likel
 
 def _automatic(
     compressed: CompressedData,
-) -> AdaptiveLikelihood | NestedLikelihood | CrossedLikelihood:
-    design, covariances = compressed.sample.design, compressed.covariances
-    if len(covariances) > 1 and _persons_are_inner(compressed.data):
-        return CrossedLikelihood.of(compressed, 0, merged=True)
-    if hierarchy := find_hierarchy(design, covariances):
-        nested = NestedLikelihood.of(compressed, hierarchy)
-        units_in_one = len(hierarchy.inner.levels) / (hierarchy.outer.max() + 1)
-        laplace_will_do = units_in_one >= _LARGE_OUTER_UNIT and hierarchy.inner_factor == 0
-        limit = _CHEAP_GRID if laplace_will_do else _LARGEST_GRID
-        if nested.n_entries <= limit or compressed.data.sampling.is_complex:
-            return nested
-    if len(covariances) == 1:
+) -> AdaptiveLikelihood | NestedLikelihood | ColumnLikelihood | CrossedLikelihood:
+    design, n_factors = compressed.sample.design, len(compressed.covariances)
+    merged = n_factors > 1 and _persons_are_inner(compressed.data)
+    if not merged and (nested := _two_levels(compressed, _MOST_NESTED_ENTRIES, CHEAP_GRID)):
+        return nested
+    if n_factors == 1:
         return AdaptiveLikelihood.automatic(compressed)
-    return CrossedLikelihood.of(compressed, _finest_factor(design), merged=False)
+    finest = 0 if merged else _finest_factor(design)
+    if around_two_levels := _around_two_levels(compressed, finest):
+        return around_two_levels
+    return CrossedLikelihood.of(compressed, finest, merged)
+
+
+def _two_levels(compressed: CompressedData, limit: int, if_large: int) -> NestedLikelihood | None:
+    """Return quadrature at two levels, if they hold all effects and the work is within `limit`.
+
+    Over large units that hold persons Laplace's approximation will do, so `if_large` applies.
+    """
+    hierarchy = find_hierarchy(compressed.sample.design, compressed.covariances)
+    if hierarchy is None:
+        return None
+    if _has_large_units(hierarchy):
+        limit = if_large
+        if len(compressed.sample.design.persons.offset) > limit / 1_000:  # persons will not merge
+            return None
+    nested = NestedLikelihood.of(compressed, hierarchy)
+    return nested if nested.n_entries <= limit or compressed.data.sampling.is_complex else None
+
+
+def _has_large_units(hierarchy: Hierarchy) -> bool:
+    units_in_one = len(hierarchy.inner.levels) / (hierarchy.outer.max() + 1)
+    return bool(hierarchy.inner_factor == 0 and units_in_one >= _LARGE_OUTER_UNIT)
+
+
+def _around_two_levels(compressed: CompressedData, finest: int) -> ColumnLikelihood | None:
+    """Return Laplace's approximation over the factors that two levels leave, if they are few."""
+    design, covariances = compressed.sample.design, compressed.covariances
+    if compressed.data.sampling.is_complex:
+        return None
+    factors = range(len(covariances))
+    holders = [
+        k
+        for k in factors
+        if k != finest and lies_within(design.groupings[finest], design.groupings[k])
+    ]
+    levels = [finest]
+    if holders and not _persons_are_inner(compressed.data):
+        levels = sorted([finest, max(holders, key=lambda k: len(design.groupings[k].levels))])
+    outer = [k for k in factors if k not in levels]
+    if not outer or n_effects([design.groupings[k] for k in outer]) > _MOST_WRAPPED_EFFECTS:
+        return None
+    inner = replace(design, groupings=tuple(design.groupings[k] for k in levels))
+    hierarchy = find_hierarchy(inner, [covariances[k] for k in levels])
+    if hierarchy is None or _has_large_units(hierarchy):
+        return None
+    nested = _two_levels(given_effects(compressed, outer), _MOST_WRAPPED_ENTRIES, 0)
+    return None if nested is None else ColumnLikelihood.of(compressed, outer, nested)
 
 
 def _finest_factor(design: Design) -> int:
@@ -139,8 +206,10 @@ def _persons_are_inner(data: ModelData) -> bool:
         return False
     if data.sampling.is_complex:
         return not any(lies_within(other, persons) for other in others)
-    if len(others) == 1 and lies_within(persons, others[0]):
-        return False
+    for other in others:
+        small = len(persons.levels) < _LARGE_OUTER_UNIT * len(other.levels)
+        if (small or len(others) == 1) and lies_within(persons, other):
+            return False
     return _finest_factor(design) == 0
 
 

@@ -18,8 +18,8 @@ class Accuracy(NamedTuple):
 
 
 FULL_ACCURACY = Accuracy(2e-5, 3e-9)
-#: With several grouping factors a node costs more, and the outer integral has an error of its own.
-MULTILEVEL_ACCURACY = Accuracy(2e-3, 5e-8)
+#: With several factors a node costs more. The finer rule is kept, and errs by a tenth of this.
+MULTILEVEL_ACCURACY = Accuracy(0.02, 1e-6)
 
 
 class Curvature(Enum):

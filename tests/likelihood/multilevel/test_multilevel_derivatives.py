@@ -11,17 +11,19 @@ from eirm.estimation.problem import prepare
 from eirm.estimation.start import starting_points
 from eirm.families import get_family
 from eirm.formula import parse
-from eirm.likelihood.choice import choose_likelihood
+from eirm.likelihood.choice import choose_likelihood, likelihood_under
+from eirm.likelihood.multilevel import column_laplace, refinement
 from eirm.likelihood.multilevel.crossed_likelihood import CrossedLikelihood
 from eirm.likelihood.multilevel.nested_likelihood import NestedLikelihood
 from eirm.likelihood.protocol import Curvature
 from eirm.model.binding import bind
 from eirm.model.spec import ModelSpec
+from eirm.numerics.newton import positive_definite
 
 CROSSED = [
     ("y ~ group + (1|id) + (1|item)", "binomial", "logit"),
     ("y ~ ses + time + (1|id) + (1 + ses|item)", "binomial", "probit"),
-    ("y ~ half + (1|id) + (1|school) + (1|item)", "binomial", "logit"),
+    ("y ~ half + (1|id) + (1|district) + (1|item)", "binomial", "logit"),
     ("cbind(hits, 3 - hits) ~ half + (0 + half|id) + (1|item)", "binomial", "cloglog"),
     ("count ~ ses + (1|id) + (1|item)", "poisson", "log"),
     ("score ~ 0 + step + group + (1|id) + (1|item)", "adjacent", "logit"),
@@ -37,13 +39,15 @@ NESTED = [
 ]
 
 
-def likelihood_and_point(frame, formula, family, link, nodes):
+def likelihood_and_point(frame, formula, family, link, nodes, grid_nodes=0):
     family = get_family(family, link)
+    frame = frame.assign(district=frame["id"] // 12)
     problem = prepare(bind(ModelSpec(parse(formula), family), frame))
     start = starting_points(problem.sample, family, problem.gram, problem.covariances)[-1]
     start[-problem.n_theta :] *= 0.6
     likelihood = choose_likelihood(problem, None)
-    likelihood = replace(likelihood, integration=replace(likelihood.integration, nodes=nodes))
+    finer = replace(likelihood.integration, nodes=nodes, grid_nodes=grid_nodes)
+    likelihood = likelihood_under(problem, finer)
     return likelihood, start + np.random.default_rng(0).uniform(-0.1, 0.1, len(start))
 
 
@@ -58,7 +62,8 @@ def differences(likelihood, point, step=1e-3):
 
 
 @pytest.mark.parametrize(("formula", "family", "link"), CROSSED)
-def test_crossed_derivatives(mixed, formula, family, link):
+def test_crossed_derivatives(mixed, monkeypatch, formula, family, link):
+    monkeypatch.setattr(refinement, "_NEGLIGIBLE_ERROR", np.inf)  # whose gradient is partial
     likelihood, point = likelihood_and_point(mixed, formula, family, link, 15)
     assert isinstance(likelihood, CrossedLikelihood)
     gradient, information = differences(likelihood, point)
@@ -80,9 +85,22 @@ def test_the_determinants_curvature_is_negligible_for_large_outer_units(mixed):
 
 @pytest.mark.parametrize(("formula", "family", "link"), NESTED)
 def test_nested_derivatives(mixed, formula, family, link):
-    likelihood, point = likelihood_and_point(mixed, formula, family, link, 11)
+    likelihood, point = likelihood_and_point(mixed, formula, family, link, 11, 9)
     assert isinstance(likelihood, NestedLikelihood)
     gradient, information = differences(likelihood, point, 1e-4)
     here = likelihood.evaluate(point, Curvature.OBSERVED)
     assert_allclose(here.gradient, gradient, atol=2e-3)
     assert_allclose(here.information, information, atol=1e-4 * np.abs(information).max())
+
+
+def test_derivatives_around_two_levels(mixed):
+    """There is a probe for each of the 8 items, so the gradient is exact."""
+    formula = "y ~ group + (1|id) + (1|id:half) + (1|item)"
+    likelihood, point = likelihood_and_point(mixed, formula, "binomial", "logit", 8, 19)
+    assert isinstance(likelihood, column_laplace.ColumnLikelihood)
+    gradient, information = differences(likelihood, point)
+    here = likelihood.evaluate(point, Curvature.OBSERVED)
+    error = here.gradient - gradient
+    in_standard_errors = np.sqrt(error @ np.linalg.solve(positive_definite(information), error))
+    assert in_standard_errors < 0.001
+    assert_allclose(here.information[2:], information[2:], atol=3e-3 * information.max())

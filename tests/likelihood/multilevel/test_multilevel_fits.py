@@ -8,6 +8,7 @@ from scipy import optimize, special, stats
 
 import eirm
 from eirm.likelihood import choice
+from eirm.likelihood.multilevel import column_laplace, refinement
 
 NODES = np.linspace(-6, 6, 41)
 LOG_WEIGHTS = special.log_softmax(-(NODES**2) / 2)
@@ -116,11 +117,80 @@ def test_schools_match_a_dense_grid(size):
     assert_allclose(model.ranef()["school"].iloc[:, 0], point[6] * mass @ NODES, atol=1e-3)
 
 
+def test_discriminations_beside_schools_match_a_dense_grid():
+    frame = exam(300, 4, person_sd=1.3, school_sd=1.0, school_size=15)
+    model = eirm.fit("y ~ 0 + item + g + (1|id) + (1|school)", frame, discrimination="0 + item")
+    rows, pattern = np.unique(
+        np.column_stack([table(frame, "g")[:, 0], table(frame, "y")]), axis=0, return_inverse=True
+    )
+
+    def loglik(x):
+        ability = x[4] * rows[:, :1, None, None] + x[9] * NODES[:, None] + NODES
+        eta = x[:4, None, None] + x[5:9, None, None] * ability
+        persons = over_normal(bernoulli(rows[:, 1:, None, None], eta).sum(axis=1))
+        return over_normal(persons[pattern.ravel()].reshape(20, 15, -1).sum(axis=1)).sum()
+
+    point = np.array([*model.params, sds(model)["school"]])
+    assert model.llf == pytest.approx(loglik(point), abs=0.002 * 20)
+    slopes = [(loglik(point + move) - loglik(point - move)) / 2e-4 for move in 1e-4 * np.eye(10)]
+    assert slopes @ model._fit.covariance[np.ix_(*[[*range(9), 10]] * 2)] @ slopes < 0.05**2
+
+
+def test_the_two_ways_to_take_outer_effects_agree():
+    """A discrimination held at 1 is the GLMM, but goes by way of coefficients for the effects."""
+    frame = exam(300, 8, school_sd=0.8, school_size=15)
+    frame["w"] = 1 + frame["id"].cat.codes % 3
+    for terms, options in [("(1|school)", {}), ("(0 + g|item)", {"person_weights": "w"})]:
+        formula = f"y ~ g + (1|id) + (1|item) + {terms}"
+        plain = eirm.fit(formula, frame, **options)
+        held = {"spread:g": 0.0}
+        model = eirm.fit(formula, frame, spread="g", fixed=held, **options)
+        assert model.llf == pytest.approx(plain.llf, abs=0.01)
+        assert_allclose(model.params[:2], plain.params, atol=0.01 * plain.bse.min())
+        assert_allclose(model.bse[:2], plain.bse, rtol=5e-3)
+        assert_allclose(model.ranef()["item"], plain.ranef()["item"], atol=5e-3)
+
+
+def test_testlets_beside_random_items_match_importance_sampling():
+    frame = exam(300, 6, person_sd=1.2, testlet_sd=1.2)
+    model = eirm.fit("y ~ 1 + (1|id) + (1|id:testlet) + (1|item)", frame)
+    spread, (rows, counts) = sds(model), np.unique(table(frame, "y"), axis=0, return_counts=True)
+    rows, nodes = rows.reshape(-1, 2, 3), NODES[::2]
+    weights = special.softmax(-(nodes**2) / 2)
+    shift = spread["id"] * nodes[:, None] + spread["id:testlet"] * nodes
+
+    def log_joint(v):
+        easiness = (model.params.iloc[0] + spread["item"] * v).reshape(2, 3)
+        normalizer = np.logaddexp(0, easiness[..., None, None] + shift).sum(axis=1)
+        by_score = np.exp(np.arange(4)[:, None, None, None] * shift - normalizer) @ weights
+        testlets = by_score[rows.sum(axis=2), [0, 1]].prod(axis=1)
+        return counts @ (np.log(testlets @ weights) + (rows * easiness).sum(axis=(1, 2)))
+
+    assert model.llf == pytest.approx(importance_sampled(log_joint, 6), abs=0.02)
+
+
+def test_a_few_probes_give_the_estimates_of_all(monkeypatch):
+    frame, formula = exam(80, 15, testlet_sd=1.0), "y ~ g + (1|id) + (1|id:testlet) + (1|item)"
+    few = eirm.fit(formula, frame)._fit
+    monkeypatch.setattr(column_laplace, "_PROBES", 16)
+    exact = eirm.fit(formula, frame)._fit
+    assert (np.abs(few.point - exact.point) < 0.05 * np.sqrt(np.diag(exact.covariance))).all()
+
+
+def test_items_with_few_responses_are_refined(monkeypatch):
+    frame, formula = exam(30, 16, person_sd=1.2), "y ~ g + (1|id) + (1|item)"
+    model = eirm.fit(formula, frame)
+    expected = importance_sampled(random_items(frame, *_point(model)), 16, draws=2048)
+    assert model.llf == pytest.approx(expected, abs=0.03)
+    monkeypatch.setattr(refinement, "_NEGLIGIBLE_ERROR", np.inf)
+    assert eirm.fit(formula, frame).llf < expected - 0.05
+
+
 def test_laplace_over_large_schools_agrees_with_the_grid(monkeypatch):
     frame = exam(600, 5, school_sd=0.8, school_size=20)
     formula = "y ~ 0 + item + g + (1|id) + (1|school)"
     on_grid = eirm.fit(formula, frame)
-    monkeypatch.setattr(choice, "_CHEAP_GRID", 0)
+    monkeypatch.setattr(choice, "CHEAP_GRID", 0)
     model = eirm.fit(formula, frame)
     assert (on_grid.record.integration.grid_factor, model.record.integration.grid_factor) == (
         "school",

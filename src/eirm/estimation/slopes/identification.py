@@ -37,14 +37,17 @@ def check_identified(
     point = start + rng.uniform(0.1, 0.3, len(start))
     if not np.isfinite(variances.full(point)).all():
         point[predictors.n_coefficients :] = start[predictors.n_coefficients :]
-    guessed = np.zeros(len(start), dtype=bool)
+    known_apart = np.zeros(len(start), dtype=bool)
     if predictors.guessing is not None:
-        guessed[: predictors.n_coefficients] = predictors.guessing.columns
+        known_apart[: predictors.n_coefficients] = predictors.guessing.columns
+    # Other factors have effects of their own, which tell their variances apart from the rest.
+    n_others = sum(np.isnan(f.values).sum() for f in variances.factors[not problem.sd_in_spread :])
+    known_apart[len(start) - n_others :] = True
     attempts = [rng.choice(rows, _FIRST_ROWS), rows] if len(rows) > _FIRST_ROWS else [rows]
     for some in attempts:
         pairs = design.types.index[some], person_rows(design)[some]
         products = _products(problem, predictors, live, variances, point, *pairs)
-        kept, null = independent_columns(products + np.diag(guessed))
+        kept, null = independent_columns(products + np.diag(known_apart))
         if kept.all():
             return
     raise NotIdentifiedError(_explanation(problem, null))
@@ -72,16 +75,20 @@ def _products(
         jacobian = sparse.csr_array(jacobian)[live[at]]
         products[:size, :size] += (jacobian.T @ jacobian).toarray()
     structure, z = problem.covariances[0], problem.sample.design.groupings[0].matrix[types]
-    directions = z if problem.sd_in_spread else z @ structure.factor(variances.full(point)[size:])
+    theta = variances.full(point)[size:][: structure.size]
+    directions = z if problem.sd_in_spread else z @ structure.factor(theta)
     in_loading = in_slope * spread[:, None]
     in_loading += predictors.spread.matrix[persons] * (slope * rate)[:, None]
     for dimension, direction in enumerate(directions.T):
         jacobian = in_loading * direction[:, None]
         if not problem.sd_in_spread:
             in_theta = z[:, structure.rows] * (structure.columns == dimension)
-            in_free = (slope * spread)[:, None] * in_theta @ variances.jacobian(point)
+            in_free = (
+                (slope * spread)[:, None] * in_theta @ variances.jacobian(point)[: structure.size]
+            )
             jacobian = sparse.hstack([jacobian, sparse.csr_array(in_free)])
-        products += (jacobian.T @ jacobian).toarray()
+        width = jacobian.shape[1]
+        products[:width, :width] += (jacobian.T @ jacobian).toarray()
     return products
 
 

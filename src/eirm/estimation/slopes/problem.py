@@ -60,7 +60,9 @@ class SlopedProblem(Problem):
     @cached_property
     def variances(self) -> VarianceMap:
         """The SD of a single ability is one of the spread's coefficients, and needs no map."""
-        return VarianceMap(()) if self.sd_in_spread else super().variances
+        first = int(self.sd_in_spread)
+        groupings, effects = self.data.design.groupings[first:], self.basis.effects[first:]
+        return VarianceMap.of(groupings, self.covariances[first:], effects, self.data.held)
 
     @cached_property
     def restrictions(self) -> Restrictions:
@@ -93,7 +95,7 @@ class SlopedProblem(Problem):
         """Mark the free parameters that are SDs, or entries of Lambda."""
         marks = super().may_vanish(n_free)
         if self.sd_in_spread and self.working.held_sd is None:
-            marks[-1] = not self.working.logarithmic_sd
+            marks[self.n_coefficients - 1] = not self.working.logarithmic_sd
         return marks
 
     def threshold_gaps(self, x: Floats) -> Floats:
@@ -190,7 +192,10 @@ def prepare_sloped(data: ModelData) -> SlopedProblem:
     covariances = tuple(Covariance.of(*remaining_rows(sample, g)) for g in sample.design.groupings)
     absorbers = centring.absorbers(predictors, transform, live) if centring.ability_rows else []
     predictors, chances = as_chances(predictors)
-    working = WorkingCoefficients(labelled, transform, centring, absorbers, chances)
+    others = zip(sample.design.groupings[1:], covariances[1:], strict=True)
+    inside = [np.array(data.roles.effects[g.name])[c.rows] == "ability" for g, c in others]
+    other_thetas = np.concatenate([np.zeros(0, dtype=bool), *inside])
+    working = WorkingCoefficients(labelled, transform, centring, absorbers, chances, other_thetas)
     z = sample.design.groupings[0].matrix
     sd_in_spread = z.shape[1] == 1 and bool((z == 1).all())
     if sd_in_spread:

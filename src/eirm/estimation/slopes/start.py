@@ -45,9 +45,8 @@ def sloped_starts(compressed: CompressedData, predictors: Predictors, live: Bool
     starts = []
     for linear in starting_points(location, data.family, products, compressed.covariances):
         start[own] = linear[: len(own)]
-        starts.append(
-            np.concatenate([start, [] if compressed.sd_in_spread else linear[len(own) :]])
-        )
+        first_theta = len(own) + compressed.covariances[0].size * compressed.sd_in_spread
+        starts.append(np.concatenate([start, linear[first_theta:]]))
     return starts
 
 

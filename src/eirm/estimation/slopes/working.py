@@ -104,10 +104,12 @@ class WorkingCoefficients:
         The free coefficients, and then the constants of `centring`, from the working ones.
     chances
         The working coefficients that are chances of guessing, and not yet their logits.
+    other_thetas
+        For each entry of the other factors' theta, whether it is on the scale of ability.
     held_sd
         The SD, if it is part of the spread and held.
     logarithmic_sd
-        Whether the argument ends with the SD's logarithm, and not with theta.
+        Whether the argument holds the SD's logarithm in place of the persons' theta.
     """
 
     labelled: ParameterMap
@@ -115,6 +117,7 @@ class WorkingCoefficients:
     centring: Centring
     absorbers: list[Floats]
     chances: Ints
+    other_thetas: Bools
     held_sd: float | None = None
     logarithmic_sd: bool = False
 
@@ -130,8 +133,9 @@ class WorkingCoefficients:
         chances = np.clip(x[self.chances], _LEAST_CHANCE, None)
         x[self.chances] = np.log(chances / (1 - chances))
         slopes[self.chances] = 1 / (chances * (1 - chances))
+        sd = self.transform.n_free
         if self.logarithmic_sd:
-            x[-1] = slopes[-1] = np.exp(x[-1])
+            x[sd] = slopes[sd] = np.exp(x[sd])
         n_theta = len(x) - self.transform.n_free
         step = self.transform.beside(ParameterMap.identity(n_theta))
         values, jacobian = step.full(x), step.matrix
@@ -139,7 +143,7 @@ class WorkingCoefficients:
             values, jacobian = self._without_constants(x, values, jacobian.toarray())
         last = ParameterMap.identity(n_theta)
         if self.held_sd is not None:
-            last = ParameterMap.from_index(np.array([-1]), np.array([self.held_sd]))
+            last = ParameterMap.from_index(np.array([-1]), np.array([self.held_sd])).beside(last)
         outer = self.labelled.beside(last)
         jacobian = outer.matrix @ jacobian @ sparse.diags_array(slopes)
         return outer.full(values), ParameterMap.linear(jacobian)
@@ -157,6 +161,9 @@ class WorkingCoefficients:
         if centring.unit_powers is not None:
             powers = np.zeros(len(values))
             powers[:size], powers[constants[-1] + 1 :] = centring.unit_powers, centring.scales_sd
+            # Unless the persons' SD takes up the unit, all that is on the scale of ability does.
+            rescaled = self.other_thetas & (not centring.scales_sd)
+            powers[len(powers) - len(rescaled) :] = -1.0 * rescaled
             factors = np.exp(powers * values[constants[-1]])
             jacobian = jacobian + np.outer(powers * values, jacobian[constants[-1]])
             values, jacobian = values * factors, jacobian * factors[:, None]

@@ -26,7 +26,7 @@ NODE_COUNTS = {
 #: The numbers of quasi-random points tried in more dimensions.
 POINT_COUNTS = (256, 1024, 4096, 16384, 65536)
 #: Where less accuracy will do, the first counts are lower.
-_FEWEST_NODES = {1: (7,), 2: (5, 7), 3: (4, 6), 4: ()}
+_FEWEST_NODES = {1: (6, 8), 2: (6, 8), 3: (4, 6), 4: ()}
 #: From four dimensions, each further digit of the log-likelihood costs ten times the work.
 _HIGH_DIMENSION_ACCURACY = Accuracy(0.05, 3e-5)
 #: A posterior has heavier tails than the normal density at its mode, so the points are spread out.

@@ -34,7 +34,7 @@ class MatrixSchedule:
         if not value > self._best:
             return False
         self._best = value
-        factors = split(x[compressed.sample.design.types.matrix.shape[1] :], compressed.covariances)
+        factors = split(x[compressed.n_coefficients :], compressed.covariances)
         # Near zero a variance hardly changes the curvature any more, hence the floor.
         if self._last is not None and all(
             np.linalg.norm(new - old) <= _STALE * (np.linalg.norm(new) + 0.1)

@@ -102,6 +102,10 @@ class Laplace:
         matrix[:first, first:] = matrix[first:, :first].T
         return (matrix + matrix.T) / 2
 
+    def has_mode(self, x: Floats) -> bool:
+        """Tell whether the responses are possible under x, and the effects have a mode."""
+        return self._mode(x) is not None
+
     def modes(self, x: Floats) -> list[tuple[Floats, Floats]]:
         """Return each factor's modes of u (levels, r) and their covariances (levels, r, r).
 

@@ -54,7 +54,7 @@ def merge_persons(sample: Sample, family: Family, merge: bool = True) -> tuple[S
             by_row.append(Codes(grouping.index, len(grouping.levels)))
     design, row_of_type = split_types(design, len(sample.y), by_row)
     design, person_of_row = split_person_rows(design, by_person[1:])
-    cell = np.arange(len(sample.weights))
+    cell: Ints = np.arange(len(sample.weights))
     if merge:
         cell = _equal_statistics(replace(sample, design=design), family)
     cells = _summed(replace(sample, design=design), cell)
@@ -130,7 +130,8 @@ def _equal_statistics(sample: Sample, family: Family) -> Ints:
     np.add.at(key, design.person, met)
     classes = value_codes(z) if family.canonical else Codes(np.arange(len(z)), len(z))
     if classes.size == 1:
-        owner, labels = np.arange(n_persons), np.zeros(n_persons, dtype=np.intp)
+        owner: Ints = np.arange(n_persons)
+        labels = np.zeros(n_persons, dtype=np.intp)
         totals = np.array([design.rows_by_person.sum(step) for step in sample.y])
     else:
         of_row = Codes(classes.values[types], classes.size)

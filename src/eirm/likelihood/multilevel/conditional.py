@@ -71,6 +71,23 @@ class ConditionalLikelihood:
     theta_information: Floats
     nodes: list[_Nodes]
 
+    def node_mass(self) -> Floats:
+        """Return the posterior mass (nodes, cells)."""
+        mass = np.empty((len(self.nodes[0].mass), self.theta_scores.shape[1]))
+        for part in self.nodes:
+            mass[:, part.integrand.block.cells] = part.mass
+        return mass
+
+    def row_logliks(self, offset: Floats) -> Floats:
+        """Return each row's log-likelihood (nodes, rows), with `offset` (rows,) added."""
+        values = np.empty((len(offset) + 1, len(self.nodes[0].mass)))
+        for integrand, u, _, _ in self.nodes:
+            block, base = integrand.block, integrand.base + _at_slots(offset, integrand)
+            eta = base[:, :, None] + block.spread(integrand.shift(u))
+            logliks = integrand.family.loglik(eta, block.y[:, :, None], block.trials[:, None])
+            values[block.rows] = logliks.transpose(0, 2, 1)
+        return np.ascontiguousarray(values[:-1].T)
+
 
 class Leverages(NamedTuple):
     """What the trace of V H needs of a fixed covariance V of the rows' predictors.
@@ -139,7 +156,7 @@ class PersonIntegrals:
                 scores = node_scores(part, posterior, pooled)
                 polynomials = _polynomials(part.back(pooled), mass, self._degree)
                 curvature = louis(part, posterior, pooled, scores.slots, entries)
-                value += posterior.log_integral @ block.weights
+                value += float(posterior.log_integral @ block.weights)
                 theta_scores[:, block.cells] = scores.factor[entries] * block.weights
                 theta_information += curvature.shifts[1:, 1:].sum(axis=-1)
                 score[:, block.rows] = scores.slots * block.weights

@@ -21,12 +21,9 @@ from eirm.likelihood.compressed import CompressedData
 from eirm.likelihood.laplace.likelihood import MatrixSchedule
 from eirm.likelihood.multilevel.cells import by_levels_of, merge_persons
 from eirm.likelihood.multilevel.crossed import CrossedQuadrature
+from eirm.likelihood.multilevel.outer_laplace import with_outer_variance
 from eirm.likelihood.protocol import MULTILEVEL_ACCURACY, Curvature, Moments, SearchSettings
-from eirm.model.covariance import split
 from eirm.numerics.newton import Evaluation
-
-#: Up to this many entries, an evaluation costs little more than its overhead.
-_CHEAP = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,31 +51,28 @@ class CrossedLikelihood:
         """Merge the levels of the `inner` factor, unless they are `merged` already."""
         sample, covariances = compressed.sample, compressed.covariances
         family, groupings = compressed.data.family, sample.design.groupings
-        cell = np.arange(len(sample.weights))
+        cell: Ints = np.arange(len(sample.weights))
         if not merged:
             sample, cell = merge_persons(by_levels_of(sample, inner), family)
         factors = [inner, *(k for k in range(len(covariances)) if k != inner)]
-        n_fixed = sample.design.types.matrix.shape[1]
-        places = split(np.arange(sum(c.size for c in covariances)), covariances)
-        order = np.concatenate([np.arange(n_fixed), *(n_fixed + places[k] for k in factors)])
         integration = replace(
-            first_rule(covariances[inner].shape[1], fewest=sample.y.size > _CHEAP),
+            first_rule(covariances[inner].shape[1], fewest=True),
             factor=groupings[inner].name,
             laplace_factors=", ".join(groupings[k].name for k in factors[1:]),
         )
         crossed = CrossedQuadrature(sample, family, [covariances[k] for k in factors])
-        return cls(compressed, crossed, integration, inner, cell, order)
+        return cls(compressed, crossed, integration, inner, cell, compressed.reordered(factors))
 
     @property
     def search(self) -> SearchSettings:
         """BFGS. The gradient is off the value's by the rule's own error, hence the slack."""
         accuracy = max(MULTILEVEL_ACCURACY, accuracy_in(self._dimensions))
-        return SearchSettings(tolerance=1e-6, most_steps=100, slack=0.1, accuracy=accuracy)
+        return SearchSettings(tolerance=1e-4, most_steps=100, slack=0.1, accuracy=accuracy)
 
     def evaluate(self, x: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
         """Return the log-likelihood and its derivatives."""
         own, back = x[self.order], np.argsort(self.order)
-        value, gradient, _ = self.crossed.evaluate(own, self._rule)
+        value, gradient, _ = self.crossed.evaluate(own, self._rule, curvature is Curvature.SEARCH)
         if curvature is Curvature.OBSERVED:
             information = self.crossed.information(own, self._rule)
         elif curvature is Curvature.SEARCH and self.schedule.is_due(self.compressed, x, value):
@@ -103,22 +97,11 @@ class CrossedLikelihood:
         return replace(self, integration=replace(self.integration, nodes=nodes))
 
     def unit_scores(self, x: Floats, unit: Ints | None) -> Iterator[Floats]:
-        """Yield the weighted gradient of each cluster or person, and then the outer effects' part.
-
-        Persons are independent only given the outer effects. What sampling those adds to the
-        variance of the gradient comes from the model, as further rows that sum to zero.
-        """
-        back = np.argsort(self.order)
+        """Yield the weighted gradient of each cluster or person, and the outer effects' part."""
         scores, outer_variance = self.crossed.score_variance(x[self.order], self._rule)
         if unit is not None:
             scores = sparse.csr_array((np.ones(len(unit)), (unit, np.arange(len(unit))))) @ scores
-        values, vectors = np.linalg.eigh(outer_variance)
-        root = (vectors * np.sqrt(np.maximum(values, 0) / 2)).T
-        # The sandwich multiplies by G / (G - 1) for all G rows, but only the units call for that.
-        units, rows = len(scores), len(scores) + 2 * len(root)
-        undo = np.sqrt((rows - 1) / rows)
-        yield (scores - scores.mean(axis=0))[:, back] * undo * np.sqrt(units / (units - 1))
-        yield np.vstack([root, -root])[:, back] * undo
+        yield with_outer_variance(scores, outer_variance)[:, np.argsort(self.order)]
 
     def posterior(self, x: Floats) -> list[Moments]:
         """Return each factor's modes and their covariances."""
@@ -128,7 +111,7 @@ class CrossedLikelihood:
 
     @property
     def _dimensions(self) -> int:
-        return self.crossed.covariances[0].shape[1]
+        return self.crossed.inner_covariance.shape[1]
 
     @property
     def _rule(self) -> Rule:

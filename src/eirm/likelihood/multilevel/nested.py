@@ -1,15 +1,15 @@
 """Quadrature at two levels: persons in schools, or testlets in persons.
 
 Each *inner* unit c, with standard effects u, lies in one *outer* unit j, with standard effects v.
-Given v the inner units are independent. With F_c(v) the log integral of unit c over u, and a grid
-of points v_q with weights w_q for the standard normal,
+Given v the inner units are independent. With F_c(v) the log integral of unit c over u, and some
+nodes v_q with weights w_q for the standard normal,
 
     loglik = sum_j log sum_q w_q exp(sum_{c in j} F_c(v_q)).
 
 So a testlet model takes two dimensions, however many testlets it has (Gibbons and Hedeker, 1992).
-The grid is even, for the trapezoid rule converges geometrically on such integrands, and all outer
-units share it. Inner units with equal sufficient statistics therefore merge across outer units,
-and each F_c(v_q) is computed once, by adaptive quadrature.
+Each F_c(v_q) is computed by adaptive quadrature. Where many inner units have equal sufficient
+statistics, all outer units share one even grid, on which the trapezoid rule converges
+geometrically, and those inner units merge. Otherwise each outer unit has a few nodes of its own.
 
 With m_jq the posterior mass of v_q, and g_jq the gradient of the inner sum, the gradient is the
 sum of m_jq g_jq. The information is the inner one, weighted by m, minus the posterior covariance of
@@ -18,7 +18,6 @@ g_jq (Louis, 1982).
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
 from math import ceil
 from typing import NamedTuple
 
@@ -34,8 +33,9 @@ from eirm.likelihood.adaptive.posterior import Integrand, Posterior, Rule, integ
 from eirm.likelihood.adaptive.totals import GradientSum, InformationSum
 from eirm.likelihood.multilevel.cells import by_levels_of, merge_persons
 from eirm.likelihood.multilevel.hierarchy import Hierarchy
+from eirm.likelihood.multilevel.outer_nodes import OuterNodes
 from eirm.likelihood.protocol import Moments
-from eirm.model.sample import Sample, by_person
+from eirm.model.sample import Sample, by_person, dense
 from eirm.numerics.hashing import mix
 from eirm.numerics.newton import Evaluation
 
@@ -46,32 +46,11 @@ _ENTRIES_PER_BATCH = 32_768
 _MOST_KEPT_ENTRIES = 5_000_000
 _MOST_DENSE_ENTRIES = 10_000_000
 _SCORES_AT_ONCE = 200_000
-
-
-class Grid(NamedTuple):
-    """Points v (dimensions, nodes), and the logarithms of their standard normal weights."""
-
-    points: Floats
-    log_weights: Floats
-
-
-def grid_reach(nodes: int) -> float:
-    """Return how many SDs a grid extends each way. More nodes make it both finer and wider."""
-    return float(5.0 * (nodes / 21) ** 0.28)
-
-
-@cache
-def even_grid(nodes: int, dimensions: int) -> Grid:
-    """Return `nodes` points on each axis, without the corners that lie beyond their reach."""
-    axis = np.linspace(-1, 1, nodes) * grid_reach(nodes)
-    points = axis[np.indices((nodes,) * dimensions).reshape(dimensions, -1)]
-    points = points[:, np.linalg.norm(points, axis=0) < 1.05 * axis[-1]]
-    log_density = -(points**2).sum(axis=0) / 2
-    return Grid(points, log_density - np.log(np.exp(log_density).sum()))
+_LEAST_PATTERNS = 64
 
 
 class _Part(NamedTuple):
-    """Some pairs of a grid node and a cell, with the inner rule placed on each."""
+    """Some pairs of an outer node and a cell, with the inner rule placed on each."""
 
     node: Ints
     integrand: Integrand
@@ -98,42 +77,42 @@ class NestedQuadrature:
     ----------
     sample
         Only where the persons are the outer units may their weights differ from one.
+    merge
+        Whether inner units merge, so that the outer units must share their nodes.
     """
 
-    def __init__(self, sample: Sample, family: Family, hierarchy: Hierarchy) -> None:
+    def __init__(self, sample: Sample, family: Family, hierarchy: Hierarchy, merge: bool) -> None:
         self.hierarchy, self._sample = hierarchy, sample
         joint = replace(sample, design=replace(sample.design, groupings=(hierarchy.inner,)))
         units = by_levels_of(joint, 0)
-        self.cells, self._cell = merge_persons(units, family)
+        self.cells, self._cell = merge_persons(units, family, merge)
         self.quadrature = Quadrature(self.cells, family, hierarchy.covariance)
-        self._outer = hierarchy.outer[units.design.rows_by_person.examples()]
-        key = np.zeros(int(self._outer.max()) + 1, dtype=np.uint64)
-        np.add.at(key, self._outer, mix(self._cell))
+        #: (inner units,)
+        self.outer_unit = hierarchy.outer[units.design.rows_by_person.examples()]
+        key = np.zeros(int(self.outer_unit.max()) + 1, dtype=np.uint64)
+        np.add.at(key, self.outer_unit, mix(self._cell))
         self._pattern = pd.factorize(key)[0]
         outer_weights = np.empty(len(key))
-        outer_weights[self._outer] = units.weights
+        outer_weights[self.outer_unit] = units.weights
         self._weights = sum_by(self._pattern, outer_weights)
-        share = 1 / np.bincount(self._pattern)[self._pattern[self._outer]]
+        share = 1 / np.bincount(self._pattern)[self._pattern[self.outer_unit]]
         #: (patterns, cells): how many inner units of each cell an outer unit holds.
-        self._counts = sparse.csr_array((share, (self._pattern[self._outer], self._cell)))
+        self._counts = sparse.csr_array((share, (self._pattern[self.outer_unit], self._cell)))
         self._modes: dict[tuple[int, int, int], Floats] = {}
 
-    @property
-    def n_patterns(self) -> int:
-        """The number of distinct outer units."""
-        return len(self._weights)
-
     @np.errstate(all="ignore")
-    def evaluate(self, x: Floats, grid: Grid, rule: Rule, information: bool) -> Evaluation:
+    def evaluate(
+        self, x: Floats, outer_nodes: OuterNodes, rule: Rule, information: bool
+    ) -> Evaluation:
         """Return the log-likelihood, its gradient and, if asked, the observed information."""
-        outer = self._outer_posterior(x, grid, rule)
+        outer = self._outer_posterior(x, outer_nodes, rule)
         if outer is None:
             return Evaluation(-np.inf, np.zeros_like(x), np.eye(len(x)))
         columns = self.quadrature.columns
         weights = self._counts.T @ (outer.mass * self._weights[:, None])
         gradient, inner = GradientSum(columns), InformationSum(columns, self.quadrature.steps)
         gradients = []
-        for part in outer.parts or self._parts(x, grid, rule):
+        for part in outer.parts or self._parts(x, outer_nodes, rule):
             block = part.integrand.block
             block = replace(block, weights=weights[block.cells, part.node])
             integrand, posterior = replace(part.integrand, block=block), part.posterior
@@ -146,71 +125,74 @@ class NestedQuadrature:
         value = float(outer.log_integral @ self._weights)
         if not information:
             return Evaluation(value, gradient.vector())
-        between = self._score_covariance(self._table(gradients, grid), outer.mass)
+        between = self._score_covariance(self._table(gradients, outer_nodes), outer.mass)
         return Evaluation(value, gradient.vector(), inner.matrix() - between)
 
     def narrowest_posterior(self, x: Floats, rule: Rule) -> float:
         """Return about the smallest posterior SD of an outer effect, from the curvature near 0."""
         axes = np.eye(self.hierarchy.outer_dimensions) / 2
         points = np.hstack([np.zeros((len(axes), 1)), axes, -axes])
-        values = self._inner_integrals(
-            self._parts(x, Grid(points, points[0]), rule), points.shape[1]
-        )
+        probe = OuterNodes(points[:, None], np.zeros_like(points[:1]))
+        values = self._inner_integrals(self._parts(x, probe, rule), probe.n_nodes)
         if values is None:
             return 1.0
         centre, above, below = np.split(self._counts @ values, [1, 1 + len(axes)], axis=1)
         return float((1 + 4 * (2 * centre - above - below).max(initial=0.0)) ** -0.5)
 
-    def person_gradients(self, x: Floats, grid: Grid, rule: Rule) -> sparse.csr_array:
+    def person_gradients(self, x: Floats, outer_nodes: OuterNodes, rule: Rule) -> sparse.csr_array:
         """Return each person's unweighted gradient, where the persons are the outer units."""
-        outer, gradients = self._outer_posterior(x, grid, rule), []
+        outer, gradients = self._outer_posterior(x, outer_nodes, rule), []
         assert outer is not None
-        for node, integrand, posterior, _, _ in outer.parts or self._parts(x, grid, rule):
+        for node, integrand, posterior, _, _ in outer.parts or self._parts(x, outer_nodes, rule):
             block = integrand.block
-            scores = node_scores(integrand, posterior, block.pool(posterior.score))
+            own = node_scores(integrand, posterior, block.pool(posterior.score))
             gradients.append(
-                (block.cells, node, self.quadrature.columns.cell_gradients(block, scores))
+                (block.cells, node, self.quadrature.columns.cell_gradients(block, own))
             )
-        means = [
-            np.einsum("jqp,jq->jp", scores, outer.mass[patterns])
-            for patterns, scores in self._node_scores(self._table(gradients, grid), outer.mass)
-        ]
+        means = np.zeros((len(outer.mass), len(x)))
+        for patterns, used, scores in self._node_scores(
+            self._table(gradients, outer_nodes), outer.mass
+        ):
+            means[np.ix_(patterns, used)] = np.einsum("jqp,jq->jp", scores, outer.mass[patterns])
         # A cell holds its units' mean responses, and the gradient is linear in them.
         merged_part = (self._counts @ by_person(self.cells.design, self.cells.y))[self._pattern]
         difference = sparse.csr_array(by_person(self._sample.design, self._sample.y) - merged_part)
         difference.resize(len(self._pattern), len(x))
-        return sparse.csr_array(np.concatenate(means)[self._pattern]) + difference
+        return sparse.csr_array(means[self._pattern]) + difference
 
-    def posterior(self, x: Floats, grid: Grid, rule: Rule) -> tuple[Moments, Moments]:
+    def posterior(self, x: Floats, outer_nodes: OuterNodes, rule: Rule) -> tuple[Moments, Moments]:
         """Return the moments of the inner and of the outer units' effects.
 
         The outer ones are posterior means and covariances. The inner ones are the modes given v,
         averaged over the posterior of v, with a covariance that allows for it.
         """
-        outer, size = self._outer_posterior(x, grid, rule), self.hierarchy.inner_dimensions
+        outer, size = self._outer_posterior(x, outer_nodes, rule), self.hierarchy.inner_dimensions
         assert outer is not None
-        shape = len(self.cells.weights), grid.points.shape[1], size
+        shape = len(self.cells.weights), outer_nodes.n_nodes, size
         modes, squares = np.empty(shape), np.empty((*shape, size))
-        for node, integrand, _, mode, scale in outer.parts or self._parts(x, grid, rule):
+        for node, integrand, _, mode, scale in outer.parts or self._parts(x, outer_nodes, rule):
             modes[integrand.block.cells, node] = mode.T
             square = np.einsum("ikc,jkc->cij", scale, scale) + np.einsum("ic,jc->cij", mode, mode)
             squares[integrand.block.cells, node] = square
         mass = outer.mass[self._pattern]
         mean, second = np.zeros((len(self._cell), size)), np.zeros((len(self._cell), size, size))
-        for node, share in enumerate(mass.T):
-            mean += share[self._outer, None] * modes[self._cell, node]
-            second += share[self._outer, None, None] * squares[self._cell, node]
-        outer_second = np.einsum("jq,aq,bq->jab", mass, grid.points, grid.points, optimize=True)
-        return _moments(mean, second), _moments(mass @ grid.points.T, outer_second)
+        for number, share in enumerate(mass.T):
+            mean += share[self.outer_unit, None] * modes[self._cell, number]
+            second += share[self.outer_unit, None, None] * squares[self._cell, number]
+        points = outer_nodes.points.transpose(1, 0, 2)
+        weighted = points * mass[:, None]
+        return _moments(mean, second), _moments(weighted.sum(axis=2), weighted @ points.mT)
 
-    def _outer_posterior(self, x: Floats, grid: Grid, rule: Rule) -> _OuterPosterior | None:
-        nodes, parts = len(grid.log_weights), None
+    def _outer_posterior(
+        self, x: Floats, outer_nodes: OuterNodes, rule: Rule
+    ) -> _OuterPosterior | None:
+        nodes, parts = outer_nodes.n_nodes, None
         if self.quadrature.n_entries * nodes * len(rule.log_weights) <= _MOST_KEPT_ENTRIES:
-            parts = list(self._parts(x, grid, rule))
-        inner = self._inner_integrals(iter(parts or self._parts(x, grid, rule)), nodes)
+            parts = list(self._parts(x, outer_nodes, rule))
+        inner = self._inner_integrals(iter(parts or self._parts(x, outer_nodes, rule)), nodes)
         if inner is None:
             return None
-        joint = self._counts @ inner + grid.log_weights
+        joint = self._counts @ inner + outer_nodes.log_weights
         peak = joint.max(axis=1)
         mass = np.exp(joint - peak[:, None])
         total = mass.sum(axis=1)
@@ -223,15 +205,18 @@ class NestedQuadrature:
             values[part.integrand.block.cells, part.node] = part.posterior.log_integral
         return values if np.isfinite(values).all() else None
 
-    def _parts(self, x: Floats, grid: Grid, rule: Rule) -> Iterator[_Part]:
-        """Integrate every cell at every grid node. It stops early if that is impossible."""
-        nodes, size = grid.points.shape[1], self.hierarchy.inner_dimensions
+    def _parts(self, x: Floats, outer_nodes: OuterNodes, rule: Rule) -> Iterator[_Part]:
+        """Integrate every cell at every outer node. It stops early if that is impossible."""
+        nodes, size = outer_nodes.n_nodes, self.hierarchy.inner_dimensions
         for number, integrand in enumerate(self.quadrature.integrands(x)):
             cells = len(integrand.block.cells)
             n_batches = min(nodes, ceil(nodes * integrand.block.y.size / _ENTRIES_PER_BATCH))
             for batch in np.array_split(np.arange(nodes), n_batches):
                 node = np.repeat(batch, cells)
-                given = _given(integrand, grid.points[:, node], size)
+                v = outer_nodes.at(
+                    np.tile(self.outer_unit[integrand.block.cells], len(batch)), node
+                )
+                given = _given(integrand, v, size)
                 key = nodes, number, int(batch[0])
                 start = self._modes.get(key, np.zeros((size, len(node))))
                 placement = given.mode(start, _MODE_TOLERANCE)
@@ -243,42 +228,48 @@ class NestedQuadrature:
                     some = slice(first, first + len(part.location))
                     first = some.stop
                     # For the derivatives in Lambda, v is one more dimension that does not vary.
-                    v = np.repeat(grid.points[:, None, node[some]], len(posterior.mass), axis=1)
-                    posterior = posterior._replace(u=np.concatenate([posterior.u, v]))
+                    fixed = np.repeat(v[:, None, some], len(posterior.mass), axis=1)
+                    posterior = posterior._replace(u=np.concatenate([posterior.u, fixed]))
                     yield _Part(node[some], part, posterior, mode[:, some], scale[..., some])
 
-    def _table(self, gradients: list[tuple[Ints, Ints, sparse.csr_array]], grid: Grid) -> Matrix:
+    def _table(
+        self, gradients: list[tuple[Ints, Ints, sparse.csr_array]], outer_nodes: OuterNodes
+    ) -> Matrix:
         """Lay the gradients of F out as (cells, nodes * parameters)."""
         cell, node, matrices = zip(*gradients, strict=True)
         entries = sparse.vstack(matrices, format="csr").tocoo()
         rows, size = np.concatenate(cell)[entries.row], entries.shape[1]
         columns = np.concatenate(node)[entries.row] * size + entries.col
-        shape = len(self.cells.weights), len(grid.log_weights) * size
+        shape = len(self.cells.weights), outer_nodes.n_nodes * size
         table = sparse.coo_array((entries.data, (rows, columns)), shape)
         return table.toarray() if shape[0] * shape[1] <= _MOST_DENSE_ENTRIES else table.tocsr()
 
-    def _node_scores(self, table: Matrix, mass: Floats) -> Iterator[tuple[slice, Floats]]:
-        """Yield g (patterns, nodes, parameters), some patterns at a time."""
-        count = 1 + _SCORES_AT_ONCE // table.shape[1]
-        for first in range(0, len(mass), count):
-            patterns = slice(first, first + count)
-            scores = self._counts[patterns] @ table
-            scores = scores if isinstance(scores, np.ndarray) else scores.toarray()
-            yield patterns, scores.reshape(len(scores), mass.shape[1], -1)
+    def _node_scores(self, table: Matrix, mass: Floats) -> Iterator[tuple[Ints, Ints, Floats]]:
+        """Yield some patterns, the parameters that they meet, and g (patterns, nodes, those)."""
+        nodes = mass.shape[1]
+        size = table.shape[1] // nodes
+        # Neighbours in this order tend to meet the same person-level coefficients, as of schools.
+        first_cell = self._counts.indices[self._counts.indptr[:-1]]
+        order = np.argsort(self.cells.design.persons.index[first_cell], kind="stable")
+        count = max(_LEAST_PATTERNS, _SCORES_AT_ONCE // table.shape[1])
+        for patterns in np.array_split(order, ceil(len(order) / count)):
+            scores = dense(self._counts[patterns] @ table).reshape(len(patterns), nodes, size)
+            used = np.flatnonzero(scores[:, 0].any(axis=0) | scores[:, -1].any(axis=0))
+            yield patterns, used, scores if len(used) == size else scores[:, :, used]
 
     def _score_covariance(self, table: Matrix, mass: Floats) -> Floats:
         size = table.shape[1] // mass.shape[1]
         total = np.zeros((size, size))
-        for patterns, scores in self._node_scores(table, mass):
+        for patterns, used, scores in self._node_scores(table, mass):
             scores -= mass[patterns, None] @ scores
             scores *= np.sqrt(mass[patterns] * self._weights[patterns, None])[:, :, None]
-            flat = scores.reshape(-1, size)
-            total += flat.T @ flat
+            flat = scores.reshape(-1, len(used))
+            total[np.ix_(used, used)] += flat.T @ flat
         return total
 
 
 def _given(integrand: Integrand, v: Floats, inner_dimensions: int) -> Integrand:
-    """Repeat a block's cells for each grid node, with v (outer dimensions, nodes * cells) fixed."""
+    """Repeat a block's cells for each outer node, at v (outer dimensions, nodes * cells)."""
     times = v.shape[1] // len(integrand.location)
 
     def repeated(values: Floats) -> Floats:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+
 from eirm.arrays import Floats, Ints
 from eirm.inference.integration import Integration
 from eirm.likelihood.adaptive import Quadrature
@@ -12,7 +14,8 @@ from eirm.likelihood.adaptive.rules import check_variances_are_finite, next_coun
 from eirm.likelihood.adaptive.unit_scores import unit_scores
 from eirm.likelihood.compressed import CompressedData
 from eirm.likelihood.multilevel.hierarchy import Hierarchy
-from eirm.likelihood.multilevel.nested import Grid, NestedQuadrature, even_grid, grid_reach
+from eirm.likelihood.multilevel.nested import NestedQuadrature
+from eirm.likelihood.multilevel.outer_nodes import NodePlacement, OuterNodes, even_grid, grid_reach
 from eirm.likelihood.protocol import MULTILEVEL_ACCURACY, Curvature, Moments, SearchSettings
 from eirm.numerics.newton import Evaluation
 
@@ -22,37 +25,58 @@ _GRID_SIZES = {
     2: (15, 19, 25, 33, 45, 61),
 }
 #: The grid's spacing in posterior SDs. The trapezoid rule errs by 2 exp(-2 pi^2 / spacing^2).
-_SPACING = 1.1
-_FIRST_NODES, _ROUGH_NODES = 9, 3
+_SPACING = 1.15
+#: The counts of nodes that are tried where each outer unit has its own.
+_OWN_NODES = (5, 7, 9, 12, 16, 22, 30)
+#: Up to this many entries over a shared grid, an evaluation costs little more than its overhead.
+CHEAP_GRID = 300_000
+_FIRST_NODES, _ROUGH_NODES = 6, 3
 
 
 @dataclass(frozen=True, eq=False)
 class NestedLikelihood:
-    """The likelihood of a model with two levels. `rough` marks the rules of the first steps."""
+    """The likelihood of a model with two levels.
+
+    Attributes
+    ----------
+    placement
+        None where the outer units share an even grid.
+    rough
+        Marks the rules of the first steps.
+    """
 
     compressed: CompressedData
     nested: NestedQuadrature
+    placement: NodePlacement | None
     integration: Integration
     rough: bool = False
 
     @classmethod
     def of(cls, compressed: CompressedData, hierarchy: Hierarchy) -> Self:
         """Merge the inner units, and start from the fewest nodes worth trying."""
-        nested = NestedQuadrature(compressed.sample, compressed.data.family, hierarchy)
+        sample, family = compressed.sample, compressed.data.family
+        nested, placement = NestedQuadrature(sample, family, hierarchy, merge=True), None
+        dimensions = hierarchy.outer_dimensions
+        size = _GRID_SIZES[dimensions][2]
+        shared_entries = nested.quadrature.n_entries * even_grid(size, dimensions).n_nodes
+        if shared_entries > max(CHEAP_GRID / 10, sample.y.size * _OWN_NODES[1] ** dimensions):
+            nested, size = NestedQuadrature(sample, family, hierarchy, merge=False), _OWN_NODES[0]
+            placement = NodePlacement(nested.cells, nested.outer_unit, family, hierarchy)
         integration = Integration(
             "adaptive",
             _FIRST_NODES,
             automatic=True,
             factor=hierarchy.inner.name,
             grid_factor=hierarchy.outer_name,
-            grid_nodes=_GRID_SIZES[hierarchy.outer_dimensions][2],
+            grid_nodes=size,
         )
-        return cls(compressed, nested, integration)
+        return cls(compressed, nested, placement, integration)
 
     @property
     def n_entries(self) -> int:
-        """The responses of all cells times the nodes of the grid: a measure of the work."""
-        return self.nested.quadrature.n_entries * len(self._grid.log_weights)
+        """The responses of all cells times the outer nodes: a measure of the work."""
+        nodes = self.integration.grid_nodes**self.nested.hierarchy.outer_dimensions
+        return int(self.nested.quadrature.n_entries * nodes)
 
     @property
     def search(self) -> SearchSettings:
@@ -71,14 +95,19 @@ class NestedLikelihood:
 
     def evaluate(self, x: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
         """Return the log-likelihood and its derivatives."""
-        return self.nested.evaluate(x, self._grid, self._rule, curvature is not Curvature.NONE)
+        nodes = self._outer_nodes(x)
+        if nodes is None:
+            return Evaluation(-np.inf, np.zeros_like(x), np.eye(len(x)))
+        return self.nested.evaluate(x, nodes, self._rule, curvature is not Curvature.NONE)
 
     def coarse(self) -> Self:
-        """Return three inner nodes an axis."""
+        """Return three nodes an axis, wherever they are adaptive."""
         return replace(self, rough=True)
 
     def adapted(self, x: Floats) -> Self:
         """Return a grid that is fine enough for the narrowest posterior at x."""
+        if self.placement is not None:
+            return self
         spacing = _SPACING * self.nested.narrowest_posterior(x, self._rule)
         sizes = self._grid_sizes[:-1]
         size = next((n for n in sizes if 2 * grid_reach(n) <= spacing * (n - 1)), sizes[-1])
@@ -97,7 +126,9 @@ class NestedLikelihood:
 
     def unit_scores(self, x: Floats, unit: Ints | None) -> Iterator[Floats]:
         """Yield the weighted gradient of each cluster, or person. The persons are outer units."""
-        gradients = self.nested.person_gradients(x, self._grid, self._rule)
+        nodes = self._outer_nodes(x)
+        assert nodes is not None
+        gradients = self.nested.person_gradients(x, nodes, self._rule)
         return unit_scores(self.compressed, gradients, unit)
 
     def posterior(self, x: Floats) -> list[Moments]:
@@ -106,16 +137,21 @@ class NestedLikelihood:
         if inner_factor is None:
             whole = Quadrature(compressed.sample, compressed.data.family, *compressed.covariances)
             return [Moments(*whole.moments(x))]
-        inner, outer = self.nested.posterior(x, self._grid, self._rule)
+        nodes = self._outer_nodes(x)
+        assert nodes is not None
+        inner, outer = self.nested.posterior(x, nodes, self._rule)
         return [inner, outer] if inner_factor == 0 else [outer, inner]
 
     @property
     def _grid_sizes(self) -> tuple[int, ...]:
+        if self.placement is not None:
+            return _OWN_NODES
         return _GRID_SIZES[self.nested.hierarchy.outer_dimensions]
 
-    @property
-    def _grid(self) -> Grid:
-        return even_grid(self.integration.grid_nodes, self.nested.hierarchy.outer_dimensions)
+    def _outer_nodes(self, x: Floats) -> OuterNodes | None:
+        if self.placement is None:
+            return even_grid(self.integration.grid_nodes, self.nested.hierarchy.outer_dimensions)
+        return self.placement.nodes(x, _ROUGH_NODES if self.rough else self.integration.grid_nodes)
 
     @property
     def _rule(self) -> Rule:

@@ -16,7 +16,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy import sparse
 
-from eirm.arrays import Floats
+from eirm.arrays import Floats, sum_by
 from eirm.formula.design import Design
 from eirm.likelihood.laplace.cholesky import Cholesky
 from eirm.likelihood.laplace.ordering import BlockLayout, LatentFactor
@@ -76,7 +76,7 @@ class OuterEffects:
         types, gradients, first = self.design.types.index, [], 0
         for grouping, covariance in zip(self.design.groupings[1:], self.covariances, strict=True):
             own = by_loading[first : first + covariance.shape[1]]
-            by_type = np.array([np.bincount(types, row, len(grouping.matrix)) for row in own])
+            by_type = np.array([sum_by(types, row, len(grouping.matrix)) for row in own])
             gradients.append((by_type @ grouping.matrix)[covariance.columns, covariance.rows])
             first += len(own)
         return np.concatenate(gradients)
@@ -92,7 +92,7 @@ class OuterEffects:
     def transposed_times(self, loadings: Floats, values: Floats) -> Floats:
         """Return A' values, for values (steps, rows)."""
         products = loadings * values.sum(axis=0)
-        return np.bincount(self._variables.ravel(), products.ravel(), self.layout.size)
+        return sum_by(self._variables.ravel(), products.ravel(), self.layout.size)
 
     def factorize(self, loadings: Floats, conditional: ConditionalLikelihood) -> Cholesky:
         """Factor M. Raises `numpy.linalg.LinAlgError` if it is not positive definite."""
@@ -137,7 +137,7 @@ class OuterEffects:
     ) -> Floats:
         """Return [G; A'W] t, for a change t (steps or 1, rows) in the predictors."""
         auxiliary = (conditional.missing * change).sum(axis=1)
-        total = np.bincount(self._auxiliary.ravel(), auxiliary.ravel(), self.layout.size)
+        total = sum_by(self._auxiliary.ravel(), auxiliary.ravel(), self.layout.size)
         return total + self.transposed_times(loadings, conditional.weight * change)
 
     def transposed_border(
