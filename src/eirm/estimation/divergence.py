@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from eirm.arrays import Floats
+from eirm.arrays import Bools, Floats
 from eirm.families import Family
 from eirm.model.sample import Sample, gram, offsets, times
 from eirm.numerics.rank import independent_columns
@@ -32,7 +32,7 @@ def may_be_separated(sample: Sample, family: Family, coefficients: Floats) -> bo
     return not independent_columns(gram(design, present & ~extreme))[0].all()
 
 
-def _is_extreme(family: Family, eta: Floats) -> Floats:
+def _is_extreme(family: Family, eta: Floats) -> Bools:
     with np.errstate(over="ignore"):
         mean = family.mean(eta)
     return (mean < _EXTREME) | (np.abs(1 - mean) < _EXTREME)

@@ -13,6 +13,8 @@ from eirm.estimation.profile import check_likelihood_ratio
 _EDGE = 1e-3
 #: No finite upper limit of an SD is sought beyond this multiple of the first step.
 _FARTHEST = 50
+#: At an end, the root of the deviance lost is this near to z, unless the profile jumps there.
+_LARGEST_MISS = 0.01
 
 
 def variance_interval(
@@ -28,6 +30,7 @@ def variance_interval(
     check_likelihood_ratio(fit)
     first, second = sorted(effects)
     limits = (0.0, np.inf) if first == second else (-1.0, 1.0)
+    unconverged: set[float] = set()
 
     @cache
     def excess(at: float) -> float:
@@ -40,11 +43,14 @@ def variance_interval(
             held = replace(held, correlations={**held.correlations, (grouping, second, first): at})
         start = None if fit.data.start is None else fit.estimates.values
         again = estimate(replace(fit.data, held=held, start=start), fit.record.nagq)
-        beyond = float(np.sqrt(max(2 * (fit.llf - again.llf), 0)) - z)
-        # A search that stops short overstates the loss, so a value that it accepts is inside.
-        if beyond > 0 and not again.record.stop_reason.converged:
-            raise NotIdentifiedError("The model does not converge along the profile.")
-        return beyond
+        if not again.record.stop_reason.converged:
+            unconverged.add(at)
+        return float(np.sqrt(max(2 * (fit.llf - again.llf), 0)) - z)
+
+    def root(near: float, far: float, tolerance: float) -> float:
+        """A fit that stopped short overstates the loss. It may bracket an end, not be one."""
+        at = float(brentq(excess, near, far, xtol=tolerance))
+        return np.nan if at in unconverged or abs(excess(at)) > _LARGEST_MISS else at
 
     def end(side: int, limit: float) -> float:
         first_step = 1.05 * z * se
@@ -53,7 +59,7 @@ def variance_interval(
             far = near + side * step if step < abs(edge - near) else edge
             try:
                 if excess(far) > 0:
-                    return float(brentq(excess, near, far, xtol=1e-5 * first_step))
+                    return root(near, far, 1e-5 * first_step)
             except NotIdentifiedError:
                 return np.nan
             near, step = far, 2 * step

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from eirm.arrays import Floats
+from eirm.arrays import Ints, Numbers
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import DataError, OptionError, listing
 from eirm.immutable import protect_fields
@@ -35,11 +35,11 @@ class Fingerprint(NamedTuple):
 
 
 def fingerprint(
-    responses: Floats, person_totals: Floats | None = None, trials: Floats | None = None
+    responses: Numbers, person_totals: Numbers | None = None, trials: Ints | None = None
 ) -> Fingerprint:
     """Digest the responses used (rows,), any persons' sums (persons,) and any trials (rows,)."""
 
-    def digest(values: Floats) -> str:
+    def digest(values: Numbers) -> str:
         tally = np.array(np.unique(values, return_counts=True), dtype=float)
         return blake2b(tally.tobytes(), digest_size=8).hexdigest()
 
@@ -138,6 +138,13 @@ class Comparison(Summarized):
         The test of each row after the first, or None where there is none.
     labels, notes
         Each row's model; why a test is missing or not a plain chi-square.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+    >>> eirm.anova(model.update(". ~ . - btype"), model).tests[0].df
+    2
     """
 
     table: pd.DataFrame
@@ -146,7 +153,19 @@ class Comparison(Summarized):
     notes: tuple[str, ...]
 
     def summary(self) -> Summary:
-        """Return the models, the table and the notes."""
+        """Return the models, the table and the notes.
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+        >>> eirm.anova(model.update(". ~ . - btype"), model).summary().title
+        'Model comparison'
+        """
         lines = tuple(f"{n}: {text}" for n, text in zip(self.table.index, self.labels, strict=True))
         return Summary("Model comparison", (Section("", lines, self.table, self.notes),))
 
@@ -198,17 +217,17 @@ def anova(*models: Fitted | Mapping[str, Fitted], names: Sequence[str] | None = 
 
 
 def named_models(
-    models: Sequence[_Model | Mapping[str, _Model]], names: Sequence[str] | None
+    models: Sequence[_Model | Mapping[str, _Model] | Sequence[_Model]], names: Sequence[str] | None
 ) -> dict[str, _Model]:
     """Give each model its name: from a mapping, from `names`, or by its place."""
-    if len(models) == 1 and isinstance(models[0], list | tuple):
-        models = models[0]
-    results = [model for model in models if not isinstance(model, Mapping)]
-    if len(models) == 1 and isinstance(models[0], Mapping):
-        results = list(models[0].values())
-        names = list(models[0]) if names is None else names
-    elif len(results) < len(models):
-        raise OptionError("Give the models one by one or in one mapping, not both.")
+    results: list[_Model] = []
+    for given in models:
+        if isinstance(given, Mapping):
+            if len(models) > 1:
+                raise OptionError("Give the models one by one or in one mapping, not both.")
+            results, names = list(given.values()), list(given) if names is None else names
+        else:
+            results += given if isinstance(given, Sequence) else [given]
     if names is None:
         names = [f"model {k + 1}" for k in range(len(results))]
     if isinstance(names, str) or not len(names) == len(set(map(str, names))) == len(results):

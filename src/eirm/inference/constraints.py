@@ -97,7 +97,7 @@ def _parse(text: str, labels: pd.Index) -> tuple[Floats, Floats]:
         if stray := re.search(r"[^\s.+\-*/(),=][^\s,=]*", _NUMBER.sub(" ", piece)):
             raise OptionError(unknown("coefficient", stray.group(), labels))
     pieces[1::2] = [f" b{labels.get_loc(label)} " for label in pieces[1::2]]
-    rows = []
+    rows: list[Floats] = []
     try:
         for equation in "".join(pieces).split(","):
             trees = (ast.parse(" ".join(side.split()), mode="eval") for side in equation.split("="))

@@ -82,7 +82,8 @@ class Estimates:
 
     def determined(self, matrix: Floats | sparse.csr_array) -> Bools:
         """Tell which combinations (n, columns) do not depend on how aliasing was resolved."""
-        return (np.abs(matrix @ self.null) <= 1e-7 * (abs(matrix) @ np.abs(self.null))).all(axis=1)
+        unmoved = np.abs(matrix @ self.null) <= 1e-7 * (abs(matrix) @ np.abs(self.null))
+        return np.asarray(unmoved.all(axis=1))
 
     def combine(self, matrix: Floats | sparse.csr_array) -> tuple[Floats, Floats]:
         """Return the combinations (n, columns) and their covariance, NaN where not finite."""

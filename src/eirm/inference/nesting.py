@@ -35,9 +35,9 @@ _TOLERANCE = 1e-8
 
 
 class Block(NamedTuple):
-    """Row r of the data has the values ``offset[index[r]] + matrix[index[r]] @ coefficients``."""
+    """Row r of the data has the values ``offset[rows[r]] + matrix[rows[r]] @ coefficients``."""
 
-    index: Ints
+    rows: Ints
     matrix: sparse.csr_array
     offset: Floats
 
@@ -185,12 +185,12 @@ def _predictor(blocks: Sequence[Block], bucket: Ints, weight: Floats) -> Space:
     width = blocks[0].matrix.shape[1]
     columns, offset = sparse.csr_array((_BUCKETS, width)), np.zeros(_BUCKETS)
     for block in blocks:
-        summing = sparse.coo_array((weight, (bucket, block.index)), (_BUCKETS, len(block.offset)))
+        summing = sparse.coo_array((weight, (bucket, block.rows)), (_BUCKETS, len(block.offset)))
         columns = columns + summing @ block.matrix
         offset = offset + summing @ block.offset
     columns = columns[:, np.unique(columns.indices)]
     buckets = min(_BUCKETS, 2 ** (columns.shape[1] + 8).bit_length())
-    return Space.of(columns, offset, buckets, np.count_nonzero(np.bincount(bucket % buckets)))
+    return Space.of(columns, offset, buckets, len(np.unique(bucket % buckets)))
 
 
 def _covariance(blocks: Sequence[RandomBlock], bucket: Ints, weight: Floats) -> Space:
@@ -209,5 +209,5 @@ def _covariance(blocks: Sequence[RandomBlock], bucket: Ints, weight: Floats) -> 
             columns.append((product + product.T)[upper])
     size = len(upper[0])
     matrix = sparse.csr_array(np.reshape(columns, (-1, size)).T)
-    used = np.count_nonzero(np.bincount(bucket))
+    used = len(np.unique(bucket))
     return Space.of(matrix, np.zeros(size), size, used * (used + 1) // 2)

@@ -40,6 +40,13 @@ class Bootstrap(Summarized):
         A row for each replication that succeeded.
     replications
         Has the reason for each that failed.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+    >>> model.bootstrap(5, seed=1).draws.shape
+    (5, 4)
     """
 
     method: str
@@ -49,11 +56,36 @@ class Bootstrap(Summarized):
     replications: Replications
 
     def conf_int(self) -> pd.DataFrame:
-        """Return the intervals."""
+        """Return the intervals.
+
+        Returns
+        -------
+        DataFrame
+            `ci_low` and `ci_high`.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.bootstrap(5, seed=1).conf_int().shape
+        (4, 2)
+        """
         return self.table[["ci_low", "ci_high"]]
 
     def summary(self) -> Summary:
-        """Return the intervals and the failures."""
+        """Return the intervals and the failures.
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.bootstrap(5, seed=1).summary().title
+        'Parametric bootstrap'
+        """
         intervals = Section(f"{100 * (1 - self.alpha):g}% percentile intervals", table=self.table)
         sections = (intervals, *self.replications.summary().sections)
         return Summary(f"{self.method.capitalize()} bootstrap", sections)

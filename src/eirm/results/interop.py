@@ -65,25 +65,80 @@ class ModelTable(Summarized):
         The cells as text, with a column for each model.
     notes
         The lines under the table.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+    >>> eirm.model_table(model).table.columns.tolist()
+    ['model 1']
     """
 
     table: pd.DataFrame
     notes: tuple[str, ...]
 
     def summary(self) -> Summary:
-        """Return the table and its notes."""
+        """Return the table and its notes.
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+        >>> eirm.model_table(model).summary().title
+        'Models'
+        """
         return Summary("Models", (Section(table=self.table, notes=self.notes),))
 
     def to_text(self) -> str:
-        """Return the table as plain text."""
+        """Return the table as plain text.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+        >>> "Log-likelihood" in eirm.model_table(model).to_text()
+        True
+        """
         return repr(self)
 
     def to_html(self) -> str:
-        """Return the table as HTML, with every label escaped."""
+        """Return the table as HTML, with every label escaped.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+        >>> "<table" in eirm.model_table(model).to_html()
+        True
+        """
         return self._repr_html_()
 
     def to_latex(self) -> str:
-        """Return a ``tabular`` for the booktabs package, with every label escaped."""
+        """Return a ``tabular`` for the booktabs package, with every label escaped.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+        >>> "toprule" in eirm.model_table(model).to_latex()
+        True
+        """
         width = 1 + self.table.shape[1]
         header, *body = (
             " & ".join(map(_latex, cells)) + r" \\"
@@ -143,7 +198,7 @@ def model_table(
     """
     from statsmodels.iolib.summary2 import summary_col
 
-    named = named_models(models, names)
+    named: dict[str, Tabulated] = named_models(models, names)
     if not named or not all(hasattr(model, "likelihood") for model in named.values()):
         raise OptionError("Give results of fit or fit_irt, as in model_table({'LLTM': a}).")
     if isinstance(digits, bool) or not isinstance(digits, int) or not 0 <= digits <= 15:

@@ -66,13 +66,32 @@ class TermDeletions(Summarized):
     table
         A row "<none>" for the model, and one for the model without each term: its `aic`, and
         the likelihood ratio's `statistic`, `df` and `pvalue`.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+    >>> int(model.drop1().table.loc["btype", "df"])
+    2
     """
 
     formula: str
     table: pd.DataFrame
 
     def summary(self) -> Summary:
-        """Return the formula and the table."""
+        """Return the formula and the table.
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.drop1().summary().title
+        'Single term deletions'
+        """
         return Summary("Single term deletions", (Section("", (self.formula,), self.table),))
 
 

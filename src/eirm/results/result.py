@@ -102,11 +102,42 @@ class GLMMResult(ModelSummaries):
         return self.estimates.table()["pvalue"]
 
     def cov_params(self) -> pd.DataFrame:
-        """Return the covariance of the fixed effects."""
+        """Return the covariance of the fixed effects.
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.cov_params().shape
+        (3, 3)
+        """
         return self.estimates.cov_params()
 
     def conf_int(self, alpha: float = 0.05, *, method: _Interval = "wald") -> pd.DataFrame:
-        """Return 1 - `alpha` intervals, `ci_low` and `ci_high`, as `contrast` makes them."""
+        """Return 1 - `alpha` intervals, `ci_low` and `ci_high`, as `contrast` makes them.
+
+        Parameters
+        ----------
+        alpha
+            Intervals cover ``1 - alpha``.
+        method
+            "wald" or "profile".
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.conf_int().shape
+        (3, 2)
+        """
         labels = self.params.index
         table = self.estimates.table(alpha)
         if method != "wald" and len(labels):
@@ -223,6 +254,26 @@ class GLMMResult(ModelSummaries):
 
         With ``method="profile"`` the interval holds the values that `lr_test` does not reject;
         an infinite estimate then has one finite end.
+
+        Parameters
+        ----------
+        hypothesis
+            Constraints on the coefficients, as for `wald_test`.
+        alpha
+            Intervals cover ``1 - alpha``.
+        method
+            "wald" or "profile".
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.contrast("btype[T.shout] - btype[T.scold]").shape
+        (1, 6)
         """
         check_choice("interval method", method, ("wald", "profile"))
         constraints = self.estimates.constraints(hypothesis)
@@ -694,6 +745,8 @@ class GLMMResult(ModelSummaries):
 
         Parameters
         ----------
+        data
+            A long frame or a `Responses`; by default the fitted rows.
         effects
             The random effects: "conditional", at their modes, as in lme4; "marginal", averaged
             over, which gives population rates; or "zero", lme4's ``re.form=NA``. Or a list of
@@ -790,7 +843,26 @@ class GLMMResult(ModelSummaries):
         return interop.ModelNames(self.fitted.recipe.formula.response, list(self.params.index))
 
     def simulate(self, n: int = 1, *, seed: Seed = None) -> pd.DataFrame:
-        """Draw `n` columns of responses for the fitted rows, with new random effects each time."""
+        """Draw `n` columns of responses for the fitted rows, with new random effects each time.
+
+        Parameters
+        ----------
+        n
+            The number of columns.
+        seed
+            Makes the draws repeatable.
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.simulate(2, seed=1).shape
+        (7584, 2)
+        """
         fit = self._fit
         responses = prediction.draws(ModelRows(self.fitted, fit.data), generator(seed))
         draws = {f"sim_{k + 1}": next(responses) for k in range(count_draws(n, self.nobs))}

@@ -44,7 +44,7 @@ def model_spaces(data: ModelData) -> ModelSpaces:
     row = chosen.row[place]
     row_type, person_row = design.types.index[row], design.persons.index[design.person[row]]
     predictors = _predictors(data, step_rows[step, place], row_type, person_row)
-    classes = np.zeros(len(row), dtype=np.intp)
+    classes: Ints = np.zeros(len(row), dtype=np.intp)
     if SPREAD in predictors:
         classes = _classes(predictors[SPREAD][0])
         if classes.max() >= _MOST_CLASSES:
@@ -96,7 +96,7 @@ def _predictors(
 def _classes(block: Block) -> Ints:
     """Number the rows so that those with the same value, whatever the coefficients, agree."""
     generic = np.random.default_rng(0).uniform(1, 2, block.matrix.shape[1])
-    return np.unique(block.offset + block.matrix @ generic, return_inverse=True)[1][block.index]
+    return np.unique(block.offset + block.matrix @ generic, return_inverse=True)[1][block.rows]
 
 
 def _chosen(data: ModelData) -> _Responses:

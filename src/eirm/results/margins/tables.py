@@ -27,6 +27,13 @@ class EffectTable(Summarized):
         `estimate`, `se`, `z`, `pvalue`, `ci_low` and `ci_high`.
     notes
         The scale, and what was averaged over.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+    >>> model.marginal_effects().table.index[0]
+    ('btype', 'scold - curse')
     """
 
     title: str
@@ -34,7 +41,19 @@ class EffectTable(Summarized):
     notes: tuple[str, ...]
 
     def summary(self) -> Summary:
-        """Return the table and the notes."""
+        """Return the table and the notes.
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.marginal_effects().summary().title
+        'Average marginal effects: probability'
+        """
         return Summary(self.title, (Section(table=self.table, notes=self.notes),))
 
 
@@ -52,6 +71,13 @@ class MarginalMeans(Summarized):
         What the estimates are, such as "Probability".
     notes
         What was averaged over, and where the covariates were held.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+    >>> model.marginal_means("btype").table.index.tolist()
+    ['curse', 'scold', 'shout']
     """
 
     table: pd.DataFrame
@@ -63,7 +89,19 @@ class MarginalMeans(Summarized):
     notes: tuple[str, ...]
 
     def summary(self) -> Summary:
-        """Return the table and the notes."""
+        """Return the table and the notes.
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.marginal_means("btype").summary().title
+        'Marginal means: easiness (logit)'
+        """
         section = Section(table=self.table, notes=self.notes)
         return Summary(f"Marginal means: {self.quantity.lower()}", (section,))
 
