@@ -60,7 +60,9 @@ def test_an_item_with_two_scores_is_right_or_wrong(exam, wrong, right):
     worth = rescored(exam, scores, max_score=scores.max(axis=0))
     methods = ["eirm", "mh", "logistic", IRTLR(model="1pl")]
     table, plain = dif(worth, method=methods).table, dif(exam, method=methods).table
-    assert_frame_equal(table.drop(columns="expected_score"), plain.drop(columns="expected_score"))
+    in_points = ["expected_score", "unsigned_gap"]
+    assert_frame_equal(table.drop(columns=in_points), plain.drop(columns=in_points))
+    assert_allclose(table.unsigned_gap[34], (right - wrong) * plain.unsigned_gap[34])
     assert_allclose(table.expected_score[4], (right - wrong) * plain.expected_score[4])
 
 

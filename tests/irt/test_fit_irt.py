@@ -4,9 +4,11 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 
 import eirm
 from eirm import DataError, EirmWarning, NotIdentifiedError, OptionError, Responses, TooLargeError
+from eirm.likelihood.grid import cohorts
 
 GROUPS = {"group": "group", "reference": "reference"}
 
@@ -137,7 +139,7 @@ def test_new_persons_with_some_of_the_items():
 def test_result_pickles_renders_and_simulates():
     model = pickle.loads(pickle.dumps(fit(**GROUPS)))
     assert "<table" in model._repr_html_()
-    again = eirm.fit_irt(model.simulate(seed=1), **GROUPS)
+    again = eirm.fit_irt(eirm.simulate(model, seed=1), **GROUPS)
     assert (abs(again.params - model.params) < 4 * model.bse).all()
 
 
@@ -220,7 +222,7 @@ def test_bad_options(options, words):
 def test_bad_data():
     with pytest.raises(DataError, match="from_wide"):
         eirm.fit_irt(exam().to_wide())
-    with pytest.raises(DataError, match="adjacent"):
+    with pytest.raises(DataError, match="gpcm"):
         eirm.fit_irt(eirm.simulate(50, 3, model="pcm", seed=1))
     with pytest.raises(DataError, match="both right and wrong"):
         eirm.fit_irt(Responses.from_wide(np.ones((5, 3), int)))
@@ -246,5 +248,79 @@ def test_an_sd_of_zero_is_named():
 
 def test_a_group_without_weight_is_named():
     responses = edited(lambda frame: frame.insert(0, "w", 1.0 * (frame["group"] == "reference")))
-    with pytest.raises(DataError, match="'focal' has a weight of zero"):
+    with pytest.raises(DataError, match="Nobody is left in group 'focal'"):
         eirm.fit_irt(responses, **GROUPS, person_weights="w")
+
+
+@pytest.mark.parametrize(("n_items", "model", "sd"), [(300, "2pl", 1.0), (5, "1pl", 6.0)])
+@pytest.mark.filterwarnings("ignore::eirm.EirmWarning")
+def test_log_likelihood_matches_a_dense_integral(n_items, model, sd):
+    drawn = eirm.simulate(250, n_items, model=model.replace("1pl", "rasch"), sd=sd, seed=2)
+    fitted, z = eirm.fit_irt(drawn, model), np.linspace(-10, 10, 2001)
+    items, spread = fitted.items, fitted.groups.sd.iloc[0]
+    eta = np.outer(items.slope, z * spread) + items.intercept.to_numpy()[:, None]
+    log = drawn.scores @ special.log_expit(eta) + (1 - drawn.scores) @ special.log_expit(-eta)
+    exact = np.log(np.exp(log) @ special.softmax(-(z**2) / 2)).sum()
+    assert fitted.converged
+    assert fitted.llf == pytest.approx(exact, abs=1e-4)
+
+
+def test_a_large_sample_is_approached_on_a_part_and_ends_at_the_same_maximum(monkeypatch):
+    drawn = eirm.simulate(3000, 32, model="3pl", gap=-0.5, seed=5)
+    whole = eirm.fit_irt(drawn, "3pl", **GROUPS)
+    monkeypatch.setattr(cohorts, "_SUBSAMPLE", 600)
+    monkeypatch.setattr(cohorts, "_SUBSAMPLE_PER_TYPE", 100)
+    by_parts = eirm.fit_irt(drawn, "3pl", **GROUPS)
+    assert by_parts.record.evaluations != whole.record.evaluations
+    assert list(by_parts.params) == pytest.approx(list(whole.params), abs=1e-4)
+    assert list(by_parts.bse) == pytest.approx(list(whole.bse), rel=1e-4)
+
+
+def test_tests_and_intervals_are_those_of_fit():
+    free = eirm.fit_irt(exam(), **GROUPS, free={"item2": "b"})
+    equal = "intercept[item2, reference] = intercept[item2, focal]"
+    by_fits = eirm.anova(fit(**GROUPS), free).tests[0].statistic
+    assert free.lr_test(equal).statistic == pytest.approx(by_fits, abs=1e-4)
+    assert free.contrast(equal)["z"].item() ** 2 == pytest.approx(free.wald_test(equal).statistic)
+    ends = free.conf_int().loc["sd[focal]"]
+    assert ends.ci_high - ends.ci_low == pytest.approx(3.92 * free.groups.sd_se["focal"], rel=1e-3)
+    assert free.pvalues["mean[focal]"] < 1e-6
+    assert list(free.to_frame().index) == list(free.params.index)
+
+
+def test_a_likelihood_ratio_under_priors_is_that_of_the_posterior():
+    shared = eirm.fit_irt(exam("3pl"), "3pl", **GROUPS)
+    free = eirm.fit_irt(exam("3pl"), "3pl", **GROUPS, free={"item2": "b"})
+    tested = free.lr_test("intercept[item2, reference] = intercept[item2, focal]")
+    assert tested.statistic == pytest.approx(eirm.anova(shared, free).tests[0].statistic, abs=1e-3)
+
+
+def test_1pl_predicts_and_has_the_residuals_of_fit():
+    mixed, ours = eirm.fit("response ~ 0 + item + (1|person)", exam()), fit("1pl")
+    for effects in ("conditional", "marginal", "zero"):
+        theirs = mixed.predict(effects=effects)
+        pd.testing.assert_series_equal(ours.predict(effects=effects), theirs, atol=1e-4)
+        assert list(ours.predict(exam(), effects=effects)) == pytest.approx(list(theirs), abs=1e-4)
+    pd.testing.assert_series_equal(ours.residuals(), mixed.residuals(), atol=1e-4)
+    assert ours.simulate(3, seed=1).shape == mixed.simulate(3, seed=1).shape
+
+
+def test_a_parameter_at_its_bound_has_no_error():
+    with pytest.warns(EirmWarning, match="Guessing at its bound"):
+        model = eirm.fit_irt(exam(), "3pl", priors=None)
+    at_zero = model.params.index[model.params == 0]
+    assert list(model.bse.index[model.bse.isna()]) == list(at_zero)
+    with pytest.raises(NotIdentifiedError, match="end of its range"):
+        model.wald_test(f"{at_zero[0]} = 0.2")
+
+
+def test_persons_without_a_response_get_their_groups_distribution():
+    def change(frame):
+        frame.loc[frame.index[-2:], "item1":"item8"] = pd.NA
+
+    model = eirm.fit_irt(edited(change), **GROUPS)
+    group = exam().groups("group")[-1]
+    assert model.n_persons == 1198
+    assert list(model.abilities().iloc[-1]) == list(model.groups.loc[group, ["mean", "sd"]])
+    assert model.abilities("wle").iloc[-1].isna().all()
+    assert len(model.residuals()) == model.nobs == 1198 * 8

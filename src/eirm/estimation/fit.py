@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from eirm.arrays import Bools, Floats
+from eirm.arrays import Floats
 from eirm.errors import NotIdentifiedError, OptionError
 from eirm.estimation.divergence import may_be_separated
 from eirm.estimation.information import invert_information
@@ -43,8 +43,6 @@ class Fit:
         The formula's coefficients.
     theta
         The entries of each Lambda in turn, for the working effects.
-    at_bound
-        Which of the coefficients ended at an end of their range.
     covariance
         Of those coefficients and `theta` together.
     llf
@@ -59,7 +57,6 @@ class Fit:
     information: Floats
     estimates: Estimates
     theta: Floats
-    at_bound: Bools
     covariance: Floats
     llf: float
     record: FitRecord
@@ -119,7 +116,11 @@ def _with_covariance(problem: Problem, solution: Solution) -> Fit:
     free, size = ~vanished & ~at_bound, coefficients.n_free
     covariance, at_maximum = invert_information(solution.information, free)
     directions, cone = problem.limits(point, at_bound)
-    if size and not (at_maximum and np.diag(covariance)[:size].max() < _SUSPECT_VARIANCE):
+    variances = np.diag(covariance)[:size]
+    if problem.predictors is not None:
+        # A curved ridge keeps some information, which is little only beside each parameter's own.
+        variances = variances * np.maximum(np.diag(solution.information)[:size], 1)
+    if size and not (at_maximum and variances.max() < _SUSPECT_VARIANCE):
         flat, flat_cone, added = problem.flat_directions(solution.information, point, free)
         covariance, at_maximum = invert_information(solution.information + added, free)
         directions, cone = np.hstack([directions, flat]), _side_by_side(cone, flat_cone)
@@ -138,15 +139,17 @@ def _with_covariance(problem: Problem, solution: Solution) -> Fit:
         covariance = sandwich(covariance, scores)
     values, derivatives = problem.reported(x)
     covariance = derivatives.covariance(covariance)
+    estimates = _estimates(problem, values, covariance, coefficients.matrix @ directions, cone)
+    if at_bound[:size].any():
+        estimates = replace(estimates, at_bound=abs(coefficients.matrix) @ at_bound[:size] > 0)
     log_prior = restrictions.log_prior(solution.point).value if restrictions.log_prior else 0.0
     return Fit(
         problem=problem,
         point=x,
         value=solution.value,
         information=solution.information,
-        estimates=_estimates(problem, values, covariance, coefficients.matrix @ directions, cone),
+        estimates=estimates,
         theta=values[len(coefficients.offset) :],
-        at_bound=abs(coefficients.matrix) @ at_bound[:size] > 0,
         covariance=covariance,
         llf=float(solution.value - log_prior + _constant(problem.data)),
         record=record,

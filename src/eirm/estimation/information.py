@@ -7,6 +7,10 @@ from eirm.arrays import Bools, Floats
 
 #: An eigenvalue below this share of the largest is zero.
 _FLAT = 1e-7
+#: Curvature below this, on the scale of correlations, is what convergence leaves along a ridge.
+RIDGE = 1e-5
+#: A parameter has a part in flat directions if its squared weights in them add up to more.
+_LEAST_PART = 1e-4
 
 
 def invert_information(information: Floats, free: Bools) -> tuple[Floats, bool]:
@@ -29,3 +33,19 @@ def invert_information(information: Floats, free: Bools) -> tuple[Floats, bool]:
             covariance[part] = np.linalg.pinv(information[part], rcond=_FLAT, hermitian=True)
             return covariance, True
     return covariance + np.nan, False
+
+
+def generalized_inverse(information: Floats, free: Bools) -> tuple[Floats, Bools]:
+    """Return a covariance of the `free` parameters, and those with a part in a flat direction."""
+    covariance, undetermined = np.zeros_like(information), np.zeros(len(free), bool)
+    part = np.ix_(free, free)
+    scale = np.maximum(np.abs(np.diag(information)[free]), 1e-30) ** -0.5
+    unit = information[part] * scale * scale[:, None]
+    inverse, regular = invert_information(unit, np.ones(len(scale), bool))
+    if not (regular and np.trace(inverse) < 1 / RIDGE):
+        values, vectors = np.linalg.eigh(unit)
+        curved = values > RIDGE
+        inverse = vectors[:, curved] / values[curved] @ vectors[:, curved].T
+        undetermined[free] = (vectors[:, ~curved] ** 2).sum(axis=1) > _LEAST_PART
+    covariance[part] = inverse * scale * scale[:, None]
+    return covariance, undetermined

@@ -35,7 +35,8 @@ NEAR_MAXIMUM = 4.0
 LONGEST_UNCHECKED_STEP = 0.15
 #: A finer rule that changes the log-likelihood by a smaller share leaves the information as it is.
 NEGLIGIBLE_CHANGE = 1e-6
-#: Where Newton's method with the observed information ends a search, it stops at this distance.
+#: Where Newton's method with the observed information ends a search, it stops at this distance,
+#: or at ten times the search's own if that is looser.
 FINAL_TOLERANCE = 1e-8
 
 
@@ -138,7 +139,10 @@ class _Search:
             return start, np.eye(len(start))
         near = self.converge(coarse, start, np.eye(len(start)), NEAR_MAXIMUM)
         near = replace(near, point=near.point + self._unchecked_step(near, near.gradient))
-        if better := coarse.refined(self.restrictions.full(near.point)):
+        better = coarse.refined(self.restrictions.full(near.point))
+        if better and better.search.intermediate:
+            near = self.converge(better, near.point, near.information)
+        elif better:
             gradient = self._evaluate(better, Curvature.NONE, near.point).gradient
             near = replace(near, point=near.point + self._unchecked_step(near, gradient))
         return near.point, near.information
@@ -195,7 +199,7 @@ class _Search:
                 objective,
                 optimum.point,
                 bounds=self.restrictions.bounds,
-                tolerance=FINAL_TOLERANCE,
+                tolerance=max(FINAL_TOLERANCE, 10 * settings.tolerance),
                 longest_step=settings.longest_step,
                 most_steps=settings.final_steps,
             )

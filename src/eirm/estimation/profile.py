@@ -57,7 +57,8 @@ def _loss_in_refit(fit: Fit, matrix: Floats, constants: Floats | float) -> float
         raise NotIdentifiedError(
             "The model does not converge under the constraint. Use Wald's test."
         )
-    return max(2 * (fit.llf - again.llf), 0.0)
+    # Under priors it is the posterior that both fits maximize, as in `anova`.
+    return max(2 * (fit.value - again.value), 0.0)
 
 
 class Profile:

@@ -43,6 +43,9 @@ class Estimates:
         The likelihood rises for ever along ``directions @ t`` where ``cone @ t`` is positive.
     most_constraints
         How many constraints a covariance from replicate weights can test at once.
+    at_bound : (columns,) or None
+        The coefficients that ended at an end of their range. They have no error, and the others'
+        errors take them as known.
     """
 
     labels: pd.Index
@@ -53,6 +56,7 @@ class Estimates:
     directions: Floats
     cone: Floats
     most_constraints: int | None = None
+    at_bound: Bools | None = None
 
     def limits(self, moves: Floats) -> Floats:
         """Return (n,) what to add to combinations that `directions` move by `moves` (n, m).
@@ -88,13 +92,15 @@ class Estimates:
     def combine(self, matrix: Floats | sparse.csr_array) -> tuple[Floats, Floats]:
         """Return the combinations (n, columns) and their covariance, NaN where not finite."""
         estimate = matrix @ self.values + self.limits(matrix @ self.directions)
-        return _blanked(estimate, matrix @ (matrix @ self.covariance).T)
+        bounded = None if self.at_bound is None else abs(matrix) @ self.at_bound > 0
+        return _blanked(estimate, matrix @ (matrix @ self.covariance).T, bounded)
 
     @cached_property
     def _shown(self) -> tuple[Floats, Floats]:
         kept = ~self.aliased
         estimate = self.values[kept] + self.limits(self.directions[kept])
-        return _blanked(estimate, self.covariance[np.ix_(kept, kept)])
+        bounded = None if self.at_bound is None else self.at_bound[kept]
+        return _blanked(estimate, self.covariance[np.ix_(kept, kept)], bounded)
 
     def table(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return `wald_table` for the coefficients that were not dropped."""
@@ -129,6 +135,11 @@ class Estimates:
         """Test the constraints jointly."""
         matrix, constants, names = constraints.independent()
         estimate, covariance = self.combine(matrix)
+        if self.at_bound is not None and (bounded := abs(matrix) @ self.at_bound > 0).any():
+            raise NotIdentifiedError(
+                f"There is no Wald test of {listing(np.array(names)[bounded])}: the estimate is at "
+                "an end of its range. Use lr_test."
+            )
         if not np.isfinite(estimate).all():
             raise NotIdentifiedError(
                 f"There is no Wald test of {listing(np.array(names)[~np.isfinite(estimate)])}: "
@@ -164,8 +175,9 @@ class Estimates:
         return statistic, len(finite), f"without {lost} infinite" if lost else "ok"
 
 
-def _blanked(estimate: Floats, covariance: Floats) -> tuple[Floats, Floats]:
-    covariance[~np.isfinite(estimate)] = covariance[:, ~np.isfinite(estimate)] = np.nan
+def _blanked(estimate: Floats, covariance: Floats, bounded: Bools | None) -> tuple[Floats, Floats]:
+    unknown = ~np.isfinite(estimate) if bounded is None else ~np.isfinite(estimate) | bounded
+    covariance[unknown] = covariance[:, unknown] = np.nan
     return estimate, covariance
 
 

@@ -1,4 +1,4 @@
-"""The 1PL, 2PL and 3PL models by marginal likelihood."""
+"""The 1PL, 2PL, 3PL, graded and generalized partial credit models, as presets of the one model."""
 
 from eirm.irt.fitting import fit_irt
 from eirm.irt.result import IRTResult

@@ -2,69 +2,111 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import Any
 
-from eirm.errors import NotIdentifiedError, OptionError, listing, warn
-from eirm.inference.fitted import few_clusters
-from eirm.irt.layout import MEAN
-from eirm.irt.options import Specification, specify
-from eirm.irt.preparation import build_study, recentred, starting_point, usable
-from eirm.irt.priors import PriorOption
-from eirm.irt.problem import solve
+import numpy as np
+
+from eirm.arrays import Floats
+from eirm.errors import DataError, NotIdentifiedError, OptionError, listing, warn
+from eirm.estimation.fit import estimate
+from eirm.irt.estimates import ItemEstimates
+from eirm.irt.options import MOST_PARAMETERS, ModelOption, check_size, define_model
 from eirm.irt.result import IRTResult
-from eirm.irt.sample import Sample, draw_up
-from eirm.irt.tables import OK, without_spread
-from eirm.irt.uncertainty import Parameters, parameters_at, sandwich
+from eirm.irt.start import ItemStatistics, starting_point
+from eirm.model.presets import ItemResponseModel, ParameterLayout
+from eirm.model.presets.binding import as_responses, bind_preset, specify
+from eirm.model.presets.definition import LOCATIONS
+from eirm.model.priors import PriorOption
+from eirm.model.spec import ModelSpec
 from eirm.numerics.threads import single_thread
 from eirm.responses import Responses
+from eirm.responses.replicates import Replicates
+from eirm.responses.sampling import SamplingColumns, SamplingDesign, sample_persons
+from eirm.responses.selection import Selection
 
+#: A mean or SD of ability with a larger error is not determined.
 _VAGUE_ERROR = 10
+#: A b further from zero would drag the groups' mean b with it.
+_FARTHEST_B = 6.0
 
 
 def fit_irt(
-    responses: Responses,
-    model: str = "2pl",
+    responses: object,
+    model: ModelOption = "2pl",
     *,
     group: str | Sequence[str] | None = None,
     reference: Hashable = None,
-    anchor: Any = None,
-    free: Any = None,
-    fixed: Any = None,
+    anchor: Selection | None = None,
+    free: object = None,
+    fixed: object = None,
     priors: PriorOption = "default",
-    scaling: float = 1.0,
+    scaling: float | None = None,
     person_weights: str | None = None,
     cluster: str | None = None,
+    replicates: Replicates | None = None,
+    person: str = "person",
+    item: str = "item",
+    response: str = "response",
 ) -> IRTResult:
-    """Fit a 1PL, 2PL or 3PL model by marginal likelihood, in one group or several.
+    """Fit a classic item response model by marginal likelihood, in one group or several.
 
-    A right answer has probability c + (1 - c) / (1 + exp(-D a (ability - b))). Abilities are
-    normal in each group: standard normal in the reference group, unless fixed values set the
-    scale. The 1PL fixes a at 1 and estimates the SD.
+    A right answer has probability c + (1 - c) / (1 + exp(-D a (ability - b))). An ordered item has
+    a b for each step: the same logistic curve gives the chance of reaching the step in the graded
+    model, and of taking it rather than stopping just below in the generalized partial credit
+    model. Abilities are normal in each group, and standard normal in the reference group unless
+    fixed values set the scale. The 1PL fixes a at 1 and estimates the SD.
 
     Parameters
     ----------
-    model : {"1pl", "2pl", "3pl"}
-    group, reference
-        A person property, or several to cross, and the group that sets the scale. The others
-        have their own mean and SD. All items are shared unless `anchor` or `free` says otherwise.
+    responses
+        A `Responses`, or a long pandas, Polars or Arrow frame.
+    model
+        "1pl", "2pl", "3pl", "grm" (graded) or "gpcm" (generalized partial credit). For a test of
+        mixed formats, a mapping from items to these, as in ``{"Q1:Q30": "3pl", "essay*": "gpcm"}``.
+    group
+        A person property, or several to cross. Each group has its own mean and SD of ability.
+        All items are shared unless `anchor` or `free` says otherwise.
+    reference
+        The group that sets the scale.
     anchor
         The items that groups share. The rest differ by group.
     free
         Which parameters differ outside the anchor, such as "b" or "ab"; by default all. Or a
         mapping from items to such names. With b free in all items, each group's b have one mean.
     fixed
-        Known values: ``{"c": 0.2}``, ``{"a": {"item3": 1.5}}``, or a table with a row per item and
-        columns a, b or c, such as another fit's `items`.
+        Known values: ``{"c": 0.2}``, ``{"a": {"item3": 1.5}}``, a fitted model, or a table
+        like the `items` of a result. A model or a table may hold items that are not on this
+        form, and its guessing, formats and scaling come with it.
     priors
         None, or a mapping with any of ``"a"`` (mean and SD of ln a), ``"b"`` (mean and SD) and
-        ``"c"`` (a beta's two shapes). By default only the 3PL has priors, BILOG's: ``{"a": (0,
+        ``"c"`` (a beta's two shapes). By default only 3PL items have priors, BILOG's: ``{"a": (0,
         0.5), "c": (20 p + 1, 20 (1 - p) + 1)}``, where 1 / p is the number of options if the
         responses were scored from a key, and otherwise 5. Items that the key calls ``scored``
         have c fixed at 0.
     scaling
-        The constant D. 1.7 puts a, and its prior, on the normal ogive's scale.
-    person_weights, cluster
-        Person properties: sampling weights and clusters. Either gives sandwich errors.
+        The constant D: 1, or that of the bank in `fixed`, unless it is given. 1.7 puts a, and its
+        prior, on the normal ogive's scale.
+    person_weights
+        A person property with sampling weights. The errors are then sandwich errors.
+    cluster
+        A person property, such as the school, within which persons may be dependent.
+    replicates
+        Replicate weights, as `eirm.Replicates`, for jackknife or BRR errors.
+    person
+        In a long frame, the column of the persons.
+    item
+        In a long frame, the column of the items.
+    response
+        In a long frame, the column of the scores.
+
+    Returns
+    -------
+    IRTResult
+        The result of `fit`, with tables of the items and the groups.
+
+    References
+    ----------
+    Bock and Aitkin (1981), *Psychometrika* 46. Samejima (1969), *Psychometric Monograph* 17.
+    Muraki (1992), *Applied Psychological Measurement* 16.
 
     Examples
     --------
@@ -74,55 +116,70 @@ def fit_irt(
     >>> round(model.llf, 2), model.items["a"].round(2).tolist()
     (-2466.65, [0.83, 0.72, 0.89, 0.69, 0.66])
     """
-    sample = draw_up(responses, group, reference, person_weights, cluster)
-    spec = specify(
-        responses, model, anchor=anchor, free=free, fixed=fixed, priors=priors, scaling=scaling
+    if (group is None) != (reference is None):
+        raise OptionError("Give group= and reference= together: the reference sets the scale.")
+    kept, sampling = sample_persons(
+        as_responses(responses, person, item, response),
+        SamplingColumns(person_weights, cluster, replicates),
+        group=group,
+        reference=reference,
     )
-    if spec.split.any() and len(sample.groups) < 2:
+    definition, statistics = define_model(
+        kept, sampling, model, anchor=anchor, free=free, fixed=fixed, priors=priors, scaling=scaling
+    )
+    if definition.split.any() and len(sampling.groups) < 2:
         raise OptionError("anchor= and free= compare groups. Give a group= with two or more.")
-    result = estimate(sample, spec)
-    if not result.converged:
-        warn("The fit did not converge. Priors, or fewer free parameters, may help.")
-    for doubt in filter(
-        None, [few_clusters(sample.clusters), without_spread(sample, result._found)]
-    ):
-        warn(doubt)
-    status = result.items["status"]
-    named = status[status != OK]
-    if len(named):
-        items = named.index.get_level_values("item")
-        parts = (f"{why}: {listing(items[named == why].unique())}" for why in named.unique())
-        warn(f"Some items need a look. {'. '.join(part[0].upper() + part[1:] for part in parts)}.")
+    result = fit_preset(specify(definition, person, item, response), kept, sampling, statistics)
+    for message in result.warnings:
+        warn(message)
     return result
 
 
-def estimate(sample: Sample, spec: Specification) -> IRTResult:
-    """Fit a checked model, without warnings."""
-    with single_thread():
-        used = usable(sample, spec)
-        problem = build_study(sample, spec, used)
-        problem, optimum = solve(problem, starting_point(sample, problem))
-        if steadier := recentred(sample, problem, used, optimum.point):
-            problem, optimum = solve(steadier, optimum.point)
-        found = parameters_at(problem, optimum.point, optimum.information)
-        check_identified(found)
-        if sample.robust:
-            found = replace(
-                found, covariance=sandwich(sample, problem, found.point, found.covariance)
-            )
-    llf = optimum.value - spec.priors.terms(problem.layout, optimum.point)[0]
-    return IRTResult(float(llf), optimum.converged, sample, spec, problem, found)
+@single_thread()
+def fit_preset(
+    spec: ModelSpec, responses: Responses, sampling: SamplingDesign, statistics: ItemStatistics
+) -> IRTResult:
+    """Fit a specification with a preset, without warnings."""
+    assert spec.preset is not None
+    _check_informative(spec.preset)
+    layout = ParameterLayout.of(spec.preset)
+    check_size("parameters", layout.size, MOST_PARAMETERS)
+    data = bind_preset(spec, layout, responses, sampling)
+    fit = estimate(replace(data, start=starting_point(layout, statistics)), None)
+    if steadier := _centred_without_extremes(layout, fit.estimates.values):
+        spec, layout = replace(spec, preset=steadier), ParameterLayout.of(steadier)
+        fit = estimate(replace(data, spec=spec, held=layout.held, start=fit.estimates.values), None)
+    result = IRTResult.of(fit)
+    _check_identified(result.item_estimates)
+    return result
 
 
-def check_identified(found: Parameters) -> None:
+def _centred_without_extremes(layout: ParameterLayout, point: Floats) -> ItemResponseModel | None:
+    """Leave the items with an extreme b out of the groups' equal means, if there are any."""
+    model = layout.model
+    steady = (np.abs(layout.item_values(point)[:, LOCATIONS]) < _FARTHEST_B).all(axis=1)
+    if not layout.is_centred or steady.all() or not (steady & model.used).all(axis=0).any():
+        return None
+    return replace(model, centred=np.asarray(steady))
+
+
+def _check_informative(model: ItemResponseModel) -> None:
+    if (empty := ~model.used.any(axis=1)).any():
+        where = f" in group {listing(model.groups[empty])}" if model.group_by else ""
+        varied = "different scores" if model.is_recoded else "both right and wrong answers"
+        raise DataError(f"No item has {varied}{where}, so nothing can be fitted.")
+
+
+def _check_identified(estimates: ItemEstimates) -> None:
     """Raise unless the data determine the groups' abilities and at least some items."""
-    vague = found.undetermined | (found.covariance.diagonal() > _VAGUE_ERROR**2)
-    if vague[found.layout.kind >= MEAN].any():
+    abilities = estimates.layout.ability_index[estimates.layout.ability_index >= 0]
+    vague = estimates.undetermined | (estimates.covariance.diagonal() > _VAGUE_ERROR**2)
+    if vague[abilities].any():
         raise NotIdentifiedError(
             "The data do not determine the mean or SD of ability. Persons must answer several "
             "items each, and every group must share anchor items with another."
         )
-    if found.undetermined.all():
+    if estimates.undetermined.all():
         raise NotIdentifiedError(
             "The data determine no item's parameters. Without priors, the 2PL needs three items "
             "and the 3PL four that the same persons answered; try a simpler model."

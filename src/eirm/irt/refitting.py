@@ -1,132 +1,152 @@
 """Refit a model with one item freed or tied, starting from all that is known of the baseline."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from eirm.arrays import Bools, Floats
-from eirm.irt.marginal import GroupTerms, NodeTerms, posteriors, updated_terms
-from eirm.irt.options import Specification
-from eirm.irt.preparation import arrange, build_study, starting_point, usable
-from eirm.irt.problem import Problem, climb, solve
-from eirm.irt.sample import Sample
-from eirm.numerics.newton import Evaluation, Optimum, ascent_step, maximize
+from eirm.arrays import Bools, Floats, Ints
+from eirm.estimation.optimizer import Restrictions, find_maximum
+from eirm.irt.start import ItemStatistics, starting_point
+from eirm.likelihood.grid import GridLikelihood
+from eirm.likelihood.grid.one_type import KnownMaximum
+from eirm.likelihood.protocol import Curvature
+from eirm.model.parameters import ParameterMap
+from eirm.model.presets import ItemResponseModel, ParameterLayout
+from eirm.model.presets.binding import modelled_scores, wide_rows
+from eirm.model.priors import LogPrior
+from eirm.numerics.newton import Evaluation, Objective, Optimum, bounded_step, maximize
+from eirm.responses import Responses
+from eirm.responses.sampling import SamplingDesign
 
 #: In a longer test, one item's curve hardly moves the information on the other items.
 _SHORT_TEST = 30
-_CLOSE = 1e-3
-_QUICK_STEPS = 12
-_MOST_STEPS = 60
+#: Squared distances to the maximum, in standard errors, at which the three searches stop.
+_ALONE_TOLERANCE, _UPDATED_TOLERANCE, _EXACT_TOLERANCE = 1e-5, 1e-3, 1e-7
+_MOST_UPDATED_STEPS, _MOST_EXACT_STEPS = 12, 60
+_LONGEST_UNCHECKED_STEP = 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class Maximum:
-    """A problem and its solution."""
+class Refit:
+    """A model at its maximum. `value` and `information` include the priors."""
 
-    problem: Problem
-    optimum: Optimum
+    layout: ParameterLayout
+    likelihood: GridLikelihood
+    log_prior: LogPrior
+    point: Floats
+    value: float
+    information: Floats
+    converged: bool
 
 
 class Baseline:
-    """A fitted model, kept with its posteriors and each group's information."""
+    """A fitted model in groups, from which one item at a time is freed or tied."""
 
-    def __init__(self, sample: Sample, spec: Specification) -> None:
-        self.sample, self.spec = sample, spec
-        # A refit may tie an item that one group all got right, so those responses stay in.
-        self.used = usable(sample, replace(spec, split=np.zeros_like(spec.split)))
-        problem = build_study(sample, spec, self.used)
-        self.problem, self.optimum = solve(problem, starting_point(sample, problem))
-        self._terms = self.problem.group_terms(self.optimum.point, "exact")
-        self._at = self.problem.node_terms(self.optimum.point)
-        self._posteriors = [
-            np.vstack([posterior.T for _, _, posterior, _ in posteriors(patterns, at)])
-            for patterns, at in zip(self.problem.patterns, self._at, strict=True)
-        ]
+    def __init__(
+        self,
+        responses: Responses,
+        sampling: SamplingDesign,
+        model: ItemResponseModel,
+        statistics: ItemStatistics,
+    ) -> None:
+        self.model, self.sampling = model, sampling
+        layout = ParameterLayout.of(model)
+        observed = wide_rows(layout, modelled_scores(model, responses), sampling.group)
+        likelihood = GridLikelihood.build(
+            observed,
+            layout.predictors,
+            model.families * len(model.groups),
+            sampling.weights,
+            steps=layout.type_steps,
+        )
+        start, log_prior = starting_point(layout, statistics), layout.log_prior()
+        restrictions = Restrictions(log_prior=log_prior.evaluate, bounds=layout.bounds)
+        solution = find_maximum(likelihood, [start], restrictions)
+        # The last rule only confirmed the one before it, which is quicker.
+        assert isinstance(solution.likelihood, GridLikelihood)
+        likelihood = solution.likelihood.unrefined()
+        fit = Refit(
+            layout, likelihood, log_prior, solution.point, np.nan, solution.information, True
+        )
+        self.fit = _exact_search(fit, solution.point)
+        self._known = KnownMaximum.at(likelihood, self.fit.point)
 
-    def refit(self, item: int, split: Bools) -> Maximum:
+    def refit(self, item: int, split: Bools) -> Refit:
         """Maximize with `split`, (3,), saying which of the item's a, b and c differ by group.
 
-        The item climbs alone first, which needs no pass over the other responses and takes care
+        The item is first fitted alone, which needs no pass over the other responses and takes care
         of the bends in its likelihood. Newton's method in all parameters then has little to do.
         """
-        if np.array_equal(split, self.spec.split[:, item]):
-            return Maximum(self.problem, self.optimum)
-        spec = replace(self.spec, split=self.spec.split.copy())
-        spec.split[:, item] = split
-        layout, centring = arrange(self.sample, spec, self.used)
-        problem = replace(self.problem, layout=layout, centring=centring)
-        start = self._climb_alone(
-            problem, item, layout.place(self.problem.layout, self.optimum.point)
-        )
-
-        def objective(point: Floats) -> Evaluation:
-            groups = zip(problem.patterns, problem.node_terms(point), self._terms, strict=True)
-            return problem.combine(
-                point, [updated_terms(p, at, item, known) for p, at, known in groups]
-            )
-
+        if np.array_equal(split, self.model.split[:, item]):
+            return self.fit
+        all_split = self.model.split.copy()
+        all_split[:, item] = split
+        layout = ParameterLayout.of(replace(self.model, split=all_split))
+        likelihood = self.fit.likelihood.with_predictors(layout.predictors)
+        types = item + len(self.model.items) * np.arange(len(self.model.groups))
+        start = self._alone(layout, item, types, layout.restate(self.fit.layout, self.fit.point))
+        log_prior = layout.log_prior()
         near = maximize(
-            objective,
+            partial(_with_prior, self._known.with_types_updated(likelihood, types), log_prior),
             start,
-            bounds=problem.bounds,
-            tolerance=_CLOSE,
-            longest_step=1.0,
-            most_steps=_QUICK_STEPS,
+            bounds=layout.bounds,
+            tolerance=_UPDATED_TOLERANCE,
+            longest_step=likelihood.search.longest_step,
+            most_steps=_MOST_UPDATED_STEPS,
         )
-        optimum = _last_step(problem, near)
-        if layout.n_items <= _SHORT_TEST or not near.converged:
-            optimum = climb(problem, optimum.point, "exact", tolerance=1e-7, most_steps=_MOST_STEPS)
-        return Maximum(problem, optimum)
+        point, value = _last_step(near, layout)
+        refit = Refit(layout, likelihood, log_prior, point, value, near.information, near.converged)
+        if len(self.model.items) <= _SHORT_TEST or not near.converged:
+            return _exact_search(refit, point)
+        return refit
 
-    def _climb_alone(self, problem: Problem, item: int, start: Floats) -> Floats:
-        layout, positions = problem.layout.one_item(item, start)
-        priors, centring = problem.priors.one_item(item), np.zeros((0, layout.size))
-        alone = replace(problem, layout=layout, priors=priors, centring=centring)
-        groups = []
-        for patterns, at, posterior in zip(
-            problem.patterns, self._at, self._posteriors, strict=True
-        ):
-            right, seen = patterns.marks.T[[item, patterns.seen_column[item]]]
-            answers = (right, at.right[item]), (seen & ~right, at.wrong[item])
-            groups.append([(posterior[rows], patterns.weights[rows], old) for rows, old in answers])
-
-        def objective(point: Floats) -> Evaluation:
-            pairs = zip(alone.node_terms(point), groups, strict=True)
-            return alone.combine(point, [_item_terms(at, answers) for at, answers in pairs])
-
-        start[positions] = maximize(
-            objective, start[positions], bounds=alone.bounds, tolerance=1e-5, longest_step=1.0
-        ).point
-        return start
+    def _alone(self, layout: ParameterLayout, item: int, types: Ints, start: Floats) -> Floats:
+        """Return `start` with one item's parameters at their maximum, given all the others."""
+        positions, index = layout.positions(item), np.full(layout.size, -1)
+        index[positions] = np.arange(len(positions))
+        own = ParameterMap.from_index(index, start)
+        predictors = layout.predictors.constrained(own)
+        gain = self._known.types_alone(predictors, types)
+        optimum = maximize(
+            partial(_with_prior, gain, layout.log_prior(predictors)),
+            start[positions],
+            bounds=(layout.bounds[0][positions], layout.bounds[1][positions]),
+            tolerance=_ALONE_TOLERANCE,
+            longest_step=self.fit.likelihood.search.longest_step,
+        )
+        return own.full(optimum.point)
 
 
-def _item_terms(at: NodeTerms, answers: list[tuple[Floats, Floats, Floats]]) -> GroupTerms:
-    """Evaluate one item's new curve by reweighting the posteriors that its old curve gave.
-
-    `answers` has, for right and then wrong, the posteriors (persons, nodes), the persons' weights
-    and the old probabilities (nodes,).
-    """
-    value, counts, covariance = 0.0, [], np.zeros((at.kinds, at.kinds))
-    new_terms = (at.right[0], at.if_right[:, 0]), (at.wrong[0], at.if_wrong[:, 0])
-    for (posterior, weights, old), (new, gradients) in zip(answers, new_terms, strict=True):
-        ratio = new / old
-        likelihood = posterior @ ratio
-        value += float(weights @ np.log(likelihood))
-        counts.append((weights / likelihood) @ posterior * ratio)
-        means = (gradients * ratio) @ posterior.T / likelihood
-        covariance += (gradients * counts[-1]) @ gradients.T - (means * weights) @ means.T
-    n_right, n_wrong = np.array(counts)[:, None]
-    information = at.complete_information(n_right, n_wrong) - covariance
-    return GroupTerms(value, at.gradient(n_right, n_wrong), information)
+def _with_prior(objective: Objective, log_prior: LogPrior, x: Floats) -> Evaluation:
+    evaluation = objective(x)
+    return evaluation.plus(log_prior.evaluate(x)) if log_prior.terms else evaluation
 
 
-def _last_step(problem: Problem, near: Optimum) -> Optimum:
-    """Take one more Newton step on trust: this close, the objective is quadratic."""
-    free, step = ~problem.at_bound(near.point), np.zeros_like(near.point)
-    step[free] = ascent_step(near.information[np.ix_(free, free)], near.gradient[free])
-    gain = float(step @ near.gradient)
-    if gain > _CLOSE or np.abs(step).max() > 0.1:
-        return near
-    return replace(
-        near, point=np.clip(near.point + step, *problem.bounds), value=near.value + gain / 2
+def _exact_search(refit: Refit, start: Floats) -> Refit:
+    """Finish by Newton's method with the observed information."""
+    observed = partial(refit.likelihood.evaluate, curvature=Curvature.OBSERVED)
+    optimum = maximize(
+        partial(_with_prior, observed, refit.log_prior),
+        start,
+        bounds=refit.layout.bounds,
+        tolerance=_EXACT_TOLERANCE,
+        longest_step=refit.likelihood.search.longest_step,
+        most_steps=_MOST_EXACT_STEPS,
     )
+    return replace(
+        refit,
+        point=optimum.point,
+        value=optimum.value,
+        information=optimum.information,
+        converged=optimum.converged,
+    )
+
+
+def _last_step(near: Optimum, layout: ParameterLayout) -> tuple[Floats, float]:
+    """Take one more Newton step on trust: this close, the objective is quadratic."""
+    step = bounded_step(near.information, near.gradient, near.point, layout.bounds)
+    gain = float(step @ near.gradient)
+    if gain > _UPDATED_TOLERANCE or np.abs(step).max() > _LONGEST_UNCHECKED_STEP:
+        return near.point, near.value
+    return np.clip(near.point + step, *layout.bounds), near.value + gain / 2

@@ -1,93 +1,235 @@
 """The result of `fit_irt`."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
+from eirm.arrays import Ints
 from eirm.display import Section, Summary
-from eirm.errors import OptionError
+from eirm.errors import OptionError, listing
 from eirm.inference.comparison import FitStatistics, fingerprint
-from eirm.inference.constraints import Hypothesis
-from eirm.inference.estimates import Estimates
-from eirm.inference.fitted import ModelSummaries
-from eirm.inference.hypothesis import HypothesisTest
 from eirm.inference.measurement import Measurement
-from eirm.inference.scoring import ability_table
 from eirm.irt import tables
-from eirm.irt.curves import Curves
-from eirm.irt.layout import SD, SLOPE
-from eirm.irt.marginal import grid
-from eirm.irt.options import PARAMETERS, Specification
-from eirm.irt.problem import STEEPEST, Problem
-from eirm.irt.sample import Sample
-from eirm.irt.uncertainty import Parameters
-from eirm.responses import Responses
-from eirm.simulation.checks import Seed
-from eirm.simulation.fitted import simulate_fitted
+from eirm.irt.estimates import ItemEstimates
+from eirm.model.observed import Wide
+from eirm.model.presets import ItemResponseModel, ParameterLayout
+from eirm.model.presets.definition import GUESSING, SLOPE, B
+from eirm.results.extraction import fit_statistics
+from eirm.results.result import GLMMResult
+from eirm.results.scoring.curves import category_probabilities
+from eirm.results.summary import errors_in_words
+
+_CURVES = {
+    "1pl": "P = 1 / (1 + exp(-D a (ability - b))), with a = 1",
+    "2pl": "P = 1 / (1 + exp(-D a (ability - b)))",
+    "3pl": "P = c + (1 - c) / (1 + exp(-D a (ability - b)))",
+    "grm": "logit P(score >= k) = D a (ability - bk), and b is the mean of the bk",
+    "gpcm": "log P(k) / P(k - 1) = D a (ability - bk), and b is the mean of the bk",
+}
+
+
+class ModelName(str):
+    """A model's name, with the two attributes of a ``result.model`` that statsmodels reads."""
+
+    endog_names: str
+    exog_names: list[str]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class IRTResult(ModelSummaries):
-    """A fitted 1PL, 2PL or 3PL model.
+class IRTResult(GLMMResult):
+    """The result of `fit_irt`: that of `fit`, with tables of the items and the groups.
 
-    A right answer has probability c + (1 - c) expit(D a (ability - b)), where D is `scaling`.
-    The same curve has ``slope = D a`` and ``intercept = -D a b``.
+    A step's curve is that of ``D a (ability - b)``, where D is `scaling`. The same curve has
+    ``slope = D a`` and ``intercept = -D a b``. The free ones of these are the `params`, with names
+    such as "slope[item1]", "intercept[item1, F]", "intercept2[essay]" and "mean[F]".
 
     Attributes
     ----------
-    llf
-        The marginal log-likelihood at the estimates, without the priors.
+    items
+        Each item's a, b and c.
+    groups
+        Each group's mean and SD of ability.
+    model
+        The model's name.
+    scaling
+        The constant D.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> model = eirm.fit_irt(eirm.Responses.from_wide(eirm.datasets.lsat()), "2pl")
+    >>> model.items["b"].round(1).tolist()
+    [-3.4, -1.4, -0.3, -1.9, -3.1]
     """
 
-    llf: float
-    converged: bool
-    _sample: Sample
-    _spec: Specification
-    _problem: Problem
-    _found: Parameters
-
     @property
-    def model(self) -> str:
-        """The model's name, as `fit_irt` takes it."""
-        return self._spec.model
+    def model(self) -> ModelName:  # type: ignore[override]
+        """The model's name as `fit_irt` takes it, or "mixed" if the items differ in format."""
+        formats = set(self._definition.formats)
+        name = ModelName(formats.pop() if len(formats) == 1 else "mixed")
+        name.endog_names, name.exog_names = super().model
+        return name
 
     @property
     def scaling(self) -> float:
         """The constant D."""
-        return self._spec.priors.scaling
+        return self._definition.priors.scaling
 
     @property
     def items(self) -> pd.DataFrame:
         """`a`, `b`, `c`, `slope` and `intercept`, each with its `_se`, and a `status`.
 
-        The index is the item or, if any parameter differs by group, the group and the item. A
-        fixed value has no error.
+        With ordered items there are also the steps `b1`, `b2`, ..., whose mean is `b`, and each
+        item's `model` and `scores`. The index is the item or, if any parameter differs by group,
+        the group and the item. A fixed value has no error.
         """
-        if self._spec.split.any():
+        if self._definition.split.any():
             return self._items.copy()
-        return self._items.iloc[: self._sample.responses.n_items].droplevel(0).copy()
+        return self._items.iloc[: len(self._definition.items)].droplevel(0).copy()
 
     @property
     def groups(self) -> pd.DataFrame:
         """Each group's `n_persons`, and the `mean` and `sd` of its abilities with their errors."""
-        return tables.group_table(self._sample, self._found)
+        return tables.group_table(self.item_estimates, self._group_sizes)
 
-    @property
-    def params(self) -> pd.Series:
-        """The free parameters, named as in "slope[item1]", "intercept[item1, F]" and "mean[F]"."""
-        return pd.Series(np.where(self._found.undetermined, np.nan, self._found.point), self._names)
+    def differences(self) -> pd.DataFrame:
+        """Return reference minus focal a, b and c, with errors, for the items that are free.
 
-    @property
-    def bse(self) -> pd.Series:
-        """The standard errors of `params`."""
-        return pd.Series(np.sqrt(np.diag(self.cov_params())), self._names)
+        Returns
+        -------
+        DataFrame
+            By focal group and item. A positive `delta_b` means that the item is easier for the
+            focal group.
 
-    @property
-    def nobs(self) -> int:
-        """The number of responses."""
-        return self.likelihood.nobs
+        Examples
+        --------
+        >>> import eirm
+        >>> exam = eirm.simulate(2000, 8, model="2pl", dif={"item3": -1.0}, seed=1)
+        >>> model = eirm.fit_irt(exam, group="group", reference="reference", free={"item3": "b"})
+        >>> bool(model.differences()["delta_b"].iloc[0] < -0.5)
+        True
+        """
+        if not self._definition.split.any():
+            raise OptionError("No item differs by group. Fit with group= and anchor= or free=.")
+        return tables.difference_table(self.item_estimates, self._items)
+
+    def difficulties(self) -> pd.DataFrame:
+        """Return the b of `items` as `fit` gives difficulties: a row for each item and step.
+
+        Returns
+        -------
+        DataFrame
+            With `difficulty` and `se`.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit_irt(eirm.Responses.from_wide(eirm.datasets.lsat()), "2pl")
+        >>> list(model.difficulties().columns)
+        ['difficulty', 'se']
+        """
+        return tables.difficulty_table(self._definition, self._items)
+
+    def item_table(self) -> pd.DataFrame:
+        """Return `items`.
+
+        :meta private:
+        """
+        return self.items
+
+    def measurement(self) -> Measurement:
+        """Return the model as item curves, for item fit, information curves and plots.
+
+        Returns
+        -------
+        Measurement
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit_irt(eirm.Responses.from_wide(eirm.datasets.lsat()), "2pl")
+        >>> model.measurement().max_scores.tolist()
+        [1, 1, 1, 1, 1]
+        """
+        data, model, estimates = self._fit.data, self._definition, self.item_estimates
+        assert data.source is not None
+        layout, shape = estimates.layout, model.used.shape
+        mean, sd = layout.ability_values(estimates.point)[data.sampling.group].T
+        predictors, point = layout.predictors, estimates.point
+        slope, shift = (
+            estimates.values[:, SLOPE],
+            predictors.shift.values(point).reshape(-1, *shape),
+        )
+        intercept = predictors.easiness.values(point).reshape(-1, *shape) + slope * shift
+        families = tuple(dict.fromkeys(model.families))
+        kind = np.broadcast_to([families.index(family) for family in model.families], shape)
+        guessing = estimates.values[:, GUESSING] * layout.has_curve
+        return Measurement(
+            persons=data.persons,
+            items=model.items,
+            scores=self._scores,
+            max_scores=model.steps,
+            groups=model.groups,
+            group=data.sampling.group.astype(int),
+            prior_mean=mean,
+            prior_sd=sd,
+            weights=data.sampling.weights,
+            difficulties=self._items["b"].to_numpy().reshape(shape),
+            n_item_params=(layout.item_index >= 0).sum(axis=1).max(axis=0),
+            probabilities=partial(
+                category_probabilities, families, kind, intercept, slope, guessing
+            ),
+            properties=data.source.person_properties,
+        )
+
+    def summary(self) -> Summary:
+        """Return the fit, the groups and the items in the a, b, c form.
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> import eirm
+        >>> eirm.fit_irt(eirm.Responses.from_wide(eirm.datasets.lsat()), "2pl").summary().title
+        '2PL model, by marginal likelihood'
+        """
+        model, record, held = self._definition, self.likelihood, self.fitted.held
+        lines = (
+            f"{record.n_persons:,} persons, {len(model.items):,} items, {record.nobs:,} responses",
+            *self.notes,
+            f"Log-likelihood {self.llf:.3f}, {record.n_params} parameters, AIC {self.aic:.1f}, "
+            f"BIC {self.bic:.1f} (by persons {self.bic_persons:.1f})",
+            f"Priors: {record.priors or 'none'}. Errors: {errors_in_words(record)}. "
+            f"Grid: {self.record.integration.nodes} nodes.",
+            *self._fit_warnings,
+        )
+        scale = f"The origin is set by {held.origin}.", f"The unit is set by {held.unit}."
+        formats = [name for name in _CURVES if name in model.formats]
+        curves = [f"{name}: {_CURVES[name]}" for name in formats]
+        steps = [f"b{step + 1}" for step in range(tables.n_thresholds(model))]
+        names = [name for name in ("a", "b", "c") if name in model.parameters]
+        shown = [name + end for name in names for end in ("", "_se")] + steps
+        shown += ["model", "status"] if steps and len(formats) > 1 else ["status"]
+        sections = (
+            Section(lines=lines),
+            Section("Abilities", table=self.groups, notes=scale),
+            Section("Items", (*curves, f"D = {self.scaling:g}"), self.items[shown]),
+        )
+        return Summary(f"{record.label}, by marginal likelihood", sections)
+
+    @cached_property
+    def warnings(self) -> tuple[str, ...]:
+        """The warnings that `fit_irt` gave."""
+        status = self._items["status"]
+        named = status[status != tables.OK]
+        items = named.index.get_level_values("item")
+        parts = [f"{why}: {listing(items[named == why].unique())}" for why in named.unique()]
+        sentences = ". ".join(part[0].upper() + part[1:] for part in parts)
+        return (*self._fit_warnings, *([f"Some items need a look. {sentences}."] if parts else []))
 
     @property
     def n_persons(self) -> int:
@@ -97,154 +239,68 @@ class IRTResult(ModelSummaries):
     @cached_property
     def likelihood(self) -> FitStatistics:
         """What `anova` compares."""
-        sample, spec, layout = self._sample, self._spec, self._found.layout
-        scores = sample.responses.scores
+        model, layout = self._definition, self.item_estimates.layout
+        scores = self._scores
         seen = scores >= 0
-        totals = (scores == 1).sum(axis=1)[seen.any(axis=1)]
+        totals = np.maximum(scores, 0).sum(axis=1)[seen.any(axis=1)]
         # A unit set by convention takes the place of a variance that the slopes absorb.
-        unit = layout.index[0, -1] < 0 and (layout.kind == SLOPE).any()
-        infinite = self._items["status"].isin(["all right", "all wrong"]).to_numpy()
-        infinite = infinite.reshape(len(sample.groups), -1)
-        lost = np.where(spec.split[1], infinite.sum(axis=0), infinite.any(axis=0)).sum()
-        return FitStatistics(
-            label=self._label(),
-            llf=self.llf,
-            n_params=int(layout.size - len(self._problem.centring) + lost),
-            n_variances=int((layout.kind == SD).sum() + unit),
-            n_covariances=0,
-            n_dimensions=1,
-            nobs=int(seen.sum()),
+        unit = layout.ability_index[0, 1] < 0 and (layout.item_index[:, SLOPE] >= 0).any()
+        infinite = model.pooled_given.any(axis=1) & ~layout.has_curve
+        n_infinite = np.where(model.split[B], infinite.sum(axis=0), infinite.any(axis=0)).sum()
+        statistics, ordered = fit_statistics(self._fit), model.steps > 1
+        families = sorted({model.families[item].name for item in np.flatnonzero(ordered)})
+        return replace(
+            statistics,
+            n_params=statistics.n_params + int(n_infinite) + layout.n_merged,
+            n_variances=int((layout.ability_index[:, 1] >= 0).sum() + unit),
             n_persons=len(totals),
             fingerprint=fingerprint(scores[seen], totals),
-            approximation=None,
-            weighted=sample.weights is not None,
-            n_clusters=None if sample.clusters is None else int(sample.clusters.max()) + 1,
-            priors=str(spec.priors),
-            log_prior=spec.priors.terms(layout, self._found.point)[0],
+            family=f"{' and '.join(families) or 'binomial'} (logit)",
+            priors=str(model.priors),
+            log_prior=layout.log_prior().evaluate(self.estimates.values, information=False).value,
         )
 
-    def cov_params(self) -> pd.DataFrame:
-        """Return the covariance of `params`; missing for those at a bound or not identified."""
-        unknown = self._found.at_bound | self._found.undetermined
-        covariance = np.where(unknown | unknown[:, None], np.nan, self._found.covariance)
-        return pd.DataFrame(covariance, self._names, self._names)
+    @property
+    def spaces(self) -> None:
+        """Nothing: `anova` takes the nesting of these models on trust."""
 
-    def wald_test(self, hypothesis: Hypothesis) -> HypothesisTest:
-        """Test linear constraints on `params`, such as ``"slope[item1, F] = slope[item1, M]"``."""
-        found, none = self._found, np.zeros(self._found.layout.size, bool)
-        unknown = np.eye(len(none))[:, found.at_bound | found.undetermined]
-        no_way_up = np.zeros((1, unknown.shape[1]))
-        estimates = Estimates(
-            self._names, found.point, found.covariance, none, unknown[:, :0], unknown, no_way_up
-        )
-        return estimates.wald_test(estimates.constraints(hypothesis))
+    @cached_property
+    def item_estimates(self) -> ItemEstimates:
+        """The parameters as arrays by group and item.
 
-    def differences(self) -> pd.DataFrame:
-        """Return reference minus focal a, b and c, with errors, for the items that are free.
-
-        A positive `delta_b` means that the item is easier for the focal group.
+        :meta private:
         """
-        if not self._spec.split.any():
-            raise OptionError("No item differs by group. Fit with group= and anchor= or free=.")
-        return tables.difference_table(self._sample, self._spec, self._found, self._items)
+        return ItemEstimates.of(ParameterLayout.of(self._definition), self.estimates)
 
-    def abilities(self, method: str = "eap", data: Responses | None = None) -> pd.DataFrame:
-        """Estimate each person's `ability` and its `se`, with the item parameters taken as known.
+    @property
+    def _definition(self) -> ItemResponseModel:
+        assert self.fitted.spec.preset is not None
+        return self.fitted.spec.preset
 
-        Parameters
-        ----------
-        method
-            "eap", "map" or "wle". The first two use the person's group as the prior.
-        data
-            New persons, who answered any of the fitted items and have the group property.
+    @property
+    def _scores(self) -> Ints:
+        assert isinstance(self._fit.data.observed, Wide)
+        return self._fit.data.observed.scores
 
-        Returns
-        -------
-        DataFrame
-            Indexed by person, with the reliability in ``.attrs["reliability"]``.
-        """
-        sample = self._sample
-        responses = sample.responses if data is None else data
-        scores, group = (responses.scores, sample.group) if data is None else sample.aligned(data)
-        priors = self._found.layout.slots(self._found.point)[:, -2:]
-        nodes = grid(self._problem.step / 2, self._problem.reach + 2)
-        scored = self._curves.score(scores, group, priors, nodes, method)
-        return ability_table(
-            scored, responses.persons, weights=sample.weights if data is None else None
-        )
-
-    def measurement(self) -> Measurement:
-        """Return the model as item curves, for item fit, information curves and plots."""
-        sample, layout = self._sample, self._found.layout
-        mean, sd = layout.slots(self._found.point)[sample.group, -2:].T
-        return Measurement(
-            persons=sample.responses.persons,
-            items=sample.responses.items,
-            scores=sample.responses.scores,
-            max_scores=np.ones(layout.n_items, int),
-            groups=sample.groups,
-            group=sample.group,
-            prior_mean=mean,
-            prior_sd=sd,
-            weights=sample.weights,
-            difficulties=self._items["b"].to_numpy().reshape(-1, layout.n_items),
-            n_item_params=(layout.by_item(layout.index) >= 0).sum(axis=1).max(axis=0),
-            probabilities=self._curves,
-            properties=sample.responses.person_properties,
-        )
-
-    def simulate(self, seed: Seed = None) -> Responses:
-        """Draw new abilities for the same persons, and new scores wherever they had one."""
-        return simulate_fitted(self, seed)
-
-    def summary(self) -> Summary:
-        """Return the fit, the groups and the items in the a, b, c form."""
-        sample, record = self._sample, self.likelihood
-        errors = "sandwich" if sample.robust else "observed information"
-        nodes = len(grid(self._problem.step, self._problem.reach))
-        lines = [
-            f"{self.n_persons:,} persons, {sample.responses.n_items:,} items, "
-            f"{self.nobs:,} responses",
-            *(f"Left out: {n:,} persons with {why}" for why, n in sample.left_out.items()),
-            f"Log-likelihood {self.llf:.3f}, {record.n_params} parameters, AIC {self.aic:.1f}, "
-            f"BIC {self.bic:.1f} (by persons {self.bic_persons:.1f})",
-            f"Priors: {record.priors or 'none'}. Errors: {errors}. Grid: {nodes} nodes.",
-        ]
-        lines += [] if self.converged else ["The fit did not converge."]
-        lines += filter(None, [tables.without_spread(sample, self._found)])
-        names = [name + end for name in PARAMETERS[self.model] for end in ("", "_se")]
-        curve = f"P = c + (1 - c) / (1 + exp(-D a (ability - b))) with D = {self.scaling:g}"
-        curve += {"1pl": ", a = 1 and c = 0", "2pl": " and c = 0", "3pl": ""}[self.model]
-        centred = ("Each group's b have the same mean.",) * bool(len(self._problem.centring))
-        sections = (
-            Section(lines=tuple(lines)),
-            Section("Abilities", table=self.groups, notes=centred),
-            Section("Items", (curve,), self.items[[*names, "status"]]),
-        )
-        return Summary(f"{record.label}, by marginal likelihood", sections)
+    @cached_property
+    def _group_sizes(self) -> Ints:
+        return np.bincount(self._fit.data.sampling.group, minlength=len(self._definition.groups))
 
     @cached_property
     def _items(self) -> pd.DataFrame:
-        return tables.item_table(self._sample, self._spec, self._problem, self._found)
+        return tables.item_table(self.item_estimates)
 
-    @cached_property
-    def _names(self) -> pd.Index:
-        return tables.parameter_names(self._sample, self._spec, self._found)
-
-    @cached_property
-    def _curves(self) -> Curves:
-        columns = self._items[["slope", "intercept", "b", "c"]].to_numpy().T
-        slope, intercept, b, guessing = columns.reshape(4, len(self._sample.groups), -1)
-        # A step keeps the steepest curve that the fit allowed.
-        step, slope = np.isinf(slope), np.nan_to_num(slope, posinf=STEEPEST, neginf=-STEEPEST)
-        intercept = np.where(step, -slope * np.where(step, b, 0), intercept)
-        return Curves(slope, intercept, np.nan_to_num(guessing))
-
-    def _label(self) -> str:
-        label, split = f"{self.model.upper()} model", self._spec.split
-        if len(self._sample.groups) > 1:
-            label += f" in {len(self._sample.groups)} groups"
-        if split.any():
-            names = ", ".join(name for name, row in zip("abc", split, strict=True) if row.any())
-            label += f" with {names} free in {split.any(axis=0).sum()} of {split.shape[1]} items"
-        return label
+    @property
+    def _fit_warnings(self) -> tuple[str, ...]:
+        """The warnings that concern the whole fit."""
+        scale, sampling = self.fitted.scale, self._fit.data.sampling
+        messages = [*(scale.warnings if scale else ()), *sampling.warnings]
+        if not self.converged:
+            messages.append("The fit did not converge. Priors, or fewer free parameters, may help.")
+        if (none := self.item_estimates.without_spread).any():
+            where = f" in group {listing(self._definition.groups[none])}" if len(none) > 1 else ""
+            messages.append(
+                f"The SD of ability is estimated as zero{where}: the answers are too few, or no "
+                "more related than by chance."
+            )
+        return tuple(messages)

@@ -2,147 +2,141 @@
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from eirm.arrays import Bools, Floats
-from eirm.errors import listing
-from eirm.irt.layout import GUESSING, LOCATION, SLOPE
-from eirm.irt.options import PARAMETERS, Specification
-from eirm.irt.preparation import rest_covariances, usable
-from eirm.irt.problem import STEEPEST, Problem
-from eirm.irt.sample import Sample
-from eirm.irt.uncertainty import Parameters
+from eirm.arrays import Bools, Floats, Ints
+from eirm.irt.estimates import ItemEstimates, Linearized
+from eirm.model.presets import ItemResponseModel
+from eirm.model.presets.definition import GUESSING, SLOPE, A, B
+from eirm.model.presets.layout import STEEPEST
 
 OK = "ok"
-_WEAK_SLOPE = 0.2
 
 
-def item_table(
-    sample: Sample, spec: Specification, problem: Problem, found: Parameters
-) -> pd.DataFrame:
-    """Give a row per group and item: a, b, c, slope and intercept, their errors, and a status."""
-    used = usable(sample, spec)
-    known = used | (~spec.split.any(axis=0) & used.any(axis=0)) | ~np.isnan(spec.fixed).any(axis=0)
-    right, wrong = np.where(spec.split[LOCATION], sample.counts, sample.counts.sum(axis=1)[:, None])
-    limit = np.select([known | (right + wrong == 0), wrong == 0], [np.nan, -np.inf], np.inf)
-    chance = at_chance(found) & known
-    limits = {"b": np.where(chance, np.inf, limit)}
-    limits["intercept"] = -limits["b"]
-    columns = {}
-    for name in ("slope", "b", "c", "intercept"):
-        value, se = np.zeros(used.shape), np.full(used.shape, np.nan)
-        if name != "c" or spec.kinds == 3:
-            value, se = found.with_error(*found.item_terms(name))
-        shown = known & (~chance | (name == "c"))
-        columns[name] = np.where(shown, value, limits.get(name, np.nan))
+def item_table(estimates: ItemEstimates) -> pd.DataFrame:
+    """Give a row per group and item: its parameters with their errors, and a status."""
+    model = estimates.layout.model
+    used, shape = model.used, model.used.shape
+    known = used | (~model.split.any(axis=0) & used.any(axis=0)) | ~model.estimated.any(axis=0)
+    answered, chance = model.pooled_given.any(axis=1), estimates.at_chance & known
+    fitted = known & ~chance
+    # Where an item was not fitted, it has no slope whose sign could turn a limit over.
+    limits = estimates.step_limits()
+    limits = np.where((answered | known)[..., None], limits, np.nan)
+    limits[chance] = np.inf
+    limits[~fitted[..., None] & (limits == 0) & model.has_step.T] = np.nan
+
+    columns: dict[str, Floats] = {}
+
+    def add(name: str, functions: Linearized, shown: Bools, otherwise: Floats | float) -> None:
+        value, se = estimates.with_error(functions)
+        columns[name] = np.where(shown, value, otherwise)
         columns[f"{name}_se"] = np.where(shown, se, np.nan)
-    step = np.abs(columns["slope"]) == STEEPEST
-    step &= np.isnan(spec.fixed[SLOPE])
-    columns["slope"][step] *= np.inf
-    columns["intercept"][step] = columns["intercept_se"][step] = np.nan
+
+    add("slope", estimates.parameter("slope"), fitted, np.nan)
+    add("c", estimates.parameter("c"), known, np.nan)
+    with np.errstate(invalid="ignore"):
+        mean_limit = limits.sum(axis=-1)
+    turned = np.where(estimates.values[:, SLOPE] < 0, 1, -1)
+    add("b", estimates.mean_location("b"), mean_limit == 0, mean_limit)
+    add("intercept", estimates.mean_location("intercept"), mean_limit == 0, turned * mean_limit)
+    thresholds = estimates.locations("b")
+    for step in range(n_thresholds(model)):
+        limit = np.where(model.has_step[step], limits[..., step], np.nan)
+        add(f"b{step + 1}", thresholds.at(slice(None), slice(None), step), limit == 0, limit)
+    is_step = (np.abs(columns["slope"]) == STEEPEST) & model.estimated[A]
+    columns["slope"][is_step] *= np.inf
+    columns["intercept"][is_step] = columns["intercept_se"][is_step] = np.nan
     columns["a"], columns["a_se"] = (
-        columns[c] / spec.priors.scaling for c in ("slope", "slope_se")
+        columns[c] / model.priors.scaling for c in ("slope", "slope_se")
     )
+
     reasons = {
-        "no responses": np.isnan(limit) & ~known,
-        "all right": limit < 0,
-        "all wrong": limit > 0,
+        "no responses": ~answered & ~known,
+        "all right": ~known & (mean_limit < 0),
+        "all wrong": ~known & (mean_limit > 0),
         "no better than guessing": chance,
-        **_doubts(spec, problem, found),
+        "a score is not used in this group": (limits != 0).any(axis=-1) | _tied(estimates),
+        **_doubts(estimates),
     }
-    names = [name + end for name in (*"abc", "slope", "intercept") for end in ("", "_se")]
-    index = pd.MultiIndex.from_product([sample.groups, sample.responses.items])
-    table = pd.DataFrame({name: columns[name].ravel() for name in names}, index)
+    steps = [f"b{step + 1}" for step in range(n_thresholds(model))]
+    names = [n + end for n in ("a", "b", *steps, "c", "slope", "intercept") for end in ("", "_se")]
+    table: dict[str, object] = {name: columns[name].ravel() for name in names}
+    if steps:
+        table["model"] = list(model.formats) * shape[0]
+        table["scores"] = [" ".join(map(str, scores)) for scores in model.scores] * shape[0]
     table["status"] = np.select(np.broadcast_arrays(*reasons.values()), list(reasons), OK).ravel()
-    return table
+    return pd.DataFrame(table, pd.MultiIndex.from_product([model.groups, model.items]))
 
 
-def group_table(sample: Sample, found: Parameters) -> pd.DataFrame:
+def n_thresholds(model: ItemResponseModel) -> int:
+    """Return the number of columns b1, b2, ...: none unless some item has an ordered format."""
+    return len(model.has_step) if any(family.ordinal for family in model.families) else 0
+
+
+def group_table(estimates: ItemEstimates, sizes: Ints) -> pd.DataFrame:
     """Give a row per group: its persons, and the mean and SD of ability with their errors."""
-    layout = found.layout
-    index = layout.index[:, -2:, None]
-    value, se = found.with_error(layout.slots(found.point)[:, -2:], index, np.ones(index.shape))
+    value, se = estimates.with_error(estimates.abilities())
     columns = {"mean": value[:, 0], "mean_se": se[:, 0], "sd": value[:, 1], "sd_se": se[:, 1]}
-    return pd.DataFrame(
-        {"n_persons": [len(rows) for rows in sample.members], **columns}, sample.groups
-    )
+    return pd.DataFrame({"n_persons": sizes, **columns}, estimates.layout.model.groups)
 
 
-def difference_table(
-    sample: Sample, spec: Specification, found: Parameters, items: pd.DataFrame
-) -> pd.DataFrame:
+def difference_table(estimates: ItemEstimates, items: pd.DataFrame) -> pd.DataFrame:
     """Give a row per focal group and item that differs: reference minus focal, with errors."""
+    model, thresholds = estimates.layout.model, estimates.locations("b")
+    functions = {"a": estimates.parameter("slope"), "b": estimates.mean_location("b")}
+    for step in range(n_thresholds(model)):
+        functions[f"b{step + 1}"] = thresholds.at(slice(None), slice(None), step)
+    functions["c"] = estimates.parameter("c")
     columns = {}
-    for name in PARAMETERS[spec.model]:
-        unit = spec.priors.scaling if name == "a" else 1
-        value, se = found.with_error(*found.difference_terms("slope" if name == "a" else name))
-        finite = np.isfinite(items[name].to_numpy()).reshape(len(sample.groups), -1)
+    for name, own in functions.items():
+        if name[0] not in model.parameters:
+            continue
+        unit = model.priors.scaling if name == "a" else 1
+        value, se = estimates.with_error(own.reference_minus_focal())
+        finite = np.isfinite(items[name].to_numpy()).reshape(len(model.groups), -1)
         for column, values in ((f"delta_{name}", value), (f"delta_{name}_se", se)):
             columns[column] = np.where(finite[0] & finite[1:], values / unit, np.nan).ravel()
-    index = pd.MultiIndex.from_product([sample.groups[1:].rename("focal"), sample.responses.items])
-    return pd.DataFrame(columns, index)[np.tile(spec.split.any(axis=0), len(sample.groups) - 1)]
+    index = pd.MultiIndex.from_product([model.groups[1:].rename("focal"), model.items])
+    return pd.DataFrame(columns, index)[np.tile(model.split.any(axis=0), len(model.groups) - 1)]
 
 
-def parameter_names(sample: Sample, spec: Specification, found: Parameters) -> pd.Index:
-    """Name the free parameters as in "slope[item1]", "b[item1, F]" and "mean[F]"."""
-    layout, items = found.layout, sample.responses.items
-    location = np.where(layout.by_difficulty, "b", "intercept")
-    kinds = [["slope"] * len(items), list(location), ["c"] * len(items)]
-    names = [
-        [
-            f"{kinds[k][j]}[{item}, {group}]" if spec.split[k, j] else f"{kinds[k][j]}[{item}]"
-            for k in range(layout.kinds)
-            for j, item in enumerate(items)
-        ]
-        + [f"mean[{group}]", f"sd[{group}]"]
-        for group in sample.groups
-    ]
-    return pd.Index(layout.gather(np.array(names, dtype=object)))
+def difficulty_table(model: ItemResponseModel, items: pd.DataFrame) -> pd.DataFrame:
+    """Give a row per item, and per group and step where those matter: its b with the error."""
+    names = [f"b{step + 1}" for step in range(n_thresholds(model))] or ["b"]
+    n_groups = len(model.groups) if model.split.any() else 1
+    item, group, step = np.nonzero(np.repeat(model.has_step.T[:, None], n_groups, axis=1))
+    row = group * len(model.items) + item
+    columns = {
+        "difficulty": items[names].to_numpy()[row, step],
+        "se": items[[f"{name}_se" for name in names]].to_numpy()[row, step],
+    }
+    levels = {"item": model.items[item]}
+    if n_groups > 1:
+        levels["group"] = model.groups[group]
+    if n_thresholds(model):
+        levels["step"] = step + 1
+    return pd.DataFrame(levels | columns).set_index(list(levels))
 
 
-def _standard_curves(found: Parameters) -> Floats:
-    layout = found.layout
-    return np.stack([layout.standard_curves(slots) for slots in layout.slots(found.point)], axis=1)
+def _tied(estimates: ItemEstimates) -> Bools:
+    """Mark the items with a category that none who share their thresholds gave (groups, items)."""
+    model = estimates.layout.model
+    skipped = ~model.pooled_given[:, 1:] & model.has_step & (model.steps > 1)
+    return np.asarray(skipped.any(axis=1) & model.split[B] & ~model.has_finite_b)
 
 
-def at_chance(found: Parameters) -> Bools:
-    """Mark curves that stay on their lower asymptote in every group that shares them."""
-    slope, intercept, guessing = _standard_curves(found)
-    location = found.layout.by_item(found.layout.index)[:, LOCATION]
-    flat = (special.expit(4 * np.abs(slope) + intercept) < 1e-4) & (guessing > 0)
-    return (location >= 0) & ~np.isin(location, location[~flat])
-
-
-def nearly_flat(found: Parameters) -> Bools:
-    """Mark slopes so near zero that b means little, (groups, items)."""
-    estimated = found.layout.by_item(found.layout.index)[:, SLOPE] >= 0
-    return estimated & (np.abs(_standard_curves(found)[SLOPE]) < _WEAK_SLOPE)
-
-
-def without_spread(sample: Sample, found: Parameters) -> str:
-    """Name the groups whose SD of ability is estimated as zero, if any."""
-    index = found.layout.index[:, -1]
-    none = np.append(found.at_bound & (found.point < 1), False)[index]
-    where = f" in group {listing(sample.groups[none])}" if len(none) > 1 else ""
-    reason = "the answers are too few, or no more related than by chance"
-    return f"The SD of ability is estimated as zero{where}: {reason}." if none.any() else ""
-
-
-def _doubts(spec: Specification, problem: Problem, found: Parameters) -> dict[str, Bools]:
-    layout = found.layout
-    index = layout.by_item(layout.index)
-    at_bound, undetermined = (
-        np.append(m, False)[index] for m in (found.at_bound, found.undetermined)
-    )
-    slope = _standard_curves(found)[SLOPE]
+def _doubts(estimates: ItemEstimates) -> dict[str, Bools]:
+    model, index = estimates.layout.model, estimates.layout.item_index
+    at_bound = np.append(estimates.at_bound, False)[index]
+    undetermined = np.append(estimates.undetermined, False)[index]
     estimated = index[:, SLOPE] >= 0
     # A prior on ln a keeps the slope positive whatever the data say.
-    reversed_ = slope < 0 if spec.priors.a is None else rest_covariances(problem) < 0
+    held_positive = model.falling & model.has_priors & bool(model.priors.a)
     return {
-        "not identified": undetermined.any(axis=1),
-        "negative slope": estimated & (slope < 0),
-        "falls with the other items; the prior keeps its slope positive": estimated & reversed_,
-        "slope near zero": estimated & (nearly_flat(found) | ~estimated).all(axis=0),
-        "slope or location without bound": at_bound[:, :GUESSING].any(axis=1),
-        "guessing at its bound": at_bound[:, GUESSING:].any(axis=1),
+        "not identified": np.asarray(undetermined.any(axis=1)),
+        "negative slope": estimated & (estimates.standard_slopes < 0),
+        "falls with the other items; the prior keeps its slope positive": estimated & held_positive,
+        "slope near zero": estimated & (estimates.nearly_flat | ~estimated).all(axis=0),
+        "slope or location without bound": np.asarray(at_bound[:, :GUESSING].any(axis=1)),
+        "guessing at its bound": at_bound[:, GUESSING],
     }

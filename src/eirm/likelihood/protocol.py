@@ -43,12 +43,13 @@ class SearchSettings:
         Whether the search's last matrix is the observed information, so that it serves for errors.
     final_steps
         If it is not: how many Newton steps with the observed information may end the search.
-    accuracy
-        How closely this rule must agree with the one before it.
+    intermediate
+        Whether a refinement of the coarse rule gets a search of its own, and not just one step.
     """
 
     observed: bool = False
     final_steps: int = 0
+    intermediate: bool = False
     tolerance: float = 1e-10
     short_step: float = 0.0
     longest_step: float = 3.0

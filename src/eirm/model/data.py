@@ -137,7 +137,7 @@ class ModelData:
         """The number of rows."""
         if isinstance(self.observed, Long):
             return len(self.frame)
-        return int(np.bincount(self.design.person)[self.observed.pattern].sum())
+        return int(self.observed.lengths[self.observed.pattern].sum())
 
     @cached_property
     def item_name(self) -> str | None:

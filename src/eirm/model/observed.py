@@ -134,12 +134,13 @@ class Wide:
         return self.pattern
 
     @cached_property
-    def _lengths(self) -> Ints:
-        return np.bincount(self.design.person)
+    def lengths(self) -> Ints:
+        """The number of responses of each pattern."""
+        return np.bincount(self.design.person, minlength=len(self.design.persons.index))
 
     def rows(self, patterns: Ints) -> tuple[Ints, Ints]:
         """Return the design rows of these patterns, and each row's position in `patterns`."""
-        return runs_of(self._lengths, patterns)
+        return runs_of(self.lengths, patterns)
 
     def long(self, persons: slice = slice(None)) -> Long:
         """Return a row for each response of some persons."""

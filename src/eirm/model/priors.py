@@ -35,12 +35,15 @@ class Priors:
         For each item, the shapes of a beta density in its guessing.
     scaling
         The constant D: the discrimination is D a.
+    exempt
+        The positions of the items that have no prior.
     """
 
     a: Pair | None = None
     b: Pair | None = None
     c: tuple[Pair | None, ...] | None = None
     scaling: float = 1.0
+    exempt: tuple[int, ...] = ()
 
     def __bool__(self) -> bool:
         return bool(self.a or self.b or any(self.c or ()))
@@ -54,14 +57,16 @@ class Priors:
         """Return the priors in the types of JSON."""
         c = None if self.c is None else [pair and list(pair) for pair in self.c]
         a, b = self.a and list(self.a), self.b and list(self.b)
-        return {"a": a, "b": b, "c": c, "scaling": self.scaling}
+        return {"a": a, "b": b, "c": c, "scaling": self.scaling, "exempt": list(self.exempt)}
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, object]) -> Self:
         """Undo `to_dict`."""
         shapes = saved["c"]
         c = tuple(_pair("c", pair) for pair in shapes) if isinstance(shapes, list) else None
-        return cls(_pair("a", saved["a"]), _pair("b", saved["b"]), c, float(str(saved["scaling"])))
+        a, b = _pair("a", saved["a"]), _pair("b", saved["b"])
+        exempt = tuple(np.array(saved["exempt"], dtype=int).tolist())
+        return cls(a, b, c, float(str(saved["scaling"])), exempt)
 
     def bind(self, predictors: Predictors, item: Ints, steps: Ints | None = None) -> "LogPrior":
         """Apply the priors to the predictors that some coefficient moves.
@@ -85,7 +90,7 @@ class Priors:
         n_types = len(item)
         n_steps = len(predictors.easiness.offset) // n_types
         steps = np.full(n_types, n_steps) if steps is None else steps
-        has_prior = (item >= 0) & (steps > 0)
+        has_prior = (item >= 0) & (steps > 0) & ~np.isin(item, self.exempt)
         terms: list[_OnValues | _OnDifficulties] = []
         if self.a:
             rows = np.flatnonzero(has_prior & _moves(predictors.discrimination))
@@ -125,7 +130,7 @@ class LogPrior:
             for term in self.terms:
                 value += term.add_derivatives(x, gradient, curvature)
         if not np.isfinite(value):
-            return Evaluation(-np.inf, np.zeros(len(x)), np.eye(len(x)) if information else None)
+            return Evaluation.impossible(len(x))
         return Evaluation(value, gradient, curvature)
 
 

@@ -3,8 +3,10 @@
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from eirm.errors import OptionError
 from eirm.families import Family
 from eirm.formula import Formula
+from eirm.model.presets import ItemResponseModel
 from eirm.model.priors import Priors
 from eirm.responses.sampling import check_column_name
 
@@ -31,6 +33,8 @@ class ModelSpec:
         The terms of the logarithm of the ability SD. Their intercept is the reference SD's.
     fixed
         The values at which parameters are held, by label.
+    preset
+        An item response model, whose table of parameters takes the place of the fixed terms.
     """
 
     formula: Formula
@@ -43,6 +47,7 @@ class ModelSpec:
     spread: Formula | None = None
     priors: Priors = field(default_factory=Priors)
     fixed: Mapping[str, float] = field(default_factory=dict)
+    preset: ItemResponseModel | None = None
 
     def __post_init__(self) -> None:
         check_column_name("person", self.person)
@@ -58,7 +63,9 @@ class ModelSpec:
 
     @property
     def text(self) -> str:
-        """The formula, followed by the named predictors."""
+        """The formula, followed by the named predictors; or a preset in words."""
+        if self.preset is not None:
+            return str(self.preset)
         parts = [f"{name} ~ {own.text.lstrip('~ ')}" for name, own in self.named_formulas.items()]
         parts += [f"guessing = {self.guessing:g}"] if isinstance(self.guessing, float) else []
         return "; ".join([self.formula.text, *parts])
@@ -66,7 +73,15 @@ class ModelSpec:
     @property
     def is_glmm(self) -> bool:
         """Whether the linear predictor is linear in the parameters, and they have no priors."""
-        return not (self.named_formulas or self.guessing or self.priors)
+        return not (self.named_formulas or self.guessing or self.priors or self.preset)
+
+    def require_terms(self) -> None:
+        """Refuse a preset, for work that is about the terms of a formula."""
+        if self.preset is not None:
+            raise OptionError(
+                "This works on the terms of a formula, and fit_irt has none. Use eirm.fit, as in "
+                'fit("response ~ 0 + item + group + (1|person)", data, discrimination="0 + item").'
+            )
 
     def named_columns(self, known: Iterable[Hashable]) -> list[str]:
         """Return the data columns, among `known`, that the `named_formulas` use."""

@@ -23,6 +23,18 @@ class Evaluation(NamedTuple):
     gradient: Floats
     information: Floats | None = None
 
+    @classmethod
+    def impossible(cls, size: int) -> "Evaluation":
+        """Return the evaluation of a point that a search must step back from."""
+        return cls(-np.inf, np.zeros(size), np.eye(size))
+
+    def plus(self, other: "Evaluation") -> "Evaluation":
+        """Add another function of the same parameters, such as a log prior."""
+        information = self.information
+        if information is not None and other.information is not None:
+            information = information + other.information
+        return Evaluation(self.value + other.value, self.gradient + other.gradient, information)
+
 
 Objective = Callable[[Floats], Evaluation]
 Bounds = tuple[Floats, Floats]

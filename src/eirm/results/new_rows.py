@@ -17,6 +17,7 @@ from eirm.model.data import ModelData
 from eirm.model.extended.recipes import extend
 from eirm.model.long_input import response_kind
 from eirm.model.observed import Long
+from eirm.model.presets import binding as presets
 from eirm.model.sample import Sample, absent_steps, person_rows, step_rows, times
 from eirm.model.wide_input import melt
 from eirm.responses import ResponseCoding, Responses, as_pandas
@@ -38,6 +39,8 @@ def new_rows(
 ) -> NewRows:
     """Code a frame or a `Responses` as the fitted rows were, or by a part of their `recipe`."""
     recipe, scale, coding = recipe or model.recipe, model.scale, model.coding
+    if model.spec.preset is not None:
+        return _for_preset(model, given, with_response, recipe)
     if isinstance(given, Responses):
         left = recipe.formula.left.columns(given.columns)
         if with_response and "response" in map(given.role, left):
@@ -72,6 +75,16 @@ def new_rows(
     new = ModelData(model.spec, recipe, observed, sampling, rows, None, scale, roles=model.roles)
     new = extend(new, model.extension)
     return NewRows(new, slice(None) if dropped.kept is None else dropped.kept, frame.index)
+
+
+def _for_preset(model: FittedModel, given: object, with_response: bool, recipe: Recipe) -> NewRows:
+    assert model.spec.preset is not None
+    if with_response:
+        data = presets.new_persons(model.spec, model.coding, given)
+        return NewRows(data, slice(None), data.persons)
+    group_by = list(model.spec.preset.group_by)
+    frame = melt(given, group_by) if isinstance(given, Responses) else as_pandas(given)
+    return NewRows(*presets.rows_to_predict(model.spec, recipe, frame), frame.index)
 
 
 def limits(estimates: Estimates, design: Design, steps: int) -> Floats:

@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from eirm.display import Summary
+from eirm.display import Summarized, Summary
 from eirm.errors import NotIdentifiedError, OptionError, check_choice, listing
 from eirm.estimation.fit import Fit
 from eirm.estimation.profile import profile, profile_interval
 from eirm.inference.comparison import FitStatistics
 from eirm.inference.constraints import Hypothesis
 from eirm.inference.estimates import Estimates
-from eirm.inference.fitted import ModelSummaries
 from eirm.inference.hypothesis import HypothesisTest
+from eirm.inference.information import information_curves
 from eirm.inference.measurement import Measurement
 from eirm.inference.nesting import ModelSpaces
 from eirm.inference.record import FitRecord
@@ -55,7 +56,7 @@ _Names = str | Iterable[str] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GLMMResult(ModelSummaries):
+class GLMMResult(Summarized):
     """A fitted model. Coefficients are easiness, as in lme4.
 
     An infinite estimate is ``inf`` or ``-inf`` with a missing error, and one that the data do
@@ -351,6 +352,7 @@ class GLMMResult(ModelSummaries):
         >>> model.wald_test_terms()["df"].to_dict()
         {'btype': 2, 'mode': 1, 'btype:mode': 2}
         """
+        self.fitted.spec.require_terms()
         return self._term_tests.table(type)
 
     @property
@@ -380,6 +382,7 @@ class GLMMResult(ModelSummaries):
         >>> model.drop1().table.index.tolist()
         ['<none>', 'btype:mode']
         """
+        self.fitted.spec.require_terms()
         return drop1(self._fit, self.likelihood, self._term_tests, terms)
 
     def update(
@@ -415,6 +418,7 @@ class GLMMResult(ModelSummaries):
     @cached_property
     def reference_grid(self) -> ReferenceGrid:
         """The levels and covariate means that `marginal_means` averages over."""
+        self.fitted.spec.require_terms()
         return ReferenceGrid.of(self._fit.data)
 
     def marginal_means(
@@ -583,7 +587,7 @@ class GLMMResult(ModelSummaries):
         return self.fitted.record
 
     @cached_property
-    def spaces(self) -> ModelSpaces:
+    def spaces(self) -> ModelSpaces | None:
         """What `anova` checks nesting with."""
         return model_spaces(self._fit.data)
 
@@ -591,6 +595,27 @@ class GLMMResult(ModelSummaries):
     def llf(self) -> float:
         """The marginal log-likelihood, with every constant."""
         return self.fitted.llf
+
+    @property
+    def aic(self) -> float:
+        """-2 `llf` + 2 parameters."""
+        return self.likelihood.aic
+
+    @property
+    def bic(self) -> float:
+        """BIC with the number of responses, as in lme4."""
+        return self.likelihood.bic
+
+    @property
+    def bic_persons(self) -> float:
+        """BIC with the number of persons, as in ConQuest, BILOG and mirt."""
+        return self.likelihood.bic_persons
+
+    def information(
+        self, abilities: ArrayLike | None = None, *, by_item: bool = False
+    ) -> pd.DataFrame:
+        """Return the test's, or each item's, information curve."""
+        return information_curves(self.measurement(), abilities, by_item=by_item)
 
     @property
     def nobs(self) -> int:
@@ -658,6 +683,8 @@ class GLMMResult(ModelSummaries):
         array([[1.2, 1.4]])
         """
         check_choice("interval method", method, ("wald", "profile"))
+        if self.fitted.spec.preset is not None:
+            raise OptionError("The SDs of a result of fit_irt are in its groups and its params.")
         if method == "profile":
             return profiled_variance_table(self.fitted, self._fit, alpha)
         return variance_table(self.fitted, alpha)
@@ -728,6 +755,13 @@ class GLMMResult(ModelSummaries):
         step for ordered scores. Random item effects are included.
         """
         return items.difficulties(self.fitted, self._fit.data, self._other_effects)
+
+    def item_table(self) -> pd.DataFrame:
+        """Return the items' curves as `fit_irt` reads them in ``fixed=``.
+
+        :meta private:
+        """
+        return items.item_table(self.fitted, self._fit.data, self._other_effects)
 
     def measurement(self) -> Measurement:
         """Return the model as item curves, for item fit, information curves and plots."""

@@ -62,7 +62,7 @@ def summarize(
         *([f"Priors: {model.spec.priors}"] if model.spec.priors else []),
         f"Likelihood: {model.record.integration}",
         f"Optimizer: {model.record}",
-        f"Errors: {_errors(statistics)}",
+        f"Errors: {errors_in_words(statistics)}",
     )
     measures = {"AIC": statistics.aic, "BIC": statistics.bic, "logLik": model.llf}
     measures |= {"-2 logLik": -2 * model.llf}
@@ -92,7 +92,8 @@ def _coefficients(model: FittedModel) -> list[Section]:
     return [Section("Fixed effects (easiness)", table=table), *sections]
 
 
-def _errors(statistics: FitStatistics) -> str:
+def errors_in_words(statistics: FitStatistics) -> str:
+    """Say where the standard errors come from."""
     clusters = f", {statistics.n_clusters:,} clusters" if statistics.n_clusters else ""
     errors = statistics.replicates or f"sandwich{clusters}"
     if statistics.weighted:

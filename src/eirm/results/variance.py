@@ -17,7 +17,8 @@ COLUMNS = ["grp", "var1", "var2", "vcov", "sdcor", "se", "ci_low", "ci_high", "s
 def variance_table(model: FittedModel, alpha: float) -> pd.DataFrame:
     """Return a row for each SD and then each correlation of each grouping factor."""
     z, rows = normal_quantile(alpha), []
-    for component in model.variances.values():
+    # A preset's SDs are among its coefficients, and its random effect is only their unit.
+    for component in () if model.spec.preset else model.variances.values():
         structure, columns, identified = (
             component.structure,
             component.columns,

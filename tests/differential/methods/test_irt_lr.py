@@ -53,7 +53,7 @@ def test_a_row_is_the_comparison_of_two_fits(item, test):
     )
     differences = free.differences().loc["focal", item]
     assert list(row[differences.index]) == pytest.approx(list(differences), abs=1e-3, nan_ok=True)
-    assert pd.isna(row.grade) == (test == "a")
+    assert pd.isna(row.estimate) == (test == "a")
 
 
 def test_an_item_that_differs_only_in_slope_leaves_the_anchor():
@@ -67,6 +67,8 @@ def test_an_item_that_differs_only_in_slope_leaves_the_anchor():
     gap = abs(stats.logistic.cdf(2 * ability) - stats.logistic.cdf(ability / 2)).mean()
     assert row.curve_gap == pytest.approx(gap, abs=0.05)
     assert "item8" not in result.anchor
+    assert (row.grade, row.kind, row.unsigned_gap) == ("C", "crossing", row.curve_gap)
+    assert result.table.kind[1] == "uniform"
 
 
 def test_swapping_groups_keeps_the_statistic_and_turns_the_sign():

@@ -155,6 +155,7 @@ def difficulty_dif(
     forms = _read_forms(results)
     check_choice("difficulty", difficulty, DIFFICULTIES)
     measures, null_model = Measures(difficulty, as_list(measure)), read_model(null_model)
+    check_choice("null model", null_model, ("1pl", "2pl", "3pl"))
     replications, rng = count("replications", replications, least=0), generator(seed)
     for result in forms.values():
         _check(result, measures, replications)

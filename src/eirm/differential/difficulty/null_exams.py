@@ -14,11 +14,12 @@ from eirm.differential.results.result import DIFResult
 from eirm.differential.study import Study
 from eirm.errors import EirmError, collect_warnings
 from eirm.irt import IRTResult
-from eirm.irt.fitting import estimate
-from eirm.irt.options import specify
-from eirm.irt.sample import Sample, check_responses
+from eirm.irt.fitting import fit_preset
+from eirm.irt.options import define_model
+from eirm.model.presets.binding import specify
 from eirm.responses import Responses
 from eirm.simulation import replicate
+from eirm.simulation.fitted import simulate_fitted
 
 DIFFICULTIES = {
     "logit": "the log odds of a wrong answer",
@@ -59,10 +60,9 @@ def shared_fit(study: Study, model: str) -> IRTResult:
     if study.pooled and not study.sizes[0]:
         design = replace(study.design, group=study.group - 1, groups=study.design.groups[1:])
         study = replace(study, design=design, pooled=False)
-    responses = study.responses
-    check_responses(responses)
-    sample = Sample(responses, study.group_by, study.groups, study.group, study.weights, None, {})
-    return estimate(sample, specify(responses, model))
+    sampling = replace(study.design, clusters=None, replicates=None)
+    definition, statistics = define_model(study.responses, sampling, model)
+    return fit_preset(specify(definition), study.responses, sampling, statistics)
 
 
 def without_dif(
@@ -114,7 +114,7 @@ class _Replication:
 
     def __call__(self, rng: np.random.Generator) -> Floats:
         real = self.study.responses
-        scores = pd.DataFrame(self.fit.simulate(rng).scores, real.persons, real.items)
+        scores = pd.DataFrame(simulate_fitted(self.fit, rng).scores, real.persons, real.items)
         responses = Responses.from_wide(
             scores,
             list(real.items),

@@ -31,6 +31,6 @@ def _cuts(result: DIFResult, method: Method, table: pd.DataFrame) -> Floats:
             points = np.where(points == members.sum(axis=1), met, np.nan)
         return np.outer(points, DORANS_CUTS)
     if own_cuts := getattr(method, "cuts", None):
-        return np.outer(steps, own_cuts)
+        return np.tile(own_cuts, (len(steps), 1))
     by_logits = (method.name == "eirm") | ((method.name in ("mh", "logistic")) & (steps == 1))
     return np.outer(np.where(by_logits, 1, np.nan), ETS_CUTS)

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import linalg
 
 from eirm.arrays import Bools, Floats
+from eirm.estimation.information import RIDGE
 
 #: The information, on covariates of unit size, at which an error is 100.
 _LEAST_INFORMATION = 1e-4
@@ -15,8 +16,9 @@ def flat_in_information(information: Floats, point: Floats, free: Bools) -> tupl
     """Return the directions (coefficients, m), and the cone in which some of them are infinite."""
     if not np.isfinite(information).all():
         return np.zeros((len(point), 0)), np.zeros((0, 0))
-    values, vectors = linalg.eigh(information[np.ix_(free, free)])
-    vectors = vectors[:, np.abs(values) < _LEAST_INFORMATION]
+    scale = np.maximum(np.diag(information)[free], _LEAST_INFORMATION / RIDGE) ** -0.5
+    values, vectors = linalg.eigh(information[np.ix_(free, free)] * scale * scale[:, None])
+    vectors = vectors[:, np.abs(values) < RIDGE] * scale[:, None]
     directions = np.zeros((len(point), vectors.shape[1]))
     if not directions.size:
         return directions, np.zeros((0, 0))

@@ -15,7 +15,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from eirm.arrays import Floats, Ints, Matrix
+from eirm.arrays import Floats, Ints, Matrix, sum_by
 from eirm.likelihood.grid.cohorts import Cohort
 from eirm.likelihood.grid.integrals import CohortTerms
 from eirm.likelihood.grid.nodes import RegressionJacobian
@@ -125,8 +125,8 @@ class CurveMap:
     def parameters(self, at: PredictorValues) -> list[Floats]:
         """Return each block's curve parameters (parameters, types)."""
         (to, added), (into, one, other) = self.linear, self.products
-        flat = np.bincount(to, at.value[added], self.size)
-        flat += np.bincount(into, at.value[one] * at.value[other], self.size)
+        flat = sum_by(to, at.value[added], self.size)
+        flat += sum_by(into, at.value[one] * at.value[other], self.size)
         ends = np.cumsum([rows * columns for rows, columns in self.shapes])
         parts = np.split(flat, ends[:-1])
         return [part.reshape(shape) for part, shape in zip(parts, self.shapes, strict=True)]
@@ -166,7 +166,7 @@ def assemble(
         if own.cohort.is_regression:
             predictors += [own.mean, own.spread]
             amounts += [term.by_pattern[0], term.by_pattern[1] * 2 * at.value[own.spread]]
-    by_predictor = np.bincount(np.concatenate(predictors), np.concatenate(amounts), len(at.value))
+    by_predictor = sum_by(np.concatenate(predictors), np.concatenate(amounts), len(at.value))
     value, gradient = sum(term.value for term in terms), (by_predictor * at.first) @ at.matrix
     if terms[0].information is None:
         return Evaluation(value, gradient)

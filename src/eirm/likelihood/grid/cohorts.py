@@ -9,11 +9,11 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Floats, Ints, sum_by
 from eirm.families import Binomial, Family
 from eirm.model.observed import Long, Observed, Wide
-from eirm.numerics.codes import example_rows
-from eirm.numerics.hashing import hash_rows, mix
+from eirm.numerics.codes import Codes, distinct_rows, example_rows
+from eirm.numerics.hashing import hash_rows, mix, row_chunks
 
 #: Up to this many populations, a grid for each costs less than a latent regression's weights.
 _FEW_POPULATIONS = 6
@@ -21,6 +21,7 @@ _FEW_POPULATIONS = 6
 _MOST_POPULATIONS = 1_000
 #: With up to this many columns of counts, many persons have equal rows, which are merged.
 _REPEATING_COLUMNS = 30
+_FEW_PATTERNS = 1_000
 #: A subsample has about this many persons, and at least so many for each row type.
 _SUBSAMPLE, _SUBSAMPLE_PER_TYPE = 20_000, 4_000
 
@@ -89,19 +90,20 @@ class Cohort:
         columns, n_types = np.unique(self.answered, return_counts=True)
         return float((self.counts[:, columns] @ n_types).max())
 
-    def subsample(self) -> "Cohort":
-        """Return a random part of a large cohort, weighted up to the whole, for the first steps."""
+    @cached_property
+    def subsample(self) -> "Cohort | None":
+        """A random part of a large cohort, weighted up to the whole; None for a small one."""
         n_patterns = len(self.counts)
         # In a regression, a part could miss all the persons who inform some coefficient.
         if self.is_regression or n_patterns < 2 * _SUBSAMPLE:
-            return self
+            return None
         rarest = np.count_nonzero(self.counts[:, np.unique(self.answered)], axis=0).min()
         share = max(_SUBSAMPLE / n_patterns, _SUBSAMPLE_PER_TYPE / rarest)
         # Patterns that stand for many persons are the likelier to be drawn.
         chance = np.minimum(share * self.weights / self.weights.mean(), 1)
         drawn = np.flatnonzero(np.random.default_rng(0).random(n_patterns) < chance)
         if 2 * len(drawn) > n_patterns:
-            return self
+            return None
         return replace(
             self,
             persons=drawn[:0],
@@ -124,26 +126,28 @@ def build_cohorts(
     weights : (persons,)
     """
     design = observed.design
-    rows = np.flatnonzero(steps[design.types.index] > 0)
-    cohort = _cohort_numbers(design.person[rows], design.types.index[rows], population)
+    person, row_type = design.person, design.types.index
+    kept: Ints | slice = slice(None) if steps.all() else np.flatnonzero(steps[row_type] > 0)
+    cohort = _cohort_numbers(person[kept], row_type[kept], population)
     of_person = np.where(weights > 0, cohort[observed.pattern], -1)
     cohorts = []
     n_cohorts = int(cohort.max()) + 1
-    of_row = cohort[design.person[rows]]
-    for persons, own in zip(
-        _members(of_person, n_cohorts), _members(of_row, n_cohorts), strict=True
-    ):
+    of_row = cohort.astype(np.min_scalar_type(-n_cohorts - 1))[person]
+    if not steps.all():
+        of_row[steps[row_type] == 0] = -1
+    members = zip(_members(of_person, n_cohorts), _members(of_row, n_cohorts), strict=True)
+    for persons, rows in members:
         if not len(persons):
             continue
         if isinstance(observed, Wide):
-            types, by_category = _count_wide(observed, persons, rows[own], steps)
+            types, by_category = _count_wide(observed, persons, rows, steps)
         else:
-            types, by_category = _count_long(observed, persons, rows[own], steps)
+            types, by_category = _count_long(observed, persons, rows, steps)
         counts, blocks = _arrange(by_category, types, families, steps)
         local, populations = pd.factorize(population[observed.pattern[persons]], sort=True)
         pattern = np.arange(len(persons))
         whole = Cohort(persons, pattern, counts, weights[persons], populations, local, blocks)
-        cohorts.append(_merge_equal(whole))
+        cohorts.append(_in_order_of_score(_merge_equal(whole)))
     return tuple(cohorts)
 
 
@@ -154,9 +158,13 @@ def _cohort_numbers(person: Ints, row_type: Ints, population: Ints) -> Ints:
     few, or if most of their types are their own.
     """
     n_populations, n_types = int(population.max()) + 1, int(row_type.max(initial=0)) + 1
-    where = population[person], n_populations + row_type
+    if n_populations == 1:
+        return np.where(np.bincount(person, minlength=len(population)) > 0, 0, -1)
+    digits = [Codes(population[person], n_populations), Codes(row_type, n_types)]
+    shown = distinct_rows(digits, len(person)).example
+    where = population[person[shown]], n_populations + row_type[shown]
     size = n_populations + n_types
-    meets = sparse.csr_array((np.ones(len(person), bool), where), (size, size))
+    meets = sparse.csr_array((np.ones(len(shown), bool), where), (size, size))
     n_parts, part = csgraph.connected_components(meets, directed=False)
     of_population = part[:n_populations]
     populations = np.bincount(of_population, minlength=n_parts)
@@ -171,28 +179,33 @@ def _cohort_numbers(person: Ints, row_type: Ints, population: Ints) -> Ints:
 
 def _members(number: Ints, size: int) -> Iterator[Ints]:
     """Yield the positions that hold 0, 1, ..., size - 1."""
+    if size <= _FEW_POPULATIONS:
+        yield from (np.flatnonzero(number == k) for k in range(size))
+        return
     order = np.argsort(number.astype(np.min_scalar_type(-size - 1)), kind="stable")
     ends = np.searchsorted(number[order], np.arange(size + 1))
-    for k in range(size):
-        yield order[ends[k] : ends[k + 1]]
+    yield from (order[ends[k] : ends[k + 1]] for k in range(size))
 
 
 def _count_wide(wide: Wide, persons: Ints, rows: Ints, steps: Ints) -> tuple[Ints, list[Ints]]:
     """Return the types of some design rows, and the counts of `persons` for `_arrange`."""
     design, n_items = wide.design, wide.scores.shape[1]
-    pair, pairs = pd.factorize(design.types.index[rows] * np.int64(n_items) + wide.item[rows], True)
-    pair_type, pair_item = np.divmod(pairs, n_items)
+    row_type, item = design.types.index[rows], wide.item[rows]
+    pairs = distinct_rows([Codes(row_type, row_type.max() + 1), Codes(item, n_items)], len(rows))
+    pair_type, pair_item = row_type[pairs.example], item[pairs.example]
     scores = wide.scores.take(persons, axis=0)
     if not np.array_equal(pair_item, np.arange(n_items)):
         scores = scores.take(pair_item, axis=1)
-    owner, owners = pd.factorize(design.person[rows], sort=True)
-    met = np.zeros((len(owners), len(pairs)), bool)
-    met[owner, pair] = True
-    if not met.all():
+    # An item that is of several types is in several columns, of which a person met only one.
+    owner = design.person[rows]
+    if np.count_nonzero(scores >= 0) > np.bincount(owner)[wide.pattern[persons]].sum():
+        owner, owners = pd.factorize(owner, sort=True)
+        met = np.zeros((len(owners), len(pair_type)), bool)
+        met[owner, pairs.number] = True
         scores[~met[np.searchsorted(owners, wide.pattern[persons])]] = -1
     types, first = np.unique(pair_type, return_index=True)
     marks = [scores >= 0, *(scores == k for k in range(1, steps[types].max() + 1))]
-    if len(types) == len(pairs):
+    if len(types) == len(pair_type):
         return types, [mark.view(np.uint8) for mark in marks]
     kind = np.min_scalar_type(n_items)
     return types, [np.add.reduceat(mark, first, axis=1, dtype=kind) for mark in marks]
@@ -261,6 +274,28 @@ def _merge_equal(cohort: Cohort) -> Cohort:
         cohort,
         pattern=pattern,
         counts=cohort.counts[example],
-        weights=np.bincount(pattern, cohort.weights),
+        weights=sum_by(pattern, cohort.weights),
         population=cohort.population[example],
+    )
+
+
+def _in_order_of_score(cohort: Cohort) -> Cohort:
+    """Sort the patterns by mean score, so that neighbours have their mass on the same few nodes."""
+    if len(cohort.counts) < _FEW_PATTERNS:
+        return cohort
+    points = np.zeros((cohort.counts.shape[1], 2), np.float32)
+    for block in cohort.blocks:
+        points[block.scored, 0] = np.arange(1, block.steps + 1)[:, None]
+        np.add.at(points[:, 1], block.answered, block.steps)
+    runs = [cohort.counts[rows].astype(np.float32) @ points for rows in row_chunks(cohort.counts)]
+    earned, possible = np.vstack(runs).T
+    order = np.argsort((255 * earned / np.maximum(possible, 1)).astype(np.uint8), kind="stable")
+    place = np.empty_like(order)
+    place[order] = np.arange(len(order))
+    return replace(
+        cohort,
+        pattern=place[cohort.pattern],
+        counts=cohort.counts.take(order, axis=0),
+        weights=cohort.weights[order],
+        population=cohort.population[order],
     )

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Bools, Floats, Ints
 from eirm.families.links import LINKS
 from eirm.likelihood.grid.cohorts import TypeBlock
 
@@ -161,6 +161,11 @@ def are_possible(block: TypeBlock, parameters: Floats) -> bool:
     return not (block.family.ordered_predictors and (np.diff(parameters[:-1], axis=0) > 0).any())
 
 
+def span(marked: Bools) -> slice:
+    """Return the shortest run that holds all marked positions."""
+    return slice(int(marked.argmax()), len(marked) - int(marked[::-1].argmax()))
+
+
 class CohortCurves:
     """The curves of all blocks of a cohort, whose parameters are flattened one after another."""
 
@@ -210,20 +215,35 @@ class CohortCurves:
         `counts` are (patterns, columns), and `posterior` any weights (nodes, patterns).
         """
         by_column, means = np.ascontiguousarray(counts.T), np.zeros((self.size, len(counts)))
+        nodes = span(np.asarray(posterior.any(axis=1)))
         for curves, at in zip(self.blocks, self.positions, strict=True):
             own = means[at[0, 0] : at[-1, -1] + 1].reshape(*at.shape, -1)
             for category, columns in enumerate(curves.columns):
-                part = curves.by_column[:, category] @ posterior
+                part = curves.by_column[:, category, :, nodes] @ posterior[nodes]
                 part *= by_column[columns]
                 own += part
         return means
 
-    def score_matrix(self, node: int) -> sparse.csr_array:
-        """Return the matrix (size, columns) that turns counts into the gradient at a node."""
-        values = [np.moveaxis(curves.by_column[..., node], 1, 2).ravel() for curves in self.blocks]
-        return sparse.csr_array(
-            (np.concatenate(values), *self._sparsity), (self.size, self.n_columns)
+    def second_moment(self, nodes: Ints, crosses: Sequence[Floats]) -> Floats:
+        """Sum the gradient's outer products (size, size) over some nodes.
+
+        With D the sparse matrix that turns counts into the gradient at a node, and C the counts'
+        cross products (columns, columns) there, a node adds D C D'.
+        """
+        n_nodes, (columns, starts) = len(nodes), self._sparsity
+        by_block = [curves.by_column[..., nodes].transpose(3, 0, 2, 1) for curves in self.blocks]
+        values = np.hstack([own.reshape(n_nodes, -1) for own in by_block]).ravel()
+        node = np.arange(n_nodes)[:, None]
+        columns = (columns + node * self.n_columns).ravel()
+        starts = np.append(0, starts[1:] + node * starts[-1])
+        shape = n_nodes * self.size, n_nodes * self.n_columns
+        diagonal = sparse.csr_array((values, columns, starts), shape)
+        half = (diagonal @ np.vstack(crosses)).reshape(n_nodes, self.size, -1)
+        entries = diagonal.tocoo()
+        side_by_side = sparse.csr_array(
+            (values, (entries.row % self.size, columns)), (self.size, shape[1])
         )
+        return side_by_side @ half.mT.reshape(-1, self.size)
 
     @cached_property
     def _sparsity(self) -> tuple[Ints, Ints]:

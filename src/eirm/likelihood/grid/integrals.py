@@ -8,7 +8,7 @@ import numpy as np
 
 from eirm.arrays import Floats
 from eirm.likelihood.grid.cohorts import Cohort
-from eirm.likelihood.grid.curves import CohortCurves
+from eirm.likelihood.grid.curves import CohortCurves, span
 from eirm.likelihood.grid.nodes import NodeWeights, RegressionJacobian, RegressionWeights
 from eirm.model.sample import dense
 
@@ -16,8 +16,12 @@ from eirm.model.sample import dense
 _CACHED_PATTERNS = 512
 #: Cross products are taken over so many patterns at a time.
 _STORED_PATTERNS = 8192
+#: Nodes are taken together until their matrices have about this many entries.
+_STACKED_ENTRIES = 1_000_000
 #: The information leaves out the nodes at which a person's posterior has less mass.
 _NO_MASS = 1e-8
+#: The gradient leaves out the nodes at which a whole run of patterns has less.
+_NEGLIGIBLE_SHARE = 1e-15
 #: A floor on log densities. It keeps out subnormal numbers, which slow a product many times over.
 _LOWEST_LOG_DENSITY = -100.0
 
@@ -104,6 +108,18 @@ class Integrand:
             information=self.curves.complete_information(expected) - lost @ lost.T
         )
 
+    def outer_products(self) -> Floats:
+        """Return the sum of the persons' gradients' outer products, for one population.
+
+        It estimates the expected information, and is positive definite wherever it is taken.
+        """
+        information = np.zeros((self.curves.size, self.curves.size))
+        for run in self.posteriors():
+            mass = run.mass * (run.mass > _NO_MASS) * np.sqrt(self.cohort.weights[run.rows])
+            means = self.curves.mean_scores(run.counts, mass)
+            information += means @ means.T
+        return information
+
     def observed(self, jacobian: RegressionJacobian | None = None) -> CohortTerms:
         """Add the observed information, by Louis's identity. A regression needs its `jacobian`.
 
@@ -127,9 +143,11 @@ class Integrand:
                 means = curves.mean_scores(run.counts[some], mass[:, some])
                 on_curves += means @ means.T
             mass *= np.sqrt(weights)
-            for node in np.flatnonzero(mass.any(axis=1)):
-                to_scores = curves.score_matrix(node)
-                on_curves -= to_scores @ (to_scores @ _cross_products(run.counts, mass[node])).T
+            nodes = np.flatnonzero(mass.any(axis=1))
+            for some_nodes in np.array_split(nodes, 1 + len(nodes) * size**2 // _STACKED_ENTRIES):
+                if len(some_nodes):
+                    crosses = [_cross_products(run.counts, mass[node]) for node in some_nodes]
+                    on_curves -= curves.second_moment(some_nodes, crosses)
         totals = sums.totals.T
         on_curves += curves.complete_information([c.category_counts(totals) for c in curves.blocks])
         return sums.terms()._replace(information=information)
@@ -180,8 +198,10 @@ class _Sums:
     def add(self, run: Posteriors) -> None:
         weights, density = self.integrand.cohort.weights[run.rows], self.integrand.weights
         self.value += float(weights @ run.log_likelihood)
-        self.totals += (run.mass * weights) @ run.counts
-        self.at_node += run.mass @ weights
+        at_node = run.mass @ weights
+        nodes = span(at_node > _NEGLIGIBLE_SHARE * weights.min())
+        self.totals[nodes] += (run.mass[nodes] * weights) @ run.counts
+        self.at_node[nodes] += at_node[nodes]
         if isinstance(density, RegressionWeights):
             self.by_pattern.append(density.mean_scores(run.rows, run.mass) * weights)
 
@@ -191,7 +211,7 @@ class _Sums:
 
 
 def _cross_products(counts: Floats, weights: Floats) -> Floats:
-    present = np.flatnonzero(weights)
+    present = np.flatnonzero(weights > 0)
     scaled = counts.take(present, axis=0)
     scaled *= np.sqrt(weights[present])[:, None]
     return scaled.T @ scaled

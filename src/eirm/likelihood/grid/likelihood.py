@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Self
 
 import numpy as np
@@ -28,17 +29,33 @@ from eirm.model.sample import absent_steps
 from eirm.numerics.newton import Evaluation
 
 _COARSE_RULE = GridRule(spacing=0.4, reach=4.4)
-_FIRST_RULE = GridRule(spacing=0.4, reach=6.5)
+_FIRST_RULE = GridRule(spacing=0.4, reach=6.0)
+#: The nodes are at most this many SDs of the narrowest posterior apart.
+_POSTERIOR_SPACING = 1.2
+#: No linear predictor rises by more between two nodes.
+_RISE = 1.4
+_LEAST_FIRST_SPACING = 0.01
 #: Each refinement multiplies the spacing by the first and adds the second to the reach.
-_FINER, _WIDER = 0.75, 1.5
-_WIDEST_REACH = 17.0
+_FINER, _WIDER = 0.75, 1.0
+_WIDEST_REACH = 14.0
 #: Short of 1, since a spread that went from 1 to exactly 0 would have no gradient to lead it away.
 _LONGEST_STEP = 0.9
+_MANY_PATTERNS = 100_000
 #: Unit scores are formed for so many persons at a time.
 _SCORED_PERSONS = 2048
 
 #: Integrands whose results, times the factors, add up to a cohort's. Most cohorts have one.
 Integrands = list[tuple[float, Integrand]]
+
+
+class Stage(Enum):
+    """What a rule is for."""
+
+    #: The first steps: few nodes, an approximate information, and a subsample of a large cohort.
+    COARSE = auto()
+    #: Fisher scoring in a large sample, with the expected information estimated from a subsample.
+    SCORING = auto()
+    WORKING = auto()
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,15 +67,13 @@ class GridLikelihood:
     maps
         Each cohort, with its curve parameters in terms of the predictors.
     weights : (persons,)
-    is_coarse
-        Whether this is the cheap rule for the first steps.
     """
 
     maps: tuple[CurveMap, ...]
     predictors: StackedPredictors
     weights: Floats
     rule: GridRule = _FIRST_RULE
-    is_coarse: bool = False
+    stage: Stage = Stage.WORKING
 
     @classmethod
     def build(
@@ -120,13 +135,18 @@ class GridLikelihood:
     @property
     def search(self) -> SearchSettings:
         """A few scoring steps on the coarse rule come close, and BFGS goes on from their matrix."""
-        return SearchSettings(
-            final_steps=200,
-            tolerance=1e-9,
-            longest_step=_LONGEST_STEP,
-            most_steps=8 if self.is_coarse else 30,
-            slack=self._slack,
-        )
+        # A regression's nodes move now and then, which changes the value by the rule's error.
+        moving = sum(cohort.weights.sum() for cohort in self.cohorts if cohort.is_regression)
+        settings = SearchSettings(longest_step=_LONGEST_STEP, slack=1e-5 * moving, most_steps=8)
+        if self.stage is Stage.COARSE:
+            return settings
+        if self.stage is Stage.SCORING:
+            return replace(settings, intermediate=True, tolerance=1.0)
+        settings = replace(settings, final_steps=200, slack=1e-8 * moving)
+        if sum(len(cohort.counts) for cohort in self.cohorts) > _MANY_PATTERNS:
+            # A hundredth of a standard error is then far below the digits that are printed.
+            return replace(settings, tolerance=1e-4, most_steps=60)
+        return replace(settings, tolerance=1e-9, most_steps=30)
 
     def evaluate(self, x: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
         """Return the log-likelihood and its derivatives. An impossible x has the value -inf."""
@@ -135,33 +155,41 @@ class GridLikelihood:
         for own in self.maps:
             integrands = self.integrands(own, at)
             if not integrands:
-                return Evaluation(-np.inf, np.zeros(len(x)), np.eye(len(x)))
+                return Evaluation.impossible(len(x))
             terms.append(self._terms(own, at, integrands, curvature))
         return assemble(at, self.maps, terms)
 
     def coarse(self) -> Self:
         """Return a rule with few nodes, on a subsample of a large cohort."""
-        maps = tuple(replace(own, cohort=own.cohort.subsample()) for own in self.maps)
-        return replace(self, maps=maps, rule=_COARSE_RULE, is_coarse=True)
+        return replace(self, rule=_COARSE_RULE, stage=Stage.COARSE)
 
     def adapted(self, x: Floats) -> Self:
-        """Space the nodes by the SD of the narrowest posterior, if that is closer."""
-        at, precision = self.predictors.at(x), 1.0
+        """Move the nodes closer where a posterior is narrow or a curve is steep."""
+        at, spacing = self.predictors.at(x), self.rule.spacing
         for own in self.maps:
             for _, integrand in self.integrands(own, at)[:1]:
-                information = integrand.most_information()
-                if isinstance(integrand.weights, RegressionWeights):
-                    information *= integrand.weights.variance.min()
-                precision = max(precision, 1 + information)
-        spacing = min(self.rule.spacing, float(precision**-0.5))
+                weights = integrand.weights
+                sd = (
+                    np.sqrt(weights.variance.min()) if isinstance(weights, RegressionWeights) else 1
+                )
+                posterior_sd = (1 + integrand.most_information() * sd**2) ** -0.5
+                steepest = sd * max(np.abs(block.slope).max() for block in integrand.curves.blocks)
+                spacing = min(spacing, _POSTERIOR_SPACING * posterior_sd, _RISE / max(steepest, 1))
+        spacing = max(float(spacing), _LEAST_FIRST_SPACING)
         return replace(self, rule=replace(self.rule, spacing=spacing))
 
     def refined(self, x: Floats) -> Self | None:
-        """Return a finer and wider grid, or None after several. The coarse rule has none."""
-        if self.is_coarse:
-            return None
+        """Return a finer and wider grid, or None after several."""
+        if self.stage is Stage.COARSE:
+            if all(cohort.subsample is None for cohort in self.cohorts):
+                return None
+            return replace(self, rule=_FIRST_RULE, stage=Stage.SCORING).adapted(x)
         rule = GridRule(_FINER * self.rule.spacing, self.rule.reach + _WIDER)
         return replace(self, rule=rule) if rule.reach <= _WIDEST_REACH else None
+
+    def unrefined(self) -> Self:
+        """Undo `refined`."""
+        return replace(self, rule=GridRule(self.rule.spacing / _FINER, self.rule.reach - _WIDER))
 
     def unit_scores(self, x: Floats, unit: Ints | None) -> Iterator[Floats]:
         """Yield the weighted gradients (units, len(x)) of the clusters `unit`, or of the persons.
@@ -242,22 +270,22 @@ class GridLikelihood:
             integrands.append((factor, Integrand(cohort, all_curves, weights)))
         return integrands
 
-    @property
-    def _slack(self) -> float:
-        """A regression's nodes move now and then, which changes the value by the rule's error."""
-        persons = sum(cohort.weights.sum() for cohort in self.cohorts if cohort.is_regression)
-        return float(persons * (1e-5 if self.is_coarse else 1e-8))
-
     def _terms(
         self, own: CurveMap, at: PredictorValues, integrands: Integrands, curvature: Curvature
     ) -> CohortTerms:
-        if curvature is Curvature.NONE or (curvature is Curvature.SEARCH and not self.is_coarse):
-            parts = [integrand.first_order() for _, integrand in integrands]
-        elif curvature is Curvature.SEARCH and not own.cohort.is_regression:
-            parts = [integrand.approximate() for _, integrand in integrands]
-        else:
-            jacobian = own.regression_jacobian(at)
-            parts = [integrand.observed(jacobian) for _, integrand in integrands]
+        stage = self.stage if curvature is Curvature.SEARCH else None
+        subsample = own.cohort.subsample if stage else None
+        parts = []
+        for _, integrand in integrands:
+            some = integrand if subsample is None else replace(integrand, cohort=subsample)
+            if curvature is Curvature.NONE or stage is Stage.WORKING:
+                parts.append(integrand.first_order())
+            elif stage is Stage.COARSE and not own.cohort.is_regression:
+                parts.append(some.approximate())
+            elif subsample is not None:
+                parts.append(integrand.first_order()._replace(information=some.outer_products()))
+            else:
+                parts.append(integrand.observed(own.regression_jacobian(at)))
         return _combined([factor for factor, _ in integrands], parts)
 
 

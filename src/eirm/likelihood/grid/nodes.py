@@ -5,9 +5,9 @@ than any power of the spacing. With a spacing of one posterior SD, its error is 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from eirm.arrays import Floats, Ints, Matrix
 
@@ -42,7 +42,12 @@ class StandardWeights:
 
     def log_weights(self, rows: slice) -> Floats:
         """Return the log weights (nodes, 1), which all patterns share."""
-        return special.log_softmax(-0.5 * self.nodes**2)[:, None]
+        return self._log_weights
+
+    @cached_property
+    def _log_weights(self) -> Floats:
+        log_density = -0.5 * self.nodes[:, None] ** 2
+        return log_density - np.log(np.exp(log_density).sum())
 
 
 @dataclass(frozen=True, eq=False)

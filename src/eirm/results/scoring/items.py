@@ -95,6 +95,26 @@ def difficulties(
     return table
 
 
+def item_table(
+    model: FittedModel, data: ModelData, effects: Mapping[str, LevelEffects]
+) -> pd.DataFrame:
+    """Return the items' curves with the columns of an item table of `fit_irt`."""
+    measurement(model, data, effects)  # refuses a model without one ability and scored items
+    cells, family = _items(model, data, effects), data.family
+    if len(cells.group.levels) > 1 or family.link != "logit":
+        raise OptionError(
+            "To serve as a bank here, a fit needs the logit link and items that all persons share."
+        )
+    b = np.where(cells.present, cells.difficulty, np.nan)[:, 0]
+    table = pd.DataFrame(b.T, cells.items, [f"b{step + 1}" for step in range(len(b))])
+    table = table.assign(slope=cells.slope[0], c=cells.guessing[0])
+    if scale := model.scale:
+        rows = scale.recode[scale.items.get_indexer(cells.items).clip(0)]
+        table["scores"] = [" ".join(map(str, np.flatnonzero(row >= 0))) for row in rows]
+        table["model"] = "grm" if family.ordered_predictors else "gpcm"
+    return table
+
+
 def _difficulty_derivatives(
     model: FittedModel, data: ModelData, cells: _Items, step: Ints, cell: Ints
 ) -> sparse.csr_array:

@@ -37,12 +37,14 @@ def score_one_ability(curves: TypeCurves, mean: Floats, sd: Floats, method: str)
     mean, sd = (mean - origin) / unit, sd / unit
     ability, se = mean[observed.pattern], sd[observed.pattern]
     answered, left = np.zeros(len(ability), dtype=bool), np.arange(len(ability))
-    n_responses = np.bincount(observed.design.person)[observed.pattern].sum()
-    shared = n_responses >= _RESPONSES_A_CURVE * len(curves.slope)
+    n_responses = np.bincount(observed.design.person, minlength=len(mean))[observed.pattern]
+    if method == "wle":
+        ability[n_responses == 0] = se[n_responses == 0] = np.nan
+    shared = n_responses.sum() >= _RESPONSES_A_CURVE * len(curves.slope)
     if method == "eap" and shared and not curves.families[0].counts:
         u, spread, answered = _on_the_grid(curves, mean, sd)
         ability, se, left = ability + se * u, se * spread, np.flatnonzero(~answered)
-    for persons, rows in _pieces(observed, left):
+    for persons, rows in _pieces(observed, left[n_responses[left] > 0]):
         at = observed.pattern[persons]
         scores = _on_own_nodes(curves, rows, mean[at], sd[at], method)
         ability[persons], se[persons], answered[persons] = (
