@@ -106,3 +106,18 @@ def test_models_take_names(mixed):
     assert list(eirm.anova(small, large, names=["a", "b"]).table.index) == ["a", "b"]
     with pytest.raises(eirm.OptionError, match="different name"):
         eirm.anova(small, large, names=["a", "a"])
+
+
+def test_results_of_fit_irt_compare_with_each_other_and_with_fit():
+    exam = eirm.simulate(500, 5, seed=1)
+    items = list(exam.items)
+
+    def with_anchor(anchor):
+        return eirm.fit_irt(exam, "2pl", group="group", reference="reference", anchor=anchor)
+
+    first_free, plain = with_anchor(items[1:]), eirm.fit_irt(exam, "2pl")
+    assert eirm.anova(first_free, with_anchor(items[2:])).tests[0].df == 2
+    assert eirm.anova(first_free, with_anchor(items[:3])).tests == (None,)
+    regression = eirm.fit("response ~ item + group + (1|person)", exam)
+    assert "lacks fixed effects" in eirm.anova(regression, plain).notes[0]
+    assert eirm.anova(regression, first_free).notes == ()

@@ -260,10 +260,6 @@ class IRTResult(GLMMResult):
             log_prior=layout.log_prior().evaluate(self.estimates.values, information=False).value,
         )
 
-    @property
-    def spaces(self) -> None:
-        """Nothing: `anova` takes the nesting of these models on trust."""
-
     @cached_property
     def item_estimates(self) -> ItemEstimates:
         """The parameters as arrays by group and item.
