@@ -89,6 +89,8 @@ class ParameterMap:
 
     def beside(self, other: "ParameterMap") -> Self:
         """Join with a map of further parameters, which come after this map's."""
+        if not len(other.offset):
+            return self
         matrix = sparse.block_diag([self.matrix, other.matrix], format="csr")
         return type(self)(np.concatenate([self.offset, other.offset]), sparse.csr_array(matrix))
 

@@ -19,11 +19,13 @@ from eirm.arrays import Floats, Ints, Matrix, sum_by
 from eirm.likelihood.grid.cohorts import Cohort
 from eirm.likelihood.grid.integrals import CohortTerms
 from eirm.likelihood.grid.nodes import RegressionJacobian
-from eirm.model.predictors import Predictors
+from eirm.model.predictors import Predictor, Predictors
 from eirm.model.sample import Columns, dense
 from eirm.numerics.newton import Evaluation
 
 _PREDICTORS = ("easiness", "shift", "discrimination", "guessing", "mean", "spread")
+#: Up to these sizes dense products are quicker, as a sparse one costs 0.1 ms whatever it holds.
+_FEW_COEFFICIENTS, _SMALL_MATRIX = 100, 50_000
 
 
 class StackedPredictors:
@@ -37,29 +39,41 @@ class StackedPredictors:
 
     def __init__(self, predictors: Predictors) -> None:
         named = {name: getattr(predictors, name) for name in _PREDICTORS}
-        self._parts = [part for part in named.values() if part is not None]
-        self.matrix = sparse.csr_array(sparse.vstack([part.matrix for part in self._parts]))
+        parts = [part for part in named.values() if part is not None]
+        self._offset = np.concatenate([part.offset for part in parts])
+        shape = len(self._offset), predictors.n_coefficients
+        self.matrix: Matrix
+        if shape[1] <= _FEW_COEFFICIENTS and shape[0] * shape[1] <= _SMALL_MATRIX:
+            self.matrix = np.vstack([part.matrix.toarray() for part in parts])
+        else:
+            self.matrix = sparse.csr_array(sparse.vstack([part.matrix for part in parts]))
+        self._linked: list[tuple[Ints, Predictor]] = []
         self.places: dict[str, Ints] = {}
         start = 0
         for name, part in named.items():
             if part is not None:
                 self.places[name] = start + np.arange(len(part.offset))
                 start += len(part.offset)
+                if part.link != "identity":
+                    self._linked.append((self.places[name], part))
         for name in ("easiness", "shift"):
             self.places[name] = self.places[name].reshape(-1, len(self.places["discrimination"]))
 
     def at(self, x: Floats) -> "PredictorValues":
         """Evaluate the predictors at some coefficients."""
-        with np.errstate(over="ignore"):
-            parts = zip(*(part.derivatives(x) for part in self._parts), strict=True)
-        return PredictorValues(self.matrix, *(np.concatenate(part) for part in parts))
+        value = self._offset + self.matrix @ x
+        first, second = np.ones(len(value)), np.zeros(len(value))
+        for places, part in self._linked:
+            with np.errstate(over="ignore"):
+                value[places], first[places], second[places] = part.derivatives(x)
+        return PredictorValues(self.matrix, value, first, second)
 
 
 @dataclass(frozen=True, eq=False)
 class PredictorValues:
     """The stacked predictors, with their first and second derivatives in ``matrix @ x``."""
 
-    matrix: sparse.csr_array
+    matrix: Matrix
     value: Floats
     first: Floats
     second: Floats
@@ -127,9 +141,11 @@ class CurveMap:
         (to, added), (into, one, other) = self.linear, self.products
         flat = sum_by(to, at.value[added], self.size)
         flat += sum_by(into, at.value[one] * at.value[other], self.size)
-        ends = np.cumsum([rows * columns for rows, columns in self.shapes])
-        parts = np.split(flat, ends[:-1])
-        return [part.reshape(shape) for part, shape in zip(parts, self.shapes, strict=True)]
+        parts, start = [], 0
+        for rows, columns in self.shapes:
+            parts.append(flat[start : start + rows * columns].reshape(rows, columns))
+            start += rows * columns
+        return parts
 
     def derivatives(self, at: PredictorValues) -> tuple[Ints, Ints, Floats]:
         """Return the curve parameter, the predictor and the value of each nonzero derivative."""
@@ -140,8 +156,15 @@ class CurveMap:
     def jacobian(self, at: PredictorValues) -> Columns:
         """Return the derivatives of the curve parameters in the coefficients that move them."""
         parameter, predictor, values = self.derivatives(at)
-        entries = values * at.first[predictor], (parameter, predictor)
-        return Columns.of(sparse.csr_array(entries, (self.size, len(at.value))) @ at.matrix)
+        values = values * at.first[predictor]
+        if isinstance(at.matrix, np.ndarray):
+            jacobian = np.zeros((self.size, at.matrix.shape[1]))
+            np.add.at(jacobian, parameter, values[:, None] * at.matrix[predictor])
+            return Columns(np.arange(jacobian.shape[1]), jacobian)
+        in_predictors = sparse.csr_array(
+            (values, (parameter, predictor)), (self.size, len(at.value))
+        )
+        return Columns.of(in_predictors @ at.matrix)
 
     def regression_jacobian(self, at: PredictorValues) -> RegressionJacobian | None:
         """Return the derivatives of each pattern's mean and variance, if they are its own."""
@@ -149,7 +172,7 @@ class CurveMap:
             return None
         rows = np.concatenate([self.mean, self.spread])
         scale = at.first[rows] * np.append(np.ones(len(self.mean)), 2 * at.value[self.spread])
-        moving = Columns.of(at.matrix[rows])
+        moving = Columns.of(sparse.csr_array(at.matrix[rows]))
         both = sparse.diags_array(scale) @ moving.values
         return RegressionJacobian(moving.at, both[: len(self.mean)], both[len(self.mean) :])
 
@@ -214,10 +237,12 @@ def _curvature(
     amount = np.append(
         amount * at.first[one] * at.first[other], (by_predictor * at.second)[linked] / 2
     )
-    where = np.append(one, linked), np.append(other, linked)
-    half = dense(
-        at.matrix.T @ (sparse.csr_array((amount, where), (len(at.value),) * 2) @ at.matrix)
-    )
+    one, other = np.append(one, linked), np.append(other, linked)
+    if isinstance(at.matrix, np.ndarray):
+        half = at.matrix[one].T @ (amount[:, None] * at.matrix[other])
+    else:
+        in_predictors = sparse.csr_array((amount, (one, other)), (len(at.value),) * 2)
+        half = dense(at.matrix.T @ (in_predictors @ at.matrix))
     return half + half.T
 
 

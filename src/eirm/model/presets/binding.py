@@ -193,10 +193,10 @@ def design_of(layout: ParameterLayout, person: Ints, item: Ints, group: Ints) ->
     locations = sparse.csr_array(predictors.easiness.matrix + predictors.shift.matrix)
     absent = None if model.has_step.all() else ~np.tile(model.has_step, n_groups).ravel()
     persons, ones = pd.RangeIndex(len(group)), np.ones((n_groups * n_items, 1))
-    names = layout.labels.str.extract(r"([a-z]+)", expand=False) if layout.size else layout.labels
+    names = np.array([label.partition("[")[0].rstrip("0123456789") for label in layout.labels])
     return Design(
         columns=tuple(layout.labels),
-        terms={name: np.flatnonzero(names == name) for name in names.unique()},
+        terms={name: np.flatnonzero(names == name) for name in dict.fromkeys(names.tolist())},
         types=Part(row_type, locations, np.zeros(locations.shape[0]), absent),
         persons=Part(group, predictors.mean.matrix, predictors.mean.offset),
         person=person,
