@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -53,3 +54,18 @@ def test_a_negative_discrimination_has_no_prior_density():
 
 def test_priors_survive_json():
     assert Priors.from_dict(json.loads(json.dumps(PRIORS.to_dict()))) == PRIORS
+
+
+def test_values_with_one_coefficient_each_have_the_derivatives_of_the_general_case():
+    p, x = predictors_and_point()
+    single = sparse.csr_array(0.1 * np.eye(5)[[0, 0, 1, 2]])
+    # An explicit zero gives a row two entries, and so takes the general way.
+    padded = sparse.csr_array(([0.1, 0.0, 0.1, 0.1, 0.1], [0, 4, 0, 1, 2], [0, 2, 3, 4, 5]), (4, 5))
+    quick, general = (
+        PRIORS.bind(replace(p, discrimination=Predictor(matrix, np.ones(4))), ITEM, STEPS).evaluate(
+            x
+        )
+        for matrix in (single, padded)
+    )
+    assert quick.gradient == pytest.approx(general.gradient)
+    assert quick.information == pytest.approx(general.information)

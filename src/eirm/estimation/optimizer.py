@@ -77,14 +77,7 @@ class Restrictions:
             evaluation = self.variances.chain_rule(evaluation, free)
         if self.parameters is not None:
             evaluation = self.parameters.chain_rule(evaluation)
-        if self.log_prior is None:
-            return evaluation
-        prior, information = self.log_prior(free), evaluation.information
-        if information is not None and prior.information is not None:
-            information = information + prior.information
-        return Evaluation(
-            evaluation.value + prior.value, evaluation.gradient + prior.gradient, information
-        )
+        return evaluation if self.log_prior is None else evaluation.plus(self.log_prior(free))
 
 
 @dataclass(frozen=True, eq=False)

@@ -42,11 +42,11 @@ class ParameterMap:
         return cls.linear(sparse.eye_array(size, format="csr"))
 
     @classmethod
-    def from_index(cls, index: Ints, values: Floats) -> Self:
+    def from_index(cls, index: Ints, values: Floats, n_free: int = 0) -> Self:
         """Give each parameter its place among the free ones, or -1 to fix it at its `values`."""
         free = index >= 0
         starts = np.concatenate([[0], np.cumsum(free)])
-        shape = len(index), int(index.max(initial=-1)) + 1
+        shape = len(index), max(int(index.max(initial=-1)) + 1, n_free)
         matrix = sparse.csr_array((np.ones(free.sum()), index[free], starts), shape)
         return cls(np.where(free, 0.0, values), matrix)
 

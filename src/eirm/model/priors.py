@@ -153,10 +153,16 @@ class _OnValues:
         value, first, second = self.predictor.derivatives(x)
         density = (_normal_in_log if self.name == "a" else _beta)(value, *self.shapes)
         matrix = self.predictor.matrix
-        gradient += (self.shares * density.first * first) @ matrix
+        row = np.repeat(np.arange(len(value)), np.diff(matrix.indptr))
+        np.add.at(
+            gradient, matrix.indices, (self.shares * density.first * first)[row] * matrix.data
+        )
         if information is not None:
             weights = self.shares * (density.second * first**2 + density.first * second)
-            information -= _weighted_product(matrix, weights, matrix)
+            if matrix.nnz == len(value):  # each value has one coefficient, as is usual
+                np.subtract.at(information, (matrix.indices,) * 2, weights * matrix.data**2)
+            else:
+                information -= _weighted_product(matrix, weights, matrix)
         return float(self.shares @ density.value)
 
 

@@ -80,6 +80,8 @@ class SlopedProblem(Problem):
         """Return values of the free parameters to start from, the best first."""
         assert self.predictors is not None
         if (start := self.data.start) is not None:
+            if self.data.held.coefficients is None:
+                return [start]
             labelled = self.working.labelled
             return [least_squares(sparse.csr_array(labelled.matrix), start - labelled.offset)]
         starts = sloped_starts(self, self.predictors, self.live)
@@ -179,7 +181,9 @@ def prepare_sloped(data: ModelData) -> SlopedProblem:
     else:
         aliased, null = np.zeros(size, dtype=bool), np.zeros((size, 0))
         centring, transform = Centring(labelled.n_free), ParameterMap.identity(labelled.n_free)
-        predictors, basis_map = data.predictors.constrained(labelled), labelled
+        predictors, basis_map = data.predictors, labelled
+        if data.held.coefficients is not None:
+            predictors = predictors.constrained(labelled)
         signs = np.zeros(len(live), dtype=int)
     predictors, separation, live = _pinned(predictors, live, signs, len(sample.y))
     if not separation.kept.all():
@@ -221,10 +225,17 @@ def prepare_sloped(data: ModelData) -> SlopedProblem:
 
 def _pooled(data: ModelData) -> Sample:
     observed = data.observed
-    if data.start is not None:  # nothing will read the responses
-        rows, persons = len(data.design.person), len(data.design.persons.index)
-        y = np.zeros((observed.steps, rows))
-        return Sample(data.design, y, np.ones(rows), np.ones(persons))
+    if data.start is not None:  # nothing will read the responses, so a row for each type will do
+        design, n_types = data.design, len(data.design.groupings[0].matrix)
+        person = np.zeros(n_types, dtype=int)
+        one_person = replace(
+            design,
+            types=replace(design.types, index=np.arange(n_types)),
+            persons=replace(design.persons, index=person[:1]),
+            person=person,
+            groupings=(replace(design.groupings[0], index=person, levels=pd.RangeIndex(1)),),
+        )
+        return Sample(one_person, np.zeros((observed.steps, n_types)), np.ones(n_types), np.ones(1))
     if isinstance(observed, Long):
         weights = data.sampling.weights
         return observed.sample() if weights is None else replace(observed.sample(), weights=weights)

@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.errors import NotIdentifiedError
@@ -225,10 +224,9 @@ class ParameterLayout:
         return np.where(model.has_step[:, None], np.where(self.has_curve, 0.0, limits), ABSENT)
 
     def _predictor(self, index: Ints, fixed: Floats | float) -> Predictor:
-        ties = ParameterMap.from_index(index.ravel(), np.broadcast_to(fixed, index.shape).ravel())
-        matrix = sparse.csr_array(ties.matrix)
-        matrix.resize((index.size, self.size))
-        return Predictor(matrix, ties.offset)
+        values = np.broadcast_to(fixed, index.shape).ravel()
+        ties = ParameterMap.from_index(index.ravel(), values, self.size)
+        return Predictor(ties.matrix, ties.offset)
 
 
 def _slot_rows(by_parameter: Bools, n_slots: int) -> Bools:
