@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from eirm.planning import power
     from eirm.reporting import report
     from eirm.responses import Replicates, Responses, read_responses
-    from eirm.results.interop import model_table
+    from eirm.results.tables.interop import model_table
     from eirm.simulation import simulate
 
 __version__ = "0.1.0"
@@ -75,7 +75,7 @@ _NAMES = {
     "planning": ("power",),
     "reporting": ("report",),
     "responses": ("Replicates", "Responses", "read_responses"),
-    "results.interop": ("model_table",),
+    "results.tables.interop": ("model_table",),
     "simulation": ("simulate",),
 }
 

@@ -19,7 +19,7 @@ from eirm.numerics.threads import single_thread
 from eirm.responses.replicates import Replicates
 from eirm.responses.sampling import SamplingColumns
 from eirm.results.bank import check_same_coding, with_bank
-from eirm.results.refits import FitCall
+from eirm.results.refitting.changes import FitCall
 from eirm.results.result import GLMMResult
 
 

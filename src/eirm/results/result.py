@@ -23,8 +23,7 @@ from eirm.inference.nesting import ModelSpaces
 from eirm.inference.record import FitRecord
 from eirm.inference.terms import TermTests, no_effect, term_columns
 from eirm.numerics.threads import single_thread
-from eirm.results import interop, prediction
-from eirm.results.bootstrap import Bootstrap, bootstrap
+from eirm.results import prediction
 from eirm.results.explained import VarianceShares
 from eirm.results.extraction import fit_statistics, fitted_model
 from eirm.results.fitted import FittedModel, LevelEffects
@@ -35,15 +34,17 @@ from eirm.results.margins.means import marginal_means
 from eirm.results.margins.mode_errors import ModeErrors
 from eirm.results.margins.tables import EffectTable, MarginalMeans
 from eirm.results.new_rows import NewRows, new_rows
-from eirm.results.parameter_tables import level_coefficients, parameter_table
 from eirm.results.random_effects import RandomEffects, all_effects, labelled
-from eirm.results.refits import FitCall, TermDeletions, drop1
+from eirm.results.refitting.bootstrap import Bootstrap, bootstrap
+from eirm.results.refitting.changes import FitCall, TermDeletions, drop1
 from eirm.results.residuals import residuals
 from eirm.results.row_predictors import ModelRows
 from eirm.results.scoring import items
 from eirm.results.scoring.abilities import abilities, check_person_effect
 from eirm.results.spaces import model_spaces
 from eirm.results.summary import fit_notes, fit_warnings, summarize
+from eirm.results.tables import interop
+from eirm.results.tables.parameters import level_coefficients, parameter_table
 from eirm.results.variance import profiled_variance_table, variance_table
 from eirm.simulation.checks import Seed, count_draws, generator
 

@@ -178,7 +178,7 @@ def _redrawn(model: FittedModel, data: ModelData, rng: np.random.Generator) -> M
         return replace(data, observed=replace(observed, response=response))
     kind = np.promote_types(observed.scores.dtype, np.min_scalar_type(-response.max() - 1))
     scores = observed.scores.astype(kind)
-    scores[rows.design.person, data.scale_rows()] = response
+    scores[scores >= 0] = response  # the rows go person by person, and item by item
     return replace(data, observed=replace(observed, scores=scores))
 
 

@@ -1,0 +1,1 @@
+"""Fit a model again: changed, without a term, or to resampled responses."""

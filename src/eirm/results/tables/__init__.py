@@ -1,0 +1,1 @@
+"""A fit's parameters as tables, alone or beside other models."""
