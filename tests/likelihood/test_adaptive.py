@@ -166,11 +166,11 @@ def test_group_variances_cost_one_dimension():
     assert model.nagq > 1
 
 
-@pytest.mark.parametrize(("dimensions", "method"), [(4, "Gauss-Hermite"), (5, "quasi-Monte Carlo")])
+@pytest.mark.parametrize(("dimensions", "method"), [(4, "Gauss-Hermite"), (7, "quasi-Monte Carlo")])
 def test_many_dimensions_match_the_product_of_their_integrals(dimensions, method):
     """Independent abilities are separate models, which the rule in all dimensions cannot know."""
     rng = np.random.default_rng(0)
-    person, scale = np.divmod(np.arange(100 * dimensions), dimensions)
+    person, scale = np.divmod(np.arange(60 * dimensions), dimensions)
     hits = rng.binomial(5, special.expit(1.5 * rng.normal(size=len(person))))
     frame = pd.DataFrame({"id": person, "scale": scale.astype(str), "hits": hits})
     separate = "cbind(hits, 5 - hits) ~ 0 + scale + diag(0 + scale|id:scale)"

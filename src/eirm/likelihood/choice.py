@@ -44,6 +44,8 @@ from eirm.model.sample import Sample
 
 MOST_NODES_AN_AXIS = 1_000
 MOST_NODES = 250_000
+#: With more correlated effects on one factor, a rule that converges takes many minutes.
+MOST_INTEGRATED_DIMENSIONS = 12
 #: With fewer responses to each item curve, evaluating the curves costs more than sharing saves.
 _RESPONSES_A_CURVE = 40
 
@@ -139,6 +141,8 @@ def _automatic(
     merged = n_factors > 1 and _persons_are_inner(compressed.data)
     if not merged and (nested := _two_levels(compressed, _MOST_NESTED_ENTRIES, CHEAP_GRID)):
         return nested
+    if n_factors == 1 and compressed.covariances[0].shape[1] > MOST_INTEGRATED_DIMENSIONS:
+        return AdaptiveLikelihood.of(compressed, Integration("laplace"))
     if n_factors == 1:
         return AdaptiveLikelihood.automatic(compressed)
     finest = 0 if merged else _finest_factor(design)

@@ -11,10 +11,15 @@ from eirm.numerics.newton import Evaluation, ascent_step
 
 
 class Accuracy(NamedTuple):
-    """Two rules agree if their log-likelihoods differ by less than this, plus a share of them."""
+    """Two rules agree if their log-likelihoods differ by less than this, plus a share of them.
+
+    The squared distance between their estimates, in standard errors and summed over all
+    parameters, must be below a hundredth of that, or below `squared_move`.
+    """
 
     absolute: float
     relative: float
+    squared_move: float = 0.0
 
 
 FULL_ACCURACY = Accuracy(2e-5, 3e-9)
@@ -109,4 +114,5 @@ def rules_agree(
     tolerance = accuracy.absolute + accuracy.relative * abs(first.value)
     change = second.gradient - first.gradient
     squared_move = change @ ascent_step(information, change)
-    return bool(abs(second.value - first.value) < tolerance and squared_move < tolerance / 100)
+    same_estimates = squared_move < max(tolerance / 100, accuracy.squared_move)
+    return bool(abs(second.value - first.value) < tolerance and same_estimates)

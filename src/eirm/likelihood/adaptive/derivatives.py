@@ -35,13 +35,17 @@ class LouisTerms(NamedTuple):
     deviations : (steps, slots, nodes, cells)
         Their outer products sum to the posterior covariance of the slots' scores.
     cross : (steps, slots, shift parameters, cells)
-    shifts : (shift parameters, shift parameters, cells)
+    location : (shift parameters, cells)
+        Between the cell's location and each shift parameter.
+    theta : (entries of Lambda, entries of Lambda)
+        Summed over the cells.
     """
 
     complete: Floats
     deviations: Floats
     cross: Floats
-    shifts: Floats
+    location: Floats
+    theta: Floats
 
 
 def node_scores(integrand: Integrand, posterior: Posterior, pooled: Floats) -> CellScores:
@@ -113,27 +117,43 @@ def louis(
     """
     block, score, information = integrand.block, posterior.score, posterior.information
     mass = posterior.mass * block.weights
-    z = np.concatenate([np.ones_like(block.z[:, :1]), block.z[:, entries[0]]], axis=1)
+    # The location is one more effect, whose covariate and latent variable are 1.
+    z = np.concatenate([np.ones_like(block.z[:, :1]), block.z], axis=1)
     latent = np.concatenate([np.ones_like(mass)[None], posterior.u])
-    which = np.concatenate([[0], 1 + entries[1]])
+    effect, dimension = (np.concatenate([[0], 1 + index]) for index in entries)
     weighted = latent * mass
 
-    shift_score = np.einsum("kfc,kqc->fqc", z, pooled) * latent[which]
+    shift_score = np.einsum("kec,kqc->eqc", z, pooled)[effect] * latent[dimension]
     shift_score -= np.einsum("fqc,qc->fc", shift_score, posterior.mass)[:, None]
+    weighted_score = shift_score * mass
     weight = information[0] if len(information) == 1 else information.sum(axis=0)
     first = _moments(weight, weighted)
-    second = np.einsum("kiqc,jqc->kijc", block.pool(weight)[:, None] * weighted, latent)
-    shifts = np.einsum("kfc,kgc,kfgc->fgc", z, z, second[:, which[:, None], which])
-    weighted_score = shift_score * mass
-    shifts -= _moments(shift_score, weighted_score)
-    cross = block.spread(z) * first[:, :, which] - _moments(score, weighted_score)
+    cross = block.spread(z[:, effect]) * first[:, :, dimension] - _moments(score, weighted_score)
+    location = np.einsum("kfc,kfc->fc", z[:, effect], block.pool(first)[:, dimension])
+    location -= np.einsum("fqc,qc->fc", shift_score, weighted_score[0])
+    theta = _complete_theta_information(block.z, block.pool(weight) * mass, posterior.u, entries)
+    shape = len(theta), mass.size
+    theta -= shift_score[1:].reshape(shape) @ weighted_score[1:].reshape(shape).T
     if len(information) == 1:
         complete = first[None, :, :, 0]
     else:
         complete = np.einsum("stlqc,qc->stlc", information, mass)
     score -= mean_score[:, :, None]
     score *= np.sqrt(mass)
-    return LouisTerms(complete, score, cross, shifts)
+    return LouisTerms(complete, score, cross, location, theta)
+
+
+def _complete_theta_information(
+    z: Floats, weight: Floats, u: Floats, entries: tuple[Ints, Ints]
+) -> Floats:
+    """Sum weight (runs, nodes, cells) times z z' u u' over all three, for entries of Lambda."""
+    (effect, dimension), size = entries, len(u)
+    second = _moments(weight[:, None] * u, u)
+    if z.shape[-1] == 1:
+        second = second.sum(axis=-1, keepdims=True)
+    squares = (z[:, :, None] * z[:, None]).transpose(1, 2, 0, 3).reshape(z.shape[1] ** 2, -1)
+    sums = squares @ second.transpose(0, 3, 1, 2).reshape(-1, size**2)
+    return sums[effect[:, None] * z.shape[1] + effect, dimension[:, None] * size + dimension]
 
 
 def _moments(values: Floats, weights: Floats) -> Floats:

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+
 from eirm.arrays import Floats, Ints
 from eirm.inference.integration import Integration
 from eirm.likelihood.adaptive.objective import Quadrature
@@ -67,6 +69,8 @@ class AdaptiveLikelihood:
         """Newton's method with fixed nodes, and BFGS otherwise."""
         if self.integration.method == "none":
             return SearchSettings(observed=True)
+        if self._is_high_dimensional and not self.rough:
+            return SearchSettings(tolerance=3e-3, accuracy=accuracy_in(self._dimensions))
         if not self._fixed_nodes:
             return SearchSettings()
         responses = self.quadrature.n_responses
@@ -77,12 +81,11 @@ class AdaptiveLikelihood:
         # The information is from before the last step, which at 0.001 moves an error by under
         # 0.05%. That saves a large sample an evaluation; a small one can afford to get closer.
         return SearchSettings(
-            observed=self._dimensions > 3 or self.integration.nodes <= _NEARLY_NORMAL_NODES,
+            observed=self.integration.nodes <= _NEARLY_NORMAL_NODES,
             tolerance=1e-6,
             short_step=1e-3 if responses > _MANY_RESPONSES else 1e-4,
             most_steps=40,
             slack=0.1,
-            accuracy=accuracy_in(self._dimensions),
         )
 
     def evaluate(self, x: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
@@ -98,6 +101,10 @@ class AdaptiveLikelihood:
         """Return three fixed nodes an axis, unless the sample is too small for that to pay."""
         if self.integration.method == "none" or self._is_cheap:
             return None
+        if self._is_high_dimensional:
+            is_product = self.integration.method == "adaptive"
+            rule = hermite_rule(3, self._dimensions) if is_product else self.rule
+            return replace(self, rule=rule, rough=True)
         return replace(self, rule=rough_rule(self._dimensions), rough=True)
 
     def adapted(self, x: Floats) -> Self:
@@ -134,6 +141,11 @@ class AdaptiveLikelihood:
         return self.quadrature.covariance.shape[1]
 
     @property
+    def _is_high_dimensional(self) -> bool:
+        """Whether the rules that are affordable are too coarse for a gradient with fixed nodes."""
+        return self.integration.automatic and self._dimensions > 3
+
+    @property
     def _louis_holds(self) -> bool:
         return bool(self.quadrature.largest_count <= _HUGE_COUNT)
 
@@ -141,7 +153,7 @@ class AdaptiveLikelihood:
     def _fixed_nodes(self) -> bool:
         if self.rough or self.integration.method == "none":
             return True
-        return self.integration.automatic and self._louis_holds
+        return self.integration.automatic and self._louis_holds and not self._is_high_dimensional
 
     @property
     def _node_counts(self) -> tuple[int, ...]:
@@ -150,7 +162,7 @@ class AdaptiveLikelihood:
 
     @property
     def _is_cheap(self) -> bool:
-        if not self._fixed_nodes or self._dimensions > 3:
+        if not self._fixed_nodes:
             return False
         return self.quadrature.n_entries * self._node_counts[1] ** self._dimensions <= _CHEAP
 
@@ -161,7 +173,13 @@ class AdaptiveLikelihood:
     def _information(self, x: Floats, here: Evaluation) -> Floats:
         """Use Louis's identity if the user's rule happens to be accurate, else differences."""
         nodes = self.integration.nodes
-        if nodes > 5 and self._louis_holds:
+        if self._is_high_dimensional and self._louis_holds:
+            louis = self.quadrature.with_fixed_nodes(x, self.rule).information
+            assert louis is not None
+            # Beside a variance near zero, the rule's error can outweigh a small curvature.
+            if np.linalg.eigvalsh(louis)[0] > 0:
+                return louis
+        elif nodes > 5 and self._louis_holds:
             louis = self.quadrature.with_fixed_nodes(x, self.rule).information
             assert louis is not None
             if rules_agree(here, self._with_nodes(nodes + 2).evaluate(x), louis):

@@ -169,7 +169,8 @@ def integrate_parts(
     A part's arrays should stay in cache, yet have rows long enough to be worth a loop.
     """
     steps, slots, cells = integrand.block.y.shape
-    entries = steps * slots * len(rule.log_weights)
+    # With many dimensions, the scores of Lambda's entries outnumber those of the slots.
+    entries = max(steps * slots, len(mode) ** 2) * len(rule.log_weights)
     in_cache = _NODE_ENTRIES // entries
     worth_a_loop = min(32, _MOST_NODE_ENTRIES // (steps * entries))
     count = ceil(cells / max(in_cache, worth_a_loop, 1))

@@ -1,6 +1,6 @@
 """The rules of integration that are tried in turn, by the number of latent dimensions.
 
-Up to four dimensions they are products of Gauss-Hermite rules. In more, such a product has too
+Up to six dimensions they are products of Gauss-Hermite rules. In more, such a product has too
 many nodes, and a fixed set of quasi-random points takes its place.
 """
 
@@ -22,14 +22,17 @@ NODE_COUNTS = {
     2: (11, 15, 21, 29, 41, 59, 85),
     3: (9, 12, 15, 19, 24, 31),
     4: (4, 6, 8, 10, 13),
+    5: (4, 5, 6, 7, 9),
+    6: (3, 4, 5, 6, 7),
 }
 #: The numbers of quasi-random points tried in more dimensions.
-POINT_COUNTS = (256, 1024, 4096, 16384, 65536)
+POINT_COUNTS = (512, 2048, 8192, 32768)
 #: Where less accuracy will do, the first counts are lower.
-_FEWEST_NODES = {1: (6, 8), 2: (6, 8), 3: (4, 6), 4: ()}
+_FEWEST_NODES = {1: (6, 8), 2: (6, 8), 3: (4, 6)}
 #: From four dimensions, each further digit of the log-likelihood costs ten times the work.
-_HIGH_DIMENSION_ACCURACY = Accuracy(0.05, 3e-5)
-#: A posterior has heavier tails than the normal density at its mode, so the points are spread out.
+_HIGH_DIMENSION_ACCURACY = Accuracy(0.2, 5e-5, squared_move=0.1)
+#: A posterior has heavier tails than the normal density at its mode, so the points are spread out,
+#: by this over the number of dimensions.
 _INFLATION = 1.25
 
 
@@ -64,7 +67,7 @@ def scoring_rule(integration: Integration, dimensions: int) -> Rule:
     if integration.automatic and one_level:
         return rule_of(integration, dimensions)
     if dimensions not in NODE_COUNTS:
-        return sobol_rule(POINT_COUNTS[2], dimensions)
+        return sobol_rule(POINT_COUNTS[1], dimensions)
     nodes = int(min(31, 30_000 ** (1 / dimensions)))
     return hermite_rule(max(nodes, integration.nodes) if one_level else nodes, dimensions)
 
@@ -78,9 +81,10 @@ def sobol_rule(count: int, dimensions: int) -> Rule:
     """
     from scipy.stats import qmc
 
-    half = _INFLATION * ndtri(qmc.Sobol(dimensions, seed=1).random(count // 2)).T
+    spread = 1 + _INFLATION / dimensions
+    half = spread * ndtri(qmc.Sobol(dimensions, seed=1).random(count // 2)).T
     points = np.hstack([half, -half])
-    log_weights = (points**2).sum(axis=0) * (_INFLATION**-2 - 1) / 2
+    log_weights = (points**2).sum(axis=0) * (spread**-2 - 1) / 2
     weights = np.exp(log_weights) / np.exp(log_weights).sum()
     points = np.linalg.solve(np.linalg.cholesky((points * weights) @ points.T), points)
     return Rule(points, np.log(weights) + (points**2).sum(axis=0) / 2)
@@ -99,4 +103,4 @@ def check_variances_are_finite(compressed: CompressedData, x: Floats) -> None:
 def _counts(dimensions: int) -> tuple[int, ...]:
     if dimensions not in NODE_COUNTS:
         return POINT_COUNTS
-    return *_FEWEST_NODES[dimensions], *NODE_COUNTS[dimensions]
+    return *_FEWEST_NODES.get(dimensions, ()), *NODE_COUNTS[dimensions]

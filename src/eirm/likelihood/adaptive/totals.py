@@ -98,16 +98,17 @@ class InformationSum:
         for step, complete in enumerate(curvature.complete):
             self._complete[step, block.type_rows] += block.total(complete)
         self._subtract_outer(block, curvature.deviations)
-        _add_square(half, theta, curvature.shifts[1:, 1:].sum(axis=-1) / 2)
-        for place, cross in zip(theta, curvature.cross.transpose(2, 0, 1, 3)[1:], strict=True):
-            half[place, columns] += block.total(cross) @ block.fixed.values
+        _add_square(half, theta, curvature.theta / 2)
+        if len(theta):
+            by_type = [block.total(cross) for cross in curvature.cross.transpose(2, 0, 1, 3)[1:]]
+            half[theta[:, None], columns] += np.array(by_type) @ block.fixed.values
         if len(persons.at):
             own = persons.values[design.persons.index[block.cells]]
-            np.add.at(self._location, block.cells, curvature.shifts[0, 0])
+            np.add.at(self._location, block.cells, curvature.location[0])
             half[persons.at[:, None], columns] += dense(
                 own.T @ block.lift(curvature.cross[:, :, :1])
             )
-            half[theta[:, None], persons.at] += curvature.shifts[1:, 0] @ own
+            half[theta[:, None], persons.at] += curvature.location[1:] @ own
 
     def _subtract_outer(self, block: CellBlock, deviations: Floats) -> None:
         steps, slots, nodes, cells = deviations.shape

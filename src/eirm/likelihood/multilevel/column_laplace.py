@@ -220,7 +220,8 @@ class ColumnLikelihood:
     def search(self) -> SearchSettings:
         """BFGS. The gradient is off the value's by the rule's own error, hence the slack."""
         return SearchSettings(
-            tolerance=1e-4,
+            tolerance=1e-8,
+            short_step=1e-3,
             longest_step=self.inner.search.longest_step,
             most_steps=100,
             slack=0.1,

@@ -158,7 +158,7 @@ class PersonIntegrals:
                 curvature = louis(part, posterior, pooled, scores.slots, entries)
                 value += float(posterior.log_integral @ block.weights)
                 theta_scores[:, block.cells] = scores.factor[entries] * block.weights
-                theta_information += curvature.shifts[1:, 1:].sum(axis=-1)
+                theta_information += curvature.theta
                 score[:, block.rows] = scores.slots * block.weights
                 complete[:, :, block.rows] = curvature.complete
                 cross[:, :, block.rows] = curvature.cross[:, :, 1:].transpose(2, 0, 1, 3)

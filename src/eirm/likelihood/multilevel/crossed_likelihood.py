@@ -66,8 +66,12 @@ class CrossedLikelihood:
     @property
     def search(self) -> SearchSettings:
         """BFGS. The gradient is off the value's by the rule's own error, hence the slack."""
-        accuracy = max(MULTILEVEL_ACCURACY, accuracy_in(self._dimensions))
-        return SearchSettings(tolerance=1e-4, most_steps=100, slack=0.1, accuracy=accuracy)
+        if self._dimensions > 3:
+            accuracy = accuracy_in(self._dimensions)
+            return SearchSettings(tolerance=1e-2, most_steps=40, slack=0.3, accuracy=accuracy)
+        return SearchSettings(
+            tolerance=1e-8, short_step=1e-3, most_steps=100, slack=0.1, accuracy=MULTILEVEL_ACCURACY
+        )
 
     def evaluate(self, x: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
         """Return the log-likelihood and its derivatives."""
