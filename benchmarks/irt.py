@@ -1,9 +1,12 @@
-"""The 2PL and 3PL models, and likelihood-ratio DIF."""
+"""The 2PL, 3PL, graded and generalized partial credit models, and likelihood-ratio DIF."""
 
 import warnings
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
+
+import numpy as np
+from scipy import special
 
 import eirm
 from benchmarks.harness import Case, Python, R, workloads
@@ -28,10 +31,27 @@ def with_errors(responses: eirm.Responses, model: str) -> tuple[float, Any]:
     return fit.llf, fit.items
 
 
+@cache
+def questionnaire(model: str) -> eirm.Responses:
+    """Draw 5,000 persons by 25 items with five categories, from the graded model or the GPCM."""
+    rng = np.random.default_rng(1)
+    slopes = rng.lognormal(0.2, 0.3, (25, 1))
+    thresholds = rng.normal(0, 0.7, (25, 1)) + np.linspace(-1.5, 1.5, 4)
+    eta = slopes * (rng.normal(size=(5_000, 1, 1)) - thresholds)
+    if model == "GRM":
+        reached = special.expit(eta)
+    else:
+        chances = special.softmax(np.pad(eta.cumsum(axis=2), [(0, 0), (0, 0), (1, 0)]), axis=2)
+        reached = 1 - chances.cumsum(axis=2)[..., :-1]
+    responses = eirm.Responses.from_wide((rng.random((5_000, 25, 1)) < reached).sum(axis=2))
+    return responses.with_properties(persons={"group": ["all"] * 5_000})
+
+
 def fitting(model: str, target: float) -> Case:
+    binary = model.endswith("PL")
     return Case(
-        f"sat-3pl, {model}",
-        data=partial(workloads.exam, "sat-3pl"),
+        f"{'sat-3pl' if binary else 'questionnaire'}, {model}",
+        data=partial(workloads.exam, "sat-3pl") if binary else partial(questionnaire, model),
         ours=partial(with_errors, model=model),
         answer=lambda result: result[0],
         peers=[
@@ -61,6 +81,8 @@ tests <- function() {{
 CASES = [
     fitting("2PL", 4),
     fitting("3PL", 6),
+    fitting("GRM", 4),
+    fitting("GPCM", 8),
     Case(
         "sat-3pl, 78 likelihood-ratio tests",
         data=partial(workloads.exam, "sat-3pl"),

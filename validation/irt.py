@@ -1,9 +1,9 @@
-"""Check the item response models against R's mirt on FIMS, and their tests by simulation.
+"""Check the item response models against R's mirt on real data, and their tests by simulation.
 
-    python validation/irt.py DATA_FOLDER [fims] [level] [difficulty]
+    python validation/irt.py DATA_FOLDER [fims] [scored] [level] [difficulty]
 
-With no part named, all run, in a few minutes. mirt's values are in irt.json, which
-tests/reference/irt/make.R writes.
+With no part named, all run, in a few minutes. mirt's values are in irt.json and irt_scored.json,
+which make.R and make_scored.R in tests/reference/irt write.
 """
 
 import json
@@ -11,11 +11,13 @@ import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import eirm
+from eirm.irt import IRTResult
 from eirm.methods import IRTLR
 
 GROUPS = {"group": "group", "reference": "reference"}
@@ -51,6 +53,39 @@ def fims(folder: Path) -> Iterator[Check]:
             -2e-3,
             2e-3,
         )
+
+
+def scored(folder: Path) -> Iterator[Check]:
+    """Graded and partial credit models of the PROMIS anxiety scale and of a mixed TIMSS test."""
+    mirt = json.loads(Path(__file__).with_name("irt_scored.json").read_text())
+    anxiety = eirm.Responses.from_wide(pd.read_csv(folder / "anxiety.csv"), "R*")
+    timss = eirm.Responses.from_wide(pd.read_csv(folder / "timss2011_partial_credit.csv"), "M0*")
+    for data, responses, groups, studied in (
+        ("anxiety", anxiety, {"group": "age", "reference": 0}, "R9"),
+        ("timss", timss, {"group": "country", "reference": 36}, mirt["timss"]["studied"]),
+    ):
+        for model in ("grm", "gpcm"):
+            for name, options in ((model, {}), (f"{model} groups", groups)):
+                fit = eirm.fit_irt(responses, model, **options)
+                yield from _against_mirt(f"{data}, {name}", fit, mirt[data][name])
+            method = IRTLR(model=model, progress=False)
+            table = eirm.dif(responses, **groups, method=method, anchor="all").table
+            ratio = 2 * (mirt[data][f"{model} free"]["llf"] - mirt[data][f"{model} groups"]["llf"])
+            gap = table.set_index("item").statistic[studied] - ratio
+            yield f"{data}, {model}: likelihood ratio less mirt's", gap, -2e-3, 2e-3
+    booklets = eirm.Responses.from_wide(pd.read_csv(folder / "timss2011_austria.csv"), "M0*")
+    yield from _against_mirt("austria, 2pl", eirm.fit_irt(booklets, "gpcm"), mirt["austria"])
+
+
+def _against_mirt(label: str, fit: IRTResult, theirs: dict[str, Any]) -> Iterator[Check]:
+    yield f"{label}: log-likelihood less mirt's", fit.llf - theirs["llf"], -1e-3, 1e-3
+    if "a" not in theirs:
+        return
+    steps = fit.difficulties()
+    estimates = np.append(fit.items["a"], steps["difficulty"]) - (theirs["a"] + theirs["b"])
+    errors = np.append(fit.items["a_se"], steps["se"]) / (theirs["a_se"] + theirs["b_se"])
+    yield f"{label}: largest gap in a and b", np.abs(estimates).max(), 0, 2e-3
+    yield f"{label}: largest relative gap in their errors", np.abs(errors - 1).max(), 0, 0.01
 
 
 def level(_: Path) -> Iterator[Check]:
@@ -89,7 +124,7 @@ def difficulty(_: Path) -> Iterator[Check]:
 
 def main(folder: str, *parts: str) -> int:
     warnings.simplefilter("ignore", eirm.EirmWarning)
-    checks = {check.__name__: check for check in (fims, level, difficulty)}
+    checks = {check.__name__: check for check in (fims, scored, level, difficulty)}
     misses = 0
     for part in parts or checks:
         for label, value, low, high in checks[part](Path(folder)):
