@@ -13,6 +13,9 @@ from benchmarks.harness import Case, Python, R, workloads
 from benchmarks.harness.peers import Settings
 from eirm.methods import IRTLR
 
+#: On these items mirt's 61 nodes miss its own log-likelihood at 151 nodes, which is ours to 0.001,
+#: by 0.013 and 0.9. It is timed at 61 all the same, which is quicker.
+PEER_ERROR = {"GRM": 0.02, "GPCM": 1.0}
 TESTED = [14, 39, 64]  # counted from 1
 
 
@@ -61,7 +64,7 @@ def fitting(model: str, target: float) -> Case:
                 call=f"mirt.fit_mirt(Y, '{model}', n_quadpts=61, accelerate='squarem')",
                 answer="fit.log_likelihood",
                 target=target,
-                tolerance=0.01,
+                tolerance=PEER_ERROR.get(model, 0.01),
             )
         ],
     )

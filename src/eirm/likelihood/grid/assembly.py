@@ -178,9 +178,15 @@ class CurveMap:
 
 
 def assemble(
-    at: PredictorValues, maps: Sequence[CurveMap], terms: Sequence[CohortTerms]
+    at: PredictorValues,
+    maps: Sequence[CurveMap],
+    terms: Sequence[CohortTerms],
+    observed: bool = True,
 ) -> Evaluation:
-    """Add up the cohorts' terms, as derivatives in the coefficients."""
+    """Add up the cohorts' terms, as derivatives in the coefficients.
+
+    Unless the information is the `observed` one, it is J' I J alone, which stays positive definite.
+    """
     predictors, amounts = [], []
     for own, term in zip(maps, terms, strict=True):
         parameter, predictor, values = own.derivatives(at)
@@ -193,7 +199,8 @@ def assemble(
     value, gradient = sum(term.value for term in terms), (by_predictor * at.first) @ at.matrix
     if terms[0].information is None:
         return Evaluation(value, gradient)
-    information = -_curvature(at, maps, terms, by_predictor)
+    size = len(gradient)
+    information = -_curvature(at, maps, terms, by_predictor) if observed else np.zeros((size, size))
     for own, term in zip(maps, terms, strict=True):
         assert term.information is not None
         _add_information(information, at, own, term.information)

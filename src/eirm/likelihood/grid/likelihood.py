@@ -139,7 +139,8 @@ class GridLikelihood:
         moving = sum(cohort.weights.sum() for cohort in self.cohorts if cohort.is_regression)
         settings = SearchSettings(longest_step=_LONGEST_STEP, slack=1e-5 * moving, most_steps=8)
         if self.stage is Stage.COARSE:
-            return settings
+            on_subsample = any(cohort.subsample for cohort in self.cohorts)
+            return replace(settings, most_steps=25) if on_subsample else settings
         if self.stage is Stage.SCORING:
             return replace(settings, intermediate=True, tolerance=1.0)
         settings = replace(settings, final_steps=200, slack=1e-8 * moving)
@@ -157,7 +158,8 @@ class GridLikelihood:
             if not integrands:
                 return Evaluation.impossible(len(x))
             terms.append(self._terms(own, at, integrands, curvature))
-        return assemble(at, self.maps, terms)
+        regression = any(cohort.is_regression for cohort in self.cohorts)
+        return assemble(at, self.maps, terms, curvature is Curvature.OBSERVED or regression)
 
     def coarse(self) -> Self:
         """Return a rule with few nodes, on a subsample of a large cohort."""
