@@ -615,7 +615,27 @@ class GLMMResult(Summarized):
     def information(
         self, abilities: ArrayLike | None = None, *, by_item: bool = False
     ) -> pd.DataFrame:
-        """Return the test's, or each item's, information curve."""
+        """Return the test's, or each item's, information curve.
+
+        Parameters
+        ----------
+        abilities
+            Where to evaluate it; by default, on a grid that covers the persons.
+        by_item
+            Whether to give each item's curve.
+
+        Returns
+        -------
+        DataFrame
+            With `ability` and `information`, by group where the model has groups.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit_irt(eirm.Responses.from_wide(eirm.datasets.lsat()), "2pl")
+        >>> model.information([0.0])["information"].round(2).item()
+        0.46
+        """
         return information_curves(self.measurement(), abilities, by_item=by_item)
 
     @property
