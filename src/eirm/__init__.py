@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from eirm.differential import dbf, dif, difficulty_dif
     from eirm.factor import cfa, scree
     from eirm.glmm import fit
-    from eirm.inference import anova
+    from eirm.inference import anova, pool
     from eirm.irt import fit_irt
     from eirm.planning import power
     from eirm.reporting import report
@@ -56,6 +56,7 @@ __all__ = [
     "model_table",
     "person_fit",
     "plots",
+    "pool",
     "power",
     "q3",
     "read_responses",
@@ -70,7 +71,7 @@ _NAMES = {
     "differential": ("dbf", "dif", "difficulty_dif"),
     "factor": ("cfa", "scree"),
     "glmm": ("fit",),
-    "inference": ("anova",),
+    "inference": ("anova", "pool"),
     "irt": ("fit_irt",),
     "planning": ("power",),
     "reporting": ("report",),

@@ -44,7 +44,8 @@ def table(frame, method, weights="w", **options):
         ("mh", {}, 0.03),
         ("std", {}, 0.03),
         ("logistic", {}, 0.03),
-        ("sibtest", {}, 0.1),
+        ("sibtest", {}, 0.03),
+        (eirm.methods.SIBTEST(correction="two_segment"), {}, 0.03),
         ("mh", {"bundles": {"first": ITEMS[:2]}}, 0.03),
     ],
 )
@@ -55,6 +56,13 @@ def test_errors_are_those_of_repeating_the_analysis(frame, method, options, tole
     assert_allclose(whole["se"], expected, rtol=tolerance)
     columns = table(frame, method, replicates=Replicates("rw*", method="jk2"), **options)
     assert_allclose(columns["se"], whole["se"], rtol=1e-5)
+
+
+def test_the_likelihood_ratio_method_allows_for_the_clusters(frame):
+    method = eirm.methods.IRTLR(model="2pl")
+    frame = frame.assign(school=2 * frame["zone"] + frame["half"])
+    jackknife = table(frame, method, replicates=Replicates.jackknife("school"))
+    assert_allclose(jackknife["se"], table(frame, method, cluster="school")["se"], rtol=0.02)
 
 
 def test_a_group_in_one_cluster_is_refused(frame):
@@ -70,7 +78,7 @@ def test_the_report_uses_them(frame):
     page = eirm.report(responses, "girl", anchor=ITEMS[2:], replicates=replicates, **options)
     assert "paired jackknife from rw*" in page.html
     expected = table(frame, "mh", replicates=JACKKNIFE)
-    assert_allclose(page.tables["dif"]["se"], expected["se"], rtol=1e-6)
+    assert_allclose(page.tables["item_statistics"]["se"], expected["se"], rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -84,5 +92,5 @@ def test_the_command_line_uses_them(frame, tmp_path, capsys, options):
     assert main(["dif", *shared, "--group", "girl", "--reference", "0", *anchor]) == 0
     expected = table(frame, "mh", replicates=JACKKNIFE)
     assert_allclose(pd.read_csv(output)["se"], expected["se"], rtol=1e-4)
-    assert main(["fit", *shared, "--formula", "response ~ 0 + item + (1|person)"]) == 0
+    assert main(["fit", str(path), "response ~ 0 + item + (1|person)", *shared[1:]]) == 0
     assert "Errors: paired jackknife, 12 replicates" in capsys.readouterr().out

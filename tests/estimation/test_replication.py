@@ -98,6 +98,21 @@ def test_testlets_give_what_whole_refits_give(frame):
     assert_allclose(model.bse, np.sqrt(np.square(moves).sum(axis=0)), rtol=5e-3)
 
 
+@pytest.mark.filterwarnings("ignore::eirm.EirmWarning")
+def test_a_preset_with_priors_gives_what_whole_refits_give(frame):
+    def three_pl(frame, **options):
+        return eirm.fit_irt(responses(frame), "3pl", person_weights="weight", **options)
+
+    def keeping_the_total(own):
+        """Priors count against the total weight, which dropping persons would lower."""
+        return own.assign(weight=own["weight"].clip(lower=1e-9))
+
+    frame["zone"] %= 4
+    model = three_pl(frame, replicates=JACKKNIFE)
+    moves = [three_pl(keeping_the_total(in_zone(frame, z))).params - model.params for z in range(4)]
+    assert_allclose(model.bse, np.sqrt(np.square(moves).sum(axis=0)), rtol=0.01)
+
+
 def test_random_items_keep_the_error_from_sampling_items(frame):
     formula = "response ~ 1 + girl + (1|person) + (1|item)"
     model, clustered = fit(frame, JACKKNIFE, formula), fit(frame, None, formula, cluster="school")

@@ -1,6 +1,6 @@
 """The data of one DIF study, checked once and shared by every method."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
@@ -179,6 +179,15 @@ class Study:
             return replace(self, design=design)
         responses = self.responses.select(persons=kept)
         return replace(self, responses=responses, design=design.select(kept))
+
+    def under_replicates(self) -> Iterator["Study"]:
+        """Yield the study under each set of replicate weights in turn."""
+        design, replicates = self.design, self.design.replicates
+        assert replicates is not None
+        weights = 1.0 if design.weights is None else design.weights
+        for multipliers in replicates.rescaled(design.weights).T:
+            own = weights * multipliers[replicates.unit]
+            yield replace(self, design=replace(design, weights=own, replicates=None))
 
     def against_rest(self, focal: int) -> "Study":
         """Return one comparison of a pooled study as an ordinary study of two groups."""

@@ -78,9 +78,10 @@ def refit_replicates(
     )
     first_steps = (multipliers - 1).T @ (members @ scores) @ bread
     # The whole sample's own gradient is not exactly zero, and must not count as a deviation.
-    gradient = restrictions.evaluate(solution.likelihood, Curvature.NONE, point).gradient
-    typical = np.sqrt((first_steps**2).mean(axis=0) + 1e-6 * np.diag(bread))
     reweighting = Reweighting.of(problem, solution.likelihood)
+    whole, slope = reweighting(weights, len(point))
+    gradient = restrictions.evaluate(whole, Curvature.NONE, point).gradient + slope
+    typical = np.sqrt((first_steps**2).mean(axis=0) + 1e-6 * np.diag(bread))
     refit = _Refit(reweighting, restrictions, solution, gradient, bread, _TOLERANCE * typical)
     tasks = (
         (weights * column[replicates.unit], step)

@@ -2,5 +2,6 @@
 
 from eirm.inference.comparison import anova, likelihood_ratio_test
 from eirm.inference.information import information_curves
+from eirm.inference.pooling import pool
 
-__all__ = ["anova", "information_curves", "likelihood_ratio_test"]
+__all__ = ["anova", "information_curves", "likelihood_ratio_test", "pool"]

@@ -34,6 +34,7 @@ from eirm.results.margins.means import marginal_means
 from eirm.results.margins.mode_errors import ModeErrors
 from eirm.results.margins.tables import EffectTable, MarginalMeans
 from eirm.results.new_rows import NewRows, new_rows
+from eirm.results.plausible.values import plausible_values
 from eirm.results.random_effects import RandomEffects, all_effects, labelled
 from eirm.results.refitting.bootstrap import Bootstrap, bootstrap
 from eirm.results.refitting.changes import FitCall, TermDeletions, drop1
@@ -768,6 +769,44 @@ class GLMMResult(Summarized):
         check_person_effect(self._fit.data)
         new = new_rows(model, data, with_response=True)
         return abilities(model, new.data, method, model.shared_effects, fitted=False)
+
+    def plausible_values(self, n: int = 10, *, seed: Seed = None, data: Any = None) -> pd.DataFrame:
+        """Draw abilities from each person's posterior, for statistics about groups of persons.
+
+        Each of the `n` draws has parameters of its own, drawn from their sampling distribution.
+        Put every property that you will compare into the formula, and combine with `eirm.pool`.
+
+        Parameters
+        ----------
+        n
+            The number of draws for each person.
+        seed
+            A whole number or a NumPy Generator, for draws that can be repeated.
+        data
+            The responses of new persons, as a long frame or a `Responses`.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by person, on the scale of `abilities`, with the columns ``pv1``, ``pv2``, ...
+            With several abilities a person, each of those has a column for every dimension.
+
+        References
+        ----------
+        Mislevy (1991), Psychometrika.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> long = eirm.datasets.verbal_aggression()
+        >>> model = eirm.fit("r2 ~ 0 + item + Gender + (1|id)", long)
+        >>> model.plausible_values(5, seed=1).shape
+        (316, 5)
+        """
+        fitted = self._fit.data
+        check_person_effect(fitted)
+        rows = fitted if data is None else new_rows(self.fitted, data, with_response=True).data
+        return plausible_values(self.fitted, rows, fitted, n, seed)
 
     def difficulties(self) -> pd.DataFrame:
         """Return each item's `difficulty`, which is minus its easiness, and its `se`.

@@ -48,6 +48,14 @@ def extend(data: ModelData, extension: Extension) -> ModelData:
     return replace(data, observed=observed, roles=roles, extension=extension, predictors=predictors)
 
 
+def with_predictors(data: ModelData) -> ModelData:
+    """Give a GLMM named predictors too, which part its ability terms from the others."""
+    if data.predictors is not None:
+        return data
+    design, predictors = _with_predictors(data, data.extension, data.design, data.roles)
+    return replace(data, observed=replace(data.observed, design=design), predictors=predictors)
+
+
 def _with_predictors(
     data: ModelData, extension: Extension, design: Design, roles: Roles
 ) -> tuple[Design, Predictors]:

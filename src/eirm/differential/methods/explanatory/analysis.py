@@ -233,6 +233,8 @@ class ExplanatoryAnalysis(Analysis):
             yield f"With under {FEWEST_FOR_VARIANCE} persons, {listing(small)} shares a variance."
         if scale:
             yield from scale.warnings
+        if warning := cells.fit.record.replicate_warning:
+            yield warning
         if (lost := (anchor & ~cells.finite).any(axis=0)).any():
             yield f"With no finite estimate, {listing(items[lost])} cannot anchor other items."
         if cells.models.further_sets():

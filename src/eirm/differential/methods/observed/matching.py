@@ -1,6 +1,7 @@
 """Matching persons of two groups on an observed score, within booklets."""
 
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from math import ceil, floor, prod
@@ -95,6 +96,13 @@ class GroupPair:
             yield from self._item_tables(anchor)
         else:
             yield from (self._bundle_tables(row, anchor) for row in studied.members & self.items)
+
+    def reweighted(self, study: Study) -> "GroupPair":
+        """Return the same persons and booklets under the sampling weights of `study`."""
+        pair = copy(self)
+        pair.study = study
+        vars(pair).pop("item_weights", None)
+        return pair
 
     @cached_property
     def category_values(self) -> Floats:

@@ -133,7 +133,25 @@ class SIBTEST(ObservedMethod):
         level_sizes = used * (sizes[1] if self.weights == "focal" else sizes.sum(axis=0))
         weights = ratio(level_sizes, total(level_sizes))
         levels = LevelDifferences(tables, weights, correction, self.errors == "published")
+        if correction is not None and tables.study.design.replicates is not None:
+            levels = replace(levels, replicated=self._replicated(levels, pair, used))
         return GroupComparison(self._test(tables, levels), used, obstacles)
+
+    def _replicated(self, levels: LevelDifferences, pair: GroupPair, used: Bools) -> Floats:
+        """Return how each replicate changes the differences, with a correction of its own.
+
+        The groups' means and reliabilities vary between clusters, and a linearization would hold
+        them fixed. A stratum that a replicate leaves without one group does not change.
+        """
+        changes = []
+        for study in levels.tables.study.under_replicates():
+            tables = replace(levels.tables, study=study)
+            kept = used & (tables.moments.size.min(axis=0) > 0)
+            correction, reliable = self._correction(tables, pair.reweighted(study), kept)
+            kept &= reliable & np.isfinite(correction.step).all(axis=0)
+            own = LevelDifferences(tables, levels.weights * kept, correction, published=False)
+            changes.append(np.where(kept, own.difference - levels.difference, 0))
+        return np.array(changes)
 
     def _test(self, tables: StratumTables, levels: LevelDifferences) -> Statistics:
         beta, variance = levels.beta(levels.weights)

@@ -97,12 +97,15 @@ class LevelDifferences:
         They sum to one over the strata that are used, and are zero elsewhere.
     published
         Use Shealy and Stout's variance, which takes the correction as known.
+    replicated : (replicates, booklets, levels, studied) or None
+        How each set of replicate weights changes `difference`.
     """
 
     tables: StratumTables
     weights: Floats
     correction: RegressionCorrection | None
     published: bool
+    replicated: Floats | None = None
 
     @cached_property
     def difference(self) -> Floats:
@@ -114,6 +117,9 @@ class LevelDifferences:
     def beta(self, weights: Floats) -> tuple[Floats, Floats]:
         """Return the sum of the differences with `weights`, and its variance, each (studied,)."""
         tables, coefficients = self.tables, weights
+        if self.replicated is not None and (replicates := tables.study.design.replicates):
+            squares = (total(weights * self.replicated) ** 2).sum(axis=0)
+            return total(weights * self.difference), replicates.factor * squares
         if self.correction is not None and not self.published:
             coefficients = self.correction.coefficients(weights)
         if tables.needs_sandwich:

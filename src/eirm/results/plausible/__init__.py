@@ -1,0 +1,1 @@
+"""Plausible values: draws from the posterior of each person's ability."""
