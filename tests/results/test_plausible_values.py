@@ -39,10 +39,12 @@ def test_they_recover_group_means_and_variances_where_eaps_do_not():
         by_group = pd.Series(np.asarray(values)).groupby(group)
         return np.array([*by_group.mean(), *by_group.var(), np.mean(values > 2)])
 
-    truth, values = describe(ability), model.plausible_values(10, seed=1)
-    drawn = np.mean([describe(values[name]) for name in values], axis=0)
-    assert_allclose(drawn[:2], truth[:2], atol=0.04)
-    assert_allclose(drawn[2:], truth[2:], rtol=0.06)
+    truth, values = describe(ability), model.plausible_values(20, seed=1)
+    drawn = np.array([describe(values[name]) for name in values])
+    # The true abilities are one more draw from the same posterior.
+    errors = drawn.std(axis=0, ddof=1)
+    assert (np.abs(drawn.mean(axis=0) - truth) < 3 * errors).all()
+    assert (errors < [0.03, 0.03, 0.06, 0.12, 0.006]).all()
     assert (describe(model.abilities()["ability"])[2:] < 0.8 * truth[2:]).all()
     # EAPs from a model without the groups also shrink the gap between them.
     blind = describe(eirm.fit("y ~ 0 + item + (1|id)", long).abilities()["ability"])
@@ -53,7 +55,7 @@ def test_the_draws_follow_a_posterior_that_is_far_from_normal():
     """With guessing, one right answer to a hard item gives two modes."""
     easiness, slope = np.array([-5.0, -5, -5]), np.array([4.0, 4, 4])
     held = {f"item[{k}]": easiness[k] for k in range(3)}
-    held |= {f"discrimination:item[{k}]": slope[k] for k in range(3)}
+    held |= {f"discrimination:item[{k}]": slope[k] for k in range(3)} | {"sd(id)": 1.0}
     rng = np.random.default_rng(2)
     long = long_frame(rng.normal(size=200) + 1, rng, easiness, slope)
     model = eirm.fit(
@@ -124,7 +126,7 @@ def test_they_recover_a_latent_correlation_and_the_share_of_schools():
     long = long_frame(ability.repeat(6, axis=1), rng, np.tile(EASINESS, 2))
     long["domain"] = np.where(long["item"].astype(int) < 6, "a", "b")
     values = eirm.fit("y ~ 0 + item + (0 + domain|id)", long).plausible_values(5, seed=5)
-    pooled = eirm.pool(lambda d: d["domain[a]"].corr(d["domain[b]"]), values[:])
+    pooled = eirm.pool(lambda d: d["domain[a]"].corr(d["domain[b]"]), values)
     assert pooled["ci_low"].item() < np.corrcoef(ability.T)[0, 1] < pooled["ci_high"].item()
 
     school = np.arange(3000) // 15
@@ -137,7 +139,7 @@ def test_they_recover_a_latent_correlation_and_the_share_of_schools():
 def test_a_new_school_adds_its_variance_to_the_prior(verbal):
     model = eirm.fit("r2 ~ 0 + item + (1|id) + (1|school)", verbal.assign(school=verbal["Anger"]))
     item = verbal["item"].iloc[0]
-    new = pd.DataFrame({"id": range(4000), "item": item, "r2": verbal["r2"].max(), "school": -1})
+    new = pd.DataFrame({"id": range(4000), "item": item, "r2": "Y", "school": -1})
     sd = np.hypot(*(own.factor.item() for own in model.fitted.variances.values()))
     grid = np.linspace(-9, 9, 901)
     mass = special.expit(model.params[f"item[{item}]"] + grid) * stats.norm.pdf(grid, 0, sd)
