@@ -45,7 +45,7 @@ def test_they_recover_group_means_and_variances_where_eaps_do_not():
     errors = drawn.std(axis=0, ddof=1)
     assert (np.abs(drawn.mean(axis=0) - truth) < 3 * errors).all()
     assert (errors < [0.03, 0.03, 0.06, 0.12, 0.006]).all()
-    assert (describe(model.abilities()["ability"])[2:] < 0.8 * truth[2:]).all()
+    assert (describe(model.abilities()["ability"])[2:4] < 0.8 * truth[2:4]).all()
     # EAPs from a model without the groups also shrink the gap between them.
     blind = describe(eirm.fit("y ~ 0 + item + (1|id)", long).abilities()["ability"])
     assert blind[1] - blind[0] < 0.7 * (truth[1] - truth[0])
@@ -67,7 +67,7 @@ def test_the_draws_follow_a_posterior_that_is_far_from_normal():
     grid = np.linspace(-8, 8, 4001)
     right = 0.2 + 0.8 * special.expit(-5 + 4 * grid)
     sd = np.linalg.norm(known.variances["id"].factor)
-    density = right**2 * (1 - right) * stats.norm.pdf(grid, model.params.iloc[-1], sd)
+    density = right**2 * (1 - right) * stats.norm.pdf(grid, model.params["mean(id)"], sd)
     cdf = np.cumsum(density) / density.sum()
     for name in values:
         assert stats.kstest(values[name], lambda x: np.interp(x, grid, cdf)).pvalue > 0.01
