@@ -11,7 +11,7 @@ variance and is always finite.
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import linalg, sparse
@@ -155,14 +155,20 @@ class _Refit:
         )
         if not optimum.converged:
             raise NotIdentifiedError(optimum.stop_reason.value)
-        part = np.ix_(free, free)
-        n_flat = [
-            np.count_nonzero(np.abs(linalg.eigvals(self.bread[part] @ matrix)) < _NO_INFORMATION)
-            for matrix in (optimum.information, self.solution.information[part])
-        ]
-        if n_flat[0] > n_flat[1]:
+        low, high = bounds or (-np.inf, np.inf)
+        point = moving.full(optimum.point)
+        inside = ((low < point) & (point < high))[free]
+        excess = (optimum.information - self._least_information)[np.ix_(inside, inside)]
+        if inside.any() and linalg.lapack.dpotrf(excess)[1]:
             raise NotIdentifiedError("an estimate is infinite")
-        return moving.full(optimum.point)
+        return point
+
+    @cached_property
+    def _least_information(self) -> Floats:
+        """What a replicate's information must exceed, except where the whole sample has none."""
+        part = np.ix_(*[np.diag(self.bread) > 0] * 2)
+        completed = linalg.pinvh(self.bread[part])
+        return np.asarray(self.solution.information[part] - (1 - _NO_INFORMATION) * completed)
 
 
 def _updated_inverse(inverse: Floats, step: Floats, change: Floats) -> Floats:

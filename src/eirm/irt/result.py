@@ -291,6 +291,8 @@ class IRTResult(GLMMResult):
         """The warnings that concern the whole fit."""
         scale, sampling = self.fitted.scale, self._fit.data.sampling
         messages = [*(scale.warnings if scale else ()), *sampling.warnings]
+        if self.fitted.record.linearized_replicates:
+            messages.append(self.fitted.record.replicate_warning)
         if not self.converged:
             messages.append("The fit did not converge. Priors, or fewer free parameters, may help.")
         if (none := self.item_estimates.without_spread).any():

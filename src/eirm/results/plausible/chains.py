@@ -11,6 +11,7 @@ geometrically whatever its shape (Mengersen and Tweedie, 1996).
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import ceil
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -21,9 +22,10 @@ from eirm.families import Binomial, Family
 from eirm.families.guessing import with_guessing
 from eirm.results.scoring.curves import TypeCurves, finite
 
-_T_DF, _PRIOR_SHARE = 8.0, 0.1
-#: The first draw takes twice as many steps; each later one goes on from the draw before it.
-_STEPS, _STEPS_A_DIMENSION = 4, 2
+_T_DF, _PRIOR_SHARE, _GUESSING_PRIOR_SHARE = 8.0, 0.1, 0.3
+_FIRST_PROPOSALS, _FEWEST_STEPS = 20, 5
+#: All but the slowest share of the chains come within this total variation of their posterior.
+_DISTANCE, _SLOWEST_SHARE = 1e-3, 0.02
 _MOST_MODE_STEPS, _MODE_TOLERANCE = 60, 1e-3
 
 
@@ -143,33 +145,60 @@ class Chains:
         Where the chains are, and the centre of their t proposals.
     root : (persons, dimensions, dimensions)
         The Cholesky factor of the proposals' precision.
+    prior_share
+        How often the proposal is the prior.
+    steps
+        From one draw to the next.
     """
 
     state: Floats
     centre: Floats
     root: Floats
+    prior_share: float
+    steps: int = _FEWEST_STEPS
 
     @classmethod
     def started(cls, posteriors: PersonPosteriors, rng: np.random.Generator) -> Self:
-        """Fit the proposals to these posteriors, and run the chains in."""
+        """Fit the proposals to these posteriors, and find how many steps a draw needs.
+
+        If the posterior is at most M times the proposal, a step leaves at most 1 - 1 / M of a
+        chain's distance from it. Some first proposals estimate M, and one of them is the start.
+        """
         mode, weight = posteriors.mode()
-        chains = cls(mode, mode, np.linalg.cholesky(posteriors.precision(weight)))
-        return chains.advanced(posteriors, rng)
+        root = np.linalg.cholesky(posteriors.precision(weight))
+        # Guessing gives a posterior a long left tail or a second mode, which follow the prior.
+        share = _GUESSING_PRIOR_SHARE if posteriors.curves.guessing.any() else _PRIOR_SHARE
+        chains = cls(mode, mode, root, share)
+        trials = np.array([mode, *(chains._propose(rng) for _ in range(_FIRST_PROPOSALS))])
+        ratios = np.array([chains._log_ratio(posteriors, trial) for trial in trials])
+        inverse_bound = np.exp(ratios - ratios.max(axis=0)).mean(axis=0)
+        left = max(1 - np.quantile(inverse_bound, _SLOWEST_SHARE), _DISTANCE)
+        steps = max(_FEWEST_STEPS, ceil(np.log(_DISTANCE) / np.log(left)))
+        chosen = (ratios + rng.gumbel(size=ratios.shape)).argmax(axis=0)
+        return replace(chains, state=trials[chosen, :, np.arange(len(chosen))].T, steps=steps)
 
     def advanced(self, posteriors: PersonPosteriors, rng: np.random.Generator) -> Self:
         """Take enough steps for the state to be a new draw from `posteriors`."""
-        state, (dimensions, persons) = self.state, self.state.shape
-        spread = np.linalg.inv(self.root) if dimensions > 1 else 1 / self.root
-        ratio = posteriors.log_density(state) - self._log_proposal(state)
-        for _ in range(_STEPS + _STEPS_A_DIMENSION * dimensions):
-            normal = rng.standard_normal(state.shape)
-            stretch = np.sqrt(_T_DF / rng.chisquare(_T_DF, persons))
-            near_mode = self.centre + stretch * np.einsum("pij,ip->jp", spread, normal)
-            trial = np.where(rng.random(persons) < _PRIOR_SHARE, normal, near_mode)
-            trial_ratio = posteriors.log_density(trial) - self._log_proposal(trial)
-            accepted = trial_ratio + rng.standard_exponential(persons) > ratio
+        state, ratio = self.state, self._log_ratio(posteriors, self.state)
+        for _ in range(self.steps):
+            trial = self._propose(rng)
+            trial_ratio = self._log_ratio(posteriors, trial)
+            accepted = trial_ratio + rng.standard_exponential(len(ratio)) > ratio
             state, ratio = np.where(accepted, trial, state), np.where(accepted, trial_ratio, ratio)
         return replace(self, state=state)
+
+    def _propose(self, rng: np.random.Generator) -> Floats:
+        normal, persons = rng.standard_normal(self.centre.shape), len(self.root)
+        stretch = np.sqrt(_T_DF / rng.chisquare(_T_DF, persons))
+        near_mode = self.centre + stretch * np.einsum("pij,ip->jp", self._inverse_root, normal)
+        return np.where(rng.random(persons) < self.prior_share, normal, near_mode)
+
+    def _log_ratio(self, posteriors: PersonPosteriors, u: Floats) -> Floats:
+        return posteriors.log_density(u) - self._log_proposal(u)
+
+    @cached_property
+    def _inverse_root(self) -> Floats:
+        return np.linalg.inv(self.root) if len(self.centre) > 1 else 1 / self.root
 
     @cached_property
     def _log_t_constant(self) -> Floats:
@@ -182,7 +211,9 @@ class Chains:
         distance = (np.einsum("pij,ip->jp", self.root, u - self.centre) ** 2).sum(axis=0)
         log_t = self._log_t_constant - (_T_DF + len(u)) / 2 * np.log1p(distance / _T_DF)
         log_prior = -((u**2).sum(axis=0) + len(u) * np.log(2 * np.pi)) / 2
-        return np.logaddexp(log_t + np.log1p(-_PRIOR_SHARE), log_prior + np.log(_PRIOR_SHARE))
+        return np.logaddexp(
+            log_t + np.log1p(-self.prior_share), log_prior + np.log(self.prior_share)
+        )
 
 
 @dataclass(frozen=True, eq=False)
