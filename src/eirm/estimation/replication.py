@@ -2,7 +2,7 @@
 
 A replicate's maximum lies a fraction of a standard error from the whole sample's. The persons'
 scores give the first Newton step of every replicate at once, and BFGS goes on from the whole
-sample's information, so a step costs one gradient. Only where a few such steps do not settle is the
+sample's information, so a step costs one gradient. Only where an estimate moves far is the
 replicate's own information computed.
 
 A replicate may have no finite maximum, as when it drops the only wrong answer to an item. Its
@@ -10,8 +10,8 @@ first step then stands for it. That is the linearized replicate, which has the s
 variance and is always finite.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import linalg, sparse
@@ -22,14 +22,14 @@ from eirm.estimation.optimizer import FINAL_TOLERANCE, Restrictions, Solution
 from eirm.estimation.problem import Problem
 from eirm.likelihood.protocol import Curvature, Likelihood
 from eirm.likelihood.reweighting import Reweighting, person_scores
-from eirm.model.parameters import ParameterMap
-from eirm.numerics.newton import Evaluation, maximize
+from eirm.numerics.newton import Bounds, Evaluation, Optimum, bounded_step, maximize
 from eirm.responses.replicates import ReplicateWeights
 from eirm.simulation.replications import run_each
 
 #: The last step is taken on trust once it is below this share of a replicate's typical move.
-_TOLERANCE = 0.02
-_MOST_CHEAP_STEPS = 12
+_TOLERANCE = 0.01
+#: An estimate that moves by more of the model's standard errors may be on its way to infinity.
+_FAR = 4.0
 #: A replicate with a smaller share of the information in some direction has no estimate there.
 _NO_INFORMATION = 1e-4
 
@@ -81,8 +81,15 @@ def refit_replicates(
     reweighting = Reweighting.of(problem, solution.likelihood)
     whole, slope = reweighting(weights, len(point))
     gradient = restrictions.evaluate(whole, Curvature.NONE, point).gradient + slope
-    typical = np.sqrt((first_steps**2).mean(axis=0) + 1e-6 * np.diag(bread))
-    refit = _Refit(reweighting, restrictions, solution, gradient, bread, _TOLERANCE * typical)
+    moving = np.diag(bread) > 0
+    part, steps = bread[np.ix_(moving, moving)], first_steps[:, moving]
+    information = linalg.pinvh(part)
+    typical = float((steps @ information * steps).sum(axis=1).mean())
+    tolerance = max(_TOLERANCE**2 * typical, FINAL_TOLERANCE)
+    errors = np.sqrt(np.diag(part))
+    refit = _Refit(
+        reweighting, restrictions, solution, gradient, moving, information, errors, tolerance
+    )
     tasks = (
         (weights * column[replicates.unit], step)
         for column, step in zip(multipliers.T, first_steps, strict=True)
@@ -100,85 +107,79 @@ def refit_replicates(
 
 @dataclass(frozen=True, eq=False)
 class _Refit:
-    """Finds one replicate's maximum in the free parameters, or raises `NotIdentifiedError`."""
+    """Finds one replicate's maximum in the free parameters, or raises `NotIdentifiedError`.
+
+    Attributes
+    ----------
+    gradient
+        The whole sample's, at its solution.
+    moving
+        Marks the free parameters that have a variance.
+    information, errors
+        The whole sample's, of those parameters. Its flat directions have been given information.
+    tolerance
+        The squared distance to the maximum, in those errors, from which the last step is taken.
+    """
 
     reweighting: Reweighting
     restrictions: Restrictions
     solution: Solution
     gradient: Floats
-    bread: Floats
-    tolerance: Floats
+    moving: Bools
+    information: Floats
+    errors: Floats
+    tolerance: float
 
     def __call__(self, task: tuple[Floats, Floats]) -> Floats:
-        weights, step = task
-        likelihood, slope = self.reweighting(weights, len(step))
-        slope = slope - self.gradient
-        low, high = self.restrictions.bounds or (-np.inf, np.inf)
-        point, inverse, last = self.solution.point, self.bread, None
-        for _ in range(_MOST_CHEAP_STEPS):
-            trial = point + step
-            if (trial < low).any() or (trial > high).any():
+        weights, first_step = task
+        whole, moving = self.solution.point, self.moving
+        likelihood, slope = self.reweighting(weights, len(whole))
+        evaluate = partial(self._evaluate, likelihood, slope - self.gradient)
+        low, high = self.restrictions.bounds or (whole - np.inf, whole + np.inf)
+        bounds, settings = (low[moving], high[moving]), likelihood.search
+        search = partial(
+            maximize,
+            information=self.information,
+            bounds=bounds,
+            longest_step=settings.longest_step,
+            slack=settings.slack,
+        )
+        for start in (whole + first_step, whole):
+            near = search(
+                partial(evaluate, Curvature.NONE), start[moving], tolerance=self.tolerance
+            )
+            if np.isfinite(near.value):
                 break
-            here = self._evaluate(likelihood, slope, Curvature.NONE, trial)
-            if not np.isfinite(here.value):
-                break
-            if last is not None:
-                # The step overshot so far that it lost more than its slope had promised.
-                if step @ (last + here.gradient) < -(step @ last):
-                    break
-                inverse = _updated_inverse(inverse, step, last - here.gradient)
-            point, step, last = trial, inverse @ here.gradient, here.gradient
-            if (np.abs(step) <= self.tolerance).all():
-                return np.clip(point + step, low, high)
-        return self._by_newton(likelihood, slope, point)
+        if not near.converged or (np.abs(near.point - whole[moving]) > _FAR * self.errors).any():
+            observed = partial(evaluate, Curvature.OBSERVED)
+            near = search(observed, near.point, tolerance=FINAL_TOLERANCE, most_steps=30)
+            self._check_finite(near, bounds)
+        point = whole.copy()
+        point[moving] = near.point + bounded_step(
+            near.information, near.gradient, near.point, bounds
+        )
+        return np.clip(point, low, high)
 
     def _evaluate(
-        self, likelihood: Likelihood, slope: Floats, curvature: Curvature, point: Floats
+        self, likelihood: Likelihood, slope: Floats, curvature: Curvature, own: Floats
     ) -> Evaluation:
+        point = self.solution.point.copy()
+        point[self.moving] = own
         value, gradient, information = self.restrictions.evaluate(likelihood, curvature, point)
         value += float(slope @ (point - self.solution.point))
-        return Evaluation(value, gradient + slope, information)
+        if curvature is Curvature.NONE or information is None:
+            return Evaluation(value, (gradient + slope)[self.moving])
+        part = np.ix_(self.moving, self.moving)
+        added = self.information - self.solution.information[part]
+        return Evaluation(value, (gradient + slope)[self.moving], information[part] + added)
 
-    def _by_newton(self, likelihood: Likelihood, slope: Floats, start: Floats) -> Floats:
-        whole, bounds = self.solution.point, self.restrictions.bounds
-        free: Bools = np.diag(self.bread) > 0
-        moving = replace(ParameterMap.selecting(free), offset=np.where(free, 0, whole))
-        evaluate = partial(self._evaluate, likelihood, slope, Curvature.OBSERVED)
-        optimum = maximize(
-            lambda own: moving.chain_rule(evaluate(moving.full(own))),
-            start[free],
-            bounds=None if bounds is None else (bounds[0][free], bounds[1][free]),
-            tolerance=FINAL_TOLERANCE,
-            longest_step=likelihood.search.longest_step,
-            most_steps=40,
-            slack=likelihood.search.slack,
-        )
+    def _check_finite(self, optimum: Optimum, bounds: Bounds) -> None:
         if not optimum.converged:
             raise NotIdentifiedError(optimum.stop_reason.value)
-        low, high = bounds or (-np.inf, np.inf)
-        point = moving.full(optimum.point)
-        inside = ((low < point) & (point < high))[free]
-        excess = (optimum.information - self._least_information)[np.ix_(inside, inside)]
+        inside = (bounds[0] < optimum.point) & (optimum.point < bounds[1])
+        excess = (optimum.information - _NO_INFORMATION * self.information)[np.ix_(inside, inside)]
         if inside.any() and linalg.lapack.dpotrf(excess)[1]:
             raise NotIdentifiedError("an estimate is infinite")
-        return point
-
-    @cached_property
-    def _least_information(self) -> Floats:
-        """What a replicate's information must exceed, except where the whole sample has none."""
-        part = np.ix_(*[np.diag(self.bread) > 0] * 2)
-        completed = linalg.pinvh(self.bread[part])
-        return np.asarray(self.solution.information[part] - (1 - _NO_INFORMATION) * completed)
-
-
-def _updated_inverse(inverse: Floats, step: Floats, change: Floats) -> Floats:
-    """Return the BFGS update of an inverse information, after the gradient fell by `change`."""
-    curvature = step @ change
-    if curvature <= 0:
-        return inverse
-    predicted = inverse @ change
-    partner = ((1 + change @ predicted / curvature) * step / 2 - predicted) / curvature
-    return inverse + np.column_stack([step, partner]) @ np.array([partner, step])
 
 
 def _jacobian(restrictions: Restrictions, point: Floats) -> Floats | None:

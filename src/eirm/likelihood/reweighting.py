@@ -13,6 +13,7 @@ from eirm.likelihood.adaptive.slopes.likelihood import SlopedLikelihood
 from eirm.likelihood.choice import likelihood_under
 from eirm.likelihood.compressed import CompressedData
 from eirm.likelihood.grid import GridLikelihood
+from eirm.likelihood.multilevel.crossed_likelihood import CrossedLikelihood
 from eirm.likelihood.protocol import Likelihood
 from eirm.model.sample import by_person
 
@@ -72,6 +73,8 @@ class Reweighting:
         rebuilt = likelihood_under(compressed, likelihood.integration)
         if isinstance(rebuilt, SlopedLikelihood):
             return replace(rebuilt, integration=likelihood.integration)
+        if isinstance(rebuilt, CrossedLikelihood) and isinstance(likelihood, CrossedLikelihood):
+            rebuilt.crossed.start_from(likelihood.crossed)
         return rebuilt
 
 

@@ -101,6 +101,10 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
         variance[:first, :first] = movements @ movements.T
         return scores, variance
 
+    def start_from(self, other: "CrossedQuadrature") -> None:
+        """Seek the next mode from the last one of `other`, which has the same cells."""
+        self._last = other._last
+
     def _split(self, x: Floats) -> _Parameters:
         end = self._n_fixed + self.inner_covariance.size
         return _Parameters(x[: self._n_fixed], x[self._n_fixed : end], x[end:])
