@@ -17,7 +17,7 @@ def survey() -> eirm.Responses:
     exam = eirm.simulate(4_700, 168, booklets=12, schools=150, gap=0.2, seed=1)
     school = exam.person_properties["school"].factorize()[0]
     design = {"weight": 10.0 + school % 7, "zone": school // 2, "half": school % 2}
-    return exam.with_only({**exam.person_properties, **design})
+    return exam.with_only({"group": exam.values("group"), "school": school, **design})
 
 
 def main() -> int:

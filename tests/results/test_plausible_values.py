@@ -41,9 +41,10 @@ def test_they_recover_group_means_and_variances_where_eaps_do_not():
 
     truth, values = describe(ability), model.plausible_values(20, seed=1)
     drawn = np.array([describe(values[name]) for name in values])
-    # The true abilities are one more draw from the same posterior.
+    # The true abilities are one more draw from the same posterior, so each standardized
+    # difference follows Student's law. Together the five are held to the 1% level.
     errors = drawn.std(axis=0, ddof=1)
-    assert (np.abs(drawn.mean(axis=0) - truth) < 3 * errors).all()
+    assert (np.abs(drawn.mean(axis=0) - truth) < stats.t.isf(0.001, 19) * errors).all()
     assert (errors < [0.03, 0.03, 0.06, 0.12, 0.006]).all()
     assert (describe(model.abilities()["ability"])[2:4] < 0.8 * truth[2:4]).all()
     # EAPs from a model without the groups also shrink the gap between them.
@@ -67,7 +68,9 @@ def test_the_draws_follow_a_posterior_that_is_far_from_normal():
     grid = np.linspace(-8, 8, 4001)
     right = 0.2 + 0.8 * special.expit(-5 + 4 * grid)
     sd = np.linalg.norm(known.variances["id"].factor)
-    density = right**2 * (1 - right) * stats.norm.pdf(grid, model.params.filter(like="mean").item(), sd)
+    density = (
+        right**2 * (1 - right) * stats.norm.pdf(grid, model.params.filter(like="mean").item(), sd)
+    )
     cdf = np.cumsum(density) / density.sum()
     for name in values:
         assert stats.kstest(values[name], lambda x: np.interp(x, grid, cdf)).pvalue > 0.01

@@ -803,10 +803,12 @@ class GLMMResult(Summarized):
         >>> model.plausible_values(5, seed=1).shape
         (316, 5)
         """
-        fitted = self._fit.data
-        check_person_effect(fitted)
-        rows = fitted if data is None else new_rows(self.fitted, data, with_response=True).data
-        return plausible_values(self.fitted, rows, fitted, n, seed)
+        model = self.fitted
+        if data is None:
+            return plausible_values(model, self._fit.data, self._fit.data, n, seed)
+        fitted = self._fit.data if model.shared_effects else None
+        new = new_rows(model, data, with_response=True)
+        return plausible_values(model, new.data, fitted, n, seed)
 
     def difficulties(self) -> pd.DataFrame:
         """Return each item's `difficulty`, which is minus its easiness, and its `se`.
