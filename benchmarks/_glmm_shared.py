@@ -34,6 +34,21 @@ def case(
     return Case(workload, data, ours, lambda result: result[0], peers)
 
 
+def against_laplace(
+    workload: str, data: Callable[[], Any], formula: str, peers: Sequence[Any], **options: Any
+) -> Case:
+    """Time the default fit against peers that have only Laplace's approximation.
+
+    Their log-likelihood is compared with that of an untimed refit with ``nagq=1``.
+    """
+
+    def ours(frame: Any) -> tuple[Any, pd.Series]:
+        fit = eirm.fit(formula, frame, **options)
+        return fit, fit.bse
+
+    return Case(workload, data, ours, lambda result: result[0].update(nagq=1).llf, peers)
+
+
 def glmm(formula: str, nagq: int = 1, **options: Any) -> Python:
     call = f"glmm.fit(frame, {formula!r}, 'binomial', nagq={nagq})"
     return Python("glmm", "import glmm", call, "fit.loglik", **{"tolerance": 0.01} | options)

@@ -5,7 +5,7 @@ from functools import partial
 import pandas as pd
 
 import eirm
-from benchmarks._glmm_shared import case, tam
+from benchmarks._glmm_shared import against_laplace, case, tam
 from benchmarks.harness import R, workloads
 
 
@@ -40,7 +40,7 @@ CASES = [
         [clmm(ONE, 11)],
         family="cumulative",
     ),
-    case(
+    against_laplace(
         "verbagg, ordinal, crossed",
         ratings,
         f"resp ~ 0 + step + {CROSSED}",

@@ -71,9 +71,9 @@ def fit(
         A fitted model is a bank, whose item parameters are held. Where held items set the
         origin, the mean ability is estimated.
     nagq
-        Adaptive Gauss-Hermite nodes on each axis. None takes as many as matter, for one grouping
-        factor with up to three dimensions, and Laplace's approximation otherwise. 1 is Laplace's
-        approximation, the default of lme4.
+        Adaptive Gauss-Hermite nodes on each axis. None takes as many as matter, and integrates
+        the persons by quadrature whatever other grouping factors there are. 1 is Laplace's
+        approximation, the default of lme4. Any other count needs a single grouping factor.
     person
         The column of the persons, if it is not the grouping factor with the most levels.
     item

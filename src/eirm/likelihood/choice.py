@@ -23,7 +23,7 @@ from eirm.arrays import Ints
 from eirm.errors import OptionError, TooLargeError
 from eirm.formula.design import Design
 from eirm.inference.integration import Integration
-from eirm.likelihood.adaptive.likelihood import AdaptiveLikelihood
+from eirm.likelihood.adaptive.likelihood import HUGE_COUNT, AdaptiveLikelihood
 from eirm.likelihood.adaptive.slopes.likelihood import SlopedLikelihood
 from eirm.likelihood.compressed import CompressedData
 from eirm.likelihood.grid import GridLikelihood
@@ -53,6 +53,8 @@ _RESPONSES_A_CURVE = 40
 _LARGE_OUTER_UNIT = 10
 #: The most entries over the outer nodes at two levels, alone and inside further factors.
 _MOST_NESTED_ENTRIES, _MOST_WRAPPED_ENTRIES = 50_000_000, 5_000_000
+#: A larger outer unit needs a very fine grid, and Laplace's approximation over it is as good.
+_MOST_ROWS_ON_A_GRID = 5_000
 #: The most random effects of those further factors.
 _MOST_WRAPPED_EFFECTS = 1_000
 
@@ -67,7 +69,7 @@ def compress(data: ModelData, nagq: int | None) -> tuple[Sample, Ints]:
         _check_sampling(data, nagq)
     long = observed.long()
     sample = long.sample() if weights is None else replace(long.sample(), weights=weights)
-    if nagq is None and _persons_are_inner(data):
+    if nagq is None and not _laplace_stands(data) and _persons_are_inner(data):
         return merge_persons(sample, data.family, merge=not data.sampling.is_complex)
     return sample, long.pattern
 
@@ -80,9 +82,9 @@ def choose_likelihood(compressed: CompressedData, nagq: int | None) -> Likelihoo
         return _with_predictors(compressed, nagq)
     if not any(covariance.size for covariance in covariances) and len(covariances) <= 1:
         return AdaptiveLikelihood.of(compressed, Integration("none"))
-    if nagq is None:
+    if nagq is None and not _laplace_stands(compressed.data):
         return _automatic(compressed)
-    if nagq == 1:
+    if nagq is None or nagq == 1:
         return likelihood_under(compressed, Integration("laplace"))
     return AdaptiveLikelihood.of(compressed, Integration("adaptive", int(nagq)))
 
@@ -161,7 +163,8 @@ def _two_levels(compressed: CompressedData, limit: int, if_large: int) -> Nested
         return None
     if _has_large_units(hierarchy):
         limit = if_large
-        if len(compressed.sample.design.persons.offset) > limit / 1_000:  # persons will not merge
+        will_not_merge = len(compressed.sample.design.persons.offset) > limit / 1_000
+        if will_not_merge or np.bincount(hierarchy.outer).max() > _MOST_ROWS_ON_A_GRID:
             return None
     nested = NestedLikelihood.of(compressed, hierarchy)
     return nested if nested.n_entries <= limit or compressed.data.sampling.is_complex else None
@@ -195,6 +198,18 @@ def _around_two_levels(compressed: CompressedData, finest: int) -> ColumnLikelih
         return None
     nested = _two_levels(given_effects(compressed, outer), _MOST_WRAPPED_ENTRIES, 0)
     return None if nested is None else ColumnLikelihood.of(compressed, outer, nested)
+
+
+def _laplace_stands(data: ModelData) -> bool:
+    """Tell whether counts are so large that the approximation is all but exact.
+
+    The information that quadrature over several factors needs would then be lost in rounding.
+    """
+    if len(data.design.groupings) == 1 or data.sampling.is_complex:
+        return False
+    long = data.observed.long()
+    counts = long.response if data.family.counts else long.trials
+    return counts is not None and bool(counts.max() > HUGE_COUNT)
 
 
 def _finest_factor(design: Design) -> int:

@@ -11,6 +11,7 @@ from scipy.linalg import lapack
 from eirm.arrays import Floats
 
 _MOST_HALVINGS = 30
+_NEAR_ZERO = 1e-3
 _ROUNDING = 1e-13
 #: A step is accepted if it gains this share of what its slope promises (Armijo's condition).
 _SUFFICIENT_GAIN = 1e-4
@@ -125,11 +126,18 @@ def maximize(
     for _ in range(most_steps):
         step = bounded_step(curvature, here.gradient, point, bounds)
         gain = float(step @ here.gradient)
-        if gain < tolerance:
-            reason = StopReason.TOLERANCE
-            break
-        if gain < 1 / 16 and np.abs(step).max() < short_step:
-            reason = StopReason.SHORT_STEP
+        if gain < tolerance or (gain < 1 / 16 and np.abs(step).max() < short_step):
+            # A likelihood is even in an SD, so zero is stationary even where it is a minimum.
+            at_zero = (np.abs(point) < _NEAR_ZERO) & (point > low) & (point < high)
+            minima = at_zero & (np.diag(curvature) < 0)
+            if minima.any():
+                trial = point.copy()
+                trial[minima] = (1 - np.diag(curvature)[minima]) ** -0.5 / 2
+                there, evaluations = objective(np.clip(trial, low, high)), evaluations + 1
+                if there.value > here.value and there.information is not None:
+                    point, here, curvature = np.clip(trial, low, high), there, there.information
+                    continue
+            reason = StopReason.TOLERANCE if gain < tolerance else StopReason.SHORT_STEP
             break
         step *= min(1.0, longest_step / np.abs(step).max())
         noise = _ROUNDING * abs(here.value)

@@ -310,3 +310,16 @@ def test_the_lltm_compares_with_and_without_item_residuals(verbal):
     assert eirm.anova(lltm, residuals).table["statistic"].iloc[-1] == pytest.approx(
         2 * (residuals.llf - lltm.llf)
     )
+
+
+@pytest.mark.parametrize("terms", ["(1|id) + (1|item)", "item + (1|id) + (1|id:testlet)"])
+@pytest.mark.parametrize("log_rate", [6, 8, 12])
+def test_large_counts_agree_with_laplace_which_is_then_exact(terms, log_rate):
+    frame, rng = exam(100, 6), np.random.default_rng(0)
+    person, item, testlet = (frame[name].cat.codes for name in ("id", "item", "testlet"))
+    eta = log_rate + rng.normal(size=100)[person] + 0.5 * rng.normal(size=6)[item]
+    frame["y"] = rng.poisson(np.exp(eta + 0.02 * rng.normal(size=(100, 2))[person, testlet]))
+    model, laplace = (eirm.fit(f"y ~ {terms}", frame, family="poisson", nagq=n) for n in (None, 1))
+    assert model.llf == pytest.approx(laplace.llf, abs=0.05)
+    assert_allclose(model.bse, laplace.bse, rtol=5e-3)
+    assert_allclose(model.varcorr()["se"], laplace.varcorr()["se"], rtol=0.02)

@@ -31,7 +31,7 @@ from eirm.numerics.newton import Evaluation
 #: Up to this many entries over nodes, an evaluation costs little more than its overhead.
 _CHEAP = 50_000
 #: With larger counts, the two terms of Louis's information cancel to their last digits.
-_HUGE_COUNT = 1e5
+HUGE_COUNT = 1e5
 #: Posteriors that need more nodes are far from normal, and their information settles late.
 _NEARLY_NORMAL_NODES = 21
 _MANY_RESPONSES = 1e5
@@ -147,7 +147,7 @@ class AdaptiveLikelihood:
 
     @property
     def _louis_holds(self) -> bool:
-        return bool(self.quadrature.largest_count <= _HUGE_COUNT)
+        return bool(self.quadrature.largest_count <= HUGE_COUNT)
 
     @property
     def _fixed_nodes(self) -> bool:

@@ -172,9 +172,13 @@ class ColumnLaplace(OuterLaplace[Evaluation, Likelihood, Floats]):
         return positive_definite(own - standardized.T @ standardized)
 
     def _average_information(self, mode: _Mode) -> Floats:
-        loadings, score = self._loadings(mode.x), mode.conditional.gradient[self._b]
-        changes = np.array([s @ mode.v + loadings @ (score @ s) for s in self._slopes])
-        weighted = changes @ _information(mode.conditional)[self._b, self._b]
+        loadings, own = self._loadings(mode.x), _information(mode.conditional)[self._b, self._b]
+        v, score = (
+            mode.v + mode.step,
+            mode.conditional.gradient[self._b] - own @ (loadings @ mode.step),
+        )
+        changes = np.array([slope @ v + loadings @ (score @ slope) for slope in self._slopes])
+        weighted = changes @ own
         standardized = weighted @ loadings @ mode.factor
         return (weighted @ changes.T - standardized @ standardized.T) / 2
 

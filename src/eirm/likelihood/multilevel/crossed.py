@@ -185,10 +185,11 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
         outer, conditional, loadings = self.outer, mode.conditional, self._loadings(mode.x)
         changes = np.empty((self._n_outer, len(self.sample.trials)))
         borders = np.empty((self._n_outer, outer.layout.size))
+        score = conditional.score - outer.transposed_border(loadings, conditional, mode.step)
         for k, direction in enumerate(np.eye(self._n_outer)):
             slope = outer.loadings(direction)
-            changes[k] = outer.times(slope, mode.v)
-            changes[k] += outer.times(loadings, outer.transposed_times(slope, conditional.score))
+            changes[k] = outer.times(slope, mode.v + mode.step)
+            changes[k] += outer.times(loadings, outer.transposed_times(slope, score))
             borders[k] = outer.border(loadings, conditional, changes[k])
         information = changes * conditional.weight.sum(axis=0) @ changes.T
         return (information - mode.factor.quadratic_form(borders.T)) / 2

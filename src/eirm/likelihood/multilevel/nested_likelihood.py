@@ -30,6 +30,8 @@ _SPACING = 1.15
 _OWN_NODES = (5, 7, 9, 12, 16, 22, 30)
 #: Up to this many entries over a shared grid, an evaluation costs little more than its overhead.
 CHEAP_GRID = 300_000
+#: With more information in one inner unit, a posterior may be too narrow for any shared grid.
+_MOST_INFORMATION = 30
 _FIRST_NODES, _ROUGH_NODES = 6, 3
 
 
@@ -59,7 +61,11 @@ class NestedLikelihood:
         dimensions = hierarchy.outer_dimensions
         size = _GRID_SIZES[dimensions][2]
         shared_entries = nested.quadrature.n_entries * even_grid(size, dimensions).n_nodes
-        if shared_entries > max(CHEAP_GRID / 10, sample.y.size * _OWN_NODES[1] ** dimensions):
+        own_entries = max(CHEAP_GRID / 10, sample.y.size * _OWN_NODES[1] ** dimensions)
+        cells = nested.cells
+        information = cells.y[0] if family.counts else cells.trials * len(cells.y) / 4
+        too_narrow = cells.design.rows_by_person.sum(information).max() > _MOST_INFORMATION
+        if too_narrow or shared_entries > own_entries:
             nested, size = NestedQuadrature(sample, family, hierarchy, merge=False), _OWN_NODES[0]
             placement = NodePlacement(nested.cells, nested.outer_unit, family, hierarchy)
         integration = Integration(

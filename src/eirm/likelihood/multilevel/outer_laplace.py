@@ -32,6 +32,7 @@ from eirm.numerics.newton import Evaluation
 _MODE_TOLERANCE = 2e-4
 #: While the parameters still move far, this share of their last move may be left.
 _SHARE_OF_MOVE = 0.1
+_VALUE_TOLERANCE = 0.03
 _LONGEST_MOVE = 2.0
 #: Within this change of a predictor the information varies so little that a full step gains.
 _SAFE_MOVE = 0.2
@@ -188,7 +189,9 @@ class OuterLaplace(ABC, Generic[Conditional, InnerRule, Factorization]):
             if conditional is None:
                 break
             v, best, mode = trial, value, self._newton_step(x, rule, trial, conditional)
-            if mode.distance < tolerance:
+            # A linear step's predicted gain errs by about a third of itself times its length.
+            value_error = mode.slope @ mode.step * mode.distance / 6
+            if mode.distance < tolerance and value_error < _VALUE_TOLERANCE:
                 return mode
             longest = min(mode.distance, _LONGEST_MOVE)
             move = self._effects(mode.step) * longest / mode.distance
