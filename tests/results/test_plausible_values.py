@@ -83,6 +83,8 @@ def test_the_draws_follow_a_posterior_that_is_far_from_normal():
     [
         ("r2 ~ 0 + item + Gender + (1|id)", {}),
         ("r2 ~ 0 + item + Gender + (0 + mode|id)", {}),
+        ("r2 ~ 0 + Gender + item + (1|id)", {}),
+        ("r2 ~ 0 + item + mode:dummy(Gender, 'M') + (0 + mode|id)", {}),
         ("r2 ~ 1 + Gender + (1|id) + (1|item)", {}),
         ("r2 ~ 0 + item + (1|id) + (1|school)", {}),
         ("r2 ~ 0 + item + (1|id) + (1|id:btype)", {}),

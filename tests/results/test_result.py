@@ -228,8 +228,6 @@ def test_difficulties_are_minus_easiness_by_group(verbal):
     assert "minus easiness" in table.attrs["note"]
     renamed = eirm.fit("r2 ~ task * Gender + (1|id)", verbal.rename(columns={"item": "task"}))
     assert_allclose(renamed.difficulties(), table)
-    with pytest.raises(eirm.OptionError, match="no single difficulty"):
-        eirm.fit("r2 ~ item + x + (1|id)", verbal.assign(x=verbal.index % 7)).difficulties()
 
 
 def test_random_items_have_errors_like_fixed_ones(verbal):

@@ -4,9 +4,29 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
+import numpy as np
 import pandas as pd
 
 from eirm.arrays import Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class ItemCurves:
+    """The curves of a `Measurement`, without its persons.
+
+    Attributes
+    ----------
+    items, groups, probabilities
+        As in `Measurement`.
+    mean, sd
+        Of ability in the fitted population.
+    """
+
+    items: pd.Index
+    groups: pd.Index
+    probabilities: Callable[[Floats], Floats]
+    mean: float
+    sd: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +71,13 @@ class Measurement:
     n_item_params: Ints
     probabilities: Callable[[Floats], Floats]
     properties: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    @property
+    def curves(self) -> ItemCurves:
+        """The curves alone."""
+        sd = float(np.sqrt(self.prior_mean.var() + np.mean(self.prior_sd**2)))
+        mean = float(self.prior_mean.mean())
+        return ItemCurves(self.items, self.groups, self.probabilities, mean, sd)
 
 
 @runtime_checkable

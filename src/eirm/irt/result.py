@@ -1,5 +1,6 @@
 """The result of `fit_irt`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -10,7 +11,7 @@ from eirm.arrays import Ints
 from eirm.display import Section, Summary
 from eirm.errors import OptionError, listing
 from eirm.inference.comparison import FitStatistics, fingerprint
-from eirm.inference.measurement import Measurement
+from eirm.inference.measurement import ItemCurves, Measurement
 from eirm.irt import tables
 from eirm.irt.estimates import ItemEstimates
 from eirm.model.observed import Wide
@@ -115,8 +116,13 @@ class IRTResult(GLMMResult):
             raise OptionError("No item differs by group. Fit with group= and anchor= or free=.")
         return tables.difference_table(self.item_estimates, self._items)
 
-    def difficulties(self) -> pd.DataFrame:
+    def difficulties(self, at: Mapping[str, object] | None = None) -> pd.DataFrame:
         """Return the b of `items` as `fit` gives difficulties: a row for each item and step.
+
+        Parameters
+        ----------
+        at
+            Not used: a result of `fit_irt` has no facets.
 
         Returns
         -------
@@ -130,7 +136,12 @@ class IRTResult(GLMMResult):
         >>> list(model.difficulties().columns)
         ['difficulty', 'se']
         """
+        _check_no_facets(at)
         return tables.difficulty_table(self._definition, self._items)
+
+    def _item_curves(self, at: Mapping[str, object] | None) -> ItemCurves:
+        _check_no_facets(at)
+        return self.measurement().curves
 
     def item_table(self) -> pd.DataFrame:
         """Return `items`.
@@ -302,3 +313,8 @@ class IRTResult(GLMMResult):
                 "more related than by chance."
             )
         return tuple(messages)
+
+
+def _check_no_facets(at: Mapping[str, object] | None) -> None:
+    if at:
+        raise OptionError("A result of fit_irt has no facets, so leave at= out.")

@@ -10,8 +10,9 @@ ability
 facet
     The rest, whatever ``facets=`` names, and by default a column called ``rater``.
 
-Where the first two both apply, ability wins. The intercept belongs to the items, unless they are
-all anchored by an offset: then it is the mean ability.
+Where the first two both apply, ability wins. The intercept belongs to the items, unless an offset
+anchors them: then it is the mean ability. In ``(0 + a|id)``, with known slopes ``a``, only the
+terms that ``a`` multiplies are on the scale of ability.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -56,6 +57,8 @@ class Roles:
         In ``0 + group + item`` the group's columns take the intercept's place. This is then the
         column of the reference group, whose coefficient is taken from every ability and added to
         every easiness, so that the scale is that of ``0 + item + group``.
+    dimensions
+        The columns of the persons' random term that vary within persons.
     """
 
     person: str | None = None
@@ -65,6 +68,17 @@ class Roles:
     columns: tuple[Role, ...] = ()
     effects: dict[str, tuple[Role, ...]] = field(default_factory=dict)
     origin: int | None = None
+    dimensions: tuple[str, ...] = ()
+
+    @property
+    def has_known_slopes(self) -> bool:
+        """Whether the persons' one effect is multiplied by a column, as in ``(0 + a|id)``."""
+        return bool(self.dimensions) and len(self.effects[str(self.person)]) == 1
+
+    @property
+    def is_multidimensional(self) -> bool:
+        """Whether a person has several abilities."""
+        return bool(self.dimensions) and not self.has_known_slopes
 
     def mask(self, role: Role) -> Bools:
         """Mark the fixed columns that have a role."""
@@ -75,16 +89,29 @@ class Roles:
         fixed = [name for name, own in self.terms.items() if own == role]
         return fixed + [f"random {name}" for name, own in self.effects.items() if role in own]
 
+    @property
+    def ability_in_words(self) -> str:
+        """Say who the persons are and what their ability includes, if they have an effect."""
+        if self.person not in self.effects:
+            return ""
+        terms = [name for name in self.names("ability") if name != f"random {self.person}"]
+        plus = f" plus {', '.join(terms)}" if terms else ""
+        return (
+            f"The persons are the levels of {self.person}. Ability is a person's own effect{plus}."
+        )
+
     def to_dict(self) -> dict[str, Any]:
         """Return the roles in JSON's types."""
         effects = {name: list(roles) for name, roles in self.effects.items()}
-        return {**asdict(self), "columns": list(self.columns), "effects": effects}
+        lists = {"columns": list(self.columns), "dimensions": list(self.dimensions)}
+        return {**asdict(self), **lists, "effects": effects}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         """Undo `to_dict`."""
         effects = {name: tuple(roles) for name, roles in stored["effects"].items()}
-        return cls(**{**stored, "columns": tuple(stored["columns"]), "effects": effects})
+        tuples = {name: tuple(stored[name]) for name in ("columns", "dimensions")}
+        return cls(**{**stored, **tuples, "effects": effects})
 
     def __str__(self) -> str:
         listed = {role: ", ".join(self.names(role)) for role in get_args(Role)}
@@ -128,9 +155,14 @@ def assign_roles(
 
     own_terms = (bar for bar in formula.random if ":".join(bar.grouping) == person_name)
     dimensions = columns_of(label for bar in own_terms for term in bar.terms for label in term)
+    dimensions = {name for name in dimensions if levels[name] != "person"}
+    n_effects = sum(len(g.columns) for g in design.groupings if g.name == person_name)
 
     def role_of(labels: Iterable[str]) -> Role:
-        return _role({name: levels[name] for name in columns_of(labels)}, dimensions)
+        columns = columns_of(labels)
+        role = _role({name: levels[name] for name in columns}, dimensions)
+        lacks_slope = n_effects == 1 and not columns >= dimensions
+        return "facet" if role == "ability" and lacks_slope else role
 
     effects: dict[str, tuple[Role, ...]] = {}
     for bar, coded in zip(formula.random, recipe.random, strict=True):
@@ -146,11 +178,15 @@ def assign_roles(
 
     fixed = [term for term in recipe.fixed if term.names]
     terms = {term.name: role_of(term.variables) for term in fixed if term.variables}
-    estimated_items = "item" in terms.values() or any("item" in own for own in effects.values())
     offsets = {label: role_of([label]) for label in formula.offsets}
-    anchored = "item" in offsets.values() and not estimated_items
+    means = {t.name for t in fixed if t.variables and columns_of(t.variables) <= dimensions}
+    estimated = [name for name, role in terms.items() if role == "item" and name not in means]
+    anchored = "item" in offsets.values() and _offset_anchors(design, estimated, effects)
+    if anchored:
+        terms |= {name: "ability" for name in means if terms[name] == "item"}
     if any(not term.variables for term in fixed):
-        terms = {INTERCEPT: "ability" if anchored else "item", **terms}
+        is_mean = anchored and not (dimensions and n_effects == 1)
+        terms = {INTERCEPT: "ability" if is_mean else "item", **terms}
     of_ability = [term for term in fixed if terms[term.name] == "ability"]
     return Roles(
         person=person_name,
@@ -160,7 +196,22 @@ def assign_roles(
         columns=tuple(terms[term.name] for term in fixed for _ in term.names),
         effects=effects,
         origin=None if anchored else _reference_column(recipe, of_ability, levels),
+        dimensions=tuple(sorted(dimensions)),
     )
+
+
+def _offset_anchors(design: Design, terms: list[str], effects: dict[str, tuple[Role, ...]]) -> bool:
+    """Tell whether the rows with an offset are free of all these estimated item terms."""
+    has_offset = design.types.offset != 0
+    if any(
+        design.types.matrix[:, design.terms[name]][has_offset].count_nonzero() for name in terms
+    ):
+        return False
+    for grouping in design.groupings:
+        of_items = grouping.matrix[:, np.array(effects[grouping.name]) == "item"]
+        if of_items[has_offset[: len(of_items)]].any():
+            return False
+    return True
 
 
 def _role(levels: dict[str, Level], dimensions: set[str]) -> Role:

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.families import Family
@@ -16,6 +18,7 @@ from eirm.model.extended.state import Extension, HeldValues
 from eirm.model.roles import Roles
 from eirm.model.spec import ModelSpec
 from eirm.model.steps import Scale
+from eirm.numerics.rank import independent_columns
 from eirm.responses import ResponseCoding
 
 
@@ -129,6 +132,29 @@ class FittedModel:
         if self.held.coefficients is None:
             return np.zeros(len(self.estimates.labels), dtype=bool)
         return np.asarray(abs(self.held.coefficients.matrix).sum(axis=1) == 0)
+
+    @cached_property
+    def to_reference(self) -> sparse.csr_array:
+        """The map to equivalent coefficients at which the reference group has no ability term.
+
+        In ``item + mode:group`` the fit drops the last group's columns, which the items span.
+        Dropping the first group's is the same model, on the scale of ``item + mode * group``.
+        """
+        null, identity = self.estimates.null, sparse.eye_array(len(self.estimates.values))
+        if not (self.spec.is_glmm and null.size):
+            return sparse.csr_array(identity)
+        ability, item = self.roles.mask("ability"), self.roles.mask("item")
+        last = len(null) - 1 - (null[::-1] != 0).argmax(axis=0)
+        null = null[:, ability[last] & null[item].any(axis=0)]
+        columns = np.flatnonzero(ability)
+        first = columns[independent_columns(null[columns] @ null[columns].T)[0]]
+        moves = sparse.csr_array(null @ np.linalg.pinv(null[first]))
+        return sparse.csr_array(identity - moves @ sparse.csr_array(identity)[first])
+
+    @property
+    def scale_values(self) -> Floats:
+        """The coefficients from which abilities and difficulties are worked out."""
+        return self.to_reference @ self.estimates.values
 
     @property
     def shift_is_ability(self) -> bool:

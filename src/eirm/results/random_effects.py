@@ -12,7 +12,6 @@ from eirm.errors import check_choice
 from eirm.estimation.fit import Fit
 from eirm.likelihood.choice import likelihood_under
 from eirm.results.fitted import FittedModel, LevelEffects, VarianceComponent
-from eirm.results.scoring.abilities import other_shifts
 from eirm.results.scoring.curves import TypeCurves
 from eirm.results.scoring.posteriors import person_effects, to_effects
 
@@ -85,7 +84,7 @@ def all_effects(fit: Fit, model: FittedModel) -> dict[str, LevelEffects]:
     if data.predictors is None:
         return level_effects(fit, model.variances)
     name = data.design.groupings[0].name
-    curves = TypeCurves.of(model, data, other_shifts(data.design, model.shared_effects))
+    curves = TypeCurves.of(model, data, model.shared_effects)
     own = person_effects(model, curves, model.variances[name], None)
     return {name: LevelEffects(data.levels(0), *own), **model.shared_effects}
 

@@ -18,7 +18,7 @@ from eirm.inference.constraints import Hypothesis
 from eirm.inference.estimates import Estimates
 from eirm.inference.hypothesis import HypothesisTest
 from eirm.inference.information import information_curves
-from eirm.inference.measurement import Measurement
+from eirm.inference.measurement import ItemCurves, Measurement
 from eirm.inference.nesting import ModelSpaces
 from eirm.inference.record import FitRecord
 from eirm.inference.terms import TermTests, no_effect, term_columns
@@ -40,8 +40,11 @@ from eirm.results.refitting.bootstrap import Bootstrap, bootstrap
 from eirm.results.refitting.changes import FitCall, TermDeletions, drop1
 from eirm.results.residuals import residuals
 from eirm.results.row_predictors import ModelRows
-from eirm.results.scoring import items
-from eirm.results.scoring.abilities import abilities, check_person_effect
+from eirm.results.scoring import facets, items
+from eirm.results.scoring.abilities import abilities
+from eirm.results.scoring.item_grid import ItemGrid
+from eirm.results.scoring.measurement import item_grid, measurement
+from eirm.results.scoring.posteriors import check_person_effect
 from eirm.results.spaces import model_spaces
 from eirm.results.summary import fit_notes, fit_warnings, summarize
 from eirm.results.tables import interop
@@ -614,30 +617,42 @@ class GLMMResult(Summarized):
         return self.likelihood.bic_persons
 
     def information(
-        self, abilities: ArrayLike | None = None, *, by_item: bool = False
+        self,
+        abilities: ArrayLike | None = None,
+        *,
+        by_item: bool = False,
+        at: Mapping[str, object] | None = None,
     ) -> pd.DataFrame:
-        """Return the test's, or each item's, information curve.
+        """Return the test's, or each item's, information curve, for one response to each item.
 
         Parameters
         ----------
         abilities
-            Where to evaluate it; by default, on a grid that covers the persons.
+            By default 161 points over the persons' mean and four SDs either side.
         by_item
-            Whether to give each item's curve.
+            Whether to give each item's curve in place of their sum.
+        at
+            As for `difficulties`.
 
         Returns
         -------
         DataFrame
-            With `ability` and `information`, by group where the model has groups.
+            A row for each group and ability, with `information` and the `se` of an ability.
 
         Examples
         --------
         >>> import eirm
-        >>> model = eirm.fit_irt(eirm.Responses.from_wide(eirm.datasets.lsat()), "2pl")
-        >>> model.information([0.0])["information"].round(2).item()
-        0.46
+        >>> model = eirm.fit("r2 ~ item + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.information([0])["se"].round(1).tolist()
+        [0.5]
         """
-        return information_curves(self.measurement(), abilities, by_item=by_item)
+        if not by_item:
+            items.check_information_adds_up(self.fitted)
+        return information_curves(self._item_curves(at), abilities, by_item=by_item)
+
+    def _item_curves(self, at: Mapping[str, object] | None) -> ItemCurves:
+        items.check_one_curve(self.fitted)
+        return items.item_cells(self.fitted, self.item_grid, at).curves(self.item_grid.ability)
 
     @property
     def nobs(self) -> int:
@@ -717,11 +732,6 @@ class GLMMResult(Summarized):
         with single_thread():
             return all_effects(self._fit, self.fitted)
 
-    @property
-    def _other_effects(self) -> Mapping[str, LevelEffects]:
-        """`_effects` if there is a factor beside the persons; else none are needed."""
-        return self._effects if len(self.fitted.variances) > 1 else {}
-
     def ranef(self) -> RandomEffects:
         """Return the conditional modes, a frame for each grouping factor, and their variances."""
         return labelled(self.fitted, self._effects)
@@ -744,11 +754,12 @@ class GLMMResult(Summarized):
         return level_coefficients(self.params, self.ranef())
 
     @single_thread()
-    def abilities(self, method: str = "eap", data: Any = None) -> pd.DataFrame:
+    def abilities(self, method: str = "eap", data: object = None) -> pd.DataFrame:
         """Estimate each person's `ability` and its `se`, with the coefficients taken as known.
 
-        An ability is the person's own effect plus the terms that are constant within persons
-        (the latent regression) and the effect of, say, their school.
+        An ability is the person's own effect plus the terms whose role is ability: the latent
+        regression, growth, and the effect of, say, their school. Raters and other facets are
+        allowed for, and are no part of it.
 
         Parameters
         ----------
@@ -760,15 +771,21 @@ class GLMMResult(Summarized):
         Returns
         -------
         DataFrame
-            Indexed by person, with ``.attrs["reliability"]``. With several abilities a person,
-            `ability` and `se` each have a column for every dimension.
+            Indexed by person. Its ``attrs`` hold the "reliability", and a "note" on who the
+            persons are and what ability includes. With several abilities a person, `ability` and
+            `se` each have a column for every dimension.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ item + Anger + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.abilities().attrs["note"]
+        "The persons are the levels of id. Ability is a person's own effect plus Anger."
         """
-        model = self.fitted
         if data is None:
-            return abilities(model, self._fit.data, method, self._other_effects, fitted=True)
+            return abilities(self.fitted, self._fit.data, method)
         check_person_effect(self._fit.data)
-        new = new_rows(model, data, with_response=True)
-        return abilities(model, new.data, method, model.shared_effects, fitted=False)
+        return abilities(self.fitted, new_rows(self.fitted, data, with_response=True).data, method)
 
     def plausible_values(self, n: int = 10, *, seed: Seed = None, data: Any = None) -> pd.DataFrame:
         """Draw abilities from each person's posterior, for statistics about groups of persons.
@@ -810,24 +827,87 @@ class GLMMResult(Summarized):
         new = new_rows(model, data, with_response=True)
         return plausible_values(model, new.data, fitted, n, seed)
 
-    def difficulties(self) -> pd.DataFrame:
-        """Return each item's `difficulty`, which is minus its easiness, and its `se`.
+    @cached_property
+    def item_grid(self) -> ItemGrid:
+        """The items, groups and facets at which `difficulties` are given."""
+        self.fitted.spec.require_terms()
+        return item_grid(self.fitted, self._fit.data)
 
-        They are on the scale of `abilities`, by group where the model lets them differ and by
-        step for ordered scores. Random item effects are included.
+    @single_thread()
+    def difficulties(self, at: Mapping[str, object] | None = None) -> pd.DataFrame:
+        """Return each item's `difficulty`, on the scale of `abilities`, and its `se`.
+
+        It is minus the easiness, over any discrimination. Random item effects are included. Fixed
+        facets are at their average, and random ones at zero.
+
+        Parameters
+        ----------
+        at
+            Values for facets, such as ``{"rater": "R1", "position": 0}``, or for the person
+            properties by which items differ. A list of values adds a level to the index.
+
+        Returns
+        -------
+        DataFrame
+            By item; by group, or by a column such as a tree's node, where the model lets an item
+            differ so; and by step for ordered scores.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ item * Gender + (1|id)", eirm.datasets.verbal_aggression())
+        >>> len(model.difficulties()), len(model.difficulties(at={"Gender": "M"}))
+        (48, 24)
         """
-        return items.difficulties(self.fitted, self._fit.data, self._other_effects)
+        return items.difficulties(self.fitted, self.item_grid, at)
+
+    @single_thread()
+    def facet_measures(self, facet: str | None = None) -> pd.DataFrame:
+        """Return how much harder each rater, or level of another facet, makes the items.
+
+        Parameters
+        ----------
+        facet
+            Its column. By default every facet that has levels, fixed or random.
+
+        Returns
+        -------
+        DataFrame
+            By `facet` and `level`: the `measure`, on the scale of `abilities` and zero for the
+            average level, and its `se`. A severe rater has a positive measure.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> frame = eirm.datasets.verbal_aggression()
+        >>> model = eirm.fit("r2 ~ btype + mode + (1|id)", frame, facets=["mode"])
+        >>> model.facet_measures()["measure"].round(1).to_dict()
+        {('mode', 'want'): -0.3, ('mode', 'do'): 0.3}
+        """
+        return facets.facet_measures(self.fitted, self.item_grid, facet)
 
     def item_table(self) -> pd.DataFrame:
         """Return the items' curves as `fit_irt` reads them in ``fixed=``.
 
         :meta private:
         """
-        return items.item_table(self.fitted, self._fit.data, self._other_effects)
+        return items.item_table(self.fitted, self.item_grid)
 
     def measurement(self) -> Measurement:
-        """Return the model as item curves, for item fit, information curves and plots."""
-        return items.measurement(self.fitted, self._fit.data, self._other_effects)
+        """Return a model without facets as a matrix of scores with their curves.
+
+        Returns
+        -------
+        Measurement
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ item + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.measurement().scores.shape
+        (316, 24)
+        """
+        return measurement(self.fitted, self._fit.data, self.item_grid)
 
     def predict(
         self,

@@ -57,6 +57,7 @@ def summarize(
         f"Formula: {model.spec.text}",
         f"Family: {statistics.family}",
         f"Roles: {model.roles}",
+        *([model.roles.ability_in_words] if model.roles.ability_in_words else []),
         *([f"Origin: {model.held.origin}"] if model.held.origin else []),
         *([f"Unit: {model.held.unit}"] if model.held.unit else []),
         *([f"Priors: {model.spec.priors}"] if model.spec.priors else []),

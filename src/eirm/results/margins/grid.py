@@ -41,11 +41,14 @@ class ReferenceGrid:
     covariates: pd.DataFrame
 
     @classmethod
-    def of(cls, data: ModelData) -> Self:
-        """Summarize the columns that the predictors use."""
+    def of(cls, data: ModelData, names: Sequence[str] | None = None) -> Self:
+        """Summarize the columns that the predictors use, or some of them."""
         frame, weights = data.frame, row_weights(data)
         variables = list(predictor_variables(data.recipe, data.extension).values())
-        names = [n for n in dict.fromkeys(n for v in variables for n in v.columns) if n in frame]
+        if names is None:
+            names = [
+                n for n in dict.fromkeys(n for v in variables for n in v.columns) if n in frame
+            ]
         factors = {n: as_factor(frame[n]) for n in names if _is_factor(frame[n], variables)}
         blocks, shares, placed = [], [], set()
         for name in sorted(factors, key=lambda name: -frame[name].nunique()):

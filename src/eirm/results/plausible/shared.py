@@ -14,9 +14,9 @@ from scipy import sparse
 from eirm.arrays import Floats, Ints
 from eirm.formula import Grouping
 from eirm.results.fitted import FittedModel, LevelEffects
-from eirm.results.plausible.chains import PersonPosteriors
 from eirm.results.plausible.persons import PersonsToDraw
 from eirm.results.row_predictors import level_places
+from eirm.results.scoring.joint import PersonPosteriors
 
 _TOLERANCE = 1e-6
 
@@ -45,10 +45,10 @@ class SharedPosterior:
     @classmethod
     def of(cls, model: FittedModel, persons: PersonsToDraw) -> Self:
         """Linearize the fitted persons' responses around the modes."""
-        rows = np.concatenate(list(persons.runs()))
+        rows = np.concatenate(list(persons.rows.runs()))
         posteriors = persons.posteriors(persons.under(model, model.shared_effects), rows)
         mode, weight = posteriors.mode()
-        design, slope = persons.sample.design, posteriors.curves.slope[posteriors.types]
+        design, slope = persons.rows.sample.design, posteriors.curves.slope[posteriors.types]
         blocks = [_by_level(posteriors.loadings.T, posteriors.rows.person, mode.shape[1])]
         for grouping in _shared(model, persons):
             z = (grouping.matrix @ model.variances[grouping.name].factor)[design.types.index[rows]]
@@ -70,7 +70,7 @@ class SharedPosterior:
         from scipy.sparse.linalg import LinearOperator, cg
 
         model, persons, jacobian = self.model, self.persons, self.jacobian
-        rows, size = np.concatenate(list(persons.runs())), jacobian.shape[1]
+        rows, size = np.concatenate(list(persons.rows.runs())), jacobian.shape[1]
         moved = persons.posteriors(persons.under(drawn, model.shared_effects), rows)
         change = self.root_weight * (_predictor(moved, self.mode) - self.at_mode)
         right = jacobian.T @ (rng.standard_normal(len(rows)) - change) + rng.standard_normal(size)
@@ -90,7 +90,7 @@ class SharedPosterior:
 
 
 def _shared(model: FittedModel, persons: PersonsToDraw) -> list[Grouping]:
-    return [g for g in persons.sample.design.groupings if g.name in model.shared_effects]
+    return [g for g in persons.rows.sample.design.groupings if g.name in model.shared_effects]
 
 
 def _predictor(posteriors: PersonPosteriors, u: Floats) -> Floats:

@@ -14,7 +14,7 @@ from eirm.results.fitted import FittedModel
 from eirm.results.plausible.chains import Chains
 from eirm.results.plausible.persons import PersonsToDraw, SharedDraw, normal_draws
 from eirm.results.plausible.shared import SharedPosterior
-from eirm.results.scoring.abilities import check_person_effect
+from eirm.results.scoring.posteriors import check_person_effect
 from eirm.simulation.checks import Seed, count, generator
 
 MOST_DRAWS = 1_000
@@ -36,7 +36,7 @@ def plausible_values(
     persons = PersonsToDraw.of(model, data)
     draws = list(_shared_draws(model, persons, data, fitted, n, rng))
     at_estimates, runs = persons.under(model, model.shared_effects), []
-    for rows in persons.runs():
+    for rows in persons.rows.runs():
         chains, states = Chains.started(persons.posteriors(at_estimates, rows), rng), []
         for draw in draws:
             chains = chains.advanced(persons.posteriors(draw, rows), rng)

@@ -1,6 +1,6 @@
-"""The fitted curve of each row type, in a model with named predictors."""
+"""The fitted curve of each row type, with ability parted from all else by the terms' roles."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,13 +11,17 @@ from eirm.arrays import Bools, Floats, Ints
 from eirm.errors import DataError, listing
 from eirm.families import Binomial, Family
 from eirm.families.base import ABSENT, CERTAIN
+from eirm.families.guessing import with_guessing
 from eirm.families.ordinal import category_counts
+from eirm.formula import Design
 from eirm.model.data import ModelData
+from eirm.model.extended.recipes import with_predictors
 from eirm.model.observed import Observed
 from eirm.model.predictors import Predictor, Predictors
 from eirm.model.sample import absent_steps
 from eirm.numerics.codes import Codes, distinct_rows, example_rows, value_codes
-from eirm.results.fitted import FittedModel
+from eirm.results.fitted import FittedModel, LevelEffects
+from eirm.results.row_predictors import level_places, row_effects
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +56,13 @@ class TypeCurves:
     spread: Floats
 
     @classmethod
-    def of(cls, model: FittedModel, data: ModelData, shifts: Mapping[str, Floats]) -> Self:
-        """Put in the estimates, and the other grouping factors' effects on each row."""
-        predictors, values, design = data.predictors, model.estimates.values, data.design
+    def of(cls, model: FittedModel, data: ModelData, effects: Mapping[str, LevelEffects]) -> Self:
+        """Put in the estimates, and the `effects` of grouping factors that persons share.
+
+        A level that was not fitted adds nothing: whoever scores the persons integrates over it.
+        """
+        data = with_predictors(data)
+        predictors, values, design = data.predictors, model.scale_values, data.design
         assert predictors is not None
         steps, slope = data.observed.steps, predictors.discrimination.values(values)
         shift = predictors.shift.values(values).reshape(steps, -1)
@@ -67,7 +75,7 @@ class TypeCurves:
         binary = absent[1:].all(axis=0) & (not data.family.counts)
         if predictors.guessing is not None:
             guessing = predictors.guessing.values(values) * binary
-        families, kind = _kinds(data, binary)
+        families, kind = curve_families(data, binary)
         person_row = design.persons.index
         curves = cls(
             observed=data.observed,
@@ -81,9 +89,73 @@ class TypeCurves:
             mean=predictors.mean.values(values)[person_row],
             spread=np.abs(predictors.spread.values(values))[person_row],
         )
-        for name, effects in shifts.items():
-            curves = curves._with_effects(effects, "ability" in model.roles.effects[name])
-        return curves
+        for shifts, of_ability in shared_shifts(model, design, effects):
+            curves = curves._with_effects(shifts, of_ability)
+        return curves._with_known_slopes() if model.roles.has_known_slopes else curves
+
+    @property
+    def total_is_sufficient(self) -> bool:
+        """Whether persons with the same rows and the same total have the same likelihood."""
+        family, *others = (self.families[k] for k in np.unique(self.kind))
+        return bool(
+            all(own.canonical and own.link == family.link for own in (family, *others))
+            and (self.slope == self.slope[0]).all()
+            and not self.guessing.any()
+            and np.isfinite(self.intercept[0]).all()
+            and (self.intercept < np.inf).all()
+        )
+
+    def log_likelihood(self, types: Ints, shift: Floats, y: Floats, trials: Floats) -> Floats:
+        """Return that of responses y (steps, rows), with `shift` (points, rows) added to eta."""
+        values = np.zeros(shift.shape)
+        for family, at, eta, guessing in self._by_family(types, shift):
+            own = y[: len(eta), None, at]
+            if guessing.any():
+                values[:, at] = with_guessing(family.link, eta[0], guessing, own[0], trials[at])[0]
+            else:
+                values[:, at] = family.loglik(eta, own, trials[at])
+        return np.where(self.is_informative[types], values, 0.0)
+
+    def reached(self, types: Ints, shift: Floats) -> Floats:
+        """Return (steps, points, rows) the chance of reaching each step, or the mean count."""
+        values = np.zeros((len(self.intercept), *shift.shape))
+        for family, at, eta, guessing in self._by_family(types, shift):
+            values[: len(eta), :, at] = guessing + (1 - guessing) * family.mean(eta)
+        return values
+
+    def information(self, types: Ints, shift: Floats) -> Floats:
+        """Return (points, rows) one response's expected information on the shift."""
+        values = np.zeros(shift.shape)
+        for family, at, eta, guessing in self._by_family(types, shift):
+            values[:, at] = family.fisher(eta)[0]
+            if guessing.any():
+                knows = (1 - guessing) * family.mean(eta)[0]
+                values[:, at] *= knows / np.maximum(guessing + knows, np.finfo(float).tiny)
+        return np.where(self.is_informative[types], values, 0.0)
+
+    def _by_family(
+        self, types: Ints, shift: Floats
+    ) -> Iterator[tuple[Family, Ints | slice, Floats, Floats]]:
+        """Yield each family with its rows, their eta (steps, points, rows) and their guessing."""
+        kinds = np.flatnonzero(np.bincount(self.kind[types]))
+        for k in kinds:
+            family = self.families[k]
+            at = slice(None) if len(kinds) == 1 else np.flatnonzero(self.kind[types] == k)
+            intercept = finite(self.intercept[: None if family.ordinal else 1, types[at]])
+            yield family, at, intercept[:, None] + shift[:, at], self.guessing[types[at]]
+
+    def _with_known_slopes(self) -> Self:
+        """Move the covariate of the persons' one effect into the slopes."""
+        design = self.observed.design
+        persons, *others = design.groupings
+        z = persons.matrix[:, 0]
+        groupings = replace(persons, matrix=np.ones_like(persons.matrix)), *others
+        return replace(
+            self,
+            observed=replace(self.observed, design=replace(design, groupings=groupings)),
+            slope=self.slope * z,
+            ability_shift=self.ability_shift / np.where(z == 0, 1, z),
+        )
 
     @property
     def is_informative(self) -> Bools:
@@ -136,6 +208,27 @@ class TypeCurves:
         )
 
 
+def shared_shifts(
+    model: FittedModel, design: Design, effects: Mapping[str, LevelEffects]
+) -> Iterator[tuple[Floats, bool]]:
+    """Yield Z b (rows,) for each factor but the persons, and whether it is part of ability."""
+    for grouping in design.groupings[1:]:
+        if grouping.name not in effects:
+            continue
+        roles = np.array(model.roles.effects[grouping.name])
+        places = level_places(grouping, effects[grouping.name])
+        if (places < 0).any() and (roles == "item").all():
+            raise DataError(
+                f"The levels {listing(grouping.levels[places < 0])} of {grouping.name!r} were not "
+                "fitted, so their effects are unknown. Leave those rows out, or fit the model "
+                "again with them."
+            )
+        values = effects[grouping.name].values[places] * (places >= 0)[:, None]
+        for of_ability in (True, False):
+            if (chosen := (roles == "ability") == of_ability).any():
+                yield row_effects(design, grouping, values * chosen), of_ability
+
+
 def finite(intercept: Floats) -> Floats:
     """Return intercepts that a family can take."""
     return np.nan_to_num(intercept, posinf=CERTAIN, neginf=ABSENT)
@@ -164,8 +257,8 @@ def category_probabilities(
     return np.moveaxis(np.maximum(category_counts(reached, 1.0), 0), 0, 2)
 
 
-def _kinds(data: ModelData, binary: Bools) -> tuple[tuple[Family, ...], Ints]:
-    """With one step, an ordered family is the binomial, which is quicker and can be guessed."""
+def curve_families(data: ModelData, binary: Bools) -> tuple[tuple[Family, ...], Ints]:
+    """Return the distinct families and each type's. With one step, an ordered one is binomial."""
     given = list(dict.fromkeys(data.type_families or [data.family]))
     kind = np.array([given.index(family) for family in data.type_families or [data.family]])
     both = [*given, *(Binomial("logit" if own.counts else own.link) for own in given)]
@@ -193,5 +286,8 @@ def _limits(model: FittedModel, data: ModelData, absent: Bools) -> Floats:
                 f"so the model has no curve for them (see "
                 f"{listing(estimates.labels[estimates.aliased])})."
             )
-    limits = estimates.limits(data.predictors.easiness.matrix @ estimates.directions)
+    moves = data.predictors.easiness.matrix @ estimates.directions
+    if model.spec.is_glmm:
+        moves += data.predictors.shift.matrix @ estimates.directions
+    limits = estimates.limits(moves)
     return np.where(np.isnan(limits), 0.0, limits).reshape(absent.shape)

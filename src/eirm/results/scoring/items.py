@@ -1,377 +1,291 @@
-"""A fitted model seen item by item: difficulties, and the curves that item fit and plots use."""
+"""A fitted model seen item by item: difficulties and item curves.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+All are worked out on an `ItemGrid`, so none needs the fitted persons.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, sparse
+from scipy import sparse
 
-from eirm.arrays import Bools, Floats, Ints, Matrix, sum_by
-from eirm.errors import OptionError
+from eirm.arrays import Bools, Floats, Ints, sum_by
+from eirm.errors import OptionError, listing, unknown
 from eirm.families import Family
-from eirm.formula.factors import Factor, as_factor, crossed
-from eirm.inference.measurement import Measurement
-from eirm.model.data import ModelData, repeats
-from eirm.model.observed import Long, Wide
-from eirm.model.sample import absent_steps, dense, step_rows, type_offsets
-from eirm.numerics.codes import Distinct, constant_within, example_rows
-from eirm.numerics.rank import independent_columns
-from eirm.results.fitted import FittedModel, LevelEffects
-from eirm.results.new_rows import limits
-from eirm.results.scoring.abilities import check_person_effect, of_persons, other_shifts
-from eirm.results.scoring.curves import TypeCurves, category_probabilities
-from eirm.results.scoring.posteriors import single_prior
-
-_MOST_GROUPS = 200
-#: The number of bands into which continuous moderators are cut, all together.
-_BANDS = 10
+from eirm.formula.factors import Factor, as_factor, crossed, positions
+from eirm.inference.measurement import ItemCurves
+from eirm.model.data import ModelData
+from eirm.model.extended.recipes import with_predictors
+from eirm.model.sample import absent_steps, dense, step_rows
+from eirm.numerics.codes import Codes, distinct_rows
+from eirm.results.fitted import FittedModel
+from eirm.results.new_rows import new_rows
+from eirm.results.row_predictors import level_places
+from eirm.results.scoring.curves import category_probabilities, curve_families
+from eirm.results.scoring.item_grid import CELL, ItemGrid
 
 
 @dataclass(frozen=True, eq=False)
-class _Items:
-    """The easiness of each item in each group of persons who share their item curves.
+class ItemCells:
+    """The curve of each item in each group and condition, averaged over the fixed facets.
 
     Attributes
     ----------
-    group : (design rows,)
-    example : (groups, items)
-        A design row of each, or -1.
-    easiness, present : (steps, groups, items)
-        `present` marks the steps that an item has, in the groups that met it.
-    location : (design persons,)
-        What is left of the predictor: each person's expected ability.
-    slope, guessing, kind : (groups, items)
+    labels
+        The item, the group and any conditions of each cell.
+    easiness, present : (steps, cells)
+        `present` marks the steps that an item has. The easiness may be infinite or missing.
+    slope, guessing, kind : (cells,)
         `kind` is a position in `families`.
-    types : (groups * items, row types) or None
-        With named predictors, the weight of each of the design's row types in each curve.
+    of_easiness : (steps * cells, coefficients)
+    of_slope, of_guessing : (cells, coefficients)
+        Derivatives in the coefficients.
+    own_variance, prior_variance : (cells,)
+        Of the random effects in the easiness, given the responses and without them.
     """
 
-    items: pd.Index
-    group: Factor
-    example: Ints
+    labels: dict[str, Factor]
     easiness: Floats
     present: Bools
-    location: Floats
     slope: Floats
     guessing: Floats
     families: tuple[Family, ...]
     kind: Ints
-    types: sparse.csr_array | None = None
+    of_easiness: sparse.csr_array
+    of_slope: sparse.csr_array
+    of_guessing: sparse.csr_array
+    own_variance: Floats
+    prior_variance: Floats
 
     @property
     def difficulty(self) -> Floats:
-        """(steps, groups, items): the ability at which each step's predictor is zero."""
+        """(steps, cells): the ability at which each step's predictor is zero."""
         slope = np.where(np.isinf(self.easiness), 1.0, self.slope)
         return -self.easiness / np.where(slope == 0, np.nan, slope)
 
+    def by_group(self, values: Floats, missing: float = np.nan) -> Floats:
+        """Lay values (..., cells) out as (..., groups, items). Conditions count as groups."""
+        item, group = self.labels["item"], self.curve_sets
+        table = np.full((*values.shape[:-1], len(group.levels), len(item.levels)), missing)
+        table[..., group.codes, item.codes] = values
+        return table
+
+    @property
+    def curve_sets(self) -> Factor:
+        """Each cell's group, crossed with its conditions."""
+        others = [own for name, own in self.labels.items() if name not in ("item", "group")]
+        group = self.labels["group"]
+        return crossed([group] * (len(group.levels) > 1 or not others) + others, ":")
+
+    def curves(self, ability: tuple[float, float]) -> ItemCurves:
+        """Return the cells as functions of ability."""
+        arrays = (self.by_group(own) for own in (self.easiness, self.slope, self.guessing))
+        kind = self.by_group(self.kind, 0)
+        probabilities = partial(category_probabilities, self.families, kind, *arrays)
+        return ItemCurves(
+            self.labels["item"].levels, self.curve_sets.levels, probabilities, *ability
+        )
+
+
+def item_cells(
+    model: FittedModel, grid: ItemGrid, at: Mapping[str, object] | None = None
+) -> ItemCells:
+    """Work out the items' curves, with the facets at their average or as `at` says."""
+    rows, labels = _rows_at(model, grid, at)
+    order = [Codes(own.codes, len(own.levels)) for own in labels.values()]
+    cell, example = distinct_rows(order, len(rows))
+    data = _coded(model, rows)
+    predictors, design, values = data.predictors, data.design, model.scale_values
+    assert predictors is not None
+    types, steps = design.types.index, step_rows(design, model.steps)
+    absent = absent_steps(design)[steps]
+    limits = model.estimates.limits(predictors.easiness.matrix @ model.estimates.directions)[steps]
+    if not model.spec.is_glmm:
+        limits[np.isnan(limits)] = 0  # a curve that is a step stays as it was fitted
+    # A rater who gave only top marks has no finite measure, and stays out of the average.
+    counts = ((limits == 0) & ~absent).any(axis=0)
+    counts |= sum_by(cell, counts)[cell] == 0
+    shares = (counts / sum_by(cell, counts)[cell])[counts]
+    mean = sparse.csr_array(
+        (shares, (cell[counts], np.flatnonzero(counts))), (len(example), len(rows))
+    )
+
+    effects, own_variance, prior_variance = _random_effects(model, data, rows, at or {})
+    easiness = (mean @ (predictors.easiness.values(values)[steps] + limits + effects).T).T
+    of_easiness = sparse.vstack([mean @ predictors.easiness.matrix[s] for s in steps], format="csr")
+    if grid.facets or at:
+        easiness[_is_undetermined(model, of_easiness).reshape(easiness.shape)] = np.nan
+    known = np.ones(len(rows))
+    if model.roles.has_known_slopes:
+        known = next(g for g in design.groupings if g.name == model.roles.person).matrix[types, 0]
+    present = ~absent[:, example]
+    binary = ~present[1:].any(axis=0) & (not model.family.counts)
+    guessing, of_guessing = np.zeros(len(example)), sparse.csr_array((len(example), len(values)))
+    if predictors.guessing is not None:
+        guessing = mean @ predictors.guessing.values(values)[types] * binary
+        of_guessing = mean @ predictors.guessing.matrix[types]
+    families, kind = curve_families(data, binary)
+    return ItemCells(
+        labels={name: Factor(own.codes[example], own.levels) for name, own in labels.items()},
+        easiness=np.where(present, easiness, -np.inf),
+        present=present,
+        slope=mean @ (predictors.discrimination.values(values)[types] * known),
+        guessing=np.where(np.isfinite(easiness[0]), guessing, 0.0),
+        families=families,
+        kind=kind,
+        of_easiness=sparse.csr_array(of_easiness @ model.to_reference),
+        of_slope=mean @ sparse.csr_array(predictors.discrimination.matrix[types] * known[:, None]),
+        of_guessing=of_guessing,
+        own_variance=mean @ own_variance,
+        prior_variance=mean @ prior_variance,
+    )
+
 
 def difficulties(
-    model: FittedModel, data: ModelData, effects: Mapping[str, LevelEffects]
+    model: FittedModel, grid: ItemGrid, at: Mapping[str, object] | None = None
 ) -> pd.DataFrame:
-    """Return `difficulty` and `se` by item, and by group and step where those matter."""
-    cells, design = _items(model, data, effects), data.design
-    steps, groups, _ = cells.easiness.shape
-    item, group, step = np.nonzero(cells.present.T)
-    rows, value = cells.example[group, item], cells.difficulty[step, group, item]
-    if cells.types is None:
-        x = design.types.matrix[step_rows(design, steps)[step, rows]]
-        variance = _variances(model, data, effects, x, rows)
-    else:
-        x = _difficulty_derivatives(model, data, cells, step, group * len(cells.items) + item)
-        variance = (x * (x @ model.estimates.covariance)).sum(axis=1)
-    levels = {"item": cells.items[item], "group": cells.group.levels[group], "step": step + 1}
-    shown = {"item": True, "group": groups > 1, "step": data.family.ordinal}
-    table = pd.DataFrame({name: level for name, level in levels.items() if shown[name]})
-    table = table.assign(
-        difficulty=value, se=np.where(np.isfinite(value), np.sqrt(variance), np.nan)
-    )
-    table = table.set_index([name for name in levels if shown[name]])
-    table.attrs["note"] = "Difficulty is minus easiness: the signs are opposite to those of params."
-    if data.spec.discrimination is not None:
-        table.attrs["note"] = "Difficulty is minus easiness over discrimination."
+    """Return `difficulty` and `se` by item, and by group, condition and step where those matter."""
+    cells = item_cells(model, grid, at)
+    cell, step = np.nonzero(cells.present.T)
+    value, slope = cells.difficulty[step, cell], cells.slope[cell]
+    x = cells.of_easiness[step * len(cells.slope) + cell]
+    if grid.typical.size:
+        # A random item effect takes up an error in the fixed effects, all but the share that its
+        # conditional variance is of the prior's.
+        own, prior = cells.own_variance[cell], cells.prior_variance[cell]
+        kept = np.divide(own, prior, out=np.ones_like(own), where=prior > 0)[:, None]
+        x = sparse.csr_array(kept * dense(x) - (1 - kept) * grid.typical)
+    x = x + cells.of_slope[cell] * np.where(np.isfinite(value), value, 0)[:, None]
+    variance = cells.own_variance[cell] + (x * (x @ model.estimates.covariance)).sum(axis=1)
+    se = np.sqrt(variance) / np.where(np.isfinite(value), np.abs(slope), np.nan)
+
+    levels = {name: own.levels[own.codes[cell]] for name, own in cells.labels.items()}
+    if len(cells.labels["group"].levels) == 1:
+        del levels["group"]
+    if model.family.ordinal:
+        levels["step"] = pd.Index(step + 1)
+    table = pd.DataFrame({**levels, "difficulty": value, "se": se}).set_index(list(levels))
+    table.attrs["note"] = _note(model, grid, at or {}, bool(np.isnan(value).any()))
     return table
 
 
-def item_table(
-    model: FittedModel, data: ModelData, effects: Mapping[str, LevelEffects]
-) -> pd.DataFrame:
+def item_table(model: FittedModel, grid: ItemGrid) -> pd.DataFrame:
     """Return the items' curves with the columns of an item table of `fit_irt`."""
-    measurement(model, data, effects)  # refuses a model without one ability and scored items
-    cells, family = _items(model, data, effects), data.family
-    if len(cells.group.levels) > 1 or family.link != "logit":
+    check_one_curve(model)
+    cells, family = item_cells(model, grid), model.family
+    if len(cells.curve_sets.levels) > 1 or family.link != "logit":
         raise OptionError(
             "To serve as a bank here, a fit needs the logit link and items that all persons share."
         )
-    b = np.where(cells.present, cells.difficulty, np.nan)[:, 0]
-    table = pd.DataFrame(b.T, cells.items, [f"b{step + 1}" for step in range(len(b))])
-    table = table.assign(slope=cells.slope[0], c=cells.guessing[0])
+    items, b = cells.labels["item"].levels, np.where(cells.present, cells.difficulty, np.nan)
+    table = pd.DataFrame(b.T, items, [f"b{step + 1}" for step in range(len(b))])
+    table = table.assign(slope=cells.slope, c=cells.guessing)
     if scale := model.scale:
-        rows = scale.recode[scale.items.get_indexer(cells.items).clip(0)]
+        rows = scale.recode[scale.items.get_indexer(items).clip(0)]
         table["scores"] = [" ".join(map(str, np.flatnonzero(row >= 0))) for row in rows]
         table["model"] = "grm" if family.ordered_predictors else "gpcm"
     return table
 
 
-def _difficulty_derivatives(
-    model: FittedModel, data: ModelData, cells: _Items, step: Ints, cell: Ints
-) -> sparse.csr_array:
-    """Differentiate easiness / discrimination + shift, which is minus the difficulty."""
-    predictors, values = data.predictors, model.estimates.values
-    assert predictors is not None
-    assert cells.types is not None
-    steps, n_cells = len(cells.easiness), cells.types.shape[0]
-    weights = sparse.csr_array(sparse.block_diag([cells.types] * steps))[step * n_cells + cell]
-    slope = cells.slope.ravel()[cell]
-    inverse = np.divide(1, slope, out=np.zeros_like(slope), where=slope != 0)[:, None]
-    easiness = (weights @ predictors.easiness.values(values))[:, None]
-    in_slope = cells.types[cell] @ predictors.discrimination.matrix
-    x = (weights @ predictors.easiness.matrix) * inverse - in_slope * (easiness * inverse**2)
-    return sparse.csr_array(x if model.shift_is_ability else x + weights @ predictors.shift.matrix)
-
-
-def _variances(
-    model: FittedModel, data: ModelData, effects: Mapping[str, LevelEffects], x: Matrix, rows: Ints
-) -> Floats:
-    """Return the variance of the easiness of some design rows, whose fixed part is `x`.
-
-    A random item effect adds its conditional variance. It also takes up an error in the fixed
-    effects, all but the share k that its variance is of the prior's.
-    """
-    design, own, prior = data.design, np.zeros(len(rows)), np.zeros(len(rows))
-    shifts = other_shifts(design, effects)
-    for grouping in design.groupings[1:]:
-        if of_persons(design, shifts[grouping.name]) is None:
-            z = grouping.matrix[design.types.index[rows]]
-            own += np.einsum(
-                "ri,rij,rj->r", z, effects[grouping.name].covariances[grouping.index[rows]], z
-            )
-            prior += ((z @ model.variances[grouping.name].factor) ** 2).sum(axis=1)
-    if prior.any():
-        kept = np.divide(own, prior, out=np.ones_like(own), where=prior > 0)[:, None]
-        typical = design.persons.matrix[design.persons.index].mean(axis=0)
-        x = kept * dense(x) - (1 - kept) * typical
-    return own + (x * (x @ model.estimates.covariance)).sum(axis=1)
-
-
-def measurement(
-    model: FittedModel, data: ModelData, effects: Mapping[str, LevelEffects]
-) -> Measurement:
-    """Return the curves of a model with one ability a person and one score an item."""
-    check_person_effect(data)
-    design, cells = data.design, _items(model, data, effects)
-    persons = Distinct.of(design.person, len(design.persons.index))
-    z = design.groupings[0].matrix[design.types.index]
-    if data.family.counts or not constant_within(z, persons):
+def check_one_curve(model: FittedModel) -> None:
+    """Raise an error unless the items are scored, and depend on one ability."""
+    if model.family.counts or model.roles.is_multidimensional:
         raise OptionError("Item curves need scored items and one ability a person, as with (1|id).")
-    pattern, present = data.observed.pattern, cells.present & (cells.easiness > -np.inf)
-    own = np.where(present, cells.difficulty, 0).sum(axis=0)
-    component = model.variances[design.groupings[0].name]
-    mean, sd = cells.location, np.linalg.norm(z[persons.example] @ component.factor, axis=1)
-    if data.predictors is not None:
-        prior = single_prior(TypeCurves.of(model, data, other_shifts(design, effects)), component)
-        if prior is None:
-            raise OptionError("Item curves need one ability a person, as with (1|id).")
-        mean, sd = prior
-    return Measurement(
-        persons=data.persons,
-        items=cells.items,
-        scores=_scores(data),
-        max_scores=np.maximum(present.sum(axis=0).max(axis=0), 1),
-        groups=cells.group.levels,
-        group=cells.group.codes[persons.example][pattern],
-        prior_mean=mean[pattern],
-        prior_sd=sd[pattern],
-        weights=data.sampling.weights,
-        difficulties=np.where(
-            present.any(axis=0), own / present.sum(axis=0).clip(1), cells.difficulty[0]
-        ),
-        n_item_params=_own_parameters(model, data, cells),
-        probabilities=partial(
-            category_probabilities,
-            cells.families,
-            cells.kind,
-            cells.easiness,
-            cells.slope,
-            cells.guessing,
-        ),
-        properties=_properties(data, persons),
-    )
 
 
-def _properties(data: ModelData, persons: Distinct) -> pd.DataFrame:
-    """Return the person properties of a `Responses`, or the model's columns that are such."""
-    if isinstance(data.observed, Wide) and data.source is not None:
-        return data.source.person_properties
-    frame, others = data.frame, {data.persons.name, *data.recipe.formula.left.names}
-    own = [
-        n for n in frame if n not in others and constant_within(pd.factorize(frame[n])[0], persons)
-    ]
-    return frame[own].iloc[persons.example]
-
-
-def _items(model: FittedModel, data: ModelData, effects: Mapping[str, LevelEffects]) -> _Items:
-    design, estimates = data.design, model.estimates
-    item, steps = data.item, data.observed.steps
-    if data.recipe.person is not None and not data.has_persons:
-        raise OptionError("Difficulties need the persons in the model. Add them, as in (1|id).")
-    if item is None:
+def check_information_adds_up(model: FittedModel) -> None:
+    """Raise an error if a person's responses depend on each other beyond ability."""
+    if within := [n for n in list(model.variances)[1:] if n not in model.shared_effects]:
         raise OptionError(
-            "The model does not tell which rows are one item. Name that column with item=."
+            f"The items share the effects of {listing(within)}, so their information does not add "
+            "up to the test's. Use by_item=True, or the errors of abilities('wle')."
         )
-    if data.predictors is not None:
-        return _items_with_predictors(model, data, effects, item)
-    by_type = design.types.matrix @ estimates.values + type_offsets(design)
-    easiness = by_type[step_rows(design, steps)]
-    location = (design.persons.matrix @ estimates.values + design.persons.offset)[
-        design.persons.index
+
+
+def random_facets(model: FittedModel) -> list[str]:
+    """List the facets that have random effects which persons share."""
+    groupings = model.recipe.formula.groupings
+    return [
+        name
+        for name in model.shared_effects
+        if len(groupings[name]) == 1 and "facet" in model.roles.effects[name]
     ]
-    for shift in other_shifts(design, effects).values():
-        own = of_persons(design, shift)
-        easiness, location = (
-            (easiness + shift, location) if own is None else (easiness, location + own)
-        )
-    easiness = easiness + limits(estimates, design, steps)
-    group = _groups(data, easiness, item)
-    key = group.codes.astype(np.intp) * len(item.levels) + item.codes
-    example = example_rows(key, len(group.levels) * len(item.levels))
-    table = np.where(example >= 0, easiness[:, example], np.nan)
-    shape = len(group.levels), len(item.levels)
-    present = (example >= 0) & ~absent_steps(design)[step_rows(design, steps)[:, example]]
-    table, present = table.reshape(steps, *shape), present.reshape(steps, *shape)
-    curves = np.ones(shape), np.zeros(shape), (data.family,), np.zeros(shape, dtype=int)
-    return _Items(item.levels, group, example.reshape(shape), table, present, location, *curves)
 
 
-def _items_with_predictors(
-    model: FittedModel, data: ModelData, effects: Mapping[str, LevelEffects], item: Factor
-) -> _Items:
-    """Along a continuous moderator, a group is a band of it, with the curves at its mean."""
-    curves = TypeCurves.of(model, data, other_shifts(data.design, effects))
-    row_type, steps = curves.observed.design.types.index, len(curves.intercept)
-    easiness = curves.intercept - curves.slope * curves.ability_shift
-    values = np.vstack([easiness, curves.slope, curves.guessing])
-    group = _groups(data, values[:, row_type], item, _moderators(data))
-    shape = len(group.levels), len(item.levels)
-    key = group.codes.astype(np.intp) * len(item.levels) + item.codes
-    counts = np.bincount(data.observed.pattern)[data.design.person]
-    shares = counts / sum_by(key, counts)[key]
-    weights, sources = (
-        sparse.csr_array((shares, (key, types)), (shape[0] * shape[1], size))
-        for types, size in (
-            (row_type, len(curves.slope)),
-            (curves.source[row_type], curves.source.max() + 1),
-        )
+def _rows_at(
+    model: FittedModel, grid: ItemGrid, at: Mapping[str, object] | None
+) -> tuple[pd.DataFrame, dict[str, Factor]]:
+    """Return the rows to average, and the factors that tell which are averaged together."""
+    if at is not None and not isinstance(at, Mapping):
+        raise OptionError(f'at= maps columns to values, as in at={{"position": 1}}, not {at!r}.')
+    at = at or {}
+    random = [name for name in random_facets(model) if name in at and name not in grid.columns]
+    rows = grid.rows({name: value for name, value in at.items() if name not in random})
+    for name in random:
+        wanted = pd.Index(at[name] if pd.api.types.is_list_like(at[name]) else [at[name]]).unique()
+        levels = model.shared_effects[name].levels
+        if ((places := positions(wanted, levels)) < 0).any():
+            raise OptionError(unknown(f"level of {name}", wanted[places < 0][0], levels))
+        rows = rows.merge(pd.DataFrame({name: levels[places]}), how="cross")
+    first = (
+        rows.groupby(grid.item, observed=True)[CELL].min().sort_values() if CELL in rows else None
     )
-    example = example_rows(key, shape[0] * shape[1])
-    table = np.where(example >= 0, (weights @ values.T).T, np.nan).reshape(-1, *shape)
-    absent = absent_steps(data.design)[step_rows(data.design, steps)[:, example]]
-    return _Items(
-        items=item.levels,
-        group=group,
-        example=example.reshape(shape),
-        easiness=table[:steps],
-        present=((example >= 0) & ~absent).reshape(steps, *shape),
-        location=curves.mean,
-        slope=table[-2],
-        guessing=table[-1],
-        families=curves.families,
-        kind=curves.kind[row_type[example]].reshape(shape),
-        types=sources,
-    )
-
-
-def _moderators(data: ModelData) -> list[str]:
-    """Return the numeric person properties that stand in an item term or a discrimination."""
-    recipes = [own for name, own in data.extension.recipes.items() if name != "spread"]
-    names = [name for recipe in recipes for name in recipe.predictor_columns]
-    for term, labels in data.recipe.terms.items():
-        if data.roles.terms[term] == "item":
-            names += [name for label in labels for name in data.recipe.variables[label].columns]
-    numeric = (
-        n for n in dict.fromkeys(names) if n in data.frame and data.frame[n].dtype.kind in "iuf"
-    )
-    persons = Distinct.of(data.design.person, len(data.design.persons.index))
-    return [name for name in numeric if constant_within(data.frame[name].to_numpy(), persons)]
-
-
-def _bands(data: ModelData, name: str, count: int) -> Factor:
-    """Cut a person property into bands of about equally many persons."""
-    design = data.design
-    own = data.frame[name].to_numpy()[example_rows(design.person, len(design.persons.index))]
-    edges = np.unique(np.quantile(own[data.observed.pattern], np.linspace(0, 1, count + 1)))
-    labels = [f"{name} {low:.4g} to {high:.4g}" for low, high in pairwise(edges)]
-    return Factor(np.searchsorted(edges[1:-1], own)[design.person], pd.Index(labels))
-
-
-def _groups(
-    data: ModelData, easiness: Floats, item: Factor, moderators: Sequence[str] = ()
-) -> Factor:
-    """Return the fewest person properties, crossed, that with the item decide the easiness."""
-    design = data.design
-    persons = Distinct.of(design.person, len(design.persons.index))
-
-    def decides(factors: list[Factor]) -> bool:
-        cells = crossed([item, *factors], ":")
-        example = example_rows(cells.codes, len(cells.levels))[cells.codes]
-        return np.allclose(easiness[:, example], easiness, rtol=0, atol=1e-9, equal_nan=True)
-
-    if decides([]):
-        return Factor(np.zeros(len(item.codes), dtype=int), pd.Index(["all"]))
-    named = {name: as_factor(data.frame[name]) for name in data.frame if name != data.recipe.person}
-    continuous = [name for name in moderators if len(named[name].levels) > _BANDS]
-    factors = [
-        f
-        for name, f in named.items()
-        if name in continuous
-        or (len(f.levels) <= _MOST_GROUPS and constant_within(f.codes, persons))
+    items = as_factor(rows[grid.item])
+    order = items.levels if first is None else pd.Index(first.index.tolist())
+    labels = {"item": Factor(items.recoded(order, "item"), order), "group": grid.group(rows)}
+    listed = [
+        n for n in at if pd.api.types.is_list_like(at[n]) and n not in (*grid.groups, grid.item)
     ]
-    if not factors or not decides(factors):
-        raise OptionError(
-            "The items have no single difficulty in this model: their easiness depends on more "
-            "than the item and the person's group. Read it from params, or from predict()."
-        )
-    for factor in list(factors):
-        others = [f for f in factors if f is not factor]
-        factors = others if decides(others) else factors
-    if continuous:
-        count = max(2, round(_BANDS ** (1 / len(continuous))))
-        factors = [f for f in factors if not any(f is named[name] for name in continuous)]
-        factors += [_bands(data, name, count) for name in continuous]
-    return crossed(factors, ":")
+    return rows, labels | {name: as_factor(rows[name]) for name in (*grid.conditions, *listed)}
 
 
-def _scores(data: ModelData) -> Ints:
-    observed, item = data.observed, data.item
-    assert item is not None
-    if not isinstance(observed, Long):
-        every = len(item.levels) == observed.scores.shape[1]
-        return observed.scores if every else observed.scores[:, np.unique(observed.item)]
-    if observed.trials is not None or repeats(data.design.person, item).size:
-        raise OptionError("Item curves need one response for each person and item.")
-    scores = np.full((observed.n_persons, len(item.levels)), -1, dtype=np.int8)
-    scores[data.design.person, item.codes] = observed.response
-    return scores
+def _coded(model: FittedModel, rows: pd.DataFrame) -> ModelData:
+    return with_predictors(new_rows(model, rows, with_response=False).data)
 
 
-def _own_parameters(model: FittedModel, data: ModelData, cells: _Items) -> Ints:
-    """Count each item's share of the coefficients: its rows' leverage among all items' rows."""
-    design, steps = data.design, data.observed.steps
-    step, group, item = np.nonzero(np.isfinite(cells.easiness) & cells.present)
-    rows = replace(design.types, index=design.types.index[cells.example[group, item]])
-    at = step_rows(replace(design, types=rows), steps)[step, np.arange(len(step))]
-    own = design.persons.matrix[design.persons.index[design.person[cells.example[group, item]]]]
-    x = sparse.csr_array(design.types.matrix[at] + own * (len(cells.group.levels) > 1))
-    if (predictors := data.predictors) is not None:
-        first = step == 0
-        for predictor in filter(None, (predictors.discrimination, predictors.guessing)):
-            x = sparse.csr_array(sparse.vstack([x, predictor.matrix[rows.index[first]]]))
-            item = np.concatenate([item, item[: len(first)][first]])
-    x = x[:, ~model.is_held]
-    x = x[:, independent_columns(dense(x.T @ x))[0]]
-    if not x.shape[1]:
-        return np.zeros(len(cells.items), dtype=int)
-    leverage = (x * (x @ linalg.inv(dense(x.T @ x)))).sum(axis=1)
-    return np.floor(np.bincount(item, leverage, len(cells.items)) + 1e-6).astype(int)
+def _random_effects(
+    model: FittedModel, data: ModelData, rows: pd.DataFrame, at: Mapping[str, object]
+) -> Floats:
+    """Return each row's random item effects, with their conditional and their prior variance.
+
+    The effects of the facets that `at` names count too.
+    """
+    design, totals = data.design, np.zeros((3, len(rows)))
+    for grouping in design.groupings:
+        if grouping.name not in model.shared_effects:
+            continue
+        effects, roles = model.shared_effects[grouping.name], model.roles.effects[grouping.name]
+        z = grouping.matrix[design.types.index]
+        of_items = z * (np.array(roles) == "item")
+        z = z * (np.array(roles) != "ability") if grouping.name in at else of_items
+        if not z.any():
+            continue
+        level = level_places(grouping, effects)[grouping.index]
+        z = z * (level >= 0)[:, None]
+        totals[0] += np.einsum("rj,rj->r", z, effects.values[level])
+        totals[1] += np.einsum("ri,rij,rj->r", z, effects.covariances[level], z)
+        totals[2] += ((z @ model.variances[grouping.name].factor) ** 2).sum(axis=1)
+    return totals
+
+
+def _is_undetermined(model: FittedModel, x: sparse.csr_array) -> Bools:
+    """Mark the averages that depend on a coefficient which the design leaves open.
+
+    Where an ability term shares in that, leaving its column out only chose the origin.
+    """
+    null, of_ability = model.estimates.null, np.flatnonzero(model.roles.mask("ability"))
+    null = null[:, ~null[of_ability].any(axis=0)]
+    return np.asarray((np.abs(x @ null) > 1e-7 * (abs(x) @ np.abs(null))).any(axis=1))
+
+
+def _note(model: FittedModel, grid: ItemGrid, at: Collection[str], any_missing: bool) -> str:
+    note = "Difficulty is minus easiness: the signs are opposite to those of params."
+    if model.spec.discrimination is not None or model.roles.has_known_slopes:
+        note = "Difficulty is minus easiness over discrimination."
+    if averaged := [name for name in grid.facets if name not in at]:
+        note += f" It is at the average of {listing(averaged)}."
+        if any_missing:
+            note += " Where the design does not link an item to all of those, choose one with at=."
+    return note

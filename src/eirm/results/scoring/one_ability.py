@@ -1,4 +1,4 @@
-"""Score one ability a person on curves with slopes and guessing."""
+"""Score one ability a person on curves that may have slopes and guessing."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +13,7 @@ from eirm.likelihood.adaptive.blocks import CellBlock, lay_out
 from eirm.likelihood.grid import GridLikelihood
 from eirm.model.observed import Long, Observed, Wide
 from eirm.model.sample import Columns, Sample
-from eirm.numerics.codes import distinct_rows, value_codes
+from eirm.numerics.codes import Codes, distinct_rows, value_codes
 from eirm.results.scoring.curves import TypeCurves, finite
 
 #: With so many responses to each curve, posterior means are quicker on a grid that persons share.
@@ -41,7 +41,10 @@ def score_one_ability(curves: TypeCurves, mean: Floats, sd: Floats, method: str)
     if method == "wle":
         ability[n_responses == 0] = se[n_responses == 0] = np.nan
     shared = n_responses.sum() >= _RESPONSES_A_CURVE * len(curves.slope)
-    if method == "eap" and shared and not curves.families[0].counts:
+    twin = _equal_totals(curves, mean, sd)
+    if twin is not None:
+        left = np.flatnonzero(twin == left)
+    elif method == "eap" and shared and not curves.families[0].counts:
         u, spread, answered = _on_the_grid(curves, mean, sd)
         ability, se, left = ability + se * u, se * spread, np.flatnonzero(~answered)
     for persons, rows in _pieces(observed, left[n_responses[left] > 0]):
@@ -52,7 +55,22 @@ def score_one_ability(curves: TypeCurves, mean: Floats, sd: Floats, method: str)
             scores.se,
             scores.answered,
         )
+    if twin is not None:
+        ability, se, answered = ability[twin], se[twin], answered[twin]
     return Scores(method, origin + unit * ability, unit * se, answered)
+
+
+def _equal_totals(curves: TypeCurves, mean: Floats, sd: Floats) -> Ints | None:
+    """Return for each person one with the same posterior, if that spares scoring most of them."""
+    if not curves.total_is_sufficient:
+        return None
+    observed, priors = curves.observed, value_codes(np.column_stack([mean, sd]))
+    if 2 * priors.size > observed.n_persons:
+        return None
+    cells = value_codes(observed.cells(canonical=True))
+    by_person = Codes(priors.values[observed.pattern], priors.size)
+    cell, example = distinct_rows([cells, by_person], observed.n_persons)
+    return example[cell] if 2 * len(example) <= observed.n_persons else None
 
 
 def _on_the_grid(curves: TypeCurves, mean: Floats, sd: Floats) -> tuple[Floats, Floats, Bools]:

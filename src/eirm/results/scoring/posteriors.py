@@ -1,31 +1,43 @@
-"""The persons' abilities and effects in a model with named predictors."""
+"""The persons' priors, and their own effects given all effects that they share."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from eirm.arrays import Floats, Ints
+from eirm.errors import OptionError
 from eirm.formula import Grouping
 from eirm.likelihood.adaptive.posterior import Rule
 from eirm.likelihood.adaptive.slopes.objective import SlopedQuadrature
 from eirm.likelihood.protocol import Moments
 from eirm.model.covariance import incidence
-from eirm.numerics.codes import Distinct, constant_within, distinct_rows, value_codes
+from eirm.model.data import ModelData
+from eirm.model.extended.fixed import has_person_effect
+from eirm.numerics.codes import distinct_rows, example_rows, value_codes
 from eirm.results.fitted import FittedModel, VarianceComponent
 from eirm.results.scoring.curves import TypeCurves
 from eirm.results.scoring.one_ability import informative_rows, score_one_ability
 
 
+def check_person_effect(data: ModelData) -> None:
+    """Raise an error unless the persons have a random effect."""
+    if not has_person_effect(data):
+        raise OptionError(
+            "The model has no random effect for persons. Add one, as in (1|id). "
+            "If ids repeat across schools, leave person= out or make them unique."
+        )
+
+
 def single_prior(curves: TypeCurves, component: VarianceComponent) -> tuple[Floats, Floats] | None:
     """Return the mean and SD of each of the design's persons, or None if they have several."""
     design = curves.observed.design
-    z, persons = design.groupings[0].matrix, Distinct.of(design.person, len(curves.mean))
-    columns = np.column_stack([z, curves.ability_shift])
-    if (columns != columns[0]).any() and not constant_within(
-        value_codes(columns).values[design.types.index], persons
-    ):
-        return None
-    own = design.types.index[persons.example]
+    z, example = design.groupings[0].matrix, example_rows(design.person, len(curves.mean))
+    own = design.types.index[example]
+    for column in (*z.T, curves.ability_shift):
+        if (column != column[0]).any():
+            differences = column[design.types.index] - column[own][design.person]
+            if np.abs(differences).max() > 1e-12 * np.abs(column).max():
+                return None
     sd = curves.spread * np.linalg.norm(z @ component.factor, axis=1)[own]
     return curves.mean + curves.ability_shift[own], sd
 
@@ -51,7 +63,7 @@ def person_effects(
     observed = replace(
         observed, design=replace(design, persons=own, groupings=design.groupings[:1])
     )
-    cell = observed.cells(canonical=False)
+    cell = observed.cells(canonical=curves.total_is_sufficient)
     sample = informative_rows(observed.collapse(cell, None), curves)
     predictors = curves.as_predictors(curves.mean[example], curves.spread[example])
     working = z @ component.transform
@@ -62,27 +74,6 @@ def person_effects(
     )
     spread = curves.spread[observed.pattern]
     return Moments(means[cell] * spread[:, None], covariances[cell] * spread[:, None, None] ** 2)
-
-
-def explained_by_effect(curves: TypeCurves) -> Floats:
-    """Return what the ability terms add to each of a person's effects (persons, effects).
-
-    It is the regression of those terms on the effects' covariates, over the person's own rows.
-    """
-    design = curves.observed.design
-    z, persons = design.groupings[0].matrix, len(curves.mean)
-    share = np.linalg.lstsq(z, np.ones(len(z)))[0]
-    explained = np.outer(curves.mean, share * np.allclose(z @ share, 1))
-    if curves.ability_shift.any():
-        meets = incidence(design.groupings[0], design.types.index).tocsr()
-        products = meets @ (z[:, :, None] * z[:, None]).reshape(len(z), -1)
-        products = products.reshape(persons, z.shape[1], -1)
-        targets = meets @ (z * curves.ability_shift[:, None])
-        own = (np.linalg.pinv(products, hermitian=True) @ targets[:, :, None])[:, :, 0]
-        # The terms of a dimension that a person never met have no value on any of their rows.
-        unmet = (np.einsum("pjj->pj", products) == 0) & own.any(axis=0)
-        explained = np.where(unmet, np.nan, explained + own)
-    return explained[curves.observed.pattern]
 
 
 def to_effects(
