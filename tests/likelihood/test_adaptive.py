@@ -147,7 +147,7 @@ def test_collapsing_changes_no_number(verbal, monkeypatch, formula, options, nag
         school=lambda f: f["id"].cat.codes % 40
     )
     collapsed = eirm.fit(formula, frame, nagq=nagq, **options)
-    monkeypatch.setattr(Long, "cells", lambda self, family: self.pattern)
+    monkeypatch.setattr(Long, "cells", lambda self, canonical: self.pattern)
     plain = eirm.fit(formula, frame, nagq=nagq, **options)
     assert len(collapsed._fit.problem.sample.weights) < 0.75 * len(
         plain._fit.problem.sample.weights

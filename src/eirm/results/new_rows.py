@@ -4,11 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from eirm.arrays import Floats, Ints
-from eirm.errors import DataError, listing
-from eirm.estimation.separation import without
+from eirm.arrays import Bools, Floats, Ints
 from eirm.formula import Design, Recipe, complete_rows, read_response
 from eirm.formula.factors import as_factor, positions
 from eirm.formula.predictors import clean_predictors
@@ -18,7 +15,7 @@ from eirm.model.extended.recipes import extend
 from eirm.model.long_input import response_kind
 from eirm.model.observed import Long
 from eirm.model.presets import binding as presets
-from eirm.model.sample import Sample, absent_steps, person_rows, step_rows, times
+from eirm.model.sample import absent_steps, person_rows, step_rows, times
 from eirm.model.wide_input import melt
 from eirm.responses import ResponseCoding, Responses, as_pandas
 from eirm.responses.sampling import SamplingDesign
@@ -30,7 +27,7 @@ class NewRows:
     """Rows that were not fitted: the complete ones as `data`, and all the labels given."""
 
     data: ModelData
-    kept: Ints | slice
+    kept: Bools | Ints | slice
     index: pd.Index
 
 
@@ -101,38 +98,10 @@ def limits(estimates: Estimates, design: Design, steps: int) -> Floats:
     return added
 
 
-def _moved(design: Design, directions: Floats, steps: int) -> Floats:
+def _moved(design: Design, directions: Floats, steps: int) -> Bools:
     """Tell which predictors some direction moves, by trying one generic mixture of them all."""
     unit = directions / np.abs(directions).max(axis=0)
     mixture = unit @ np.random.default_rng(0).uniform(1, 2, unit.shape[1])
     sizes = (replace(part, matrix=abs(part.matrix)) for part in (design.types, design.persons))
     bound = times(replace(design, types=next(sizes), persons=next(sizes)), np.abs(mixture), steps)
     return np.abs(times(design, mixture, steps)) > 1e-9 * bound
-
-
-def with_known_coefficients(model: FittedModel, sample: Sample) -> Sample:
-    """Return a sample whose fixed effects are offsets, and whose effects are the working ones.
-
-    Responses that an infinite coefficient makes certain say nothing of ability, and are left out.
-    """
-    design, estimates = sample.design, model.estimates
-    added = limits(estimates, design, len(sample.y))
-    if (unknown := np.isnan(added).any(axis=0)).any():
-        raise DataError(
-            f"{unknown.sum():,} rows combine levels that the fitted data did not, so the model "
-            f"has no easiness for them (see {listing(estimates.labels[estimates.aliased])})."
-        )
-    types, persons = (
-        replace(
-            part,
-            matrix=sparse.csr_array((len(part.offset), 0)),
-            offset=part.offset + part.matrix @ estimates.values,
-        )
-        for part in (design.types, design.persons)
-    )
-    groupings = tuple(
-        replace(grouping, matrix=grouping.matrix @ model.variances[grouping.name].transform)
-        for grouping in design.groupings
-    )
-    design = replace(design, types=types, persons=persons, groupings=groupings)
-    return without(replace(sample, design=design), np.sign(added))

@@ -85,7 +85,10 @@ def test_the_wle_allows_for_testlets(study):
     model = eirm.fit("y ~ 0 + item + (1|id) + (1|id:testlet)", study)
     wle = model.abilities("wle")
     assert wle["ability"].corr(plain["ability"]) > 0.995
-    assert wle["se"].median() > 1.2 * plain["se"].median()
+    # The mean of four testlets' effects is an error that no number of items removes.
+    assert (wle["se"] ** 2 - plain["se"] ** 2).median() == pytest.approx(
+        sds(model)["id:testlet"] ** 2 / 4, rel=0.25
+    )
     assert np.var(wle["ability"]) - np.mean(wle["se"] ** 2) == pytest.approx(
         sds(model)["id"] ** 2, rel=0.2
     )

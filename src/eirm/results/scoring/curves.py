@@ -71,8 +71,8 @@ class TypeCurves:
         if data.type_steps is not None:
             absent = absent | (np.arange(steps)[:, None] >= data.type_steps)
         intercept = np.where(absent, -np.inf, intercept + _limits(model, data, absent))
-        guessing = np.zeros(len(slope))
-        binary = absent[1:].all(axis=0) & (not data.family.counts)
+        guessing: Floats = np.zeros(len(slope))
+        binary = np.asarray(absent[1:].all(axis=0)) & (not data.family.counts)
         if predictors.guessing is not None:
             guessing = predictors.guessing.values(values) * binary
         families, kind = curve_families(data, binary)

@@ -29,7 +29,7 @@ def dimension_means(
     """
     design = curves.observed.design
     values = curves.ability_shift[design.types.index]
-    means = np.zeros((len(curves.mean), design.groupings[0].matrix.shape[1]))
+    means: Floats = np.zeros((len(curves.mean), design.groupings[0].matrix.shape[1]))
     if _has_terms_by_dimension(model):
         means = on_dimensions(design, values)
         if (missed := np.flatnonzero(np.isnan(means).any(axis=1))).size:

@@ -11,7 +11,6 @@ import pandas as pd
 from eirm.arrays import Floats, Ints, sum_by
 from eirm.errors import OptionError, unknown
 from eirm.formula.factors import Factor, as_factor, crossed
-from eirm.formula.storage.json_values import Json, expect, from_json_value, to_json_value
 from eirm.model.data import ModelData
 from eirm.model.extended.recipes import with_predictors
 from eirm.model.roles import Role
@@ -108,17 +107,6 @@ class ItemGrid:
         """Label each of some `rows` with its group of persons."""
         names = [_BAND.format(n) if _BAND.format(n) in rows else n for n in self.groups]
         return group_factor([as_factor(rows[name]) for name in names], len(rows))
-
-    def to_dict(self) -> dict[str, Json]:
-        """Return the grid in JSON's types."""
-        parts = {name: to_json_value(part) for name, part in vars(self).items() if name != "grid"}
-        return {"grid": self.grid.to_dict(), **parts}
-
-    @classmethod
-    def from_dict(cls, stored: Mapping[str, Json]) -> Self:
-        """Undo `to_dict`."""
-        parts = {name: from_json_value(part) for name, part in stored.items() if name != "grid"}
-        return cls(ReferenceGrid.from_dict(expect(stored["grid"], dict)), **parts)
 
 
 class CellLayout(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from eirm.arrays import Bools, Floats, Ints, sum_by
+from eirm.arrays import Bools, Floats, Ints, Numbers, sum_by
 from eirm.errors import OptionError, listing, unknown
 from eirm.families import Family
 from eirm.formula.factors import Factor, as_factor, crossed, positions
@@ -65,7 +65,7 @@ class ItemCells:
         slope = np.where(np.isinf(self.easiness), 1.0, self.slope)
         return -self.easiness / np.where(slope == 0, np.nan, slope)
 
-    def by_group(self, values: Floats, missing: float = np.nan) -> Floats:
+    def by_group(self, values: Numbers, missing: float = np.nan) -> Floats:
         """Lay values (..., cells) out as (..., groups, items). Conditions count as groups."""
         item, group = self.labels["item"], self.curve_sets
         table = np.full((*values.shape[:-1], len(group.levels), len(item.levels)), missing)
@@ -82,7 +82,7 @@ class ItemCells:
     def curves(self, ability: tuple[float, float]) -> ItemCurves:
         """Return the cells as functions of ability."""
         arrays = (self.by_group(own) for own in (self.easiness, self.slope, self.guessing))
-        kind = self.by_group(self.kind, 0)
+        kind = self.by_group(self.kind, 0).astype(int)
         probabilities = partial(category_probabilities, self.families, kind, *arrays)
         return ItemCurves(
             self.labels["item"].levels, self.curve_sets.levels, probabilities, *ability
@@ -121,7 +121,7 @@ def item_cells(
     if model.roles.has_known_slopes:
         known = next(g for g in design.groupings if g.name == model.roles.person).matrix[types, 0]
     present = ~absent[:, example]
-    binary = ~present[1:].any(axis=0) & (not model.family.counts)
+    binary = ~np.asarray(present[1:].any(axis=0)) & (not model.family.counts)
     guessing, of_guessing = np.zeros(len(example)), sparse.csr_array((len(example), len(values)))
     if predictors.guessing is not None:
         guessing = mean @ predictors.guessing.values(values)[types] * binary

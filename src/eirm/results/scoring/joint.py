@@ -23,10 +23,10 @@ _MOST_MODE_STEPS, _ROUGH_MODE, _EXACT_MODE = 60, 1e-3, 1e-12
 
 
 def accurate_rule(dimensions: int) -> Rule:
-    """Return a rule that gives posterior means to about 0.001."""
+    """Return a rule that gives posterior means and SDs to about 0.002."""
     if dimensions <= 4:
         return hermite_rule((21, 15, 9, 6)[dimensions - 1], dimensions)
-    return sobol_rule(2048, dimensions)
+    return sobol_rule(8192, dimensions)
 
 
 class PersonRun(NamedTuple):
@@ -73,7 +73,8 @@ class PersonPosteriors:
 
     @cached_property
     def _parts(self) -> list[tuple[Ints | slice, "_Responses"]]:
-        curves, parts = self.curves, []
+        curves = self.curves
+        parts: list[tuple[Ints | slice, _Responses]] = []
         kind, informative = curves.kind[self.types], curves.is_informative[self.types]
         for k in np.flatnonzero(np.bincount(kind)):
             own = kind == k

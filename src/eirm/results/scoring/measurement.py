@@ -73,7 +73,7 @@ def measurement(model: FittedModel, data: ModelData, grid: ItemGrid) -> Measurem
         persons=data.persons,
         items=curves.items,
         scores=_scores(data),
-        max_scores=np.maximum(cells.by_group(present.sum(axis=0), 0).max(axis=0), 1),
+        max_scores=np.maximum(cells.by_group(present.sum(axis=0), 0).max(axis=0), 1).astype(int),
         groups=curves.groups,
         group=positions(group.levels, curves.groups)[group.codes][data.observed.pattern],
         prior_mean=prior[0],

@@ -72,7 +72,7 @@ class PersonRows:
 
     def owned_loadings(self, model: FittedModel, curves: TypeCurves) -> dict[str, Floats]:
         """Return (row types, dimensions) what the standard effects in `slots` add to eta."""
-        loadings = {}
+        loadings: dict[str, Floats] = {}
         for grouping in curves.observed.design.groupings[1:]:
             if grouping.name in self.slots:
                 inside = np.array(model.roles.effects[grouping.name]) == "ability"
@@ -86,7 +86,7 @@ class PersonRows:
         person, persons = sample.design.person[rows], design.groupings[0]
         types = (design if len(design.groupings) > 1 else sample.design).types.index[rows]
         slope, pattern = curves.slope[types], curves.observed.pattern[person]
-        own = (persons.matrix @ model.variances[persons.name].factor).T[:, types]
+        own: Floats = (persons.matrix @ model.variances[persons.name].factor).T[:, types]
         loadings = [own * (slope * curves.spread[pattern])]
         for name, by_type in self.owned_loadings(model, curves).items():
             slot, own = self.slots[name][rows], by_type.T[:, types]
@@ -109,7 +109,8 @@ class PersonRows:
         persons, spread = design.groupings[0], curves.spread[pattern]
         component = model.variances[persons.name]
         types = design.types.index[example_rows(design.person, len(curves.mean))][pattern]
-        width, unmet = component.factor.shape[1], 0.0
+        width = component.factor.shape[1]
+        unmet: Floats = np.zeros((1, 1, 1))
         if self.has_one_ability(model, curves):
             weights = (persons.matrix @ component.factor)[types, None]
         else:
@@ -120,7 +121,7 @@ class PersonRows:
                 image, unmet = to_effects(at_unit, component, *self._persons_by_type)
                 images.append(image)
             weights = np.stack(images, axis=2)
-        parts = [weights * spread[:, None, None]]
+        parts: list[Floats] = [weights * spread[:, None, None]]
         parts += [self._of_new_levels(model, curves, name) for name in self.slots]
         weights = np.concatenate(parts, axis=2)
         covariance = weights @ u.covariance @ weights.mT + unmet * spread[:, None, None] ** 2
