@@ -76,7 +76,6 @@ def test_its_methods_take_polytomous_booklets_with_clusters():
     assert flags.item[flags.grade != "A"].tolist() == ["item03"]
 
 
-@pytest.mark.xfail(reason="The default method does not fit guessing.", strict=True)
 def test_guessing_and_a_gap_do_not_mislead_the_overall_flag():
     rates = eirm.power(
         n_persons=4000, n_items=30, model="3pl", guessing=0.25, sd=1.5, gap=-2,

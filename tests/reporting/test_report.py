@@ -161,7 +161,6 @@ def test_consequences_are_those_of_the_raw_scores(report, frame):
     np.testing.assert_allclose(table["pass_rate"], passing, atol=0.005)
 
 
-@pytest.mark.xfail(reason="The default method does not fit guessing.", strict=True)
 def test_guessing_and_a_gap_flag_nothing():
     exam = eirm.simulate(12000, 30, model="3pl", gap=-1, seed=1)
     report = eirm.report(exam, "group", reference="reference")

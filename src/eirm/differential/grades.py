@@ -1,9 +1,10 @@
 """The rules that grade DIF as negligible (A), moderate (B) or large (C), and the delta scale."""
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Bools, Floats, Ints
 
 UNGRADED, A, B, C = -1, 0, 1, 2
 LETTERS = np.array(["A", "B", "C", None], dtype=object)
@@ -11,6 +12,8 @@ LETTERS = np.array(["A", "B", "C", None], dtype=object)
 DELTA_PER_LOGIT = 2.35
 ETS_CUTS = (1 / DELTA_PER_LOGIT, 1.5 / DELTA_PER_LOGIT)
 DORANS_CUTS = (0.05, 0.10)
+#: Curves cross if the signed gap between them is less than this share of the unsigned one.
+_CROSSING_SHARE = 0.8
 
 
 def delta_index(proportion: Floats) -> Floats:
@@ -56,3 +59,27 @@ def ets_grades(
         limit = np.where(np.isfinite(se), limit, least)
     grade = size_grades(logits, pvalue, ETS_CUTS, alpha)
     return np.where((grade == C) & ~(limit > ETS_CUTS[0]), B, grade)
+
+
+def curve_grades(
+    grade: Ints, reshaped: Bools, signed: Floats, unsigned: Floats, pvalue: Floats, alpha: float
+) -> tuple[Ints, NDArray[np.object_]]:
+    """Raise the `grade` of a shift where two curves differ in shape too, and name the kind of DIF.
+
+    `signed` and `unsigned` are the mean gap between the curves with and without its sign, as shares
+    of the score range. Where the curves are `reshaped`, the unsigned gap is graded by Dorans's
+    cuts. The kind is None unless the test is significant.
+
+    >>> signed, unsigned = np.array([0.07, 0.01, 0.06]), np.array([0.07, 0.12, 0.07])
+    >>> reshaped = np.array([False, True, True])
+    >>> grade, kind = curve_grades(np.zeros(3, int), reshaped, signed, unsigned, np.zeros(3), 0.05)
+    >>> LETTERS[grade].tolist(), kind.tolist()
+    (['A', 'C', 'B'], ['uniform', 'crossing', 'nonuniform'])
+    """
+    by_gap = size_grades(unsigned, pvalue, DORANS_CUTS, alpha)
+    crossing = np.abs(signed) < _CROSSING_SHARE * unsigned
+    kind = np.where(reshaped, np.where(crossing, "crossing", "nonuniform"), "uniform")
+    return (
+        np.where(reshaped, np.maximum(grade, by_gap), grade),
+        np.where(pvalue < alpha, kind, np.array(None)),
+    )

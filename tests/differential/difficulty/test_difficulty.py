@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import eirm
-from eirm.methods import IRTLR
+from eirm.methods import EIRM, IRTLR
 
 GROUPS = {"group": "group", "reference": "reference"}
 EASINESS = np.linspace(-2, 2, 24)
@@ -22,7 +22,7 @@ def analysis(tilt=0.0, method="mh", gap=-1.0):
 
 
 def test_guessing_is_called_an_artefact():
-    found = eirm.difficulty_dif(analysis(method=("mh", "eirm")), replications=40, seed=1)
+    found = eirm.difficulty_dif(analysis(method=("mh", EIRM(model="rasch"))), replications=40, seed=1)
     for method in ("mh", "eirm"):
         row, band = (t.set_index("method").loc[method] for t in (found.table, found.band))
         assert row.r > 0.4

@@ -7,7 +7,7 @@ import numpy as np
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.differential.anchoring.purification import purify
-from eirm.differential.grades import DORANS_CUTS, ETS_CUTS, B, size_grades
+from eirm.differential.grades import DORANS_CUTS, ETS_CUTS, B, curve_grades, size_grades
 from eirm.differential.interface import (
     Analysis,
     Findings,
@@ -33,8 +33,6 @@ GUESSING_CUTS = (0.05, 0.10, 0.15)
 _B_SIZES = ("negligible", "intermediate", "large")
 _C_SIZES = ("below 0.05", "0.05 to 0.10", "0.10 to 0.15", "0.15 or more")
 _MANY_ANSWERS = 30
-#: Curves cross if the signed gap between them is less than this share of the unsigned one.
-_CROSSING_SHARE = 0.8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -205,15 +203,11 @@ class IRTLRAnalysis(Analysis):
         grade = size_grades(estimate, pvalue, self.method.cuts, alpha)
         # A difference in b measures a shift. Whatever else differs shows in the expected scores.
         reshaped = ((each("shape_pvalue") < alpha) & ~np.isnan(estimate)) | (not tested[1])
-        grade = np.where(
-            reshaped, np.maximum(grade, size_grades(gap, pvalue, DORANS_CUTS, alpha)), grade
-        )
-        crossing = np.abs(each("signed_gap")) < _CROSSING_SHARE * gap
-        kind = np.where(reshaped, np.where(crossing, "crossing", "nonuniform"), "uniform")
+        grade, kind = curve_grades(grade, reshaped, each("signed_gap"), gap, pvalue, alpha)
         columns = self._columns(difference, se) | {
             "curve_gap": gap,
             "unsigned_gap": gap * self.study.score_ranges,
-            "kind": np.where(pvalue < alpha, kind, np.array(None)),
+            "kind": kind,
         }
         steps = np.array([pair.model.steps for pair in self.pairs])
         df = self.freed[0] + steps * self.freed[1] + self.freed[2]

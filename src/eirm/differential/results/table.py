@@ -69,6 +69,8 @@ def _columns(outcome: Outcome, label: str, run: Run) -> dict[str, Floats | Texts
     assert statistics.interval is not None
     groups, estimate = study.groups.to_numpy(dtype=object), statistics.estimate
     favors = np.select([estimate > 0, estimate < 0], [groups[1:, None], groups[:1]], np.array(None))
+    if "kind" in statistics.columns:
+        favors[statistics.columns["kind"] == "crossing"] = None
     columns = {
         "method": np.array(label, dtype=object),
         studied.kind: studied.names.to_numpy(),

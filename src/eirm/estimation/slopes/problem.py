@@ -155,6 +155,9 @@ class SlopedProblem(Problem):
         positive = priors.a and np.diff(slope.matrix.indptr).max() <= 1 and slope.matrix.min() >= 0
         at = np.flatnonzero(slope.columns)
         low[at], high[at] = _LEAST_SLOPE if positive else -STEEPEST, STEEPEST
+        if priors.exempt:
+            exempt = np.isin(self.data.type_items(), priors.exempt)
+            low[np.flatnonzero(exempt @ abs(slope.matrix))] = -STEEPEST
         chances = self.working.chances
         low[chances], high[chances] = _LEAST_CHANCE if priors.c else 0.0, _MOST_CHANCE
         return low, high

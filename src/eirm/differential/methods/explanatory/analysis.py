@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from eirm.arrays import Bools, Floats
+from eirm.arrays import Bools, Floats, Ints
 from eirm.differential.anchoring.robust import robust_anchor
-from eirm.differential.grades import DELTA_PER_LOGIT, B, ets_grades
+from eirm.differential.grades import DELTA_PER_LOGIT, B, curve_grades, ets_grades
 from eirm.differential.interface import (
     Analysis,
     Findings,
@@ -17,8 +18,9 @@ from eirm.differential.interface import (
     Method,
     Statistics,
     Studied,
+    Texts,
 )
-from eirm.differential.methods.explanatory.cells import CellModel, fit_cells
+from eirm.differential.methods.explanatory.cells import fit_cells
 from eirm.differential.methods.explanatory.contrasts import ItemContrasts, contrasts
 from eirm.differential.methods.explanatory.explanation import residual_dif, t_test
 from eirm.differential.methods.explanatory.fitted import ExplanatoryModel
@@ -30,34 +32,42 @@ from eirm.differential.methods.explanatory.significance import (
     joint_tests,
     single_group_tests,
 )
+from eirm.differential.methods.explanatory.slopes.choice import Choice, choose_model
 from eirm.differential.methods.explanatory.uninformative_groups import PartialAnalysis, informative
 from eirm.differential.study import Study
-from eirm.errors import OptionError, listing, warn
+from eirm.errors import OptionError, check_choice, listing, warn
 
 
 @dataclass(frozen=True, kw_only=True)
 class EIRM(Method):
-    """Fit the Rasch or partial credit model with an easiness for each item in each group.
+    """Fit an item response model with an easiness for each item in each group.
 
-    The estimate is an item's focal minus reference easiness, less the anchor's mean of that
-    difference, and is graded by the ETS rule. The table adds it as ``ets_delta``, and as the
-    focal group's gain in ``expected_score``.
+    The estimate is an item's focal minus reference easiness, less what the anchor's gap in ability
+    explains. It is in logits, and is graded by the ETS rule. The table adds it as ``ets_delta``,
+    and as the focal group's gain in ``expected_score``. An item whose slope differs between the
+    groups is also graded by the ``unsigned_gap`` between its curves, and ``kind`` says so.
 
     This method gives the result's ``omnibus``, ``impact``, ``model``, ``covariate_effects``,
-    ``difficulties()``, ``conquest()``, ``explain()``, ``together()`` and ``random_weights()``.
+    ``difficulties()``, ``conquest()``, ``dtf()``, ``explain()``, ``together()`` and
+    ``random_weights()``.
 
     Parameters
     ----------
+    model : {"auto", "rasch", "2pl", "3pl"}
+        ``"auto"`` keeps the Rasch model where it is adequate, and adds slopes and guessing, which
+        the groups share, where the data show them. Ordered items follow the partial credit model,
+        generalized if there are slopes. ``"rasch"`` tests no slope, and so no crossing curves.
     common_variance : bool
         One ability variance for all groups, as in ``item*group + (1|person)``. Groups that differ
-        in spread then show DIF that is not there.
+        in spread then show DIF that is not there. ``"auto"`` then means ``"rasch"``.
     likelihood_ratio : bool
         Also refit with each estimate held at zero, for ``lr_statistic`` and ``lr_pvalue``.
     residual_dif : bool
         For `eirm.dbf`: test a bundle against the spread of DIF between items too, so that the
         claim is about items of its kind. The automatic anchor is then all items.
     nagq : int, optional
-        As in `eirm.fit`; 1 is the Laplace fit that lme4 makes by default.
+        As in `eirm.fit`, for the Rasch model. 1 is the Laplace fit that lme4 makes by default, and
+        ``"auto"`` then means ``"rasch"``.
 
     References
     ----------
@@ -71,6 +81,7 @@ class EIRM(Method):
     ['item3']
     """
 
+    model: str = "auto"
     common_variance: bool = False
     likelihood_ratio: bool = False
     residual_dif: bool = False
@@ -83,9 +94,12 @@ class EIRM(Method):
     def __post_init__(self) -> None:
         if self.likelihood_ratio and self.residual_dif:
             raise OptionError("residual_dif has a t test and no likelihood ratio. Choose one.")
+        check_choice("model", self.model, ["auto", "rasch", "2pl", "3pl"])
+        if self.nagq is not None and self.model in ("2pl", "3pl"):
+            raise OptionError("nagq is for the Rasch model. With slopes, leave it out.")
 
     def prepare(self, study: Study) -> Analysis:
-        """Make the one fit.
+        """Choose the model and fit it.
 
         :meta private:
         """
@@ -104,29 +118,42 @@ class EIRM(Method):
             cells.check_covariates()
         if cells and cells.models.unstable:
             warn(_shared_variance_warning(cells.models))
-        analysis = ExplanatoryAnalysis(self, cells) if cells else None
+        replicating = self.model == "auto" and (self.common_variance or self.nagq == 1)
+        asked = "rasch" if replicating else self.model
+        analysis = ExplanatoryAnalysis(self, choose_model(cells, asked)) if cells else None
         if analysis and kept.all():
             return analysis
         return PartialAnalysis(study, usable, analysis)
 
 
+class _Verdicts(NamedTuple):
+    statistic: Floats
+    pvalue: Floats
+    grade: Ints
+    columns: dict[str, Floats | Texts]
+
+
 class ExplanatoryAnalysis(Analysis):
     """Reads DIF and DBF against any anchor from one fit, as contrasts of its coefficients."""
 
-    def __init__(self, method: EIRM, cells: CellModel) -> None:
-        self.method, self.cells, self.study = method, cells, cells.study
+    def __init__(self, method: EIRM, choice: Choice) -> None:
+        cells = choice.cells
+        self.method, self.choice, self.cells, self.study = method, choice, cells, cells.study
         self.ratios = LikelihoodRatios(cells)
         self.doubts: list[str] = []
         self.start = cells.study.administered
 
     def starting_anchor(self, candidates: Bools) -> Bools:
-        cells, anchor = self.cells, candidates & self.cells.finite
+        cells, anchor = self.cells, candidates & self.cells.finite & (self.cells.slopes != 0)
         if self.method.residual_dif:
             return candidates
         for focal, sets in enumerate(cells.models.sets):
             for number in np.unique(sets[anchor[focal]]):
                 items = anchor[focal] & (sets == number)
-                choice = robust_anchor(*cells.moments(focal, items))
+                differences, covariance = cells.moments(focal, items)
+                # Each item's gap in ability, in the logits of an item with the typical slope.
+                scale = np.median(np.abs(cells.slopes[items])) / cells.slopes[items]
+                choice = robust_anchor(differences * scale, covariance * np.outer(scale, scale))
                 anchor[focal, items] = choice.anchor
                 if choice.rival.any():
                     rival = self.study.responses.items[items][choice.rival]
@@ -151,9 +178,17 @@ class ExplanatoryAnalysis(Analysis):
 
         estimate, se, statistic, pvalue = map(stacked, ("estimate", "se", "statistic", "pvalue"))
         grade = ets_grades(estimate, se, pvalue, self.study.alpha, stacked("least"))
-        columns = {"ets_delta": DELTA_PER_LOGIT * estimate}
+        columns: dict[str, Floats | Texts] = {"ets_delta": DELTA_PER_LOGIT * estimate}
         for name in tests[0].columns:
             columns[name] = np.array([one.columns[name] for one in tests])
+        if studied.kind == "item" and self.choice.crossing:
+            shifts = zip(by_group, tests, grade, anchor, strict=True)
+            shapes = [self._with_slopes(focal, *shift) for focal, shift in enumerate(shifts)]
+            statistic = np.array([one.statistic for one in shapes])
+            pvalue = np.array([one.pvalue for one in shapes])
+            grade = np.array([one.grade for one in shapes])
+            for name in shapes[0].columns:
+                columns[name] = np.array([one.columns[name] for one in shapes])
         joint: Callable[[], JointTests] | None = None
         if len(tests) == 1:
             joint = partial(single_group_tests, statistic[0], pvalue[0])
@@ -164,6 +199,30 @@ class ExplanatoryAnalysis(Analysis):
         return Statistics(
             estimate, se, statistic, 1, pvalue, grade, status, columns, interval, joint
         )
+
+    def _with_slopes(
+        self, focal: int, contrast: ItemContrasts, tests: ContrastTests, grade: Ints, anchor: Bools
+    ) -> _Verdicts:
+        """Let an item's slope speak where it differs, beside the test of a shift."""
+        crossing, study = self.choice.crossing, self.study
+        assert crossing is not None
+        slopes = crossing.tests(focal, anchor)
+        differs = (slopes.penalized < study.alpha) & np.isfinite(tests.estimate)
+        signed = np.asarray(tests.columns["expected_score"], float) / study.score_ranges
+        unsigned = np.abs(signed)
+        if len(items := np.flatnonzero(differs)):
+            gaps = crossing.gaps(focal, items, slopes.stretch, contrast.gaps[items, items])
+            signed[items], unsigned[items] = gaps / study.responses.max_scores[items]
+        decides = differs & (slopes.penalized < tests.pvalue)
+        pvalue = np.where(decides, slopes.penalized, tests.pvalue)
+        grade, kind = curve_grades(grade, differs, signed, unsigned, pvalue, study.alpha)
+        columns: dict[str, Floats | Texts] = {
+            "unsigned_gap": unsigned * study.score_ranges,
+            "slope_pvalue": np.where(np.isfinite(tests.estimate), slopes.pvalue, np.nan),
+            "kind": kind,
+        }
+        statistic = np.where(decides, slopes.statistic, tests.statistic)
+        return _Verdicts(statistic, pvalue, grade, columns)
 
     def _contrasts(self, focal: int, studied: Studied, anchor: Bools) -> ItemContrasts:
         """Let an infinite item count in its bundles if it is significant by itself."""
@@ -181,7 +240,9 @@ class ExplanatoryAnalysis(Analysis):
         tests = evaluate_contrasts(self.ratios, focal, studied, contrast)
         if self.method.likelihood_ratio:
             statistic, finite = tests.statistic.copy(), np.isfinite(tests.estimate)
-            statistic[finite] = [self.ratios.finite(focal, row) for row in contrast.weights[finite]]
+            statistic[finite] = [
+                self.ratios.finite(focal, contrast, int(k)) for k in np.flatnonzero(finite)
+            ]
             columns = {"lr_statistic": statistic, "lr_pvalue": special.chdtrc(1, statistic)}
             tests = replace(tests, columns=tests.columns | columns)
         if self.method.residual_dif and studied.kind == "bundle":
@@ -225,7 +286,7 @@ class ExplanatoryAnalysis(Analysis):
         scale = cells.fit.data.scale
         models, groups = cells.models, self.study.groups
         spread = "one for each group" if models.variance.any() else "one for all groups"
-        yield f"{'Partial credit' if scale else 'Rasch'} model. Ability variances: {spread}."
+        yield f"{self.choice} Ability variances: {spread}."
         if models.unstable:
             yield _shared_variance_warning(models)
         small = groups[self.study.sizes < FEWEST_FOR_VARIANCE]

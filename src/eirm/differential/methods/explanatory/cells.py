@@ -8,11 +8,14 @@ import numpy as np
 from scipy import sparse
 
 from eirm.arrays import Bools, Floats, Ints
+from eirm.differential.methods.explanatory.curves import Abilities, ItemCurves
 from eirm.differential.methods.explanatory.models import Models
 from eirm.differential.study import Study
 from eirm.errors import DataError, NotIdentifiedError, listing
 from eirm.estimation.fit import Fit
+from eirm.families import ABSENT, CERTAIN
 from eirm.glmm import GLMMResult
+from eirm.model.predictors import Predictors
 from eirm.model.sample import absent_steps, step_rows
 
 
@@ -20,16 +23,22 @@ from eirm.model.sample import absent_steps, step_rows
 class CellModel:
     """The full model, item by group. A group's easiness includes its mean ability.
 
+    With slopes, an item's focal minus reference easiness is its slope times the gap in ability,
+    plus its DIF. The Rasch model is the case in which every slope is 1.
+
     Attributes
     ----------
     steps : (steps, groups, items)
         Each step's row of the model's type matrix, or -1 if the item has no such step or the
         group never met it.
+    rasch
+        The Rasch model of the same responses, if this one has slopes.
     """
 
     models: Models
     fit: Fit
     steps: Ints
+    rasch: "CellModel | None" = None
 
     @classmethod
     def of(cls, models: Models) -> "CellModel":
@@ -41,6 +50,17 @@ class CellModel:
         steps = np.full((len(rows), *study.answered.shape), -1)
         steps[:, group, item] = np.where(absent_steps(data.design)[rows], -1, rows)
         return cls(models, fit, steps)
+
+    def beside(self, rasch: "CellModel") -> "CellModel":
+        """Return a model with slopes, complete with what is known after its fit."""
+        assert self.models.slopes is not None
+        models = replace(self.models, slopes=replace(self.models.slopes, fitted=self.slopes))
+        return replace(self, models=models, rasch=rasch)
+
+    @property
+    def has_slopes(self) -> bool:
+        """Whether the items have slopes of their own."""
+        return self.models.slopes is not None
 
     @cached_property
     def model(self) -> GLMMResult:
@@ -64,16 +84,121 @@ class CellModel:
         return by_group
 
     @cached_property
-    def differences(self) -> list[sparse.csr_array]:
+    def item_types(self) -> Ints:
+        """For each item, a row type of the design that belongs to it; -1 if nobody met it."""
+        return self.steps[0].max(axis=0)
+
+    @cached_property
+    def slope_rows(self) -> sparse.csr_array:
+        """The coefficients' weights in each item's slope; none under the Rasch model."""
+        if not self.has_slopes:
+            return sparse.csr_array(self.rows[0].shape)
+        return self._predictors.discrimination.matrix[self.item_types]
+
+    @cached_property
+    def slopes(self) -> Floats:
+        """Each item's slope, (items,)."""
+        if not self.has_slopes:
+            return np.ones(self.steps.shape[-1])
+        return self.slope_rows @ self.fit.estimates.values
+
+    @cached_property
+    def curves(self) -> list[ItemCurves]:
+        """Each group's curves, over its own `abilities`."""
+        types, estimates = self.fit.data.design.types.matrix, self.fit.estimates
+        limits = np.nan_to_num(estimates.limits(types @ estimates.directions))
+        easiness = np.clip(types @ estimates.values + limits, -CERTAIN, CERTAIN)
+        easiness = np.where(self.steps >= 0, easiness[self.steps], ABSENT)
+        guessing = np.zeros(len(self.slopes))
+        if self.has_slopes and (chances := self._predictors.guessing):
+            guessing = chances.values(estimates.values)[self.item_types]
+        return [ItemCurves(own, self.slopes, guessing) for own in easiness.swapaxes(0, 1)]
+
+    @cached_property
+    def person_groups(self) -> Ints:
+        """The group of each person in the fit."""
+        return self._pattern_groups[self.fit.data.observed.pattern]
+
+    @cached_property
+    def person_means(self) -> Floats:
+        """What the covariates add to the ability of each person in the fit."""
+        persons = self.fit.data.design.persons
+        means = (persons.matrix @ self.fit.estimates.values)[persons.index]
+        return means[self.fit.data.observed.pattern]
+
+    @cached_property
+    def abilities(self) -> list[Abilities]:
+        """Each group's abilities, apart from the mean that its easiness includes."""
+        if not self.study.covariates:
+            return [Abilities(np.zeros(1), np.ones(1), sd) for sd in self.sds]
+        weights = self.fit.data.sampling.weights
+        weights = np.ones(len(self.person_means)) if weights is None else weights
+        members = (self.person_groups == group for group in range(len(self.sds)))
+        return [
+            Abilities.banded(self.person_means[own], weights[own], sd)
+            for own, sd in zip(members, self.sds, strict=True)
+        ]
+
+    @cached_property
+    def sds(self) -> Floats:
+        """Each group's ability SD, given any covariates, (groups,)."""
+        if self.has_slopes:
+            return np.exp(self.log_sd_rows @ self.fit.estimates.values)
+        sds = np.linalg.norm(self.model.fitted.variances["person"].factor, axis=1)
+        return sds[self.models.variance]
+
+    @cached_property
+    def log_sd_rows(self) -> Floats:
+        """In a model with slopes, the coefficients' weights in each group's log SD."""
+        rows = np.zeros(len(self.study.groups), dtype=np.intp)
+        rows[self._pattern_groups] = self.fit.data.design.persons.index
+        return self._predictors.spread.matrix[rows].toarray()
+
+    @cached_property
+    def easiness_differences(self) -> list[sparse.csr_array]:
         """For each focal group, the weights in its easiness minus the reference group's."""
         return [rows - self.rows[0] for rows in self.rows[1:]]
 
     @cached_property
+    def easiness_gaps(self) -> Floats:
+        """The values of `easiness_differences`, (focal groups, items)."""
+        return np.array([rows @ self.fit.estimates.values for rows in self.easiness_differences])
+
+    @cached_property
+    def differences(self) -> list[sparse.csr_array]:
+        """For each focal group, the weights in each item's DIF, up to a multiple of its slope.
+
+        With slopes, a typical gap is taken out, so that the errors allow for those of the slopes.
+        """
+        if not self.has_slopes:
+            return self.easiness_differences
+        by_group = []
+        for focal, rows in enumerate(self.easiness_differences):
+            gaps, sets = np.zeros(len(self.slopes)), self.models.sets[focal]
+            usable = self.finite[focal] & (self.slopes != 0)
+            for number in np.unique(sets[usable]):
+                own = usable & (sets == number)
+                gaps[sets == number] = np.median(self.easiness_gaps[focal, own] / self.slopes[own])
+            by_group.append(sparse.csr_array(rows - self.slope_rows * gaps[:, None]))
+        return by_group
+
+    @cached_property
+    def precisions(self) -> Floats:
+        """How much each difference counts in a gap, (focal groups, items); equally under Rasch."""
+        if not self.has_slopes:
+            return self.finite.astype(float)
+        covariance = self.fit.estimates.covariance
+        variances = [rows.multiply(rows @ covariance).sum(axis=1) for rows in self.differences]
+        return self.finite / np.maximum(variances, 1e-12)
+
+    @cached_property
     def limits(self) -> Floats:
         """(focal groups, items): 0 if the difference is finite, +inf, -inf, or NaN if unknown."""
-        estimates = self.model.estimates
-        limits = [estimates.limits(rows @ estimates.directions) for rows in self.differences]
-        return np.where(self.study.administered, limits, np.nan)
+        estimates, known = self.fit.estimates, self.study.administered
+        limits = [estimates.limits(own @ estimates.directions) for own in self.easiness_differences]
+        if self.rasch is not None:  # a prior gives a number even where everybody answered alike
+            known = known & ~np.isnan(self.rasch.limits)
+        return np.where(known, limits, np.nan)
 
     @property
     def finite(self) -> Bools:
@@ -83,7 +208,7 @@ class CellModel:
     def check_covariates(self) -> None:
         """Refuse covariates that cannot be told from the gap between the groups."""
         for rows, met in zip(self.differences, self.study.administered, strict=True):
-            if not self.model.estimates.determined(rows[met].toarray()).all():
+            if not self.fit.estimates.determined(rows[met].toarray()).all():
                 raise DataError(
                     f"The covariates {listing(self.study.covariates)} tell the groups apart, so "
                     "their effect and the gap are one. Leave out those constant within groups."
@@ -91,7 +216,7 @@ class CellModel:
 
     def combine(self, matrix: Floats) -> tuple[Floats, Floats]:
         """Return sums of coefficients (n, columns) and their errors; NaN for an empty row."""
-        estimates = self.model.estimates
+        estimates = self.fit.estimates
         known = estimates.determined(matrix) & matrix.any(axis=1)
         estimate = matrix @ estimates.values + estimates.limits(matrix @ estimates.directions)
         variance = np.maximum((matrix @ estimates.covariance * matrix).sum(axis=1), 0)
@@ -100,18 +225,42 @@ class CellModel:
 
     def moments(self, focal: int, items: Bools) -> tuple[Floats, Floats]:
         """Return some items' finite differences and their covariance, up to a common shift."""
-        rows, estimates = self.differences[focal][items], self.model.estimates
+        rows, estimates = self.differences[focal][items], self.fit.estimates
         return rows @ estimates.values, rows @ (rows @ estimates.covariance).T
 
-    def centres(self, focal: int, anchor: Bools) -> Floats:
-        """Return (items, items): weights that average the finite anchor items of an item's set."""
+    def gap_weights(self, focal: int, items: Bools) -> Floats:
+        """Return the weights (..., items) that turn differences into the gap that `items` show."""
+        weights = items * (self.precisions[focal] * self.slopes)
+        return weights / np.maximum(weights @ self.slopes, 1e-300)[..., None]
+
+    def anchor_weights(self, focal: int, anchor: Bools) -> Floats:
+        """Return (items, items): the `gap_weights` of the anchor items in each item's set."""
         sets = self.models.sets[focal]
-        return shares((sets[:, None] == sets) & anchor & self.finite[focal])
+        return self.gap_weights(focal, (sets[:, None] == sets) & anchor)
 
     def set_columns(self, focal: int, items: Bools) -> Floats:
-        """Return (chosen items, sets): an indicator for each set that holds some of `items`."""
+        """Return (chosen items, sets): what a gap adds, for each set that holds some of `items`."""
         sets = self.models.sets[focal, items]
-        return (sets[:, None] == np.unique(sets)).astype(float)
+        return (sets[:, None] == np.unique(sets)) * self.slopes[items, None]
+
+    def in_reference_sds(self, values: Floats, gradient: Floats) -> tuple[Floats, Floats]:
+        """With slopes, restate abilities (n,) and give their errors from the `gradient`."""
+        gradient = (
+            gradient - np.nan_to_num(values, posinf=0, neginf=0)[:, None] * self.log_sd_rows[0]
+        )
+        return values / self.sds[0], self.combine(gradient)[1] / self.sds[0]
+
+    @property
+    def _predictors(self) -> Predictors:
+        assert self.fit.data.predictors is not None
+        return self.fit.data.predictors
+
+    @cached_property
+    def _pattern_groups(self) -> Ints:
+        design = self.fit.data.design
+        groups = np.zeros(len(design.persons.index), dtype=np.intp)
+        groups[design.person] = self.fit.data.frame["group"].array.codes
+        return groups
 
 
 def fit_cells(models: Models) -> CellModel | None:
@@ -129,7 +278,7 @@ def fit_cells(models: Models) -> CellModel | None:
 def attempt(models: Models) -> CellModel | None:
     """Fit the full model; None if it has no maximum."""
     with suppress(NotIdentifiedError):
-        if (cells := CellModel.of(models)).model.converged:
+        if (cells := CellModel.of(models)).fit.record.converged:
             return cells
     return None
 

@@ -19,9 +19,13 @@ def difficulties(cells: CellModel, anchor: Bools, unit: str) -> pd.DataFrame:
     for group, rows in enumerate(cells.rows):
         matrix, known = -rows.toarray(), study.answered[group] > 0
         if group:
-            centres = cells.centres(group - 1, anchor[group - 1])
-            matrix += centres @ cells.differences[group - 1]
-            known &= centres.any(axis=1)
+            compared = cells.anchor_weights(group - 1, anchor[group - 1])
+            centres = cells.slopes[:, None] * compared
+            matrix += centres @ cells.easiness_differences[group - 1]
+            # This adds nothing to the values, and the slopes' uncertainty to their errors.
+            gaps = compared @ cells.easiness_gaps[group - 1]
+            matrix += ((np.eye(len(gaps)) - centres) * gaps) @ cells.slope_rows
+            known &= compared.any(axis=1)
         matrix *= known[:, None]
         parts.append(cells.combine(matrix) if unit == "logit" else _in_sds(cells, matrix))
     values: Floats = np.transpose(parts, (2, 0, 1)).reshape(-1, 2)
@@ -30,6 +34,12 @@ def difficulties(cells: CellModel, anchor: Bools, unit: str) -> pd.DataFrame:
 
 def _in_sds(cells: CellModel, matrix: Floats) -> tuple[Floats, Floats]:
     """Divide sums of coefficients by the reference group's SD, with errors by the delta method."""
+    if cells.has_slopes:
+        slopes = np.where(cells.slopes == 0, np.nan, cells.slopes)
+        locations = cells.combine(matrix)[0] / slopes
+        finite = np.where(np.isfinite(locations), locations, 0)
+        gradient = (matrix - finite[:, None] * cells.slope_rows.toarray()) / slopes[:, None]
+        return cells.in_reference_sds(locations, np.nan_to_num(gradient))
     fitted, effect = cells.model.fitted, cells.models.variance[0]
     person = fitted.variances["person"]
     sd = np.linalg.norm(person.factor[effect])

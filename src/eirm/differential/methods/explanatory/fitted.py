@@ -63,7 +63,7 @@ class ExplanatoryModel:
         return difficulties.difficulties(self.cells, self.anchor, unit)
 
     def conquest(self) -> pd.DataFrame:
-        return difficulties.conquest(self.cells)
+        return difficulties.conquest(self.cells.rasch or self.cells)
 
     def explain(
         self, properties: str | Sequence[str], bundles: Bundles | None
@@ -79,4 +79,5 @@ class ExplanatoryModel:
         covariates = self.cells.study.covariates
         given = f", given {listing(covariates)}" if covariates else ""
         table = self.impact.drop(columns=["z", "pvalue"])
-        yield Section(f"Impact: focal minus reference mean ability{given}", table=table)
+        unit = ", in reference SDs" if self.cells.has_slopes else ""
+        yield Section(f"Impact: focal minus reference mean ability{unit}{given}", table=table)

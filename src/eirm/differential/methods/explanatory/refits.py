@@ -1,7 +1,7 @@
 """Smaller models, in which only chosen items and bundles differ between the groups."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from eirm.arrays import Bools
 from eirm.differential.bundles import Bundles, read_bundles
 from eirm.differential.interface import OK, Studied
 from eirm.differential.methods.explanatory.cells import CellModel
-from eirm.differential.methods.explanatory.models import effect_label
+from eirm.differential.methods.explanatory.models import Models, effect_label
 from eirm.differential.study import item_mask
 from eirm.errors import NotIdentifiedError, OptionError
 from eirm.glmm import GLMMResult
@@ -19,6 +19,8 @@ from eirm.inference.estimates import wald_table
 from eirm.numerics.rank import independent_columns
 
 Items = str | Iterable[str] | None
+#: With slopes no two persons share an integral, so a random weight gets few nodes an axis.
+_NODES_WITH_SLOPES = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +61,19 @@ class Refits:
         columns = ["estimate", "se", "sd", "correlation", "statistic", "df", "pvalue", "status"]
         return pd.DataFrame(rows, self._index(terms), columns).reset_index()
 
+    @property
+    def _random_models(self) -> Models:
+        """Two random effects cannot be fitted with guessing beside ordered items."""
+        models = self.cells.models
+        if models.slopes is None:
+            return models
+        slopes = models.slopes
+        if self.cells.study.responses.max_scores.max() > 1:
+            slopes = replace(slopes, guessed=np.zeros_like(slopes.guessed))
+        return replace(models, slopes=slopes, nagq=_NODES_WITH_SLOPES)
+
     def _random(self, focal: int, members: Bools) -> dict[str, float | str]:
-        cells, models = self.cells, self.cells.models
+        cells, models = self.cells, self._random_models
         if not (members & cells.finite[focal]).any():
             return {"status": "no item with a finite estimate"}
         free = cells.study.administered & ~self.anchor
@@ -68,7 +81,7 @@ class Refits:
         single = np.eye(len(members), dtype=bool)
         others = [*models.further_sets(), *((g, single[i]) for g, i in np.argwhere(free))]
         rest = [row for group, row in others if group == focal]
-        x = np.array([np.ones_like(members), *rest, members], float)[:, cells.finite[focal]]
+        x = np.array([cells.slopes, *rest, members], float)[:, cells.finite[focal]]
         if not independent_columns(x @ x.T)[0][-1]:
             return {"status": "holds the whole anchor"}
         effects = [(focal, members), *others]
@@ -79,13 +92,15 @@ class Refits:
         estimate, se, status = _shift(model, 0, focal)
         if status != OK:
             return {"status": status}
-        spread, label = model.varcorr(), effect_label(0, focal)
+        spread, label = model.varcorr(), models.random_label(focal)
         row = {
             "estimate": estimate,
             "se": se,
             "sd": spread.loc[(spread["var1"] == label) & spread["var2"].isna(), "sdcor"].item(),
             "correlation": spread.loc[spread["var2"] == label, "sdcor"].mean(),
         }
+        if cells.has_slopes:
+            row["sd"] *= cells.sds[focal + 1]  # the group's spread multiplies all its effects
         if models.sampled:
             return row | {"status": "no test under weights or clusters"}
         test = likelihood_ratio_test(models.restricted(effects), model)

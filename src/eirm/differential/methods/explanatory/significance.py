@@ -23,7 +23,7 @@ class LikelihoodRatios:
     """Likelihood-ratio tests and profile intervals, each made once however many stages ask.
 
     A focal group's own contrasts are refitted on it and the reference alone, as other groups
-    bear on them only through a shared variance or covariate.
+    bear on them only through a shared variance, covariate or slope.
     """
 
     def __init__(self, cells: CellModel) -> None:
@@ -33,21 +33,23 @@ class LikelihoodRatios:
         self._infinite: dict[tuple[int, bytes], tuple[float, ...]] = {}
         self._joint: dict[bytes, float] = {}
 
-    def finite(self, focal: int, weights: Floats) -> float:
-        """Test a contrast (items,) in the whole model, or in the pair's if that is the same."""
+    def finite(self, focal: int, contrast: ItemContrasts, k: int) -> float:
+        """Test the k-th contrast in the whole model, or in the pair's if that is the same."""
         models = self.cells.models
-        if models.shares_variance or models.covariates:
-            return self.joint(weights[None] @ self.cells.differences[focal])
-        key = focal, weights.tobytes()
+        if models.shares_variance or models.covariates or models.slopes:
+            return self.joint(contrast.rows[[k]])
+        key = focal, contrast.weights[k].tobytes()
         if key not in self._finite:
-            self._finite[key] = _ratio(*self._row(focal, weights))
+            self._finite[key] = _ratio(*self._row(focal, contrast, k))
         return self._finite[key]
 
-    def infinite(self, focal: int, weights: Floats, sign: float) -> tuple[float, ...]:
+    def infinite(
+        self, focal: int, contrast: ItemContrasts, k: int, sign: float
+    ) -> tuple[float, ...]:
         """Return the statistic, the interval, and a size that is significantly exceeded."""
-        key = focal, weights.tobytes()
+        key = focal, contrast.weights[k].tobytes()
         if key not in self._infinite:
-            cells, row = self._row(focal, weights)
+            cells, row = self._row(focal, contrast, k)
             statistic, least, alpha = _ratio(cells, row), 0.0, cells.study.alpha
             if special.chdtrc(1, statistic) < alpha:
                 z = np.sqrt(_ratio(cells, row, sign * _PAST_MODERATE))
@@ -62,14 +64,16 @@ class LikelihoodRatios:
             self._joint[key] = _ratio(self.cells, matrix)
         return self._joint[key]
 
-    def _row(self, focal: int, weights: Floats) -> tuple[CellModel, Floats]:
+    def _row(self, focal: int, contrast: ItemContrasts, k: int) -> tuple[CellModel, Floats]:
+        if self.cells.has_slopes:
+            return self.cells, contrast.rows[[k]]
         if focal not in self._pairs and self.cells.study.n_focal > 1:
             self._pairs[focal] = attempt(self.cells.models.pair(focal))
         # A score that neither of the two reached would put the pair's steps on another scale.
         pair, steps = self._pairs.get(focal), self.cells.steps[:, [0, focal + 1]]
         if pair and np.array_equal((pair.steps >= 0).sum(axis=0), (steps >= 0).sum(axis=0)):
-            return pair, weights[None] @ pair.differences[0]
-        return self.cells, weights[None] @ self.cells.differences[focal]
+            return pair, contrast.weights[[k]] @ pair.differences[0]
+        return self.cells, contrast.rows[[k]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +92,7 @@ class ContrastTests:
     high: Floats
     least: Floats
     status: Texts
-    columns: dict[str, Floats]
+    columns: dict[str, Floats | Texts]
 
 
 def evaluate_contrasts(
@@ -99,17 +103,17 @@ def evaluate_contrasts(
     An infinite estimate gets a likelihood-ratio test and a profile interval in place of Wald's.
     """
     cells = ratios.cells
-    estimate, se = cells.combine(contrast.weights @ cells.differences[focal])
+    estimate, se = cells.combine(contrast.rows)
     statistic = (estimate / np.where(se > 0, se, np.nan)) ** 2
     low, high, least = np.full((3, len(estimate)), np.nan)
     if not cells.models.sampled:
         for k in np.flatnonzero(np.isinf(estimate)):
-            tested = ratios.infinite(focal, contrast.weights[k], np.sign(estimate[k]))
+            tested = ratios.infinite(focal, contrast, int(k), np.sign(estimate[k]))
             statistic[k], low[k], high[k], least[k] = tested
     pvalue = special.chdtrc(1, statistic)
     status = _status(cells, focal, studied, contrast, estimate)
     points = np.where(np.isnan(estimate), np.nan, score_differences(cells, focal, contrast))
-    columns = {"expected_score": points}
+    columns: dict[str, Floats | Texts] = {"expected_score": points}
     return ContrastTests(estimate, se, statistic, pvalue, low, high, least, status, columns)
 
 
@@ -123,8 +127,7 @@ def joint_tests(
 ) -> JointTests:
     """Test each item or bundle in all the focal groups that have an `estimate` for it."""
     cells = ratios.cells
-    pairs = zip(by_group, cells.differences, strict=True)
-    matrices = np.stack([one.weights @ rows for one, rows in pairs], axis=1)
+    matrices = np.stack([one.rows for one in by_group], axis=1)
     covariance, known = cells.model.estimates.covariance, ~np.isnan(estimate.T)
     products = (matrices.reshape(-1, len(covariance)) @ covariance).reshape(matrices.shape)
     statistic = np.full(len(matrices), np.nan)
@@ -172,6 +175,9 @@ def _status(
             f"{infinite}; no test under weights or clusters": np.isinf(estimate)
             & cells.models.sampled,
             infinite: np.isinf(estimate),
+            f"{infinite}, so the size rests on a prior": holds(
+                np.isinf((cells.rasch or cells).limits[focal]) & cells.finite[focal]
+            ),
             "without its items that are infinite or not linked": holds(
                 ~np.isnan(limits) & ~contrast.used
             ),

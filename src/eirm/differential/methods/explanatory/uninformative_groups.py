@@ -82,7 +82,7 @@ class PartialAnalysis(Analysis):
             grade=among(inner.grade, grade),
             status=among(inner.status, status),
             columns={
-                name: among(np.asarray(values, float), blank)
+                name: among(values, np.full(blank.shape, None) if values.dtype == object else blank)
                 for name, values in inner.columns.items()
             },
             interval=(among(inner.interval[0], blank), among(inner.interval[1], blank)),

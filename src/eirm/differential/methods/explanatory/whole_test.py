@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from eirm.arrays import Bools, Floats
+from eirm.arrays import Bools
 from eirm.differential.anchoring.robust import own_variances
 from eirm.differential.interface import Studied
-from eirm.differential.methods.explanatory.cells import CellModel, shares
-from eirm.differential.methods.explanatory.expected_score import ability_sds
+from eirm.differential.methods.explanatory.cells import CellModel
 from eirm.display import Section, Summary
 from eirm.errors import NotIdentifiedError
 from eirm.immutable import protect_fields
@@ -91,11 +90,16 @@ def impact(cells: CellModel, anchor: Bools, flagged: Bools) -> pd.DataFrame:
 
     `anchor` and `flagged` are (focal groups, items).
     """
-    study, sds, parts = cells.study, ability_sds(cells), []
+    study, parts = cells.study, []
+    sds = cells.sds / cells.sds[0] if cells.has_slopes else cells.sds
     names = pd.Index(["all", "unflagged", "anchor"], name="items")
     for focal, finite in enumerate(cells.finite):
-        chosen: Floats = shares(finite & np.array([finite, ~flagged[focal], anchor[focal]]))
-        estimate, se = cells.combine(chosen @ cells.differences[focal])
+        chosen = cells.gap_weights(focal, np.array([finite, ~flagged[focal], anchor[focal]]))
+        rows = chosen @ cells.easiness_differences[focal]
+        estimate, se = cells.combine(rows)
+        if cells.has_slopes:
+            rows -= np.nan_to_num(estimate)[:, None] * (chosen @ cells.slope_rows)
+            estimate, se = cells.in_reference_sds(estimate, rows)
         table = wald_table(estimate, se**2, names, study.alpha)
         table.insert(0, "n_items", np.count_nonzero(chosen, axis=1))
         parts.append(table.assign(sd_reference=sds[0], sd_focal=sds[focal + 1]))
@@ -110,4 +114,9 @@ def covariate_effects(cells: CellModel) -> pd.DataFrame:
         name, bracket, level = label.partition("[")
         if name in names:
             labels[label] = names[name] + bracket + level
-    return table.loc[list(labels)].rename(index=labels).rename_axis("covariate")
+    table = table.loc[list(labels)]
+    if cells.has_slopes:
+        rows = (table.index.to_numpy()[:, None] == cells.fit.estimates.labels.to_numpy()) * 1.0
+        estimate, se = cells.in_reference_sds(table["estimate"].to_numpy(), rows)
+        table = wald_table(estimate, se**2, table.index, cells.study.alpha)
+    return table.rename(index=labels).rename_axis("covariate")

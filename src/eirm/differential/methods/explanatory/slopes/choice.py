@@ -1,0 +1,200 @@
+"""Choose the simplest model that the responses allow: Rasch, slopes, or slopes and guessing."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from eirm.arrays import Bools, Floats
+from eirm.differential.methods.explanatory.cells import CellModel, attempt
+from eirm.differential.methods.explanatory.models import Models, Slopes
+from eirm.differential.methods.explanatory.slopes.adequacy import LEVEL, Adequacy, check_rasch
+from eirm.differential.methods.explanatory.slopes.crossing import Crossing
+from eirm.errors import NotIdentifiedError, OptionError, TooLargeError, listing, warn
+from eirm.model.priors import option_counts
+
+MOST_PARAMETERS = 4_000
+#: Guessing that seems to gain this much for each parameter needs no comparison with the 2PL.
+_OVERWHELMING_GAIN, _OVERWHELMING_MARGIN = 4.0, 30.0
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """The model in use, with the reason in words. `crossing` is None if no slope is tested."""
+
+    cells: CellModel
+    crossing: Crossing | None
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{_title(self.cells)} model{self.reason}."
+
+
+class _GuessingEvidence(NamedTuple):
+    """What a fit with guessing says of doing without, by a quadratic in the chances.
+
+    Attributes
+    ----------
+    gain
+        In log-likelihood, over no guessing at all.
+    n_parameters
+        The number of chances, each counted by the share that the data have in it beside its prior.
+    unguessed : (items,)
+        The items that the data clearly show not to be guessed.
+    """
+
+    gain: float
+    n_parameters: float
+    unguessed: Bools
+
+
+def choose_model(rasch: CellModel, asked: str) -> Choice:
+    """Fit the model that was `asked` for, or for ``"auto"`` the one that the data call for."""
+    if asked == "rasch":
+        return Choice(rasch, None, "")
+    crossing = Crossing.of(rasch)
+    adequacy = check_rasch(crossing)
+    if asked != "auto":
+        cells = _as_asked(rasch, adequacy, asked)
+        return Choice(cells, Crossing.of(cells), ", as asked")
+    if np.isnan(adequacy.pvalue):
+        return Choice(rasch, crossing, ", as too few items can show their slopes")
+    evidence = "p < 0.001" if adequacy.pvalue < 0.001 else f"p = {adequacy.pvalue:.2g}"
+    if adequacy.pvalue >= LEVEL:
+        return Choice(rasch, crossing, f", as the items' slopes do not clearly differ ({evidence})")
+    try:
+        cells, guessing = _best_with_slopes(rasch, adequacy)
+    except (NotIdentifiedError, TooLargeError) as error:
+        cause = (
+            "is past its size limit" if isinstance(error, TooLargeError) else "has no finite fit"
+        )
+        choice = Choice(
+            rasch,
+            crossing,
+            f", although the items' slopes differ ({evidence}), as a model with slopes {cause}. "
+            "With a gap between the groups, fair items can then be flagged: compare "
+            "method='sibtest'",
+        )
+        warn(str(choice))
+        return choice
+    reason = f", as the items' slopes differ ({evidence}){guessing}"
+    return Choice(cells, Crossing.of(cells), reason)
+
+
+def _as_asked(rasch: CellModel, adequacy: Adequacy, asked: str) -> CellModel:
+    guessed = _guessable(rasch, adequacy) & (asked == "3pl")
+    if asked == "3pl" and not guessed.any():
+        raise OptionError(
+            "model='3pl' needs right-or-wrong items that can be guessed, and there are none. "
+            "Use model='2pl', which gives ordered items their slopes."
+        )
+    _check_size(rasch, guessed)
+    cells = _fit(rasch.models, rasch, Slopes(guessed, adequacy.falling))
+    if cells is None:
+        raise NotIdentifiedError(
+            f"The {asked.upper()} model has no finite fit on these responses. Use model='auto'."
+        )
+    return cells
+
+
+def _best_with_slopes(rasch: CellModel, adequacy: Adequacy) -> tuple[CellModel, str]:
+    """Return the better of the models with and without guessing, and the end of the reason."""
+    guessed = _guessable(rasch, adequacy)
+    _check_size(rasch, guessed)
+    # Replicate weights cost several fits and have no part in the choice.
+    models, none = replace(rasch.models, with_replicates=False), np.zeros_like(guessed)
+    with_guessing = (
+        _fit(models, rasch, Slopes(guessed, adequacy.falling)) if guessed.any() else None
+    )
+    cells, reason = with_guessing, ""
+    if with_guessing:
+        evidence = _guessing_evidence(with_guessing, adequacy.design_effect)
+        penalty = evidence.n_parameters * adequacy.design_effect
+        margin = _OVERWHELMING_MARGIN * adequacy.design_effect
+    if not with_guessing or evidence.gain < _OVERWHELMING_GAIN * penalty + margin:
+        without = _fit(models, rasch, Slopes(none, adequacy.falling))
+        if without and not (with_guessing and with_guessing.fit.llf - without.fit.llf > penalty):
+            cells, reason = without, " and guessing does not improve the fit" * bool(with_guessing)
+    if cells and cells is with_guessing:
+        reason = " and guessing improves the fit"
+        if evidence.unguessed.any():
+            fewer = Slopes(guessed & ~evidence.unguessed, adequacy.falling)
+            cells = _fit(models, rasch, fewer) or cells
+        binary = rasch.study.responses.max_scores == 1
+        if (plain := binary & (cells.curves[0].guessing == 0)).any():
+            reason += f", except on {listing(rasch.study.responses.items[plain])}"
+    if cells and rasch.study.design.replicates is not None:
+        cells = attempt(replace(cells.models, with_replicates=True))
+        cells = cells and cells.beside(rasch)
+    if cells is None:
+        raise NotIdentifiedError("No model with slopes has a finite fit.")
+    return cells, reason
+
+
+def _guessable(rasch: CellModel, adequacy: Adequacy) -> Bools:
+    """Mark the right-or-wrong items that rise with ability, unless a marker has scored them."""
+    responses = rasch.study.responses
+    has_options = np.isfinite(option_counts(responses.n_options, responses.n_items))
+    varied = ~np.isnan(rasch.limits).all(axis=0) | ~rasch.study.administered.any(axis=0)
+    met = rasch.study.answered.any(axis=0)
+    return (responses.max_scores == 1) & has_options & ~adequacy.falling & varied & met
+
+
+def _check_size(rasch: CellModel, guessed: Bools) -> None:
+    size = len(rasch.fit.point) + len(guessed) + int(guessed.sum())
+    if size > MOST_PARAMETERS:
+        raise TooLargeError(
+            f"With slopes the model has {size:,} parameters, and the limit is {MOST_PARAMETERS:,}. "
+            "Choose fewer groups with focal=, or model='rasch'."
+        )
+
+
+def _fit(models: Models, rasch: CellModel, slopes: Slopes) -> CellModel | None:
+    """Fit with slopes, under priors if without them an item would lose its estimate."""
+    for own in [slopes] if slopes.has_priors else [slopes, replace(slopes, steadied=True)]:
+        cells = attempt(replace(models, slopes=own, nagq=None))
+        if cells and cells.finite[rasch.finite].all():
+            return cells.beside(rasch)
+    return None
+
+
+def _guessing_evidence(cells: CellModel, design_effect: float) -> _GuessingEvidence:
+    fit, slopes = cells.fit, cells.models.slopes
+    assert slopes is not None
+    assert fit.problem.predictors is not None
+    assert fit.problem.predictors.guessing is not None
+    items = np.flatnonzero(slopes.guessed)
+    rows = fit.problem.predictors.guessing.matrix[cells.item_types[items]].toarray()
+    chances = rows @ fit.point
+    ridged = fit.information + 1e-8 * np.eye(len(fit.point))
+    covariance = rows @ np.linalg.solve(ridged, rows.T)
+    right, wrong = np.array([cells.models.priors.c[item] for item in items]).T - 1
+    # At the mode, the likelihood's gradient is minus the prior's.
+    gradient = wrong / (1 - chances) - right / chances
+    prior = right / chances**2 + wrong / (1 - chances) ** 2
+    own_information = np.maximum(1 / np.diag(covariance) - prior, 0)
+
+    def gain_at(values: Floats) -> Floats:
+        return gradient * (values - chances) - own_information * (values - chances) ** 2 / 2
+
+    at_zero, at_usual = gain_at(np.zeros(len(items))), gain_at(right / (right + wrong))
+    unguessed = np.zeros(len(slopes.guessed), dtype=bool)
+    unguessed[items] = at_zero - at_usual > design_effect * np.log(len(slopes.guessed))
+    unguessed[items] &= at_zero > 0
+    information = linalg.pinvh(covariance) - np.diag(prior)
+    gain = gradient @ chances + chances @ information @ chances / 2
+    n_parameters = np.clip(1 - np.diag(covariance) * prior, 0, 1).sum()
+    return _GuessingEvidence(float(gain), float(n_parameters), unguessed)
+
+
+def _title(cells: CellModel) -> str:
+    ordered = cells.study.responses.max_scores > 1
+    if not cells.has_slopes:
+        return "Partial credit" if cells.fit.data.scale else "Rasch"
+    binary = "3PL" if cells.curves[0].guessing.any() else "2PL"
+    if not ordered.any():
+        return binary
+    if ordered.all():
+        return "Generalized partial credit"
+    return f"{binary} and generalized partial credit"

@@ -1,0 +1,251 @@
+"""Each item's own curve in one group, with the other items and the abilities held as fitted.
+
+With L(z) a person's posterior over the nodes z, and P and P0 an item's trial and fitted
+probabilities of the person's response, the item's log-likelihood is the sum over persons of
+log sum_z L(z) P(z) / P0(z). One Newton step from the fit is a score test, and costs one pass over
+the responses for all items together. The information is Louis's (1982), with the complete-data
+part replaced by its expectation.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from eirm.arrays import Floats, Ints
+from eirm.differential.methods.explanatory.cells import CellModel
+from eirm.differential.methods.explanatory.curves import ItemCurves
+from eirm.inference.covariance import linearized_covariance
+from eirm.model.observed import Wide
+
+_BLOCK_ENTRIES = 1 << 18
+_TINY = 1e-200
+#: Added to the information, so that a step that nobody took stays where it is.
+_RIDGE = 1e-6
+#: The nodes reach this many SDs, and are at most this many posterior SDs apart.
+_REACH, _SPACING = 5.0, 1.3
+_FEWEST_NODES, _MOST_NODES = 25, 150
+_MOST_STEPS, _LONGEST_STEP, _SHORT_STEP = 12, 1.0, 5e-3
+
+
+class _Block(NamedTuple):
+    """Some persons, or cells of persons who have one posterior.
+
+    `shares` (categories, items, cells) says how often each gave a response, out of one.
+    `persons` are their rows in the data, unless they are cells.
+    """
+
+    shares: Floats
+    weights: Floats
+    means: Floats
+    persons: Ints | None = None
+
+
+class _Derivatives(NamedTuple):
+    """In each step's easiness and then the slope: (items, steps + 1), and one axis more."""
+
+    gradient: Floats
+    information: Floats
+
+    def inverse(self) -> Floats:
+        return np.linalg.inv(self.information + _RIDGE * np.eye(self.gradient.shape[1]))
+
+    def newton_step(self) -> Floats:
+        return (self.inverse() @ self.gradient[..., None])[..., 0]
+
+
+@dataclass(frozen=True, eq=False)
+class ItemFits:
+    """The items' own curves in one `group` of a fitted model."""
+
+    cells: CellModel
+    group: int
+
+    @cached_property
+    def slope_changes(self) -> Floats:
+        """The change in each slope after one Newton step, (items,)."""
+        return self._first_step[:, -1]
+
+    @cached_property
+    def slope_variances(self) -> Floats:
+        """Their sampling variances, (items,); infinite where the group says nothing of a slope."""
+        return self._model_variances * self.design_effect
+
+    @cached_property
+    def design_effect(self) -> float:
+        """The mean ratio of the slopes' variances under the sampling design to the model's.
+
+        One item's own ratio would rest on too few clusters for a test far out in the tail.
+        """
+        sampling, known = self.cells.fit.data.sampling, np.isfinite(self._model_variances)
+        if not (sampling.is_complex and known.any()):
+            return 1.0
+        scores = _scores(self._fitted, self._nodes, self._centre)
+        inverse = self._at_fit.inverse()[:, -1] * known[:, None]
+        by_node = np.einsum("im,kimq->kiq", inverse, scores)[:, known]
+        by_node /= np.sqrt(self._model_variances[known, None])
+        units, size = sampling.units, int(known.sum())
+        totals, squares = np.zeros((0 if units is None else units.max() + 1, size)), 0.0
+        for block in self._blocks():
+            by_response = block.shares[:, known] * (by_node @ self._posterior(block))
+            influence = by_response.sum(axis=0) * block.weights
+            if units is None:
+                squares += float((influence**2).sum())
+            else:
+                np.add.at(totals, units[block.persons], influence.T)
+        if units is not None:
+            squares = float(linearized_covariance(np.eye(size), [totals], sampling).trace())
+        return squares / size
+
+    def one_step(self, items: Ints) -> ItemCurves:
+        """Return some items' curves after one Newton step, which is enough for a small change."""
+        return self._changed(items, _shortened(self._first_step[items]))
+
+    def converged(self, items: Ints) -> ItemCurves:
+        """Return some items' curves at their maximum."""
+        change = _shortened(self._first_step[items])
+        for _ in range(_MOST_STEPS):
+            step = _shortened(self._derivatives(items, self._changed(items, change)).newton_step())
+            change = change + step
+            if np.abs(step[:, -1]).max() < _SHORT_STEP:
+                break
+        return self._changed(items, change)
+
+    def _changed(self, items: Ints, change: Floats) -> ItemCurves:
+        """Move the steps, and turn the curves about the group's mean ability."""
+        fitted, turn = self._fitted.select(items), change[:, -1]
+        easiness = fitted.easiness + change[:, :-1].T - turn * self._centre
+        return ItemCurves(easiness, fitted.slope + turn, fitted.guessing)
+
+    @property
+    def _fitted(self) -> ItemCurves:
+        return self.cells.curves[self.group]
+
+    @property
+    def _centre(self) -> float:
+        return self.cells.abilities[self.group].mean
+
+    @cached_property
+    def _at_fit(self) -> _Derivatives:
+        return self._derivatives(slice(None), None)
+
+    @cached_property
+    def _first_step(self) -> Floats:
+        return self._at_fit.newton_step() * np.isfinite(self._model_variances)[:, None]
+
+    @cached_property
+    def _model_variances(self) -> Floats:
+        variances = self._at_fit.inverse()[:, -1, -1]
+        return np.where((variances > 0) & (variances < 0.01 / _RIDGE), variances, np.inf)
+
+    @cached_property
+    def _sd(self) -> float:
+        abilities = self.cells.abilities[self.group]
+        return max(abilities.sd, np.ptp(abilities.means) / _MOST_NODES, 1e-3)
+
+    @cached_property
+    def _nodes(self) -> Floats:
+        fitted, study = self._fitted, self.cells.study
+        middle = fitted.without_guessing(np.array([self._centre]))[..., 0]
+        score = np.arange(len(middle))
+        answered = study.answered[self.group] / study.sizes[self.group]
+        information = (fitted.slope**2 * (score**2 @ middle - (score @ middle) ** 2)) @ answered
+        spacing = _SPACING / np.sqrt(information + self._sd**-2)
+        means = self.cells.abilities[self.group].means
+        low, high = means.min() - _REACH * self._sd, means.max() + _REACH * self._sd
+        size = np.clip((high - low) / spacing + 1, _FEWEST_NODES, _MOST_NODES)
+        return np.linspace(low, high, int(size))
+
+    @cached_property
+    def _probabilities(self) -> Floats:
+        return np.maximum(self._fitted.probabilities(self._nodes), _TINY)
+
+    @cached_property
+    def _log_probabilities(self) -> Floats:
+        return np.log(self._probabilities).reshape(-1, len(self._nodes)).T
+
+    def _posterior(self, block: _Block) -> Floats:
+        """Return (nodes, cells)."""
+        logs = self._log_probabilities @ block.shares.reshape(-1, len(block.weights))
+        logs -= 0.5 * ((self._nodes[:, None] - block.means) / self._sd) ** 2
+        return special.softmax(logs, axis=0)
+
+    def _derivatives(self, items: Ints | slice, trial: ItemCurves | None) -> _Derivatives:
+        """Differentiate each of some items' log-likelihood, at `trial` curves or at the fit."""
+        curves, nodes = trial or self._fitted, self._nodes
+        probabilities, scores = curves.probabilities(nodes), _scores(curves, nodes, self._centre)
+        ratios = probabilities / self._probabilities[:, items] if trial else np.ones(1)
+        terms = (scores * ratios[..., None, :]).reshape(-1, len(nodes))
+        counts, between = np.zeros(probabilities.shape), 0.0
+        for block in self._blocks():
+            posterior, given = self._posterior(block), block.shares[:, items] * block.weights
+            means = (terms @ posterior).reshape(*scores.shape[:-1], -1)
+            if trial:
+                totals = np.maximum(ratios @ posterior, _TINY)
+                means /= totals[:, :, None]
+            between = between + ((means * given[:, :, None]) @ means.mT).sum(axis=0)
+            given = given / totals if trial else given
+            counts += (given.reshape(-1, given.shape[-1]) @ posterior.T).reshape(counts.shape)
+        counts *= ratios
+        surplus = probabilities * counts.sum(axis=0) - counts
+        within = ((scores * surplus[:, :, None]) @ scores.mT).sum(axis=0)
+        return _Derivatives(np.einsum("kiq,kimq->im", counts, scores), within + between)
+
+    def _blocks(self) -> Iterator[_Block]:
+        fit = self.cells.fit
+        merged = 2 * len(fit.problem.whole.weights) < fit.data.observed.n_persons
+        if merged and not (self.cells.has_slopes or fit.data.sampling.is_complex):
+            yield self._cells_block
+        else:
+            yield from self._person_blocks()
+
+    @cached_property
+    def _cells_block(self) -> _Block:
+        """Under the Rasch model, take the cells of equal raw score that the fit has made."""
+        problem = self.cells.fit.problem
+        sample, design = problem.whole, problem.whole.design
+        example = np.empty(len(sample.weights), dtype=np.intp)
+        example[problem.cell] = np.arange(len(problem.cell))
+        own = self.cells.person_groups[example] == self.group
+        types, rows = self.cells.steps[0, self.group], own[design.person]
+        item = np.empty(types.max() + 1, dtype=np.intp)
+        item[types[types >= 0]] = np.flatnonzero(types >= 0)
+        reached = np.vstack([sample.trials, sample.y, np.zeros(len(rows))])[:, rows]
+        shares = np.zeros((len(reached) - 1, len(types), own.sum()))
+        cell = (np.cumsum(own) - 1)[design.person[rows]]
+        shares[:, item[design.types.index[rows]], cell] = -np.diff(reached, axis=0)
+        return _Block(shares, sample.weights[own], self.cells.person_means[example[own]])
+
+    def _person_blocks(self) -> Iterator[_Block]:
+        data = self.cells.fit.data
+        assert isinstance(data.observed, Wide)
+        members = np.flatnonzero(self.cells.person_groups == self.group)
+        n_categories, n_items = self._probabilities.shape[:2]
+        size = max(_BLOCK_ENTRIES // (n_categories**2 * n_items), 32)
+        categories = np.arange(n_categories, dtype=np.int8)[:, None, None]
+        for start in range(0, len(members), size):
+            persons, weights = members[start : start + size], data.sampling.weights
+            scores = np.ascontiguousarray(data.observed.scores[persons].T)
+            weights = np.ones(len(persons)) if weights is None else weights[persons]
+            means = self.cells.person_means[persons]
+            yield _Block((scores == categories).astype(float), weights, means, persons)
+
+
+def _scores(curves: ItemCurves, nodes: Floats, centre: float) -> Floats:
+    """Differentiate log P in the steps and the slope: (categories, items, steps + 1, nodes)."""
+    known = curves.without_guessing(nodes)
+    reached = np.cumsum(known[:0:-1], axis=0)[::-1]
+    passed = np.arange(len(known))[:, None] > np.arange(len(reached))
+    by_step = passed[:, None, :, None] - reached.swapaxes(0, 1)
+    by_slope = by_step.sum(axis=2, keepdims=True) * (nodes - centre)
+    unguessed = (1 - curves.guessing[:, None]) * known
+    share = unguessed / np.maximum(curves.probabilities(nodes), _TINY)
+    return np.concatenate([by_step, by_slope], axis=2) * share[:, :, None]
+
+
+def _shortened(steps: Floats) -> Floats:
+    longest = np.abs(steps).max(axis=1, keepdims=True)
+    return steps * (_LONGEST_STEP / np.maximum(longest, _LONGEST_STEP))
