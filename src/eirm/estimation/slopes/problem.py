@@ -261,7 +261,9 @@ def _without_aliased_locations(
     """Drop the formula's columns that are aliased when every discrimination is 1, as in a GLMM."""
     assert data.predictors is not None
     free = data.predictors.constrained(labelled)
-    own = np.flatnonzero(abs(labelled.matrix[: len(data.roles.columns)]).sum(axis=0))
+    # A constraint can make a discrimination move an easiness too; it is no location for that.
+    moves = abs(labelled.matrix[: len(data.roles.columns)]).sum(axis=0) > 0
+    own = np.flatnonzero(moves & ~free.discrimination.columns)
     location = location_sample(sample, free, np.ones(len(free.discrimination.offset)), own)
     basis, kept = rescale(location)[1], np.ones(labelled.n_free, dtype=bool)
     kept[own] = ~basis.aliased

@@ -35,9 +35,8 @@ def sloped_starts(compressed: CompressedData, predictors: Predictors, live: Bool
     start += _closest(predictors.spread, np.ones(len(predictors.spread.offset)))
     if predictors.guessing is not None:
         start += _closest(predictors.guessing, _chances(data, sample), by_type)
-    own = np.flatnonzero(
-        predictors.easiness.columns | predictors.shift.columns | predictors.mean.columns
-    )
+    moves = predictors.easiness.columns | predictors.shift.columns | predictors.mean.columns
+    own = np.flatnonzero(moves & ~predictors.discrimination.columns)
     location = location_sample(sample, predictors, predictors.discrimination.values(start), own)
     design = location.design
     location = replace(location, design=replace(design, types=replace(design.types, absent=~live)))

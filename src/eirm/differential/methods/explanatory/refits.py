@@ -10,7 +10,7 @@ from eirm.arrays import Bools
 from eirm.differential.bundles import Bundles, read_bundles
 from eirm.differential.interface import OK, Studied
 from eirm.differential.methods.explanatory.cells import CellModel
-from eirm.differential.methods.explanatory.models import Models, effect_label
+from eirm.differential.methods.explanatory.models import effect_label
 from eirm.differential.study import item_mask
 from eirm.errors import NotIdentifiedError, OptionError
 from eirm.glmm import GLMMResult
@@ -61,19 +61,10 @@ class Refits:
         columns = ["estimate", "se", "sd", "correlation", "statistic", "df", "pvalue", "status"]
         return pd.DataFrame(rows, self._index(terms), columns).reset_index()
 
-    @property
-    def _random_models(self) -> Models:
-        """Two random effects cannot be fitted with guessing beside ordered items."""
-        models = self.cells.models
-        if models.slopes is None:
-            return models
-        slopes = models.slopes
-        if self.cells.study.responses.max_scores.max() > 1:
-            slopes = replace(slopes, guessed=np.zeros_like(slopes.guessed))
-        return replace(models, slopes=slopes, nagq=_NODES_WITH_SLOPES)
-
     def _random(self, focal: int, members: Bools) -> dict[str, float | str]:
-        cells, models = self.cells, self._random_models
+        cells, models = self.cells, self.cells.models
+        if cells.has_slopes:
+            models = replace(models, nagq=_NODES_WITH_SLOPES)
         if not (members & cells.finite[focal]).any():
             return {"status": "no item with a finite estimate"}
         free = cells.study.administered & ~self.anchor

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from eirm.arrays import Floats
+from eirm.arrays import Bools, Floats
 from eirm.families.guessing import with_guessing
 from eirm.likelihood.adaptive.blocks import last_axis
 from eirm.likelihood.adaptive.posterior import Integrand, Rule, hermite_rule, integrate_parts
@@ -73,6 +73,8 @@ class SlopedIntegrand(Integrand):
         """Return h (nodes, cells), and the slots' scores and information, at u."""
         if self.guessing is None:
             return super().at(u)
+        if len(self.base) > 1:
+            return self._of_mixed_formats(u, self.guessing > 0)
         eta = self.base[0][:, None] + self.shift(u)
         y, trials = self.block.y[0][:, None], self.block.trials[:, None]
         loglik, score, information = with_guessing(
@@ -81,6 +83,24 @@ class SlopedIntegrand(Integrand):
         if self.concave:
             score, information = score[:1], np.maximum(information[:1, :1], 0)
         return loglik.sum(axis=0) - np.einsum("jqc,jqc->qc", u, u) / 2, score, information
+
+    def _of_mixed_formats(self, u: Floats, guessed: Bools) -> tuple[Floats, Floats, Floats]:
+        """Add the terms of the `guessed` slots, which have one step, to those of the others."""
+        y, trials, steps = self.block.y, self.block.trials, len(self.base)
+        ordered = replace(self.block, y=y * ~guessed, trials=trials * ~guessed)
+        binary = replace(self.block, y=y[:1] * guessed, trials=trials * guessed)
+        h, by_step, between_steps = replace(self, block=ordered, guessing=None).at(u)
+        own_h, own_score, own_information = replace(self, block=binary, base=self.base[:1]).at(u)
+        size, places = (steps, [0]) if self.concave else (steps + 1, [0, steps])
+        score, information = (
+            np.zeros((size, *by_step.shape[1:])),
+            np.zeros((size, size, *by_step.shape[1:])),
+        )
+        score[:steps], information[:steps, :steps] = by_step, between_steps
+        score[places] += own_score
+        information[np.ix_(places, places)] += own_information
+        # Both parts hold the normal density.
+        return h + own_h + np.einsum("jqc,jqc->qc", u, u) / 2, score, information
 
     def placement(self, start: Floats, tolerance: float) -> tuple[Floats, Floats] | None:
         """Return the centre (r, cells) and scale (r, r, cells) of the nodes; None if impossible.
