@@ -22,7 +22,9 @@ def analysis(tilt=0.0, method="mh", gap=-1.0):
 
 
 def test_guessing_is_called_an_artefact():
-    found = eirm.difficulty_dif(analysis(method=("mh", EIRM(model="rasch"))), replications=40, seed=1)
+    found = eirm.difficulty_dif(
+        analysis(method=("mh", EIRM(model="rasch"))), replications=40, seed=1
+    )
     for method in ("mh", "eirm"):
         row, band = (t.set_index("method").loc[method] for t in (found.table, found.band))
         assert row.r > 0.4
