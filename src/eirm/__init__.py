@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from eirm.glmm import fit
     from eirm.inference import anova, pool
     from eirm.irt import fit_irt
+    from eirm.irt.loading import load
     from eirm.planning import power
     from eirm.reporting import report
     from eirm.responses import Replicates, Responses, read_responses
@@ -52,6 +53,7 @@ __all__ = [
     "fit_irt",
     "item_analysis",
     "item_fit",
+    "load",
     "methods",
     "model_table",
     "person_fit",
@@ -73,6 +75,7 @@ _NAMES = {
     "glmm": ("fit",),
     "inference": ("anova", "pool"),
     "irt": ("fit_irt",),
+    "irt.loading": ("load",),
     "planning": ("power",),
     "reporting": ("report",),
     "responses": ("Replicates", "Responses", "read_responses"),

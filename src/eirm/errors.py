@@ -105,6 +105,19 @@ class EirmWarning(UserWarning):
     """
 
 
+class PersonalMessage(str):
+    """A warning or a note that names persons, with the wording that a saved model keeps."""
+
+    anonymous: str
+
+    @classmethod
+    def of(cls, template: str, names: str) -> "PersonalMessage":
+        """Put the part that names persons in the place of ``{}``, where it can be left out."""
+        message = cls(template.format(names))
+        message.anonymous = template.format("")
+        return message
+
+
 def warn(message: str) -> None:
     """Give an `EirmWarning` that points at the caller's own line, outside this package."""
     collected = _COLLECTED.get()

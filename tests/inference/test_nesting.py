@@ -1,11 +1,9 @@
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import eirm
-from eirm.inference.nesting import ModelSpaces
 from eirm.results import spaces
 
 NESTED = [
@@ -79,13 +77,12 @@ def test_a_sample_of_many_rows_gives_the_same_verdicts(mixed, monkeypatch):
     assert small.outside(fit("third + (1|id)", mixed).spaces) == ["fixed effects"]
 
 
-def test_stored_spaces_are_small_and_still_decide(verbal):
+def test_stored_spaces_are_small_and_still_decide(verbal, tmp_path):
     def stored(terms):
         model = eirm.fit(f"r2 ~ {terms} + (1|id)", verbal)
-        text = json.dumps(model.spaces.to_dict(model.n_persons))
-        assert len(text) < 10_000
-        kept = ModelSpaces.from_dict(json.loads(text))
-        return SimpleNamespace(likelihood=model.likelihood, spaces=kept)
+        model.save(path := tmp_path / "model.json")
+        assert len(str(json.loads(path.read_text())["sample"]["comparison"])) < 10_000
+        return eirm.load(path)
 
     small = stored("btype + Gender")
     assert eirm.anova(small, stored("item * Gender")).tests[0].df == 44

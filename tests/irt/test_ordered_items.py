@@ -12,7 +12,6 @@ from scipy import special, stats
 import eirm
 from eirm import DataError, EirmWarning, OptionError, Responses
 from eirm.methods import IRTLR
-from eirm.model.presets import ItemResponseModel
 
 FOLDER = Path(__file__).parents[1] / "reference" / "irt"
 MIRT = json.loads((FOLDER / "mirt_scored.json").read_text())
@@ -179,12 +178,6 @@ def test_a_bank_keeps_its_formats_and_a_score_that_nobody_reaches(tmp_path):
         eirm.fit_irt(
             Responses.from_wide(focal[["item4", "item6"]] + 1, max_score=5), "grm", fixed=bank
         )
-
-
-def test_the_definition_survives_json():
-    model = fit("mixed", **GROUPS).fitted.spec.preset
-    text = json.dumps(model.to_dict(), allow_nan=False)
-    assert ItemResponseModel.from_dict(json.loads(text)).to_dict() == model.to_dict()
 
 
 @pytest.mark.parametrize(

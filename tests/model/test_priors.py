@@ -1,4 +1,3 @@
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -50,10 +49,6 @@ def test_a_negative_discrimination_has_no_prior_density():
     p, _ = predictors_and_point()
     x = -50 * p.discrimination.matrix.toarray()[0]
     assert PRIORS.bind(p, ITEM, STEPS).evaluate(x).value == -np.inf
-
-
-def test_priors_survive_json():
-    assert Priors.from_dict(json.loads(json.dumps(PRIORS.to_dict()))) == PRIORS
 
 
 def test_values_with_one_coefficient_each_have_the_derivatives_of_the_general_case():

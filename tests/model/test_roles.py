@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +7,6 @@ from eirm.errors import OptionError
 from eirm.families import get_family
 from eirm.formula import parse
 from eirm.model.binding import bind
-from eirm.model.roles import Roles
 from eirm.model.spec import ModelSpec
 
 
@@ -91,10 +88,9 @@ def test_a_group_in_place_of_the_intercept_gives_up_its_reference_level(frame):
     assert roles("0 + group + offset(b) + (1|id)", frame).origin is None
 
 
-def test_wide_and_long_agree_and_survive_json(frame):
+def test_wide_and_long_agree(frame):
     long = frame[frame["time"] == "pre"].drop(columns=["time", "position", "biased"])
     wide = eirm.Responses.from_long(long, person="id", item="item", response="y")
     terms = "mode*group + ses + rater + (1|id)"
     expected = roles(terms, long)
     assert roles(terms, wide) == expected
-    assert Roles.from_dict(json.loads(json.dumps(expected.to_dict()))) == expected

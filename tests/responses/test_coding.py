@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -70,11 +68,9 @@ def test_an_item_response_model_scores_by_label():
     assert model.abilities(data=new).iloc[0, 0] == pytest.approx(model.abilities().iloc[best, 0])
 
 
-def test_a_stated_coding_and_its_json():
+def test_a_stated_coding():
     responses = Responses.from_wide([["Often", "never", None]], coding={"never": 0, "often": 1})
     assert responses.scores.tolist() == [[1, 0, -1]]
-    saved = json.dumps(responses.coding.to_dict())
-    assert ResponseCoding.from_dict(json.loads(saved)) == responses.coding
     with pytest.raises(DataError, match="Undeclared code '1'"):
         Responses.from_wide([["often", 1]], coding=responses.coding)
 

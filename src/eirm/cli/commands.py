@@ -18,8 +18,8 @@ from eirm.cli.inputs import (
 from eirm.display import Section, Summary
 from eirm.errors import EirmError, OptionError
 from eirm.reporting.exporting import check_table_path, export
-from eirm.reporting.files import check_page_path
 from eirm.responses import Responses
+from eirm.writing import check_page_path
 
 
 def demo(args: Namespace, console: Console) -> None:

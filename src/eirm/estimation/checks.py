@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from eirm.arrays import Bools, Floats, Ints
-from eirm.errors import DataError, NotIdentifiedError, listing
+from eirm.errors import DataError, NotIdentifiedError, PersonalMessage, listing
 from eirm.formula import Grouping
 from eirm.formula.coding import INTERCEPT
 from eirm.formula.factors import Factor, as_factor
@@ -180,11 +180,11 @@ def _duplicates(data: ModelData) -> str:
     pairs = zip(
         data.persons[data.design.person[rows[:3]]], item.levels[item.codes[rows[:3]]], strict=True
     )
-    return (
-        f"{len(rows):,} rows are duplicates of an earlier row's person and item, such as "
-        f"{listing(f'{person} on {item}' for person, item in pairs)}, and nothing in the formula "
-        "tells them apart. All were used. Unless persons met items repeatedly, drop the "
-        "duplicates or make the ids unique."
+    return PersonalMessage.of(
+        f"{len(rows):,} rows are duplicates of an earlier row's person and item{{}}, and nothing "
+        "in the formula tells them apart. All were used. Unless persons met items repeatedly, "
+        "drop the duplicates or make the ids unique.",
+        f", such as {listing(f'{person} on {item}' for person, item in pairs)}",
     )
 
 

@@ -11,7 +11,7 @@ Two models must sum their rows alike. That is so if the rows came in the same or
 buckets are chosen by the response and the totals of its person and item, which no order changes.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from typing import NamedTuple, Self
@@ -154,31 +154,13 @@ class ModelSpaces:
         lacking = [name for name, verdict in verdicts.items() if verdict is False]
         return None if not lacking and None in verdicts.values() else lacking
 
-    def to_dict(self, n_persons: int) -> dict[str, dict[str, list[list[float]]]]:
-        """Return a copy in JSON's types, with too few sums to solve for any person's values."""
-        stored: dict[str, dict[str, list[list[float]]]] = {}
-        for digest, spaces in self.sketches.items():
-            short = {name: space.shortened(n_persons // 4) for name, space in spaces.items()}
-            short[RANDOM] = spaces[RANDOM]
-            stored[digest] = {
-                name: [_rounded(part) for part in (space.member, space.normal, [space.level])]
-                for name, space in short.items()
-            }
-        return stored
-
-    @classmethod
-    def from_dict(cls, stored: dict[str, dict[str, list[list[float]]]]) -> Self:
-        """Undo `to_dict`."""
-        sketches: dict[str, dict[str, Space]] = {digest: {} for digest in stored}
-        for digest, spaces in stored.items():
-            for name, (member, normal, (level,)) in spaces.items():
-                sketches[digest][name] = Space(np.array(member), np.array(normal), level)
-        return cls(sketches)
-
-
-def _rounded(values: Iterable[float]) -> list[float]:
-    """Keep the digits that the tolerance needs."""
-    return [float(f"{value:.11g}") for value in values]
+    def shortened(self, most: int) -> Self:
+        """Keep at most `most` sums of each predictor: too few to solve for any person's values."""
+        sketches = {
+            digest: {name: s if name == RANDOM else s.shortened(most) for name, s in own.items()}
+            for digest, own in self.sketches.items()
+        }
+        return type(self)(sketches)
 
 
 def _predictor(blocks: Sequence[Block], bucket: Ints, weight: Floats) -> Space:

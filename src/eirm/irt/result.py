@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -11,15 +11,16 @@ from eirm.arrays import Ints
 from eirm.display import Section, Summary
 from eirm.errors import OptionError, listing
 from eirm.inference.comparison import FitStatistics, fingerprint
-from eirm.inference.measurement import ItemCurves, Measurement
+from eirm.inference.measurement import Measurement
 from eirm.irt import tables
+from eirm.irt.cells import preset_cells
 from eirm.irt.estimates import ItemEstimates
 from eirm.model.observed import Wide
 from eirm.model.presets import ItemResponseModel, ParameterLayout
-from eirm.model.presets.definition import GUESSING, SLOPE, B
+from eirm.model.presets.definition import SLOPE, B
 from eirm.results.extraction import fit_statistics
 from eirm.results.result import GLMMResult
-from eirm.results.scoring.curves import category_probabilities
+from eirm.results.scoring.items import ItemCells
 from eirm.results.summary import errors_in_words
 
 _CURVES = {
@@ -93,6 +94,7 @@ class IRTResult(GLMMResult):
     @property
     def groups(self) -> pd.DataFrame:
         """Each group's `n_persons`, and the `mean` and `sd` of its abilities with their errors."""
+        assert self._group_sizes is not None
         return tables.group_table(self.item_estimates, self._group_sizes)
 
     def differences(self) -> pd.DataFrame:
@@ -139,9 +141,20 @@ class IRTResult(GLMMResult):
         _check_no_facets(at)
         return tables.difficulty_table(self._definition, self._items)
 
-    def _item_curves(self, at: Mapping[str, object] | None) -> ItemCurves:
+    def item_cells(self, at: Mapping[str, object] | None = None) -> ItemCells:
+        """Return the items' curves, with their derivatives in the coefficients.
+
+        :meta private:
+        """
         _check_no_facets(at)
-        return self.measurement().curves
+        return preset_cells(self.item_estimates)
+
+    @property
+    def _population(self) -> tuple[float, float]:
+        estimates, sizes = self.item_estimates, self._group_sizes
+        means, sds = estimates.layout.ability_values(estimates.point).T
+        mean = np.average(means, weights=sizes)
+        return float(mean), float(np.sqrt(np.average((means - mean) ** 2 + sds**2, weights=sizes)))
 
     def item_table(self) -> pd.DataFrame:
         """Return `items`.
@@ -168,15 +181,6 @@ class IRTResult(GLMMResult):
         assert data.source is not None
         layout, shape = estimates.layout, model.used.shape
         mean, sd = layout.ability_values(estimates.point)[data.sampling.group].T
-        predictors, point = layout.predictors, estimates.point
-        slope, shift = (
-            estimates.values[:, SLOPE],
-            predictors.shift.values(point).reshape(-1, *shape),
-        )
-        intercept = predictors.easiness.values(point).reshape(-1, *shape) + slope * shift
-        families = tuple(dict.fromkeys(model.families))
-        kind = np.broadcast_to([families.index(family) for family in model.families], shape)
-        guessing = estimates.values[:, GUESSING] * layout.has_curve
         return Measurement(
             persons=data.persons,
             items=model.items,
@@ -189,9 +193,7 @@ class IRTResult(GLMMResult):
             weights=data.sampling.weights,
             difficulties=self._items["b"].to_numpy().reshape(shape),
             n_item_params=(layout.item_index >= 0).sum(axis=1).max(axis=0),
-            probabilities=partial(
-                category_probabilities, families, kind, intercept, slope, guessing
-            ),
+            probabilities=self._item_curves(None).probabilities,
             properties=data.source.person_properties,
         )
 
@@ -250,6 +252,8 @@ class IRTResult(GLMMResult):
     @cached_property
     def likelihood(self) -> FitStatistics:
         """What `anova` compares."""
+        if self._saved:
+            return self._saved.statistics
         model, layout = self._definition, self.item_estimates.layout
         scores = self._scores
         seen = scores >= 0
@@ -290,16 +294,14 @@ class IRTResult(GLMMResult):
         return self._fit.data.observed.scores
 
     @cached_property
-    def _group_sizes(self) -> Ints:
-        return np.bincount(self._fit.data.sampling.group, minlength=len(self._definition.groups))
-
-    @cached_property
     def _items(self) -> pd.DataFrame:
         return tables.item_table(self.item_estimates)
 
     @property
     def _fit_warnings(self) -> tuple[str, ...]:
         """The warnings that concern the whole fit."""
+        if self._saved:
+            return self._saved.warnings
         scale, sampling = self.fitted.scale, self._fit.data.sampling
         messages = [*(scale.warnings if scale else ()), *sampling.warnings]
         if self.fitted.record.linearized_replicates:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Self, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse, special
@@ -52,21 +52,6 @@ class Priors:
         forms = [("ln a ~ Normal", self.a), ("b ~ Normal", self.b)]
         forms += [("c ~ Beta", pair) for pair in sorted({pair for pair in self.c or () if pair})]
         return ", ".join(f"{form}({pair[0]:g}, {pair[1]:g})" for form, pair in forms if pair)
-
-    def to_dict(self) -> dict[str, object]:
-        """Return the priors in the types of JSON."""
-        c = None if self.c is None else [pair and list(pair) for pair in self.c]
-        a, b = self.a and list(self.a), self.b and list(self.b)
-        return {"a": a, "b": b, "c": c, "scaling": self.scaling, "exempt": list(self.exempt)}
-
-    @classmethod
-    def from_dict(cls, saved: Mapping[str, object]) -> Self:
-        """Undo `to_dict`."""
-        shapes = saved["c"]
-        c = tuple(_pair("c", pair) for pair in shapes) if isinstance(shapes, list) else None
-        a, b = _pair("a", saved["a"]), _pair("b", saved["b"])
-        exempt = tuple(np.array(saved["exempt"], dtype=int).tolist())
-        return cls(a, b, c, float(str(saved["scaling"])), exempt)
 
     def bind(self, predictors: Predictors, item: Ints, steps: Ints | None = None) -> "LogPrior":
         """Apply the priors to the predictors that some coefficient moves.

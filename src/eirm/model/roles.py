@@ -15,9 +15,9 @@ anchors them: then it is the mean ability. In ``(0 + a|id)``, with known slopes 
 terms that ``a`` multiplies are on the scale of ability.
 """
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, Self, TypeAlias, get_args
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 import pandas as pd
@@ -99,19 +99,6 @@ class Roles:
         return (
             f"The persons are the levels of {self.person}. Ability is a person's own effect{plus}."
         )
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the roles in JSON's types."""
-        effects = {name: list(roles) for name, roles in self.effects.items()}
-        lists = {"columns": list(self.columns), "dimensions": list(self.dimensions)}
-        return {**asdict(self), **lists, "effects": effects}
-
-    @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        """Undo `to_dict`."""
-        effects = {name: tuple(roles) for name, roles in stored["effects"].items()}
-        tuples = {name: tuple(stored[name]) for name in ("columns", "dimensions")}
-        return cls(**{**stored, **tuples, "effects": effects})
 
     def __str__(self) -> str:
         listed = {role: ", ".join(self.names(role)) for role in get_args(Role)}

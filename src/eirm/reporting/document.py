@@ -8,10 +8,10 @@ import pandas as pd
 
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import OptionError
-from eirm.reporting.files import Destination, check_page_path, write_whole
 from eirm.reporting.wording import QUESTIONNAIRE, TEST, joined
 from eirm.responses import Replicates, Responses
 from eirm.responses.sampling import SamplingColumns
+from eirm.writing import Destination, check_page_path, write_whole
 
 if TYPE_CHECKING:
     from eirm.differential.driver import Methods

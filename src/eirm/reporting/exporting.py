@@ -13,7 +13,7 @@ import pandas as pd
 
 from eirm.display import format_number
 from eirm.errors import OptionError, TooLargeError
-from eirm.reporting.files import Destination, check_path, write_whole
+from eirm.writing import Destination, check_path, write_whole
 
 if TYPE_CHECKING:
     from xlsxwriter.worksheet import Worksheet

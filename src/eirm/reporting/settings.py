@@ -13,9 +13,9 @@ from eirm import __version__
 from eirm.differential.interface import Method
 from eirm.errors import DataError
 from eirm.reporting.analysis import ReportAnalysis
-from eirm.reporting.files import Destination
 from eirm.reporting.wording import counted, joined
 from eirm.responses import Responses
+from eirm.writing import Destination
 
 
 def file_hashes(inputs: Mapping[str, Destination]) -> dict[str, str]:

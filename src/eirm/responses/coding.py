@@ -16,7 +16,7 @@ _WORDS = _YES_NO | _TRUE_FALSE | _RIGHT_WRONG
 
 @dataclass(frozen=True)
 class ResponseCoding:
-    """The score of each response label. It holds no person, and `to_dict` is valid JSON.
+    """The score of each response label. It holds no person.
 
     Labels match whatever their case and padding, and 1.0 is 1.
 
@@ -34,8 +34,6 @@ class ResponseCoding:
     >>> coding = ResponseCoding.infer(["often"], [["never", "rarely", "often"]])
     >>> coding.apply(["Often", "rarely"])
     [2, 1]
-    >>> ResponseCoding.from_dict(coding.to_dict()) == coding
-    True
     """
 
     labels: tuple[str, ...] = ()
@@ -141,19 +139,6 @@ class ResponseCoding:
     def describe(self) -> str:
         """Return the coding in words, such as "'N' as 0, 'Y' as 1"."""
         return ", ".join(f"{a!r} as {b}" for a, b in zip(self.labels, self.scores, strict=True))
-
-    def to_dict(self) -> dict[str, object]:
-        """Return the coding as JSON values."""
-        return {"scores": dict(zip(self.labels, self.scores, strict=True)), "numbers": self.numbers}
-
-    @classmethod
-    def from_dict(cls, saved: Mapping[str, object]) -> Self:
-        """Undo `to_dict`."""
-        scores = saved.get("scores")
-        if not isinstance(scores, Mapping):
-            raise DataError("A saved response coding needs the scores of its labels.")
-        coding = cls.stated(scores)
-        return cls(coding.labels, coding.scores, bool(saved.get("numbers")))
 
 
 def is_word(label: object) -> bool:

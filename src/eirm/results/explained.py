@@ -12,9 +12,11 @@ from eirm.errors import NotIdentifiedError, OptionError
 from eirm.estimation.fit import estimate
 from eirm.model.data import ModelData
 from eirm.model.extended.state import HeldValues
+from eirm.model.observed import Long
 from eirm.model.sample import offsets
 from eirm.results.extraction import variance_components
 from eirm.results.fitted import FittedModel
+from eirm.results.margins.grid import row_weights
 from eirm.results.row_predictors import ModelRows
 
 #: The variance of the distribution behind each link.
@@ -42,10 +44,10 @@ class VarianceShares:
     @classmethod
     def of(cls, model: FittedModel, data: ModelData) -> Self:
         """Work the variances out over the fitted rows, with their sampling weights."""
-        rows = ModelRows(model, data)
-        long = rows.observed
-        design, weights = long.design, data.sampling.weights
-        weights = None if weights is None else weights[design.person]
+        design, weights, long = data.design, row_weights(data), data.observed
+        if not isinstance(long, Long):  # persons with the same rows count once, with their number
+            long = Long(design, np.zeros(len(weights), int), None, long.steps, long.ordinal)
+        rows = ModelRows(model, replace(data, observed=long))
         values = rows.predictors({}, marginal=False)
         with np.errstate(invalid="ignore"):  # an infinite predictor has no variance
             eta = values.eta - offsets(design, model.steps)
@@ -60,11 +62,11 @@ class VarianceShares:
         for grouping in design.groupings:
             squares = (rows.loadings(grouping) ** 2).sum(axis=1)
             variance = float(np.average(squares, weights=weights))
-            if len(grouping.levels) == len(eta):
+            if model.variances[grouping.name].n_levels == data.nobs:
                 residual += variance
             else:
                 random[grouping.name] = variance
-        return cls(float(fixed * len(eta) / max(len(eta) - 1, 1)), random, float(residual))
+        return cls(float(fixed * data.nobs / max(data.nobs - 1, 1)), random, float(residual))
 
     def r_squared(self) -> pd.Series:
         """Return the shares of the fixed effects, and of the fixed and random effects."""

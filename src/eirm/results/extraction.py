@@ -1,5 +1,7 @@
 """Take out of a `Fit` what does not depend on its data any more."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from eirm.estimation.fit import Fit
@@ -16,6 +18,8 @@ def fitted_model(fit: Fit) -> FittedModel:
     data, variances = fit.data, variance_components(fit)
     shared = [g.name for g in data.design.groupings if not _belongs_to_persons(g, data)]
     effects = level_effects(fit, variances) if shared else {}
+    # Rounding leaves the two triangles a little apart, and a saved model keeps only one.
+    covariance, size = (fit.covariance + fit.covariance.T) / 2, len(fit.estimates.values)
     return FittedModel(
         spec=data.spec,
         recipe=data.recipe,
@@ -26,9 +30,9 @@ def fitted_model(fit: Fit) -> FittedModel:
         extension=data.extension,
         held=data.held,
         terms=data.design.terms,
-        estimates=fit.estimates,
+        estimates=replace(fit.estimates, covariance=covariance[:size, :size]),
         variances=variances,
-        covariance=fit.covariance,
+        covariance=covariance,
         shared_effects={name: effects[name] for name in shared},
         llf=fit.llf,
         record=fit.record,

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from eirm.arrays import Ints
 from eirm.display import Summarized, Summary
-from eirm.errors import NotIdentifiedError, OptionError, check_choice, listing
+from eirm.errors import DataError, EirmError, NotIdentifiedError, OptionError, check_choice, listing
 from eirm.estimation.fit import Fit
 from eirm.estimation.profile import profile, profile_interval
 from eirm.inference.comparison import FitStatistics
@@ -44,13 +45,18 @@ from eirm.results.scoring import facets, items
 from eirm.results.scoring.abilities import abilities
 from eirm.results.scoring.item_grid import ItemGrid
 from eirm.results.scoring.measurement import item_grid, measurement
-from eirm.results.scoring.posteriors import check_person_effect
+from eirm.results.scoring.posteriors import check_has_abilities
 from eirm.results.spaces import model_spaces
+from eirm.results.storage.document import SavedModel
+from eirm.results.storage.files import check_model_path, write_model
+from eirm.results.storage.privacy import without_persons
+from eirm.results.storage.sample import SampleSummary
 from eirm.results.summary import fit_notes, fit_warnings, summarize
 from eirm.results.tables import interop
 from eirm.results.tables.parameters import level_coefficients, parameter_table
 from eirm.results.variance import profiled_variance_table, variance_table
 from eirm.simulation.checks import Seed, count_draws, generator
+from eirm.writing import Destination
 
 if TYPE_CHECKING:
     from statsmodels.stats.contrast import ContrastResults
@@ -69,13 +75,91 @@ class GLMMResult(Summarized):
     """
 
     fitted: FittedModel
-    _fit: Fit
+    _origin: Fit | SampleSummary
     _call: "FitCall[GLMMResult] | None" = None
 
     @classmethod
     def of(cls, fit: Fit, call: "FitCall[GLMMResult] | None" = None) -> Self:
         """Return the result of a fit, which can be updated if the `call` is known."""
         return cls(fitted_model(fit), fit, call)
+
+    @property
+    def _saved(self) -> SampleSummary | None:
+        """What a loaded model has in place of its data."""
+        return self._origin if isinstance(self._origin, SampleSummary) else None
+
+    @property
+    def _fit(self) -> Fit:
+        if isinstance(self._origin, SampleSummary):
+            raise DataError(
+                "This needs the data that the model was fitted to, and a saved model holds no "
+                "person's responses or effects. Give new responses in data=, where that is "
+                "offered, and predict with effects='marginal' or 'zero'. For all else, fit again."
+            )
+        return self._origin
+
+    @single_thread()
+    def save(self, path: Destination) -> None:
+        """Write the model to a JSON file that `eirm.load` opens, in any later release too.
+
+        The file holds no person's id, responses or effect. It is written whole or not at all.
+
+        Parameters
+        ----------
+        path
+            Its name must end in ``.json``. An older file is replaced.
+
+        Raises
+        ------
+        DataError
+            If a coefficient is one person's, as when the id is a fixed factor.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ 0 + item + (1|id)", eirm.datasets.verbal_aggression())
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model.save(f"{folder}/rasch.json")
+        ...     eirm.load(f"{folder}/rasch.json").llf == model.llf
+        True
+        """
+        target, model, sample = check_model_path(path), self.fitted, self._saved
+        if sample is None:
+            model, sample = without_persons(model, self._sample_summary(), self._fit.data)
+        write_model(SavedModel(model, sample), target)
+
+    def _sample_summary(self) -> SampleSummary:
+        try:
+            shares = self.variance_shares
+        except EirmError:  # for counts they take another fit, which may fail
+            shares = None
+        try:
+            grid = self.item_grid
+        except EirmError:  # the model has no items, or no terms
+            grid = None
+        return SampleSummary(
+            statistics=self.likelihood,
+            spaces=self.spaces,
+            reference_grid=None if self.fitted.spec.preset else self.reference_grid,
+            item_grid=grid,
+            group_sizes=self._group_sizes,
+            variance_shares=shares,
+            notes=self.notes,
+            warnings=self._fit_warnings,
+        )
+
+    @cached_property
+    def _group_sizes(self) -> Ints | None:
+        """The number of persons in each group of `fit_irt`."""
+        if self._saved:
+            return self._saved.group_sizes
+        preset = self.fitted.spec.preset
+        return preset and np.bincount(self._fit.data.sampling.group, minlength=len(preset.groups))
+
+    @property
+    def _fit_warnings(self) -> tuple[str, ...]:
+        return self._saved.warnings if self._saved else fit_warnings(self.fitted, self._fit.data)
 
     @property
     def formula(self) -> str:
@@ -401,7 +485,7 @@ class GLMMResult(Summarized):
             A dot stands for what that side was. Terms, random terms and offsets can be added and
             taken out.
         data
-            Other data. A result that was pickled or saved needs them.
+            Other data. A result that was pickled needs them.
         **options
             Any other argument of `fit`.
 
@@ -416,6 +500,11 @@ class GLMMResult(Summarized):
         >>> model.update(". ~ . - btype:mode + Anger").formula
         'r2 ~ btype + mode + Anger + (1|id)'
         """
+        if self._saved:
+            raise DataError(
+                "A saved model holds neither its data nor their sampling design, so it cannot be "
+                "updated. Call fit with the data; fixed= holds this model's items."
+            )
         if self._call is None:
             raise OptionError("Only a result of fit can be updated. Fit the other model anew.")
         return self._call.repeat(self.formula, formula, data, options)
@@ -424,6 +513,8 @@ class GLMMResult(Summarized):
     def reference_grid(self) -> ReferenceGrid:
         """The levels and covariate means that `marginal_means` averages over."""
         self.fitted.spec.require_terms()
+        if self._saved and self._saved.reference_grid:
+            return self._saved.reference_grid
         return ReferenceGrid.of(self._fit.data)
 
     def marginal_means(
@@ -535,6 +626,8 @@ class GLMMResult(Summarized):
     @cached_property
     def variance_shares(self) -> VarianceShares:
         """The variances behind `r_squared` and `icc`."""
+        if self._saved and self._saved.variance_shares:
+            return self._saved.variance_shares
         return VarianceShares.of(self.fitted, self._fit.data)
 
     def r_squared(self) -> pd.Series:
@@ -584,7 +677,7 @@ class GLMMResult(Summarized):
     @cached_property
     def likelihood(self) -> FitStatistics:
         """What `anova` compares."""
-        return fit_statistics(self._fit)
+        return self._saved.statistics if self._saved else fit_statistics(self._fit)
 
     @property
     def record(self) -> FitRecord:
@@ -594,7 +687,7 @@ class GLMMResult(Summarized):
     @cached_property
     def spaces(self) -> ModelSpaces | None:
         """What `anova` checks nesting with."""
-        return model_spaces(self._fit.data)
+        return self._saved.spaces if self._saved else model_spaces(self._fit.data)
 
     @property
     def llf(self) -> float:
@@ -651,18 +744,30 @@ class GLMMResult(Summarized):
         return information_curves(self._item_curves(at), abilities, by_item=by_item)
 
     def _item_curves(self, at: Mapping[str, object] | None) -> ItemCurves:
+        return self.item_cells(at).curves(self._population)
+
+    def item_cells(self, at: Mapping[str, object] | None = None) -> items.ItemCells:
+        """Return the items' curves, with their derivatives in the coefficients.
+
+        :meta private:
+        """
         items.check_one_curve(self.fitted)
-        return items.item_cells(self.fitted, self.item_grid, at).curves(self.item_grid.ability)
+        return items.item_cells(self.fitted, self.item_grid, at)
+
+    @property
+    def _population(self) -> tuple[float, float]:
+        """The mean and SD of ability among the fitted persons."""
+        return self.item_grid.ability
 
     @property
     def nobs(self) -> int:
         """The number of rows used."""
-        return self._fit.data.nobs
+        return self._saved.statistics.nobs if self._saved else self._fit.data.nobs
 
     @property
     def n_persons(self) -> int | None:
         """The number of persons used, if the model knows who they are."""
-        return self._fit.data.n_persons
+        return self._saved.statistics.n_persons if self._saved else self._fit.data.n_persons
 
     @property
     def nagq(self) -> int:
@@ -682,12 +787,12 @@ class GLMMResult(Summarized):
     @cached_property
     def warnings(self) -> tuple[str, ...]:
         """The warnings that `fit` gave."""
-        return fit_warnings(self.fitted, self._fit.data)
+        return self._fit_warnings
 
     @property
     def notes(self) -> tuple[str, ...]:
         """The rows left out, and how the response was read."""
-        return fit_notes(self.fitted, self._fit.data)
+        return self._saved.notes if self._saved else fit_notes(self.fitted, self._fit.data)
 
     def summary(self) -> Summary:
         """Return the fit laid out as lme4 does."""
@@ -784,7 +889,7 @@ class GLMMResult(Summarized):
         """
         if data is None:
             return abilities(self.fitted, self._fit.data, method)
-        check_person_effect(self._fit.data)
+        check_has_abilities(self.fitted)
         return abilities(self.fitted, new_rows(self.fitted, data, with_response=True).data, method)
 
     def plausible_values(self, n: int = 10, *, seed: Seed = None, data: Any = None) -> pd.DataFrame:
@@ -823,7 +928,7 @@ class GLMMResult(Summarized):
         model = self.fitted
         if data is None:
             return plausible_values(model, self._fit.data, self._fit.data, n, seed)
-        fitted = self._fit.data if model.shared_effects else None
+        fitted = self._fit.data if model.shared_effects and not self._saved else None
         new = new_rows(model, data, with_response=True)
         return plausible_values(model, new.data, fitted, n, seed)
 
@@ -831,6 +936,13 @@ class GLMMResult(Summarized):
     def item_grid(self) -> ItemGrid:
         """The items, groups and facets at which `difficulties` are given."""
         self.fitted.spec.require_terms()
+        if self._saved and self._saved.item_grid:
+            return self._saved.item_grid
+        if self._saved:
+            raise OptionError(
+                "The saved model has no item curves: either its fit gave none, or there was one "
+                "for each person. Fit again, with item= and the persons' random effect."
+            )
         return item_grid(self.fitted, self._fit.data)
 
     @single_thread()

@@ -1,4 +1,3 @@
-import json
 from itertools import product
 
 import numpy as np
@@ -8,7 +7,6 @@ from numpy.testing import assert_allclose
 
 import eirm
 from eirm import OptionError
-from eirm.results.margins.grid import ReferenceGrid
 
 LLTM = "r2 ~ btype * mode + situ + Gender + Anger + (1|id) + (1|item)"
 COLUMNS = ["estimate", "se", "ci_low", "ci_high"]
@@ -155,21 +153,6 @@ def test_categories_are_averages_of_predictions(mixed, family):
     assert_allclose(means["estimate"].unstack("score"), predicted.groupby(rows["group"]).mean())
     with pytest.raises(OptionError, match="different lengths"):
         with_steps.marginal_means("group", scale="response", average="link")
-
-
-def test_the_grid_survives_json_and_holds_no_person(mixed):
-    mixed["grade"] = mixed["id"] % 3
-    grid = eirm.fit("y ~ item + factor(grade) + ses + I(w > 1) + (1|id)", mixed).reference_grid
-    text = json.dumps(grid.to_dict(), allow_nan=False)
-    assert len(text) < 1500
-    restored = ReferenceGrid.from_dict(json.loads(text))
-    pd.testing.assert_frame_equal(
-        restored.rows({}, True)[0],
-        grid.rows({}, True)[0],
-        check_dtype=False,
-        check_categorical=False,
-    )
-    assert_allclose(restored.rows({}, True)[1], grid.rows({}, True)[1])
 
 
 def test_a_model_without_predictors_has_one_mean(mixed):

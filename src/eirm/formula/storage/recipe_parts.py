@@ -5,7 +5,7 @@ A reader raises `KeyError`, `TypeError` or `ValueError` on what does not fit, wh
 """
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
@@ -49,10 +49,15 @@ def write_variable(variable: Variable) -> Json:
     entries: dict[str, Json] = {"columns": list(variable.columns)}
     if variable.levels is not None:
         entries["levels"] = to_json_value(variable.levels)
-    if variable.contrasts is not None:
+    if (contrasts := variable.contrasts) is not None:
         entries["contrasts"] = {
-            field.name: to_json_value(getattr(variable.contrasts, field.name))
-            for field in fields(Contrasts)
+            "kind": contrasts.kind,
+            "reference": to_json_value(contrasts.reference),
+            "position": to_json_value(contrasts.position),
+            "reverse": to_json_value(contrasts.reverse),
+            "scaled": to_json_value(contrasts.scaled),
+            "values": to_json_value(contrasts.values),
+            "names": to_json_value(contrasts.names),
         }
     if variable.width is not None:
         entries["width"] = variable.width

@@ -1,7 +1,6 @@
 """Read the arguments `discrimination`, `guessing`, `spread` and `fixed` of `fit`."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from numbers import Real
 
 import numpy as np
@@ -28,7 +27,9 @@ def read_terms(name: str, text: object) -> Formula | None:
     if not terms and not formula.offsets:
         raise FormulaError(f"{name}={text!r} leaves nothing to fit. Write terms, as in {example}.")
     # The reference SD takes the intercept's place, however the formula is spelled.
-    return replace(formula, terms=((), *terms)) if name == "spread" else formula
+    if name == "spread" and () not in formula.terms:
+        return parse_one_sided(f"{text} + 1")
+    return formula
 
 
 def read_guessing(guessing: object, family: Family) -> Formula | float | None:

@@ -1,16 +1,15 @@
 """An item response model as plain data."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.families import Adjacent, Binomial, Cumulative, Family
-from eirm.formula import from_json_value, to_json_value
 from eirm.model.priors import Priors
 
 
@@ -34,8 +33,6 @@ FORMATS = {
 A, B, C = range(3)
 #: An item's slots: its slope, a location for each step, and its guessing.
 SLOPE, LOCATIONS, GUESSING = 0, slice(1, -1), -1
-
-_MASKS = ("split", "given", "used", "centred", "falling")
 
 
 def parameters_of(formats: Collection[str]) -> str:
@@ -156,30 +153,3 @@ class ItemResponseModel:
         """
         varied = self.pooled_given.sum(axis=1) > 1
         return (varied | self.has_finite_b) & self.given.any(axis=1)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the model in the types of JSON."""
-        return {
-            "items": to_json_value(self.items),
-            "groups": to_json_value(self.groups),
-            "group_by": list(self.group_by),
-            "formats": list(self.formats),
-            "scores": [list(scores) for scores in self.scores],
-            "fixed": np.where(np.isnan(self.fixed), None, self.fixed).tolist(),  # type: ignore[call-overload]
-            "priors": self.priors.to_dict(),
-            **{name: getattr(self, name).astype(int).tolist() for name in _MASKS},
-        }
-
-    @classmethod
-    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
-        """Undo `to_dict`."""
-        return cls(
-            items=pd.Index(from_json_value(saved["items"]), name="item"),
-            groups=pd.Index(from_json_value(saved["groups"]), name="group"),
-            group_by=tuple(saved["group_by"]),
-            formats=tuple(saved["formats"]),
-            scores=tuple(tuple(scores) for scores in saved["scores"]),
-            fixed=np.array(saved["fixed"], dtype=float),
-            priors=Priors.from_dict(saved["priors"]),
-            **{name: np.array(saved[name], dtype=bool) for name in _MASKS},
-        )

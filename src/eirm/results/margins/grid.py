@@ -12,7 +12,6 @@ from eirm.arrays import Floats, Ints, sum_by
 from eirm.errors import OptionError, TooLargeError, listing, unknown
 from eirm.formula import Recipe, Variable
 from eirm.formula.factors import as_factor, positions
-from eirm.formula.storage.json_values import Json, expect, from_json_value, to_json_value
 from eirm.model.data import ModelData
 from eirm.model.extended.state import Extension
 from eirm.numerics.codes import Distinct, constant_within
@@ -73,32 +72,6 @@ class ReferenceGrid:
         }
         covariates = pd.DataFrame(summaries, index=_SUMMARIES, dtype=float)
         return cls(tuple(blocks), tuple(shares), covariates)
-
-    def to_dict(self) -> dict[str, Json]:
-        """Return the grid in JSON's types."""
-        blocks = [
-            [(name, self.levels(name), pd.Index(block[name].tolist())) for name in block]
-            for block in self.blocks
-        ]
-        covariates = [(name, values.to_numpy()) for name, values in self.covariates.items()]
-        parts = {"blocks": blocks, "shares": list(self.shares), "covariates": covariates}
-        return {name: to_json_value(part) for name, part in parts.items()}
-
-    @classmethod
-    def from_dict(cls, stored: Mapping[str, Json]) -> Self:
-        """Undo `to_dict`."""
-        blocks, shares, covariates = (
-            expect(from_json_value(stored[name]), list)
-            for name in ("blocks", "shares", "covariates")
-        )
-        frames = []
-        for block in blocks:
-            columns = {
-                name: values if levels is None else pd.Categorical(values, levels)
-                for name, levels, values in block
-            }
-            frames.append(pd.DataFrame(columns))
-        return cls(tuple(frames), tuple(shares), pd.DataFrame(dict(covariates), index=_SUMMARIES))
 
     @property
     def columns(self) -> list[str]:

@@ -18,14 +18,22 @@ from eirm.results.fitted import FittedModel, VarianceComponent
 from eirm.results.scoring.curves import TypeCurves
 from eirm.results.scoring.one_ability import informative_rows, score_one_ability
 
+_NO_PERSON_EFFECT = (
+    "The model has no random effect for persons. Add one, as in (1|id). "
+    "If ids repeat across schools, leave person= out or make them unique."
+)
+
 
 def check_person_effect(data: ModelData) -> None:
     """Raise an error unless the persons have a random effect."""
     if not has_person_effect(data):
-        raise OptionError(
-            "The model has no random effect for persons. Add one, as in (1|id). "
-            "If ids repeat across schools, leave person= out or make them unique."
-        )
+        raise OptionError(_NO_PERSON_EFFECT)
+
+
+def check_has_abilities(model: FittedModel) -> None:
+    """Do as `check_person_effect` does, without the data."""
+    if not model.variances or next(iter(model.variances)) in model.shared_effects:
+        raise OptionError(_NO_PERSON_EFFECT)
 
 
 def single_prior(curves: TypeCurves, component: VarianceComponent) -> tuple[Floats, Floats] | None:
