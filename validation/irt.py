@@ -61,7 +61,7 @@ def scored(folder: Path) -> Iterator[Check]:
     anxiety = eirm.Responses.from_wide(pd.read_csv(folder / "anxiety.csv"), "R*")
     timss = eirm.Responses.from_wide(pd.read_csv(folder / "timss2011_partial_credit.csv"), "M0*")
     for data, responses, groups, studied in (
-        ("anxiety", anxiety, {"group": "age", "reference": 0}, "R9"),
+        ("anxiety", anxiety, {"group": "age", "reference": 0}, "R23"),
         ("timss", timss, {"group": "country", "reference": 36}, mirt["timss"]["studied"]),
     ):
         for model in ("grm", "gpcm"):

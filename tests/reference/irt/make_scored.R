@@ -57,11 +57,14 @@ both <- list(grm = "graded", gpcm = "gpcm")
 folder <- commandArgs(trailingOnly = TRUE)
 if (length(folder)) {
   frame <- read.csv(file.path(folder, "anxiety.csv"))
-  out <- list(anxiety = models(frame[startsWith(names(frame), "R")], both, factor(frame$age), "R9", nodes = 131))
+  # Both groups give every score of the studied item. EM stops short of an infinite threshold.
+  out <- list(anxiety = models(frame[startsWith(names(frame), "R")], both, factor(frame$age), "R23", nodes = 131))
   frame <- read.csv(file.path(folder, "timss2011_partial_credit.csv"))
   Y <- frame[startsWith(names(frame), "M0")]
   studied <- names(which(sapply(Y, max, na.rm = TRUE) == 2))[1]
   out$timss <- c(models(Y, both, factor(frame$country), studied), studied = studied)
+  frame <- read.csv(file.path(folder, "timss2011_austria.csv"))
+  out$austria <- run(frame[startsWith(names(frame), "M0")], "gpcm", errors = FALSE, nodes = 61)
 } else {
   frame <- read.csv("scored.csv")
   mixed <- list(mixed = c(rep("3PL", 3), rep("graded", 3), rep("gpcm", 2)))
