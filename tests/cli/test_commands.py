@@ -279,3 +279,16 @@ def test_labelled_scores_under_a_row_of_labels(run, frame):
         run("fit", "words.csv", *shared, "b.csv", "--coding", "fail,pass", "--skip", "[1]")[0] == 0
     )
     pd.testing.assert_frame_equal(pd.read_csv("a.csv"), pd.read_csv("b.csv"))
+
+
+def test_fit_takes_slopes_guessing_spread_and_held_values(run, frame):
+    formula = "y ~ 0 + item + (1|id)"
+    long = frame.melt(["id", "sex"], var_name="item", value_name="y")
+    long.to_csv("long.csv", index=False)
+    terms = ["--discrimination", "0 + item", "--guessing", "0.1", "--spread", "sex"]
+    status, _, _ = run("fit", "long.csv", formula, *terms, "--fixed", "item[Q1]=0.5", "-o", "b.csv")
+    options = {"discrimination": "0 + item", "guessing": 0.1, "spread": "sex"}
+    model = eirm.fit(formula, long, **options, fixed={"item[Q1]": 0.5})
+    assert status == 0
+    saved = pd.read_csv("b.csv", index_col="term")["estimate"]
+    assert saved.to_dict() == pytest.approx(model.params.to_dict(), abs=1e-3)

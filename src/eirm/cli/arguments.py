@@ -95,6 +95,13 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add = model.add_argument
     add("--family", metavar="NAME", help="binomial (default), poisson, adjacent or cumulative")
     add("--link", metavar="NAME", help="logit, probit or cloglog; log for counts")
+    add("--discrimination", metavar="TERMS", help='of the slopes; "0 + item" gives the 2PL')
+    add("--guessing", type=_number_or_terms, metavar="TERMS", help="of guessing, or its chance")
+    add("--spread", metavar="TERMS", help="the person properties that explain the ability SD")
+    add("--priors", choices=["default", "none"], help="BILOG's are the default with guessing")
+    hold = "hold a parameter, as in 'sd(id)=1'; may be repeated"
+    add("--fixed", action="append", type=_held_value, metavar="LABEL=VALUE", help=hold)
+    _list(add, "--facets", "COLUMNS", "what belongs to neither persons nor items, such as raters")
     add("--nagq", type=int, metavar="N", help="quadrature nodes; 1 is lme4's Laplace fit")
     _sampling(add)
     add = parser.add_argument_group("output").add_argument
@@ -223,6 +230,21 @@ def _pair(text: str) -> tuple[str, str]:
     if not name or not value:
         raise argparse.ArgumentTypeError(f"expected a name, '=' and a value, not {text!r}")
     return name.strip(), value.strip()
+
+
+def _held_value(text: str) -> tuple[str, float]:
+    label, _, value = text.rpartition("=")
+    try:
+        return label.strip(), float(value)
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"expected a label, '=' and a number, not {text!r}"
+        ) from None
+
+
+def _number_or_terms(text: str) -> float | str:
+    """Read "0.25" as a chance. "1" is no chance, but the formula of a common one."""
+    return float(text) if re.fullmatch(r"0|-?\d*\.\d+", text.strip()) else text
 
 
 def _skip(text: str) -> int | list[int]:

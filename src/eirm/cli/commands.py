@@ -64,6 +64,9 @@ def fit(args: Namespace, console: Console) -> None:
     data, read = model_data(args)
     console.step("Fitting")
     options = given(args, "family", "link", "nagq", "person_weights", "cluster") | replication(args)
+    options |= given(args, "discrimination", "guessing", "spread", "facets")
+    options["priors"] = None if args.priors == "none" else "default"
+    options["fixed"] = dict(args.fixed or ())
     model = eirm.fit(args.formula, **data, **options)
     if not model.converged:
         console.show(model)

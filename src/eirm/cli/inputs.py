@@ -76,14 +76,18 @@ def model_data(args: Namespace) -> tuple[dict[str, Any], str]:
 
     A file that holds the formula's response is taken as it stands, unless options say how to score.
     """
-    from eirm.formula import parse  # only `fit` needs it
+    from eirm.formula import parse, parse_one_sided  # only `fit` needs it
 
     formula = parse(args.formula)
     if not given(args, *_RESPONSES):
         options = given(args, "person_weights", "cluster", "zone", "half")
-        words = [a or b for a, b in re.findall(r"`([^`]+)`|([^\W\d][\w.]*)", args.formula)]
+        terms = given(args, "discrimination", "guessing", "spread").values()
+        named = [parse_one_sided(text) for text in terms if isinstance(text, str)]
+        text = " ".join(own.text for own in (formula, *named))
+        words = [a or b for a, b in re.findall(r"`([^`]+)`|([^\W\d][\w.]*)", text)]
         used = formula.variables(words)
         names = [*used.response, *used.predictors, *used.groupings, *options.values()]
+        names += [name for own in named for name in own.variables(words).predictors]
         frame, read = _plain_table(args, [*names, *(args.person or ())])
         if "response" not in used.response or "response" in frame:
             return {"data": frame, "person": _one_or_all(args.person)}, read

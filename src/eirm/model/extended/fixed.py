@@ -31,6 +31,8 @@ def anchored_means(data: ModelData) -> dict[str, int | None]:
     of_items = [design.terms[term] for term in terms if roles.terms[term] == "item"]
     if not (has_person_effect(data) and any(held[places].any() for places in of_items)):
         return {}
+    if held.all() and _held_variances(data.spec.fixed, design)[0]:
+        return {}  # the user has given the whole model, its persons included
     grouping, steps, size = design.groupings[0], data.observed.steps, len(held)
     z = sparse.csr_array(np.tile(grouping.matrix, (steps, 1)))
     persons = design.persons.matrix.copy()

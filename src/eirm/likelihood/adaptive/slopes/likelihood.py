@@ -20,6 +20,8 @@ from eirm.numerics.newton import Evaluation
 
 #: With fewer nodes, the gradient for fixed nodes is not that of the rule.
 _LEAST_NODES = 5
+#: Posteriors that need more nodes are far from normal, and their information settles late.
+_NEARLY_NORMAL_NODES = 21
 _UNITS_AT_ONCE = 4096
 
 
@@ -67,7 +69,7 @@ class SlopedLikelihood:
             slack = max(0.1, 3e-5 * self.quadrature.n_responses)
             return SearchSettings(longest_step=1.0, most_steps=25, slack=slack)
         return SearchSettings(
-            observed=True,
+            observed=self.integration.nodes <= _NEARLY_NORMAL_NODES,
             tolerance=1e-6,
             short_step=1e-4,
             longest_step=1.0,
