@@ -1,4 +1,5 @@
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -60,20 +61,25 @@ def test_fits_match_mirt(design, kind):
     binary = FAMILIES[kind] == "binomial"
     frame = pd.read_csv(REFERENCE / "data.csv")
     frame = frame[["group", "ses", *frame.filter(regex="^b" if binary else "^o")]]
-    model = eirm.fit(
-        f"response ~ 0 + {'item' if binary else 'item:step'} + "
-        f"{'ses' if design == 'regression' else 'group'} + (1|person)",
-        eirm.Responses.from_wide(frame, list(frame.columns[2:])),
-        family=FAMILIES[kind],
-        discrimination="0 + item",
-        guessing="0 + item" if kind == "3PL" else None,
-        spread="group" if design == "groups" else None,
-        priors=None,
-    )
+    # Where a chance of guessing is zero, mirt stops at a logit near -12 with an error over 200.
+    zero = [label for label, se in mirt["se"].items() if se > 100]
+    with pytest.warns(EirmWarning, match="as zero") if zero else nullcontext():
+        model = eirm.fit(
+            f"response ~ 0 + {'item' if binary else 'item:step'} + "
+            f"{'ses' if design == 'regression' else 'group'} + (1|person)",
+            eirm.Responses.from_wide(frame, list(frame.columns[2:])),
+            family=FAMILIES[kind],
+            discrimination="0 + item",
+            guessing="0 + item" if kind == "3PL" else None,
+            spread="group" if design == "groups" else None,
+            priors=None,
+        )
     assert model.converged
     assert model.llf == pytest.approx(mirt["llf"], abs=1e-3)
-    assert model.params.to_dict() == pytest.approx(mirt["estimate"], abs=2e-3)
-    assert model.bse.to_dict() == pytest.approx(mirt["se"], rel=0.01)
+    estimates = mirt["estimate"] | dict.fromkeys(zero, -np.inf)
+    assert model.params.to_dict() == pytest.approx(estimates, abs=2e-3)
+    errors = mirt["se"] | dict.fromkeys(zero, np.nan)
+    assert model.bse.to_dict() == pytest.approx(errors, rel=0.01, nan_ok=True)
 
 
 def test_a_moderated_model_matches_brute_force(exam):

@@ -68,6 +68,9 @@ class SlopedLikelihood:
         if self.rough:
             slack = max(0.1, 3e-5 * self.quadrature.n_responses)
             return SearchSettings(longest_step=1.0, most_steps=25, slack=slack)
+        if self._is_high_dimensional:
+            accuracy = accuracy_in(self._dimensions)
+            return SearchSettings(tolerance=3e-3, longest_step=1.0, slack=0.1, accuracy=accuracy)
         return SearchSettings(
             observed=self.integration.nodes <= _NEARLY_NORMAL_NODES,
             tolerance=1e-6,
@@ -75,13 +78,15 @@ class SlopedLikelihood:
             longest_step=1.0,
             most_steps=60,
             slack=0.1,
-            accuracy=accuracy_in(self._dimensions),
         )
 
     def evaluate(self, x: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
         """Return the log-likelihood and its derivatives."""
         rule = rule_of(self.integration, self._dimensions)
-        return self.quadrature.with_fixed_nodes(x, rule, curvature is not Curvature.NONE)
+        # On many nodes the information costs several gradients, so a search goes on by BFGS.
+        by_newton = curvature is Curvature.SEARCH and (self.rough or not self._is_high_dimensional)
+        wanted = by_newton or curvature is Curvature.OBSERVED
+        return self.quadrature.with_fixed_nodes(x, rule, wanted)
 
     def coarse(self) -> Self:
         """Return a rule with few nodes."""
@@ -117,6 +122,10 @@ class SlopedLikelihood:
         """Return each person's mode, and the inverse curvature there."""
         mode, covariance = self.quadrature.moments(x)
         return [Moments(mode[self.cell], covariance[self.cell])]
+
+    @property
+    def _is_high_dimensional(self) -> bool:
+        return self._dimensions > 3
 
     @property
     def _dimensions(self) -> int:
