@@ -63,7 +63,7 @@ class _Factor:
         values[np.isnan(values)] = free
         unit, sds = np.zeros(structure.shape), np.zeros(structure.shape[0])
         for row in np.unique(structure.rows):
-            *entries, last = np.flatnonzero(structure.rows == row)
+            *entries, last = np.flatnonzero(structure.rows == row).tolist()
             rest = 1.0
             for k in entries:
                 column = structure.columns[k]

@@ -27,7 +27,7 @@ def sloped_starts(compressed: CompressedData, predictors: Predictors, live: Bool
     an item runs against the others, an SD of 1, and the easiness that a GLMM starts from.
     """
     data, sample = compressed.data, compressed.sample
-    by_type = live.reshape(len(sample.y), -1).any(axis=0)
+    by_type = np.asarray(live.reshape(len(sample.y), -1).any(axis=0))
     slopes = np.ones(len(by_type))
     if predictors.discrimination.matrix.nnz and not data.spec.priors.a:
         slopes[_runs_against_the_rest(data)] = _REVERSED_SLOPE

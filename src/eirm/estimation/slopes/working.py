@@ -17,6 +17,7 @@ from eirm.arrays import Bools, Floats, Ints
 from eirm.estimation.basis import far_from_zero
 from eirm.model.parameters import ParameterMap
 from eirm.model.predictors import Predictor, Predictors
+from eirm.model.sample import dense
 from eirm.numerics.rank import least_squares, spans
 
 
@@ -140,7 +141,7 @@ class WorkingCoefficients:
         step = self.transform.beside(ParameterMap.identity(n_theta))
         values, jacobian = step.full(x), step.matrix
         if self.centring.n_constants:
-            values, jacobian = self._without_constants(x, values, jacobian.toarray())
+            values, jacobian = self._without_constants(x, values, dense(jacobian))
         last = ParameterMap.identity(n_theta)
         if self.held_sd is not None:
             last = ParameterMap.from_index(np.array([-1]), np.array([self.held_sd])).beside(last)

@@ -46,9 +46,9 @@ def anchored_means(data: ModelData) -> dict[str, int | None]:
     among_all = independent_columns(products)[0][size:]
     free = np.append(~held, np.ones(z.shape[1], dtype=bool))
     among_free = independent_columns(products[np.ix_(free, free)])[0][-z.shape[1] :]
-    freed = np.flatnonzero(among_free & ~among_all)
+    freed = np.flatnonzero(among_free & ~among_all).tolist()
     constant = (grouping.matrix == 1).all(axis=0)
-    return {_label("mean", grouping, k): None if constant[k] else int(k) for k in freed}
+    return {_label("mean", grouping, k): None if constant[k] else k for k in freed}
 
 
 def has_person_effect(data: ModelData) -> bool:

@@ -41,7 +41,7 @@ class HeldValues:
     @property
     def groupings(self) -> set[str]:
         """The grouping factors with an SD or a correlation that is held."""
-        return {key[0] for key in (*self.sds, *self.correlations)}
+        return {name for name, _ in self.sds} | {name for name, _, _ in self.correlations}
 
 
 @dataclass(frozen=True, eq=False)

@@ -95,7 +95,7 @@ class SlopedQuadrature:
         design, steps = sample.design, len(sample.y)
         self.family, self.predictors, self.covariance = family, predictors, covariance
         self.n_entries, self.n_cells = sample.y.size, len(sample.weights)
-        self.n_responses = sample.trials @ sample.weights[design.person]
+        self.n_responses = float(sample.trials @ sample.weights[design.person])
         self._person_rows, self._n_types = design.persons.index, len(design.types.offset) // steps
         shifts = steps if predictors.shift.matrix.nnz else 0
         self._places = Places(steps, shifts, predictors.guessing is not None)
@@ -125,7 +125,7 @@ class SlopedQuadrature:
             for part in self._parts(x, rule):
                 weights, rows = part.integrand.block.weights, part.cells.rows[part.some]
                 scores, mean = self._scores(part)
-                value += part.posterior.log_integral @ weights
+                value += float(part.posterior.log_integral @ weights)
                 np.add.at(in_predictors, rows.ravel(), (mean * weights[:, None]).ravel())
                 if information:
                     scores -= mean[:, :, None]
@@ -205,7 +205,7 @@ class SlopedQuadrature:
         easiness = predictors.easiness.values(coefficients).reshape(steps, -1)
         shifts = predictors.shift.values(coefficients).reshape(steps, -1)
         slopes = predictors.discrimination.values(coefficients)
-        guessing = predictors.guessing and predictors.guessing.values(coefficients)
+        guessing = None if predictors.guessing is None else predictors.guessing.values(coefficients)
         means = predictors.mean.values(coefficients)[self._person_rows]
         spreads = predictors.spread.values(coefficients)[self._person_rows]
         factor = self.covariance.factor(theta) if len(theta) else np.ones((1, 1))
