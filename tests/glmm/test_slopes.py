@@ -269,6 +269,7 @@ def test_a_diverging_slope_is_named(exam):
         (None, {"guessing": 0.2, "family": "poisson"}, OptionError, "right or wrong"),
         (None, {"discrimination": "item", "nagq": 1}, OptionError, "too coarse"),
         (None, {"discrimination": "group", "spread": "group"}, NotIdentifiedError, "spread:group"),
+        ("y ~ item + (1|id) + (1|id:half)", {"discrimination": "item"}, OptionError, "testlets"),
         ("y ~ item + (0 + group|id)", {"spread": "group"}, NotIdentifiedError, "variance of id"),
     ],
 )

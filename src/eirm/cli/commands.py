@@ -63,7 +63,8 @@ def fit(args: Namespace, console: Console) -> None:
     console.step("Reading")
     data, read = model_data(args)
     console.step("Fitting")
-    options = given(args, "family", "link", "nagq", "person_weights", "cluster") | replication(args)
+    options = given(args, "family", "link", "nagq", "person_weights", "cluster")
+    options.update(replication(args))
     options |= given(args, "discrimination", "guessing", "spread", "facets")
     options["priors"] = None if args.priors == "none" else "default"
     options["fixed"] = dict(args.fixed or ())

@@ -105,7 +105,16 @@ def likelihood_under(compressed: CompressedData, integration: Integration) -> Li
 
 
 def _with_predictors(compressed: CompressedData, nagq: int | None) -> Likelihood:
-    if len(compressed.covariances) > 1 and compressed.data.sampling.is_complex:
+    persons, *others = compressed.data.design.groupings
+    for other in others:
+        # Laplace's approximation over so many small units is both biased and very slow.
+        if lies_within(other, persons):
+            raise OptionError(
+                f"With discrimination, guessing or spread, {other.name!r} cannot be a grouping "
+                "factor, since it divides the persons. Write testlets as further abilities, as in "
+                f"(1|{persons.name}) + diag(0 + testlet|{persons.name})."
+            )
+    if others and compressed.data.sampling.is_complex:
         _check_sampling(compressed.data, nagq)
     inner = one_factor_likelihood(_given_other_factors(compressed), nagq)
     return _around_other_factors(compressed, inner)

@@ -159,7 +159,7 @@ def _not_finite(estimate: pd.Series) -> str:
         "The estimates of {} diverge: the curve is a step, as when an item repeats another or the "
         "sample is small. Drop the item, or give priors={{'a': (0, 0.5)}}.": infinite
         & (name == "discrimination"),
-        "The estimates of {} are minus infinity: the chance of guessing is estimated as zero.": infinite
+        "The estimates of {} are minus infinity: guessing is estimated as zero.": infinite
         & (name == "guessing"),
         "The responses leave {} not identified.": estimate.isna(),
     }
