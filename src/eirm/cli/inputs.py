@@ -37,7 +37,7 @@ def given(args: Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
 
 
-def replication(args: Namespace) -> dict[str, Replicates]:
+def replication(args: Namespace) -> dict[str, Any]:
     """Return the argument ``replicates=``, if any of its options was given."""
     fay, method, scale = args.fay, args.replicate_method, args.replicate_scale
     if not given(args, "replicates", "zone", "half", "fay", "replicate_method", "replicate_scale"):

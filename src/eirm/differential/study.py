@@ -318,8 +318,8 @@ def _check_replicates(study: Study, replicates: ReplicateWeights) -> None:
                 f"{name} lies in a single cluster of the replicate weights, so its sampling error "
                 "cannot be estimated. Merge it with another group, or leave it out with focal=."
             )
-        if own.df + 1 < _FEW_CLUSTERS:
-            warn(f"{name} has only {own.df + 1} independent replicates; its errors are uncertain.")
+        if own.df < _FEW_CLUSTERS:
+            warn(f"{name} has only {own.df} independent replicates; its errors are uncertain.")
 
 
 def _check_clusters(study: Study, clusters: Ints) -> None:

@@ -81,7 +81,7 @@ def pool(
     frame = frame[kept]
     design = SamplingDesign.simple(len(frame))
     design = design.with_columns(columns, {name: frame[name] for name in columns.names})
-    weights = np.ones(len(frame))
+    weights: Floats = np.ones(len(frame))
     if person_weights is not None:
         weights = checked_weights(frame[person_weights], person_weights)
     # Eighty columns of weights would be copied for every call, and a statistic needs none of them.
@@ -145,8 +145,8 @@ def _usable(frame: pd.DataFrame, values: pd.DataFrame, columns: SamplingColumns)
         raise DataError("No person has plausible values and every column of the design.")
     if not kept.all():
         warn(f"Left out: {(~kept).sum():,} persons with no plausible value, weight or cluster.")
-    if name := columns.person_weights:
-        kept &= checked_weights(frame[name], name) > 0
+    if weights := columns.person_weights:
+        kept &= checked_weights(frame[weights], weights) > 0
     return np.asarray(kept)
 
 

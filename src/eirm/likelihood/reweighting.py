@@ -91,7 +91,8 @@ def person_scores(likelihood: Likelihood, x: Floats, n_persons: int) -> tuple[Fl
 
     Those rows hold what the sampling of shared effects, such as random items, adds.
     """
-    scores, shared = np.zeros((n_persons, len(x))), [np.zeros((0, len(x)))]
+    scores = np.zeros((n_persons, len(x)))
+    shared: list[Floats] = [scores[:0]]
     for persons, rows in _numbered_scores(likelihood, x):
         own = persons < n_persons
         scores[persons[own]] = rows[own]

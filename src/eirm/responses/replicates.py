@@ -290,9 +290,9 @@ class ReplicateWeights:
 
     @cached_property
     def df(self) -> int:
-        """The number of independent ways in which the replicates differ from each other."""
-        centred = self.multipliers - self.multipliers.mean(axis=1, keepdims=True)
-        centred = centred[np.bincount(self.unit, minlength=len(centred)) > 0]
+        """The number of independent ways in which the replicates differ from the whole sample."""
+        present = self.multipliers[np.unique(self.unit)]
+        centred = present - present.mean(axis=0)
         values = np.linalg.eigvalsh(centred.T @ centred)
         return int(np.count_nonzero(values > _ROUNDING * values[-1]))
 

@@ -137,9 +137,9 @@ class SamplingDesign:
     @property
     def warnings(self) -> tuple[str, ...]:
         """What a reader of the errors must know."""
-        if self.replicates is not None and self.replicates.df + 1 < FEW_CLUSTERS:
+        if self.replicates is not None and self.replicates.df < FEW_CLUSTERS:
             return (
-                f"With only {self.replicates.df + 1} independent replicates, the errors are "
+                f"With only {self.replicates.df} independent replicates, the errors are "
                 "uncertain, and tests reject too often.",
             )
         if self.n_clusters is None or self.n_clusters >= FEW_CLUSTERS:
