@@ -27,7 +27,9 @@ from eirm.responses.replicates import ReplicateWeights
 from eirm.simulation.replications import run_each
 
 #: The last step is taken on trust once it is below this share of a replicate's typical move.
-_TOLERANCE = 0.01
+_TOLERANCE = 0.003
+#: The same beside shared effects such as random items, where a gradient costs a sixth of a fit.
+_SHARED_TOLERANCE = 0.05
 #: An estimate that moves by more of the model's standard errors may be on its way to infinity.
 _FAR = 4.0
 #: A replicate with a smaller share of the information in some direction has no estimate there.
@@ -85,7 +87,9 @@ def refit_replicates(
     part, steps = bread[np.ix_(moving, moving)], first_steps[:, moving]
     information = linalg.pinvh(part)
     typical = float((steps @ information * steps).sum(axis=1).mean())
-    tolerance = max(_TOLERANCE**2 * typical, FINAL_TOLERANCE)
+    tolerance = max(
+        (_SHARED_TOLERANCE if len(shared) else _TOLERANCE) ** 2 * typical, FINAL_TOLERANCE
+    )
     errors = np.sqrt(np.diag(part))
     refit = _Refit(
         reweighting, restrictions, solution, gradient, moving, information, errors, tolerance

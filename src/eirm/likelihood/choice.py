@@ -246,17 +246,17 @@ def _check_sampling(data: ModelData, nagq: int | None) -> None:
     persons, *others = data.design.groupings
     if nagq is not None:
         raise OptionError(
-            "With several grouping factors, person_weights and cluster need the default "
+            "With several grouping factors, weights, clusters and replicates need the default "
             "likelihood. Leave nagq out."
         )
     if len(persons.levels) != len(data.design.person_labels):
-        raise OptionError("person_weights and cluster need a random effect for the persons.")
+        raise OptionError("Weights, clusters and replicates need a random effect for the persons.")
     for other in others:
         if lies_within(persons, other):
             raise OptionError(
-                f"person_weights and cluster cannot stand beside an effect for {other.name!r}, "
-                f"which holds the persons. Use cluster={other.name!r} in place of that term, or "
-                "drop them and keep the term."
+                "Weights, clusters and replicates cannot stand beside an effect for "
+                f"{other.name!r}, which holds the persons. Use cluster={other.name!r} or "
+                "replicates in place of that term, or drop them and keep the term."
             )
         if lies_within(other, persons) and len(others) > 1:
             raise OptionError(

@@ -19,6 +19,8 @@ from eirm.numerics.codes import example_rows
 from eirm.responses import ResponseCoding
 from eirm.responses.sampling import SamplingColumns, SamplingDesign, checked_weights
 
+_MOST_COLUMNS_NAMED = 10
+
 
 def response_kind(family: Family) -> Literal["binary", "count", "ordinal"]:
     """Name what `read_response` should accept."""
@@ -132,7 +134,13 @@ def _complete(
 
 def missing_note(total: int, by_column: dict) -> str:
     """Count the rows that were dropped for missing values."""
-    where = ", ".join(f"{name}: {count:,}" for name, count in by_column.items())
+    counts = [f"{name}: {count:,}" for name, count in by_column.items()]
+    # A person who lacks one of a survey's replicate weights tends to lack all eighty.
+    if len(counts) > _MOST_COLUMNS_NAMED:
+        counts[_MOST_COLUMNS_NAMED - 1 :] = [
+            f"{len(counts) - _MOST_COLUMNS_NAMED + 1} more columns"
+        ]
+    where = ", ".join(counts)
     return f"Left out: {total:,} rows with missing values ({where})."
 
 
