@@ -96,6 +96,13 @@ class CellModel:
         return self._predictors.discrimination.matrix[self.item_types]
 
     @cached_property
+    def logit_guessing_rows(self) -> sparse.csr_array:
+        """The coefficients' weights in the logit of each item's guessing."""
+        if not (self.has_slopes and self._predictors.guessing):
+            return sparse.csr_array(self.rows[0].shape)
+        return self._predictors.guessing.matrix[self.item_types]
+
+    @cached_property
     def slopes(self) -> Floats:
         """Each item's slope, (items,)."""
         if not self.has_slopes:
@@ -112,7 +119,8 @@ class CellModel:
         guessing = np.zeros(len(self.slopes))
         if self.has_slopes and (chances := self._predictors.guessing):
             guessing = chances.values(estimates.values)[self.item_types]
-        return [ItemCurves(own, self.slopes, guessing) for own in easiness.swapaxes(0, 1)]
+        graded = self.fit.data.family.ordered_predictors
+        return [ItemCurves(own, self.slopes, guessing, graded) for own in easiness.swapaxes(0, 1)]
 
     @cached_property
     def person_groups(self) -> Ints:

@@ -15,7 +15,7 @@ _BANDS = 40
 
 @dataclass(frozen=True, eq=False)
 class ItemCurves:
-    """Step s of an item has the adjacent-category logit ``easiness[s] + slope * ability``.
+    """Step s of an item has the logit ``easiness[s] + slope * ability``.
 
     Attributes
     ----------
@@ -23,15 +23,19 @@ class ItemCurves:
         ``ABSENT`` where an item has no such step.
     slope, guessing : (items,)
         Only a right-or-wrong item has guessing above zero.
+    graded
+        Whether the logits are of reaching a step, and not between adjacent categories.
     """
 
     easiness: Floats
     slope: Floats
     guessing: Floats
+    graded: bool = False
 
     def select(self, items: Ints) -> Self:
         """Keep some items."""
-        return type(self)(self.easiness[:, items], self.slope[items], self.guessing[items])
+        easiness, slope, guessing = self.easiness[:, items], self.slope[items], self.guessing[items]
+        return replace(self, easiness=easiness, slope=slope, guessing=guessing)
 
     def shifted(self, abilities: Floats | float) -> Self:
         """Return the curves at ability plus `abilities`, one number or one for each item."""
@@ -40,6 +44,9 @@ class ItemCurves:
     def without_guessing(self, abilities: Floats) -> Floats:
         """Return the probabilities (categories, items, abilities) if nobody guessed."""
         logits = self.easiness[..., None] + self.slope[:, None] * abilities
+        if self.graded:
+            reached = np.minimum.accumulate(special.expit(logits), axis=0)
+            return -np.diff(reached, axis=0, prepend=1, append=0)
         terms = np.concatenate([np.zeros_like(logits[:1]), np.cumsum(logits, axis=0)])
         return special.softmax(terms, axis=0)
 
@@ -49,6 +56,22 @@ class ItemCurves:
         probabilities = (1 - guessing) * self.without_guessing(abilities)
         probabilities[1] += guessing
         return probabilities
+
+    def step_derivatives(self, abilities: Floats) -> Floats:
+        """Differentiate `probabilities` in each easiness: (categories, steps, items, abilities)."""
+        known = self.without_guessing(abilities)
+        reached = np.cumsum(known[:0:-1], axis=0)[::-1]
+        above = (np.arange(len(known))[:, None] - np.arange(len(reached)))[..., None, None]
+        if self.graded:
+            derivatives = (1.0 * (above == 1) - (above == 0)) * reached * (1 - reached)
+        else:
+            derivatives = known[:, None] * ((above > 0) - reached)
+        return derivatives * (1 - self.guessing[:, None])
+
+    def expected_derivatives(self, abilities: Floats) -> Floats:
+        """Differentiate `expected` in each easiness: (steps, items, abilities)."""
+        derivatives = self.step_derivatives(abilities)
+        return np.tensordot(np.arange(len(derivatives)), derivatives, axes=1)
 
     def expected(self, abilities: Floats) -> Floats:
         """Return the expected number of steps (items, abilities)."""

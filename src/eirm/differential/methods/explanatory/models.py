@@ -16,7 +16,7 @@ from eirm.differential.scoring import person_blocks
 from eirm.differential.study import Study
 from eirm.errors import TooLargeError
 from eirm.estimation.fit import Fit, estimate
-from eirm.families import Adjacent, Binomial
+from eirm.families import Adjacent, Binomial, Cumulative
 from eirm.formula import Formula, RandomTerm, Term, build_formula
 from eirm.glmm import GLMMResult
 from eirm.model.binding import bind
@@ -47,6 +47,8 @@ class Slopes:
         The items that also have a lower asymptote.
     falling : (items,)
         The items whose slope may be negative, and so has no prior.
+    graded
+        Whether ordered items follow the graded response model, and not generalized partial credit.
     steadied
         Whether the slopes have a prior although no item is guessed.
     fitted : (items,) or None
@@ -55,6 +57,7 @@ class Slopes:
 
     guessed: Bools
     falling: Bools
+    graded: bool = False
     steadied: bool = False
     fitted: Floats | None = None
 
@@ -272,6 +275,8 @@ class Models:
             exempt = np.flatnonzero(np.isin(np.flatnonzero(met), priors.exempt))
             priors = replace(priors, c=chances, exempt=tuple(exempt))
         spec = replace(spec, discrimination=by_item, spread=spread, priors=priors)
+        if slopes.graded:
+            spec = replace(spec, family=Cumulative())
         if not slopes.guessed.any():
             return spec
         unguessed = self.study.responses.items[met & ~slopes.guessed]

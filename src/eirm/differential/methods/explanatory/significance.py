@@ -12,8 +12,12 @@ from eirm.differential.interface import JointTests, Studied, Texts, first_reason
 from eirm.differential.methods.explanatory.cells import CellModel, attempt
 from eirm.differential.methods.explanatory.contrasts import ItemContrasts
 from eirm.differential.methods.explanatory.expected_score import score_differences
+from eirm.differential.methods.explanatory.slopes.guessed_items import (
+    score_gap_statistics,
+    skewed_interval,
+)
 from eirm.errors import NotIdentifiedError
-from eirm.inference.estimates import quadratic_form
+from eirm.inference.estimates import normal_quantile, quadratic_form
 
 #: Grade C needs only to know that this size is exceeded, which takes one refit and no search.
 _PAST_MODERATE = np.nextafter(ETS_CUTS[0], 1)
@@ -106,6 +110,13 @@ def evaluate_contrasts(
     estimate, se = cells.combine(contrast.rows)
     statistic = (estimate / np.where(se > 0, se, np.nan)) ** 2
     low, high, least = np.full((3, len(estimate)), np.nan)
+    if studied.kind == "item":
+        items = np.flatnonzero((cells.curves[0].guessing > 0) & (se > 0))
+        if len(items):
+            dif, rows, gaps = estimate[items], contrast.rows[items], contrast.gaps[items, items]
+            statistic[items] = score_gap_statistics(cells, focal, items, dif, rows, gaps)
+            z = normal_quantile(cells.study.alpha)
+            low[items], high[items] = skewed_interval(dif, se[items], statistic[items], z)
     if not cells.models.sampled:
         for k in np.flatnonzero(np.isinf(estimate)):
             tested = ratios.infinite(focal, contrast, int(k), np.sign(estimate[k]))

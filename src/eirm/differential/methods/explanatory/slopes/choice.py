@@ -90,7 +90,7 @@ def _as_asked(rasch: CellModel, adequacy: Adequacy, asked: str) -> CellModel:
             "Use model='2pl', which gives ordered items their slopes."
         )
     _check_size(rasch, guessed)
-    cells = _fit(rasch.models, rasch, Slopes(guessed, adequacy.falling))
+    cells = _fit_best_format(rasch.models, rasch, Slopes(guessed, adequacy.falling))
     if cells is None:
         raise NotIdentifiedError(
             f"The {asked.upper()} model has no finite fit on these responses. Use model='auto'."
@@ -103,33 +103,40 @@ def _best_with_slopes(rasch: CellModel, adequacy: Adequacy) -> tuple[CellModel, 
     guessed = _guessable(rasch, adequacy)
     _check_size(rasch, guessed)
     # Replicate weights cost several fits and have no part in the choice.
-    models, none = replace(rasch.models, with_replicates=False), np.zeros_like(guessed)
-    with_guessing = (
-        _fit(models, rasch, Slopes(guessed, adequacy.falling)) if guessed.any() else None
-    )
-    cells, reason = with_guessing, ""
-    if with_guessing:
-        evidence = _guessing_evidence(with_guessing, adequacy.design_effect)
-        penalty = evidence.n_parameters * adequacy.design_effect
-        margin = _OVERWHELMING_MARGIN * adequacy.design_effect
-    if not with_guessing or evidence.gain < _OVERWHELMING_GAIN * penalty + margin:
-        without = _fit(models, rasch, Slopes(none, adequacy.falling))
-        if without and not (with_guessing and with_guessing.fit.llf - without.fit.llf > penalty):
-            cells, reason = without, " and guessing does not improve the fit" * bool(with_guessing)
-    if cells and cells is with_guessing:
-        reason = " and guessing improves the fit"
-        if evidence.unguessed.any():
-            fewer = Slopes(guessed & ~evidence.unguessed, adequacy.falling)
-            cells = _fit(models, rasch, fewer) or cells
-        binary = rasch.study.responses.max_scores == 1
-        if (plain := binary & (cells.curves[0].guessing == 0)).any():
-            reason += f", except on {listing(rasch.study.responses.items[plain])}"
+    models, slopes = replace(rasch.models, with_replicates=False), Slopes(guessed, adequacy.falling)
+    cells, reason = _fit_best_format(models, rasch, slopes), ""
+    if guessed.any() and cells:
+        cells, reason = _keep_or_drop_guessing(cells, rasch, adequacy.design_effect)
+    elif guessed.any():
+        cells = _fit_best_format(models, rasch, replace(slopes, guessed=np.zeros_like(guessed)))
+        reason = " and a model with guessing has no finite fit"
     if cells and rasch.study.design.replicates is not None:
         cells = attempt(replace(cells.models, with_replicates=True))
         cells = cells and cells.beside(rasch)
     if cells is None:
         raise NotIdentifiedError("No model with slopes has a finite fit.")
     return cells, reason
+
+
+def _keep_or_drop_guessing(
+    cells: CellModel, rasch: CellModel, design_effect: float
+) -> tuple[CellModel, str]:
+    """Keep guessing if it wins by Akaike's criterion, except on items that clearly have none."""
+    models, slopes = cells.models, cells.models.slopes
+    assert slopes is not None
+    evidence = _guessing_evidence(cells, design_effect)
+    penalty = evidence.n_parameters * design_effect
+    if evidence.gain < _OVERWHELMING_GAIN * penalty + _OVERWHELMING_MARGIN * design_effect:
+        without = _fit(models, rasch, replace(slopes, guessed=np.zeros_like(slopes.guessed)))
+        if without and cells.fit.llf - without.fit.llf <= penalty:
+            return without, " and guessing does not improve the fit"
+    if evidence.unguessed.any():
+        fewer = replace(slopes, guessed=slopes.guessed & ~evidence.unguessed)
+        cells = _fit(models, rasch, fewer) or cells
+    responses = rasch.study.responses
+    plain = (responses.max_scores == 1) & (cells.curves[0].guessing == 0)
+    exceptions = f", except on {listing(responses.items[plain])}" if plain.any() else ""
+    return cells, f" and guessing improves the fit{exceptions}"
 
 
 def _guessable(rasch: CellModel, adequacy: Adequacy) -> Bools:
@@ -148,6 +155,13 @@ def _check_size(rasch: CellModel, guessed: Bools) -> None:
             f"With slopes the model has {size:,} parameters, and the limit is {MOST_PARAMETERS:,}. "
             "Choose fewer groups with focal=, or model='rasch'."
         )
+
+
+def _fit_best_format(models: Models, rasch: CellModel, slopes: Slopes) -> CellModel | None:
+    """Give ordered items the likelier of two models, which have equally many parameters."""
+    formats = [False, True] if rasch.study.responses.max_scores.max() > 1 else [False]
+    fits = [_fit(models, rasch, replace(slopes, graded=graded)) for graded in formats]
+    return max(filter(None, fits), key=lambda cells: cells.fit.llf, default=None)
 
 
 def _fit(models: Models, rasch: CellModel, slopes: Slopes) -> CellModel | None:
@@ -195,6 +209,5 @@ def _title(cells: CellModel) -> str:
     binary = "3PL" if cells.curves[0].guessing.any() else "2PL"
     if not ordered.any():
         return binary
-    if ordered.all():
-        return "Generalized partial credit"
-    return f"{binary} and generalized partial credit"
+    stepped = "graded response" if cells.curves[0].graded else "generalized partial credit"
+    return stepped.capitalize() if ordered.all() else f"{binary} and {stepped}"

@@ -8,7 +8,7 @@ part replaced by its expectation.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -23,6 +23,8 @@ from eirm.model.observed import Wide
 
 _BLOCK_ENTRIES = 1 << 18
 _TINY = 1e-200
+#: A graded category's probability is a difference, and below this it is rounding error.
+_LEAST_CHANCE = 1e-12
 #: Added to the information, so that a step that nobody took stays where it is.
 _RIDGE = 1e-6
 #: The nodes reach this many SDs, and are at most this many posterior SDs apart.
@@ -118,7 +120,7 @@ class ItemFits:
         """Move the steps, and turn the curves about the group's mean ability."""
         fitted, turn = self._fitted.select(items), change[:, -1]
         easiness = fitted.easiness + change[:, :-1].T - turn * self._centre
-        return ItemCurves(easiness, fitted.slope + turn, fitted.guessing)
+        return replace(fitted, easiness=easiness, slope=fitted.slope + turn)
 
     @property
     def _fitted(self) -> ItemCurves:
@@ -236,14 +238,10 @@ class ItemFits:
 
 def _scores(curves: ItemCurves, nodes: Floats, centre: float) -> Floats:
     """Differentiate log P in the steps and the slope: (categories, items, steps + 1, nodes)."""
-    known = curves.without_guessing(nodes)
-    reached = np.cumsum(known[:0:-1], axis=0)[::-1]
-    passed = np.arange(len(known))[:, None] > np.arange(len(reached))
-    by_step = passed[:, None, :, None] - reached.swapaxes(0, 1)
+    probabilities = np.maximum(curves.probabilities(nodes), _LEAST_CHANCE)
+    by_step = curves.step_derivatives(nodes).swapaxes(1, 2) / probabilities[:, :, None]
     by_slope = by_step.sum(axis=2, keepdims=True) * (nodes - centre)
-    unguessed = (1 - curves.guessing[:, None]) * known
-    share = unguessed / np.maximum(curves.probabilities(nodes), _TINY)
-    return np.concatenate([by_step, by_slope], axis=2) * share[:, :, None]
+    return np.concatenate([by_step, by_slope], axis=2)
 
 
 def _shortened(steps: Floats) -> Floats:

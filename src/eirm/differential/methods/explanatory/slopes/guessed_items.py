@@ -1,0 +1,57 @@
+"""The test of DIF in an item that can be guessed.
+
+As a group nears chance its easiness loses precision fast, so Wald's test in logits grows weaker as
+DIF grows (Hauck and Donner, 1977). The gap in expected score is almost linear in the responses. Its
+Wald test is the same under no DIF, and otherwise close to the likelihood ratio, without a refit.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from eirm.arrays import Floats, Ints
+from eirm.differential.methods.explanatory.cells import CellModel
+
+
+def score_gap_statistics(
+    cells: CellModel, focal: int, items: Ints, dif: Floats, rows: Floats, gaps: Floats
+) -> Floats:
+    """Return a chi-square for each of some guessed items.
+
+    `dif`, its `rows` (items, coefficients) and the anchor's `gaps` in ability belong to these
+    items. The two curves are compared on a scale halfway between the groups, and each group's
+    abilities count in inverse proportion to its size, so that swapping the groups changes nothing.
+    """
+    groups = [0, focal + 1]
+    reference, own = (cells.curves[group].select(items) for group in groups)
+    middle = replace(own, easiness=(reference.easiness + own.easiness) / 2)
+    shares = 1 / cells.study.sizes[groups]
+    gap, by_dif, by_easiness, by_slope = np.zeros((4, len(items)))
+    for group, offset, share in zip(groups, (-gaps / 2, gaps / 2), shares, strict=True):
+        nodes, weights = cells.abilities[group].quadrature()
+        for sign in (-1, 1):
+            curves = replace(middle, easiness=middle.easiness + sign * dif / 2).shifted(offset)
+            rise = curves.expected_derivatives(nodes)[0] * (share * weights)
+            gap += sign * share * (curves.expected(nodes) @ weights)
+            by_dif += rise.sum(axis=1) / 2
+            by_easiness += sign * rise.sum(axis=1)
+            by_slope += sign * (rise * (nodes + offset[:, None])).sum(axis=1)
+    middle_rows = (cells.rows[0] + cells.rows[focal + 1])[items] / 2
+    gradient = by_dif[:, None] * rows + (
+        sparse.diags_array(by_easiness) @ middle_rows
+        + sparse.diags_array(by_slope) @ cells.slope_rows[items]
+        - sparse.diags_array(gap * own.guessing) @ cells.logit_guessing_rows[items]
+    )
+    return gap**2 / (gradient @ cells.fit.estimates.covariance * gradient).sum(axis=1)
+
+
+def skewed_interval(dif: Floats, se: Floats, statistic: Floats, z: float) -> tuple[Floats, Floats]:
+    """Return limits that exclude zero just when the test rejects.
+
+    The side towards zero is shortened to agree with the test, and the other is lengthened in the
+    same ratio, as in a profile interval.
+    """
+    near = np.where(statistic > 1e-6, np.abs(dif) / np.sqrt(np.maximum(statistic, 1e-6)), se)
+    below, above = np.where(dif > 0, (near, se**2 / near), (se**2 / near, near))
+    return dif - z * below, dif + z * above
