@@ -33,6 +33,7 @@ def calls(exam, found, model):
         "dbf": (bundled, {}, MATH),
         "dif": (found, {"by": bundles}, MATH),
         "difficulty_dif": (trend, {}, "favours _$F$"),
+        "dtf": (eirm.dif(exam, "group", reference="M"), {}, "_$F$"),
         "information": (model, {"items": [MATH, "_a_b"]}, "_a_b"),
         "item_curves": (found, {"item": MATH}, f"Proportion right on {MATH}"),
         "lltm": (model, {"rasch": model}, "LLTM difficulty"),

@@ -8,6 +8,7 @@ from eirm.plots.effects import coefficients, ranef
 from eirm.plots.margins import lltm, marginal_means, residuals
 from eirm.plots.persons import abilities
 from eirm.plots.rates import power
+from eirm.plots.score_curves import dtf
 from eirm.plots.sensitivity import anchors
 from eirm.plots.targeting import information, wright_map
 from eirm.plots.trend import difficulty_dif
@@ -20,6 +21,7 @@ __all__ = [
     "dbf",
     "dif",
     "difficulty_dif",
+    "dtf",
     "information",
     "item_curves",
     "lltm",

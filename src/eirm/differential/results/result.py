@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     # A Mantel-Haenszel test should load no estimator.
     from eirm.differential.methods.explanatory.explanation import Explanation
     from eirm.differential.methods.explanatory.fitted import ExplanatoryModel
+    from eirm.differential.methods.explanatory.score_curves import DTFResult
     from eirm.differential.methods.explanatory.whole_test import Omnibus
     from eirm.glmm import GLMMResult
 
@@ -348,10 +349,33 @@ class DIFResult(Summarized):
         """
         return self._explanatory("difficulties").difficulties(unit)
 
+    def dtf(self) -> "DTFResult":
+        """Add up the items' DIF to differential test functioning, in points of the total score.
+
+        Returns
+        -------
+        DTFResult
+            The signed and the unsigned difference between the groups' test curves, with intervals,
+            and the curves, which `eirm.plots.dtf` draws.
+
+        References
+        ----------
+        Chalmers, Counsell and Flora (2016), Educational and Psychological Measurement 76.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> exam = eirm.simulate(2000, 10, dif={"item03": -1.0}, seed=1)
+        >>> eirm.dif(exam, "group", reference="reference").dtf().table["signed"].round(1).item()
+        -0.2
+        """
+        return self._explanatory("dtf").dtf()
+
     def conquest(self) -> pd.DataFrame:
         """Return the model item + group + item*group, in ConQuest's sum-to-zero difficulties.
 
-        Only items that are finite in every group enter the sums, and the anchor plays no part.
+        It is the Rasch model whichever one the table uses. Only items that are finite in every
+        group enter the sums, and the anchor plays no part.
 
         Returns
         -------

@@ -141,7 +141,7 @@ class ExplanatoryAnalysis(Analysis):
         self.method, self.choice, self.cells, self.study = method, choice, cells, cells.study
         self.ratios = LikelihoodRatios(cells)
         self.doubts: list[str] = []
-        self.start = cells.study.administered
+        self.start, self.searched = cells.study.administered, False
 
     def starting_anchor(self, candidates: Bools) -> Bools:
         cells, anchor = self.cells, candidates & self.cells.finite & (self.cells.slopes != 0)
@@ -163,6 +163,7 @@ class ExplanatoryAnalysis(Analysis):
                         f"{-choice.shift:+.2f} logits. Choose anchor= on content."
                     )
         self.start = np.where(anchor.any(axis=1, keepdims=True), anchor, candidates)
+        self.searched = True
         return self.start
 
     def suspects(self, statistics: Statistics) -> Bools:
@@ -278,7 +279,9 @@ class ExplanatoryAnalysis(Analysis):
             raise OptionError(
                 "residual_dif tests bundles. Use eirm.dbf, or the result's explain()."
             )
-        model = ExplanatoryModel(self.cells, studied, anchor, statistics.grade >= B)
+        model = ExplanatoryModel(
+            self.cells, studied, anchor, statistics.grade >= B, self.choice.crossing, self.searched
+        )
         return Findings(tuple(self._notes(anchor)), tuple(self.doubts), model.sections, model)
 
     def _notes(self, anchor: Bools) -> Iterator[str]:

@@ -10,9 +10,15 @@ import pandas as pd
 from eirm.arrays import Bools
 from eirm.differential.bundles import Bundles
 from eirm.differential.interface import Studied
-from eirm.differential.methods.explanatory import difficulties, explanation, whole_test
+from eirm.differential.methods.explanatory import (
+    difficulties,
+    explanation,
+    score_curves,
+    whole_test,
+)
 from eirm.differential.methods.explanatory.cells import CellModel
 from eirm.differential.methods.explanatory.refits import Refits
+from eirm.differential.methods.explanatory.slopes.crossing import Crossing
 from eirm.display import Section
 from eirm.errors import NotIdentifiedError, listing
 from eirm.glmm import GLMMResult
@@ -26,12 +32,18 @@ class ExplanatoryModel:
     ----------
     anchor : (focal groups, items)
     flagged : (focal groups, studied)
+    crossing
+        The items' own curves, unless no slope is tested.
+    searched
+        Whether the anchor was searched for.
     """
 
     cells: CellModel
     studied: Studied
     anchor: Bools
     flagged: Bools
+    crossing: Crossing | None = None
+    searched: bool = False
 
     @property
     def model(self) -> GLMMResult:
@@ -61,6 +73,9 @@ class ExplanatoryModel:
 
     def difficulties(self, unit: str) -> pd.DataFrame:
         return difficulties.difficulties(self.cells, self.anchor, unit)
+
+    def dtf(self) -> score_curves.DTFResult:
+        return score_curves.dtf(self.cells, self.crossing, self.anchor, self.searched)
 
     def conquest(self) -> pd.DataFrame:
         return difficulties.conquest(self.cells.rasch or self.cells)

@@ -86,9 +86,9 @@ class Crossing:
     ) -> tuple[ItemCurves, ItemCurves]:
         """Return the reference and the focal curves of some items, over the focal abilities."""
         abilities, fits = self.cells.abilities[focal + 1], (self.fits[0], self.fits[focal + 1])
-        turn = stretch * self.cells.slopes[items]
 
         def aligned(reference: ItemCurves, own: ItemCurves) -> tuple[ItemCurves, ItemCurves]:
+            turn = own.slope * -np.expm1(-stretch)
             easiness = own.easiness + turn * abilities.mean
             return reference.shifted(gap), replace(own, easiness=easiness, slope=own.slope - turn)
 

@@ -49,9 +49,10 @@ def score_gap_statistics(
 def skewed_interval(dif: Floats, se: Floats, statistic: Floats, z: float) -> tuple[Floats, Floats]:
     """Return limits that exclude zero just when the test rejects.
 
-    The side towards zero is shortened to agree with the test, and the other is lengthened in the
-    same ratio, as in a profile interval.
+    The error is taken to change linearly, from `se` at the estimate to what the test implies at
+    zero. That shortens the side towards zero, and the other is lengthened in the same ratio.
     """
-    near = np.where(statistic > 1e-6, np.abs(dif) / np.sqrt(np.maximum(statistic, 1e-6)), se)
-    below, above = np.where(dif > 0, (near, se**2 / near), (se**2 / near, near))
-    return dif - z * below, dif + z * above
+    with np.errstate(divide="ignore", invalid="ignore"):
+        rate = np.where(statistic > 1e-8, se / np.abs(dif) - statistic**-0.5, 0)
+    ratio = np.clip(1 + z * rate, 0.5, None) ** np.sign(dif)
+    return dif - z * se / ratio, dif + z * se * ratio
