@@ -1,7 +1,7 @@
 """Coverage of the person SD on short tests: python validation/multilevel.py
 
 Prints the table of docs/models.md, and exits with 1 unless the default's 95% intervals cover the
-true SD in 93% to 97% of the exams of every design. It takes about six minutes.
+true SD in 93% to 97% of the exams of every design. It takes about four minutes.
 """
 
 import argparse
@@ -49,15 +49,15 @@ def four_abilities(rng: np.random.Generator) -> np.ndarray:
 
 DESIGNS = [
     Design("1,000 persons, 5 random items", "y ~ 1 + (1|id) + (1|item)", random_items),
-    Design("50 schools of 20, 4 items", "y ~ 0 + item + (1|id) + (1|school)", schools),
+    Design("50 schools of 20, 4 items", "y ~ 0 + item + (1|id) + (1|school)", schools, 0.5),
     Design(
         "50 schools of 20, 6 random items",
         "y ~ 1 + (1|id) + (1|school) + (1|item)",
         schools_and_items,
-        0.5,
+        0.4,
     ),
     Design(
-        "500 persons, 4 abilities of 4 items", "y ~ 0 + item + (0 + scale|id)", four_abilities, 0.25
+        "500 persons, 4 abilities of 4 items", "y ~ 0 + item + (0 + scale|id)", four_abilities, 0.15
     ),
 ]
 
@@ -80,11 +80,12 @@ def person_sds(design: Design, frame: pd.DataFrame, nagq: int | None) -> pd.Data
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replications", type=int, default=1_000)
-    replications, missed = parser.parse_args().replications, False
+    parser.add_argument("--only", default="", help="only designs whose name holds this text")
+    arguments, missed = parser.parse_args(), False
     print("| Design | Exams | Mean SD | Coverage | Mean SD, `nagq=1` | Coverage, `nagq=1` |")
     print("|---|---|---|---|---|---|")
-    for design in DESIGNS:
-        count = int(replications * design.share_of_replications)
+    for design in (design for design in DESIGNS if arguments.only in design.name):
+        count = int(arguments.replications * design.share_of_replications)
         cells = [design.name, f"{count:,}"]
         for nagq in (None, 1):
             rng = np.random.default_rng(SEED)

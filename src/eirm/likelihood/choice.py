@@ -36,7 +36,12 @@ from eirm.likelihood.multilevel.effect_columns import (
     given_effects_in_predictors,
     n_effects,
 )
-from eirm.likelihood.multilevel.hierarchy import Hierarchy, find_hierarchy, lies_within
+from eirm.likelihood.multilevel.hierarchy import (
+    LARGE_OUTER_UNIT,
+    Hierarchy,
+    find_hierarchy,
+    lies_within,
+)
 from eirm.likelihood.multilevel.nested_likelihood import CHEAP_GRID, NestedLikelihood
 from eirm.likelihood.protocol import Likelihood
 from eirm.model.data import ModelData
@@ -49,8 +54,6 @@ MOST_INTEGRATED_DIMENSIONS = 12
 #: With fewer responses to each item curve, evaluating the curves costs more than sharing saves.
 _RESPONSES_A_CURVE = 40
 
-#: With this many inner units in an outer one, Laplace's approximation over it errs by under 0.002.
-_LARGE_OUTER_UNIT = 10
 #: The most entries over the outer nodes at two levels, alone and inside further factors.
 _MOST_NESTED_ENTRIES, _MOST_WRAPPED_ENTRIES = 50_000_000, 5_000_000
 #: A larger outer unit needs a very fine grid, and Laplace's approximation over it is as good.
@@ -181,7 +184,7 @@ def _two_levels(compressed: CompressedData, limit: int, if_large: int) -> Nested
 
 def _has_large_units(hierarchy: Hierarchy) -> bool:
     units_in_one = len(hierarchy.inner.levels) / (hierarchy.outer.max() + 1)
-    return bool(hierarchy.inner_factor == 0 and units_in_one >= _LARGE_OUTER_UNIT)
+    return bool(hierarchy.inner_factor == 0 and units_in_one >= LARGE_OUTER_UNIT)
 
 
 def _around_two_levels(compressed: CompressedData, finest: int) -> ColumnLikelihood | None:
@@ -235,7 +238,7 @@ def _persons_are_inner(data: ModelData) -> bool:
     if data.sampling.is_complex:
         return not any(lies_within(other, persons) for other in others)
     for other in others:
-        small = len(persons.levels) < _LARGE_OUTER_UNIT * len(other.levels)
+        small = len(persons.levels) < LARGE_OUTER_UNIT * len(other.levels)
         if (small or len(others) == 1) and lies_within(persons, other):
             return False
     return _finest_factor(design) == 0

@@ -15,6 +15,8 @@ from eirm.numerics.codes import Codes, Distinct, constant_within, distinct_rows
 #: A grid in more dimensions has too many nodes.
 MOST_OUTER_DIMENSIONS = 2
 MOST_INNER_DIMENSIONS = 2
+#: With this many persons in an outer unit, Laplace's approximation over it errs by under 0.01.
+LARGE_OUTER_UNIT = 10
 
 
 @dataclass(frozen=True, eq=False)

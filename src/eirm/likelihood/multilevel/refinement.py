@@ -24,9 +24,10 @@ from scipy import special
 from eirm.arrays import Floats, Ints, sum_by
 from eirm.formula.design import Grouping
 from eirm.likelihood.multilevel.conditional import ConditionalLikelihood
+from eirm.likelihood.multilevel.hierarchy import LARGE_OUTER_UNIT
 from eirm.model.covariance import Covariance, split
 from eirm.model.sample import Sample
-from eirm.numerics.codes import Codes, distinct_rows
+from eirm.numerics.codes import Codes, Distinct, constant_within, distinct_rows
 from eirm.numerics.newton import Evaluation
 
 #: Laplace's approximation errs by up to about this, over the number of responses to an effect.
@@ -107,5 +108,11 @@ class OuterRefinement:
 
 
 def _expected_error(sample: Sample, grouping: Grouping) -> float:
+    """Return about the sum of a factor's errors. Those of large schools are too small to count."""
+    design = sample.design
+    persons = Distinct(design.person, design.rows_by_person.examples())
+    large = sample.weights.sum() >= 2 * LARGE_OUTER_UNIT * len(grouping.levels)
+    if large and constant_within(grouping.index, persons):
+        return 0.0
     responses = sum_by(grouping.index, sample.trials * sample.weights[sample.design.person])
     return float(np.sum(_ERROR_TIMES_RESPONSES / (1 + responses[responses > 0])))
