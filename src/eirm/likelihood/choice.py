@@ -159,6 +159,11 @@ def _automatic(
         return AdaptiveLikelihood.of(compressed, Integration("laplace"))
     if n_factors == 1:
         return AdaptiveLikelihood.automatic(compressed)
+    if compressed.data.sampling.is_complex and not merged:
+        raise OptionError(
+            "With person_weights or cluster, the persons and what lies inside them may have two "
+            "correlated effects each. Take a random slope out."
+        )
     finest = 0 if merged else _finest_factor(design)
     if around_two_levels := _around_two_levels(compressed, finest):
         return around_two_levels

@@ -138,10 +138,11 @@ def last_axis(values: NDArray[_Number], cells: slice) -> NDArray[_Number]:
     return values if values.shape[-1] == 1 else values[..., cells]
 
 
-def lay_out(sample: Sample, fixed: Columns, z: Floats) -> Iterator[CellBlock]:
+def lay_out(sample: Sample, fixed: Columns, z: Floats, packed: bool = False) -> Iterator[CellBlock]:
     """Cut a sample, whose rows are sorted by cell and differ in type within one, into blocks.
 
     `fixed` is the type matrix, and `z` (row types, effects) holds the random-effect covariates.
+    `packed` blocks have the fewest empty slots, for a caller that needs no sums by row type.
     """
     design, row_type = sample.design, sample.design.types.index
     lengths = np.bincount(design.person, minlength=len(sample.weights))
@@ -151,7 +152,10 @@ def lay_out(sample: Sample, fixed: Columns, z: Floats) -> Iterator[CellBlock]:
     # Neighbours with the same first row type tend to share a booklet and a group. Where many
     # do on a long test, blocks of their own save more in empty slots than they cost in overhead.
     order = np.lexsort((row_type[starts], size))
-    cuts = np.flatnonzero(np.diff(size[order]) | np.diff(row_type[starts[order]])) + 1
+    if packed:
+        order = np.argsort(lengths, kind="stable")
+    new_type = np.diff(row_type[starts[order]]) * (not packed)
+    cuts = np.flatnonzero(np.diff(size[order]) | new_type) + 1
     rows = np.diff(np.cumsum(lengths[order])[cuts - 1], prepend=0, append=len(row_type))
     both_large = np.minimum(rows[:-1], rows[1:]) > _ENTRIES_PER_BLOCK // 16
     new_booklet = both_large & (lengths[order[cuts]] > _LONG_TEST)
@@ -160,11 +164,17 @@ def lay_out(sample: Sample, fixed: Columns, z: Floats) -> Iterator[CellBlock]:
         entries = len(sample.y) * int(lengths[similar].max()) * len(similar)
         n_blocks = min(len(similar), ceil(entries / _ENTRIES_PER_BLOCK))
         for cells in np.array_split(similar, n_blocks):
-            yield _block(sample, fixed, z, cells, starts[cells], lengths[cells])
+            yield _block(sample, fixed, z, cells, starts[cells], lengths[cells], packed)
 
 
 def _block(
-    sample: Sample, fixed: Columns, z: Floats, cells: Ints, starts: Ints, lengths: Ints
+    sample: Sample,
+    fixed: Columns,
+    z: Floats,
+    cells: Ints,
+    starts: Ints,
+    lengths: Ints,
+    packed: bool,
 ) -> CellBlock:
     steps, types = len(sample.y), sample.design.types
     cell = np.repeat(np.arange(len(cells)), lengths)
@@ -178,7 +188,8 @@ def _block(
         z_row = np.unique(z[met], axis=0, return_inverse=True)[1].ravel()
         order = np.argsort(z_row, kind="stable")
         met, z_row, local = met[order], z_row[order], np.argsort(order)[local]
-    shared = bool(len(met) <= 4 * lengths.max())
+    # Shared slots are also what puts the rows with equal random-effect covariates into runs.
+    shared = bool(len(met) <= (1 if packed and not z_row[-1] else 4) * lengths.max())
     if shared:
         slot, slots = local, np.arange(len(met))[:, None]
     else:

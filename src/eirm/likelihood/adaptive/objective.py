@@ -53,7 +53,13 @@ class Quadrature:
     It keeps the last modes as the start for the next.
     """
 
-    def __init__(self, sample: Sample, family: Family, covariance: Covariance = NO_EFFECTS) -> None:
+    def __init__(
+        self,
+        sample: Sample,
+        family: Family,
+        covariance: Covariance = NO_EFFECTS,
+        packed: bool = False,
+    ) -> None:
         design = self.design = sample.design
         self.family, self.covariance, self.steps = family, covariance, len(sample.y)
         self.n_entries = sample.y.size
@@ -62,7 +68,7 @@ class Quadrature:
         no_effects = np.zeros((len(design.types.offset) // self.steps, 1))
         z = design.groupings[0].matrix if design.groupings else no_effects
         columns = Columns.of(design.types.matrix), Columns.of(design.persons.matrix)
-        self.blocks = list(lay_out(sample, columns[0], z))
+        self.blocks = list(lay_out(sample, columns[0], z, packed))
         self.columns = DesignColumns(design, *columns, covariance)
         self._modes: list[Floats] = [
             np.zeros((covariance.shape[1], len(block.cells))) for block in self.blocks

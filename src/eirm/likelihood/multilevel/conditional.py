@@ -121,7 +121,7 @@ class PersonIntegrals:
     """
 
     def __init__(self, sample: Sample, family: Family, covariance: Covariance, degree: int) -> None:
-        self.quadrature = Quadrature(sample, family, covariance)
+        self.quadrature = Quadrature(sample, family, covariance, packed=True)
         self.n_terms = comb(covariance.shape[1] + degree, degree) - 1
         self._covariance, self._degree, self._shape = covariance, degree, sample.y.shape
         self._n_cells = len(sample.weights)
