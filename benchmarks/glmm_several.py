@@ -34,6 +34,14 @@ CASES = [
         CROSSED,
         [glmm(CROSSED, target=3), glmer(CROSSED, tolerance=2, slow=True)],
     ),
+    case("verbagg-crossed, nagq=1", verbagg, LLTM, [glmm(LLTM, target=2)], nagq=1),
+    case(
+        "crossed, nagq=1",
+        partial(workloads.long, "crossed"),
+        CROSSED,
+        [glmm(CROSSED, target=3)],
+        nagq=1,
+    ),
     against_laplace(
         "random items", partial(exam, "random items"), ITEMS, [glmm(ITEMS, target=150, slow=True)]
     ),

@@ -274,7 +274,7 @@ def _point(model):
 
 def test_weights_are_refused_where_persons_are_not_independent():
     frame = exam(50, 6).assign(w=1.0)
-    with pytest.raises(eirm.OptionError, match="cluster='school' in place"):
+    with pytest.raises(eirm.OptionError, match="holds the persons"):
         eirm.fit("y ~ (1|id) + (1|school)", frame, person_weights="w")
     with pytest.raises(eirm.OptionError, match="Leave nagq out"):
         eirm.fit("y ~ (1|id) + (1|item)", frame, person_weights="w", nagq=1)

@@ -17,6 +17,7 @@ from eirm.likelihood.adaptive.posterior import Rule
 from eirm.likelihood.laplace.cholesky import Cholesky, dense_column
 from eirm.likelihood.laplace.curvature import between_steps
 from eirm.likelihood.multilevel.conditional import ConditionalLikelihood, PersonIntegrals
+from eirm.likelihood.multilevel.hierarchy import lies_within
 from eirm.likelihood.multilevel.outer import OuterEffects
 from eirm.likelihood.multilevel.outer_laplace import OuterLaplace, OuterMode
 from eirm.likelihood.multilevel.refinement import OuterRefinement
@@ -68,6 +69,11 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
         few_responses = self.persons.quadrature.n_responses < _MANY_RESPONSES * n_effects
         affordable = self._n_fixed * (sample.y.size + layout.entries) <= _MOST_DIFFERENCED
         n_analytic = 0 if few_responses and affordable else self._n_fixed
+        # A school's information depends on the person SD, but an item's hardly does.
+        persons, *others = sample.design.groupings
+        if not few_responses and not any(lies_within(persons, other) for other in others):
+            n_analytic += covariances[0].size
+        self._last_loadings: tuple[Floats, Floats] | None = None
         super().__init__(covariances[1:], layout.size, n_analytic, _DIFFERENCE)
 
     def posterior(self, x: Floats, rule: Rule) -> list[Moments]:
@@ -110,7 +116,10 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
         return _Parameters(x[: self._n_fixed], x[self._n_fixed : end], x[end:])
 
     def _loadings(self, x: Floats) -> Floats:
-        return self.outer.loadings(self._split(x).outer)
+        theta = self._split(x).outer
+        if self._last_loadings is None or not np.array_equal(theta, self._last_loadings[0]):
+            self._last_loadings = theta.copy(), self.outer.loadings(theta)
+        return self._last_loadings[1]
 
     def _effects(self, vector: Floats) -> Floats:
         return vector * self.outer.is_effect

@@ -25,9 +25,6 @@ from eirm.likelihood.multilevel.outer_laplace import with_outer_variance
 from eirm.likelihood.protocol import MULTILEVEL_ACCURACY, Curvature, Moments, SearchSettings
 from eirm.numerics.newton import Evaluation
 
-#: With so many responses, a posterior is so close to normal that four nodes are worth trying.
-_LONG_TEST = 40
-
 
 @dataclass(frozen=True, eq=False)
 class CrossedLikelihood:
@@ -63,10 +60,6 @@ class CrossedLikelihood:
             factor=groupings[inner].name,
             laplace_factors=", ".join(groupings[k].name for k in factors[1:]),
         )
-        if covariances[inner].shape[1] == 1 and sample.trials.sum() >= _LONG_TEST * len(
-            sample.weights
-        ):
-            integration = replace(integration, nodes=4)
         crossed = CrossedQuadrature(sample, family, [covariances[k] for k in factors])
         return cls(compressed, crossed, integration, inner, cell, compressed.reordered(factors))
 
