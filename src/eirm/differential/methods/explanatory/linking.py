@@ -1,0 +1,34 @@
+"""The sets of items that persons link by answering some of them together."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from eirm.arrays import Ints
+from eirm.differential.scoring import person_blocks
+
+
+def linked_items(scores: NDArray[np.int8], persons: Ints) -> Ints:
+    """Number the sets of items that some `persons` connect, (items,).
+
+    A person joins each of their items to their first, so the work is linear in the responses.
+
+    >>> linked_items(np.array([[1, 0, -1, -1], [-1, -1, 0, 1]], np.int8), np.arange(2)).tolist()
+    [0, 0, 1, 1]
+    """
+    from scipy.sparse.csgraph import connected_components
+
+    n_items = scores.shape[1]
+    sets = np.arange(n_items)
+    for rows in person_blocks(len(persons), n_items):
+        met = scores[persons[rows]] >= 0
+        person, item = np.divmod(np.flatnonzero(met), n_items)
+        first, other = sets[met.argmax(axis=1)[person]], sets[item]
+        apart = first != other
+        if apart.any():
+            edges = np.ones(apart.sum(), dtype=bool), (first[apart], other[apart])
+            graph = sparse.coo_array(edges, shape=(n_items, n_items))
+            sets = connected_components(graph, directed=False)[1][sets]
+        if not sets.any():
+            break
+    return sets.astype(int)

@@ -1,0 +1,1 @@
+"""DIF along a continuous covariate, whose span has the reference and the focal group as ends."""
