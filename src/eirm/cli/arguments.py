@@ -20,6 +20,7 @@ _DIF_EXAMPLES = """\
 examples:
   eirm dif exam.csv --person id --key key.csv --group gender --reference M
   eirm dif exam.csv --items Q1:Q40 --group gender --reference M --method eirm,mh
+  eirm dif exam.csv --items Q1:Q40 --along age --span 20 60
   eirm dif exam.csv --item-properties items.csv --bundles content --group gender --reference M"""
 _REPORT_EXAMPLES = """\
 examples:
@@ -112,7 +113,10 @@ def _fit(parser: argparse.ArgumentParser) -> None:
 
 def _dif(parser: argparse.ArgumentParser) -> None:
     _file(parser)
-    add = _comparison(parser, "in place of single items")
+    add = _comparison(parser, "in place of single items", groups_required=False)
+    add("--along", metavar="COLUMN", help="a number, such as age, in place of the groups")
+    spanning = "the rise that is graded: LOW HIGH, or a width (default: 10th to 90th percentile)"
+    add("--span", nargs="+", type=float, metavar="VALUE", help=spanning)
     methods = "eirm (default), sibtest, crossing_sibtest, mh, std, logistic or irt_lr"
     _list(add, "--method", "NAMES", f"{methods}; several, with commas, are set side by side")
     add("--stages", type=int, metavar="N", help="the most stages of the search for an anchor")
@@ -148,12 +152,15 @@ def _file(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help=f"the responses: {kinds}")
 
 
-def _comparison(parser: argparse.ArgumentParser, with_bundles: str) -> _AddOption:
+def _comparison(
+    parser: argparse.ArgumentParser, with_bundles: str, groups_required: bool = True
+) -> _AddOption:
     group = parser.add_argument_group("comparison")
     add = group.add_argument
     grouping = "the column with each person's group; repeat it to cross several"
-    add("--group", action="append", required=True, metavar="COLUMN", help=grouping)
-    add("--reference", required=True, metavar="LABEL", help="the group to compare the others with")
+    add("--group", action="append", required=groups_required, metavar="COLUMN", help=grouping)
+    compared = "the group to compare the others with; 'pooled' compares each with all the rest"
+    add("--reference", required=groups_required, metavar="LABEL", help=compared)
     add("--focal", action="append", metavar="LABEL", help="may be repeated (default: all others)")
     add("--anchor", metavar="ITEMS", help="the items taken to be fair: auto (default), all or some")
     add("--cut", type=float, metavar="SCORE", help="the pass mark: points, or a share below 1")

@@ -86,6 +86,7 @@ def dif(args: Namespace, console: Console) -> None:
     responses = responses_from(args)
     options = comparison(args, responses)
     options |= given(args, "method", "stages", "adjust", "alpha", "covariates", "matching_score")
+    options |= given(args, "along", "span")
     console.step("Testing")
     result = (
         eirm.dbf(responses, **options) if "bundles" in options else eirm.dif(responses, **options)

@@ -63,7 +63,10 @@ class Along:
         ends = _span(name, values, totals, span)
         if banded := len(values) > MOST_VALUES:
             band = _bands(values, totals)
-            values, level = np.bincount(band, values * totals) / np.bincount(band, totals), band[level]
+            values, level = (
+                np.bincount(band, values * totals) / np.bincount(band, totals),
+                band[level],
+            )
         return cls(name, values, level, banded, *ends)
 
     @cached_property

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 import numpy as np
 
 from eirm.arrays import Bools
+from eirm.differential.along import Span
 from eirm.differential.bundles import read_bundles
 from eirm.differential.interface import Method, Studied
 from eirm.differential.methods.registry import read_methods
@@ -19,10 +20,12 @@ Methods = str | Method | Sequence[str | Method]
 
 def dif(
     responses: Responses,
-    group: str | Sequence[str],
+    group: str | Sequence[str] | None = None,
     *,
-    reference: Hashable,
+    reference: Hashable = None,
     focal: Hashable | Iterable[Hashable] = None,
+    along: str | None = None,
+    span: Span = None,
     method: Methods = "eirm",
     anchor: str | Iterable[str] = "auto",
     items: str | Iterable[str] | None = None,
@@ -42,13 +45,19 @@ def dif(
     responses : Responses
         Each item's scores may start anywhere and move in any equal steps. Responses that were not
         reached count as missing.
-    group : str or list of str
+    group : str or list of str, optional
         A person property, or several to cross. Persons with no group are left out and counted.
-    reference : label
+    reference : label, optional
         The group that the others are compared with. A crossed group is a tuple, or ``"M:en"``.
         ``"pooled"`` compares each group with all the others together.
     focal : label or list of labels, optional
         The groups to test; by default all but the reference.
+    along : str, optional
+        A numeric person property, such as age, in place of `group` and `reference`. Each item is
+        tested for a linear trend in it among persons of equal ability.
+    span : (low, high) or float, optional
+        The rise in `along` for which DIF is estimated and graded: its two ends, or a width about
+        the mean. By default it goes from the 10th to the 90th percentile.
     method : str, options object or list
         ``"eirm"``, ``"sibtest"``, ``"crossing_sibtest"``, ``"mh"``, ``"std"``, ``"logistic"``,
         ``"irt_lr"``, an options object from `eirm.methods`, or a list of these.
@@ -76,7 +85,7 @@ def dif(
     Returns
     -------
     DIFResult
-        In its `table`, a positive estimate favours the focal group.
+        In its `table`, a positive estimate favours the focal group, or higher values of `along`.
 
     Raises
     ------
@@ -93,9 +102,9 @@ def dif(
     ['C', 'M']
     """
     study = build_study(
-        responses, group, reference, focal, alpha=alpha, person_weights=person_weights,
-        cluster=cluster, replicates=replicates, covariates=covariates,
-        matching_score=matching_score,
+        responses, group, reference, focal, along=along, span=span, alpha=alpha,
+        person_weights=person_weights, cluster=cluster, replicates=replicates,
+        covariates=covariates, matching_score=matching_score,
     )  # fmt: skip
     shown = None if items is None else item_mask(responses, items, "items")
     plan = Plan(read_methods(method), _read_anchor(study, anchor), stages, adjust)
@@ -104,11 +113,13 @@ def dif(
 
 def dbf(
     responses: Responses,
-    group: str | Sequence[str],
+    group: str | Sequence[str] | None = None,
     *,
-    reference: Hashable,
+    reference: Hashable = None,
     bundles: str | Mapping[str, Iterable[str]],
     focal: Hashable | Iterable[Hashable] = None,
+    along: str | None = None,
+    span: Span = None,
     method: Methods = "eirm",
     anchor: str | Iterable[str] = "auto",
     stages: int | None = None,
@@ -129,14 +140,18 @@ def dbf(
     ----------
     responses : Responses
         As in `dif`.
-    group : str or list of str
+    group : str or list of str, optional
         A person property, or several to cross.
-    reference : label
+    reference : label, optional
         The group that the others are compared with, or ``"pooled"``.
     bundles : str or mapping
         An item property, or a mapping from names to items. Bundles may overlap.
     focal : label or list of labels, optional
         The groups to test; by default all but the reference.
+    along : str, optional
+        A numeric person property in place of `group` and `reference`, as in `dif`.
+    span : (low, high) or float, optional
+        The rise in `along` for which DBF is estimated and graded, as in `dif`.
     method : str, options object or list
         As in `dif`, apart from ``"logistic"`` and ``"irt_lr"``.
     anchor : "auto", "all" or list of str
@@ -175,9 +190,9 @@ def dbf(
     1     do      M   bundle want
     """
     study = build_study(
-        responses, group, reference, focal, alpha=alpha, person_weights=person_weights,
-        cluster=cluster, replicates=replicates, covariates=covariates,
-        matching_score=matching_score,
+        responses, group, reference, focal, along=along, span=span, alpha=alpha,
+        person_weights=person_weights, cluster=cluster, replicates=replicates,
+        covariates=covariates, matching_score=matching_score,
     )  # fmt: skip
     plan = Plan(read_methods(method), _read_anchor(study, anchor), stages, adjust)
     return DIFResult.of(plan.run(study, read_bundles(responses, bundles)))

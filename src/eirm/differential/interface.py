@@ -189,9 +189,9 @@ class Method(ABC):
         What `Statistics.estimate` is measured in, for headings and axes.
     supports
         Which of ``"bundles"``, ``"person_weights"``, ``"cluster"``, ``"replicates"``,
-        ``"covariates"``,
-        ``"matching_score"`` and ``"pooled"`` the method takes. The driver refuses the others by
-        name. With ``"pooled"``, `prepare` may get a study that is `Study.pooled`.
+        ``"covariates"``, ``"matching_score"``, ``"along"`` and ``"pooled"`` the method takes. The
+        driver refuses the others by name.
+        With ``"pooled"``, `prepare` may get a study that is `Study.pooled`.
     stages
         The most stages of ``anchor="auto"`` unless the user says otherwise: 1 keeps the starting
         anchor and 2 purifies once. Purification ends sooner if the anchor stops changing.

@@ -93,6 +93,7 @@ class Plan:
             "matching_score": study.matching_score is not None,
             "bundles": studied.kind == "bundle",
             "pooled": study.pooled,
+            "along": study.along is not None,
         }
         for method in self.methods.values():
             refuse_unsupported(method, [name for name, used in features.items() if used])

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from eirm.arrays import Bools, Floats, Ints
+from eirm.differential.along import Along, Span
 from eirm.differential.scoring import in_steps, person_blocks
 from eirm.errors import DataError, OptionError, listing, unknown, warn
 from eirm.immutable import protected
@@ -19,6 +20,7 @@ from eirm.responses.replicates import ReplicateWeights
 from eirm.responses.sampling import (
     SamplingColumns,
     SamplingDesign,
+    check_column_name,
     person_property,
     sample_persons,
 )
@@ -46,6 +48,9 @@ class Study:
     pooled
         Whether each focal group is compared with everybody else. Group 0 then holds only the
         persons in no focal group, and may be empty: use `compared` or `against_rest`.
+    along
+        The covariate, if one takes the place of the groups. A model's two groups are then the ends
+        of its span, and `group` tells the persons below its mean from those above.
     recoded_step_points : (items,) or None
         The points of each item's step, in a study that is `recoded`.
     """
@@ -56,6 +61,7 @@ class Study:
     covariates: tuple[str, ...] = ()
     matching_score: str | None = None
     pooled: bool = False
+    along: Along | None = None
     recoded_step_points: Ints | None = None
 
     @cached_property
@@ -126,7 +132,12 @@ class Study:
 
     @cached_property
     def administered(self) -> Bools:
-        """Whether both a focal group and its reference met an item, (focal groups, items)."""
+        """Whether both a focal group and its reference met an item, (focal groups, items).
+
+        Along a covariate, whether it was met at two of its values.
+        """
+        if self.along and not self.complete:
+            return protected(np.less(*self.along.extremes(self.responses))[None])
         return protected(self.compared(self.answered).min(axis=1) > 0)
 
     @cached_property
@@ -167,6 +178,14 @@ class Study:
     def score_ranges(self) -> Ints:
         """The user's points between the lowest and the highest score in `responses`, (items,)."""
         return self.step_points * self.responses.max_scores
+
+    def require_groups(self, what: str) -> None:
+        """Refuse `what` in a study along a covariate."""
+        if self.along:
+            raise OptionError(
+                f"{what} compares groups, and this is DIF along {self.along.name!r}. Cut that "
+                "into groups, and give them as group=."
+            )
 
     def with_focal(self, focal: Ints) -> "Study":
         """Return the study of the reference and some focal groups, given by position from 0."""
@@ -213,10 +232,12 @@ def item_mask(responses: Responses, items: object, argument: str) -> Bools:
 
 def build_study(
     responses: Responses,
-    group: str | Sequence[str],
+    group: str | Sequence[str] | None,
     reference: Hashable,
     focal: object = None,
     *,
+    along: str | None = None,
+    span: Span = None,
     alpha: float = 0.05,
     person_weights: str | None = None,
     cluster: str | None = None,
@@ -228,10 +249,29 @@ def build_study(
     require_responses(responses)
     if not (isinstance(alpha, Real) and 0 < alpha < 1):
         raise OptionError(f"alpha must lie between 0 and 1, such as 0.05; got {alpha!r}.")
-    group_by = as_list(group)
     covariates = () if covariates is None else tuple(as_list(covariates))
+    columns = SamplingColumns(person_weights, cluster, replicates)
+    required = covariates if matching_score is None else (*covariates, matching_score)
+    if along is not None:
+        _check_along(along, covariates, group=group, reference=reference, focal=focal)
+        responses, design = sample_persons(responses, columns, required=(along, *required))
+        covariate = Along.of(along, person_property(responses, along), design.weights, span)
+        halves = pd.Index([f"lower {along}", f"higher {along}"], name="group")
+        group_of = covariate.upper_half.astype(np.int16)
+        design = replace(design, group=group_of, groups=halves, group_by=(along,))
+        return _checked(
+            Study(responses, design, alpha, covariates, matching_score, along=covariate)
+        )
+    if span is not None:
+        raise OptionError("span= belongs with along=, which names a covariate such as age.")
+    if group is None:
+        raise OptionError("Give group= and reference= to compare groups, or a covariate in along=.")
+    group_by = as_list(group)
     if twice := [name for name in covariates if name in group_by]:
         raise OptionError(f"{listing(twice)} makes the groups, so it cannot be a covariate too.")
+    if reference is None and focal is None:
+        for name in group_by:
+            _refuse_measurement(responses, name, pooled=False)
     if reference is None:
         labels = responses.groups(group_by).categories
         raise OptionError(f"reference= names no group. Choose from {listing([*labels, POOLED])}.")
@@ -243,11 +283,11 @@ def build_study(
             _refuse_measurement(responses, name, pooled)
     responses, design = sample_persons(
         responses,
-        SamplingColumns(person_weights, cluster, replicates),
+        columns,
         group=group_by,
         reference=None if pooled else reference,
         focal=None if pooled else focal,
-        required=covariates if matching_score is None else (*covariates, matching_score),
+        required=required,
     )
     if len(design.groups) < 2:
         labels = responses.groups(group_by).categories
@@ -257,9 +297,19 @@ def build_study(
         )
     if pooled:
         design = _pooled_design(responses, design, focal)
-    study = Study(responses, design, alpha, covariates, matching_score, pooled)
-    _check(study)
-    return study
+    return _checked(Study(responses, design, alpha, covariates, matching_score, pooled))
+
+
+def _check_along(along: str, covariates: tuple[str, ...], **of_groups: object) -> None:
+    check_column_name("along", along)
+    for argument, value in of_groups.items():
+        if value is not None:
+            raise OptionError(
+                f"along= takes the place of the groups, so leave {argument}= out. To allow for "
+                "groups that differ in ability, name them in covariates=."
+            )
+    if along in covariates:
+        raise OptionError(f"Ability already follows {along!r}. Leave it out of covariates=.")
 
 
 def _refuse_measurement(responses: Responses, name: str, pooled: bool) -> None:
@@ -291,7 +341,7 @@ def _pooled_design(responses: Responses, design: SamplingDesign, focal: object) 
     return replace(design, group=position[design.group], groups=groups)
 
 
-def _check(study: Study) -> None:
+def _checked(study: Study) -> Study:
     if study.responses.n_items < 2:
         raise DataError("DIF compares an item with other items, so it needs at least two.")
     if study.matching_score is not None:
@@ -307,6 +357,7 @@ def _check(study: Study) -> None:
         _check_clusters(study, study.clusters)
     if study.design.replicates is not None:
         _check_replicates(study, study.design.replicates)
+    return study
 
 
 def _check_replicates(study: Study, replicates: ReplicateWeights) -> None:

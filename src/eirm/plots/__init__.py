@@ -6,6 +6,7 @@ from eirm.plots.curves import item_curves
 from eirm.plots.differences import dbf, dif
 from eirm.plots.effects import coefficients, ranef
 from eirm.plots.margins import lltm, marginal_means, residuals
+from eirm.plots.moderation import dif_along
 from eirm.plots.persons import abilities
 from eirm.plots.rates import power
 from eirm.plots.score_curves import dtf
@@ -20,6 +21,7 @@ __all__ = [
     "coefficients",
     "dbf",
     "dif",
+    "dif_along",
     "difficulty_dif",
     "dtf",
     "information",

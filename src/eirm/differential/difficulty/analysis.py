@@ -195,6 +195,7 @@ def _read_forms(results: object) -> dict[Hashable, DIFResult]:
 
 
 def _check(result: DIFResult, measures: Measures, replications: int) -> None:
+    result.study.require_groups("difficulty_dif")
     numeric = result.table.select_dtypes("number").drop(columns="focal", errors="ignore")
     if not measures.columns:
         raise OptionError(f"measure= names no column. Choose from {listing(numeric)}.")

@@ -36,6 +36,8 @@ def refuse_unsupported(method: Method, features: list[str]) -> None:
             continue
         if feature == "pooled":
             argument, remedy = "reference='pooled'", "Name a reference group"
+        elif feature == "along":
+            argument, remedy = "along=", "Cut the covariate into groups"
         else:
             argument, remedy = f"{feature}=", "Leave it out"
         if able := [name for name in NAMES if feature in _method(name).supports]:

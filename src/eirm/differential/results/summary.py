@@ -36,7 +36,8 @@ def summarize(outcome: Outcome, table: pd.DataFrame) -> Summary:
     if study.n_focal > 1 and len(joint := joint_table(outcome)):
         joint = _whole_df(joint.set_index(["method", kind]))
         sections.append(Section("All focal groups at once", table=joint))
-    title = f"Differential {kind} functioning by {' and '.join(study.group_by)}"
+    subject = f"along {study.along.name}" if study.along else f"by {' and '.join(study.group_by)}"
+    title = f"Differential {kind} functioning {subject}"
     return Summary(title, tuple(sections))
 
 
@@ -45,6 +46,8 @@ def _design(outcome: Outcome) -> tuple[str, ...]:
     groups = [f"{label} ({n:,})" for label, n in zip(study.groups, study.sizes, strict=True)]
     reference = "for each group, all the other persons" if study.pooled else groups[0]
     lines = [f"Reference: {reference}. Focal: {', '.join(groups[1:])}."]
+    if study.along:
+        lines = study.along.lines()
     if study.left_out:
         counts = ", ".join(f"{n:,} ({reason})" for reason, n in study.left_out.items())
         lines.append(f"Persons left out: {counts}.")
@@ -56,7 +59,8 @@ def _design(outcome: Outcome) -> tuple[str, ...]:
         "Covariates": ", ".join(study.covariates),
     }
     lines += [f"{role}: {name}." for role, name in named.items() if name]
-    lines.append("A positive estimate favours the focal group.")
+    favoured = f"persons with {study.groups[1]}" if study.along else "the focal group"
+    lines.append(f"A positive estimate favours {favoured}.")
     if len(outcome.runs) == 1:
         lines.append(f"Adjustment of p-values: {ADJUSTMENTS[outcome.plan.adjust]}.")
     return tuple(lines)

@@ -20,7 +20,7 @@ from eirm.differential.interface import (
     Studied,
     Texts,
 )
-from eirm.differential.methods.explanatory.cells import fit_cells
+from eirm.differential.methods.explanatory.cells import CellModel, fit_cells
 from eirm.differential.methods.explanatory.contrasts import ItemContrasts, contrasts
 from eirm.differential.methods.explanatory.explanation import residual_dif, t_test
 from eirm.differential.methods.explanatory.fitted import ExplanatoryModel
@@ -33,6 +33,10 @@ from eirm.differential.methods.explanatory.significance import (
     single_group_tests,
 )
 from eirm.differential.methods.explanatory.slopes.choice import Choice, choose_model
+from eirm.differential.methods.explanatory.slopes.crossing import Crossing
+from eirm.differential.methods.explanatory.trend.cells import TrendCells
+from eirm.differential.methods.explanatory.trend.crossing import TrendCrossing
+from eirm.differential.methods.explanatory.trend.models import TrendModels
 from eirm.differential.methods.explanatory.uninformative_groups import PartialAnalysis, informative
 from eirm.differential.study import Study
 from eirm.errors import OptionError, check_choice, listing, warn
@@ -88,7 +92,9 @@ class EIRM(Method):
     nagq: int | None = None
     name = "eirm"
     title = "Explanatory item response model"
-    supports = frozenset({"bundles", "person_weights", "cluster", "replicates", "covariates"})
+    supports = frozenset(
+        {"bundles", "person_weights", "cluster", "replicates", "covariates", "along"}
+    )
     stages = 5
 
     def __post_init__(self) -> None:
@@ -103,7 +109,8 @@ class EIRM(Method):
 
         :meta private:
         """
-        models = Models(study, self.common_variance, self.nagq)
+        grouped = study.along is None
+        models = (Models if grouped else TrendModels)(study, self.common_variance, self.nagq)
         if self.likelihood_ratio and models.sampled:
             raise OptionError(
                 "With person_weights, cluster or replicates, a likelihood ratio is not chi-square. "
@@ -113,14 +120,17 @@ class EIRM(Method):
         kept = usable[1:] & usable[0]
         if kept.any() and not kept.all():
             models = replace(models, study=study.with_focal(np.flatnonzero(kept)))
-        cells = fit_cells(models) if kept.any() else None
+        cells = fit_cells(models, CellModel if grouped else TrendCells) if kept.any() else None
         if cells and study.covariates:
             cells.check_covariates()
         if cells and cells.models.unstable:
             warn(_shared_variance_warning(cells.models))
         replicating = self.model == "auto" and (self.common_variance or self.nagq == 1)
         asked = "rasch" if replicating else self.model
-        analysis = ExplanatoryAnalysis(self, choose_model(cells, asked)) if cells else None
+        crossing = Crossing if grouped else TrendCrossing
+        analysis = (
+            ExplanatoryAnalysis(self, choose_model(cells, asked, crossing)) if cells else None
+        )
         if analysis and kept.all():
             return analysis
         return PartialAnalysis(study, usable, analysis)
@@ -289,11 +299,15 @@ class ExplanatoryAnalysis(Analysis):
         scale = cells.fit.data.scale
         models, groups = cells.models, self.study.groups
         spread = "one for each group" if models.variance.any() else "one for all groups"
+        if along := self.study.along:
+            spread = f"changing with {along.name}" if models.variance.any() else "one for all"
         yield f"{self.choice} Ability variances: {spread}."
         if models.unstable:
             yield _shared_variance_warning(models)
         small = groups[self.study.sizes < FEWEST_FOR_VARIANCE]
-        if len(small) and not self.method.common_variance:
+        if len(small) and along and not self.method.common_variance:
+            yield f"Under {FEWEST_FOR_VARIANCE} persons on a side cannot show a trend in variance."
+        elif len(small) and not self.method.common_variance:
             yield f"With under {FEWEST_FOR_VARIANCE} persons, {listing(small)} shares a variance."
         if scale:
             yield from scale.warnings
@@ -309,6 +323,11 @@ class ExplanatoryAnalysis(Analysis):
 
 
 def _shared_variance_warning(models: Models) -> str:
+    if along := models.study.along:
+        return (
+            f"The model has no finite fit if the ability variance changes with {along.name!r}, so "
+            "it is constant. Unequal spread can then show as DIF."
+        )
     return (
         f"The model has no finite fit if group {listing(models.unstable)} has its own ability "
         "variance, so one is shared. Unequal spread can then show as DIF: compare method='mh'."

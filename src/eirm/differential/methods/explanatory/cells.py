@@ -43,13 +43,9 @@ class CellModel:
     @classmethod
     def of(cls, models: Models) -> "CellModel":
         """Fit the full model and find each cell in its design."""
-        study, fit = models.study, models.full()
-        data = fit.data
-        rows = step_rows(data.design, data.observed.steps)
-        group, item = (data.frame[name].array.codes for name in ("group", "item"))
-        steps = np.full((len(rows), *study.answered.shape), -1)
-        steps[:, group, item] = np.where(absent_steps(data.design)[rows], -1, rows)
-        return cls(models, fit, steps)
+        fit = models.full()
+        groups = fit.data.frame["group"].array.codes
+        return cls(models, fit, cell_steps(fit, groups, models.study.answered.shape))
 
     def beside(self, rasch: "CellModel") -> "CellModel":
         """Return a model with slopes, complete with what is known after its fit."""
@@ -72,10 +68,15 @@ class CellModel:
         """The persons and responses."""
         return self.models.study
 
+    @property
+    def type_matrix(self) -> sparse.csr_array:
+        """The coefficients' weights in the easiness of each of `steps`."""
+        return self.fit.data.design.types.matrix
+
     @cached_property
     def rows(self) -> list[sparse.csr_array]:
         """For each group, the coefficients' weights in each item's mean easiness over its steps."""
-        types, by_group = self.fit.data.design.types.matrix, []
+        types, by_group = self.type_matrix, []
         for steps in self.steps.transpose(1, 0, 2):
             step, item = np.nonzero(steps >= 0)
             share = 1 / np.bincount(item)[item]
@@ -112,7 +113,7 @@ class CellModel:
     @cached_property
     def curves(self) -> list[ItemCurves]:
         """Each group's curves, over its own `abilities`."""
-        types, estimates = self.fit.data.design.types.matrix, self.fit.estimates
+        types, estimates = self.type_matrix, self.fit.estimates
         limits = np.nan_to_num(estimates.limits(types @ estimates.directions))
         easiness = np.clip(types @ estimates.values + limits, -CERTAIN, CERTAIN)
         easiness = np.where(self.steps >= 0, easiness[self.steps], ABSENT)
@@ -271,22 +272,32 @@ class CellModel:
         return groups
 
 
-def fit_cells(models: Models) -> CellModel | None:
+def cell_steps(fit: Fit, groups: Ints, shape: tuple[int, ...]) -> Ints:
+    """Return `CellModel.steps`, given the group of each row of the fit's frame."""
+    data = fit.data
+    rows = step_rows(data.design, data.observed.steps)
+    steps = np.full((len(rows), *shape), -1)
+    items = data.frame["item"].array.codes
+    steps[:, groups, items] = np.where(absent_steps(data.design)[rows], -1, rows)
+    return steps
+
+
+def fit_cells(models: Models, kind: type[CellModel] = CellModel) -> CellModel | None:
     """Fit the full model, with fewer variances if need be; None if it has no maximum even then."""
-    if (cells := attempt(models)) or not models.variance.any():
+    if (cells := attempt(models, kind)) or not models.variance.any():
         return cells
     groups = models.study.groups
     if len(groups) > 2:
         failing = [k + 1 for k in range(len(groups) - 1) if not attempt(models.pair(k))]
         if 0 < len(failing) < len(groups) - 1:
             cells = attempt(replace(models, unstable=tuple(groups[failing])))
-    return cells or attempt(replace(models, unstable=tuple(groups)))
+    return cells or attempt(replace(models, unstable=tuple(groups)), kind)
 
 
-def attempt(models: Models) -> CellModel | None:
+def attempt(models: Models, kind: type[CellModel] = CellModel) -> CellModel | None:
     """Fit the full model; None if it has no maximum."""
     with suppress(NotIdentifiedError):
-        if (cells := CellModel.of(models)).fit.record.converged:
+        if (cells := kind.of(models)).fit.record.converged:
             return cells
     return None
 

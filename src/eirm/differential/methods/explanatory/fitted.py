@@ -19,6 +19,8 @@ from eirm.differential.methods.explanatory import (
 from eirm.differential.methods.explanatory.cells import CellModel
 from eirm.differential.methods.explanatory.refits import Refits
 from eirm.differential.methods.explanatory.slopes.crossing import Crossing
+from eirm.differential.methods.explanatory.trend.cells import TrendCells
+from eirm.differential.methods.explanatory.trend.departures import departures
 from eirm.display import Section
 from eirm.errors import NotIdentifiedError, listing
 from eirm.glmm import GLMMResult
@@ -77,7 +79,13 @@ class ExplanatoryModel:
     def dtf(self) -> score_curves.DTFResult:
         return score_curves.dtf(self.cells, self.crossing, self.anchor, self.searched)
 
+    def departures(self, bins: int) -> pd.DataFrame:
+        """Along a covariate, each item's departure from its straight line in some bins."""
+        assert isinstance(self.cells, TrendCells)
+        return departures(self.cells, bins)
+
     def conquest(self) -> pd.DataFrame:
+        self.cells.study.require_groups("conquest()")
         return difficulties.conquest(self.cells.rasch or self.cells)
 
     def explain(
@@ -95,4 +103,6 @@ class ExplanatoryModel:
         given = f", given {listing(covariates)}" if covariates else ""
         table = self.impact.drop(columns=["z", "pvalue"])
         unit = ", in reference SDs" if self.cells.has_slopes else ""
-        yield Section(f"Impact: focal minus reference mean ability{unit}{given}", table=table)
+        along = self.cells.study.along
+        gap = "the span's rise in" if along else "focal minus reference"
+        yield Section(f"Impact: {gap} mean ability{unit}{given}", table=table)

@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from eirm.arrays import Bools, Floats, Ints, Numbers
-from eirm.differential.scoring import person_blocks
+from eirm.differential.methods.explanatory.linking import linked_items
 from eirm.differential.study import Study
 from eirm.errors import TooLargeError
 from eirm.estimation.fit import Fit, estimate
@@ -127,7 +127,8 @@ class Models:
         study = self.study
         if study.complete:
             return np.zeros(study.administered.shape, dtype=int)
-        own = [_linked(study, group) for group in range(len(study.groups))]
+        members = (np.flatnonzero(study.group == group) for group in range(len(study.groups)))
+        own = [linked_items(study.responses.scores, persons) for persons in members]
         return np.array([pd.factorize(own[0] * len(focal) + focal)[0] for focal in own[1:]])
 
     @cached_property
@@ -245,10 +246,11 @@ class Models:
         spec = ModelSpec(
             build_formula("response", [*easiness, *terms, *covariates], variances),
             Adjacent() if ordered else Binomial(),
+            spread=spread,
         )
         data = responses.with_only(persons, items)
         if self.slopes is not None:
-            spec = self._with_slopes(spec, self.slopes, spread)
+            spec = self._with_slopes(spec, self.slopes)
         return estimate(bind(spec, data, sampling), self.nagq)
 
     def _spread(self) -> tuple[Formula | None, dict[str, ArrayLike]]:
@@ -266,7 +268,7 @@ class Models:
         }
         return _terms((), *((name,) for name in columns)), columns
 
-    def _with_slopes(self, spec: ModelSpec, slopes: Slopes, spread: Formula | None) -> ModelSpec:
+    def _with_slopes(self, spec: ModelSpec, slopes: Slopes) -> ModelSpec:
         by_item, met = _terms(("item",)), self.study.answered.any(axis=0)
         priors = self.priors
         if priors and not met.all():
@@ -274,7 +276,7 @@ class Models:
             chances = priors.c and tuple(priors.c[item] for item in np.flatnonzero(met))
             exempt = np.flatnonzero(np.isin(np.flatnonzero(met), priors.exempt))
             priors = replace(priors, c=chances, exempt=tuple(exempt))
-        spec = replace(spec, discrimination=by_item, spread=spread, priors=priors)
+        spec = replace(spec, discrimination=by_item, priors=priors)
         if slopes.graded:
             spec = replace(spec, family=Cumulative())
         if not slopes.guessed.any():
@@ -295,18 +297,3 @@ def _shift_term(position: int, focal: int) -> Term:
 def effect_label(position: int, focal: int) -> str:
     """Name the coefficient of a shift of `Models.restricted`."""
     return ":".join(_shift_term(position, focal))
-
-
-def _linked(study: Study, group: int) -> Ints:
-    """Number the sets of items that one group's persons connect, (items,)."""
-    from scipy.sparse.csgraph import connected_components
-
-    scores, given = study.responses.scores, study.answered[group] > 0
-    together = np.zeros((scores.shape[1],) * 2, dtype=bool)
-    for rows in person_blocks(*scores.shape):
-        met = (scores[rows][study.group[rows] == group] >= 0).astype(np.float32)
-        together |= met.T @ met > 0
-        sets = connected_components(together, directed=False)[1]
-        if np.ptp(sets[given]) == 0:
-            break
-    return sets.astype(int)

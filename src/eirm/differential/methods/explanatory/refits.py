@@ -55,6 +55,7 @@ class Refits:
 
     def random_weights(self, items: Items, bundles: Bundles | None) -> pd.DataFrame:
         """Let each effect in turn vary over persons; see `DIFResult.random_weights`."""
+        self.cells.study.require_groups("random_weights()")
         terms = self._terms(items, bundles)
         focals = range(self.cells.study.n_focal)
         rows = [self._random(focal, members) for focal in focals for _, _, members in terms]

@@ -40,8 +40,8 @@ class Adequacy(NamedTuple):
 def check_rasch(crossing: Crossing) -> Adequacy:
     """Test the equal slopes of a Rasch fit, in the items whose slope the groups share."""
     cells, sizes = crossing.cells, crossing.cells.study.sizes
-    changes = np.array([fit.slope_changes for fit in crossing.fits])
-    precisions = 1 / np.array([fit.slope_variances for fit in crossing.fits])
+    changes, variances = crossing.group_slopes()
+    precisions = 1 / variances
     falling = _mean(changes, precisions, axis=0) < -1
     design_effect = float(np.average([fit.design_effect for fit in crossing.fits], weights=sizes))
     precisions[:, _crossing_items(_centred(changes, precisions), precisions)] = 0

@@ -49,15 +49,15 @@ class _GuessingEvidence(NamedTuple):
     unguessed: Bools
 
 
-def choose_model(rasch: CellModel, asked: str) -> Choice:
+def choose_model(rasch: CellModel, asked: str, kind: type[Crossing] = Crossing) -> Choice:
     """Fit the model that was `asked` for, or for ``"auto"`` the one that the data call for."""
     if asked == "rasch":
         return Choice(rasch, None, "")
-    crossing = Crossing.of(rasch)
+    crossing = kind.of(rasch)
     adequacy = check_rasch(crossing)
     if asked != "auto":
         cells = _as_asked(rasch, adequacy, asked)
-        return Choice(cells, Crossing.of(cells), ", as asked")
+        return Choice(cells, kind.of(cells), ", as asked")
     if np.isnan(adequacy.pvalue):
         return Choice(rasch, crossing, ", as too few items can show their slopes")
     evidence = "p < 0.001" if adequacy.pvalue < 0.001 else f"p = {adequacy.pvalue:.2g}"
@@ -79,7 +79,7 @@ def choose_model(rasch: CellModel, asked: str) -> Choice:
         warn(str(choice))
         return choice
     reason = f", as the items' slopes differ ({evidence}){guessing}"
-    return Choice(cells, Crossing.of(cells), reason)
+    return Choice(cells, kind.of(cells), reason)
 
 
 def _as_asked(rasch: CellModel, adequacy: Adequacy, asked: str) -> CellModel:
@@ -111,7 +111,7 @@ def _best_with_slopes(rasch: CellModel, adequacy: Adequacy) -> tuple[CellModel, 
         cells = _fit_best_format(models, rasch, replace(slopes, guessed=np.zeros_like(guessed)))
         reason = " and a model with guessing has no finite fit"
     if cells and rasch.study.design.replicates is not None:
-        cells = attempt(replace(cells.models, with_replicates=True))
+        cells = attempt(replace(cells.models, with_replicates=True), type(rasch))
         cells = cells and cells.beside(rasch)
     if cells is None:
         raise NotIdentifiedError("No model with slopes has a finite fit.")
@@ -167,7 +167,7 @@ def _fit_best_format(models: Models, rasch: CellModel, slopes: Slopes) -> CellMo
 def _fit(models: Models, rasch: CellModel, slopes: Slopes) -> CellModel | None:
     """Fit with slopes, under priors if without them an item would lose its estimate."""
     for own in [slopes] if slopes.has_priors else [slopes, replace(slopes, steadied=True)]:
-        cells = attempt(replace(models, slopes=own, nagq=None))
+        cells = attempt(replace(models, slopes=own, nagq=None), type(rasch))
         if cells and cells.finite[rasch.finite].all():
             return cells.beside(rasch)
     return None

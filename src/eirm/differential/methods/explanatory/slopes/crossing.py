@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import special
@@ -43,17 +43,35 @@ class CurveGaps(NamedTuple):
     unsigned: Floats
 
 
+class GroupFits(Protocol):
+    """The items' own curves in one group; `ItemFits` documents the members."""
+
+    @property
+    def slope_changes(self) -> Floats: ...
+    @property
+    def slope_variances(self) -> Floats: ...
+    @property
+    def design_effect(self) -> float: ...
+    def one_step(self, items: Ints) -> ItemCurves: ...
+    def converged(self, items: Ints) -> ItemCurves: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Crossing:
     """The items' own curves in each group of a fitted model."""
 
     cells: CellModel
-    fits: Sequence[ItemFits]
+    fits: Sequence[GroupFits]
 
     @classmethod
     def of(cls, cells: CellModel) -> "Crossing":
         """Prepare the groups' fits, each of which is made when it is first needed."""
         return cls(cells, [ItemFits(cells, group) for group in range(len(cells.study.groups))])
+
+    def group_slopes(self) -> tuple[Floats, Floats]:
+        """Return independent changes in the slopes, and their variances, each (groups, items)."""
+        changes = np.array([fit.slope_changes for fit in self.fits])
+        return changes, np.array([fit.slope_variances for fit in self.fits])
 
     def tests(self, focal: int, anchor: Bools) -> SlopeTests:
         """Test each item's difference in slope against the anchor's, by a score test."""

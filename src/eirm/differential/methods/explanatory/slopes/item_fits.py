@@ -7,15 +7,15 @@ the responses for all items together. The information is Louis's (1982), with th
 part replaced by its expectation.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Bools, Floats, Ints
 from eirm.differential.methods.explanatory.cells import CellModel
 from eirm.differential.methods.explanatory.curves import ItemCurves
 from eirm.inference.covariance import linearized_covariance
@@ -46,7 +46,7 @@ class _Block(NamedTuple):
     persons: Ints | None = None
 
 
-class _Derivatives(NamedTuple):
+class Derivatives(NamedTuple):
     """In each step's easiness and then the slope: (items, steps + 1), and one axis more."""
 
     gradient: Floats
@@ -82,45 +82,31 @@ class ItemFits:
 
         One item's own ratio would rest on too few clusters for a test far out in the tail.
         """
-        sampling, known = self.cells.fit.data.sampling, np.isfinite(self._model_variances)
-        if not (sampling.is_complex and known.any()):
-            return 1.0
+        return design_effect([self], [self.at_fit.inverse()[:, -1]], self._model_variances)
+
+    def influences(self, rows: Floats, items: Bools) -> Iterator[tuple[Ints | None, Floats]]:
+        """Yield persons, and their weighted scores (chosen items, persons) times `rows`."""
         scores = _scores(self._fitted, self._nodes, self._centre)
-        inverse = self._at_fit.inverse()[:, -1] * known[:, None]
-        by_node = np.einsum("im,kimq->kiq", inverse, scores)[:, known]
-        by_node /= np.sqrt(self._model_variances[known, None])
-        units, size = sampling.units, int(known.sum())
-        totals, squares = np.zeros((0 if units is None else units.max() + 1, size)), 0.0
+        by_node = np.einsum("im,kimq->kiq", rows, scores)[:, items]
         for block in self._blocks():
-            by_response = block.shares[:, known] * (by_node @ self._posterior(block))
-            influence = by_response.sum(axis=0) * block.weights
-            if units is None:
-                squares += float((influence**2).sum())
-            else:
-                np.add.at(totals, units[block.persons], influence.T)
-        if units is not None:
-            squares = float(linearized_covariance(np.eye(size), [totals], sampling).trace())
-        return squares / size
+            by_response = block.shares[:, items] * (by_node @ self._posterior(block))
+            yield block.persons, by_response.sum(axis=0) * block.weights
 
     def one_step(self, items: Ints) -> ItemCurves:
         """Return some items' curves after one Newton step, which is enough for a small change."""
-        return self._changed(items, _shortened(self._first_step[items]))
+        return self._changed(items, shortened(self._first_step[items]))
 
     def converged(self, items: Ints) -> ItemCurves:
         """Return some items' curves at their maximum."""
-        change = _shortened(self._first_step[items])
-        for _ in range(_MOST_STEPS):
-            step = _shortened(self._derivatives(items, self._changed(items, change)).newton_step())
-            change = change + step
-            if np.abs(step[:, -1]).max() < _SHORT_STEP:
-                break
+        change = maximized(partial(self.derivatives_at, items), self._first_step[items])
         return self._changed(items, change)
 
+    def derivatives_at(self, items: Ints, change: Floats) -> Derivatives:
+        """Differentiate some items' log-likelihoods after a `change` in their steps and slope."""
+        return self._derivatives(items, self._changed(items, change))
+
     def _changed(self, items: Ints, change: Floats) -> ItemCurves:
-        """Move the steps, and turn the curves about the group's mean ability."""
-        fitted, turn = self._fitted.select(items), change[:, -1]
-        easiness = fitted.easiness + change[:, :-1].T - turn * self._centre
-        return replace(fitted, easiness=easiness, slope=fitted.slope + turn)
+        return turned(self._fitted.select(items), change, self._centre)
 
     @property
     def _fitted(self) -> ItemCurves:
@@ -131,17 +117,17 @@ class ItemFits:
         return self.cells.abilities[self.group].mean
 
     @cached_property
-    def _at_fit(self) -> _Derivatives:
+    def at_fit(self) -> Derivatives:
+        """The derivatives of every item's log-likelihood at the fit."""
         return self._derivatives(slice(None), None)
 
     @cached_property
     def _first_step(self) -> Floats:
-        return self._at_fit.newton_step() * np.isfinite(self._model_variances)[:, None]
+        return self.at_fit.newton_step() * np.isfinite(self._model_variances)[:, None]
 
     @cached_property
     def _model_variances(self) -> Floats:
-        variances = self._at_fit.inverse()[:, -1, -1]
-        return np.where((variances > 0) & (variances < 0.01 / _RIDGE), variances, np.inf)
+        return known_variances(self.at_fit.inverse()[:, -1, -1])
 
     @cached_property
     def _sd(self) -> float:
@@ -175,7 +161,7 @@ class ItemFits:
         logs -= 0.5 * ((self._nodes[:, None] - block.means) / self._sd) ** 2
         return special.softmax(logs, axis=0)
 
-    def _derivatives(self, items: Ints | slice, trial: ItemCurves | None) -> _Derivatives:
+    def _derivatives(self, items: Ints | slice, trial: ItemCurves | None) -> Derivatives:
         """Differentiate each of some items' log-likelihood, at `trial` curves or at the fit."""
         curves, nodes = trial or self._fitted, self._nodes
         probabilities, scores = curves.probabilities(nodes), _scores(curves, nodes, self._centre)
@@ -194,12 +180,12 @@ class ItemFits:
         counts *= ratios
         surplus = probabilities * counts.sum(axis=0) - counts
         within = ((scores * surplus[:, :, None]) @ scores.mT).sum(axis=0)
-        return _Derivatives(np.einsum("kiq,kimq->im", counts, scores), within + between)
+        return Derivatives(np.einsum("kiq,kimq->im", counts, scores), within + between)
 
     def _blocks(self) -> Iterator[_Block]:
         fit = self.cells.fit
         merged = 2 * len(fit.problem.whole.weights) < fit.data.observed.n_persons
-        if merged and not (self.cells.has_slopes or fit.data.sampling.is_complex):
+        if merged and fit.data.predictors is None and not fit.data.sampling.is_complex:
             yield self._cells_block
         else:
             yield from self._person_blocks()
@@ -236,6 +222,50 @@ class ItemFits:
             yield _Block((scores == categories).astype(float), weights, means, persons)
 
 
+def known_variances(variances: Floats) -> Floats:
+    """Make the variances infinite that come from the ridge and not from the data."""
+    return np.where((variances > 0) & (variances < 0.01 / _RIDGE), variances, np.inf)
+
+
+def design_effect(fits: Sequence[ItemFits], rows: Sequence[Floats], variances: Floats) -> float:
+    """Return the mean ratio of some estimates' variances under the design to the model's.
+
+    An item's estimate is the sum over `fits` of its scores times `rows`, each (items, steps + 1).
+    """
+    sampling, known = fits[0].cells.fit.data.sampling, np.isfinite(variances)
+    if not (sampling.is_complex and known.any()):
+        return 1.0
+    units, size = sampling.units, int(known.sum())
+    totals, squares = np.zeros((0 if units is None else units.max() + 1, size)), 0.0
+    for fit, own in zip(fits, rows, strict=True):
+        for persons, influence in fit.influences(own / np.sqrt(variances[:, None]), known):
+            if units is None:
+                squares += float((influence**2).sum())
+            else:
+                np.add.at(totals, units[persons], influence.T)
+    if units is not None:
+        squares = float(linearized_covariance(np.eye(size), [totals], sampling).trace())
+    return squares / size
+
+
+def maximized(derivatives_at: Callable[[Floats], Derivatives], first_step: Floats) -> Floats:
+    """Go on by Newton's method until the last parameter of each item has stopped moving."""
+    change = shortened(first_step)
+    for _ in range(_MOST_STEPS):
+        step = shortened(derivatives_at(change).newton_step())
+        change = change + step
+        if np.abs(step[:, -1]).max() < _SHORT_STEP:
+            break
+    return change
+
+
+def turned(curves: ItemCurves, change: Floats, centre: float) -> ItemCurves:
+    """Move the steps, and turn the curves about the ability `centre`."""
+    turn = change[:, -1]
+    easiness = curves.easiness + change[:, :-1].T - turn * centre
+    return replace(curves, easiness=easiness, slope=curves.slope + turn)
+
+
 def _scores(curves: ItemCurves, nodes: Floats, centre: float) -> Floats:
     """Differentiate log P in the steps and the slope: (categories, items, steps + 1, nodes)."""
     probabilities = np.maximum(curves.probabilities(nodes), _LEAST_CHANCE)
@@ -244,6 +274,7 @@ def _scores(curves: ItemCurves, nodes: Floats, centre: float) -> Floats:
     return np.concatenate([by_step, by_slope], axis=2)
 
 
-def _shortened(steps: Floats) -> Floats:
+def shortened(steps: Floats) -> Floats:
+    """Cut each item's Newton step to a safe length."""
     longest = np.abs(steps).max(axis=1, keepdims=True)
     return steps * (_LONGEST_STEP / np.maximum(longest, _LONGEST_STEP))

@@ -61,8 +61,8 @@ class TrendModels(Models):
             return np.vstack([at, _bends(at, self._knots(1))])
 
         origin = basis(ENDS[:1])[:, 0]
-        if self.slopes is not None and self.slopes.has_priors:
-            # A prior on the slopes depends on the unit of ability, which must not follow the span.
+        if self.slopes is not None:
+            # The slopes' priors and errors depend on the unit, which must not follow the span.
             origin = basis(self.along.positions) @ np.bincount(self.along.level)
             origin /= len(self.along.level)
         columns = basis(positions) - origin[:, None]
