@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from eirm import datasets, methods, plots
     from eirm.diagnostics import item_analysis, item_fit, person_fit, q3
     from eirm.differential import dbf, dif, difficulty_dif
+    from eirm.differential.bank.drifting import drift
     from eirm.factor import cfa, scree
     from eirm.glmm import fit
     from eirm.inference import anova, pool
@@ -49,6 +50,7 @@ __all__ = [
     "dbf",
     "dif",
     "difficulty_dif",
+    "drift",
     "fit",
     "fit_irt",
     "item_analysis",
@@ -71,6 +73,7 @@ _MODULES = ("datasets", "methods", "plots", "responses")
 _NAMES = {
     "diagnostics": ("item_analysis", "item_fit", "person_fit", "q3"),
     "differential": ("dbf", "dif", "difficulty_dif"),
+    "differential.bank.drifting": ("drift",),
     "factor": ("cfa", "scree"),
     "glmm": ("fit",),
     "inference": ("anova", "pool"),

@@ -14,8 +14,16 @@ _FIT_EXAMPLES = """\
 examples:
   eirm fit long.csv "correct ~ 0 + item + gender + (1|id)"
   eirm fit wide.csv "response ~ 0 + item + gender + (1|person)" --items Q1:Q40
+  eirm fit exam.csv 2pl --person id --key key.csv --save bank.json
+  eirm fit next.csv 2pl --person id --key next-key.csv --bank bank.json
 
 A wide file offers the columns person, item and response, beside its own."""
+_SCORE_EXAMPLES = """\
+examples:
+  eirm score bank.json new.csv --person id --key key.csv -o abilities.csv
+  eirm score bank.json --scale 500,100
+
+Without FILE, it gives the table from raw scores to abilities."""
 _DIF_EXAMPLES = """\
 examples:
   eirm dif exam.csv --person id --key key.csv --group gender --reference M
@@ -64,6 +72,8 @@ def build_parser() -> argparse.ArgumentParser:
     compared = "FILE --group COLUMN --reference LABEL [options]"
     command("demo", "", "show DIF and DBF in the verbal aggression data")
     _fit(command("fit", "FILE FORMULA [options]", "fit a model from a formula", _FIT_EXAMPLES))
+    scoring = "score new persons with a saved model"
+    _score(command("score", "MODEL [FILE] [options]", scoring, _SCORE_EXAMPLES))
     _dif(command("dif", compared, "test items or bundles for DIF", _DIF_EXAMPLES))
     _report(command("report", compared, "write a fairness report in HTML", _REPORT_EXAMPLES))
     return parser
@@ -91,7 +101,8 @@ def in_flags(message: str, options: Container[str]) -> str:
 
 def _fit(parser: argparse.ArgumentParser) -> None:
     _file(parser)
-    parser.add_argument("formula", metavar="FORMULA", help="as in lme4, in quotes")
+    formula = "as in lme4, in quotes; or 1pl, 2pl, 3pl, grm or gpcm"
+    parser.add_argument("formula", metavar="FORMULA", help=formula)
     model = parser.add_argument_group("model")
     add = model.add_argument
     add("--family", metavar="NAME", help="binomial (default), poisson, adjacent or cumulative")
@@ -102,12 +113,24 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--priors", choices=["default", "none"], help="BILOG's are the default with guessing")
     hold = "hold a parameter, as in 'sd(id)=1'; may be repeated"
     add("--fixed", action="append", type=_held_value, metavar="LABEL=VALUE", help=hold)
+    add("--bank", metavar="FILE", help="hold the items of a saved model or of a table")
     _list(add, "--facets", "COLUMNS", "what belongs to neither persons nor items, such as raters")
     add("--nagq", type=int, metavar="N", help="quadrature nodes; 1 is lme4's Laplace fit")
     _sampling(add)
     add = parser.add_argument_group("output").add_argument
     add("-o", "--output", metavar="FILE", help=f"save the coefficients as {_TABLE_KINDS}")
     add("--abilities", metavar="FILE", help="save each person's ability, in the same formats")
+    add("--save", metavar="FILE", help="save the model as .json, for score and --bank")
+    _reading(parser)
+
+
+def _score(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a file that 'eirm fit --save' wrote")
+    parser.add_argument("file", nargs="?", metavar="FILE", help="the new responses")
+    add = parser.add_argument_group("output").add_argument
+    add("--method", choices=["eap", "map", "wle"], default="eap", help="(default: eap)")
+    add("--scale", type=_parts, metavar="ORIGIN,UNIT", help="a reporting scale, such as 500,100")
+    add("-o", "--output", metavar="FILE", help=f"save the scores as {_TABLE_KINDS}")
     _reading(parser)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from argparse import Namespace
+from functools import partial
 from pathlib import Path
 
 import eirm
@@ -19,7 +20,7 @@ from eirm.display import Section, Summary
 from eirm.errors import EirmError, OptionError
 from eirm.reporting.exporting import check_table_path, export
 from eirm.responses import Responses
-from eirm.writing import check_page_path
+from eirm.writing import check_page_path, check_path
 
 
 def demo(args: Namespace, console: Console) -> None:
@@ -56,27 +57,66 @@ def demo(args: Namespace, console: Console) -> None:
 
 
 def fit(args: Namespace, console: Console) -> None:
-    """Fit a formula, print the summary and save the tables asked for."""
-    _refuse_overwriting(
-        args, *(check_table_path(path) for path in given(args, "output", "abilities").values())
-    )
-    console.step("Reading")
-    data, read = model_data(args)
-    console.step("Fitting")
-    options = given(args, "family", "link", "nagq", "person_weights", "cluster")
+    """Fit a formula or a named model, print the summary and save what was asked for."""
+    outputs = [check_table_path(path) for path in given(args, "output", "abilities").values()]
+    outputs += [check_path(path, (".json",)) for path in given(args, "save").values()]
+    _refuse_overwriting(args, *outputs)
+    if args.bank and args.fixed:
+        raise OptionError("Give either bank= or fixed=.")
+    options = given(args, "person_weights", "cluster")
     options.update(replication(args))
-    options |= given(args, "discrimination", "guessing", "spread", "facets")
     options["priors"] = None if args.priors == "none" else "default"
-    options["fixed"] = dict(args.fixed or ())
-    model = eirm.fit(args.formula, **data, **options)
+    options["fixed"] = args.bank or dict(args.fixed or ())
+    terms = given(args, "family", "link", "nagq", "discrimination", "guessing", "spread", "facets")
+    is_named = args.formula.isalnum()
+    if is_named and (terms or args.fixed):
+        name = next(iter(terms), "fixed")
+        raise OptionError(f"{name}= belongs with a formula, not with {args.formula}.")
+    console.step("Reading")
+    if is_named:
+        responses = responses_from(args)
+        read, run = account(responses), partial(eirm.fit_irt, responses, args.formula.lower())
+    else:
+        data, read = model_data(args)
+        run = partial(eirm.fit, args.formula, **data, **terms)
+    console.step("Fitting")
+    model = run(**options)
     if not model.converged:
         console.show(model)
         raise EirmError("The fit did not converge, so nothing was saved. Try a simpler model.")
+    abilities = model.abilities() if args.abilities else None
+    if args.save:
+        model.save(args.save)
     if args.abilities:
-        export(model.abilities(), args.abilities)
+        export(abilities, args.abilities)
     if args.output:
-        export(model.estimates.table().rename_axis("term"), args.output)
+        table = model.item_table() if is_named else model.estimates.table().rename_axis("term")
+        export(table, args.output)
     console.show(f"{read}\n\n{model}")
+
+
+def score(args: Namespace, console: Console) -> None:
+    """Score new persons with a saved model, or tabulate its raw scores."""
+    # Only this command needs them.
+    from eirm.cli.scoring import form_items, new_responses
+    from eirm.results.scoring.score_table import on_reporting_scale
+
+    _refuse_overwriting(args, *map(check_table_path, given(args, "output").values()))
+    console.step("Reading")
+    model, shown = eirm.load(args.model), []
+    if args.file is None:
+        title, table = "Score table", model.score_table(args.method, items=form_items(args, model))
+    else:
+        data, read = new_responses(args, model)
+        console.step("Scoring")
+        title, table, shown = "Abilities", model.abilities(args.method, data), [read]
+    section = Section(table=on_reporting_scale(table, args.scale), notes=(table.attrs["note"],))
+    if args.output:
+        export(section.table, args.output)
+        shown.append(f"Wrote {len(table):,} rows to {args.output}")
+    else:
+        shown.append(str(Summary(f"{title} ({args.method.upper()})", (section,))))
+    console.show("\n\n".join(shown))
 
 
 def dif(args: Namespace, console: Console) -> None:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from eirm.errors import OptionError, listing
 from eirm.reporting.wording import counted
-from eirm.responses import Replicates, Responses, read_responses
+from eirm.responses import Replicates, ResponseCoding, Responses, read_responses
 from eirm.responses.files import FileOptions, load_table
 from eirm.responses.files.column_types import plain_frame
 from eirm.responses.labels import Names
@@ -26,6 +26,8 @@ _RESPONSES = (
 )
 _FILES = {
     "file": "responses",
+    "model": "model",
+    "bank": "bank",
     "key": "key",
     "item_properties": "item properties",
     "person_properties": "person properties",
@@ -55,13 +57,20 @@ def replication(args: Namespace) -> dict[str, Any]:
     return {"replicates": Replicates(columns, fay=fay, method=method, scale=scale, **zones)}
 
 
-def responses_from(args: Namespace) -> Responses:
-    """Read a wide or long file of responses."""
+def is_plain(args: Namespace) -> bool:
+    """Tell whether no option says where the responses are or how to score them."""
+    return not given(args, *_RESPONSES)
+
+
+def responses_from(args: Namespace, coding: ResponseCoding | None = None) -> Responses:
+    """Read a wide or long file of responses, with a fitted `coding` if there is one."""
     is_long = bool(given(args, "item", "response"))
     for name in given(args, *(_WIDE if is_long else _LONG)):
         shape = "wide file" if is_long else "long file, read with item= and response="
         raise OptionError(f"{name}= is for a {shape}.")
     options = given(args, *_FORMAT, *_RESPONSES)
+    if coding is not None:
+        options["coding"] = coding
     if args.policy:
         options["policy"] = {state.replace("-", "_"): how for state, how in args.policy}
     if args.coding:
@@ -79,7 +88,7 @@ def model_data(args: Namespace) -> tuple[dict[str, Any], str]:
     from eirm.formula import parse, parse_one_sided  # only `fit` needs it
 
     formula = parse(args.formula)
-    if not given(args, *_RESPONSES):
+    if is_plain(args):
         options = given(args, "person_weights", "cluster", "zone", "half")
         terms = given(args, "discrimination", "guessing", "spread").values()
         named = [parse_one_sided(text) for text in terms if isinstance(text, str)]
@@ -88,7 +97,7 @@ def model_data(args: Namespace) -> tuple[dict[str, Any], str]:
         used = formula.variables(words)
         names = [*used.response, *used.predictors, *used.groupings, *options.values()]
         names += [name for own in named for name in own.variables(words).predictors]
-        frame, read = _plain_table(args, [*names, *(args.person or ())])
+        frame, read = plain_table(args, [*names, *(args.person or ())])
         if "response" not in used.response or "response" in frame:
             return {"data": frame, "person": _one_or_all(args.person)}, read
     responses = responses_from(args)
@@ -108,7 +117,7 @@ def _read(held: str, left_out: Iterable[tuple[str, int, str]], notes: Iterable[s
     return "\n".join([*lines, *(note for note in notes if note.startswith("Read "))])
 
 
-def _plain_table(args: Namespace, names: list[str]) -> tuple[pd.DataFrame, str]:
+def plain_table(args: Namespace, names: list[str]) -> tuple[pd.DataFrame, str]:
     """Read a table whose index is the file's row numbers, with columns spelled as in `names`."""
     options = FileOptions(expected=names, **given(args, *_FORMAT))
     table = load_table(args.file, options)
@@ -137,7 +146,7 @@ def comparison(args: Namespace, responses: Responses) -> dict[str, Any]:
 def input_files(args: Namespace) -> dict[str, Path]:
     """Return the files that the command reads, by role."""
     files = {}
-    for name, source in given(args, *_FILES).items():
+    for name, source in given(args, *(name for name in _FILES if name in args)).items():
         path = Path(source).expanduser()
         workbook = path.parent / path.name.partition("#")[0]
         # os.path takes a key of 300 letters for no file, where pathlib raises.

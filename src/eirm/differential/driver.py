@@ -107,7 +107,7 @@ def dif(
         covariates=covariates, matching_score=matching_score,
     )  # fmt: skip
     shown = None if items is None else item_mask(responses, items, "items")
-    plan = Plan(read_methods(method), _read_anchor(study, anchor), stages, adjust)
+    plan = Plan(read_methods(method), read_anchor(study, anchor), stages, adjust)
     return DIFResult.of(plan.run(study, Studied.every_item(responses.items), shown))
 
 
@@ -194,11 +194,12 @@ def dbf(
         person_weights=person_weights, cluster=cluster, replicates=replicates,
         covariates=covariates, matching_score=matching_score,
     )  # fmt: skip
-    plan = Plan(read_methods(method), _read_anchor(study, anchor), stages, adjust)
+    plan = Plan(read_methods(method), read_anchor(study, anchor), stages, adjust)
     return DIFResult.of(plan.run(study, read_bundles(responses, bundles)))
 
 
-def _read_anchor(study: Study, anchor: str | Iterable[str]) -> Bools | None:
+def read_anchor(study: Study, anchor: str | Iterable[str]) -> Bools | None:
+    """Return the mask of the anchor items, or None to search for them."""
     items = study.responses.items
     keyword = anchor if isinstance(anchor, str) else None
     if study.matching_score is not None:

@@ -9,18 +9,19 @@ from eirm.errors import warn
 from eirm.estimation.fit import estimate
 from eirm.families import get_family
 from eirm.formula import parse
+from eirm.glmm.banks import HeldItems
 from eirm.glmm.lme4_arguments import explaining_lme4_arguments
 from eirm.model.binding import bind
-from eirm.model.extended.options import read_guessing, read_terms, read_values
+from eirm.model.extended.options import read_guessing, read_terms
 from eirm.model.priors import PriorOption
 from eirm.model.spec import ModelSpec
 from eirm.model.steps import with_steps
 from eirm.numerics.threads import single_thread
 from eirm.responses.replicates import Replicates
 from eirm.responses.sampling import SamplingColumns
-from eirm.results.bank import check_same_coding, with_bank
 from eirm.results.refitting.changes import FitCall
 from eirm.results.result import GLMMResult
+from eirm.writing import Destination
 
 
 @explaining_lme4_arguments
@@ -35,7 +36,7 @@ def fit(
     guessing: str | float | None = None,
     spread: str | None = None,
     priors: PriorOption = "default",
-    fixed: Mapping[str, float] | pd.Series | GLMMResult | None = None,
+    fixed: Mapping[str, float] | pd.Series | pd.DataFrame | GLMMResult | Destination | None = None,
     nagq: int | None = None,
     person: str | None = None,
     item: str | None = None,
@@ -68,8 +69,8 @@ def fit(
         As in `fit_irt`. The default is BILOG's where guessing is estimated, and otherwise none.
     fixed
         Values to hold, by the labels of ``params``, or as ``"sd(id)"`` and ``"cor(a, b|id)"``.
-        A fitted model is a bank, whose item parameters are held. Where held items set the
-        origin, the mean ability is estimated.
+        A fitted model, a table of items or the path of either is a bank, whose item parameters
+        are held. Where held items set the origin, the mean ability is estimated.
     nagq
         Adaptive Gauss-Hermite nodes on each axis. None takes as many as matter, and integrates
         the persons by quadrature whatever other grouping factors there are. 1 is Laplace's
@@ -98,7 +99,6 @@ def fit(
     """
     call = FitCall.of(fit, locals())
     distribution = get_family(family, link)
-    bank = fixed.fitted if isinstance(fixed, GLMMResult) else None
     spec = ModelSpec(
         formula=with_steps(parse(formula), distribution),
         family=distribution,
@@ -108,12 +108,11 @@ def fit(
         discrimination=read_terms("discrimination", discrimination),
         guessing=read_guessing(guessing, distribution),
         spread=read_terms("spread", spread),
-        fixed={} if bank else read_values(fixed),
     )
     sampling = SamplingColumns(person_weights, cluster, replicates)
-    bound = bind(with_bank(spec, bank) if bank else spec, data, sampling, priors)
-    if bank:
-        check_same_coding(bound, bank)
+    held = HeldItems(spec, fixed)
+    bound = bind(held.spec, data, sampling, priors)
+    held.check(bound)
     result = GLMMResult.of(estimate(bound, nagq), call)
     for message in result.warnings:
         warn(message)

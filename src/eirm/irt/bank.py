@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from eirm.errors import OptionError, check_choice, listing
+from eirm.irt.bank_files import by_item, open_bank
 from eirm.model.presets import FORMATS
 from eirm.responses import Responses
 from eirm.results.result import GLMMResult
@@ -58,12 +59,16 @@ def read_fixed(
     """
     if fixed is None or isinstance(fixed, Mapping):
         return _from_mapping(responses, fixed or {}, parameters, scaling or 1.0)
+    fixed = open_bank(fixed)
     table = fixed.item_table() if isinstance(fixed, GLMMResult) else fixed
     if not isinstance(table, pd.DataFrame):
         raise OptionError(
-            'fixed must be a fitted model, an item table, or a mapping such as {"c": 0.2}.'
+            'fixed must be a model, an item table, the path of either, or a mapping: {"c": 0.2}.'
         )
-    return _from_table(responses, table, scaling)
+    table = by_item(table)
+    known = known_items(table if table.index.nlevels > 1 else _on_form(responses, table), scaling)
+    items = {name: KnownItem(name) for name in responses.items} | {i.name: i for i in known.items}
+    return KnownValues(tuple(items.values()), known.scaling)
 
 
 def _from_mapping(
@@ -91,9 +96,9 @@ def _with_value(item: KnownItem, parameter: str, value: object, scaling: float) 
     return replace(item, b=tuple(numbers("A fixed b", value, (steps,)).tolist()))
 
 
-def _from_table(responses: Responses, table: pd.DataFrame, scaling: float | None) -> KnownValues:
-    if table.index.nlevels == 1 and "item" in table:
-        table = table.set_index("item")
+def known_items(table: pd.DataFrame, scaling: float | None) -> KnownValues:
+    """Read every row of a table of items. `scaling` is the constant D, if the user gave one."""
+    table = by_item(table)
     thresholds = [f"b{step}" for step in range(1, table.shape[1] + 1) if f"b{step}" in table]
     named = [name for name in ("a", "b", "c", "slope", "intercept", *thresholds) if name in table]
     if not set(named) - {"intercept"} or table.index.nlevels > 1:
@@ -101,7 +106,7 @@ def _from_table(responses: Responses, table: pd.DataFrame, scaling: float | None
             "A table for fixed= needs a row per item and a column a, b or c. If its items differ "
             "by group, choose one, as in model.items.loc['reference']."
         )
-    table = _on_form(responses, table)
+    _check_distinct(table.index)
     try:
         values = table[named].astype(float)
     except (TypeError, ValueError) as error:
@@ -112,9 +117,9 @@ def _from_table(responses: Responses, table: pd.DataFrame, scaling: float | None
     slopes, scaling = _slopes(values, scaling)
     if "b" not in values and not thresholds and "intercept" in values:
         values["b"] = -values["intercept"] / slopes
-    items = {name: KnownItem(name) for name in responses.items}
+    items = {}
     for name, row in values.iterrows():
-        item = _described(items[name], table.loc[name])
+        item = _described(KnownItem(name), table.loc[name])
         b = row[thresholds].dropna().tolist() or row.reindex(["b"]).dropna().tolist()
         if b and not unbounded[name]:
             item = _with_value(item, "b", b, scaling)
@@ -171,6 +176,13 @@ def _on_form(responses: Responses, bank: pd.DataFrame | pd.Series) -> pd.DataFra
             f"None of the items in fixed=, {listing(bank.index)}, is among "
             f"{listing(responses.items)}. Label its rows by the items' names."
         )
-    if kept.index.has_duplicates:
-        raise OptionError(f"fixed= has {listing(kept.index[kept.index.duplicated()])} twice.")
+    _check_distinct(kept.index)
     return kept
+
+
+def _check_distinct(items: pd.Index) -> None:
+    if items.has_duplicates:
+        raise OptionError(
+            f"fixed= has {listing(items[items.duplicated()].unique())} twice. Keep a row for each "
+            "item; if the items differ by group, those of one group."
+        )

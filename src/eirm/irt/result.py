@@ -17,9 +17,12 @@ from eirm.irt.cells import preset_cells
 from eirm.irt.estimates import ItemEstimates
 from eirm.model.observed import Wide
 from eirm.model.presets import ItemResponseModel, ParameterLayout
+from eirm.model.presets.binding import known_groups
 from eirm.model.presets.definition import SLOPE, B
+from eirm.responses.groups import crossed
 from eirm.results.extraction import fit_statistics
 from eirm.results.result import GLMMResult
+from eirm.results.scoring.form import check_at, form_cells
 from eirm.results.scoring.items import ItemCells
 from eirm.results.summary import errors_in_words
 
@@ -148,6 +151,23 @@ class IRTResult(GLMMResult):
         """
         _check_no_facets(at)
         return preset_cells(self.item_estimates)
+
+    def form(self, at: Mapping[str, object] | None) -> tuple[ItemCells, tuple[float, float]]:
+        """Return one curve for each item, and the mean and SD of ability, where `at` says.
+
+        :meta private:
+        """
+        model, estimates, at = self._definition, self.item_estimates, check_at(at)
+        if not at:
+            return form_cells(self.item_cells()), self._population
+        if set(at) != set(model.group_by):
+            raise OptionError(
+                f"at= takes the groups' columns: {listing(model.group_by) or 'none'}."
+            )
+        row = pd.DataFrame({name: [at[name]] for name in model.group_by})
+        group = int(known_groups(model, crossed([row[name] for name in row]))[0])
+        mean, sd = estimates.layout.ability_values(estimates.point)[group]
+        return form_cells(self.item_cells(), group), (float(mean), float(sd))
 
     @property
     def _population(self) -> tuple[float, float]:

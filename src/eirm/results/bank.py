@@ -16,11 +16,6 @@ def with_bank(spec: ModelSpec, bank: FittedModel) -> ModelSpec:
     The bank's discrimination and guessing come along unless the specification has its own terms
     for them. Whatever describes the bank's persons is left to be estimated for the new ones.
     """
-    if bank.spec.preset is not None:
-        raise OptionError(
-            "The bank is a result of fit_irt, whose parameters have no place in a formula. Give it "
-            "to fit_irt, or fit the bank with fit(..., discrimination='0 + item')."
-        )
     _check_compatible(spec, bank)
     estimates = bank.estimates.table()["estimate"]
     of_persons = [

@@ -43,9 +43,11 @@ from eirm.results.residuals import residuals
 from eirm.results.row_predictors import ModelRows
 from eirm.results.scoring import facets, items
 from eirm.results.scoring.abilities import abilities
+from eirm.results.scoring.form import check_at, check_one_response_an_item, form_cells
 from eirm.results.scoring.item_grid import ItemGrid
 from eirm.results.scoring.measurement import item_grid, measurement
 from eirm.results.scoring.posteriors import check_has_abilities
+from eirm.results.scoring.score_table import on_reporting_scale, population_at, score_table
 from eirm.results.spaces import model_spaces
 from eirm.results.storage.document import SavedModel
 from eirm.results.storage.files import check_model_path, write_model
@@ -753,6 +755,62 @@ class GLMMResult(Summarized):
         """
         items.check_one_curve(self.fitted)
         return items.item_cells(self.fitted, self.item_grid, at)
+
+    def form(self, at: Mapping[str, object] | None) -> tuple[items.ItemCells, tuple[float, float]]:
+        """Return one curve for each item, and the mean and SD of ability, where `at` says.
+
+        :meta private:
+        """
+        check_has_abilities(self.fitted)
+        check_one_response_an_item(self.fitted, self.likelihood.fingerprint.trials is not None)
+        cells = form_cells(self.item_cells(at))
+        return cells, population_at(self.fitted, self.item_grid, check_at(at))
+
+    @single_thread()
+    def score_table(
+        self,
+        method: str = "eap",
+        *,
+        items: _Names = None,
+        at: Mapping[str, object] | None = None,
+        scale: tuple[float, float] | None = None,
+    ) -> pd.DataFrame:
+        """Return the ability that goes with each raw score, for a person who answers every item.
+
+        Where the raw score is sufficient, as in Rasch and partial credit models, these are the
+        values of `abilities`. Elsewhere they are posterior means given the summed score alone.
+
+        Parameters
+        ----------
+        method
+            "eap", or where the raw score is sufficient also "map" or "wle".
+        items
+            The items of one form; by default all.
+        at
+            The persons' properties, such as ``{"group": "F"}``, and the facets' levels. By default
+            the prior is the whole fitted population, and the facets are at their average.
+        scale
+            A reporting scale: the score at ability 0, and the points for one unit of ability.
+
+        Returns
+        -------
+        DataFrame
+            By `score`: the `ability`, its `se`, and the `share` of the population that is expected
+            to have that score. With `scale`, also `scaled` and `scaled_se`.
+
+        References
+        ----------
+        Thissen, D., Pommerich, M., Billeaud, K. and Williams, V. S. L. (1995). Applied
+        Psychological Measurement, 19, 39-49.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit_irt(eirm.Responses.from_wide(eirm.datasets.lsat()), "2pl")
+        >>> model.score_table(scale=(500, 100))["scaled"].round().tolist()
+        [310.0, 359.0, 408.0, 457.0, 509.0, 565.0]
+        """
+        return on_reporting_scale(score_table(self.fitted, *self.form(at), method, items), scale)
 
     @property
     def _population(self) -> tuple[float, float]:

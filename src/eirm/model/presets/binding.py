@@ -69,7 +69,7 @@ def new_persons(spec: ModelSpec, coding: ResponseCoding, given: object) -> Model
     _known_items(model, responses.items)
     sampling = SamplingDesign.simple(responses.n_persons)
     if model.group_by:
-        group = _known_groups(model, responses.groups(list(model.group_by)))
+        group = known_groups(model, responses.groups(list(model.group_by)))
         if (group < 0).any():
             raise DataError(
                 f"Persons {listing(responses.persons[group < 0])} have no group. Give them one "
@@ -102,7 +102,7 @@ def rows_to_predict(spec: ModelSpec, recipe: Recipe, frame: pd.DataFrame) -> tup
     item = _known_items(model, items.levels.map(str))[items.codes]
     group = np.zeros(len(rows), int)
     if model.group_by:
-        group = _known_groups(model, crossed([rows[name] for name in model.group_by]))
+        group = known_groups(model, crossed([rows[name] for name in model.group_by]))
     # Each row is a person of the design, and the grouping factor says who they really are.
     design = design_of(layout, np.arange(len(rows)), item, group)
     groupings = design.groupings if recipe.formula.random else ()
@@ -251,7 +251,7 @@ def _known_items(model: ItemResponseModel, items: pd.Index) -> Ints:
     return np.asarray(places)
 
 
-def _known_groups(model: ItemResponseModel, membership: pd.Categorical) -> Ints:
+def known_groups(model: ItemResponseModel, membership: pd.Categorical) -> Ints:
     """Return positions among the model's groups, and -1 for no group."""
     membership = membership.remove_unused_categories()
     places = positions(membership.categories, model.groups)

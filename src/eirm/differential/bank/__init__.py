@@ -1,0 +1,1 @@
+"""Item drift: DIF between a bank's saved values and new responses."""

@@ -1,0 +1,134 @@
+"""Read ``fixed=`` of `fit`: values by label, a model, or a table of items."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from eirm.errors import OptionError, listing
+from eirm.formula import STEP, Formula, parse_one_sided
+from eirm.irt.bank import KnownItem, known_items
+from eirm.irt.bank_files import open_bank
+from eirm.model.data import ModelData
+from eirm.model.extended.options import read_values
+from eirm.model.presets import FORMATS
+from eirm.model.spec import ModelSpec
+from eirm.results.bank import check_same_coding, with_bank
+from eirm.results.result import GLMMResult
+from eirm.results.scoring.form import given_scores
+
+#: Stands for a chance of zero, whose logit is infinite.
+_LEAST_GUESSING = 1e-13
+
+
+class HeldItems:
+    """What ``fixed=`` holds: `spec` has its values, and `check` sees that they fit the data."""
+
+    def __init__(self, spec: ModelSpec, fixed: object) -> None:
+        source = open_bank(fixed)
+        self._bank, self._scores = None, {}
+        if isinstance(source, GLMMResult) and source.fitted.spec.preset is None:
+            self._bank = bank = source.fitted
+            self.spec = with_bank(spec, bank)
+            if bank.scale:
+                scores = given_scores(bank, bank.scale.items)
+                self._scores = dict(zip(bank.scale.items.map(str), map(tuple, scores), strict=True))
+            return
+        table = source.item_table() if isinstance(source, GLMMResult) else source
+        if not isinstance(table, pd.DataFrame):
+            self.spec = replace(spec, fixed=read_values(table))
+        elif "estimate" in table:
+            self.spec = replace(spec, fixed=_coefficients(table))
+        else:
+            items = [item for item in known_items(table, None).items if item.b is not None]
+            self.spec = _with_items(spec, items)
+            self._scores = {item.name: item.scores for item in items if item.scores}
+
+    def check(self, data: ModelData) -> None:
+        """Refuse a form on which a held value would mean something else than in the bank."""
+        if self._bank is not None:
+            check_same_coding(data, self._bank)
+        if data.scale is None:
+            return
+        for name, row in zip(data.scale.items.map(str), data.scale.recode, strict=True):
+            own = tuple(np.flatnonzero(row >= 0).tolist())
+            if (known := tuple(map(int, self._scores.get(name, own))))[: len(own)] != own:
+                raise OptionError(
+                    f"Item {name!r} has the scores {listing(own)} here and {listing(known)} in the "
+                    "bank, so the bank's steps would be taken for others. Use fit_irt(fixed=), "
+                    "which keeps the bank's steps."
+                )
+
+
+def _coefficients(table: pd.DataFrame) -> dict[str, float]:
+    """Read the table of coefficients that ``eirm fit --output`` writes."""
+    if "term" in table and "effect" not in table:
+        table = table.set_index("term")
+    if table.index.has_duplicates:
+        raise OptionError(f"fixed= has {listing(table.index[table.index.duplicated()])} twice.")
+    estimates = table["estimate"]
+    return read_values(estimates[~estimates.isin([np.inf, -np.inf]) & estimates.notna()])
+
+
+def _with_items(spec: ModelSpec, items: list[KnownItem]) -> ModelSpec:
+    """Hold the easiness -a b, the discrimination a and the guessing c of each item."""
+    if not items:
+        raise OptionError("The table for fixed= has no item with a finite difficulty b.")
+    term = _item_term(spec)
+    (variable,) = set(term) - {STEP}
+    own = parse_one_sided(f"0 + {variable}")
+    has_slopes = spec.discrimination is not None or any(i.slope not in (None, 1) for i in items)
+    has_guessing = any(item.c for item in items)
+    if has_slopes:
+        spec = replace(spec, discrimination=_by_item("discrimination", spec.discrimination, own))
+    if has_guessing:
+        spec = replace(spec, guessing=_by_item("guessing", spec.guessing, own))
+    fixed = {}
+    for item in items:
+        _check_item(spec, item, has_slopes)
+        label, slope = f"{variable}[{item.name}]", 1.0 if item.slope is None else item.slope
+        for step, b in enumerate(item.b or (), start=1):
+            parts = (f"{STEP}[{step}]" if name == STEP else label for name in term)
+            fixed[":".join(parts)] = -slope * b
+        if has_slopes:
+            fixed[f"discrimination:{label}"] = slope
+        if item.c is not None and isinstance(spec.guessing, Formula):
+            fixed[f"guessing:{label}"] = float(special.logit(max(item.c, _LEAST_GUESSING)))
+    return replace(spec, fixed=fixed)
+
+
+def _item_term(spec: ModelSpec) -> tuple[str, ...]:
+    """Return the term that gives each item, or each of its steps, an easiness of its own."""
+    formula, column = spec.formula, spec.item or "item"
+    for term in formula.terms[:1]:
+        others = [label for label in term if label != STEP]
+        fits = len(others) == 1 and len(term) == 1 + spec.family.ordinal
+        if fits and formula.expressions[others[0]].columns([column]):
+            return term
+    example = f"0 + {column}:step" if spec.family.ordinal else f"0 + {column}"
+    raise OptionError(
+        f"To hold the items of a table or of fit_irt, the formula must begin with {example!r}. "
+        "If the items' column has another name, give it as item=."
+    )
+
+
+def _by_item(name: str, given: Formula | float | None, own: Formula) -> Formula:
+    if given is not None and getattr(given, "terms", None) != own.terms:
+        raise OptionError(f"The bank has a {name} for each item. Leave {name}= out.")
+    return own
+
+
+def _check_item(spec: ModelSpec, item: KnownItem, has_slopes: bool) -> None:
+    family, n_steps = spec.family, len(item.b or ())
+    if has_slopes and item.slope is None:
+        raise OptionError(
+            f"The table for fixed= has no slope for {item.name!r}, without which its difficulty "
+            "gives no easiness. Add a column a, or use fit_irt."
+        )
+    wanted = FORMATS[item.format].family if item.format and n_steps > 1 else family
+    if family.link != "logit" or family != wanted or (n_steps > 1 and not family.ordinal):
+        raise OptionError(
+            f"The values of {item.name!r} in fixed= need the logit link, and family='cumulative' "
+            "for a graded or 'adjacent' for a partial credit item. fit_irt takes mixed formats."
+        )
