@@ -8,7 +8,6 @@ import pandas as pd
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import listing
 from eirm.factor.estimates import PolychoricEstimates, estimate_polychorics
-from eirm.factor.influence import influence
 from eirm.factor.traces import most_persons
 from eirm.factor.wlsmv import OneFactorSolution, fit_one_factor, rmsea, rmsea_interval
 from eirm.immutable import protect_fields
@@ -119,7 +118,7 @@ class FactorFit(Summarized):
 
 
 @single_thread()
-def cfa(responses: Responses) -> FactorFit:
+def cfa(responses: Responses, *, corrected: bool = True) -> FactorFit:
     """Fit one factor to the items' tetrachoric or polychoric correlations by WLSMV.
 
     The loadings minimize sum((r_ij - l_i l_j)^2 / var(r_ij)) over the pairs of items that persons
@@ -130,6 +129,9 @@ def cfa(responses: Responses) -> FactorFit:
     ----------
     responses
         Dichotomous or polytomous, with or without missing responses.
+    corrected
+        Whether to remove the upward bias that missing responses give the statistic. False gives
+        lavaan's figure for ``missing = "pairwise"``. With complete data the two are equal.
 
     Returns
     -------
@@ -158,8 +160,8 @@ def cfa(responses: Responses) -> FactorFit:
     polychorics = estimate_polychorics(responses)
     pairs, rho = polychorics.pairs, polychorics.rho
     n_items, n_persons = polychorics.codes.shape
-    influences = influence(pairs, polychorics.counts, polychorics.thresholds, rho)
-    solution = fit_one_factor(polychorics.codes, pairs, rho, influences)
+    margins = polychorics.counts, polychorics.thresholds
+    solution = fit_one_factor(polychorics.codes, pairs, rho, *margins, corrected)
     residual = rho - solution.loadings[pairs.first] * solution.loadings[pairs.second]
     table = polychorics.pair_table.copy()
     table.insert(4, "residual", pd.Series(residual, table.index[table["correlation"].notna()]))

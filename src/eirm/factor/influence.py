@@ -56,6 +56,21 @@ def influence(
     return CorrelationInfluence(tables / norm[:, None, None], norm / information)
 
 
+def standard_scores(
+    pairs: ItemPairs, counts: Floats, thresholds: Floats, rho: Floats
+) -> tuple[Floats, Floats]:
+    """Return each table's score test z of the correlations `rho`, and the SE that `rho` implies.
+
+    To first order z is (r - rho) / se. But its variance is 1 however few persons a table has,
+    where that of the ratio is larger, because an estimated r and its estimated se err together.
+    """
+    probability, slope = cell_probabilities(thresholds[pairs.first], thresholds[pairs.second], rho)
+    expected = ItemPairs(pairs.first, pairs.second, pairs.sizes()[:, None, None] * probability)
+    se, score = influence(expected, counts, thresholds, rho).se, slope / probability
+    information = (expected.tables * score**2).sum(axis=(1, 2))
+    return (pairs.tables * score).sum(axis=(1, 2)) / (information * se), se
+
+
 def _threshold_influence(counts: Floats, thresholds: Floats) -> Floats:
     """Return a response's influence (items, thresholds, categories) on its item's thresholds."""
     inner = thresholds[:, 1:-1, None]

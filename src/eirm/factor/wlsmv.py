@@ -9,10 +9,13 @@ from scipy.sparse.csgraph import connected_components
 
 from eirm.arrays import Floats, Ints
 from eirm.errors import NotIdentifiedError
-from eirm.factor.influence import CorrelationInfluence
+from eirm.factor.influence import influence, standard_scores
 from eirm.factor.polychoric import ItemPairs
 from eirm.factor.traces import traces
 from eirm.numerics.newton import Evaluation, maximize
+
+#: A Heywood case can imply a correlation past 1, at which no table could be tested.
+_MOST_IMPLIED = 0.99
 
 
 class OneFactorSolution(NamedTuple):
@@ -64,10 +67,14 @@ def starting_loadings(matrix: Floats, weights: Floats) -> Floats:
 
 
 def fit_one_factor(
-    codes: Ints, pairs: ItemPairs, rho: Floats, influences: CorrelationInfluence
+    codes: Ints, pairs: ItemPairs, rho: Floats, counts: Floats, thresholds: Floats, corrected: bool
 ) -> OneFactorSolution:
-    """Fit the loadings to the correlations `rho`, each weighted by its inverse variance."""
+    """Fit the loadings to the correlations `rho`, each weighted by its inverse variance.
+
+    If `corrected`, the statistic is freed of the bias that missing responses add to it.
+    """
     n_items, n_persons = codes.shape
+    influences = influence(pairs, counts, thresholds, rho)
     matrix, weights = (
         pair_matrix(pairs, rho, n_items),
         pair_matrix(pairs, influences.se**-2, n_items),
@@ -95,6 +102,9 @@ def fit_one_factor(
     se = np.sqrt(((root @ sums.inner) * root).sum(axis=1) / correction)
     n_pairs, df = len(rho), len(rho) - n_items
     statistic = -2 * optimum.value * correction
+    if corrected and (missing := 1 - pairs.sizes().mean() / n_persons) > 0:
+        # The bias goes with one over a pair's persons, so this share of it is due to their absence.
+        statistic += missing * (_score_statistic(pairs, counts, thresholds, loadings) - statistic)
     baseline = ((rho / influences.se) ** 2).sum() * correction
     return OneFactorSolution(
         loadings,
@@ -102,6 +112,18 @@ def fit_one_factor(
         chi2=_scale_and_shift(statistic, df, n_pairs - np.trace(sums.inner), sums.residual),
         baseline_chi2=_scale_and_shift(baseline, n_pairs, n_pairs, sums.total),
     )
+
+
+def _score_statistic(
+    pairs: ItemPairs, counts: Floats, thresholds: Floats, loadings: Floats
+) -> float:
+    """Return the sum of the pairs' squared score tests, less what other loadings would remove."""
+    implied = np.clip(loadings[pairs.first] * loadings[pairs.second], -_MOST_IMPLIED, _MOST_IMPLIED)
+    z, se = standard_scores(pairs, counts, thresholds, implied)
+    slopes = pair_matrix(pairs, 1 / se, len(loadings)) * loadings
+    gradient = (slopes * pair_matrix(pairs, z, len(loadings))).sum(axis=1)
+    information = np.diag((slopes**2).sum(axis=1)) + slopes * slopes.T
+    return float(z @ z - gradient @ np.linalg.solve(information, gradient))
 
 
 def _scale_and_shift(statistic: float, df: int, trace: float, trace_of_square: float) -> float:
