@@ -28,7 +28,7 @@ def read(folder, name, first_item):
 
 
 def factor_model(responses, theirs):
-    fit = eirm.cfa(responses)
+    fit = eirm.cfa(responses, corrected=False)
     yield "CFA chi-square, relative", gap(fit.chi2, theirs["chi2"], relative=True), 1e-5
     ours = [fit.df, fit.cfi, fit.tli, fit.rmsea, *fit.rmsea_interval, fit.srmr]
     names = ("df", "cfi", "tli", "rmsea", "low", "high", "srmr")

@@ -18,7 +18,7 @@ from eirm.errors import (
 
 if TYPE_CHECKING:
     from eirm import datasets, methods, plots
-    from eirm.diagnostics import item_analysis, item_fit, person_fit, q3
+    from eirm.diagnostics import facet_fit, item_analysis, item_fit, person_fit, q3
     from eirm.differential import dbf, dif, difficulty_dif
     from eirm.differential.bank.drifting import drift
     from eirm.factor import cfa, scree
@@ -51,6 +51,7 @@ __all__ = [
     "dif",
     "difficulty_dif",
     "drift",
+    "facet_fit",
     "fit",
     "fit_irt",
     "item_analysis",
@@ -71,7 +72,7 @@ __all__ = [
 
 _MODULES = ("datasets", "methods", "plots", "responses")
 _NAMES = {
-    "diagnostics": ("item_analysis", "item_fit", "person_fit", "q3"),
+    "diagnostics": ("facet_fit", "item_analysis", "item_fit", "person_fit", "q3"),
     "differential": ("dbf", "dif", "difficulty_dif"),
     "differential.bank.drifting": ("drift",),
     "factor": ("cfa", "scree"),

@@ -22,7 +22,7 @@ def cfa(scores, **options):
 
 @pytest.mark.parametrize("name", ["binary", "graded", "sparse", "missing"])
 def test_matches_lavaan(name):
-    ours, theirs = eirm.cfa(responses(name)), EXPECTED[name]["cfa"]
+    ours, theirs = eirm.cfa(responses(name), corrected=False), EXPECTED[name]["cfa"]
     for statistic in ("chi2", "df", "cfi", "tli", "srmr"):
         assert_allclose(getattr(ours, statistic), theirs[statistic], rtol=1e-5)
     assert_allclose(ours.loadings["loading"], theirs["loading"], atol=1e-5)

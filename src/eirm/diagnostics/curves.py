@@ -50,6 +50,21 @@ class AbilityGrid:
         t = position - first
         return first, _CUBIC @ np.array([np.ones_like(t), t, t * t, t * t * t])
 
+    def only_root(self, values: Floats) -> Floats:
+        """Return where each function (functions, nodes) falls through zero, if just once."""
+        positive = values > 0
+        above = positive.argmin(axis=1)
+        once = (above > 0) & (above == np.count_nonzero(positive, axis=1))
+        first = np.clip(above - 2, 0, _NODES - 4)
+        a, b, c, d = _CUBIC.T @ np.take_along_axis(values, first[:, None] + np.arange(4), 1).T
+        t = above - first - 0.5
+        for _ in range(4):
+            slope = np.minimum((3 * d * t + 2 * c) * t + b, -1e-100)
+            step = np.clip((((d * t + c) * t + b) * t + a) / slope, -1, 1)
+            t -= step
+        u = (first + t) * _STEP - _HALF_WIDTH
+        return np.where(once & (np.abs(step) < 1e-6), self.center + self.scale * np.sinh(u), np.nan)
+
     def interpolate(self, table: Floats, abilities: Floats, offset: Ints | int = 0) -> Floats:
         """Evaluate `table` (nodes, ...) at abilities (points,), each `offset` rows further down."""
         first, weights = self.stencil(abilities)
@@ -111,6 +126,22 @@ class TabulatedCurves:
         common = (p * deviation * self.slope).sum() / (p * deviation**2).sum()
         return bool(np.abs(p * (self.slope - common * deviation)).max() < 1e-6)
 
+    def longest_test_information(self, group: int) -> Floats:
+        """Return (nodes,) about the information of the most items that anyone answered."""
+        information = (np.exp(self.log[group]) * self.slope[group] ** 2).sum(axis=(1, 2))
+        return information * (self.possible.max() / self.measurement.max_scores.sum())
+
+    def posterior_nodes(self, group: int) -> slice:
+        """Choose as few of the grid's nodes as an integral over a posterior needs."""
+        m, nodes = self.measurement, self.grid.nodes
+        ends = (m.prior_mean - 6.5 * m.prior_sd).min(), (m.prior_mean + 6.5 * m.prior_sd).max()
+        low, high = np.searchsorted(nodes, ends)
+        precision = self.longest_test_information(group) + 1 / max(m.prior_sd.min(), 1e-6) ** 2
+        # A step of 1.2 posterior SDs leaves the trapezoid rule an error of about 1e-6.
+        steps = np.gradient(nodes) * np.sqrt(precision)
+        central = np.abs(nodes - self.grid.center) < self.grid.scale
+        return slice(max(low - 1, 0), high + 1, max(1, int(1.2 / steps[central].max())))
+
     def patterns(self, *, by_prior: bool) -> Distinct:
         """Number the persons' distinct patterns of group, items answered, total and maybe prior."""
         m = self.measurement
@@ -141,21 +172,29 @@ class TabulatedCurves:
             abilities[block] = self._score(group, persons[block], method)
         return np.clip(abilities, self.grid.nodes[0], self.grid.nodes[-1])[pattern]
 
-    def _score(self, group: int, persons: Ints, method: str) -> Floats:
-        """Sum the terms over each person's responses at the nodes, and interpolate between them."""
+    def _score(self, group: int, persons: Ints, method: str, search: bool = False) -> Floats:
+        """Sum the terms over each person's responses at the nodes, and interpolate between them.
+
+        A WLE is searched for only if its equation does not have exactly one root.
+        """
         log, slope = self.log[group], self.slope[group]
         p, answered = np.exp(log), self.answered[persons]
         same_items = (answered == answered[0]).all()
         items = (answered[:1] if same_items else answered).astype(float)
         upper = self.scores[persons, None] == np.arange(1, log.shape[1], dtype=np.int8)[:, None]
         upper = upper.reshape(len(persons), -1).astype(float)
-        likelihood, score = (
-            upper @ (x[:, 1:] - x[:, :1]).reshape(_NODES, -1).T for x in (log, slope)
-        )
-        likelihood += items @ log[:, 0].T
+        score = upper @ (slope[:, 1:] - slope[:, :1]).reshape(_NODES, -1).T
         score += items @ slope[:, 0].T
         expected = items @ (p * slope**2).sum(axis=1).T
         warm_correction = items @ (p * slope * (self.curvature[group] + slope**2)).sum(axis=1).T
+        if method == "wle" and not search:
+            score += warm_correction / np.where(expected > 0, 2 * expected, np.inf)
+            abilities = self.grid.only_root(score)
+            if (others := np.flatnonzero(np.isnan(abilities))).size:
+                abilities[others] = self._score(group, persons[others], method, search=True)
+            return abilities
+        likelihood = upper @ (log[:, 1:] - log[:, :1]).reshape(_NODES, -1).T
+        likelihood += items @ log[:, 0].T
         starts = _NODES * np.arange(len(persons))
 
         def interpolate(abilities: Floats, *tables: Floats) -> list[Floats]:

@@ -83,19 +83,9 @@ class ScoresGivenTotal:
 
 def _nodes(curves: TabulatedCurves, group: int) -> slice:
     """Choose as few of the grid's nodes as the integral over ability needs."""
-    m, nodes = curves.measurement, curves.grid.nodes
-    low, high = np.searchsorted(
-        nodes, [(m.prior_mean - 6.5 * m.prior_sd).min(), (m.prior_mean + 6.5 * m.prior_sd).max()]
-    )
-    span = slice(max(low - 1, 0), high + 1)
-    information = (np.exp(curves.log[group]) * curves.slope[group] ** 2).sum(axis=(1, 2))
-    information *= curves.possible.max() / m.max_scores.sum()
-    if curves.total_is_sufficient:
-        # Any prior gives the same answer; it need only put some mass near every total.
-        steps = np.gradient(nodes) * np.sqrt(information)
-        stride = 4 / max(steps.max(), 0.4)  # at most 10, also where the group's curves are flat
-        return slice(None, None, max(1, int(stride)))
-    # A step of 1.2 posterior SDs leaves the trapezoid rule an error of about 1e-6.
-    steps = np.gradient(nodes) * np.sqrt(information + 1 / max(m.prior_sd.min(), 1e-6) ** 2)
-    central = np.abs(nodes - curves.grid.center) < curves.grid.scale
-    return slice(span.start, span.stop, max(1, int(1.2 / steps[central].max())))
+    if not curves.total_is_sufficient:
+        return curves.posterior_nodes(group)
+    # Any prior gives the same answer; it need only put some mass near every total.
+    steps = np.gradient(curves.grid.nodes) * np.sqrt(curves.longest_test_information(group))
+    stride = 4 / max(steps.max(), 0.4)  # at most 10, also where the group's curves are flat
+    return slice(None, None, max(1, int(stride)))

@@ -1,26 +1,30 @@
 """`item_fit`: does each item follow its fitted curve?"""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from eirm.arrays import Floats, Ints
-from eirm.diagnostics import tables
+from eirm.arrays import Bools, Floats, Ints, Numbers, sum_by
+from eirm.diagnostics import score_tests, tables
 from eirm.diagnostics.curves import TabulatedCurves, tabulate
 from eirm.diagnostics.merging import merge_sparse
+from eirm.diagnostics.posterior_sums import mean_square_sums_by, posteriors_of, response_weights
 from eirm.diagnostics.residuals import infit_outfit, mean_square_sums, residuals
+from eirm.diagnostics.totals import count_marked
 from eirm.display import Section, Summarized, Summary
-from eirm.errors import check_choice, listing
+from eirm.errors import OptionError, check_choice, listing
 from eirm.factor.wlsmv import rmsea
 from eirm.immutable import protect_fields
-from eirm.inference.measurement import ItemModel, Measurement
+from eirm.inference.measurement import ItemModel, Measurement, ResponsePosteriors
 from eirm.inference.multiplicity import adjusted
 from eirm.numerics.threads import single_thread
 
 _TITLES = {
     "s_x2": "Item fit: S-X2 over total scores",
+    "score": "Item fit: score tests of each item's curve",
     "bilog": "Item fit: BILOG-style G2 over nine ability groups",
 }
 _SMALLEST_EXPECTED = {"s_x2": 1.0, "bilog": 2.0}
@@ -34,14 +38,15 @@ class ItemFit(Summarized):
     Attributes
     ----------
     method
-        "s_x2" or "bilog".
+        "s_x2", "score" or "bilog".
     table
         Indexed by item: `n`, `difficulty`, `statistic`, `df`, `pvalue`, `pvalue_adj`
         (Benjamini-Hochberg), `rmsea`, `infit`, `outfit`, and `status`: "ok", or
         why there is no test.
     proportions
-        For plots, a row per item, group and level: `level` (the total score, or for "bilog" the
-        mean ability), `n`, and the `observed` and `expected` share of the item's points.
+        For plots, a row per item, group and level: `level` (the total score; for "bilog" the
+        mean ability; for "score" the middle of a band of the expected share), `n`, and the
+        `observed` and `expected` share of the item's points.
     notes
         Sentences that name what was left out or deserves a look.
 
@@ -83,15 +88,18 @@ class ItemFit(Summarized):
 
 @single_thread()
 def item_fit(
-    model: ItemModel | Measurement, *, method: str = "s_x2", mean_squares: bool = True
+    model: ItemModel | Measurement, *, method: str = "auto", mean_squares: bool = True
 ) -> ItemFit:
     """Test each item against its fitted curve, on the persons who answered it.
 
     Parameters
     ----------
     model
-        The result of `fit` or `fit_irt`, with one ability.
+        The result of `fit` or `fit_irt`.
     method
+        "auto" takes "s_x2" where that holds, and otherwise "score": when the items that persons
+        got depend on their responses, as in adaptive tests, and with facets or several abilities.
+        "score" tests whether the curve would fit better if it were moved, tilted or bent.
         "s_x2" is Pearson's statistic over total scores (Orlando and Thissen's S-X2), less the
         item's own parameters in its degrees of freedom. "bilog" is the likelihood-ratio statistic
         over nine ability groups, with none subtracted. It rejects too often unless the test is
@@ -109,6 +117,9 @@ def item_fit(
     Orlando, M. and Thissen, D. (2000). Likelihood-based item-fit indices for dichotomous item
     response theory models. *Applied Psychological Measurement* 24, 50-64.
 
+    Glas, C. A. W. (1999). Modification indices for the 2-PL and the nominal response model.
+    *Psychometrika* 64, 273-294.
+
     Examples
     --------
     >>> import eirm
@@ -118,36 +129,86 @@ def item_fit(
     (10, True)
     """
     method = str(method).lower().replace("-", "_")
-    check_choice("item fit method", method, _TITLES)
+    check_choice("item fit method", method, ("auto", *_TITLES))
+    if (posteriors := posteriors_of(model)) is not None:
+        if method not in ("auto", "score"):
+            raise OptionError(
+                f"method={method!r} needs one ability and one response to each item, without "
+                "facets. Leave method= out for the score test."
+            )
+        return _by_response(posteriors, mean_squares)
     curves = tabulate(model)
-    m = curves.measurement
-    counts = tables.by_total(curves) if method == "s_x2" else tables.by_ability(curves)
-    statistic, df = _chi_square(counts, method)
-    if method == "s_x2":
-        df -= m.n_item_params
+    m, adaptive = curves.measurement, score_tests.items_follow_responses(curves)
+    if method == "auto":
+        method = "score" if adaptive else "s_x2"
+    if method == "score":
+        sums = score_tests.on_grid(curves)
+        group, item = np.divmod(np.arange(len(sums.score)), len(m.items))
+        statistic, df = (sum_by(item, values) for values in sums.tests())
+        # Guessing is held so firmly by its prior, or its bound, that it takes no degree of freedom.
+        guessed = (curves.log[:, 0, 1] > np.log(0.01)).any(axis=0)
+        df = df + (guessed & (m.max_scores == 1) & (m.n_item_params >= 3)) * (df > 0)
+        proportions, n_impossible = sums.proportions(m.items[item], m.groups[group]), 0
+    else:
+        counts = tables.by_total(curves) if method == "s_x2" else tables.by_ability(curves)
+        statistic, df = _chi_square(counts, method)
+        proportions, n_impossible = _proportions(curves, counts), counts.n_impossible
     n, n_effective = _respondents(curves)
     answered = m.scores >= 0 if m.weights is None else m.scores[m.weights > 0] >= 0
-    answers = answered.sum(axis=0, dtype=np.int32)
-    status = np.select(
-        [answers == 0, n.sum(axis=0) == 0, df < 1],
-        ["no responses", "constant", "too few score levels"],
-        "ok",
+    columns = {"n": count_marked(answered), "difficulty": _difficulty(m.difficulties, n)}
+    df = df - m.n_item_params * (method != "bilog")
+    reasons = {"no responses": columns["n"] == 0, "constant": n.sum(axis=0) == 0}
+    reasons["too few responses" if method == "score" else "too few score levels"] = df < 1
+    squares = _mean_squares(curves) if mean_squares else {}
+    table = _table(columns, statistic, df, n_effective, squares, reasons, m.items.rename("item"))
+    return ItemFit(method, table, proportions, _notes(curves, method, adaptive, n_impossible))
+
+
+def _by_response(posteriors: ResponsePosteriors, mean_squares: bool) -> ItemFit:
+    items, of_cell = posteriors.items, posteriors.cell_item
+    sums, moments = (
+        score_tests.ScoreSums.zeros(len(of_cell), posteriors.n_categories),
+        np.zeros((6, len(items))),
     )
+    for nodes in posteriors.nodes():
+        cell, weights = posteriors.cell[nodes.rows], response_weights(posteriors, nodes)
+        sums.add_nodes(nodes, cell, weights)
+        if mean_squares:
+            moments += mean_square_sums_by(of_cell[cell], len(items), nodes, weights)
+    squares = {name: infit_outfit(moments)[name] for name in ("infit", "outfit") if mean_squares}
+    statistic, df = (sum_by(of_cell, values) for values in sums.tests())
+    df = df - items["parameters"].to_numpy()
+    n = np.bincount(of_cell[posteriors.cell])
+    columns = {"n": n, "difficulty": items["difficulty"].to_numpy()}
+    constant = sum_by(of_cell, sums.variance[:, 0, 0]) < 1e-9
+    reasons = {"constant": constant, "too few responses": df < 1}
+    table = _table(columns, statistic, df, n, squares, reasons, items.index)
+    note = "Infit and outfit are averaged over each person's posterior, so they centre on 1."
+    pooled = sums.pooled(of_cell).proportions(items.index.to_flat_index(), "all")
+    return ItemFit("score", table, pooled, (note,) if mean_squares else ())
+
+
+def _table(
+    columns: Mapping[str, Numbers],
+    statistic: Floats,
+    df: Numbers,
+    n_effective: Numbers,
+    squares: Mapping[str, Floats],
+    reasons: Mapping[str, Bools],
+    index: pd.Index,
+) -> pd.DataFrame:
+    """Lay out the tests, but for the items that one of the `reasons` marks."""
+    status = np.select(list(reasons.values()), list(reasons), "ok")
     statistic, df = np.where(status == "ok", [statistic, df], np.nan)
     pvalue = special.chdtrc(df, statistic)
-    columns = {
-        "n": answers,
-        "difficulty": _difficulty(m.difficulties, n),
+    tests = {
         "statistic": statistic,
         "df": pd.array(df, dtype="Int64"),
         "pvalue": pvalue,
         "pvalue_adj": adjusted(pvalue),
         "rmsea": rmsea(statistic, df, n_effective),
     }
-    if mean_squares:
-        columns |= _mean_squares(curves)
-    table = pd.DataFrame(columns | {"status": status}, m.items.rename("item"), copy=False)
-    return ItemFit(method, table, _proportions(curves, counts), _notes(curves, counts, method))
+    return pd.DataFrame({**columns, **tests, **squares, "status": status}, index, copy=False)
 
 
 def _chi_square(counts: tables.FitCounts, method: str) -> tuple[Floats, Ints]:
@@ -208,8 +269,13 @@ def _proportions(curves: TabulatedCurves, counts: tables.FitCounts) -> pd.DataFr
     )
 
 
-def _notes(curves: TabulatedCurves, counts: tables.FitCounts, method: str) -> tuple[str, ...]:
+def _notes(
+    curves: TabulatedCurves, method: str, adaptive: bool, n_impossible: int
+) -> tuple[str, ...]:
     notes = []
+    if adaptive:
+        verdict = "this test allows for" if method == "score" else 'only method="score" allows for'
+        notes.append(f"Which items persons answered goes with their ability, which {verdict}.")
     if method == "bilog":
         notes.append(
             "This statistic rejects too often unless the test is long; S-X2 is the default test."
@@ -220,8 +286,8 @@ def _notes(curves: TabulatedCurves, counts: tables.FitCounts, method: str) -> tu
         )
     if method == "s_x2" and np.ptp(curves.possible) > 0:
         notes.append("Persons answered different items: totals are prorated to the longest test.")
-    if counts.n_impossible:
+    if n_impossible:
         notes.append(
-            f"Persons left out for a total that the model all but rules out: {counts.n_impossible}."
+            f"Persons left out for a total that the model all but rules out: {n_impossible}."
         )
     return tuple(notes)

@@ -1,17 +1,21 @@
 """`person_fit`: whose responses are unlikely for their ability?"""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from eirm.arrays import Floats
+from eirm.arrays import Bools, Floats, Numbers, sum_by
 from eirm.diagnostics.curves import TabulatedCurves, tabulate
+from eirm.diagnostics.posterior_sums import likelihood_indices, mean_square_sums_by
 from eirm.diagnostics.residuals import ResidualBlock, infit_outfit, mean_square_sums, residuals
 from eirm.display import Section, Summarized, Summary
+from eirm.errors import OptionError
 from eirm.immutable import protect_fields
-from eirm.inference.measurement import ItemModel, Measurement
+from eirm.inference.measurement import FacetModel, ItemModel, Measurement, ResponsePosteriors
 from eirm.numerics.threads import single_thread
 
 
@@ -23,8 +27,9 @@ class PersonFit(Summarized):
     Attributes
     ----------
     table
-        Indexed by person: `n` responses, `ability` (WLE), `lz`, `lz_star`, its one-sided `pvalue`,
-        `infit`, `infit_z`, `outfit`, `outfit_z`, and `status`: "ok", or why there is no test.
+        Indexed by person: `n` responses, `ability` (the WLE, if there is one), `lz`, `lz_star`, its
+        one-sided `pvalue`, `infit`, `infit_z`, `outfit`, `outfit_z`, and `status`: "ok", or why
+        there is no test.
 
     Examples
     --------
@@ -75,7 +80,8 @@ def person_fit(model: ItemModel | Measurement) -> PersonFit:
     Parameters
     ----------
     model
-        The result of `fit` or `fit_irt`, with one ability.
+        The result of `fit` or `fit_irt`. With facets or several abilities, the indices are averaged
+        over each person's posterior.
 
     Returns
     -------
@@ -94,6 +100,8 @@ def person_fit(model: ItemModel | Measurement) -> PersonFit:
     >>> bool(abs(eirm.person_fit(model).table["lz_star"].std() - 1) < 0.1)
     True
     """
+    if isinstance(model, FacetModel) and (posteriors := model.response_posteriors()) is not None:
+        return _by_response(model, posteriors)
     curves = tabulate(model)
     abilities = curves.abilities("wle")
     n_persons, n_items = curves.scores.shape
@@ -101,21 +109,41 @@ def person_fit(model: ItemModel | Measurement) -> PersonFit:
     for block in residuals(curves, abilities):
         sums[:, block.persons] = mean_square_sums(block, np.ones(n_items), 1)
         indices[:, block.persons] = _likelihood_indices(curves, block)
-    n = curves.answered.sum(axis=1)
+    extreme = (curves.totals == 0) | (curves.totals == curves.possible)
+    columns = {"n": curves.answered.sum(axis=1), "ability": abilities}
+    return _result(columns, indices, sums, extreme, curves.measurement.persons)
+
+
+def _by_response(model: FacetModel, posteriors: ResponsePosteriors) -> PersonFit:
+    size = len(posteriors.persons)
+    sums, indices, counts = np.zeros((6, size)), np.empty((2, size)), np.zeros((3, size), dtype=int)
+    for nodes in posteriors.nodes():
+        person, own = nodes.person - nodes.person[0], slice(nodes.person[0], nodes.person[-1] + 1)
+        sums[:, own] = mean_square_sums_by(person, person[-1] + 1, nodes, np.ones(len(person)))
+        indices[:, own] = likelihood_indices(person, nodes)
+        higher = np.arange(posteriors.n_categories)[:, None] > nodes.score
+        below_top = (nodes.probabilities.any(axis=1) & higher).any(axis=0)
+        counts[:, own] = [sum_by(person, marks) for marks in (None, nodes.score > 0, below_top)]
+    columns = {"n": counts[0]}
+    with suppress(OptionError):
+        columns["ability"] = model.abilities("wle")["ability"].to_numpy()
+    return _result(columns, indices, sums, (counts[1:] == 0).any(axis=0), posteriors.persons)
+
+
+def _result(
+    first: Mapping[str, Numbers], indices: Floats, sums: Floats, extreme: Bools, persons: pd.Index
+) -> PersonFit:
     reasons = {
-        "no responses": n == 0,
-        "extreme score": (curves.totals == 0) | (curves.totals == curves.possible),
-        "too few responses": n < 3,
+        "no responses": first["n"] == 0,
+        "extreme score": extreme,
+        "too few responses": first["n"] < 3,
         "no variance in lz": np.isnan(indices[1]),
     }
     status = np.select(list(reasons.values()), list(reasons), "ok")
     columns = {"lz": indices[0], "lz_star": indices[1], "pvalue": special.ndtr(indices[1])}
     columns |= infit_outfit(sums)
     columns = {name: np.where(status == "ok", values, np.nan) for name, values in columns.items()}
-    index = curves.measurement.persons.rename("person")
-    return PersonFit(
-        pd.DataFrame({"n": n, "ability": abilities, **columns, "status": status}, index)
-    )
+    return PersonFit(pd.DataFrame({**first, **columns, "status": status}, persons.rename("person")))
 
 
 def _likelihood_indices(curves: TabulatedCurves, block: ResidualBlock) -> Floats:

@@ -104,7 +104,9 @@ def fit_one_factor(
     statistic = -2 * optimum.value * correction
     if corrected and (missing := 1 - pairs.sizes().mean() / n_persons) > 0:
         # The bias goes with one over a pair's persons, so this share of it is due to their absence.
-        statistic += missing * (_score_statistic(pairs, counts, thresholds, loadings) - statistic)
+        # One person in an unlikely cell can inflate a score test, which therefore only ever lowers.
+        bias = statistic - _score_statistic(pairs, counts, thresholds, loadings)
+        statistic -= missing * max(bias, 0)
     baseline = ((rho / influences.se) ** 2).sum() * correction
     return OneFactorSolution(
         loadings,

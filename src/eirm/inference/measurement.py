@@ -1,8 +1,8 @@
-"""A fitted one-dimensional model seen as item curves, whichever estimator made it."""
+"""A fitted model as its checks see it: as item curves, or response by response."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -86,3 +86,69 @@ class ItemModel(Protocol):
 
     def measurement(self) -> Measurement:
         """Return the model as item curves."""
+
+
+class ResponseNodes(NamedTuple):
+    """Some persons' responses, at the nodes of a quadrature over each person's posterior.
+
+    Attributes
+    ----------
+    rows, person, score : (rows,)
+        Positions among all responses and all persons, sorted by person, and the scores.
+    mass, shift : (nodes, rows)
+        The posterior probability of each node, and what the person's effects add to eta there.
+    probabilities : (categories, nodes, rows)
+    """
+
+    rows: Ints
+    person: Ints
+    score: Ints
+    mass: Floats
+    shift: Floats
+    probabilities: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class ResponsePosteriors:
+    """A model with facets or several abilities, seen response by response.
+
+    Attributes
+    ----------
+    persons, weights
+        Labels, and sampling weights (persons,) or None.
+    items
+        A row for each item, and for each condition in which it has its own curve, with its
+        `difficulty` and the number of `parameters` that it has to itself.
+    cell : (responses,)
+        Each response's curve: its row of `items` in its person's group.
+    cell_item : (cells,)
+    n_categories
+        Of the item that has the most.
+    facets
+        Each response's position among a facet's levels, and those levels.
+    nodes
+        Yields all responses, a few persons at a time.
+    """
+
+    persons: pd.Index
+    weights: Floats | None
+    items: pd.DataFrame
+    cell: Ints
+    cell_item: Ints
+    n_categories: int
+    facets: Mapping[str, tuple[Ints, pd.Index]]
+    nodes: Callable[[], Iterator[ResponseNodes]]
+
+
+@runtime_checkable
+class FacetModel(Protocol):
+    """A fitted model that may be more than a matrix of scores on curves of one ability."""
+
+    def response_posteriors(self) -> ResponsePosteriors | None:
+        """Return the model response by response, or None if `measurement` describes it."""
+
+    def abilities(self, method: str) -> pd.DataFrame:
+        """Return the persons' abilities."""
+
+    def facet_measures(self, facet: str | None) -> pd.DataFrame:
+        """Return the measures of the facets' levels."""

@@ -19,7 +19,7 @@ from eirm.inference.constraints import Hypothesis
 from eirm.inference.estimates import Estimates
 from eirm.inference.hypothesis import HypothesisTest
 from eirm.inference.information import information_curves
-from eirm.inference.measurement import ItemCurves, Measurement
+from eirm.inference.measurement import ItemCurves, Measurement, ResponsePosteriors
 from eirm.inference.nesting import ModelSpaces
 from eirm.inference.record import FitRecord
 from eirm.inference.terms import TermTests, no_effect, term_columns
@@ -47,6 +47,7 @@ from eirm.results.scoring.form import check_at, check_one_response_an_item, form
 from eirm.results.scoring.item_grid import ItemGrid
 from eirm.results.scoring.measurement import item_grid, measurement
 from eirm.results.scoring.posteriors import check_has_abilities
+from eirm.results.scoring.responses import response_posteriors
 from eirm.results.scoring.score_table import on_reporting_scale, population_at, score_table
 from eirm.results.spaces import model_spaces
 from eirm.results.storage.document import SavedModel
@@ -1055,6 +1056,15 @@ class GLMMResult(Summarized):
         {('mode', 'want'): -0.3, ('mode', 'do'): 0.3}
         """
         return facets.facet_measures(self.fitted, self.item_grid, facet)
+
+    def response_posteriors(self) -> ResponsePosteriors | None:
+        """Return the model response by response, or None if `measurement` describes it.
+
+        :meta private:
+        """
+        if self.fitted.spec.preset is not None:
+            return None
+        return response_posteriors(self.fitted, self._fit.data, self.item_grid)
 
     def item_table(self) -> pd.DataFrame:
         """Return the items' curves as `fit_irt` reads them in ``fixed=``.

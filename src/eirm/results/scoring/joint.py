@@ -29,6 +29,13 @@ def accurate_rule(dimensions: int) -> Rule:
     return sobol_rule(8192, dimensions)
 
 
+def quick_rule(dimensions: int) -> Rule:
+    """Return a rule that is good enough for sums over many persons."""
+    if dimensions <= 3:
+        return hermite_rule((11, 7, 5)[dimensions - 1], dimensions)
+    return sobol_rule(256, dimensions)
+
+
 class PersonRun(NamedTuple):
     """The rows of some persons, sorted by person.
 
