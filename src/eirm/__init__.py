@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from eirm.irt.loading import load
     from eirm.planning import power
     from eirm.reporting import report
-    from eirm.responses import Replicates, Responses, read_responses
+    from eirm.responses import Replicates, Responses, irtree, read_responses
     from eirm.results.tables.interop import model_table
     from eirm.simulation import simulate
 
@@ -54,6 +54,7 @@ __all__ = [
     "facet_fit",
     "fit",
     "fit_irt",
+    "irtree",
     "item_analysis",
     "item_fit",
     "load",
@@ -82,7 +83,7 @@ _NAMES = {
     "irt.loading": ("load",),
     "planning": ("power",),
     "reporting": ("report",),
-    "responses": ("Replicates", "Responses", "read_responses"),
+    "responses": ("Replicates", "Responses", "irtree", "read_responses"),
     "results.tables.interop": ("model_table",),
     "simulation": ("simulate",),
 }

@@ -88,8 +88,9 @@ def model_data(args: Namespace) -> tuple[dict[str, Any], str]:
     from eirm.formula import parse, parse_one_sided  # only `fit` needs it
 
     formula = parse(args.formula)
-    if is_plain(args):
-        options = given(args, "person_weights", "cluster", "zone", "half")
+    naming = {"item", "response"} if args.item and _stays_long(args, formula.response) else set()
+    if naming.issuperset(given(args, *_RESPONSES)):
+        options = given(args, "person_weights", "cluster", "zone", "half", "item")
         terms = given(args, "discrimination", "guessing", "spread").values()
         named = [parse_one_sided(text) for text in terms if isinstance(text, str)]
         text = " ".join(own.text for own in (formula, *named))
@@ -99,9 +100,16 @@ def model_data(args: Namespace) -> tuple[dict[str, Any], str]:
         names += [name for own in named for name in own.variables(words).predictors]
         frame, read = plain_table(args, [*names, *(args.person or ())])
         if "response" not in used.response or "response" in frame:
-            return {"data": frame, "person": _one_or_all(args.person)}, read
+            return {"data": frame, "person": _one_or_all(args.person), "item": args.item}, read
     responses = responses_from(args)
     return {"data": responses}, account(responses)
+
+
+def _stays_long(args: Namespace, response: str) -> bool:
+    """Tell whether --item only names a column, as for ratings, which repeat a person's items."""
+    if args.response is None:
+        return bool(args.facets) or response != "response"
+    return bool(args.facets) and args.response == response
 
 
 def account(responses: Responses) -> str:

@@ -19,6 +19,7 @@ _STEP = 2 * _HALF_WIDTH / (_NODES - 1)
 _DELTA = 1e-3
 _FLAT = 1e-6  # logits per unit of ability; the differences that give a slope are exact to 1e-10
 _BLOCK = 2048
+_LEAST_INFORMATION = 1e-3
 _CUBIC = np.linalg.inv(np.vander(np.arange(4.0), increasing=True)).T
 
 
@@ -188,7 +189,10 @@ class TabulatedCurves:
         expected = items @ (p * slope**2).sum(axis=1).T
         warm_correction = items @ (p * slope * (self.curvature[group] + slope**2)).sum(axis=1).T
         if method == "wle" and not search:
-            score += warm_correction / np.where(expected > 0, 2 * expected, np.inf)
+            # Far from all items, the correction is a ratio of rounding errors.
+            informative = expected > _LEAST_INFORMATION
+            inward = np.where(np.arange(_NODES) < expected.argmax(axis=1)[:, None], 1e6, -1e6)
+            score += np.divide(warm_correction, 2 * expected, out=inward, where=informative)
             abilities = self.grid.only_root(score)
             if (others := np.flatnonzero(np.isnan(abilities))).size:
                 abilities[others] = self._score(group, persons[others], method, search=True)

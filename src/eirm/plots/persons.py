@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from eirm.arrays import Floats, Ints
 from eirm.diagnostics.empirical_curves import percent_scores
 from eirm.differential import DIFResult
+from eirm.errors import OptionError
 from eirm.plots import canvas, samples
 from eirm.plots.canvas import Entry, legend_symbol
 from eirm.plots.samples import Model
@@ -21,6 +22,7 @@ def abilities(
     *,
     group: str | pd.Series | None = None,
     method: str = "eap",
+    dimension: str | None = None,
 ) -> Axes:
     """Plot the density of the ability estimates in each group, with a mark at its mean.
 
@@ -36,6 +38,8 @@ def abilities(
         analysis, or those with their own item curves or ability distribution in the model.
     method : {"eap", "map", "wle"}
         How a model's abilities are estimated.
+    dimension
+        Which of several abilities to show. By default all.
 
     Returns
     -------
@@ -53,13 +57,16 @@ def abilities(
         labels, codes = samples.own_groups(result, group)
         weights, bounds = result.study.weights, (0.0, 100.0)
     else:
-        fitted = samples.measurement(result, "eirm.fit, eirm.fit_irt, eirm.dif or eirm.dbf")
-        values, name = (
-            samples.estimates(result, fitted.persons, method),
-            f"Ability ({method.upper()})",
-        )
-        labels, codes = samples.model_groups(fitted, group)
-        weights, bounds = fitted.weights, _UNBOUNDED
+        canvas.expect(result, samples.Model, "eirm.fit, eirm.fit_irt, eirm.dif or eirm.dbf")
+        table = samples.estimates(result, method, dimension)
+        properties, weights = result.fitted_persons()
+        labels, codes = _model_groups(result, group, table.index, properties)
+        values, name, bounds = table.to_numpy().T.ravel(), f"Ability ({method.upper()})", _UNBOUNDED
+        if (size := table.shape[1]) > 1:
+            first = [f"{own}, " if len(labels) > 1 else "" for own in labels]
+            codes = np.where(codes < 0, -1, codes * size + np.arange(size)[:, None]).ravel()
+            labels = pd.Index([f"{own}{column}" for own in first for column in table])
+            weights = None if weights is None else np.tile(weights, size)
     samples.check_groups(labels)
     ax = canvas.axes(ax, 6.4, 3.6)
     entries = _densities(ax, values, samples.or_ones(weights, len(values)), labels, codes, bounds)
@@ -68,6 +75,17 @@ def abilities(
     canvas.label(ax, name, "Density")
     canvas.legend(ax, entries)
     return ax
+
+
+def _model_groups(
+    model: samples.Model, group: str | pd.Series | None, persons: pd.Index, properties: pd.DataFrame
+) -> tuple[pd.Index, Ints]:
+    if group is not None:
+        return samples.read_groups(group, persons, properties)
+    try:
+        return samples.model_groups(model.measurement(), None)
+    except OptionError:  # with facets or several abilities, the model has no sets of curves
+        return pd.Index(["all"]), np.zeros(len(persons), dtype=int)
 
 
 def _densities(

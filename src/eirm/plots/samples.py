@@ -81,10 +81,16 @@ def model_groups(fitted: Measurement, group: str | pd.Series | None) -> tuple[pd
     )
 
 
-def estimates(model: Model, persons: pd.Index, method: str) -> Floats:
-    """Return the abilities of `persons`, in their order."""
+def estimates(model: Model, method: str, dimension: str | None) -> pd.DataFrame:
+    """Return the abilities, with a column for each dimension or for the one that is asked for."""
     values = model.abilities(method)["ability"]
-    values = values.set_axis(values.index.astype(str)).reindex(persons.astype(str))
-    if not np.isfinite(values).any():
+    if isinstance(values, pd.Series):
+        if dimension is not None:
+            raise OptionError("The model has one ability a person, so leave dimension= out.")
+        values = values.to_frame("")
+    elif dimension is not None:
+        check_choice("dimension", dimension, values.columns)
+        values = values[[dimension]]
+    if not np.isfinite(values).any(axis=None):
         raise OptionError("The model gives no person a finite ability.")
-    return values.to_numpy(float)
+    return values

@@ -1,35 +1,51 @@
 """How well the items suit the persons: the Wright map and information curves."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from eirm.arrays import Floats
 from eirm.differential.study import as_list
 from eirm.errors import OptionError, check_choice
-from eirm.inference.information import information_curves
-from eirm.inference.measurement import Measurement
 from eirm.plots import canvas, samples
 from eirm.plots.canvas import GREY, Entry, Properties, legend_symbol
 from eirm.plots.intervals import dodge, draw_intervals, exceptions, marker_size, value_limits
 from eirm.plots.persons import density
 from eirm.plots.samples import Model
 from eirm.plots.ticks import name_axis
+from eirm.results.scoring.facets import facet_names
+
+_NAME_POINTS = 8
 
 
-def wright_map(result: Model, ax: Axes | None = None, *, method: str = "eap") -> Axes:
+def wright_map(
+    result: Model,
+    ax: Axes | None = None,
+    *,
+    method: str = "eap",
+    at: Mapping[str, object] | None = None,
+    dimension: str | None = None,
+) -> Axes:
     """Plot the persons' abilities beside the items' difficulties, on the scale that they share.
 
-    A polytomous item stands at the mean of its steps' difficulties.
+    An ordered item has a mark at each of its thresholds, joined by a line. Each facet, such as the
+    raters, has a column with the measures of its levels.
 
     Parameters
     ----------
     result
-        Of `eirm.fit` or `eirm.fit_irt`, with one ability.
+        Of `eirm.fit` or `eirm.fit_irt`.
     ax
         Where to draw; by default on a new figure.
     method : {"eap", "map", "wle"}
         How abilities are estimated.
+    at
+        Values of the facets for the items, as in ``difficulties``. By default their average.
+    dimension
+        Which of several abilities to show. By default all.
 
     Returns
     -------
@@ -40,37 +56,110 @@ def wright_map(result: Model, ax: Axes | None = None, *, method: str = "eap") ->
     >>> import eirm
     >>> ax = eirm.plots.wright_map(eirm.fit_irt(eirm.simulate(500, 10, seed=1), "1pl"))
     """
-    fitted = samples.measurement(result)
-    ability = samples.estimates(result, fitted.persons, method)
-    known = np.isfinite(ability)
-    by_group = pd.DataFrame(fitted.difficulties.T, fitted.items)
-    by_group = by_group.iloc[np.argsort(by_group.bfill(axis=1)[0].to_numpy(), kind="stable")]
-    if by_group.nunique(axis=1, dropna=False).max() == 1:
-        by_group = by_group[[0]]
-    samples.check_groups(by_group.columns)
-    n, rows = len(by_group), _points(by_group.to_numpy().ravel())
-    ax = canvas.axes(ax, np.clip(3 + 0.14 * n, 6.4, 14), 4.6)
-    limits = value_limits(rows, [ability[known].min(), ability[known].max()])
-    weights = samples.or_ones(fitted.weights, len(ability))[known]
-    heights, shares = density(ability[known], weights)
-    room, wall = 0.3 * n, -0.6 - 0.01 * n
-    shape = ax.fill_betweenx(heights, wall - room * shares / shares.max(), wall, color="#AAAAAA")
-    ax.axvline(wall, color=GREY, linewidth=0.8)
-    entries: list[Entry] = [(shape, f"persons ({method.upper()})")]
-    size = marker_size(ax, int(1.3 * len(rows)), vertical=True)
-    for k in by_group:
+    canvas.expect(result, Model, "eirm.fit or eirm.fit_irt")
+    abilities = samples.estimates(result, method, dimension)
+    items, sets = _thresholds(result, at)
+    facets, n = _facets(result), len(items)
+    samples.check_groups([*sets, *abilities])
+    ax = canvas.axes(ax, np.clip(3 + 0.14 * n + len(facets), 6.4, 14), 4.6)
+    rows = _points(np.concatenate([own.to_numpy() for own in (*sets.values(), *facets.values())]))
+    seen = abilities.to_numpy()[np.isfinite(abilities.to_numpy())]
+    limits, room, wall = value_limits(rows, [seen.min(), seen.max()]), 0.3 * n, -0.6 - 0.01 * n
+    entries = _draw_persons(ax, abilities, result.fitted_persons()[1], wall, room, method)
+    size = marker_size(ax, int(1.3 * n * len(sets)), vertical=True)
+    for k, (name, values) in enumerate(sets.items()):
         color, marker, _ = canvas.style(k)
         properties: Properties = {"color": color, "marker": marker, "markersize": size}
-        at = np.arange(n) + dodge(k, by_group.shape[1])
-        draw_intervals(ax, at, _points(by_group[k].to_numpy()), limits, vertical=True, **properties)
-        name = f"items for {fitted.groups[k]}" if by_group.shape[1] > 1 else "items"
-        entries.append((legend_symbol(color, marker), name))
-    name_axis(ax, "x", by_group.index, before=1.05 * room - wall)
+        places = items.get_indexer(values.index.get_level_values("item")) + dodge(k, len(sets))
+        draw_intervals(ax, places, _points(values.to_numpy()), limits, vertical=True, **properties)
+        spans = values.clip(*limits).groupby(places).agg(["min", "max"])
+        ax.vlines(spans.index, spans["min"], spans["max"], color=color, linewidth=0.6, alpha=0.6)
+        what = "items" if len(spans) == len(values) else "thresholds"
+        entries.append((legend_symbol(color, marker), f"{what} for {name}" if name else what))
+    name_axis(ax, "x", items, before=1.05 * room - wall)
+    for name, measures in facets.items():
+        _draw_facet(ax, name, measures, max(0.2 * n, 0.9), limits)
     ax.grid(axis="y", color="black", alpha=0.06, linewidth=0.6)
     ax.set_ylim(limits)
     canvas.label(ax, y="Ability and difficulty")
     canvas.legend(ax, entries + exceptions(rows, vertical=True))
     return ax
+
+
+def _thresholds(
+    result: Model, at: Mapping[str, object] | None
+) -> tuple[pd.Index, dict[str, pd.Series]]:
+    """Return the items from the easiest, and the thresholds of each group or condition."""
+    values = result.thresholds(at)
+    others = [name for name in values.index.names if name not in ("item", "step")]
+    sets = {"": values}
+    if others:
+        parts = values.groupby(level=others if len(others) > 1 else others[0], sort=False)
+        sets = {
+            ", ".join(map(str, np.atleast_1d(key))): part.droplevel(others) for key, part in parts
+        }
+    first = next(iter(sets.values()))
+    if all(part.equals(first) for part in sets.values()):
+        sets = {"": first}
+    means = pd.concat([part.groupby(level="item", sort=False).mean() for part in sets.values()])
+    return means.groupby(level=0, sort=False).first().sort_values(kind="stable").index, sets
+
+
+def _facets(result: Model) -> dict[str, pd.Series]:
+    if result.fitted.spec.preset is not None:
+        return {}
+    names = facet_names(result.fitted, result.item_grid)
+    return {name: result.facet_measures(name).loc[name, "measure"] for name in names}
+
+
+def _draw_persons(
+    ax: Axes, abilities: pd.DataFrame, weights: Floats | None, wall: float, room: float, method: str
+) -> list[Entry]:
+    """Draw each dimension's density, leftward from the `wall`."""
+    weights = samples.or_ones(weights, len(abilities))
+    entries: list[Entry] = []
+    known = {name: np.isfinite(own.to_numpy()) for name, own in abilities.items()}
+    shapes = {
+        name: density(abilities[name].to_numpy()[own], weights[own])
+        for name, own in known.items()
+        if own.any()
+    }
+    highest = max(shares.max() for _, shares in shapes.values())
+    for k, (name, (heights, shares)) in enumerate(shapes.items()):
+        edge, label = wall - room * shares / highest, f"persons ({method.upper()})"
+        if len(shapes) == 1:
+            shape: Artist = ax.fill_betweenx(heights, edge, wall, color="#AAAAAA")
+        else:
+            ax.fill_betweenx(heights, edge, wall, color=GREY, alpha=0.15, linewidth=0)
+            (shape,) = ax.plot(edge, heights, color=GREY, linestyle=canvas.style(k).linestyle)
+        entries.append((shape, f"{label}, {name}" if name else label))
+    ax.axvline(wall, color=GREY, linewidth=0.8)
+    return entries
+
+
+def _draw_facet(
+    ax: Axes, name: str, measures: pd.Series, width: float, limits: tuple[float, float]
+) -> None:
+    """Add a column on the right. The most extreme levels are named first, as far as names fit."""
+    left, right = ax.get_xlim()
+    ax.axvline(right, color=GREY, linewidth=0.8)
+    ax.set_xlim(left, right + width)
+    places = np.full(len(measures), right + 0.15 * width)
+    properties: Properties = {"color": "black", "marker": "D", "markersize": 4}
+    draw_intervals(ax, places, _points(measures.to_numpy()), limits, vertical=True, **properties)
+    title = canvas.literal(canvas.shortened(name, 12))
+    ax.text(
+        right + width / 2, 0.985, title, transform=ax.get_xaxis_transform(), ha="center", va="top"
+    )
+    line = np.ptp(limits) * _NAME_POINTS / 72 / canvas.size(ax)[1]
+    taken: list[float] = []
+    finite = measures[np.isfinite(measures)]
+    names = canvas.shortened_apart(finite.index, 10)
+    for k in np.argsort(-finite.abs().to_numpy(), kind="stable"):
+        if all(abs(finite.iloc[k] - other) > line for other in taken):
+            taken.append(finite.iloc[k])
+            text = canvas.literal(names[k])
+            ax.text(right + 0.28 * width, taken[-1], text, fontsize=_NAME_POINTS, va="center")
 
 
 def _points(values: Floats) -> pd.DataFrame:
@@ -104,7 +193,8 @@ def information(
     >>> model = eirm.fit_irt(eirm.simulate(500, 10, model="2pl", seed=1), "2pl")
     >>> ax = eirm.plots.information(model, items=["item01", "item02"])
     """
-    curves = _information(samples.measurement(result), items)
+    canvas.expect(result, Model, "eirm.fit or eirm.fit_irt")
+    curves = _information(result, items)
     samples.check_groups(curves.columns)
     ax = canvas.axes(ax, 6, 3.6)
     entries: list[Entry] = []
@@ -128,15 +218,19 @@ def information(
     return ax
 
 
-def _information(fitted: Measurement, items: str | list[str] | None) -> pd.DataFrame:
+def _information(result: Model, items: str | list[str] | None) -> pd.DataFrame:
     """Return a column for each line, indexed by ability."""
-    table = information_curves(fitted, by_item=items is not None)
+    table = result.information(by_item=items is not None)
     points = table["ability"].unique()
-    values = table["information"].to_numpy().reshape(len(fitted.groups), -1, len(points))
-    groups = fitted.groups[:1] if np.allclose(values, values[0], equal_nan=True) else fitted.groups
+    groups = table["group"].unique()
+    values = table["information"].to_numpy().reshape(len(groups), -1, len(points))
+    groups = groups[:1] if np.allclose(values, values[0], equal_nan=True) else groups
     if items is None:
         return pd.DataFrame(values[: len(groups), 0].T, points, groups)
-    chosen, names = [str(item) for item in as_list(items)], fitted.items.astype(str).tolist()
+    chosen, names = (
+        [str(item) for item in as_list(items)],
+        table["item"].astype(str).unique().tolist(),
+    )
     if not chosen:
         raise OptionError("items= is empty. Leave it out for the test's information.")
     lines = {}

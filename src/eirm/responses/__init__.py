@@ -7,6 +7,7 @@ from eirm.responses.reading import read_responses
 from eirm.responses.replicates import Replicates
 from eirm.responses.responses import Responses, require_responses
 from eirm.responses.states import State
+from eirm.responses.trees import irtree
 
 __all__ = [
     "Replicates",
@@ -14,6 +15,7 @@ __all__ = [
     "Responses",
     "State",
     "as_pandas",
+    "irtree",
     "read_responses",
     "read_table",
     "require_responses",

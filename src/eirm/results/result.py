@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from eirm.arrays import Ints
+from eirm.arrays import Floats, Ints
 from eirm.display import Summarized, Summary
 from eirm.errors import DataError, EirmError, NotIdentifiedError, OptionError, check_choice, listing
 from eirm.estimation.fit import Fit
@@ -45,7 +45,7 @@ from eirm.results.scoring import facets, items
 from eirm.results.scoring.abilities import abilities
 from eirm.results.scoring.form import check_at, check_one_response_an_item, form_cells
 from eirm.results.scoring.item_grid import ItemGrid
-from eirm.results.scoring.measurement import item_grid, measurement
+from eirm.results.scoring.measurement import item_grid, measurement, person_properties
 from eirm.results.scoring.posteriors import check_has_abilities
 from eirm.results.scoring.responses import response_posteriors
 from eirm.results.scoring.score_table import on_reporting_scale, population_at, score_table
@@ -1031,6 +1031,42 @@ class GLMMResult(Summarized):
         (48, 24)
         """
         return items.difficulties(self.fitted, self.item_grid, at)
+
+    @single_thread()
+    def thresholds(self, at: Mapping[str, object] | None = None) -> pd.Series:
+        """Return the ability at which each score, or a higher one, has a chance of one half.
+
+        These Thurstonian thresholds are always in order. They differ from `difficulties` only for
+        partial credit items. Guessing is left aside, and with the cloglog link the chance is 0.63.
+
+        Parameters
+        ----------
+        at
+            As for `difficulties`.
+
+        Returns
+        -------
+        Series
+            Indexed as `difficulties` is, and always by `step`.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> frame = eirm.datasets.verbal_aggression()
+        >>> model = eirm.fit("resp ~ 0 + item:step + (1|id)", frame, family="adjacent")
+        >>> model.thresholds()["S1WantCurse"].is_monotonic_increasing
+        True
+        """
+        if self.fitted.roles.is_multidimensional and not self.fitted.family.counts:
+            return items.thresholds(items.item_cells(self.fitted, self.item_grid, at))
+        return items.thresholds(self.item_cells(at))
+
+    def fitted_persons(self) -> tuple[pd.DataFrame, Floats | None]:
+        """Return the fitted persons' properties, and their sampling weights.
+
+        :meta private:
+        """
+        return person_properties(self._fit.data), self._fit.data.sampling.weights
 
     @single_thread()
     def facet_measures(self, facet: str | None = None) -> pd.DataFrame:

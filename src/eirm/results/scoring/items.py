@@ -4,7 +4,7 @@ All are worked out on an `ItemGrid`, so none needs the fitted persons.
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -23,7 +23,7 @@ from eirm.numerics.codes import Codes, distinct_rows
 from eirm.results.fitted import FittedModel
 from eirm.results.new_rows import new_rows
 from eirm.results.row_predictors import level_places
-from eirm.results.scoring.curves import category_probabilities, curve_families
+from eirm.results.scoring.curves import category_probabilities, curve_families, finite
 from eirm.results.scoring.item_grid import CELL, ItemGrid
 
 
@@ -169,6 +169,35 @@ def difficulties(
     table = pd.DataFrame({**levels, "difficulty": value, "se": se}).set_index(list(levels))
     table.attrs["note"] = _note(model, grid, at or {}, bool(np.isnan(value).any()))
     return table
+
+
+def thresholds(cells: ItemCells) -> pd.Series:
+    """Return the ability at which each score or a higher one is as likely as not, guessing aside.
+
+    That is a step's difficulty, except under partial credit, where steps need not be in order.
+    """
+    values = cells.difficulty
+    for k, family in enumerate(cells.families):
+        own = (cells.kind == k) & ~np.isnan(cells.easiness).any(axis=0)
+        if family.ordinal and not family.ordered_predictors and own.any():
+            shifts = _even_odds(family, cells.easiness[:, own])
+            values[:, own] = replace(cells, easiness=-shifts, slope=cells.slope[own]).difficulty
+    cell, step = np.nonzero(cells.present.T)
+    levels = {name: own.levels[own.codes[cell]] for name, own in cells.labels.items()}
+    index = pd.MultiIndex.from_arrays([*levels.values(), step + 1], names=[*levels, "step"])
+    table = pd.Series(values[step, cell], index, name="threshold")
+    return table if len(cells.labels["group"].levels) > 1 else table.droplevel("group")
+
+
+def _even_odds(family: Family, easiness: Floats) -> Floats:
+    """Find by bisection the shift (steps, cells) at which each step is reached half of the time."""
+    reach = 1 + np.abs(np.where(np.isfinite(easiness), easiness, 0)).max() + len(easiness)
+    low, high = np.full(easiness.shape, -reach), np.full(easiness.shape, reach)
+    for _ in range(45):
+        middle = (low + high) / 2
+        reached = np.einsum("ssc->sc", family.mean(finite(easiness)[:, None] + middle)) > 0.5
+        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+    return np.where(np.isfinite(easiness), low, -easiness)
 
 
 def item_table(model: FittedModel, grid: ItemGrid) -> pd.DataFrame:

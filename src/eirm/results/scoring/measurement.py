@@ -84,7 +84,7 @@ def measurement(model: FittedModel, data: ModelData, grid: ItemGrid) -> Measurem
         ),
         n_item_params=own_parameters(model, cells, cells.labels["item"].codes),
         probabilities=curves.probabilities,
-        properties=_properties(data, persons),
+        properties=person_properties(data),
     )
 
 
@@ -119,10 +119,11 @@ def _prior(model: FittedModel, data: ModelData) -> tuple[Floats, Floats] | None:
     return None if prior is None else (prior[0][pattern], prior[1][pattern])
 
 
-def _properties(data: ModelData, persons: Distinct) -> pd.DataFrame:
+def person_properties(data: ModelData) -> pd.DataFrame:
     """Return the person properties of a `Responses`, or the model's columns that are such."""
     if isinstance(data.observed, Wide) and data.source is not None:
         return data.source.person_properties
+    persons = Distinct.of(data.design.person, len(data.design.persons.index))
     frame, others = data.frame, {data.persons.name, *data.recipe.formula.left.names}
     own = [
         n for n in frame if n not in others and constant_within(pd.factorize(frame[n])[0], persons)
