@@ -94,7 +94,8 @@ def test_groups_are_matched_by_person_not_by_position(exam, model, ax):
 
 def test_wright_map_puts_difficulties_in_order(model, ax):
     expected = np.sort(model.difficulties()["difficulty"])
-    assert dots(plots.wright_map(model, ax))[1] == pytest.approx(expected)
+    places, heights = dots(plots.wright_map(model, ax))
+    assert heights[np.argsort(places)] == pytest.approx(expected)
 
 
 def test_information_is_the_rasch_sum(model, ax):

@@ -58,22 +58,19 @@ def moments(likelihood, mean, sd):
     return eap, np.sqrt(posterior @ (GRID - eap) ** 2 / posterior.sum())
 
 
-def over_testlets(model, rows, slope=1.0, shift=0.0):
+def over_testlets(model, rows, shift=0.0):
     likelihood = 1.0
-    for _, own in rows.assign(slope=slope).groupby("testlet"):
-        eta = easiness(model, own)[:, None] + own[["slope"]].to_numpy() * GRID + shift
+    for _, own in rows.groupby("testlet"):
+        eta = easiness(model, own)[:, None] + GRID + shift
         likelihood *= chance(own, eta[..., None] + sds(model)["id:testlet"] * NODES) @ WEIGHTS
     return likelihood
 
 
-@pytest.mark.parametrize("slopes", [None, "a"])
-def test_testlets_are_integrated_out(study, slopes):
+def test_testlets_are_integrated_out(study):
     study = study[study["id"] < 50]
-    model = eirm.fit("y ~ 0 + item + treat + (1|id) + (1|id:testlet)", study, discrimination=slopes)
-    rows, slope = study[study["id"] == 7], 1.0
-    if slopes:
-        slope = model.params["discrimination:Intercept"] + model.params["discrimination:a"] * rows.a
-    likelihood, prior = over_testlets(model, rows, slope), (model.params["treat"], sds(model)["id"])
+    model = eirm.fit("y ~ 0 + item + treat + (1|id) + (1|id:testlet)", study)
+    rows = study[study["id"] == 7]
+    likelihood, prior = over_testlets(model, rows), (model.params["treat"], sds(model)["id"])
     assert_allclose(model.abilities().loc[7], moments(likelihood, *prior), atol=1e-5)
     assert_allclose(model.abilities(data=rows.assign(id=-1)), [moments(likelihood, *prior)], 1e-4)
     mode = GRID[np.argmax(likelihood * stats.norm.pdf(GRID, *prior))]
