@@ -16,7 +16,7 @@ import eirm
 from benchmarks._calls import CALLS, Call, Exam
 from benchmarks.harness.cases import allocated
 from benchmarks.harness.table import duration, size, times
-from eirm.numerics.threads import single_thread
+from eirm.numerics.threads import single_thread, threads
 
 MOST_GROWTH, MOST_START_UP = 12, 1.3
 _SECONDS = 0.15
@@ -153,7 +153,7 @@ def main() -> int:
         parser.error(f"no call's name holds {args.only!r}")
     clock = time.process_time if args.cpu else time.perf_counter
     warnings.simplefilter("ignore", eirm.EirmWarning)
-    with TemporaryDirectory() as folder, single_thread():
+    with TemporaryDirectory() as folder, single_thread(), threads(1):
         missed = [_show(tables[name](calls, Path(folder), clock)) for name in args.table or tables]
     return int(any(missed))
 

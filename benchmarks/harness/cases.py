@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.harness.peers import Local, NotRunError, PeerError, Python, R, Settings
 from benchmarks.harness.table import Row, duration, judged, size
 from benchmarks.harness.timing import best_time
-from eirm.numerics.threads import single_thread
+from eirm.numerics.threads import single_thread, threads
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Case:
 
     def rows(self, settings: Settings) -> Iterator[Row]:
         data = self.data()
-        with single_thread():
+        with single_thread(), threads(1):
             seconds, result = best_time(lambda: self.ours(data), False, settings.cpu)
             if not self.peers:
                 yield Row(self.workload, duration(seconds), "")

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from eirm.inference import anova, pool
     from eirm.irt import fit_irt
     from eirm.irt.loading import load
+    from eirm.numerics.threads import threads
     from eirm.planning import power
     from eirm.reporting import report
     from eirm.responses import Replicates, Responses, irtree, read_responses
@@ -69,6 +70,7 @@ __all__ = [
     "report",
     "scree",
     "simulate",
+    "threads",
 ]
 
 _MODULES = ("datasets", "methods", "plots", "responses")
@@ -81,6 +83,7 @@ _NAMES = {
     "inference": ("anova", "pool"),
     "irt": ("fit_irt",),
     "irt.loading": ("load",),
+    "numerics.threads": ("threads",),
     "planning": ("power",),
     "reporting": ("report",),
     "responses": ("Replicates", "Responses", "irtree", "read_responses"),

@@ -70,8 +70,7 @@ def test_progress_shows_only_on_a_terminal(monkeypatch, terminal, progress):
     stream = io.StringIO()
     stream.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
-    monkeypatch.setattr("eirm.simulation.replications._QUIET_SECONDS", 0)
+    monkeypatch.setattr("eirm.numerics.progress._QUIET_SECONDS", 0)
     replicate(make_task(), 3, progress=progress)
     assert ("0/3" in stream.getvalue()) == (terminal and progress)
 

@@ -31,8 +31,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.simplefilter("default", EirmWarning)
             warnings.showwarning = lambda message, *_, **__: console.tell("warning", str(message))
             from eirm.cli import commands
+            from eirm.numerics.progress import hidden_progress
 
-            getattr(commands, args.command)(args, console)
+            with hidden_progress():  # the console has a line of its own
+                getattr(commands, args.command)(args, console)
     except KeyboardInterrupt:
         console.tell("error", "Interrupted.")
         return _INTERRUPTED

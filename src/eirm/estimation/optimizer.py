@@ -28,6 +28,7 @@ from eirm.numerics.newton import (
     maximize,
     positive_definite,
 )
+from eirm.numerics.progress import status_line
 
 #: Within this squared distance in standard errors, the log-likelihood is close to quadratic.
 NEAR_MAXIMUM = 4.0
@@ -98,12 +99,13 @@ def find_maximum(
     likelihood: Likelihood, starts: Sequence[Floats], restrictions: Restrictions | None = None
 ) -> Solution:
     """Maximize from the first of `starts` under which the responses are possible."""
-    search = _Search(restrictions or Restrictions())
-    point, information = search.approach(likelihood, starts)
-    likelihood = likelihood.adapted(search.restrictions.full(point))
-    optimum = search.converge(likelihood, point, information)
-    likelihood, optimum, enough_nodes = search.refine(likelihood, optimum)
-    optimum = search.with_observed_information(likelihood, optimum)
+    with status_line() as show:
+        search = _Search(restrictions or Restrictions(), show)
+        point, information = search.approach(likelihood, starts)
+        likelihood = likelihood.adapted(search.restrictions.full(point))
+        optimum = search.converge(likelihood, point, information)
+        likelihood, optimum, enough_nodes = search.refine(likelihood, optimum)
+        optimum = search.with_observed_information(likelihood, optimum)
     record = FitRecord(
         likelihood.integration,
         optimum.stop_reason,
@@ -117,8 +119,8 @@ def find_maximum(
 class _Search:
     """The stages of `find_maximum`, with a count of their evaluations."""
 
-    def __init__(self, restrictions: Restrictions) -> None:
-        self.restrictions, self.evaluations = restrictions, 0
+    def __init__(self, restrictions: Restrictions, show: Callable[[str], None]) -> None:
+        self.restrictions, self.evaluations, self._show = restrictions, 0, show
 
     def approach(self, likelihood: Likelihood, starts: Sequence[Floats]) -> tuple[Floats, Floats]:
         """Return a point near the maximum, and a first matrix for BFGS."""
@@ -202,7 +204,9 @@ class _Search:
 
     def _evaluate(self, likelihood: Likelihood, curvature: Curvature, free: Floats) -> Evaluation:
         self.evaluations += 1
-        return self.restrictions.evaluate(likelihood, curvature, free)
+        evaluation = self.restrictions.evaluate(likelihood, curvature, free)
+        self._show(f"Fitting: evaluation {self.evaluations}, objective {evaluation.value:,.2f}")
+        return evaluation
 
     def _unchecked_step(self, optimum: Optimum, gradient: Floats) -> Floats:
         """Return Newton's step if it is short enough to take on trust, else no step."""

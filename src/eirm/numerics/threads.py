@@ -1,12 +1,123 @@
-"""Keep BLAS on one thread: its threads slow small products down and reorder sums."""
+"""Threads go over blocks of persons, and BLAS stays on one.
 
+BLAS's own threads slow small products down and reorder sums. Blocks are cut without regard to the
+number of threads, and their results are taken in order, so the digits never depend on it.
+"""
+
+import os
 import threading
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar, copy_context
 from functools import cache
+from itertools import chain, islice
+from numbers import Integral
+from typing import TypeVar
 
 import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded before the controller looks)
 from threadpoolctl import ThreadpoolController
+
+from eirm.errors import OptionError
+
+Block = TypeVar("Block")
+Result = TypeVar("Result")
+
+#: Fewer blocks do not repay the start of the threads.
+_FEWEST_BLOCKS = 4
+#: By default. More would mostly wait for Python's interpreter lock.
+_MOST_THREADS = 4
+
+_THREADS: ContextVar[int | None] = ContextVar("threads", default=None)
+
+
+@contextmanager
+def threads(n: int) -> Iterator[None]:
+    """Set the number of threads that large fits use, inside a ``with`` block.
+
+    Without it, they use ``OMP_NUM_THREADS`` if that is set, and else the available cores, up to
+    four. Replications that run side by side (`n_jobs`) take one thread each. The results are the
+    same to the last digit for any number.
+
+    Parameters
+    ----------
+    n : int
+        The number of threads, from 1 up.
+
+    Returns
+    -------
+    context manager
+
+    Examples
+    --------
+    >>> import eirm
+    >>> long = eirm.datasets.verbal_aggression()
+    >>> with eirm.threads(1):
+    ...     model = eirm.fit("r2 ~ 0 + item + (1|id)", long)
+    >>> round(model.llf, 1)
+    -4036.9
+    """
+    if isinstance(n, bool) or not isinstance(n, Integral) or n < 1:
+        raise OptionError(f"The number of threads must be a whole number from 1 up, not {n!r}.")
+    token = _THREADS.set(int(n))
+    try:
+        yield
+    finally:
+        _THREADS.reset(token)
+
+
+def thread_count() -> int:
+    """Return the number of threads that `map_blocks` may use here."""
+    # The variable may list a count for each level of nesting.
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    from_environment = int(outermost) if outermost.isdecimal() else 0
+    return _THREADS.get() or from_environment or min(_cores(), _MOST_THREADS)
+
+
+def map_blocks(function: Callable[[Block], Result], blocks: Iterable[Block]) -> Iterator[Result]:
+    """Yield ``function(block)`` for each block in order, working a few ahead on threads.
+
+    The function must write to nothing that another block uses: add the results up in the loop that
+    takes them. A block should take a millisecond or more, in NumPy calls on large arrays, which
+    release the interpreter lock. Inside a threaded block, further calls take no threads.
+    """
+    blocks = iter(blocks)
+    first = list(islice(blocks, _FEWEST_BLOCKS))
+    count = thread_count() if len(first) == _FEWEST_BLOCKS else 1
+    if count == 1:
+        return map(function, chain(first, blocks))
+    return _on_threads(function, chain(first, blocks), count)
+
+
+def _on_threads(
+    function: Callable[[Block], Result], blocks: Iterator[Block], count: int
+) -> Iterator[Result]:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    def run(block: Block) -> Result:
+        with threads(1):
+            return function(block)
+
+    # A pool that outlived the call would hang in a forked process.
+    pool = ThreadPoolExecutor(count, thread_name_prefix="eirm")
+    started: deque[Future[Result]] = deque()
+    try:
+        for block in blocks:
+            # The context carries NumPy's `errstate`.
+            started.append(pool.submit(copy_context().run, run, block))
+            if len(started) > 2 * count:
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@cache
+def _cores() -> int:
+    from joblib import cpu_count  # it knows of containers' quotas
+
+    return int(cpu_count())
 
 
 @cache

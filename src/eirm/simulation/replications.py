@@ -1,6 +1,5 @@
 """Run one random task many times, in parallel and reproducibly."""
 
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -12,12 +11,12 @@ import pandas as pd
 
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import OptionError
-from eirm.numerics.threads import single_thread
+from eirm.numerics.progress import hidden_progress, with_progress
+from eirm.numerics.threads import single_thread, thread_count, threads
 from eirm.simulation.checks import Seed, count, generator
 
 T = TypeVar("T")
 Argument = TypeVar("Argument")
-_QUIET_SECONDS = 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -138,11 +137,12 @@ def run_each(
     progress: bool = True,
 ) -> Replications[T]:
     """Call `task` on each of `n` arguments, with the workers and the failures of `replicate`."""
-    from joblib import Parallel, delayed
+    from joblib import Parallel, delayed, effective_n_jobs
 
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise OptionError(f"n_jobs must be a number of workers, or -1 for all, not {n_jobs!r}.")
-    calls = (delayed(_attempt)(task, argument) for argument in arguments)
+    n_threads = thread_count() if effective_n_jobs(n_jobs) == 1 else 1
+    calls = (delayed(_attempt)(task, argument, n_threads) for argument in arguments)
     values, failures = [], {}
     # Workers that are threads share one BLAS: the outer limit stops one lifting another's.
     with single_thread():
@@ -157,20 +157,11 @@ def run_each(
     return Replications(tuple(values), failures)
 
 
-def _attempt(task: Callable[[Argument], T], argument: Argument) -> tuple[T | None, str | None]:
+def _attempt(
+    task: Callable[[Argument], T], argument: Argument, n_threads: int
+) -> tuple[T | None, str | None]:
     try:
-        with single_thread():
+        with single_thread(), threads(n_threads), hidden_progress():
             return task(argument), None
     except Exception as error:
         return None, f"{type(error).__name__}: {error}"
-
-
-def with_progress(outcomes: Iterable[T], n: int) -> Iterable[T]:
-    """Show a progress bar over `n` outcomes, in a terminal or a notebook, after a second."""
-    # The text bar works in every notebook; the widget bar warns where ipywidgets is absent.
-    from tqdm import tqdm
-
-    in_notebook = "ipykernel" in sys.modules
-    return tqdm(
-        outcomes, total=n, delay=_QUIET_SECONDS, leave=False, disable=False if in_notebook else None
-    )

@@ -27,7 +27,7 @@ from eirm.irt.start import ItemStatistics
 from eirm.model.presets import ItemResponseModel
 from eirm.model.presets.definition import title_of
 from eirm.model.priors import PriorOption
-from eirm.simulation.replications import with_progress
+from eirm.numerics.progress import hidden_progress, with_progress
 
 GUESSING_CUTS = (0.05, 0.10, 0.15)
 _B_SIZES = ("negligible", "intermediate", "large")
@@ -250,7 +250,8 @@ class IRTLRAnalysis(Analysis):
         baseline = Baseline(pair.study.responses, pair.study.design, model, pair.statistics)
         items = np.flatnonzero(testable & (anchor.sum() > anchor) & self.freed.any(axis=0))
         for item in with_progress(items, len(items)) if self.method.progress else items:
-            tests[item] = compare_curves(baseline, int(item), self.freed[:, item])
+            with hidden_progress():
+                tests[item] = compare_curves(baseline, int(item), self.freed[:, item])
         return tests
 
     def _columns(self, difference: Floats, se: Floats) -> dict[str, Floats | Texts]:

@@ -28,11 +28,18 @@ from eirm.families import Family
 from eirm.likelihood.adaptive import derivatives
 from eirm.likelihood.adaptive.blocks import lay_out
 from eirm.likelihood.adaptive.derivatives import CellScores
-from eirm.likelihood.adaptive.posterior import Integrand, Rule, integrate_parts
-from eirm.likelihood.adaptive.totals import DesignColumns, GradientSum, InformationSum
+from eirm.likelihood.adaptive.posterior import (
+    Integrand,
+    Rule,
+    cut_into_parts,
+    integrate_part,
+    integrate_parts,
+)
+from eirm.likelihood.adaptive.totals import Addition, DesignColumns, GradientSum, InformationSum
 from eirm.model.covariance import NO_EFFECTS, Covariance
 from eirm.model.sample import Columns, Sample, type_offsets
 from eirm.numerics.newton import Evaluation
+from eirm.numerics.threads import map_blocks
 
 _DIFFERENCE = 1e-6
 #: How close to the modes, in posterior SDs, the last step starts: nodes that follow the
@@ -45,6 +52,7 @@ class _BlockIntegrals(NamedTuple):
     log_integral: Floats
     scores: CellScores
     mode: Floats
+    information: list[Addition]
 
 
 class Quadrature:
@@ -162,13 +170,19 @@ class Quadrature:
     def _evaluate(
         self, x: Floats, rule: Rule, adaptive: bool, information: InformationSum | None
     ) -> Evaluation:
-        total = GradientSum(self.columns)
-        for k, integrand in enumerate(self.integrands(x)):
-            terms = _integrate_block(integrand, self._modes[k], rule, adaptive, information)
+        def integrate(task: tuple[Integrand, Floats]) -> _BlockIntegrals | None:
+            return _integrate_block(*task, rule, adaptive, information)
+
+        total, modes = GradientSum(self.columns), []
+        results = map_blocks(integrate, zip(self.integrands(x), self._modes, strict=True))
+        for block, terms in zip(self.blocks, results, strict=True):
             if terms is None:
-                return Evaluation(-np.inf, np.zeros_like(x), np.eye(len(x)))
-            self._modes[k] = terms.mode
-            total.add(integrand.block, terms.log_integral, terms.scores)
+                return Evaluation.impossible(len(x))
+            modes.append(terms.mode)
+            total.add(block, terms.log_integral, terms.scores)
+            for addition in terms.information:
+                addition.apply()
+        self._modes = modes
         return Evaluation(
             total.value, total.vector(), information.matrix() if information else None
         )
@@ -189,16 +203,22 @@ def _integrate_block(
     mode, scale = placement
     if adaptive:
         at_mode, scale = integrand.at_mode(mode)
-    parts = []
-    for part, posterior in integrate_parts(integrand, mode, scale, rule):
+
+    def of_part(some: slice) -> tuple[list[Floats], list[Addition]]:
+        part, posterior = integrate_part(integrand, mode, scale, rule, some)
         pooled = part.block.pool(posterior.score)
         scores = derivatives.node_scores(part, posterior, pooled)
         pieces = [posterior.log_integral, *scores]
         if adaptive:
             pieces += derivatives.placement_derivatives(part, posterior, pooled, rule)
+        if information is None:
+            return pieces, []
+        return pieces, information.additions(part, posterior, pooled, scores.slots)
+
+    parts, additions = [], []
+    for pieces, own in map_blocks(of_part, cut_into_parts(integrand, rule)):
         parts.append(pieces)
-        if information:
-            information.add(part, posterior, pooled, scores.slots)
+        additions += own
     joined = [np.concatenate(pieces, axis=-1) for pieces in zip(*parts, strict=True)]
     log_integral, slots, factor, *in_placement = joined
     if not np.isfinite(log_integral).all():
@@ -206,4 +226,4 @@ def _integrate_block(
     if adaptive:
         moved = derivatives.movement_scores(integrand, mode, scale, at_mode, *in_placement)
         slots, factor = slots + moved.slots, factor + moved.factor
-    return _BlockIntegrals(log_integral, CellScores(slots, factor), mode)
+    return _BlockIntegrals(log_integral, CellScores(slots, factor), mode, additions)

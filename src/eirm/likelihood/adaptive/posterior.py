@@ -161,23 +161,32 @@ class Posterior(NamedTuple):
     information: Floats
 
 
-def integrate_parts(
-    integrand: Integrand, mode: Floats, scale: Floats, rule: Rule
-) -> Iterator[tuple[Integrand, Posterior]]:
-    """Integrate exp(h) over the nodes mode + scale z, some cells at a time.
-
-    A part's arrays should stay in cache, yet have rows long enough to be worth a loop.
-    """
+def cut_into_parts(integrand: Integrand, rule: Rule) -> list[slice]:
+    """Cut the cells so that a part's arrays stay in cache, yet have rows that are worth a loop."""
     steps, slots, cells = integrand.block.y.shape
     # With many dimensions, the scores of Lambda's entries outnumber those of the slots.
-    entries = max(steps * slots, len(mode) ** 2) * len(rule.log_weights)
+    entries = max(steps * slots, len(rule.points) ** 2) * len(rule.log_weights)
     in_cache = _NODE_ENTRIES // entries
     worth_a_loop = min(32, _MOST_NODE_ENTRIES // (steps * entries))
     count = ceil(cells / max(in_cache, worth_a_loop, 1))
-    for k in range(count):
-        some = slice(cells * k // count, cells * (k + 1) // count)
-        part = integrand if count == 1 else integrand.part(some)
-        yield part, _integrate(part, mode[:, some], scale[..., some], rule)
+    return [slice(cells * k // count, cells * (k + 1) // count) for k in range(count)]
+
+
+def integrate_part(
+    integrand: Integrand, mode: Floats, scale: Floats, rule: Rule, some: slice
+) -> tuple[Integrand, Posterior]:
+    """Integrate exp(h) over the nodes mode + scale z, for `some` of the cells."""
+    is_whole = some.stop - some.start == len(integrand.location)
+    part = integrand if is_whole else integrand.part(some)
+    return part, _integrate(part, mode[:, some], scale[..., some], rule)
+
+
+def integrate_parts(
+    integrand: Integrand, mode: Floats, scale: Floats, rule: Rule
+) -> Iterator[tuple[Integrand, Posterior]]:
+    """Yield `integrate_part` for each part in turn."""
+    for some in cut_into_parts(integrand, rule):
+        yield integrate_part(integrand, mode, scale, rule, some)
 
 
 def _integrate(integrand: Integrand, mode: Floats, scale: Floats, rule: Rule) -> Posterior:

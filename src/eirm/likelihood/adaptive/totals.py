@@ -72,6 +72,21 @@ class GradientSum:
         return np.concatenate([beta, self._in_factor[covariance.rows, covariance.columns]])
 
 
+class Addition(NamedTuple):
+    """Values to add to some places of a sum. A thread works them out, and its caller adds them."""
+
+    total: Floats
+    places: Ints | tuple[Ints | slice, ...]
+    values: Floats
+
+    def apply(self) -> None:
+        """Add the values. Places in one array may repeat, and those in a tuple may not."""
+        if isinstance(self.places, tuple):
+            self.total[self.places] += self.values
+        else:
+            np.add.at(self.total.ravel(), self.places.ravel(), self.values.ravel())
+
+
 class InformationSum:
     """The information matrix, summed over the blocks added so far."""
 
@@ -90,42 +105,52 @@ class InformationSum:
         self, integrand: Integrand, posterior: Posterior, pooled: Floats, mean_score: Floats
     ) -> None:
         """Add a block, whose posterior's `score` this overwrites."""
+        for addition in self.additions(integrand, posterior, pooled, mean_score):
+            addition.apply()
+
+    def additions(
+        self, integrand: Integrand, posterior: Posterior, pooled: Floats, mean_score: Floats
+    ) -> list[Addition]:
+        """Return what `add` adds, and leave the sums as they are."""
         block, (design, _, persons, covariance) = integrand.block, self._parameters
         active = np.flatnonzero(np.abs(block.z).sum(axis=(0, 2))[covariance.rows])
         entries = covariance.rows[active], covariance.columns[active]
         curvature = louis(integrand, posterior, pooled, mean_score, entries)
         columns, theta, half = block.fixed.at, self._parameters.n_fixed + active, self._half
-        for step, complete in enumerate(curvature.complete):
-            self._complete[step, block.type_rows] += block.total(complete)
-        self._subtract_outer(block, curvature.deviations)
-        _add_square(half, theta, curvature.theta / 2)
+        complete = np.array([block.total(of_step) for of_step in curvature.complete])
+        additions = [
+            Addition(self._complete, (slice(None), block.type_rows), complete),
+            self._missing_information(block, curvature.deviations),
+            _square(half, theta, curvature.theta / 2),
+        ]
         if len(theta):
             by_type = [block.total(cross) for cross in curvature.cross.transpose(2, 0, 1, 3)[1:]]
-            half[theta[:, None], columns] += np.array(by_type) @ block.fixed.values
+            with_theta = np.array(by_type) @ block.fixed.values
+            additions.append(Addition(half, (theta[:, None], columns), with_theta))
         if len(persons.at):
             own = persons.values[design.persons.index[block.cells]]
-            np.add.at(self._location, block.cells, curvature.location[0])
-            half[persons.at[:, None], columns] += dense(
-                own.T @ block.lift(curvature.cross[:, :, :1])
-            )
-            half[theta[:, None], persons.at] += curvature.location[1:] @ own
+            with_persons = dense(own.T @ block.lift(curvature.cross[:, :, :1]))
+            additions += [
+                Addition(self._location, block.cells, curvature.location[0]),
+                Addition(half, (persons.at[:, None], columns), with_persons),
+                Addition(half, (theta[:, None], persons.at), curvature.location[1:] @ own),
+            ]
+        return additions
 
-    def _subtract_outer(self, block: CellBlock, deviations: Floats) -> None:
+    def _missing_information(self, block: CellBlock, deviations: Floats) -> Addition:
         steps, slots, nodes, cells = deviations.shape
         flat, missing = deviations.reshape(steps * slots, nodes, cells), self._missing
         if missing is not None and block.shared:
             wide = flat.reshape(len(flat), -1)
-            _add_square(missing, block.type_rows, wide @ wide.T)
-        elif missing is not None and len(flat) ** 2 * cells < _MOST_PAIRS:
+            return _square(missing, block.type_rows, wide @ wide.T)
+        if missing is not None and len(flat) ** 2 * cells < _MOST_PAIRS:
             own = np.ascontiguousarray(flat.transpose(2, 0, 1))
             rows = block.type_rows[block.slots].reshape(-1, cells).T
-            places = rows[:, :, None] * len(missing) + rows[:, None]
-            np.add.at(missing.ravel(), places.ravel(), (own @ own.mT).ravel())
-        else:
-            lifted = block.lift(deviations)
-            if lifted.size > _SPARSE_SHARE * np.prod(lifted.shape):
-                lifted = dense(lifted)
-            _add_square(self._half, block.fixed.at, lifted.T @ lifted * -0.5)
+            return Addition(missing, rows[:, :, None] * len(missing) + rows[:, None], own @ own.mT)
+        lifted = block.lift(deviations)
+        if lifted.size > _SPARSE_SHARE * np.prod(lifted.shape):
+            lifted = dense(lifted)
+        return _square(self._half, block.fixed.at, lifted.T @ lifted * -0.5)
 
     def matrix(self) -> Floats:
         """Return the information in x."""
@@ -139,18 +164,17 @@ class InformationSum:
         if self._missing is not None:
             within = within - x.T @ (x.T @ self._missing).T
         total = self._half + self._half.T
-        _add_square(total, types.at, within)
-        _add_square(
-            total, persons.at, persons.weighted_gram(parameters.by_person_row(self._location))
-        )
+        between_persons = persons.weighted_gram(parameters.by_person_row(self._location))
+        _square(total, types.at, within).apply()
+        _square(total, persons.at, between_persons).apply()
         return total
 
 
-def _add_square(total: Floats, at: Ints, values: Floats | sparse.csr_array) -> None:
+def _square(total: Floats, at: Ints, values: Floats | sparse.csr_array) -> Addition:
+    """Return the addition of `values` to the rows and columns `at`."""
     if not isinstance(values, np.ndarray):
         entries = values.tocoo()
-        np.add.at(total.ravel(), at[entries.row] * len(total) + at[entries.col], entries.data)
-    elif len(at) and (np.diff(at) == 1).all():
-        total[at[0] : at[-1] + 1, at[0] : at[-1] + 1] += values
-    else:
-        np.add.at(total.ravel(), (at[:, None] * len(total) + at).ravel(), values.ravel())
+        return Addition(total, at[entries.row] * len(total) + at[entries.col], entries.data)
+    if len(at) and (np.diff(at) == 1).all():
+        return Addition(total, (slice(at[0], at[-1] + 1),) * 2, values)
+    return Addition(total, at[:, None] * len(total) + at, values)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from eirm.likelihood.grid.cohorts import Cohort
 from eirm.likelihood.grid.curves import CohortCurves, span
 from eirm.likelihood.grid.nodes import NodeWeights, RegressionJacobian, RegressionWeights
 from eirm.model.sample import dense
+from eirm.numerics.threads import map_blocks
 
 #: The arrays of so many patterns stay in the processor's cache.
 _CACHED_PATTERNS = 512
@@ -61,6 +63,16 @@ class CohortTerms(NamedTuple):
     information: Floats | None = None
 
 
+class _RunSums(NamedTuple):
+    """A run's share of `_Sums`, at the `nodes` where it has mass."""
+
+    value: float
+    nodes: slice
+    totals: Floats
+    at_node: Floats
+    by_pattern: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class Integrand:
     """A cohort's responses, with its curves and weights at the nodes."""
@@ -71,18 +83,19 @@ class Integrand:
 
     def posteriors(self, size: int = _CACHED_PATTERNS) -> Iterator[Posteriors]:
         """Yield the posteriors of `size` patterns at a time."""
-        table = np.ascontiguousarray(self.curves.log_table.T)
-        for start in range(0, len(self.cohort.counts), size):
-            rows = slice(start, start + size)
-            counts = self.cohort.counts[rows].astype(float)
-            density = table @ counts.T
-            density += self.weights.log_weights(rows)
-            log_peak = density.max(axis=0)
-            density -= log_peak
-            np.exp(np.maximum(density, _LOWEST_LOG_DENSITY, out=density), out=density)
-            total = density.sum(axis=0)
-            density *= 1 / total
-            yield Posteriors(rows, counts, density, np.log(total) + log_peak)
+        return map(self.posterior, self._runs(size))
+
+    def posterior(self, rows: slice) -> Posteriors:
+        """Return the posteriors of a run of patterns."""
+        counts = self.cohort.counts[rows].astype(float)
+        density = self._log_table @ counts.T
+        density += self.weights.log_weights(rows)
+        log_peak = density.max(axis=0)
+        density -= log_peak
+        np.exp(np.maximum(density, _LOWEST_LOG_DENSITY, out=density), out=density)
+        total = density.sum(axis=0)
+        density *= 1 / total
+        return Posteriors(rows, counts, density, np.log(total) + log_peak)
 
     def first_order(self) -> CohortTerms:
         """Return the log-likelihood and its gradient."""
@@ -113,11 +126,16 @@ class Integrand:
 
         It estimates the expected information, and is positive definite wherever it is taken.
         """
-        information = np.zeros((self.curves.size, self.curves.size))
-        for run in self.posteriors():
-            mass = run.mass * (run.mass > _NO_MASS) * np.sqrt(self.cohort.weights[run.rows])
+
+        def of_run(rows: slice) -> Floats:
+            run = self.posterior(rows)
+            mass = run.mass * (run.mass > _NO_MASS) * np.sqrt(self.cohort.weights[rows])
             means = self.curves.mean_scores(run.counts, mass)
-            information += means @ means.T
+            return means @ means.T
+
+        information = np.zeros((self.curves.size, self.curves.size))
+        for products in map_blocks(of_run, self._runs(_CACHED_PATTERNS)):
+            information += products
         return information
 
     def observed(self, jacobian: RegressionJacobian | None = None) -> CohortTerms:
@@ -128,28 +146,20 @@ class Integrand:
         """
         curves = self.curves
         size = curves.size + (0 if jacobian is None else len(jacobian.coefficients))
-        information = np.zeros((size, size))
-        on_curves = information[: curves.size, : curves.size]
-        sums = _Sums(self)
-        for run in self.posteriors(_STORED_PATTERNS):
-            sums.add(run)
-            weights = self.cohort.weights[run.rows]
+
+        def of_run(rows: slice) -> tuple[_RunSums, Floats]:
+            run, information = self.posterior(rows), np.zeros((size, size))
             if jacobian is not None:
                 self._add_regression(information, run, jacobian)
-            mass = run.mass * (run.mass > _NO_MASS)
-            mass *= np.sqrt(weights) / mass.sum(axis=0)
-            for start in range(0, len(weights), _CACHED_PATTERNS):
-                some = slice(start, start + _CACHED_PATTERNS)
-                means = curves.mean_scores(run.counts[some], mass[:, some])
-                on_curves += means @ means.T
-            mass *= np.sqrt(weights)
-            nodes = np.flatnonzero(mass.any(axis=1))
-            for some_nodes in np.array_split(nodes, 1 + len(nodes) * size**2 // _STACKED_ENTRIES):
-                if len(some_nodes):
-                    crosses = [_cross_products(run.counts, mass[node]) for node in some_nodes]
-                    on_curves -= curves.second_moment(some_nodes, crosses)
-        totals = sums.totals.T
-        on_curves += curves.complete_information([c.category_counts(totals) for c in curves.blocks])
+            self._subtract_score_covariance(information[: curves.size, : curves.size], run)
+            return self._run_sums(run), information
+
+        sums, information = _Sums(self), np.zeros((size, size))
+        for run_sums, own in map_blocks(of_run, self._runs(_STORED_PATTERNS)):
+            sums.add(run_sums)
+            information += own
+        counts = [block.category_counts(sums.totals.T) for block in curves.blocks]
+        information[: curves.size, : curves.size] += curves.complete_information(counts)
         return sums.terms()._replace(information=information)
 
     def most_information(self) -> float:
@@ -161,11 +171,49 @@ class Integrand:
         some = self.cohort.counts[:: len(self.cohort.counts) // 200 + 1]
         return float((some @ self.curves.by_booklet(by_type)).max())
 
+    @cached_property
+    def _log_table(self) -> Floats:
+        return np.ascontiguousarray(self.curves.log_table.T)
+
+    def _runs(self, size: int) -> list[slice]:
+        return [slice(start, start + size) for start in range(0, len(self.cohort.counts), size)]
+
     def _first_order(self) -> tuple[CohortTerms, Floats, Floats]:
+        def of_run(rows: slice) -> _RunSums:
+            return self._run_sums(self.posterior(rows))
+
         sums = _Sums(self)
-        for run in self.posteriors():
-            sums.add(run)
+        for run_sums in map_blocks(of_run, self._runs(_CACHED_PATTERNS)):
+            sums.add(run_sums)
         return sums.terms(), sums.totals.T, sums.at_node
+
+    def _run_sums(self, run: Posteriors) -> _RunSums:
+        weights = self.cohort.weights[run.rows]
+        at_node = run.mass @ weights
+        nodes = span(at_node > _NEGLIGIBLE_SHARE * weights.min())
+        by_pattern = np.zeros((2, 0))
+        if isinstance(self.weights, RegressionWeights):
+            by_pattern = self.weights.mean_scores(run.rows, run.mass) * weights
+        totals = (run.mass[nodes] * weights) @ run.counts
+        value = float(weights @ run.log_likelihood)
+        return _RunSums(value, nodes, totals, at_node[nodes], by_pattern)
+
+    def _subtract_score_covariance(self, on_curves: Floats, run: Posteriors) -> None:
+        curves, weights = self.curves, self.cohort.weights[run.rows]
+        mass = run.mass * (run.mass > _NO_MASS)
+        mass *= np.sqrt(weights) / mass.sum(axis=0)
+        for start in range(0, len(weights), _CACHED_PATTERNS):
+            some = slice(start, start + _CACHED_PATTERNS)
+            means = curves.mean_scores(run.counts[some], mass[:, some])
+            on_curves += means @ means.T
+        mass *= np.sqrt(weights)
+        nodes = np.flatnonzero(mass.any(axis=1))
+        for some_nodes in np.array_split(
+            nodes, 1 + len(nodes) * on_curves.size // _STACKED_ENTRIES
+        ):
+            if len(some_nodes):
+                crosses = [_cross_products(run.counts, mass[node]) for node in some_nodes]
+                on_curves -= curves.second_moment(some_nodes, crosses)
 
     def _add_regression(
         self, information: Floats, run: Posteriors, jacobian: RegressionJacobian
@@ -195,15 +243,11 @@ class _Sums:
         self.at_node = np.zeros(n_nodes)
         self.by_pattern = [np.zeros((2, 0))]
 
-    def add(self, run: Posteriors) -> None:
-        weights, density = self.integrand.cohort.weights[run.rows], self.integrand.weights
-        self.value += float(weights @ run.log_likelihood)
-        at_node = run.mass @ weights
-        nodes = span(at_node > _NEGLIGIBLE_SHARE * weights.min())
-        self.totals[nodes] += (run.mass[nodes] * weights) @ run.counts
-        self.at_node[nodes] += at_node[nodes]
-        if isinstance(density, RegressionWeights):
-            self.by_pattern.append(density.mean_scores(run.rows, run.mass) * weights)
+    def add(self, run: _RunSums) -> None:
+        self.value += run.value
+        self.totals[run.nodes] += run.totals
+        self.at_node[run.nodes] += run.at_node
+        self.by_pattern.append(run.by_pattern)
 
     def terms(self) -> CohortTerms:
         gradient = self.integrand.curves.gradient(self.totals.T)
