@@ -94,3 +94,13 @@ def test_wide_and_long_agree(frame):
     terms = "mode*group + ses + rater + (1|id)"
     expected = roles(terms, long)
     assert roles(terms, wide) == expected
+
+
+@pytest.mark.parametrize("groups", [2, 3])
+def test_a_dif_column_belongs_to_the_items_where_persons_share_their_rows(groups):
+    exam = eirm.simulate(300, 6, groups=groups, seed=1)
+    exam = exam.with_dif("group", exam.groups("group").categories[-1], "item2")
+    spec = ModelSpec(
+        parse("response ~ item + group + dif_item2 + (1|person)"), get_family("binomial")
+    )
+    assert bind(spec, exam).roles.terms["dif_item2"] == "item"

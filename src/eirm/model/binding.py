@@ -91,7 +91,10 @@ def _roles(data: ModelData) -> Roles:
     if data.person is not None and len(data.person.codes):
         person = str(data.spec.person), data.person.codes
     item = None if data.item is None else (str(data.item_name), data.item)
-    return assign_roles(data.recipe, data.design, data.frame, person, item, data.spec.facets)
+    n_persons = data.observed.n_persons if data.person is None else len(data.person.levels)
+    return assign_roles(
+        data.recipe, data.design, data.frame, person, item, data.spec.facets, n_persons
+    )
 
 
 def _check_facets(data: ModelData) -> None:

@@ -112,6 +112,7 @@ def assign_roles(
     person: tuple[str, Ints] | None,
     item: tuple[str, Factor] | None,
     facets: Collection[str] | None,
+    n_persons: int,
 ) -> Roles:
     """Decide every term's role.
 
@@ -125,6 +126,8 @@ def assign_roles(
         The name of the item column and each row's item, if known.
     facets
         The columns that are facets. None takes a column called ``rater``.
+    n_persons
+        How many persons the rows stand for: those with equal predictors may share their rows.
     """
     formula = recipe.formula
     person_name, item_name = person[0] if person else None, item[0] if item else None
@@ -133,7 +136,7 @@ def assign_roles(
         facets = [name for name in named if name not in (person_name, item_name)]
     names = [*recipe.predictor_columns, *recipe.grouping_columns]
     who, what = person[1] if person else None, item[1] if item else None
-    levels = _column_levels(frame, names, who, what, facets)
+    levels = _column_levels(frame, names, who, what, facets, n_persons)
     if recipe.steps is not None:
         levels[STEP] = "item"
 
@@ -219,6 +222,7 @@ def _column_levels(
     person: Ints | None,
     item: Factor | None,
     facets: Collection[str],
+    n_persons: int,
 ) -> dict[str, Level]:
     persons = None if person is None else _distinct(person)
     items = None if item is None else _distinct(item.codes)
@@ -239,21 +243,24 @@ def _column_levels(
     varying = [name for name, level in levels.items() if level == "response"]
     if varying and items is not None and persons is not None:
         properties = [values[name] for name, level in levels.items() if level == "person"]
-        cells = _items_by_group(items, persons, properties)
+        cells = _items_by_group(items, persons, properties, n_persons)
         levels |= {name: "dif" for name in varying if constant_within(values[name], cells)}
     return levels
 
 
-def _items_by_group(items: Distinct, persons: Distinct, properties: list[Ints]) -> Distinct:
+def _items_by_group(
+    items: Distinct, persons: Distinct, properties: list[Ints], n_persons: int
+) -> Distinct:
     """Cross the items with the person properties that have few values."""
     digits = [Codes(items.number, len(items.example))]
     for values in properties:
         codes, size = value_codes(values[persons.example])
         # A property that nearly tells the persons apart would decide any column.
-        if size**2 <= max(len(persons.example), 4):
+        if size**2 <= max(n_persons, 4):
             digits.append(Codes(codes[persons.number], size))
     cells = distinct_rows(digits, len(items.number))
-    return cells if 2 * len(cells.example) <= len(items.number) else items
+    n_responses = len(items.number) * n_persons / len(persons.example)
+    return cells if 2 * len(cells.example) <= n_responses else items
 
 
 def _distinct(codes: Ints) -> Distinct:
