@@ -25,6 +25,8 @@ def calls(exam, found, model):
     trend = eirm.difficulty_dif(single, replications=0)
     planned = eirm.power(n_persons=200, n_items=5, method="mh", replications=2, seed=1)
     by_item = eirm.fit("response ~ 1 + (1|item)", exam, nagq=1)
+    ages = exam.to_wide().assign(age=lambda frame: [k % 3 for k in range(len(frame))])
+    aged = eirm.Responses.from_wide(ages, list(exam.items))
     return {
         "abilities": (model, groups, "_$F$ (n = 1,200)"),
         "agreement": (found, {}, "favours _$F$"),
@@ -32,6 +34,7 @@ def calls(exam, found, model):
         "coefficients": (model, {}, f"item[{MATH}]"),
         "dbf": (bundled, {}, MATH),
         "dif": (found, {"by": bundles}, MATH),
+        "dif_along": (eirm.dif(aged, along="age"), {"items": MATH}, MATH),
         "difficulty_dif": (trend, {}, "favours _$F$"),
         "dtf": (eirm.dif(exam, "group", reference="M"), {}, "_$F$"),
         "information": (model, {"items": [MATH, "_a_b"]}, "_a_b"),

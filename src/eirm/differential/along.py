@@ -63,10 +63,8 @@ class Along:
         ends = _span(name, values, totals, span)
         if banded := len(values) > MOST_VALUES:
             band = _bands(values, totals)
-            values, level = (
-                np.bincount(band, values * totals) / np.bincount(band, totals),
-                band[level],
-            )
+            values = np.bincount(band, values * totals) / np.bincount(band, totals)
+            level = band[level].astype(np.intp)
         return cls(name, values, level, banded, *ends)
 
     @cached_property
@@ -124,7 +122,7 @@ def _span(name: str, values: Floats, totals: Floats, span: Span) -> tuple[float,
     ends = list(span) if isinstance(span, tuple | list | np.ndarray) else [span]
     numeric = all(isinstance(end, Real) and not isinstance(end, bool) for end in ends)
     if numeric and len(ends) == 1:
-        mean = np.average(values, weights=totals)
+        mean = float(np.average(values, weights=totals))
         ends = [mean - ends[0] / 2, mean + ends[0] / 2]
     if not (numeric and len(ends) == 2 and np.isfinite(ends).all() and ends[0] < ends[1]):
         raise OptionError(

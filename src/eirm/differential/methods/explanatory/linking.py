@@ -1,14 +1,13 @@
 """The sets of items that persons link by answering some of them together."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from eirm.arrays import Ints
 from eirm.differential.scoring import person_blocks
 
 
-def linked_items(scores: NDArray[np.int8], persons: Ints) -> Ints:
+def linked_items(scores: Ints, persons: Ints) -> Ints:
     """Number the sets of items that some `persons` connect, (items,).
 
     A person joins each of their items to their first, so the work is linear in the responses.

@@ -48,9 +48,8 @@ class _TrendFits:
 
     @cached_property
     def first_step(self) -> Floats:
-        return self._at_fit.newton_step() * np.isfinite(
-            self._model_variances[_SLOPE_TREND, :, None]
-        )
+        known = np.isfinite(self._model_variances[_SLOPE_TREND])
+        return self._at_fit.newton_step() * known[:, None]
 
     def variances(self, parameter: int) -> Floats:
         """Return the sampling variances of the slopes' changes, or of their trends, (items,)."""
