@@ -45,6 +45,15 @@ def test_text_is_not_garbled(saved, labels, encoding):
     assert any(encoding in note for note in notes) == encoding.startswith("cp")
 
 
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [*((word, "cp1252") for word in ("año", "Größe", "Kön", "España", "€")), ("пол", "cp1251")],
+)
+def test_one_word_among_digits_shows_the_code_page(saved, word, encoding):
+    path = saved([f"id,{word},Q1", *with_groups(range(80))[1:]], encoding)
+    assert list(read_table(path)) == ["id", word, "Q1"]
+
+
 def test_an_accent_far_down_and_a_named_encoding(saved):
     assert groups(saved(with_groups(["Bern"] * 20_000 + ["Zürich"])))[-1] == "Zürich"
     path = saved(with_groups(["Łódź"]), "cp1250")

@@ -35,6 +35,7 @@ def test_havens_labels_apply_to_every_column():
     assert responses.scores.tolist() == [[1, 0], [0, 1]]
     assert responses.states[1, 0] == State.OMITTED
     assert list(responses.groups("sex")) == ["Girl", "Boy"]
+    np.testing.assert_equal(list(responses.groups("area")), ["North", np.nan])
     np.testing.assert_equal(responses.values("age"), [10, np.nan])
 
 

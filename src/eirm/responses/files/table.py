@@ -1,5 +1,8 @@
 """What is asked of a file, what comes back, and which of its rows are no data."""
 
+import bz2
+import gzip
+import lzma
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -162,3 +165,11 @@ def require(module: str, extra: str) -> ModuleType:
         raise EirmError(
             f"Reading this file needs {module}. Install it with: pip install 'eirm[{extra}]'"
         ) from error
+
+
+def unpacked(content: bytes) -> bytes:
+    """Undo the gzip, bzip2 or xz compression that the first bytes announce."""
+    for start, module in ((b"\x1f\x8b", gzip), (b"BZh", bz2), (b"\xfd7zXZ", lzma)):
+        if content.startswith(start):
+            return module.decompress(content)
+    return content

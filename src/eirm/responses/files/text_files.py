@@ -1,14 +1,11 @@
 """Delimited and fixed-width text files."""
 
-import bz2
 import csv
-import gzip
 import io
-import lzma
 import re
 from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -18,16 +15,12 @@ import pandas as pd
 
 from eirm.errors import DataError, EirmError, OptionError, ignore_library_warnings, listing
 from eirm.responses.files.header import HEADER_ROWS, Header, find_header
-from eirm.responses.files.table import FileOptions, FileTable
+from eirm.responses.files.table import FileOptions, FileTable, unpacked
 from eirm.responses.labels import is_id_name
 
-_DECOMPRESS: dict[str, Callable[[bytes], bytes]] = {
-    ".gz": gzip.decompress,
-    ".bz2": bz2.decompress,
-    ".xz": lzma.decompress,
-}
 # No detector tells more code pages apart in a file that is mostly digits.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252", "cp1251")
+_BEYOND_ASCII = re.compile(rb"[\x80-\xff][\x80-\xffA-Za-z]*")
 # A decimal number that is neither a section such as 1.10 nor a thousand written as 1.000.
 _QUANTITY = re.compile(r"-?(0\.\d+|[1-9]\d*\.(0\d?|\d{4,}))")
 
@@ -36,16 +29,15 @@ def _read_text(path: Path, encoding: str | None) -> tuple[bytes, bool, list[str]
     """Return a file as UTF-8, whether it was stored so, and a note on a guessed code page."""
     import chardet  # slow to load, and only text files need it
 
-    decompress = _DECOMPRESS.get(path.suffix.lower())
     stored = path.read_bytes()
     # Scanner software still ends its files with Ctrl-Z.
-    raw, notes = (decompress(stored) if decompress else stored).removesuffix(b"\x1a"), []
+    raw, notes = unpacked(stored).removesuffix(b"\x1a"), []
     only_ascii = raw.isascii()
     if encoding is None:
-        examined = 1000 if only_ascii else len(raw)  # an accent may first come in the last row
-        guess = chardet.detect(
-            raw, include_encodings=_ENCODINGS, compat_names=False, max_bytes=examined
-        )
+        # Digits and commas say nothing of a code page, and would outvote the few words that do.
+        words = (raw[max(w.start() - 1, 0) : w.end()] + b" " for w in _BEYOND_ASCII.finditer(raw))
+        sample = raw[:1000] if only_ascii or 0 in raw[:1000] else b"".join(islice(words, 1000))
+        guess = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)
         if (encoding := guess["encoding"]) is None:
             raise DataError(
                 f"It is {guess['mime_type']}, not text. Unpack it or save it as CSV; if it is "
@@ -168,13 +160,13 @@ def _parse_types(data: list[list[str]], names: list[str], options: FileOptions) 
 def _misfit_rows(content: bytes, options: FileOptions, header: Header) -> dict[int, list[str]]:
     """Return the rows with a field too few or too many; refuse a quote that swallows rows."""
     separator, width = str(options.separator), len(header.cells)
-    # A file is split a second time only if its lines do not all have the header's separators.
-    kept = separator.encode()[:1] + b"\n"
-    skeleton = content.translate(None, bytes(set(range(256)) - set(kept)))
+    # A file is split a second time only if some line has other separators or an open quote.
+    mark, quote = separator.encode()[:1], (options.quote or '"').encode()
+    skeleton = content.translate(None, bytes(set(range(256)) - set(mark + quote + b"\n")))
+    skeleton = skeleton.replace(quote * 2, b"") if quote in skeleton else skeleton
     skeleton += b"" if content.endswith(b"\n") else b"\n"
-    body, line = skeleton.split(b"\n", header.top)[-1], kept[:1] * (width - 1) + b"\n"
-    even = body.count(line) * len(line) == len(body)
-    if even and not _has_open_quote(content, options.quote or '"'):
+    body, line = skeleton.split(b"\n", header.top)[-1], mark * (width - 1) + b"\n"
+    if body.count(line) * len(line) == len(body):
         return {}
     named = max((at + 1 for at, name in enumerate(header.cells) if str(name).strip()), default=0)
     misfits = {}
@@ -190,15 +182,6 @@ def _misfit_rows(content: bytes, options: FileOptions, header: Header) -> dict[i
         if len(row) < named or any(map(str.strip, row[width:])):
             misfits[number] = row
     return misfits
-
-
-def _has_open_quote(content: bytes, quote: str) -> bool:
-    """Tell whether some line has an odd number of quotation marks."""
-    mark = quote.encode()[:1]
-    if mark not in content:
-        return False
-    marks = content.translate(None, bytes(set(range(256)) - set(mark + b"\n")))
-    return mark in marks.replace(mark * 2, b"")
 
 
 def read_fixed_width(path: Path, options: FileOptions) -> FileTable:
