@@ -98,10 +98,6 @@ def _describe(column: pd.Series) -> str:
     counts = counts[counts > 0]
     parts = [f"{_brief(value)} ({count:,})" for value, count in counts.iloc[:6].items()]
     if len(counts) > 6:
-        labels = column.dtype.kind == "O"
-        parts = [
-            f"{len(counts):,} labels"
-            if labels
-            else f"{_brief(counts.index[0])} to {_brief(counts.index[-1])}"
-        ]
+        span = f"{_brief(counts.index[0])} to {_brief(counts.index[-1])}"
+        parts = [f"{len(counts):,} labels" if column.dtype.kind == "O" else span]
     return ", ".join(parts + ([f"{column.isna().sum():,} missing"] if column.hasnans else []))

@@ -8,17 +8,14 @@ import pandas as pd
 
 from eirm.arrays import Ints, Numbers
 from eirm.errors import DataError, OptionError
-from eirm.responses.labels import Names
+from eirm.responses.labels import Names, as_list
 from eirm.responses.store import ResponseProperty
 
 
 def focal_flags(groups: pd.Categorical, focal: object) -> Numbers:
     """Return (persons,) 1 for the focal group or groups, 0 for others and NaN for no group."""
     names = Names(groups.categories, "group")
-    chosen = [
-        names.position(name) for name in (focal if isinstance(focal, list | tuple) else [focal])
-    ]
-    flags = np.isin(groups.codes, chosen).astype(np.int8)
+    flags = np.isin(groups.codes, [*map(names.position, as_list(focal) or [focal])]).astype(np.int8)
     return np.where(groups.codes < 0, np.nan, flags) if (groups.codes < 0).any() else flags
 
 

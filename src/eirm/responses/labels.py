@@ -16,6 +16,7 @@ MISSING_TEXT = ("", "NA", "N/A", "#N/A", "NAN", "NULL", ".")
 UNNAMED = "Unnamed: "
 ERROR_CELL = r"#[A-Z][A-Z/0_ ]*[!?]+"
 MEND_CELL = "Mend such spreadsheet errors; to calculate formulas, open and save the workbook."
+RENAME_COLUMNS = "Rename them, or pass skip= if the header is further down, header=False if none."
 _ID_NAME = re.compile(
     r"(\w+[ _.])?(id|no|nr|number|code)\.?|id[ _.]\w+"
     r"|(student|person|candidate|pupil|examinee)(id)?"
@@ -55,6 +56,13 @@ def spelling(value: object) -> str:
     return label
 
 
+def as_list(values: object) -> list[Any]:
+    """Return one value or several as a list, and None as an empty one."""
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        return list(values)
+    return [] if values is None else [values]
+
+
 def text_index(values: Iterable[object]) -> pd.Index:
     """Apply `text` to many values."""
     index = pd.Index(values)
@@ -78,6 +86,14 @@ class Names:
     def get(self, name: object) -> int | None:
         """Return the position of `name`, or None."""
         return self._exact.get(text(name), self._folded.get(fold(name)))
+
+    def positions(self, names: Iterable[object]) -> Ints:
+        """Return the position of each name, or -1."""
+        return np.array([-1 if at is None else at for at in map(self.get, names)], dtype=np.intp)
+
+    def first(self, names: Iterable[object]) -> Any:
+        """Return the first of `names` that is here, as it is spelled here, or None."""
+        return next((self.names[at] for at in self.positions(names) if at >= 0), None)
 
     def position(self, name: object) -> int:
         """Return the position of `name`, or raise a `DataError` that offers the nearest."""
@@ -126,17 +142,14 @@ def _fingerprints(strings: Any) -> Ints:
     return first * np.uint64(0x9E3779B97F4A7C15) + last
 
 
-def _distinct(names: pd.Index) -> bool:
-    if getattr(names.dtype, "storage", None) != "pyarrow" or len(names) < 10_000 or names.hasnans:
-        return names.is_unique
-    # Sorting numbers is several times faster than hashing strings, which decides only the ties.
-    marks = np.sort(_fingerprints(names.array.__arrow_array__()))
-    return bool((marks[1:] != marks[:-1]).all()) or len(names.array.unique()) == len(names)
-
-
 def check_distinct(names: pd.Index, kind: str, remedy: str) -> None:
     """Raise a `DataError` that lists the names that occur more than once."""
-    if not _distinct(names):
+    if getattr(names.dtype, "storage", "") == "pyarrow" and len(names) >= 10_000:
+        # Sorting numbers is several times faster than hashing strings, which decides only the ties.
+        marks = np.sort(_fingerprints(names.array.__arrow_array__()))
+        if (marks[1:] != marks[:-1]).all() or len(names.array.unique()) == len(names):
+            return
+    if not names.is_unique:
         repeated = names[names.duplicated()].unique()
         raise DataError(f"These {kind} occur more than once: {listing(repeated)}. {remedy}")
 
@@ -145,6 +158,11 @@ def number_repeats(names: list[str]) -> list[str]:
     """Tell apart the columns that share a name, so that none answers to it."""
     counts = Counter(names)
     return [f"{n} (column {at + 1})" if counts[n] > 1 else n for at, n in enumerate(names)]
+
+
+def numbered_names(count: int) -> pd.Index:
+    """Name items that have no names."""
+    return pd.Index([f"item{at + 1}" for at in range(count)], dtype=str)
 
 
 def is_id_name(name: object) -> bool:

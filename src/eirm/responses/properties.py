@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,8 @@ _NUMBER = (
     r"(?:[Ee][+-]?\d+)?"
 )
 _NUMERIC = re.compile(r"[+-]?[.,]?\d[\d.,]*([Ee][+-]?\d+)?")
+# As ledgers and typesetters write them.
+_MINUS_SIGNS = (r"^\((\d*[.,]\d+)\)$", r"^(\d*[.,]\d+)-$", "^\u2212(.)")
 _THOUSANDS = {".": "[, '\u2019\u00a0\u202f]", ",": "[. '\u2019\u00a0\u202f]"}
 
 
@@ -37,13 +40,9 @@ def distinct_values(column: pd.Series) -> tuple[Ints, pd.Index]:
 
 def read_numbers(labels: pd.Index, decimal: str = ".") -> Floats:
     """Read text as numbers with this decimal mark; NaN where it is none."""
-    if labels.str.contains(
-        "[-)]$|^\u2212"
-    ).any():  # a minus sign as typesetters and ledgers write it
-        labels = labels.str.replace(r"^\((\d*[.,]\d+)\)$", r"-\1", regex=True)
-        labels = labels.str.replace(r"^(\d*[.,]\d+)-$", r"-\1", regex=True).str.replace(
-            "\u2212", "-"
-        )
+    if labels.str.contains("[-)]$|^\u2212").any():
+        for minus in _MINUS_SIGNS:
+            labels = labels.str.replace(minus, r"-\1", regex=True)
     fits = labels.str.fullmatch(_NUMBER.format(_THOUSANDS[decimal], re.escape(decimal)))
     plain = labels[fits].str.replace(_THOUSANDS[decimal], "", regex=True).str.replace(",", ".")
     numbers = np.full(len(labels), np.nan)
@@ -80,10 +79,11 @@ def clean_property(column: pd.Series) -> tuple[pd.Series, list[str]]:
         return column, []
     declared = isinstance(column.dtype, pd.CategoricalDtype)
     codes, values = distinct_values(column)
+    series = partial(pd.Series, index=column.index, name=column.name, copy=False)
     if declared and values.dtype.kind != "O":
         return column, []
     if infer_dtype(values) in ("decimal", "integer", "floating", "mixed-integer-float"):
-        return _column(np.append(values.to_numpy(float), np.nan)[codes], column), []
+        return series(np.append(values.to_numpy(float), np.nan)[codes]), []
     written = values.tolist()
     labels = [text(value) for value in written]
     if not declared and any(label.upper() in MISSING_TEXT for label in labels):
@@ -91,7 +91,7 @@ def clean_property(column: pd.Series) -> tuple[pd.Series, list[str]]:
         missing, numbers = missing_labels(column.name, index), read_numbers(index)
         numbers[index.str.contains(",")] = np.nan  # a comma could mark decimals or thousands
         if not missing.all() and np.array_equal(missing, np.isnan(numbers)):
-            return _column(np.append(numbers, np.nan)[codes], column), []
+            return series(np.append(numbers, np.nan)[codes]), []
         labels = index.where(~missing, "").tolist()
     labels, notes = _join_spellings(column.name, labels, codes)
     if declared and labels == written and all(labels):
@@ -101,12 +101,7 @@ def clean_property(column: pd.Series) -> tuple[pd.Series, list[str]]:
     lookup = np.append(categories.get_indexer(labels), -1)
     lookup = lookup.astype(np.min_scalar_type(-len(levels) - 1))
     dtype = pd.CategoricalDtype(categories, ordered=declared and column.dtype.ordered)
-    cleaned = pd.Categorical.from_codes(lookup[codes], dtype=dtype, validate=False)
-    return _column(cleaned, column), notes
-
-
-def _column(values: Floats | pd.Categorical, like: pd.Series) -> pd.Series:
-    return pd.Series(values, index=like.index, name=like.name, copy=False)
+    return series(pd.Categorical.from_codes(lookup[codes], dtype=dtype, validate=False)), notes
 
 
 def _join_spellings(name: Hashable, labels: list[str], codes: Ints) -> tuple[list[str], list[str]]:

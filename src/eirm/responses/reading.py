@@ -9,15 +9,14 @@ from typing import Any
 import pandas as pd
 
 from eirm.errors import OptionError
-from eirm.responses.builders.declarations import Declarations
+from eirm.responses.builders.cells import Declarations
 from eirm.responses.builders.item_columns import item_columns
 from eirm.responses.builders.property_tables import find_ids, property_table
 from eirm.responses.coding import is_word, spelling
 from eirm.responses.files import FileOptions, FileTable, load_table
 from eirm.responses.files.column_types import convert_types
 from eirm.responses.frames import PropertyTable
-from eirm.responses.keys.key import AnswerKey
-from eirm.responses.keys.parsing import ITEM_COLUMNS, KeySource, read_key
+from eirm.responses.keys import ITEM_COLUMNS, AnswerKey, KeySource, read_key
 from eirm.responses.labels import Names, fold
 from eirm.responses.responses import Responses
 from eirm.responses.selection import Selection

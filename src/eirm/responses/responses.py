@@ -13,7 +13,7 @@ from eirm.arrays import Bools, Floats, Ints
 from eirm.display import Summarized, Summary
 from eirm.errors import DataError, listing, unknown
 from eirm.responses.account import Account, overview
-from eirm.responses.builders.declarations import Declarations
+from eirm.responses.builders.cells import Declarations
 from eirm.responses.builders.long import build_long
 from eirm.responses.builders.property_tables import align, joined, property_table
 from eirm.responses.builders.wide import build_wide
@@ -21,7 +21,7 @@ from eirm.responses.coding import ResponseCoding
 from eirm.responses.derived import focal_flags, response_to, running_score
 from eirm.responses.frames import Frame, PropertyTable
 from eirm.responses.groups import crossed
-from eirm.responses.keys.parsing import ITEM_COLUMNS
+from eirm.responses.keys import ITEM_COLUMNS
 from eirm.responses.labels import Names, check_distinct, text, text_index
 from eirm.responses.properties import clean_table
 from eirm.responses.selection import Selection, by_id, by_position, choose

@@ -10,7 +10,7 @@ import pandas as pd
 
 from eirm.arrays import Ints
 from eirm.errors import DataError, OptionError, listing
-from eirm.responses.labels import Names, check_distinct, fold, text_index
+from eirm.responses.labels import Names, as_list, check_distinct, fold, text_index
 
 # A name, range, pattern or number, or a list of them; see `choose`.
 Selection: TypeAlias = str | int | slice | re.Pattern[str] | Iterable["Selection"]
@@ -49,9 +49,8 @@ def _positions(spec: Selection, names: Names, numbered: bool) -> list[int]:
 
 def _parse(spec: str, names: Names, numbered: bool) -> list[int]:
     if re.search("[,;]", spec):
-        return _positions(
-            [part for part in re.split("[,;]", spec) if part.strip()], names, numbered
-        )
+        parts = [part for part in re.split("[,;]", spec) if part.strip()]
+        return _positions(parts, names, numbered)
     if numbered and re.fullmatch(r"(\d+(-\d+)?\s+)+\d+(-\d+)?", spec):
         return _positions(spec.split(), names, numbered)
     for cut in re.finditer("[-:\u2013]", spec):
@@ -108,9 +107,7 @@ def by_position(spec: Any, size: int, kind: str) -> Ints | None:
 
 def by_id(ids: Selection, persons: pd.Index) -> Ints:
     """Return the positions of the persons with these ids."""
-    wanted = text_index(
-        list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
-    )
+    wanted = text_index(as_list(ids))
     check_distinct(wanted, "person ids", "Name each once, or select by position.")
     positions = persons.get_indexer(wanted)
     if (positions < 0).any():

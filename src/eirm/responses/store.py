@@ -122,16 +122,6 @@ class Choices:
             choices, self.options, _take(self.accepted, items), _take(self.offered, items)
         )
 
-    def within_test(self, items: Ints, n_items: int) -> "Choices":
-        """Return these as the marks of `items` in a longer test, whose others have no options."""
-        choices = np.full((len(self.choices), n_items), -1, dtype=np.int8)
-        accepted, offered = np.zeros((2, n_items, len(self.options)), dtype=bool)
-        choices[:, items], offered[items] = self.choices, self.offered
-        if self.accepted is None:
-            return Choices(choices, self.options, None, offered)
-        accepted[items] = self.accepted
-        return Choices(choices, self.options, accepted, offered)
-
 
 @dataclass(frozen=True, eq=False)
 class ResponseStore:

@@ -9,13 +9,12 @@ from eirm.arrays import Ints
 from eirm.errors import OptionError, listing
 from eirm.responses.builders.blanks import check_blanks, mark_not_reached
 from eirm.responses.builders.cells import RawCells
-from eirm.responses.builders.declarations import Declarations
-from eirm.responses.builders.forms import person_forms, presented, to_items
+from eirm.responses.builders.forms import holds_positions, person_forms, presented, to_items
 from eirm.responses.builders.marking import mark
 from eirm.responses.builders.property_tables import align, joined
 from eirm.responses.builders.scores import read_scores, stated_scores
 from eirm.responses.coding import ResponseCoding
-from eirm.responses.keys.key import AnswerKey
+from eirm.responses.keys import AnswerKey
 from eirm.responses.properties import clean_table
 from eirm.responses.states import DEFAULT_POLICY, State, changed_policy
 from eirm.responses.store import Choices, ResponseStore, check_size, subset
@@ -27,37 +26,35 @@ def assemble(
     cells: RawCells,
     persons: pd.DataFrame,
     item_table: pd.DataFrame | None,
-    declared: Declarations,
     aliases: Mapping[str, str],
     *,
-    by_position: bool = False,
+    wide: bool,
     positions: Ints | None = None,
 ) -> ResponseStore:
     """Score `cells`. Voided items are left out."""
-    policy = changed_policy(DEFAULT_POLICY, declared.policy)
-    key = declared.key
-    marks, left_out, blueprint = None, [], cells.items
+    policy = changed_policy(DEFAULT_POLICY, cells.declared.policy)
+    key, marks, left_out, blueprint = cells.declared.key, None, [], cells.items
     if key is None:
         items = align(item_table, cells.items, "item")
-        codes, highest, coding = read_scores(
-            cells, declared, stated_scores(declared.max_score, blueprint)
-        )
+        codes, highest, coding = read_scores(cells, stated_scores(cells))
     else:
-        forms = person_forms(key, persons, cells.ids, declared.form)
-        cells = to_items(cells, key, forms, declared) if by_position else cells
+        forms = person_forms(key, persons, cells.ids, cells.declared.form)
+        if wide and holds_positions(key, cells.items, cells.declared.arranged):
+            cells = to_items(cells, key, forms)
         key, blueprint = key.restricted(cells.items), cells.items
         if positions is None and (key.has_forms or key.ordered):
-            cells, positions = presented(cells, key, forms, declared)
+            cells, positions = presented(cells, key, forms)
         kept = np.flatnonzero(~cells.items.isin(key.voided))
         check_size(len(cells.ids), len(kept))
         if len(key.voided):
             left_out.append(("items", len(key.voided), f"voided: {', '.join(key.voided)}"))
             positions = None if positions is None else subset(positions, None, kept)
-        cells = check_blanks(cells.take(kept), declared)
+        stated, cells = stated_scores(cells)[kept], check_blanks(cells.take(kept))
         items = joined(key.properties.iloc[kept], align(item_table, cells.items, "item"))
-        stated = stated_scores(declared.max_score, blueprint)[kept]
-        codes, highest, coding, marks = _by_key(cells, key, forms, declared, stated)
-    inferred = bool(codes.min() <= -State.OMITTED) and not _says_not_reached(codes, declared)
+        codes, highest, coding, marks = _by_key(cells, key, forms, stated)
+    # Data that have their own code for not reached are trusted.
+    inferred = cells.declared.not_reached is None and bool(codes.min() <= -State.OMITTED)
+    inferred = inferred and not (codes == -State.NOT_REACHED).any()
     if inferred:
         mark_not_reached(codes, positions)
     (persons, person_notes), (items, item_notes) = clean_table(persons), clean_table(items)
@@ -82,30 +79,21 @@ def assemble(
 
 
 def _by_key(
-    cells: RawCells, key: AnswerKey, forms: Ints, declared: Declarations, stated: Ints
+    cells: RawCells, key: AnswerKey, forms: Ints, stated: Ints
 ) -> tuple[Ints, Ints, ResponseCoding, Choices | None]:
     """Mark the keyed items and read the others' scores. Return what `ResponseStore` takes."""
     scored = cells.items.isin(key.scored)
     if scored.all():
-        return *read_scores(cells, declared, stated), None
+        return *read_scores(cells, stated), None
     # One number speaks of the scored items, if there are any.
-    if (stated[~scored] > 1).any() and not (scored.any() and np.isscalar(declared.max_score)):
+    if (stated[~scored] > 1).any() and not (scored.any() and np.isscalar(cells.declared.max_score)):
         raise OptionError(
             f"A key scores {listing(cells.items[~scored & (stated > 1)])} 0 or 1. max_score= is "
             "for items that are 'scored' in the key."
         )
-    keyed, highest = np.flatnonzero(~scored), np.ones(len(scored), dtype=int)
-    marked, marks = mark(cells.take(keyed), key, forms, declared)
-    if not scored.any():
-        return marked, highest, ResponseCoding(), marks
-    scores, highest[scored], coding = read_scores(
-        cells.take(np.flatnonzero(scored)), declared, stated[scored]
-    )
-    codes = np.empty_like(cells.tokens)
-    codes[:, keyed], codes[:, scored] = marked, scores
-    return codes, highest, coding, marks.within_test(keyed, len(scored))
-
-
-def _says_not_reached(codes: Ints, declared: Declarations) -> bool:
-    """Tell whether the data have their own code for not reached, which is then trusted."""
-    return declared.not_reached is not None or bool((codes == -State.NOT_REACHED).any())
+    codes, marks = mark(cells.without(scored), key, forms)
+    highest, coding = np.ones(len(scored), dtype=int), ResponseCoding()
+    if scored.any():
+        essays = cells.take(np.flatnonzero(scored))
+        codes[:, scored], highest[scored], coding = read_scores(essays, stated[scored])
+    return codes, highest, coding, marks

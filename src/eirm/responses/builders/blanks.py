@@ -1,14 +1,12 @@
 """What blank cells mean: omitted, not reached or not presented."""
 
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 
 from eirm.arrays import Bools, Ints
 from eirm.errors import DataError, listing, warn
 from eirm.responses.builders.cells import ABSENT, RawCells
-from eirm.responses.builders.declarations import Declarations
 from eirm.responses.labels import MISSING_TEXT
 from eirm.responses.states import State
 
@@ -18,13 +16,13 @@ _FEWEST_PERSONS, _SAMPLE_CELLS = 10, 1_000_000
 _RATIO = 5
 
 
-def check_blanks(cells: RawCells, declared: Declarations) -> RawCells:
+def check_blanks(cells: RawCells) -> RawCells:
     """Keep a key from scoring as wrong, unasked, the blanks of items that were not presented.
 
     An item that nobody marked was not presented. Blanks that look like booklets are refused.
     """
-    codes, (n_persons, n_items) = declared.codes(), cells.tokens.shape
-    if declared.omitted is not None or "" in codes or n_persons < _FEWEST_PERSONS:
+    codes, (n_persons, n_items) = cells.declared.codes(), cells.tokens.shape
+    if cells.declared.omitted is not None or "" in codes or n_persons < _FEWEST_PERSONS:
         return cells
     tokens = cells.vocabulary.tokens.items()
     blanks = [token for label, token in tokens if label in MISSING_TEXT and label not in codes]
@@ -33,20 +31,18 @@ def check_blanks(cells: RawCells, declared: Declarations) -> RawCells:
         sample = sample[np.random.default_rng(0).choice(n_persons, size, replace=False)]
     blank = np.logical_or.reduce([sample == token for token in blanks])
     marked = ~blank & (sample != ABSENT)
-    unmarked = np.flatnonzero(~marked.any(axis=0))
-    unmarked = unmarked[np.isin(cells.tokens[:, unmarked], [ABSENT, *blanks]).all(axis=0)]
-    if len(unmarked):
+    unmarked = ~marked.any(axis=0)
+    unmarked[unmarked] = np.isin(cells.tokens[:, unmarked], [ABSENT, *blanks]).all(axis=0)
+    if unmarked.any():
         warn(f"Nobody marked {listing(cells.items[unmarked])}: they count as not presented.")
-        cells = replace(cells, tokens=cells.tokens.copy())
-        cells.tokens[:, unmarked], blank[:, unmarked] = ABSENT, False
-    blank = blank[marked.any(axis=1)]
+    blank = blank[marked.any(axis=1)] & ~unmarked
     if len(blank) >= _FEWEST_PERSONS and blank.any() and (unseen := _blank_by_design(blank)):
         raise DataError(
             f"The blanks on items {listing(cells.items[unseen])} look like those of a booklet "
             "design. Pass not_presented='' if those persons did not see the items, or omitted='' "
             "if they did."
         )
-    return cells
+    return cells.without(unmarked)
 
 
 def _blank_by_design(blank: Bools) -> list[int]:

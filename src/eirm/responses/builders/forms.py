@@ -8,8 +8,7 @@ import pandas as pd
 from eirm.arrays import Bools, Ints
 from eirm.errors import DataError, OptionError, listing, unknown
 from eirm.responses.builders.cells import ABSENT, BLANK, RawCells
-from eirm.responses.builders.declarations import Declarations
-from eirm.responses.keys.key import AnswerKey
+from eirm.responses.keys import AnswerKey
 from eirm.responses.labels import Names, check_test_order, fold, text
 
 
@@ -19,9 +18,9 @@ def person_forms(key: AnswerKey, persons: pd.DataFrame, ids: pd.Index, name: str
     columns = Names(persons.columns, "person property")
     if name is not None and not key.has_forms:
         raise OptionError("form= needs a key table with a 'form' column.")
-    if name is None and columns.get("form") is None and len(forms) > 1:
-        raise OptionError("The key has several forms. Name each person's form column in form=.")
     if name is None and (not key.has_forms or columns.get("form") is None):
+        if len(forms) > 1:
+            raise OptionError("The key has several forms. Name each person's form column in form=.")
         return np.zeros(len(ids), dtype=np.intp)
     codes, values = persons[columns.find(name or "form")].factorize(use_na_sentinel=False)
     positions = forms.get_indexer([fold(value) for value in values])[codes]
@@ -39,11 +38,10 @@ def holds_positions(key: AnswerKey, columns: pd.Index, arranged: str | None) -> 
         return arranged == "by_position"
     if not key.has_forms or key.rows["position"].max() != len(columns):
         return False
-    names = Names(columns, "item")
-    places = [names.get(item) for item in key.rows["item"]]
-    if None in places:
+    places = Names(columns, "item").positions(key.rows["item"])
+    if (places < 0).any():
         return True
-    if places != (key.rows["position"] - 1).tolist():
+    if (places + 1 != key.rows["position"]).any():
         raise OptionError(
             "The columns have the names of the key's items, and the forms order them differently. "
             "Pass arranged='by_position' if the first column is each form's first question, or "
@@ -52,7 +50,7 @@ def holds_positions(key: AnswerKey, columns: pd.Index, arranged: str | None) -> 
     return False
 
 
-def to_items(cells: RawCells, key: AnswerKey, forms: Ints, declared: Declarations) -> RawCells:
+def to_items(cells: RawCells, key: AnswerKey, forms: Ints) -> RawCells:
     """Move cells from each form's positions to the columns of their items."""
     items, width = key.items, len(cells.items)
     if key.rows["position"].max() != width:
@@ -68,24 +66,22 @@ def to_items(cells: RawCells, key: AnswerKey, forms: Ints, declared: Declaration
         persons, source = np.flatnonzero(forms == form)[:, None], rows["position"].to_numpy() - 1
         tokens[persons, items.get_indexer(rows["item"])] = cells.tokens[persons, source]
         asked[form, source] = True
-    _check_unasked(cells, ~asked[forms], declared)
+    _check_unasked(cells, ~asked[forms])
     return replace(cells, tokens=tokens, items=items)
 
 
-def presented(
-    cells: RawCells, key: AnswerKey, forms: Ints, declared: Declarations
-) -> tuple[RawCells, Ints]:
+def presented(cells: RawCells, key: AnswerKey, forms: Ints) -> tuple[RawCells, Ints]:
     """Blank what is not on a person's form, and return the positions (persons, items) from 1."""
     order = np.zeros((key.rows["form"].nunique(), len(cells.items)), dtype=np.int16)
     columns = cells.items.get_indexer(key.rows["item"])
     order[key.rows["form"].factorize()[0], columns] = key.rows["position"]
     positions = order[forms]
-    _check_unasked(cells, positions == 0, declared)
-    return replace(cells, tokens=np.where(positions == 0, np.int8(ABSENT), cells.tokens)), positions
+    _check_unasked(cells, positions == 0)
+    return cells.without(positions == 0), positions
 
 
-def _check_unasked(cells: RawCells, unasked: Bools, declared: Declarations) -> None:
-    empty = [ABSENT, BLANK, *map(cells.vocabulary.token, declared.states())]
+def _check_unasked(cells: RawCells, unasked: Bools) -> None:
+    empty = [ABSENT, BLANK, *map(cells.vocabulary.token, cells.declared.states())]
     if unasked.any() and (stray := unasked & ~np.isin(cells.tokens, empty)).any():
         raise DataError(
             f"There is an answer {cells.point_at(stray)}, which is not on that person's form. "

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from eirm.errors import DataError, OptionError, listing
-from eirm.responses.keys.key import AnswerKey
+from eirm.responses.keys import AnswerKey
 from eirm.responses.labels import (
     UNNAMED,
     Names,
@@ -62,14 +62,13 @@ def _listed(free: pd.Index, listed: pd.Index, voided: pd.Index, source: str) -> 
     """Return the columns that a key or item table lists, unless others are named like them."""
     if listed.empty:
         raise DataError(f"The {source} has no rows.")
-    places = [*map(Names(free, "column").get, by_number(listed, free))]
-    absent = listed[np.array([at is None for at in places]) & ~listed.isin(voided)]
-    if len(absent):
+    places = Names(free, "column").positions(by_number(listed, free))
+    if len(absent := listed[(places < 0) & ~listed.isin(voided)]):
         raise DataError(
             f"The {source} has items {listing(absent)}, which are not among the columns "
             f"{listing(free)}. Name the columns that hold answers in items=."
         )
-    used = free[sorted({at for at in places if at is not None})]
+    used = free[np.unique(places[places >= 0])]
     shapes = pd.Index([re.sub(r"\d+[a-z]?", "#", fold(name)) for name in free])
     _refuse_unlisted(free[shapes.isin(shapes[free.isin(used)]) & ~free.isin(used)], source)
     return used
@@ -95,10 +94,6 @@ def _refuse_unlisted(columns: pd.Index, source: str) -> None:
             f"Columns {listing(columns)} are named or answered like items and are missing from "
             f"the {source}. Add them there, or name the items in items=."
         )
-
-
-def numbered_names(count: int) -> pd.Index:
-    return pd.Index([f"item{at + 1}" for at in range(count)], dtype=str)
 
 
 def new_names(

@@ -1,17 +1,16 @@
 """From a frame with a row per response to a `ResponseStore`."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from eirm.arrays import Ints
+from eirm.arrays import Bools, Ints
 from eirm.errors import DataError, OptionError, listing, warn
 from eirm.responses.builders.assembly import assemble
-from eirm.responses.builders.cells import ABSENT, CellVocabulary, RawCells
-from eirm.responses.builders.declarations import Declarations
-from eirm.responses.builders.long_columns import Numbering, split_by_level, to_matrix
+from eirm.responses.builders.cells import ABSENT, CellVocabulary, Declarations, RawCells
 from eirm.responses.builders.property_tables import (
     align,
     check_present,
@@ -23,11 +22,34 @@ from eirm.responses.builders.property_tables import (
 )
 from eirm.responses.frames import Frame, PropertyTable, as_pandas, with_distinct_names
 from eirm.responses.groups import crossed
-from eirm.responses.keys.parsing import ITEM_COLUMNS
+from eirm.responses.keys import ITEM_COLUMNS
 from eirm.responses.labels import Names, natural_order, text, text_index
-from eirm.responses.properties import clean_property, clean_table, has_labels
+from eirm.responses.properties import clean_property, clean_table, distinct_values, has_labels
 from eirm.responses.selection import Selection, choose
-from eirm.responses.store import ResponseStore, check_size
+from eirm.responses.store import ResponseProperty, ResponseStore, check_size
+
+
+@dataclass(frozen=True, eq=False)
+class Numbering:
+    """The persons or the items: their `labels`, and each row's position in them."""
+
+    codes: Ints
+    labels: pd.Index
+
+    @cached_property
+    def example(self) -> Ints:
+        """One row of each."""
+        rows = np.empty(len(self.labels), dtype=np.intp)
+        rows[self.codes] = np.arange(len(self.codes))
+        return rows
+
+    def varies(self, values: np.ndarray) -> Bools:
+        """Flag those whose rows do not all have the same value."""
+        typical = values[self.example][self.codes]
+        differs = values != typical
+        if values.dtype.kind in "fmM":
+            differs &= ~(np.isnan(values) & np.isnan(typical))
+        return np.bincount(self.codes[differs], minlength=len(self.labels)) > 0
 
 
 def build_long(
@@ -49,41 +71,33 @@ def build_long(
     if len({*id_columns, item, response}) < len(id_columns) + 2:
         raise OptionError("person=, item= and response= must name different columns.")
     persons = _numbered(person_ids(frame, id_columns), "person id")
-    _warn_of_split_ids(persons.labels)
+    ids = persons.labels
+    if ids.dtype.kind == "O" and len(twins := ids[ids.str.lower().duplicated(keep=False)]):
+        warn(f"The ids {listing(twins)} differ only by case, and are read as different persons.")
     key = declared.key
     items = _in_test_order(frame[item], persons, needed=key is not None and not key.named)
-    _check_pairs(frame.drop(columns=[item, response]), persons, items, id_columns)
     vocabulary = CellVocabulary(worded=key is not None)
     tokens = to_matrix(vocabulary.encode(frame[response]), ABSENT, persons, items)
+    if np.count_nonzero(tokens != ABSENT) < len(frame):
+        raise _repeated_pairs(frame.drop(columns=[item, response]), persons, items, id_columns)
 
     def row(at: int, column: int) -> object:
         return frame.index[np.argmax((persons.codes == at) & (items.codes == column))]
 
     aliases = {text(id_columns[0]): "person"} if len(id_columns) == 1 else {}
-    rest, notes = clean_table(
-        frame.drop(columns=[item, response, *(id_columns if aliases else ())])
-    )
-    forced = (
-        rest.columns[choose(response_properties, Names(rest, "column"))]
-        if response_properties
-        else []
-    )
-    by_person, by_item, varying = split_by_level(rest, persons, items, [*forced])
-    extra = align(
-        property_table(person_properties, ["person", *aliases], id_columns),
-        persons.labels,
-        "person",
-    )
-    store = assemble(
-        RawCells(tokens, vocabulary, persons.labels, items.labels, row),
-        joined(by_person, extra),
-        _item_table(by_item, property_table(item_properties, [text(item), *ITEM_COLUMNS]), items),
-        declared,
-        aliases | {text(item): "item", text(response): "response"},
-        positions=None
-        if position is None
-        else _positions(frame[header.find(position)], persons, items),
-    )
+    used = [item, response, *(id_columns if aliases else ())]
+    rest, notes = clean_table(frame.drop(columns=used))
+    forced = choose(response_properties, Names(rest, "column")) if response_properties else slice(0)
+    by_person, by_item, varying = split_by_level(rest, persons, items, rest.columns[forced])
+    given = property_table(person_properties, ["person", *aliases], id_columns)
+    by_person = joined(by_person, align(given, ids, "person"))
+    given = property_table(item_properties, [text(item), *ITEM_COLUMNS])
+    by_item = joined(by_item, align(given, items.labels, "item"))
+    by_item.index = items.labels.rename("id")
+    order = None if position is None else _positions(frame[header.find(position)], persons, items)
+    aliases |= {text(item): "item", text(response): "response"}
+    cells = RawCells(tokens, vocabulary, ids, items.labels, declared, row)
+    store = assemble(cells, by_person, by_item, aliases, wide=False, positions=order)
     kept = None if len(store.items) == len(items.labels) else items.labels.get_indexer(store.items)
     predictors = {name: values.take(None, kept) for name, values in varying.items()}
     return replace(store, predictors=predictors, notes=(*notes, *store.notes))
@@ -105,13 +119,6 @@ def _numbered(column: pd.Series, what: str) -> Numbering:
     return Numbering(codes, labels.rename(what))
 
 
-def _warn_of_split_ids(ids: pd.Index) -> None:
-    if ids.dtype.kind == "O" and (twins := ids.str.lower().duplicated(keep=False)).any():
-        warn(
-            f"The ids {listing(ids[twins])} differ only by case, and are read as different persons."
-        )
-
-
 def _in_test_order(column: pd.Series, persons: Numbering, needed: bool) -> Numbering:
     """Order items by their levels or by the rows; if the rows are shuffled, as Q2 before Q10."""
     items = _numbered(column, "item")
@@ -129,23 +136,16 @@ def _in_test_order(column: pd.Series, persons: Numbering, needed: bool) -> Numbe
     return Numbering(np.argsort(order)[codes], labels[order])
 
 
-def _check_pairs(
+def _repeated_pairs(
     frame: pd.DataFrame, persons: Numbering, items: Numbering, id_columns: list[Hashable]
-) -> None:
-    if np.count_nonzero(to_matrix(np.array(True), False, persons, items)) == len(frame):
-        return
+) -> DataError:
     pairs = pd.Series(persons.codes * len(items.labels) + items.codes)
     twice = np.divmod(pairs[pairs.duplicated()].unique(), len(items.labels))
     named = zip(text_index(persons.labels[twice[0]]), items.labels[twice[1]], strict=True)
-    raise DataError(
+    return DataError(
         f"These person-item pairs occur more than once: {listing(named, most=4)}. "
         + repeated(frame, pairs, id_columns)
     )
-
-
-def _item_table(own: pd.DataFrame, given: pd.DataFrame | None, items: Numbering) -> pd.DataFrame:
-    table = joined(own, align(given, items.labels, "item"))
-    return table.set_axis(items.labels).rename_axis("id")
 
 
 def _positions(column: pd.Series, persons: Numbering, items: Numbering) -> Ints:
@@ -157,3 +157,74 @@ def _positions(column: pd.Series, persons: Numbering, items: Numbering) -> Ints:
     if ranks.max() > 127:  # such as times, which are ranked within persons to stay small
         ranks = pd.Series(ranks).groupby(persons.codes).rank(method="dense").to_numpy(int)
     return to_matrix(ranks.astype(np.min_scalar_type(-ranks.max() - 1)), 0, persons, items)
+
+
+def to_matrix(values: Ints, fill: float, persons: Numbering, items: Numbering) -> Ints:
+    """Lay the rows' values out as (persons, items)."""
+    matrix = np.full((len(persons.labels), len(items.labels)), fill, dtype=values.dtype)
+    matrix[persons.codes, items.codes] = values
+    return matrix
+
+
+def split_by_level(
+    rest: pd.DataFrame, persons: Numbering, items: Numbering, forced: pd.Index
+) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, ResponseProperty]]:
+    """Tell person properties, item properties and properties of single responses apart."""
+    by_person, by_item, varying = {}, [], {}
+    for name, column in rest.items():
+        plain = isinstance(column.dtype, np.dtype)
+        values = column.to_numpy() if plain else distinct_values(column)[0]
+        if name in forced:
+            varying[name] = _response_property(column, persons, items)
+        elif not (within := persons.varies(values)).any():
+            by_person[name] = column.array.take(persons.example)
+        elif not items.varies(values).any():
+            by_item.append(name)
+        elif (rows := _written_once(column, persons)) is not None:
+            by_person[name] = column.array.take(rows)
+        else:
+            _check_varying(column, within, persons)
+            varying[name] = _response_property(column, persons, items)
+    table = pd.DataFrame(by_person, index=pd.RangeIndex(len(persons.labels)))
+    return table, rest[by_item].iloc[items.example], varying
+
+
+def _written_once(column: pd.Series, persons: Numbering) -> Ints | None:
+    """Return each person's first row, if most have a value there and none has one elsewhere."""
+    if not len(persons.labels) / 2 < column.count() <= len(persons.labels):
+        return None
+    first = np.unique(persons.codes, return_index=True)[1]
+    return first if column.iloc[first].count() == column.count() else None
+
+
+def _check_varying(column: pd.Series, within: Bools, persons: Numbering) -> None:
+    """Speak up if a column tells most persons apart, as a person property does, and yet varies.
+
+    A remark or a flag on a few responses is the same for all the other persons, and passes.
+    """
+    if within.mean() > 0.5 or column.iloc[persons.example[~within]].nunique() < 2:
+        return
+    message = (
+        f"{column.name!r} varies within persons {listing(persons.labels[within])}, and not within "
+        f"the others. Mend their rows; if ids are reused across groups, add {column.name!r} to "
+        "person=; if it describes single responses, list it in response_properties=."
+    )
+    if has_labels(column):
+        raise DataError(message)
+    warn(message)
+
+
+def _response_property(column: pd.Series, persons: Numbering, items: Numbering) -> ResponseProperty:
+    shape = len(persons.labels), len(items.labels)
+    if 4 * len(column) < shape[0] * shape[1]:
+        from scipy.sparse import csr_array  # slow to load, and only sparse designs need it
+
+        rows = csr_array((np.arange(len(column)) + 1, (persons.codes, items.codes)), shape)
+        plain = isinstance(column.dtype, np.dtype)
+        return ResponseProperty(rows, column.to_numpy() if plain else column.array)
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind == "f":
+        return ResponseProperty(to_matrix(column.to_numpy(), np.nan, persons, items))
+    codes, levels = column.factorize()
+    codes = codes.astype(np.min_scalar_type(-len(levels) - 1))
+    lookup = levels.to_numpy() if isinstance(column.dtype, np.dtype) else levels.array
+    return ResponseProperty(to_matrix(codes, -1, persons, items), lookup)

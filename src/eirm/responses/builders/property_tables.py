@@ -51,9 +51,8 @@ def property_table(
     if len(joint) > 1 and None not in map(header.get, joint):
         parts = [*map(header.find, joint)]
         return table.drop(columns=parts).set_axis(pd.Index(person_ids(table, parts), name="id"))
-    named = [header.find(name) for name in id_columns if header.get(name) is not None]
-    if named or isinstance(source, str | PathLike):
-        return table.set_index(named[0] if named else table.columns[0]).rename_axis("id")
+    if (named := header.first(id_columns)) or isinstance(source, str | PathLike):
+        return table.set_index(named or table.columns[0]).rename_axis("id")
     if table.index.name is not None or table.index.dtype.kind not in "iu":
         return table.rename_axis("id")
     return table
@@ -78,8 +77,7 @@ def align(table: pd.DataFrame | None, labels: pd.Index, kind: str) -> pd.DataFra
     check_distinct(ids, f"{kind}s of the property table", "Give each one row.")
     rows = ids.get_indexer(labels)
     if kind == "item":
-        places = map(Names(by_number(ids, labels), kind).get, labels)
-        rows = np.array([-1 if at is None else at for at in places], dtype=np.intp)
+        rows = Names(by_number(ids, labels), kind).positions(labels)
     if (rows < 0).any():
         raise DataError(
             f"The {kind}s {listing(labels[rows < 0])} are missing from the {kind} table, which has "

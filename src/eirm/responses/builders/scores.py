@@ -1,6 +1,6 @@
 """Reading cells that hold scores."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import pairwise
 
 import numpy as np
@@ -9,7 +9,6 @@ import pandas as pd
 from eirm.arrays import Bools, Ints
 from eirm.errors import DataError, OptionError, listing, warn
 from eirm.responses.builders.cells import ABSENT, RawCells
-from eirm.responses.builders.declarations import Declarations
 from eirm.responses.coding import ResponseCoding
 from eirm.responses.labels import Names, check_test_order, spelling
 from eirm.responses.states import BYTES, State, occurring, recode
@@ -18,14 +17,12 @@ from eirm.responses.states import BYTES, State, occurring, recode
 _BEYOND_GAP = 6
 
 
-def stated_scores(
-    max_score: int | Sequence[int] | Mapping[str, int] | None, items: pd.Index
-) -> Ints:
-    """Read one highest score, one per item, or a mapping. Return (items,), 0 where not stated."""
-    stated = np.zeros(len(items), dtype=int)
+def stated_scores(cells: RawCells) -> Ints:
+    """Read max_score: one number, one per item, or a mapping. Return (items,), 0 if not stated."""
+    max_score, items = cells.declared.max_score, cells.items
+    stated, places = np.zeros(len(items), dtype=int), np.arange(len(items))
     if max_score is None:
         return stated
-    places = np.arange(len(items))
     if isinstance(max_score, Mapping | pd.Series):
         places = np.array([*map(Names(items, "item").position, dict(max_score))], dtype=np.intp)
         max_score = list(dict(max_score).values())
@@ -38,25 +35,21 @@ def stated_scores(
     return stated
 
 
-def read_scores(
-    cells: RawCells, declared: Declarations, stated: Ints
-) -> tuple[Ints, Ints, ResponseCoding]:
+def read_scores(cells: RawCells, stated: Ints) -> tuple[Ints, Ints, ResponseCoding]:
     """Return the codes (persons, items), highest scores (items,) and coding of scored cells."""
-    states = declared.states()
-    if declared.key is not None:
+    states = cells.declared.states()
+    if cells.declared.key is not None:
         # Beside options 1 to 5, a 0 stands for no answer only on the keyed items.
         states.pop("0", None)
     binary = cells.tokens.view(np.uint8).max() <= 1
     tokens = sorted({cells.tokens.min(), cells.tokens.max()}) if binary else occurring(cells.tokens)
     labels = {int(token): cells.vocabulary.label(token) for token in tokens if token != ABSENT}
     answers = {token: label for token, label in labels.items() if label not in states}
-    if declared.coding is None:
-        orders = [
-            [x for x in order if spelling(x) not in states] for order in cells.vocabulary.orders
-        ]
+    if cells.declared.coding is None:
+        orders = [[x for x in o if spelling(x) not in states] for o in cells.vocabulary.orders]
         coding = ResponseCoding.infer(answers.values(), orders)
     else:
-        coding = ResponseCoding.stated(declared.coding)
+        coding = ResponseCoding.stated(cells.declared.coding)
     table = BYTES.copy()
     table[ABSENT] = -State.NOT_PRESENTED
     for token, label in labels.items():
@@ -73,33 +66,30 @@ def read_scores(
     highest = np.maximum(stated, 1)
     if max(used, default=0) > 1:
         highest = np.maximum(highest, codes.max(axis=0))
-        _check_scale(cells, codes, used, highest, stated, coding)
+        _check_scale(cells, codes, used, highest, stated, labelled=bool(coding.labels))
     for code in labels.keys() - answers.keys():
         if 1 < code <= highest.max() and not coding.labels:
-            certain = (stated > 0) & (not np.isscalar(declared.max_score))
+            certain = (stated > 0) & (not np.isscalar(cells.declared.max_score))
             _restore_scores(cells, codes, code, highest, certain)
     return codes, highest, coding
 
 
 def _check_scale(
-    cells: RawCells,
-    codes: Ints,
-    used: list[int],
-    highest: Ints,
-    stated: Ints,
-    coding: ResponseCoding,
+    cells: RawCells, codes: Ints, used: list[int], highest: Ints, stated: Ints, labelled: bool
 ) -> None:
     """Refuse scores above the stated highest, and numbers that may be codes for no answer."""
-    limit = np.where(stated, stated, 127)
-    if not stated.all() and not coding.labels:
-        limit[stated == 0] = _below_gaps(
-            codes[:, stated == 0] if stated.any() else codes, highest[stated == 0], used
-        )
+    limit, free, top = np.where(stated, stated, 127), stated == 0, highest.argmax()
+    if free.any() and not labelled:
+        limit[free] = _below_gaps(codes if free.all() else codes[:, free], highest[free], used)
     if (highest > limit).any():
         raise cells.undeclared(codes > limit, "or give max_score= if it is a score")
-    if not stated[highest.argmax()]:
-        _refuse_total(codes[:500], int(highest.argmax()), cells.items)
-    if used[0] > 0 and not stated.any() and not coding.labels:
+    # A pattern or a range may have taken a column of totals for an item.
+    points = np.maximum(codes[:500], 0)
+    telling = free[top] and len(highest) > 2 and np.count_nonzero(points[:, top] > 1) >= 10
+    if telling and np.array_equal(points.sum(axis=1) / 2, points[:, top]):
+        total = cells.items[top]
+        raise DataError(f"{total!r} is the sum of the other items. Leave it out of items=.")
+    if used[0] > 0 and free.all() and not labelled:
         warn(
             f"The responses are {listing(used)}, with no 0, and are read as scores. Pass key= "
             "if they are options, or max_score= to confirm them."
@@ -113,9 +103,8 @@ def _below_gaps(codes: Ints, highest: Ints, used: list[int]) -> Ints:
         occurs[:, score] = (codes[:1000] == score).any(axis=0)
         unseen = ~occurs[:, score] & (highest >= score)  # only these need all their rows read
         occurs[unseen, score] = (codes[:, unseen] == score).any(axis=0)
-    limit, in_test = np.full(len(occurs), 127), occurs.any(axis=0)
-    if (before := np.flatnonzero(np.diff(np.flatnonzero(in_test)) > 1)).size:
-        limit[:] = np.flatnonzero(in_test)[before[0]]
+    in_test = pairwise(np.flatnonzero(occurs.any(axis=0)))
+    limit = np.full(len(occurs), next((low for low, high in in_test if high > low + 1), 127))
     for item, row in enumerate(occurs):
         scores = np.flatnonzero(row)
         if row[0] and len(np.unique(np.diff(scores))) == 1:
@@ -125,15 +114,6 @@ def _below_gaps(codes: Ints, highest: Ints, used: list[int]) -> Ints:
             if high > low + 1 and (high - low - 1) * (codes[:, item] >= high).sum() >= _BEYOND_GAP:
                 limit[item] = min(limit[item], low)
     return limit
-
-
-def _refuse_total(codes: Ints, item: int, items: pd.Index) -> None:
-    """Refuse a column of totals that a pattern or a range took for an item."""
-    points = np.maximum(codes, 0)
-    own = points[:, item].astype(int)
-    enough = len(items) > 2 and np.count_nonzero(own > 1) >= 10
-    if enough and np.array_equal(own, points.sum(axis=1) - own):
-        raise DataError(f"{items[item]!r} is the sum of the other items. Leave it out of items=.")
 
 
 def _restore_scores(cells: RawCells, codes: Ints, code: int, highest: Ints, certain: Bools) -> None:

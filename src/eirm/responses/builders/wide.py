@@ -1,22 +1,26 @@
 """From a frame or array with a row per person to a `ResponseStore`."""
 
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from eirm.arrays import Ints
 from eirm.errors import DataError, listing
-from eirm.responses.builders.answer_strings import split_answers
 from eirm.responses.builders.assembly import assemble
-from eirm.responses.builders.cells import BLANK, CellVocabulary, RawCells, encode_table
-from eirm.responses.builders.declarations import Declarations
-from eirm.responses.builders.forms import holds_positions
+from eirm.responses.builders.cells import (
+    BLANK,
+    CellVocabulary,
+    Declarations,
+    RawCells,
+    encode_table,
+)
 from eirm.responses.builders.item_columns import (
     check_answered_like_items,
     item_columns,
     new_names,
-    numbered_names,
 )
 from eirm.responses.builders.property_tables import (
     align,
@@ -28,9 +32,15 @@ from eirm.responses.builders.property_tables import (
     repeated,
 )
 from eirm.responses.frames import Frame, PropertyTable, as_pandas, with_distinct_names
-from eirm.responses.keys.key import AnswerKey
-from eirm.responses.keys.parsing import ITEM_COLUMNS
-from eirm.responses.labels import Names, check_distinct, text, text_index
+from eirm.responses.keys import ITEM_COLUMNS
+from eirm.responses.labels import (
+    RENAME_COLUMNS,
+    Names,
+    check_distinct,
+    numbered_names,
+    text,
+    text_index,
+)
 from eirm.responses.selection import Selection
 from eirm.responses.store import ResponseStore, check_size
 
@@ -49,7 +59,7 @@ def build_wide(
     key = declared.key
     item_table = property_table(item_properties, ITEM_COLUMNS)
     is_array = isinstance(data, np.ndarray | list)
-    frame = _from_array(data, items, key, item_table) if is_array else as_pandas(data)
+    frame = _from_array(data, new_names(items, key, item_table)) if is_array else as_pandas(data)
     check_size(len(frame), frame.shape[1])
     frame = with_distinct_names(frame)
     id_columns = find_ids(frame.columns, person)
@@ -66,36 +76,27 @@ def build_wide(
         if items is None and key is not None and key.named:
             check_answered_like_items(frame, used)
         names = text_index(used)
-        if (repeats := names.str.fullmatch(r".* \(column \d+\)")).any():
-            raise DataError(
-                f"These column names occur more than once: {listing(names[repeats])}. Rename them; "
-                "or pass skip= if the header is further down, header=False if there is none."
-            )
-        tokens = encode_table(frame.loc[:, _run_of(used, frame.columns)], vocabulary)
+        if repeats := listing(names[names.str.fullmatch(r".* \(column \d+\)")]):
+            raise DataError(f"These column names occur more than once: {repeats}. {RENAME_COLUMNS}")
+        # pandas takes a slice without a copy.
+        adjacent = (np.diff(frame.columns.get_indexer(used)) == 1).all()
+        tokens = encode_table(
+            frame.loc[:, used[0] : used[-1]] if adjacent else frame[used], vocabulary
+        )
     else:
         used = pd.Index([Names(frame.columns, "column").find(answers)])
         names = new_names(items, key, item_table)
-        tokens = split_answers(
-            frame[used[0]],
-            None if names is None else len(names),
-            pad,
-            vocabulary,
-            lambda at: f"row {frame.index[at]} (person {text(ids[at])!r})",
-        )
+        length = None if names is None else len(names)
+        tokens = split_answers(frame[used[0]], ids, length, pad, vocabulary)
         names = numbered_names(tokens.shape[1]) if names is None else names
     aliases = {text(id_columns[0]): "person"} if len(id_columns) == 1 else {}
     persons = frame.drop(columns=[*used, *(id_columns if aliases else ())])
     extra = property_table(person_properties, ["person", *aliases], id_columns)
     if extra is not None and not is_array and _has_row_labels(extra.index, frame.index):
         extra = extra.loc[frame.index].reset_index(drop=True)
-    return assemble(
-        RawCells(tokens, vocabulary, ids, names, lambda at, _: frame.index[at]),
-        joined(persons, align(extra, ids, "person")),
-        item_table,
-        declared,
-        aliases,
-        by_position=key is not None and holds_positions(key, names, declared.arranged),
-    )
+    persons = joined(persons, align(extra, ids, "person"))
+    cells = RawCells(tokens, vocabulary, ids, names, declared, lambda at, _: frame.index[at])
+    return assemble(cells, persons, item_table, aliases, wide=True)
 
 
 def _has_row_labels(index: pd.Index, original: pd.Index) -> bool:
@@ -106,30 +107,15 @@ def _has_row_labels(index: pd.Index, original: pd.Index) -> bool:
     return not counted and index.is_unique and original.is_unique and original.isin(index).all()
 
 
-def _run_of(used: pd.Index, columns: pd.Index) -> slice | pd.Index:
-    """Return adjacent columns as a slice, which pandas takes without a copy."""
-    adjacent = (np.diff(columns.get_indexer(used)) == 1).all()
-    return slice(used[0], used[-1]) if adjacent else used
-
-
-def _from_array(
-    data: object,
-    items: Selection | None,
-    key: AnswerKey | None,
-    table: pd.DataFrame | None,
-) -> pd.DataFrame:
+def _from_array(data: Any, names: pd.Index | None) -> pd.DataFrame:
     try:
-        array = (
-            np.ma.filled(data.astype(float), np.nan)
-            if isinstance(data, np.ma.MaskedArray)
-            else np.asarray(data)
-        )
+        masked = isinstance(data, np.ma.MaskedArray)
+        array = data.astype(float).filled(np.nan) if masked else np.asarray(data)
     except ValueError as error:
         raise DataError("Every row of the array must have the same number of items.") from error
     if array.ndim != 2:
         raise DataError(f"Expected an array of persons by items, not one of shape {array.shape}.")
     check_size(*array.shape)
-    names = new_names(items, key, table)
     names = numbered_names(array.shape[1]) if names is None else names
     if len(names) != array.shape[1]:
         raise DataError(f"The array has {array.shape[1]} columns for {len(names)} items.")
@@ -139,10 +125,9 @@ def _from_array(
 def _ids(frame: pd.DataFrame, columns: Sequence[Hashable]) -> pd.Index:
     if not columns:
         index = frame.index
-        if isinstance(index, pd.MultiIndex):
-            return _ids(index.to_frame(index=False), index.to_frame().columns.tolist())
         if index.name is not None or index.dtype.kind not in "iu":
-            return _ids(index.to_frame(index=False, name="person"), ["person"])
+            levels = index.to_frame(index=False)
+            return _ids(levels, levels.columns.tolist()).rename("person")
         # Frames that were stacked repeat their row numbers, which are no ids.
         return index.copy(deep=True) if index.is_unique else pd.RangeIndex(len(index))
     ids = pd.Index(person_ids(frame, columns), copy=True)
@@ -159,3 +144,41 @@ def _ids(frame: pd.DataFrame, columns: Sequence[Hashable]) -> pd.Index:
             f"{error}{hint} For a row per response, pass item= and response=."
         ) from None
     return ids
+
+
+def split_answers(
+    column: pd.Series, ids: pd.Index, length: int | None, pad: bool, vocabulary: CellVocabulary
+) -> Ints:
+    """Return the tokens (persons, length) of answer strings, a character for each item.
+
+    Without a `length`, the commonest is expected. Spaces past it are ignored. A shorter string may
+    have lost any of its characters, so it is refused unless `pad` says that it lost its last.
+    """
+    cells = column.tolist()
+    if any(text(cell) for cell in cells if not isinstance(cell, str)):
+        raise DataError(
+            f"Column {column.name!r} holds numbers, which lose leading zeros and long tails. "
+            "Store answer strings as text."
+        )
+    strings = [cell if isinstance(cell, str) else "" for cell in cells]
+    lengths = np.array([len(string) for string in strings], dtype=np.intp)
+    if length is None:
+        usual = np.bincount(lengths, weights=lengths > 0, minlength=1).argmax()
+        length = int(max(len(string.rstrip()) for string in strings) if pad else usual)
+    check_size(len(strings), length)
+    wrong = []
+    for at in np.flatnonzero(lengths != length):
+        string, strings[at] = strings[at], strings[at][:length].ljust(length)
+        if string[length:].strip() or (len(string) < length and not pad and string.strip()):
+            wrong.append(f"row {column.index[at]} (person {text(ids[at])!r}) has {len(string)}")
+    if wrong:
+        lines = listing(wrong).replace('"', "")
+        raise DataError(
+            f"Answer strings must have {length} characters: {lines}. Mend them, or pass pad=True "
+            "if blanks at the end were trimmed."
+        )
+    points = np.array(strings, dtype=f"U{length}").view(np.uint32).reshape(-1, length)
+    table = np.zeros(int(points.max()) + 1, dtype=np.int8)
+    for point in pd.unique(points.ravel()):
+        table[point] = vocabulary.token(chr(point), column.name)
+    return table[points]

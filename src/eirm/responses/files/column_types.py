@@ -76,9 +76,8 @@ def _numbers_or_labels(
         cells = cells.str.normalize("NFKC")
     # A value may have stood only in a row that was left out.
     given = np.bincount(codes + np.intp(1), minlength=len(values) + 1)[1:] > 0
-    given[given] = ~missing_labels(column.name, cells[given]) & (
-        cells[given] != "#N/A!"
-    )  # a failed look-up
+    given[given] = ~missing_labels(column.name, cells[given])
+    given &= cells != "#N/A!"  # a failed look-up
     if (errors := given & cells.str.fullmatch(ERROR_CELL)).any():
         if (given & ~errors).any():
             at = np.argmax(np.append(errors, False)[codes])

@@ -7,7 +7,15 @@ import pandas as pd
 
 from eirm.errors import DataError
 from eirm.responses.files.table import FileOptions
-from eirm.responses.labels import UNNAMED, Names, check_distinct, fold, number_repeats, text
+from eirm.responses.labels import (
+    RENAME_COLUMNS,
+    UNNAMED,
+    Names,
+    check_distinct,
+    fold,
+    number_repeats,
+    text,
+)
 
 # The rows in which the header is sought. Nothing else is decided from the first rows alone.
 HEADER_ROWS = 200
@@ -28,13 +36,8 @@ class Header:
             return [f"V{at + 1}" for at in range(width)]
         names = [text(cell) for cell in self.cells] + [""] * (width - len(self.cells))
         names = [name or f"{UNNAMED}{at}" for at, name in enumerate(names)]
-        check_distinct(
-            pd.Index(
-                [name for name in names if not options.folded or fold(name) in options.folded]
-            ),
-            "column names",
-            "Rename them, or pass skip= if the header is further down, header=False if none.",
-        )
+        used = [name for name in names if not options.folded or fold(name) in options.folded]
+        check_distinct(pd.Index(used), "column names", RENAME_COLUMNS)
         return number_repeats(names)
 
 

@@ -1,1 +1,0 @@
-"""Answer keys, however they are written."""
