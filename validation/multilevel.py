@@ -1,7 +1,8 @@
 """Coverage of the person SD on short tests: python validation/multilevel.py
 
-Prints the table of docs/models.md, and exits with 1 unless the default's 95% intervals cover the
-true SD in 93% to 97% of the exams of every design. It takes about four minutes.
+Prints the table of docs/multilevel.md, and exits with 1 unless the default's 95% intervals cover the
+true SD in 93% to 97% of the exams of every design. It takes about five minutes.
+Each design has 2,000 intervals, so a coverage has a standard error of 0.5%.
 """
 
 import argparse
@@ -18,6 +19,8 @@ import eirm
 
 PERSON_SD, SEED = 1.5, 1
 LEAST_COVERAGE, MOST_COVERAGE = 0.93, 0.97
+#: Laplace's approximation is so far off that this share of the exams shows it.
+LAPLACE_SHARE = 0.2
 
 
 class Design(NamedTuple):
@@ -49,15 +52,14 @@ def four_abilities(rng: np.random.Generator) -> np.ndarray:
 
 DESIGNS = [
     Design("1,000 persons, 5 random items", "y ~ 1 + (1|id) + (1|item)", random_items),
-    Design("50 schools of 20, 4 items", "y ~ 0 + item + (1|id) + (1|school)", schools, 0.5),
+    Design("50 schools of 20, 4 items", "y ~ 0 + item + (1|id) + (1|school)", schools),
     Design(
         "50 schools of 20, 6 random items",
         "y ~ 1 + (1|id) + (1|school) + (1|item)",
         schools_and_items,
-        0.4,
     ),
     Design(
-        "500 persons, 4 abilities of 4 items", "y ~ 0 + item + (0 + scale|id)", four_abilities, 0.15
+        "500 persons, 4 abilities of 4 items", "y ~ 0 + item + (0 + scale|id)", four_abilities, 0.25
     ),
 ]
 
@@ -79,7 +81,7 @@ def person_sds(design: Design, frame: pd.DataFrame, nagq: int | None) -> pd.Data
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replications", type=int, default=1_000)
+    parser.add_argument("--replications", type=int, default=2_000)
     parser.add_argument("--only", default="", help="only designs whose name holds this text")
     arguments, missed = parser.parse_args(), False
     print("| Design | Exams | Mean SD | Coverage | Mean SD, `nagq=1` | Coverage, `nagq=1` |")
@@ -87,9 +89,9 @@ def main() -> int:
     for design in (design for design in DESIGNS if arguments.only in design.name):
         count = int(arguments.replications * design.share_of_replications)
         cells = [design.name, f"{count:,}"]
-        for nagq in (None, 1):
+        for nagq, exams in ((None, count), (1, int(count * LAPLACE_SHARE))):
             rng = np.random.default_rng(SEED)
-            sds = pd.concat([person_sds(design, exam(design, rng), nagq) for _ in range(count)])
+            sds = pd.concat([person_sds(design, exam(design, rng), nagq) for _ in range(exams)])
             coverage = ((sds["ci_low"] < PERSON_SD) & (sds["ci_high"] > PERSON_SD)).mean()
             cells += [f"{sds['sdcor'].mean():.2f}", f"{coverage:.1%}"]
             missed |= nagq is None and not LEAST_COVERAGE <= coverage <= MOST_COVERAGE
