@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from eirm.arrays import Bools, Floats
 from eirm.families import nodes
@@ -18,6 +19,9 @@ from eirm.families.links import LARGEST_EXPONENT, LINKS, Tails, ordered
 from eirm.families.ordinal import Ordinal, category_counts
 
 _NARROWEST = 1e-30
+#: Stands for the bound that the lowest or highest score lacks. Its normal tail is 1e-268.
+_FAR = 35.0
+_LEAST_CHANCE = 1e-200
 
 
 @dataclass(frozen=True)
@@ -75,11 +79,12 @@ class Cumulative(Ordinal):
     def at_nodes(
         self, base: Floats, shift: Floats, y: Floats, trials: Floats
     ) -> tuple[Floats, Floats, Floats]:
-        fast = self.link == "logit" and nodes.factorable(base, shift)
-        arguments = base, shift, y, trials
-        loglik, *rest = (
-            _logit_at_nodes(*arguments) if fast else nodes.in_pieces(self._evaluate, *arguments)
-        )
+        arguments, terms = (base, shift, y, trials), None
+        if self.link == "logit" and nodes.factorable(base, shift):
+            terms = _logit_at_nodes(*arguments)
+        elif self.link == "probit":
+            terms = _probit_at_nodes(*arguments)
+        loglik, *rest = terms or nodes.in_pieces(self._evaluate, *arguments)
         impossible = _impossible(base, category_counts(y, trials), trials)
         return np.where(impossible.any(axis=0), -np.inf, loglik), rest[0], rest[1]
 
@@ -158,6 +163,38 @@ def _logit_at_nodes(
     force = counts[1:-1] * odds
     _push_apart(score, force)
     return loglik, score, _couple(information, force * (1 + odds))
+
+
+def _probit_at_nodes(
+    base: Floats, shift: Floats, y: Floats, trials: Floats
+) -> tuple[Floats, Floats, Floats] | None:
+    """Evaluate only the two steps that bound each row's score, and without logarithms.
+
+    None says that some row has several scores, or a probability too small for this.
+    """
+    counts = category_counts(y, trials)
+    if not nodes.is_single(trials) or not nodes.is_single(counts):
+        return None
+    above, below = counts[1:], counts[:-1]
+    upper = (above * base).sum(axis=0) + _FAR * (1 - above.sum(axis=0))
+    lower = (below * base).sum(axis=0) - _FAR * (1 - below.sum(axis=0))
+    # By symmetry, take the difference in the tail where it loses no digits.
+    side = np.copysign(1.0, -(upper + lower) - 2 * shift)
+    upper, lower = upper + shift * above.sum(axis=0), lower + shift * below.sum(axis=0)
+    chance = side * (special.ndtr(side * upper) - special.ndtr(side * lower))
+    if not chance.min(initial=1.0) > _LEAST_CHANCE:
+        return None
+    scale = 1 / (np.sqrt(2 * np.pi) * chance)
+    rise, fall = np.exp(-0.5 * upper * upper) * scale, np.exp(-0.5 * lower * lower) * scale
+    score, information = nodes.outputs(base, shift, y, trials)
+    in_upper, in_lower, in_both = rise * (rise + upper), fall * (fall - lower), rise * fall
+    for step in range(len(base)):
+        np.subtract(above[step] * rise, below[step] * fall, out=score[step])
+        np.add(above[step] * in_upper, below[step] * in_lower, out=information[step, step])
+        information[step, step + 2 :] = information[step + 2 :, step] = 0.0
+        if step:
+            information[step, step - 1] = information[step - 1, step] = -below[step] * in_both
+    return np.log(chance).sum(axis=0), score, information
 
 
 def _leibniz(one: Sequence[Floats], two: Sequence[Floats]) -> tuple[Floats, Floats, Floats]:
