@@ -67,10 +67,7 @@ def test_the_draws_follow_a_posterior_that_is_far_from_normal():
     values = replace(model, fitted=known).plausible_values(2, seed=2, data=new)
     grid = np.linspace(-8, 8, 4001)
     right = 0.2 + 0.8 * special.expit(-5 + 4 * grid)
-    sd = np.linalg.norm(known.variances["id"].factor)
-    density = (
-        right**2 * (1 - right) * stats.norm.pdf(grid, model.params.filter(like="mean").item(), sd)
-    )
+    density = right**2 * (1 - right) * stats.norm.pdf(grid)
     cdf = np.cumsum(density) / density.sum()
     for name in values:
         assert stats.kstest(values[name], lambda x: np.interp(x, grid, cdf)).pvalue > 0.01

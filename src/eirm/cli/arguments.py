@@ -130,6 +130,7 @@ def _score(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
     add("--method", choices=["eap", "map", "wle"], default="eap", help="(default: eap)")
     add("--scale", type=_parts, metavar="ORIGIN,UNIT", help="a reporting scale, such as 500,100")
+    _pairs(add, "--at", "COLUMN=VALUE", "the group or the facet's level of a score table")
     add("-o", "--output", metavar="FILE", help=f"save the scores as {_TABLE_KINDS}")
     _reading(parser)
 

@@ -2,7 +2,6 @@
 
 import re
 from argparse import Namespace
-from functools import partial
 from pathlib import Path
 
 import eirm
@@ -75,12 +74,15 @@ def fit(args: Namespace, console: Console) -> None:
     console.step("Reading")
     if is_named:
         responses = responses_from(args)
-        read, run = account(responses), partial(eirm.fit_irt, responses, args.formula.lower())
+        read = account(responses)
     else:
         data, read = model_data(args)
-        run = partial(eirm.fit, args.formula, **data, **terms)
     console.step("Fitting")
-    model = run(**options)
+    model = (
+        eirm.fit_irt(responses, args.formula.lower(), **options)
+        if is_named
+        else eirm.fit(args.formula, **data, **terms, **options)
+    )
     if not model.converged:
         console.show(model)
         raise EirmError("The fit did not converge, so nothing was saved. Try a simpler model.")
@@ -98,14 +100,17 @@ def fit(args: Namespace, console: Console) -> None:
 def score(args: Namespace, console: Console) -> None:
     """Score new persons with a saved model, or tabulate its raw scores."""
     # Only this command needs them.
-    from eirm.cli.scoring import form_items, new_responses
+    from eirm.cli.scoring import form_items, form_values, new_responses
     from eirm.results.scoring.score_table import on_reporting_scale
 
     _refuse_overwriting(args, *map(check_table_path, given(args, "output").values()))
+    if args.at and args.file:
+        raise OptionError("at= is for the score table. With a file, its own columns are used.")
     console.step("Reading")
     model, shown = eirm.load(args.model), []
     if args.file is None:
-        title, table = "Score table", model.score_table(args.method, items=form_items(args, model))
+        items, at = form_items(args, model), form_values(args, model)
+        title, table = "Score table", model.score_table(args.method, items=items, at=at)
     else:
         data, read = new_responses(args, model)
         console.step("Scoring")

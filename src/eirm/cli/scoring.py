@@ -58,11 +58,23 @@ def form_items(args: Namespace, result: GLMMResult) -> list[str] | None:
     return nobody.bundles({"form": args.items})["form"]
 
 
+def form_values(args: Namespace, result: GLMMResult) -> dict[str, object]:
+    """Return ``--at`` as a mapping, with numbers for the model's covariates."""
+    at: dict[str, object] = dict(args.at or ())
+    covariates = [] if result.fitted.spec.preset else result.reference_grid.covariates.columns
+    for name in set(at) & set(covariates):
+        try:
+            at[name] = float(str(at[name]))
+        except ValueError:
+            raise OptionError(f"In at=, {name!r} needs a number, not {at[name]!r}.") from None
+    return at
+
+
 def _items(result: GLMMResult) -> list[str]:
     model = result.fitted
     if model.spec.preset is not None:
         return list(model.spec.preset.items)
-    item = model.roles.item
+    item = model.roles.item or "item"
     if item in model.shared_effects:
         return list(model.shared_effects[item].levels.map(str))
     grid = result.reference_grid

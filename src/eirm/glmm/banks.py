@@ -1,5 +1,7 @@
 """Read ``fixed=`` of `fit`: values by label, a model, or a table of items."""
 
+import re
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -23,29 +25,37 @@ _LEAST_GUESSING = 1e-13
 
 
 class HeldItems:
-    """What ``fixed=`` holds: `spec` has its values, and `check` sees that they fit the data."""
+    """What ``fixed=`` holds: `bind` puts its values into the model, if they fit the data."""
 
     def __init__(self, spec: ModelSpec, fixed: object) -> None:
         source = open_bank(fixed)
-        self._bank, self._scores = None, {}
+        self._bank, self._scores, self._is_coefficients = None, {}, False
         if isinstance(source, GLMMResult) and source.fitted.spec.preset is None:
             self._bank = bank = source.fitted
-            self.spec = with_bank(spec, bank)
+            self._spec = with_bank(spec, bank)
             if bank.scale:
                 scores = given_scores(bank, bank.scale.items)
                 self._scores = dict(zip(bank.scale.items.map(str), map(tuple, scores), strict=True))
             return
         table = source.item_table() if isinstance(source, GLMMResult) else source
         if not isinstance(table, pd.DataFrame):
-            self.spec = replace(spec, fixed=read_values(table))
+            self._spec = replace(spec, fixed=read_values(table))
         elif "estimate" in table:
-            self.spec = replace(spec, fixed=_coefficients(table))
+            self._spec, self._is_coefficients = replace(spec, fixed=_coefficients(table)), True
         else:
             items = [item for item in known_items(table, None).items if item.b is not None]
-            self.spec = _with_items(spec, items)
+            self._spec = _with_items(spec, items)
             self._scores = {item.name: item.scores for item in items if item.scores}
 
-    def check(self, data: ModelData) -> None:
+    def bind(self, binder: Callable[[ModelSpec], ModelData]) -> ModelData:
+        """Bind the specification with the held values to the data."""
+        data = binder(self._spec)
+        if self._is_coefficients and (kept := _of_items(data)) != self._spec.fixed:
+            data = binder(replace(self._spec, fixed=kept))
+        self._check(data)
+        return data
+
+    def _check(self, data: ModelData) -> None:
         """Refuse a form on which a held value would mean something else than in the bank."""
         if self._bank is not None:
             check_same_coding(data, self._bank)
@@ -67,8 +77,20 @@ def _coefficients(table: pd.DataFrame) -> dict[str, float]:
         table = table.set_index("term")
     if table.index.has_duplicates:
         raise OptionError(f"fixed= has {listing(table.index[table.index.duplicated()])} twice.")
-    estimates = table["estimate"]
+    estimates = table["estimate"][~table.index.astype(str).str.startswith(("mean(", "spread:"))]
     return read_values(estimates[~estimates.isin([np.inf, -np.inf]) & estimates.notna()])
+
+
+def _of_items(data: ModelData) -> dict[str, float]:
+    """Return the values of a table of coefficients but for those that describe its persons."""
+    roles = dict(zip(data.design.columns, data.roles.columns, strict=False))
+    kept = {label: v for label, v in data.spec.fixed.items() if roles.get(label) != "ability"}
+    if contrasts := [label for label in kept if re.search(r"\[[A-Z]\.", label)]:
+        raise OptionError(
+            f"The table for fixed= has the contrasts {listing(contrasts)}, but does not tell with "
+            "which levels they compare. Give the saved model in its place."
+        )
+    return kept
 
 
 def _with_items(spec: ModelSpec, items: list[KnownItem]) -> ModelSpec:

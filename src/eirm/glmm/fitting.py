@@ -110,9 +110,7 @@ def fit(
         spread=read_terms("spread", spread),
     )
     sampling = SamplingColumns(person_weights, cluster, replicates)
-    held = HeldItems(spec, fixed)
-    bound = bind(held.spec, data, sampling, priors)
-    held.check(bound)
+    bound = HeldItems(spec, fixed).bind(lambda held: bind(held, data, sampling, priors))
     result = GLMMResult.of(estimate(bound, nagq), call)
     for message in result.warnings:
         warn(message)

@@ -131,13 +131,16 @@ def known_items(table: pd.DataFrame, scaling: float | None) -> KnownValues:
 
 def _described(item: KnownItem, row: pd.Series) -> KnownItem:
     """Add the format and the scores of an ordered item, if its row has them."""
-    if pd.isna(row.get("model")) or not isinstance(row.get("scores"), str):
+    if pd.notna(row.get("model")):
+        name = str(row["model"]).strip().lower()
+        check_choice("model in fixed=", name, FORMATS)
+        item = replace(item, format=name)
+    if not isinstance(row.get("scores"), str):
         return item
-    check_choice("model in fixed=", row["model"], FORMATS)
     scores = row["scores"].split()
     if len(scores) < 2 or not all(score.isdecimal() for score in scores):
         raise OptionError(f"The scores of {item.name!r} in fixed= must be like '0 1 2'.")
-    return replace(item, format=row["model"], scores=tuple(map(int, scores)))
+    return replace(item, scores=tuple(map(int, scores)))
 
 
 def _slopes(values: pd.DataFrame, scaling: float | None) -> tuple[pd.Series, float]:

@@ -157,8 +157,9 @@ class GLMMResult(Summarized):
         """The number of persons in each group of `fit_irt`."""
         if self._saved:
             return self._saved.group_sizes
-        preset = self.fitted.spec.preset
-        return preset and np.bincount(self._fit.data.sampling.group, minlength=len(preset.groups))
+        if (preset := self.fitted.spec.preset) is None:
+            return None
+        return np.bincount(self._fit.data.sampling.group, minlength=len(preset.groups))
 
     @property
     def _fit_warnings(self) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """A small exam, and a fit of each kind of model to it."""
 
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -10,6 +11,8 @@ from eirm.errors import collect_warnings
 
 RASCH = "y ~ 0 + item + (1|id)"
 SLOPES = {"discrimination": "0 + item"}
+JACKKNIFE = eirm.Replicates.jackknife("school", "side")
+BANK = pd.DataFrame({"a": [0.9, 1.1], "b1": [0.6, 0.2], "b2": [1.0, 0.7]}, ["a", "b"])
 
 #: A formula or a model of fit_irt, and the other arguments.
 KINDS = {
@@ -24,10 +27,11 @@ KINDS = {
     "crossed": ("y ~ group + (1|id) + (1|item)", {}),
     "nested": ("y ~ 0 + item + (1|school/id)", {}),
     "facets": ("y ~ 0 + item + rater + time + item:ses + (1|id)", {}),
+    "random_raters_by_laplace": ("y ~ 0 + item + (1|id) + (1|rater)", {"nagq": 1}),
     "testlets": ("y ~ 0 + item + (1|id) + (1|id:half)", {}),
     "infinite_and_aliased": ("easy ~ 0 + item + half + (1|id)", {}),
     "weights": ("y ~ item + ses + (1|id)", {"person_weights": "w", "cluster": "school"}),
-    "replicates": (RASCH, {"replicates": eirm.Replicates.jackknife("school", "side")}),
+    "replicates": (RASCH, {"replicates": JACKKNIFE}),
     "anchored": (RASCH, {"fixed": {"item[a]": -1.0, "item[b]": -0.5, "sd(id)": 1.2}}),
     "slopes_and_spread": ("y ~ 0 + item + group + (1|id)", {**SLOPES, "spread": "0 + group"}),
     "guessing": (RASCH, {**SLOPES, "guessing": "1"}),
@@ -38,6 +42,10 @@ KINDS = {
     "irt_3pl": ("3pl", {"response": "y", "scaling": 1.7}),
     "irt_groups": ("2pl", {"response": "y", "group": "group", "reference": "F", "anchor": "a:d"}),
     "irt_mixed": ({"a:b": "2pl", "c:d": "grm", "e:f": "gpcm"}, {"response": "mixed"}),
+    "irt_linked_survey": (
+        "gpcm",
+        {"response": "score", "fixed": BANK, "person_weights": "w", "replicates": JACKKNIFE},
+    ),
 }
 
 
@@ -90,10 +98,13 @@ def numbers(model, new):
         "bse": model.bse,
         "parameters": model.to_frame()[["estimate", "se"]],
         "fit": [model.llf, model.aic, model.bic, model.nobs],
+        "covariance": model.cov_params(),
         "marginal": model.predict(new.head(6), effects="marginal", interval=0.95),
     }
     if model.fitted.variances:
         results["abilities"] = model.abilities(data=new)
         if not model.fitted.roles.is_multidimensional:
             results["difficulties"] = model.difficulties()
+        with suppress(eirm.OptionError):  # not every kind has one
+            results["score_table"] = model.score_table()
     return {name: np.asarray(values, dtype=float) for name, values in results.items()}

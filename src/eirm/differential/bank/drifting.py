@@ -23,7 +23,7 @@ from eirm.responses.sampling import SamplingColumns, sample_persons
 from eirm.results.fitted import FittedModel
 from eirm.results.result import GLMMResult
 from eirm.results.scoring.form import some_cells
-from eirm.results.scoring.items import ItemCells
+from eirm.results.scoring.items import ItemCells, easiness_sensitivity
 from eirm.writing import Destination
 
 #: An item with a smaller slope has no location to speak of.
@@ -162,6 +162,8 @@ def drift(
     bank = bank if isinstance(bank, GLMMResult) else load(bank)
     model, (cells, (mean_ability, _)) = bank.fitted, bank.form(at)
     _check_bank(model)
+    if model.spec.preset is None:
+        cells = replace(cells, of_easiness=easiness_sensitivity(cells, bank.item_grid))
     place = cells.labels["item"].levels.map(str).get_indexer(responses.items)
     status = np.select(
         [place < 0, ~_is_calibrated(model, cells)[place], responses.scores.max(axis=0) < 0],

@@ -117,15 +117,15 @@ class DriftAnalysis(Analysis):
         """Test each item's drift, in logits."""
         shifts, slopes, alpha = self._shifts, self._slopes, self._study.alpha
         weights, finite = self._mean_weights(anchor), shifts.is_finite
-        mean, with_mean = weights @ self._values, shifts.covariance @ weights
+        mean, with_mean = float(weights @ self._values), shifts.covariance @ weights
         variance = np.diag(shifts.covariance) - 2 * with_mean + weights @ with_mean
         moved = self._values - mean
-        moved = np.where(finite, moved, np.sign(moved) * np.inf)
+        moved = np.where(finite | np.isnan(moved), moved, np.copysign(np.inf, moved))
         estimate = slopes * moved
         se = np.abs(slopes) * np.sqrt(np.where(finite & (variance > 1e-14), variance, np.nan))
         statistic, least = (estimate / se) ** 2, np.zeros(len(se))
         testable = np.isinf(estimate) & (not self._study.design.is_complex)
-        for item in np.flatnonzero(testable):
+        for item in np.flatnonzero(testable).tolist():
             statistic[item] = shifts.test_infinite(item, mean)
             moderate = np.sign(moved[item]) * ETS_CUTS[0] / abs(slopes[item])
             if shifts.test_infinite(item, mean + moderate) > special.ndtri(alpha) ** 2:
@@ -134,6 +134,7 @@ class DriftAnalysis(Analysis):
         reasons = {
             "no anchor item has a finite estimate": np.isnan(estimate),
             "infinite: at the highest or the lowest score, or at chance": ~finite,
+            "the only anchor item": np.isnan(se),
         }
         return Statistics(
             estimate=estimate[None],

@@ -21,8 +21,8 @@ def form_cells(cells: ItemCells, group: int | None = None) -> ItemCells:
     curves = np.vstack([cells.easiness, cells.slope, cells.guessing])[:, chosen]
     if not np.allclose(curves, curves[:, first[which]], rtol=0, atol=1e-12, equal_nan=True):
         raise OptionError(
-            f"The items' curves differ between {listing(sets.levels)}. Choose one with at=, as in "
-            'at={"group": "F"}.'
+            f"The items' curves differ between {listing(sets.levels)}. Choose one with at=, which "
+            "gives each column its value."
         )
     return some_cells(cells, chosen[first])
 

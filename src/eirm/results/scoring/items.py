@@ -143,6 +143,20 @@ def item_cells(
     )
 
 
+def easiness_sensitivity(cells: ItemCells, grid: ItemGrid) -> sparse.csr_array:
+    """Return how an error in the coefficients moves the estimated easiness, as `of_easiness`.
+
+    A random item effect takes up an error in the fixed effects, all but the share that its
+    conditional variance is of the prior's.
+    """
+    if not grid.typical.size:
+        return cells.of_easiness
+    own, prior = cells.own_variance, cells.prior_variance
+    kept = np.divide(own, prior, out=np.ones_like(own), where=prior > 0)
+    kept = np.tile(kept, len(cells.easiness))[:, None]
+    return sparse.csr_array(kept * dense(cells.of_easiness) - (1 - kept) * grid.typical)
+
+
 def difficulties(
     model: FittedModel, grid: ItemGrid, at: Mapping[str, object] | None = None
 ) -> pd.DataFrame:
@@ -150,13 +164,7 @@ def difficulties(
     cells = item_cells(model, grid, at)
     cell, step = np.nonzero(cells.present.T)
     value, slope = cells.difficulty[step, cell], cells.slope[cell]
-    x = cells.of_easiness[step * len(cells.slope) + cell]
-    if grid.typical.size:
-        # A random item effect takes up an error in the fixed effects, all but the share that its
-        # conditional variance is of the prior's.
-        own, prior = cells.own_variance[cell], cells.prior_variance[cell]
-        kept = np.divide(own, prior, out=np.ones_like(own), where=prior > 0)[:, None]
-        x = sparse.csr_array(kept * dense(x) - (1 - kept) * grid.typical)
+    x = easiness_sensitivity(cells, grid)[step * len(cells.slope) + cell]
     x = x + cells.of_slope[cell] * np.where(np.isfinite(value), value, 0)[:, None]
     variance = cells.own_variance[cell] + (x * (x @ model.estimates.covariance)).sum(axis=1)
     se = np.sqrt(variance) / np.where(np.isfinite(value), np.abs(slope), np.nan)

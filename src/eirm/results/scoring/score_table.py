@@ -115,7 +115,7 @@ def population_at(
 def _chosen(cells: ItemCells, items: str | Iterable[object] | None) -> ItemCells:
     known = cells.labels["item"].levels
     if items is not None:
-        wanted = pd.Index(list(items) if pd.api.types.is_list_like(items) else [items])  # type: ignore[arg-type]
+        wanted = pd.Index(list(items) if pd.api.types.is_list_like(items) else [items])
         places = positions(wanted.map(str), known.map(str))
         if (places < 0).any():
             raise OptionError("In items=: " + unknown("item", wanted[places < 0][0], known))

@@ -41,7 +41,10 @@ def write_numbers(values: Floats) -> Json:
 def write_columns(matrix: Floats) -> Json:
     """Write each column of a mostly empty matrix as its positions and weights."""
     return [
-        {"positions": np.flatnonzero(column).tolist(), "weights": column[column != 0].tolist()}
+        {
+            "positions": [int(k) for k in np.flatnonzero(column)],
+            "weights": write_numbers(column[column != 0]),
+        }
         for column in matrix.T
     ]
 

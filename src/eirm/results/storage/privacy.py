@@ -115,7 +115,7 @@ def _persons_in_levels(data: ModelData, factor: Factor) -> Ints | None:
     if data.has_persons:
         person, sizes = data.design.person, np.bincount(data.observed.pattern)
     elif data.person is not None and len(data.person.codes):
-        person, sizes = data.person.codes, np.ones(len(data.person.levels))
+        person, sizes = data.person.codes, np.ones(len(data.person.levels), dtype=int)
     else:
         return None
     pairs = pd.unique(factor.codes.astype(np.int64) * len(sizes) + person)

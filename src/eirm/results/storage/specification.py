@@ -162,7 +162,7 @@ def write_scale(scale: Scale) -> Json:
     """Write the scores that each item has, from its lowest category."""
     return {
         "items": to_json_value(scale.items),
-        "scores": [np.flatnonzero(row >= 0).tolist() for row in scale.recode],
+        "scores": [[int(score) for score in np.flatnonzero(row >= 0)] for row in scale.recode],
         "names": None if scale.categories is None else to_json_value(list(scale.categories)),
     }
 
