@@ -90,6 +90,25 @@ def test_profiles_of_a_slope_and_a_correlation_match_lme4(laplace, from_r):
     assert_allclose(table[["ci_low", "ci_high"]], from_r["profile_slopes"], atol=1e-3)
 
 
+def test_profiles_hold_on_a_covariate_far_from_zero():
+    rng = np.random.default_rng(2)
+    person, wave = np.repeat(np.arange(80), 15), np.tile(np.arange(15) // 3, 80)
+    eta = rng.normal(size=80)[person] + rng.normal(0, 0.5, 80)[person] * (wave - 2)
+    frame = pd.DataFrame({"id": person, "y": rng.logistic(size=1200) < eta})
+
+    def fitted(origin, **options):
+        return eirm.fit("y ~ x + (x|id)", frame.assign(x=wave + origin), nagq=1, **options)
+
+    near, far = (fitted(origin).varcorr(method="profile") for origin in (10, 2000))
+    ends = ["ci_low", "ci_high"]
+    assert_allclose(far.loc[1, ends].tolist(), near.loc[1, ends].tolist(), atol=1e-4)
+    # So far out, the intercept is all but the slope times the distance.
+    assert_allclose(far.loc[0, ends].tolist(), (2002 * far.loc[1, ends]).tolist(), rtol=1e-3)
+    assert far.loc[2, "ci_low"] < far.loc[2, "sdcor"] < far.loc[2, "ci_high"] < -0.9999
+    held = fitted(10, fixed={"sd(Intercept|id)": near.loc[0, "ci_high"]})
+    assert 2 * (fitted(10).llf - held.llf) == pytest.approx(stats.chi2.ppf(0.95, 1), abs=1e-3)
+
+
 def test_a_variance_of_zero_has_a_profile_interval(mixed):
     mixed["y"] = (np.random.default_rng(3).random(len(mixed)) < 0.5).astype(int)
     model = eirm.fit("y ~ 0 + (1|id)", mixed)

@@ -46,16 +46,23 @@ def profiled_variance_table(model: FittedModel, fit: Fit, alpha: float) -> pd.Da
         for component in model.variances.values()
         for i, j in _entries(component.structure.modelled)
     ]
+    may_be_zero = set()
     for row, (component, i, j) in enumerate(entries):
         value, se, status = table.loc[row, ["sdcor", "se", "status"]]
-        if not np.isnan(value) and status != "fixed":
+        if np.isnan(value) or status == "fixed":
+            continue
+        if may_be_zero & {(component.name, i), (component.name, j)}:
+            ends = -1.0, 1.0  # with an SD of zero, every correlation fits alike
+        else:
             # At a boundary there is no error. An SD's unit is then that of its covariate.
-            unit = component.transform[i, i] if i == j else 1.0
+            unit = float(np.linalg.norm(component.transform[i])) if i == j else 1.0
             guess = min(se, unit) if se > 0 else unit / 4
             ends = variance_interval(fit, component.name, (i, j), value, guess, z)
-            table.loc[row, ["ci_low", "ci_high"]] = ends
-            if np.isnan(ends).any():
-                table.loc[row, "status"] = "the profile did not converge"
+        if i == j and ends[0] == 0:
+            may_be_zero.add((component.name, i))
+        table.loc[row, ["ci_low", "ci_high"]] = ends
+        if np.isnan(ends).any():
+            table.loc[row, "status"] = "the profile did not converge"
     return table
 
 
