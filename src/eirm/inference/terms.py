@@ -93,8 +93,8 @@ class TermTests:
             return []
         return terms
 
-    def constraints(self, names: Collection[str]) -> Constraints:
-        """Return the constraints that take terms out of the model. There may be none."""
+    def check_removable(self, names: Collection[str]) -> None:
+        """Refuse unknown terms, and those that an interaction which stays contains."""
         for name in names:
             if name not in self.terms:
                 raise OptionError(unknown("term", name, self.terms))
@@ -103,6 +103,10 @@ class TermTests:
                     f"{name!r} is part of {listing(left)}, so taking it out alone would only "
                     "test it at their reference levels. Name them too, or use wald_test_terms()."
                 )
+
+    def constraints(self, names: Collection[str]) -> Constraints:
+        """Return the constraints that take terms out of the model. There may be none."""
+        self.check_removable(names)
         columns, rows = self._contrasts(names, finite=False)
         matrix = np.zeros((len(rows), len(self.estimates.labels)))
         matrix[:, columns] = rows
@@ -113,7 +117,7 @@ class TermTests:
         if len(names) == 1:
             statistic, df, status = self._test(names, self.containing(names[0]))
         else:
-            self.constraints(names)
+            self.check_removable(names)
             statistic, df, status = self._test(names, [])
         if status != "ok":
             raise NotIdentifiedError(

@@ -22,6 +22,8 @@ from eirm.responses import Responses
 from eirm.responses.replicates import Replicates
 from eirm.responses.sampling import SamplingColumns, SamplingDesign, sample_persons
 from eirm.responses.selection import Selection
+from eirm.results.refitting.changes import FitCall
+from eirm.results.result import GLMMResult
 
 #: A mean or SD of ability with a larger error is not determined.
 _VAGUE_ERROR = 10
@@ -116,6 +118,7 @@ def fit_irt(
     >>> round(model.llf, 2), model.items["a"].round(2).tolist()
     (-2466.65, [0.83, 0.72, 0.89, 0.69, 0.66])
     """
+    call: FitCall[GLMMResult] = FitCall.of(fit_irt, locals())
     if (group is None) != (reference is None):
         raise OptionError("Give group= and reference= together: the reference sets the scale.")
     kept, sampling = sample_persons(
@@ -132,7 +135,7 @@ def fit_irt(
     result = fit_preset(specify(definition, person, item, response), kept, sampling, statistics)
     for message in result.warnings:
         warn(message)
-    return result
+    return replace(result, _call=call)
 
 
 @single_thread()

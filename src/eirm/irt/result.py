@@ -15,6 +15,7 @@ from eirm.inference.measurement import Measurement
 from eirm.irt import tables
 from eirm.irt.cells import preset_cells
 from eirm.irt.estimates import ItemEstimates
+from eirm.irt.terms import EqualityTests
 from eirm.model.observed import Wide
 from eirm.model.presets import ItemResponseModel, ParameterLayout
 from eirm.model.presets.binding import known_groups
@@ -302,6 +303,10 @@ class IRTResult(GLMMResult):
         :meta private:
         """
         return ItemEstimates.of(ParameterLayout.of(self._definition), self.estimates)
+
+    @property
+    def _term_tests(self) -> EqualityTests:
+        return EqualityTests.of(self.item_estimates.layout, self.estimates)
 
     @property
     def _definition(self) -> ItemResponseModel:

@@ -20,6 +20,9 @@ from eirm.results.row_predictors import NEW_LEVELS, ModelRows, RowPredictors
 
 #: Stands in for an infinite predictor where a family is evaluated.
 _HIGH = 300.0
+#: A table of averaged means has this step, which leaves a spline an error of 1e-9; so many steps
+#: beyond the rows, in which the error at its ends dies away; and no larger predictors than this.
+_TABLE_STEP, _TABLE_MARGIN, _TABLE_REACH = 1 / 32, 16, 30.0
 
 
 def check_scale(model: FittedModel, scale: str) -> None:
@@ -102,6 +105,38 @@ def _averaged_means(family: Family, eta: Floats, row_sd: Floats) -> Floats:
     variance = row_sd**2
     if family.counts:
         return means(family, eta + variance / 2)
+    if len(eta) > 1 and not family.ordered_predictors:
+        return _integrated_means(family, eta, variance)
+    # Each step has a curve of its own, which many rows read more quickly from a table.
+    flat, sd = eta.ravel(), np.tile(row_sd, len(eta))
+    tabulated, mean = (np.abs(flat) < _TABLE_REACH) & np.isfinite(sd), np.empty(eta.size)
+    interpolated = _interpolated_means(family, flat[tabulated], sd[tabulated])
+    if interpolated is None:
+        return _integrated_means(family, eta, variance)
+    mean[tabulated] = interpolated
+    if not tabulated.all():
+        mean[~tabulated] = _integrated_means(family, flat[None, ~tabulated], sd[~tabulated] ** 2)[0]
+    return np.where(np.isnan(eta).any(axis=0), np.nan, mean.reshape(eta.shape))
+
+
+def _interpolated_means(family: Family, eta: Floats, sd: Floats) -> Floats | None:
+    """Return one step's averaged means by a cubic spline, unless its table would be no saving."""
+    from scipy import ndimage
+
+    if not len(eta):
+        return None
+    places = np.array([eta] if np.ptp(sd) == 0 else [eta, sd]) / _TABLE_STEP
+    first = np.floor(places.min(axis=1)) - _TABLE_MARGIN
+    shape = (places.max(axis=1) - first).astype(int) + _TABLE_MARGIN
+    if 4 * shape.prod() > len(eta):
+        return None
+    at = (np.indices(shape).reshape(len(shape), -1) + first[:, None]) * _TABLE_STEP
+    variance = at[1] ** 2 if len(at) > 1 else np.full(at.shape[1], sd[0] ** 2)
+    table = _integrated_means(family, at[:1], variance).reshape(shape)
+    return np.clip(ndimage.map_coordinates(table, places - first[:, None], order=3), 0, 1)
+
+
+def _integrated_means(family: Family, eta: Floats, variance: Floats) -> Floats:
     keys = np.vstack([np.nan_to_num(eta, nan=np.inf), variance]).T
     _, example, which = np.unique(value_codes(keys).values, return_index=True, return_inverse=True)
     sd = np.sqrt(variance[example])

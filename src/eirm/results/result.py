@@ -29,7 +29,7 @@ from eirm.results.explained import VarianceShares
 from eirm.results.extraction import fit_statistics, fitted_model
 from eirm.results.fitted import FittedModel, LevelEffects
 from eirm.results.margins.effects import given_rows, marginal_effects
-from eirm.results.margins.grid import ReferenceGrid, row_weights
+from eirm.results.margins.grid import ReferenceGrid, predictor_rows
 from eirm.results.margins.intervals import predicted_table
 from eirm.results.margins.means import marginal_means
 from eirm.results.margins.mode_errors import ModeErrors
@@ -57,7 +57,7 @@ from eirm.results.storage.sample import SampleSummary
 from eirm.results.summary import fit_notes, fit_warnings, summarize
 from eirm.results.tables import interop
 from eirm.results.tables.parameters import level_coefficients, parameter_table
-from eirm.results.variance import profiled_variance_table, variance_table
+from eirm.results.variance import group_sd_table, profiled_variance_table, variance_table
 from eirm.simulation.checks import Seed, count_draws, generator
 from eirm.writing import Destination
 
@@ -144,7 +144,7 @@ class GLMMResult(Summarized):
         return SampleSummary(
             statistics=self.likelihood,
             spaces=self.spaces,
-            reference_grid=None if self.fitted.spec.preset else self.reference_grid,
+            reference_grid=self.reference_grid,
             item_grid=grid,
             group_sizes=self._group_sizes,
             variance_shares=shares,
@@ -445,7 +445,6 @@ class GLMMResult(Summarized):
         >>> model.wald_test_terms()["df"].to_dict()
         {'btype': 2, 'mode': 1, 'btype:mode': 2}
         """
-        self.fitted.spec.require_terms()
         return self._term_tests.table(type)
 
     @property
@@ -475,7 +474,6 @@ class GLMMResult(Summarized):
         >>> model.drop1().table.index.tolist()
         ['<none>', 'btype:mode']
         """
-        self.fitted.spec.require_terms()
         return drop1(self._fit, self.likelihood, self._term_tests, terms)
 
     def update(
@@ -491,7 +489,7 @@ class GLMMResult(Summarized):
         data
             Other data. A result that was pickled needs them.
         **options
-            Any other argument of `fit`.
+            Any other argument of `fit`, or for its result of `fit_irt`, as in ``model="3pl"``.
 
         Returns
         -------
@@ -510,13 +508,13 @@ class GLMMResult(Summarized):
                 "updated. Call fit with the data; fixed= holds this model's items."
             )
         if self._call is None:
-            raise OptionError("Only a result of fit can be updated. Fit the other model anew.")
-        return self._call.repeat(self.formula, formula, data, options)
+            raise OptionError("Only a result of fit or fit_irt can be updated. Fit anew.")
+        own = None if self.fitted.spec.preset else self.formula
+        return self._call.repeat(own, formula, data, options)
 
     @cached_property
     def reference_grid(self) -> ReferenceGrid:
         """The levels and covariate means that `marginal_means` averages over."""
-        self.fitted.spec.require_terms()
         if self._saved and self._saved.reference_grid:
             return self._saved.reference_grid
         return ReferenceGrid.of(self._fit.data)
@@ -621,7 +619,7 @@ class GLMMResult(Summarized):
         """
         model, grid = self.fitted, self.reference_grid
         if data is None:
-            frame, weights = self._fit.data.frame, row_weights(self._fit.data)
+            frame, weights = predictor_rows(self._fit.data)
         else:
             frame = given_rows(model, grid, data)
             weights = np.ones(len(frame))
@@ -886,7 +884,7 @@ class GLMMResult(Summarized):
         """
         check_choice("interval method", method, ("wald", "profile"))
         if self.fitted.spec.preset is not None:
-            raise OptionError("The SDs of a result of fit_irt are in its groups and its params.")
+            return group_sd_table(self.fitted, self._fit if method == "profile" else None, alpha)
         if method == "profile":
             return profiled_variance_table(self.fitted, self._fit, alpha)
         return variance_table(self.fitted, alpha)

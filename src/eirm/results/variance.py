@@ -7,6 +7,7 @@ import pandas as pd
 
 from eirm.arrays import Bools, Floats
 from eirm.estimation.fit import Fit
+from eirm.estimation.profile import profile_interval
 from eirm.estimation.variance_profile import variance_interval
 from eirm.inference.estimates import normal_quantile
 from eirm.results.fitted import FittedModel, VarianceComponent
@@ -64,6 +65,27 @@ def profiled_variance_table(model: FittedModel, fit: Fit, alpha: float) -> pd.Da
         if np.isnan(ends).any():
             table.loc[row, "status"] = "the profile did not converge"
     return table
+
+
+def group_sd_table(model: FittedModel, fit: Fit | None, alpha: float) -> pd.DataFrame:
+    """Return `variance_table` for the groups of `fit_irt`; with a `fit`, by the profile."""
+    assert model.spec.preset is not None
+    preset, estimates, z, rows = model.spec.preset, model.estimates, normal_quantile(alpha), []
+    for group in preset.groups:
+        row = 1.0 * (estimates.labels == f"sd[{group}]")
+        names = model.roles.person, str(group) if preset.group_by else "Intercept", None
+        if not row.any():
+            rows.append((*names, 1.0, 1.0, np.nan, np.nan, np.nan, "fixed"))
+            continue
+        (sd,), ((variance,),) = estimates.combine(row[None])
+        se = np.sqrt(variance)
+        if fit is None:
+            with np.errstate(over="ignore"):
+                ends = sd * np.exp(np.array([-z, z]) * se / sd)
+        else:
+            ends = np.maximum(profile_interval(fit, row, alpha), 0)
+        rows.append((*names, sd**2, sd, se, *ends, "ok" if se > 0 else "zero"))
+    return pd.DataFrame(rows, columns=COLUMNS)
 
 
 def variance_labels(table: pd.DataFrame) -> list[str]:

@@ -176,3 +176,13 @@ def test_a_model_without_predictors_has_one_mean(mixed):
 def test_bad_input_is_named(mixed, call, words):
     with pytest.raises(OptionError, match=words):
         call(eirm.fit("y ~ group + ses + I(time > 0)", mixed))
+
+
+@pytest.mark.parametrize("family", ["binomial", "cumulative"])
+def test_many_rows_read_from_a_table_what_few_integrate(family):
+    frame = eirm.datasets.verbal_aggression().head(1500)
+    left = "r2 ~" if family == "binomial" else "resp ~ step +"
+    model = eirm.fit(f"{left} Anger + (1|id)", frame, family=family)
+    rows = pd.DataFrame({"Anger": np.append(np.linspace(-40, 80, 5000), 1e5)})
+    many, few = (model.predict(r, effects="marginal", interval=0.9) for r in (rows, rows[::100]))
+    assert_allclose(many[::100][["estimate", "se"]], few[["estimate", "se"]], atol=1e-6)

@@ -42,9 +42,11 @@ class ReferenceGrid:
     @classmethod
     def of(cls, data: ModelData, names: Sequence[str] | None = None) -> Self:
         """Summarize the columns that the predictors use, or some of them."""
-        frame, weights = data.frame, row_weights(data)
+        frame, weights = predictor_rows(data)
         variables = list(predictor_variables(data.recipe, data.extension).values())
-        if names is None:
+        if data.spec.preset is not None:
+            names = list(frame)
+        elif names is None:
             names = [
                 n for n in dict.fromkeys(n for v in variables for n in v.columns) if n in frame
             ]
@@ -111,6 +113,24 @@ def predictor_variables(recipe: Recipe, extension: Extension) -> dict[str, Varia
     """Return the variables of the formula, and of the discrimination, guessing and spread."""
     recipes = recipe, *extension.recipes.values()
     return {label: variable for own in recipes for label, variable in own.variables.items()}
+
+
+def predictor_rows(data: ModelData) -> tuple[pd.DataFrame, Floats]:
+    """Return the fitted rows and their weights; for `fit_irt`, one for each item in each group."""
+    model, weights = data.spec.preset, row_weights(data)
+    if model is None:
+        return data.frame, weights
+    weights = sum_by(data.design.types.index, weights, model.used.size)
+    group, item = np.divmod(np.flatnonzero(weights), len(model.items))
+    columns = {"item": pd.Categorical.from_codes(item, model.items)}
+    if len(model.group_by) == 1:
+        columns[model.group_by[0]] = pd.Categorical.from_codes(group, model.groups)
+    elif model.group_by:
+        parts = model.groups.str.split(":", n=len(model.group_by) - 1)
+        columns |= {
+            name: pd.Categorical(parts.str[k][group]) for k, name in enumerate(model.group_by)
+        }
+    return pd.DataFrame(columns), weights[weights > 0]
 
 
 def row_weights(data: ModelData) -> Floats:

@@ -36,24 +36,27 @@ class FitCall(Generic[_Result]):
     def of(
         cls, function: Callable[..., _Result], arguments: Mapping[str, object]
     ) -> "FitCall[_Result]":
-        """Record a call of `fit` from all its arguments by name."""
-        options, data = dict(arguments), arguments["data"]
-        del options["formula"], options["data"]
+        """Record a call of `fit` or `fit_irt` from all its arguments by name."""
+        options = {name: value for name, value in arguments.items() if name != "formula"}
+        data = options.pop("data" if "data" in options else "responses")
         return cls(function, options, protected(data))
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return FitCall, (self.function, self.options)
 
     def repeat(
-        self, formula: str, change: str | None, data: object, options: Mapping[str, object]
+        self, formula: str | None, change: str | None, data: object, options: Mapping[str, object]
     ) -> _Result:
         """Call again, with the `formula` changed and any other `data` and `options`."""
         if data is None and self.data is None:
             raise OptionError("This result no longer has the data that it came from. Give data=.")
-        formula = formula if change is None else updated(formula, change)
-        return self.function(
-            formula, self.data if data is None else data, **{**self.options, **options}
-        )
+        data, options = self.data if data is None else data, {**self.options, **options}
+        if formula is not None:
+            formula = formula if change is None else updated(formula, change)
+            return self.function(formula, data, **options)
+        if change is not None:
+            raise OptionError('fit_irt has no formula. Name what changes, as in model="3pl".')
+        return self.function(options.pop("responses", data), **options)
 
 
 @protect_fields

@@ -158,11 +158,11 @@ def read_sample(entry: Entry, model: FittedModel) -> SampleSummary:
         priors=comparison["priors"].text(),
         log_prior=comparison["log_prior"].number(finite=False),
     )
-    shares = entry["variance_shares"]
+    shares, grid = entry["variance_shares"], entry["reference_grid"]
     return SampleSummary(
         statistics=statistics,
         spaces=_read_spaces(comparison["spaces"]) if comparison["spaces"] else None,
-        reference_grid=None if preset else _read_grid(entry["reference_grid"]),
+        reference_grid=None if preset and not grid else _read_grid(grid),
         item_grid=_read_item_grid(entry["item_grid"], model) if entry["item_grid"] else None,
         group_sizes=entry["group_sizes"].counts(len(preset.groups)) if preset else None,
         variance_shares=_read_shares(shares) if shares else None,
