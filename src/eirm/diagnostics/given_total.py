@@ -14,6 +14,7 @@ from eirm.diagnostics.curves import TabulatedCurves
 from eirm.errors import TooLargeError
 
 MOST_TERMS = 150_000_000
+_FEW_MISSING = 8
 
 
 class ScoresGivenTotal:
@@ -31,7 +32,8 @@ class ScoresGivenTotal:
         top = int(curves.possible.max())
         length = top + 1 + top % 2  # odd, so that every frequency but zero has a conjugate
         self._frequencies = 2 * np.pi * np.arange(length // 2 + 1) / length
-        self._multiplicity = np.where(self._frequencies > 0, 2, 1) / length
+        multiplicity = np.where(self._frequencies > 0, 2, 1) / length
+        self._phases = multiplicity * np.exp(1j * np.outer(np.arange(top + 1), self._frequencies))
         phases = np.exp(1j * np.outer(np.arange(len(p)), self._frequencies))
         self.size = p.shape[2] * phases.shape[1]
         if p.size * phases.shape[1] > MOST_TERMS:
@@ -43,7 +45,7 @@ class ScoresGivenTotal:
             (p.reshape(len(p), -1).T @ phases.view(float)).view(complex).reshape(*p.shape[1:], -1)
         )
         item_functions[item_functions == 0] = 1e-100
-        self._item_functions = item_functions.reshape(-1, self.size)
+        self._item_functions = item_functions.reshape(-1, self.size).conj()
         ratio = np.multiply(np.reciprocal(item_functions), phases[1:, None, None])
         ratio *= p[1:, :, :, None]
         self._ratio = ratio.reshape(-1, self.size).view(float)
@@ -52,13 +54,18 @@ class ScoresGivenTotal:
     def _log_item_functions(self) -> Floats:
         return np.log(self._item_functions).view(float)
 
+    @cached_property
+    def _reciprocals(self) -> Floats:
+        return np.reciprocal(self._item_functions)
+
     def joint(self, persons: Ints) -> tuple[Floats, Floats]:
         """Return P(score, total) (persons, categories, items) and P(total) (persons,)."""
         curves, answered = self._curves, self._curves.answered[persons]
         totals = curves.totals[persons]
-        phases = self._multiplicity * np.exp(1j * np.outer(totals, self._frequencies))
-        terms = (self._prior(persons)[:, :, None] * phases[:, None]).reshape(-1, self.size)
-        terms *= self._total_function(answered).conj()
+        terms = self._total_function(answered).reshape(len(persons), -1, len(self._frequencies))
+        terms *= self._phases[totals, None]
+        terms.view(float)[...] *= self._prior(persons)[:, :, None]
+        terms = terms.reshape(-1, self.size)
         total_probability = terms.real.sum(axis=1)
         upper = (terms.view(float) @ self._ratio.T).reshape(len(persons), -1, answered.shape[1])
         joint = np.hstack(
@@ -69,10 +76,17 @@ class ScoresGivenTotal:
         return joint * (answered[:, None] & (rest >= 0) & (rest <= highest_rest)), total_probability
 
     def _total_function(self, answered: Bools) -> Floats:
-        """Return the total's characteristic function, once if all answered the same items."""
-        if (answered == answered[0]).all():
-            return self._item_functions[answered[0]].prod(axis=0)
-        return np.exp((answered.astype(float) @ self._log_item_functions).view(complex))
+        """Return the conjugate of the total's characteristic function (persons, size)."""
+        seen = answered.any(axis=0)
+        person, item = np.nonzero(seen & ~answered)
+        if len(person) > _FEW_MISSING * len(answered):
+            return np.exp((answered.astype(float) @ self._log_item_functions).view(complex))
+        # Dividing by a few items' functions is several times as quick as a complex exponential.
+        functions = np.tile(self._item_functions[seen].prod(axis=0), (len(answered), 1))
+        turn = np.arange(len(person)) - np.searchsorted(person, person)
+        for k in range(turn.max(initial=-1) + 1):
+            functions[person[turn == k]] *= self._reciprocals[item[turn == k]]
+        return functions
 
     def _prior(self, persons: Ints) -> Floats:
         grid, m = self._curves.grid, self._curves.measurement

@@ -28,6 +28,7 @@ _TITLES = {
     "bilog": "Item fit: BILOG-style G2 over nine ability groups",
 }
 _SMALLEST_EXPECTED = {"s_x2": 1.0, "bilog": 2.0}
+_MANY_PERSONS = 50_000
 
 
 @protect_fields
@@ -248,7 +249,11 @@ def _difficulty(difficulties: Floats, n: Floats) -> Floats:
 
 def _mean_squares(curves: TabulatedCurves) -> dict[str, Floats]:
     sums = np.zeros((6, curves.scores.shape[1]))
-    for block in residuals(curves, curves.abilities("wle")):
+    abilities = curves.abilities("wle")
+    if len(abilities) > _MANY_PERSONS:
+        # Persons then share their curves' values, and the roundings cancel to about 1e-6.
+        abilities = abilities.round(3)
+    for block in residuals(curves, abilities):
         sums += mean_square_sums(block, curves.weights[block.persons], axis=0)
     # Without their z: over many persons it would mostly show the bias from estimating abilities.
     return {name: infit_outfit(sums)[name] for name in ("infit", "outfit")}

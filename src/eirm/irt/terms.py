@@ -11,8 +11,8 @@ from scipy import sparse
 from eirm.arrays import Floats, Ints
 from eirm.errors import OptionError
 from eirm.inference.constraints import Constraints
-from eirm.inference.terms import TermColumns, TermTests, no_effect
 from eirm.inference.estimates import Estimates
+from eirm.inference.terms import TermColumns, TermTests, no_effect
 from eirm.model.presets import ParameterLayout
 from eirm.model.presets.definition import GUESSING, LOCATIONS, SLOPE
 from eirm.numerics.rank import independent_columns

@@ -79,8 +79,8 @@ class ModelSpec:
         """Refuse a preset, for work that is about the terms of a formula."""
         if self.preset is not None:
             raise OptionError(
-                "This works on the terms of a formula, and fit_irt has none. Use eirm.fit, as in "
-                'fit("response ~ 0 + item + group + (1|person)", data, discrimination="0 + item").'
+                "Facets are terms of a formula, and fit_irt has none. Use eirm.fit, as in "
+                'fit("response ~ 0 + item + rater + (1|person)", data, discrimination="0 + item").'
             )
 
     def named_columns(self, known: Iterable[Hashable]) -> list[str]:

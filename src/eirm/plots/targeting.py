@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from scipy.optimize import isotonic_regression
 
 from eirm.arrays import Floats
 from eirm.differential.study import as_list
@@ -18,7 +19,7 @@ from eirm.plots.samples import Model
 from eirm.plots.ticks import name_axis
 from eirm.results.scoring.facets import facet_names
 
-_NAME_POINTS = 8
+_NAME_POINTS, _NAME_LENGTH = 8, 13
 
 
 def wright_map(
@@ -78,7 +79,7 @@ def wright_map(
         entries.append((legend_symbol(color, marker), f"{what} for {name}" if name else what))
     name_axis(ax, "x", items, before=1.05 * room - wall)
     for name, measures in facets.items():
-        _draw_facet(ax, name, measures, max(0.2 * n, 0.9), limits)
+        _draw_facet(ax, name, measures, max(0.32 * n, 1.2), limits)
     ax.grid(axis="y", color="black", alpha=0.06, linewidth=0.6)
     ax.set_ylim(limits)
     canvas.label(ax, y="Ability and difficulty")
@@ -140,26 +141,33 @@ def _draw_persons(
 def _draw_facet(
     ax: Axes, name: str, measures: pd.Series, width: float, limits: tuple[float, float]
 ) -> None:
-    """Add a column on the right. The most extreme levels are named first, as far as names fit."""
+    """Add a column on the right. If not all names fit, the most extreme levels are named."""
     left, right = ax.get_xlim()
     ax.axvline(right, color=GREY, linewidth=0.8)
     ax.set_xlim(left, right + width)
-    places = np.full(len(measures), right + 0.15 * width)
+    places = np.full(len(measures), right + 0.1 * width)
     properties: Properties = {"color": "black", "marker": "D", "markersize": 4}
     draw_intervals(ax, places, _points(measures.to_numpy()), limits, vertical=True, **properties)
     title = canvas.literal(canvas.shortened(name, 12))
     ax.text(
         right + width / 2, 0.985, title, transform=ax.get_xaxis_transform(), ha="center", va="top"
     )
-    line = np.ptp(limits) * _NAME_POINTS / 72 / canvas.size(ax)[1]
-    taken: list[float] = []
-    finite = measures[np.isfinite(measures)]
-    names = canvas.shortened_apart(finite.index, 10)
-    for k in np.argsort(-finite.abs().to_numpy(), kind="stable"):
-        if all(abs(finite.iloc[k] - other) > line for other in taken):
-            taken.append(finite.iloc[k])
-            text = canvas.literal(names[k])
-            ax.text(right + 0.28 * width, taken[-1], text, fontsize=_NAME_POINTS, va="center")
+    span = np.ptp(limits)
+    line = 1.5 * span * _NAME_POINTS / 72 / canvas.size(ax)[1]
+    low, high = limits[0] + line, limits[1] - 2.5 * line
+    finite = measures[np.isfinite(measures)].clip(*limits).sort_values(kind="stable")
+    if len(finite) > (room := max(int((high - low) / line), 2)):
+        finite = pd.concat([finite.head(room // 4 + 1), finite.tail(room // 4 + 1)])
+    # The nearest heights that are a line apart are an isotonic regression.
+    lines = line * np.arange(len(finite))
+    lowest = isotonic_regression(finite.to_numpy() - lines).x
+    heights = np.clip(lowest, low, high - lines.max(initial=0)) + lines
+    names = canvas.shortened_apart(finite.index, _NAME_LENGTH)
+    for text, measure, height in zip(names, finite, heights, strict=True):
+        ax.plot(right + np.array([0.1, 0.24]) * width, [measure, height], color=GREY, linewidth=0.5)
+        ax.text(
+            right + 0.26 * width, height, canvas.literal(text), fontsize=_NAME_POINTS, va="center"
+        )
 
 
 def _points(values: Floats) -> pd.DataFrame:
