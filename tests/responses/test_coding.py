@@ -31,7 +31,15 @@ def test_labels_outrank_the_order_of_levels(pair):
         assert model.params.iloc[0] == pytest.approx(np.log(2), abs=1e-4)
 
 
-@pytest.mark.parametrize("levels", [["Correct", "Incorrect", "Partial"], ["1", "10", "2"]])
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["Correct", "Incorrect", "Partial"],
+        ["1", "10", "2"],
+        ["Correct", "Error"],
+        ["Full credit", "No credit", "Partial credit"],
+    ],
+)
 def test_an_order_that_contradicts_its_labels(levels):
     frame = {"y": ordered(levels, levels)}
     with pytest.raises(DataError, match="go against"):

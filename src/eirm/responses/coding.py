@@ -1,5 +1,6 @@
 """What a response label means as a score, for `Responses`, `fit` and the command line alike."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -10,8 +11,9 @@ from eirm.responses.labels import spelling, text
 
 _YES_NO = {"N": 0, "NO": 0, "Y": 1, "YES": 1}
 _TRUE_FALSE = {"FALSE": 0, "TRUE": 1}
-_RIGHT_WRONG = {"WRONG": 0, "INCORRECT": 0, "RIGHT": 1, "CORRECT": 1}
+_RIGHT_WRONG = {"WRONG": 0, "INCORRECT": 0, "NOT CORRECT": 0, "RIGHT": 1, "CORRECT": 1}
 _WORDS = _YES_NO | _TRUE_FALSE | _RIGHT_WRONG
+_FULL_CREDIT = re.compile(r"RIGHT|(FULLY )?CORRECT\b.*|FULL( CREDIT| MARKS)?")
 
 
 @dataclass(frozen=True)
@@ -167,13 +169,16 @@ def _ranks(levels: list[str]) -> dict[str, int]:
     """Score the levels of an ordered categorical, unless they are numbers, which need none."""
     if set(levels) <= _WORDS.keys():
         return {level: _WORDS[level] for level in levels}
-    numbers = all(map(_is_number, levels))
-    meanings = [
-        int(x) if numbers else _RIGHT_WRONG[x] for x in levels if numbers or x in _RIGHT_WRONG
-    ]
-    if meanings != sorted(meanings) and set(levels) != {"0", "1"}:
+    if against_labels(levels) and set(levels) != {"0", "1"}:
         raise DataError(
             f"The ordered levels {listing(levels, 12)} go against what their labels say. Put the "
             "lowest score first, or recode the responses as the scores that you mean."
         )
-    return {} if numbers else {level: rank for rank, level in enumerate(levels)}
+    return {} if all(map(_is_number, levels)) else {x: rank for rank, x in enumerate(levels)}
+
+
+def against_labels(levels: list[str]) -> bool:
+    """Tell whether numbers fall, or something other than full credit ranks above it."""
+    numbers = all(map(_is_number, levels))
+    meanings = [int(x) if numbers else bool(_FULL_CREDIT.fullmatch(spelling(x))) for x in levels]
+    return meanings != sorted(meanings)

@@ -19,7 +19,8 @@ MEND_CELL = "Mend such spreadsheet errors; to calculate formulas, open and save 
 RENAME_COLUMNS = "Rename them, or pass skip= if the header is further down, header=False if none."
 _ID_NAME = re.compile(
     r"(\w+[ _.])?(id|no|nr|number|code)\.?|id[ _.]\w+"
-    r"|(student|person|candidate|pupil|examinee)(id)?"
+    r"|(student|person|candidate|pupil|examinee|subject|participant|respondent|user)(id|no|number)"
+    r"|student|person|candidate|pupil|examinee|participant|respondent"
 )
 
 

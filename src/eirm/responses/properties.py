@@ -159,5 +159,6 @@ def refuse_stray_text(column: pd.Series, unit: str) -> None:
         raise DataError(
             f"Column {column.name!r} holds numbers, but {unit} {strays.index[0]} has "
             f"{listing(strays.iloc[:1])}{others}. Mend or empty such cells, and delete a row of "
-            f"units. If its {len(levels):,} values are categories, write factor({column.name})."
+            f"units. If its {len(levels):,} values are categories, write factor({column.name}) "
+            "in a formula, or relabel the numbers."
         )

@@ -8,23 +8,23 @@ from typing import Any
 
 import pandas as pd
 
-from eirm.errors import OptionError
+from eirm.errors import DataError, OptionError, listing
 from eirm.responses.builders.cells import Declarations
 from eirm.responses.builders.item_columns import item_columns
 from eirm.responses.builders.property_tables import find_ids, property_table
-from eirm.responses.coding import is_word, spelling
+from eirm.responses.coding import against_labels, is_word, spelling
 from eirm.responses.files import FileOptions, FileTable, load_table
 from eirm.responses.files.column_types import convert_types
 from eirm.responses.frames import PropertyTable
 from eirm.responses.keys import ITEM_COLUMNS, AnswerKey, KeySource, read_key
-from eirm.responses.labels import Names, fold
+from eirm.responses.labels import Names, fold, text
 from eirm.responses.responses import Responses
 from eirm.responses.selection import Selection
 
 _FILE_OPTIONS = ("sheet", "separator", "decimal", "quote", "encoding", "skip", "header", "layout")
 _STATE_LABELS = {
     "not.?reached": "not reached",
-    "not.?(presented|administered|applicable)|(missing )?by design": "not presented",
+    "not.?(presented|administered|applicable)|(missing )?by design|^missing$": "not presented",
     "omit(ted)?( or invalid)?|no (answer|response)|skipped|(left )?blank": "omitted",
     "(multiple|double)( (mark|response|answer)s?)?": "multiple",
 }
@@ -97,8 +97,12 @@ def read_responses(
     given = None if key is None else read_key(key)
     item_table = property_table(item_properties, [*filter(None, [item]), *ITEM_COLUMNS])
     roles = {"item": item or "item", "response": response or "response"} if is_long else {}
-    text = [*_names(person or "person"), *_names(answers), *_names(roles.get("item"))]
-    expected = [*text, *roles.values(), *(() if is_long else _item_names(items, given, item_table))]
+    labels = [*_names(person or "person"), *_names(answers), *_names(roles.get("item"))]
+    expected = [
+        *labels,
+        *roles.values(),
+        *(() if is_long else _item_names(items, given, item_table)),
+    ]
     declared = {f.name: options[f.name] for f in fields(Declarations) if f.name in options}
     codes = list(Declarations(**declared).codes())
 
@@ -109,11 +113,11 @@ def read_responses(
         return item_columns(header, items, ids, options.get("form"), given, item_table).tolist()
 
     file_options = FileOptions(
-        **how, expected=expected, text=text, responses=response_columns, codes=codes
+        **how, expected=expected, text=labels, responses=response_columns, codes=codes
     )
     table = load_table(path, file_options)
     columns = response_columns(table.frame.columns)
-    _use_labels(table, columns, given, codes)
+    _use_labels(table, columns, given, codes, options.get("coding") is not None)
     key = given
     if not is_long:
         ids = find_ids(table.frame.columns, person)
@@ -150,7 +154,7 @@ def _item_names(
 
 
 def _use_labels(
-    table: FileTable, columns: list[str], key: AnswerKey | None, declared: list[str]
+    table: FileTable, columns: list[str], key: AnswerKey | None, declared: list[str], coded: bool
 ) -> None:
     """Put the states, and options, that value labels name in place of their codes."""
     lettered = key is not None and key.rows["key"].str.fullmatch("[A-Za-z]").any()
@@ -168,6 +172,14 @@ def _use_labels(
         words = {c: w for c, w in labels.items() if c not in cells and spelling(c) not in declared}
         if key is None and all(map(is_word, words.values())):
             cells |= words  # such as 1 "Correct", 2 "Incorrect"
+        elif key is None and not coded:
+            used = sorted(words.keys() & set(table.frame[name].unique()))
+            if against_labels(ranked := [words[code] for code in used]):
+                raise DataError(
+                    f"The codes {listing(map(text, used))} of {name!r} are labelled "
+                    f"{listing(ranked)}, which is no order of scores. Declare those for no answer, "
+                    "as in omitted=9, or give each code's score in coding=."
+                )
         cells = {code: cell for code, cell in cells.items() if spelling(code) not in declared}
         if cells:
             codes, values = table.frame[name].factorize()

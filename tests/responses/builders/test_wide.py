@@ -316,10 +316,16 @@ def test_a_rare_score_may_be_absent_on_one_item():
     assert Responses.from_wide([[0], [127]], max_score=127).scores.max() == 127
 
 
-@pytest.mark.parametrize("name", ["student", "Candidate no", "pupil_id"])
+@pytest.mark.parametrize("name", ["student", "Candidate no", "pupil_id", "SubjectID"])
 @pytest.mark.parametrize("ids", [[4, 3, 2, 1], list("dcba")])
 def test_a_roster_whose_ids_match_nobody(name, ids):
     roster = pd.DataFrame({name: ids, "age": [4, 3, 2, 1]})
+    with pytest.raises(DataError, match="missing from the person table"):
+        read().with_properties(roster)
+
+
+def test_a_roster_that_has_only_some_of_the_ids():
+    roster = pd.DataFrame({"who": ["011", "x", "y", "z"], "age": [4, 3, 2, 1]})
     with pytest.raises(DataError, match="missing from the person table"):
         read().with_properties(roster)
 

@@ -105,6 +105,12 @@ def test_a_row_that_may_be_a_person_or_a_summary(saved, at, row):
     assert read_responses(path, person="id", skip=[at]).persons.tolist() == ["p1", "p2", "p3"]
 
 
+@pytest.mark.parametrize("label", ["Points Possible", "Out of", "Max marks", "Avg.", "Mode"])
+def test_a_row_of_points_or_statistics_is_no_person(saved, label):
+    path = saved(["id,Q1,Q2", f"{label},1,1", "p1,0,1", "p2,1,0"])
+    assert read_responses(path, person="id").persons.tolist() == ["p1", "p2"]
+
+
 def test_label_rows_under_the_header(saved):
     tags = '"{""ImportId"":""a""}",' * 3
     lines = ["id,age,Q1,Q2", "Code,Age,First,Second", "a,9,0,1", "b,8,1,1"]

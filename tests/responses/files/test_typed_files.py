@@ -5,7 +5,7 @@ import pandas as pd
 import pyreadstat
 import pytest
 
-from eirm import read_responses
+from eirm import DataError, read_responses
 from eirm.responses import State
 
 DATA = Path(__file__).parent / "data"
@@ -52,3 +52,22 @@ def test_value_labels_of_a_property(tmp_path, labels, expected):
     frame, path = pd.DataFrame({"x": [1, 2, 3, 4], "Q1": 1}), str(tmp_path / "exam.sav")
     pyreadstat.write_sav(frame, path, variable_value_labels={"x": labels})
     np.testing.assert_equal(list(read_responses(path, "Q1").values("x")), expected)
+
+
+@pytest.mark.parametrize("labels", [("Correct", "Partial", "Wrong"), ("Wrong", "Right", "Unsure")])
+def test_value_labels_that_are_no_order_of_scores(tmp_path, labels):
+    frame, path = pd.DataFrame({"Q1": [0, 1, 2]}), str(tmp_path / "exam.sav")
+    pyreadstat.write_sav(frame, path, variable_value_labels={"Q1": dict(enumerate(labels))})
+    with pytest.raises(DataError, match="no order of scores"):
+        read_responses(path)
+    assert read_responses(path, coding={0: 2, 1: 1, 2: 0}).scores.ravel().tolist() == [2, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("labels", "scores"),
+    [(("Wrong", "Partial", "Correct"), [0, 1, 2]), (("Wrong", "Right", "Missing"), [0, 1, -1])],
+)
+def test_value_labels_that_agree_with_their_codes(tmp_path, labels, scores):
+    frame, path = pd.DataFrame({"Q1": [0, 1, 2]}), str(tmp_path / "exam.sav")
+    pyreadstat.write_sav(frame, path, variable_value_labels={"Q1": dict(enumerate(labels))})
+    assert read_responses(path).scores.ravel().tolist() == scores

@@ -97,7 +97,7 @@ def _indexed_by_ids(table: pd.DataFrame, labels: pd.Index) -> pd.DataFrame:
     for name, column in table.items() if table.shape[1] > 1 else ():
         # Other numbers, such as ranks, may equal the ids by chance.
         if (is_id_name(name) or column.dtype.kind == "O") and column.astype(str).is_unique:
-            if written.isin(text_index(column).str.lower()).mean() > 0.5:
+            if written.isin(text_index(column).str.lower()).mean() > (0 if has_ids else 0.5):
                 return table.set_index(name).rename_axis("id")
             disagreeing += [name] if has_ids and is_id_name(name) else []
     return table.set_index(disagreeing[0]).rename_axis("id") if disagreeing else table

@@ -17,7 +17,10 @@ from eirm.errors import DataError, EirmError
 from eirm.responses.labels import UNNAMED, fold
 
 _TOTAL = re.compile(r"(grand )?totals?|average")
-_STATISTIC = re.compile(r"sum|mean|median|sd|n|count|(min|max)(imum)?( points| scores?)?")
+_STATISTIC = re.compile(
+    r"sum|mean|avg|median|mode|sd|n|count|out of|(points )?possible( points)?"
+    r"|(min|max)(imum|\.)?( points| marks?| scores?)?"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,13 +140,13 @@ def _summary_rows(frame: pd.DataFrame) -> list[int]:
 
 def _is_summary(frame: pd.DataFrame, row: int) -> bool | None:
     """Return True for a summary row, False for one that may be, and None for data."""
-    cells = [fold(cell).rstrip(":") for cell in frame.iloc[row]]
+    cells = [fold(cell).rstrip(":.") for cell in frame.iloc[row]]
     at = next((at for at, cell in enumerate(cells) if cell), 0)
     label, total = cells[at], _TOTAL.fullmatch(cells[at])
     if not total and not _STATISTIC.fullmatch(label):
         return None
     frame, row = frame.iloc[max(row - 1000, 0) : row + 1000], min(row, 1000)
-    labels = pd.Index([fold(cell).rstrip(":") for cell in frame.iloc[:, at]])
+    labels = pd.Index([fold(cell).rstrip(":.") for cell in frame.iloc[:, at]])
     if (labels == label).sum() > 1:
         return None
     if any(cell[:1].isalpha() for cell in cells[at + 1 :]):
