@@ -1,0 +1,53 @@
+"""Gather the information under `Predictors` as a `StructuredInformation`, for a bank."""
+
+import numpy as np
+from scipy import sparse
+
+from eirm.arrays import Floats, Ints
+from eirm.numerics.structured import StructuredInformation
+from eirm.numerics.structured.information import few_directions, rows_of_persons
+
+
+class SlopedStructuredSum:
+    """The terms of the information that are not within one slot.
+
+    Parameters
+    ----------
+    jacobian : (stacked predictors, parameters)
+    n_shared
+        How many of a cell's predictors, the last ones, belong to no slot.
+    """
+
+    def __init__(self, jacobian: sparse.csr_array, n_shared: int) -> None:
+        self._jacobian, self._n_shared = jacobian, n_shared
+        self._moves = np.diff(jacobian.indptr) > 0
+        self._half = sparse.csr_array((jacobian.shape[1],) * 2)
+        self._missing: list[sparse.csr_array] = []
+
+    def add(self, rows: Ints, deviations: Floats, with_shared: Floats) -> None:
+        """Add some cells.
+
+        Parameters
+        ----------
+        rows : (cells, predictors of a cell)
+            Their places among the stacked predictors.
+        deviations : (cells, predictors of a cell, nodes)
+            Their outer products sum to the weighted posterior covariance of the score.
+        with_shared : (cells, predictors of a cell, shared predictors)
+            The complete-data information, which is halved between two shared predictors.
+        """
+        jacobian, n_rows = self._jacobian, len(self._moves)
+        # The shared scores are sums of the slots', which would count for little beside them.
+        few = few_directions(deviations, slice(-self._n_shared))
+        self._missing.append(rows_of_persons(few, rows, n_rows) @ jacobian)
+        shared = rows[:, -self._n_shared :]
+        moving = self._moves[shared].any(axis=0)
+        if moving.any():
+            by_cell = rows_of_persons(with_shared[:, :, moving], rows, n_rows)
+            own = sparse.csr_array(jacobian[shared[:, moving].ravel()].T)
+            self._half += own @ by_cell @ jacobian
+
+    def matrix(self, within_slots: sparse.csr_array) -> StructuredInformation:
+        """Return the information, given the part within the slots."""
+        complete = sparse.csr_array(within_slots + self._half + self._half.T)
+        return StructuredInformation(complete, sparse.vstack(self._missing, format="csr"))

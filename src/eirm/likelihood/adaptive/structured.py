@@ -1,0 +1,90 @@
+"""Gather the blocks' information as a `StructuredInformation`, for a bank of many items."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from eirm.arrays import Floats, Ints, sum_by
+from eirm.likelihood.adaptive.derivatives import louis
+from eirm.likelihood.adaptive.posterior import Integrand, Posterior
+from eirm.likelihood.adaptive.totals import Addition, DesignColumns
+from eirm.numerics.structured import StructuredInformation
+from eirm.numerics.structured.information import few_directions, rows_of_persons
+
+
+class _PersonRows(NamedTuple):
+    """Some cells' rows on the row types, to be appended to a list in the order of the blocks."""
+
+    gathered: "list[_PersonRows]"
+    cells: Ints
+    missing: sparse.csr_array
+    with_location: sparse.csr_array | None
+
+    def apply(self) -> None:
+        """Append these rows."""
+        self.gathered.append(self)
+
+
+class StructuredSum:
+    """Takes the place of an `InformationSum`, and never forms a square array."""
+
+    def __init__(self, parameters: DesignColumns, steps: int) -> None:
+        design, n_theta = parameters.design, parameters.covariance.size
+        self._parameters, n_rows = parameters, len(design.types.offset)
+        self._complete = np.zeros((steps, n_rows))
+        self._types_with_theta = np.zeros((n_theta, n_rows))
+        self._theta = np.zeros((n_theta, n_theta))
+        self._location = np.zeros((1 + n_theta, len(design.persons.index)))
+        self._rows: list[_PersonRows] = []
+
+    def additions(
+        self, integrand: Integrand, posterior: Posterior, pooled: Floats, mean_score: Floats
+    ) -> list[Addition | _PersonRows]:
+        """Return what a block adds. This overwrites its posterior's `score`."""
+        block, (_, _, persons, covariance) = integrand.block, self._parameters
+        terms = louis(integrand, posterior, pooled, mean_score, (covariance.rows, covariance.columns))
+        steps, slots, nodes, cells = terms.deviations.shape
+        rows = np.broadcast_to(block.type_rows[block.slots].reshape(steps * slots, -1).T, (cells, steps * slots))
+        n_rows, everything = self._complete.shape[1], slice(None)
+        deviations = np.ascontiguousarray(terms.deviations.reshape(-1, nodes, cells).transpose(2, 0, 1))
+        missing = rows_of_persons(few_directions(deviations), rows, n_rows)
+        with_location, *with_theta = terms.cross.transpose(2, 0, 1, 3)
+        by_cell = None
+        if len(persons.at):
+            by_cell = rows_of_persons(with_location.reshape(-1, cells).T[:, :, None], rows, n_rows)
+        own = everything, block.type_rows
+        return [
+            Addition(self._complete, own, np.array([block.total(step) for step in terms.complete])),
+            Addition(self._types_with_theta, own, np.array([block.total(one) for one in with_theta])),
+            Addition(self._theta, (everything,), terms.theta),
+            Addition(self._location, (everything, block.cells), terms.location),
+            _PersonRows(self._rows, block.cells, missing, by_cell),
+        ]
+
+    def matrix(self) -> StructuredInformation:
+        """Return the information in x."""
+        design, n_theta = self._parameters.design, len(self._theta)
+        types, persons = design.types.matrix, design.persons.matrix
+        steps, size = self._complete.shape
+        row_type = np.arange(size) % (size // steps)
+        fixed = sum(
+            types.T @ (types[row_type + step * (size // steps)] * complete[:, None])
+            for step, complete in enumerate(self._complete)
+        )
+        with_theta = self._types_with_theta @ types
+        if len(self._parameters.persons.at):
+            index, n_person_rows = design.persons.index, persons.shape[0]
+            location = np.array([sum_by(index, own, n_person_rows) for own in self._location])
+            own = persons[index[np.concatenate([rows.cells for rows in self._rows])]]
+            by_cell = sparse.vstack([rows.with_location for rows in self._rows], format="csr")
+            cross = sparse.csr_array(own.T) @ by_cell @ types
+            fixed += cross + cross.T + persons.T @ (persons * location[0, :, None])
+            with_theta += location[1:] @ persons
+        border = sparse.csr_array(with_theta)
+        blocks = [[fixed, border.T], [border, sparse.csr_array(self._theta)]]
+        missing = sparse.vstack([rows.missing for rows in self._rows], format="csr")
+        self._rows.clear()
+        missing = missing @ types
+        missing.resize(missing.shape[0], missing.shape[1] + n_theta)
+        return StructuredInformation(sparse.block_array(blocks, format="csr"), missing)

@@ -1,0 +1,181 @@
+"""A covariance matrix that is kept as factors, since few of its entries are ever wanted."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self, TypeAlias, overload
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy import sparse
+
+from eirm.arrays import Floats, Ints, Matrix
+from eirm.errors import TooLargeError
+from eirm.numerics.structured.blocks import Blocks
+
+#: The most rows of a covariance matrix that is formed whole: 1.2 GB.
+MOST_WHOLE = 12_000
+_ENTRIES_AT_ONCE = 2_000_000
+#: An abridged covariance keeps so many directions in which many estimates err together.
+_LEADING_DIRECTIONS = 40
+_POWER_STEPS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class FactoredCovariance:
+    """The covariance of ``rows @ x``, where x has ``entries + loadings @ loadings.T``.
+
+    It can be indexed and multiplied like an array, and ``np.asarray`` forms it whole.
+
+    Attributes
+    ----------
+    entries : (parameters, parameters)
+    loadings : (parameters, k)
+    rows : (size, parameters)
+    blocks
+        The parameters that belong together, if the loadings are too many to save.
+    """
+
+    entries: sparse.csr_array
+    loadings: Floats
+    rows: sparse.csr_array
+    blocks: Blocks | None = None
+
+    @classmethod
+    def of(cls, entries: sparse.csr_array, loadings: Floats, blocks: Blocks | None = None) -> Self:
+        """Return the covariance of x itself."""
+        return cls(entries, loadings, sparse.eye_array(len(loadings), format="csr"), blocks)
+
+    @classmethod
+    def unknown(cls, size: int) -> Self:
+        """Return a covariance that is NaN throughout."""
+        return cls.of(sparse.csr_array((size, size)), np.full((size, 1), np.nan))
+
+    def __len__(self) -> int:
+        return int(self.rows.shape[0])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The shape of the matrix."""
+        return len(self), len(self)
+
+    def __matmul__(self, vectors: Floats) -> Floats:
+        inner = self.rows.T @ vectors
+        return self.rows @ (self.entries @ inner + self.loadings @ (self.loadings.T @ inner))
+
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Floats:
+        if len(self) > MOST_WHOLE:
+            raise TooLargeError(
+                f"This needs the whole covariance matrix of {len(self):,} estimates; the limit is "
+                f"{MOST_WHOLE:,}. Standard errors and contrasts of some of them have no limit."
+            )
+        loadings = self.rows @ self.loadings
+        whole = loadings @ loadings.T
+        entries = sparse.coo_array(self.rows @ self.entries @ self.rows.T)
+        whole[entries.row, entries.col] += entries.data
+        return whole
+
+    def __getitem__(self, place: tuple[Ints, Ints]) -> Floats:
+        """Return the entries at two arrays of positions, which broadcast as in NumPy."""
+        first, second = (np.arange(len(self))[index] for index in place)
+        if first.ndim == second.ndim == 2 and first.shape[1] == len(second) == 1:
+            left, right = self.rows[first.ravel()], self.rows[second.ravel()]
+            shared = (left @ self.loadings) @ (right @ self.loadings).T
+            return shared + (left @ self.entries @ right.T).toarray()
+        first, second = np.broadcast_arrays(first, second)
+        values, apart = self.diagonal()[first], first != second
+        values[apart] = self._between(self.rows[first[apart]], self.rows[second[apart]])
+        return values
+
+    def diagonal(self) -> Floats:
+        """Return the variances."""
+        return self._variances.copy()
+
+    @cached_property
+    def _variances(self) -> Floats:
+        return self._between(self.rows, self.rows)
+
+    def _between(self, left: sparse.csr_array, right: sparse.csr_array) -> Floats:
+        """Return the covariance of each row of `left` with the same row of `right`."""
+        total = np.asarray(((left @ self.entries) * right).sum(axis=1), dtype=float)
+        count = max(1, _ENTRIES_AT_ONCE // max(self.loadings.shape[1], 1))
+        for start in range(0, len(total), count):
+            some = slice(start, start + count)
+            one = left[some] @ self.loadings
+            other = one if right is left else right[some] @ self.loadings
+            total[some] += np.einsum("ik,ik->i", one, other)
+        return total
+
+    def abridged(self) -> tuple[sparse.csr_array, Floats]:
+        """Return `entries` and few `loadings`, from which no person can be told.
+
+        They keep every covariance within a block or with the border. Between blocks they keep
+        the leading directions, by Nystrom's approximation, whose remainder is a covariance too.
+        """
+        entries, loadings = self.entries, self.loadings
+        if self.blocks is not None and np.isfinite(loadings[:, :1]).all():
+            whole = FactoredCovariance.of(entries, loadings)
+            loadings = whole._leading_loadings(self.blocks.border)
+            stacks = []
+            for members in self.blocks.members:
+                own = loadings[members]
+                stacks.append(whole[members[:, :, None], members[:, None]] - own @ own.mT)
+            entries = self.blocks.matrix(stacks)
+        return sparse.csr_array(self.rows @ entries @ self.rows.T), self.rows @ loadings
+
+    def _leading_loadings(self, border: Ints) -> Floats:
+        """Return the loadings on the border's estimates, and on the leading principal components."""
+        errors = np.sqrt(self.diagonal())
+        scale = 1 / np.where(errors > 0, errors, np.inf)[:, None]
+        directions = np.random.default_rng(0).normal(size=(len(self), _LEADING_DIRECTIONS))
+        for _ in range(_POWER_STEPS):
+            directions = np.linalg.qr(scale * (self @ (scale * directions)))[0]
+        own = np.zeros((len(self), len(border)))
+        own[border, np.arange(len(border))] = 1
+        directions = scale * np.hstack([own, directions])
+        products = self @ directions
+        values, vectors = np.linalg.eigh(directions.T @ products)
+        kept = values > 1e-10 * values.max()
+        return products @ (vectors[:, kept] / np.sqrt(values[kept]))
+
+
+CovarianceMatrix: TypeAlias = "Floats | FactoredCovariance"
+
+
+@overload
+def transformed(covariance: Floats, rows: Matrix) -> Floats: ...
+@overload
+def transformed(covariance: FactoredCovariance, rows: Matrix) -> FactoredCovariance: ...
+def transformed(covariance: CovarianceMatrix, rows: Matrix) -> CovarianceMatrix:
+    """Return the covariance of ``rows @ x``, given that of x.
+
+    >>> transformed(np.eye(2), np.array([[1.0, -1.0]]))
+    array([[2.]])
+    """
+    if isinstance(covariance, FactoredCovariance):
+        return replace(covariance, rows=sparse.csr_array(rows) @ covariance.rows)
+    return rows @ (rows @ covariance).T
+
+
+def variances(covariance: CovarianceMatrix, rows: Matrix) -> Floats:
+    """Return the variance of each entry of ``rows @ x``, given the covariance of x.
+
+    >>> variances(np.eye(2), np.array([[1.0, -1.0], [1.0, 0.0]]))
+    array([2., 1.])
+    """
+    if isinstance(covariance, FactoredCovariance):
+        return transformed(covariance, rows).diagonal()
+    return np.asarray((rows * (rows @ covariance)).sum(axis=1))
+
+
+def leading(covariance: CovarianceMatrix, size: int) -> CovarianceMatrix:
+    """Return the covariance of the first `size` estimates."""
+    if isinstance(covariance, FactoredCovariance):
+        return replace(covariance, rows=covariance.rows[:size])
+    return covariance[:size, :size]
+
+
+def is_finite(covariance: CovarianceMatrix) -> bool:
+    """Tell whether a fit found a covariance."""
+    if isinstance(covariance, FactoredCovariance):
+        return bool(np.isfinite(covariance.diagonal()).all())
+    return bool(np.isfinite(covariance).all())

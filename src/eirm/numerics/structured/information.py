@@ -1,0 +1,245 @@
+"""An observed information matrix that is never formed while a search goes on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy import sparse
+from scipy.linalg import blas, lapack
+
+from eirm.arrays import Bools, Floats, Ints, Matrix
+from eirm.errors import TooLargeError
+from eirm.numerics.structured.blocks import MOST_DENSE, BlockInverse, Blocks, from_eigenvalues
+from eirm.numerics.structured.covariance import FactoredCovariance
+
+#: The most entries of the covariance's loadings: 2 GB.
+MOST_LOADINGS = 250_000_000
+#: A person's posterior covariance of the score is kept up to this share of its trace.
+_NEGLECTED_SHARE = 1e-5
+#: Conjugate gradients stop when the squared residual has fallen to this share.
+_SOLVED, _MOST_ITERATIONS = 1e-9, 300
+#: On the scale of correlations, less curvature is none.
+_NO_CURVATURE = 1e-12
+_COLUMNS_AT_ONCE = 500
+
+
+@dataclass(frozen=True, eq=False)
+class StructuredInformation:
+    """The matrix ``complete - missing.T @ missing``. ``np.asarray`` forms it whole.
+
+    Attributes
+    ----------
+    complete : (parameters, parameters)
+    missing : (a few rows for each person, parameters)
+    """
+
+    complete: sparse.csr_array
+    missing: sparse.csr_array
+
+    @classmethod
+    def of(cls, matrix: sparse.csr_array) -> Self:
+        """Return a sparse matrix as it is."""
+        return cls(sparse.csr_array(matrix), sparse.csr_array((0, matrix.shape[0])))
+
+    def __len__(self) -> int:
+        return int(self.complete.shape[0])
+
+    def __matmul__(self, vectors: Floats) -> Floats:
+        return self.complete @ vectors - self.missing.T @ (self.missing @ vectors)
+
+    def __add__(self, other: "Information | sparse.csr_array") -> "StructuredInformation":
+        if not isinstance(other, StructuredInformation):
+            return StructuredInformation(self.complete + sparse.csr_array(other), self.missing)
+        missing = self.missing
+        if other.missing.nnz:
+            missing = sparse.vstack([missing, other.missing], format="csr")
+        return StructuredInformation(self.complete + other.complete, missing)
+
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Floats:
+        check_dense_size(len(self))
+        whole = np.triu(self._upper_triangle())
+        return whole + np.triu(whole, 1).T
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        """The parameters that the complete information ties together."""
+        return Blocks.of(self.complete)
+
+    def diagonal(self) -> Floats:
+        """Return the diagonal."""
+        missing = self.missing
+        return self.complete.diagonal() - np.bincount(missing.indices, missing.data**2, len(self))
+
+    def through(self, matrix: Matrix) -> "StructuredInformation":
+        """Return the information on z, where the parameters are ``matrix @ z``."""
+        matrix = sparse.csr_array(matrix)
+        complete = sparse.csr_array(matrix.T @ self.complete @ matrix)
+        return StructuredInformation(complete, self.missing @ matrix)
+
+    def among(self, chosen: Bools | Ints) -> "StructuredInformation":
+        """Return some rows, and the same columns."""
+        return StructuredInformation(self.complete[chosen][:, chosen], self.missing[:, chosen])
+
+    def solve(self, gradient: Floats, reach: Floats | None = None) -> Floats:
+        """Return Newton's step, by conjugate gradients with the blocks as preconditioner.
+
+        Curvature of the wrong sign is turned over. One of many items may be far from its maximum,
+        so each block is damped until its own step is within `reach` (parameters,). A parameter
+        with a reach of zero stays.
+        """
+        moves = np.ones(len(self), dtype=bool) if reach is None else reach > 0
+        gradient, blocks = gradient * moves, self.blocks.with_border_as_block()
+        inverses, dampings = [], []
+        for members, stack in zip(blocks.members, blocks.take(self.complete), strict=True):
+            stays = ~moves[members]
+            stack = np.where(stays[:, None] | stays[:, :, None], np.eye(stays.shape[1]), stack)
+            values, vectors = np.linalg.eigh(stack)
+            damped = np.maximum(np.abs(values), _NO_CURVATURE)
+            if reach is not None:
+                slopes = np.abs(np.einsum("bpk,bp->bk", vectors, gradient[members]))
+                farthest = np.maximum(reach[members].max(axis=1, keepdims=True), _NO_CURVATURE)
+                damped = np.maximum(damped, slopes / farthest)
+            inverses.append(from_eigenvalues(1 / damped, vectors))
+            dampings.append(from_eigenvalues(damped - values, vectors))
+        return (self + blocks.matrix(dampings))._solved(gradient, blocks.matrix(inverses), moves)
+
+    def _solved(self, target: Floats, preconditioner: sparse.csr_array, moves: Bools) -> Floats:
+        solution, residual = np.zeros(len(self)), target.copy()
+        direction = preconditioner @ residual * moves
+        first = size = residual @ direction
+        for _ in range(_MOST_ITERATIONS):
+            if not size > _SOLVED * first:
+                break
+            product = self @ direction * moves
+            curvature = direction @ product
+            length = size / max(abs(curvature), _NO_CURVATURE * size)
+            solution += length * direction
+            if curvature <= 0:
+                break
+            residual -= length * product
+            scaled = preconditioner @ residual * moves
+            size, previous = residual @ scaled, size
+            direction = scaled + size / previous * direction
+        return solution
+
+    def weak(self, least: float) -> Bools:
+        """Mark the parameters of the blocks in which some direction has less information."""
+        blocks, weak = self.blocks.with_border_as_block(), np.zeros(len(self), dtype=bool)
+        for members, stack in zip(blocks.members, blocks.take(self.complete), strict=True):
+            weak[members] = np.linalg.eigvalsh(stack)[:, :1] < least
+        return weak | (self.diagonal() < least)
+
+    def inverse(self) -> FactoredCovariance | None:
+        """Return the inverse, or None if the matrix is not positive definite."""
+        size, rank = len(self), self.missing.shape[0]
+        check_loadings(size, rank)
+        if not (np.isfinite(self.complete.data).all() and np.isfinite(self.missing.data).all()):
+            return None
+        return self._by_woodbury() if rank < size else self._by_cholesky()
+
+    def _by_cholesky(self) -> FactoredCovariance | None:
+        """With the matrix as R'R, the loadings are the inverse of R. All is done in one array."""
+        root, failed = lapack.dpotrf(self._upper_triangle().T, lower=True, overwrite_a=True)
+        if failed:
+            return None
+        loadings = lapack.dtrtri(root, lower=True, overwrite_c=True)[0].T
+        return FactoredCovariance.of(sparse.csr_array(self.complete.shape), loadings, self.blocks)
+
+    def _by_woodbury(self) -> FactoredCovariance | None:
+        """With S complete and L missing, the inverse is S^-1 + Z (I - L Z)^-1 Z', Z = S^-1 L'."""
+        complete = BlockInverse.of(self.complete, _NO_CURVATURE)
+        if complete.null.shape[1]:
+            return None
+        rank, n_border = self.missing.shape[0], complete.loadings.shape[1]
+        loadings, inner = np.empty((len(self), n_border + rank)), np.eye(rank)
+        loadings[:, :n_border], solved = complete.loadings, loadings[:, n_border:]
+        by_parameter = sparse.csr_array(self.missing.T)
+        with_border = self.missing @ complete.loadings
+        runs = [slice(k, k + _COLUMNS_AT_ONCE) for k in range(0, len(self), _COLUMNS_AT_ONCE)]
+        for some in runs:
+            solved[some] = (complete.within[some] @ by_parameter).toarray()
+            solved[some] += complete.loadings[some] @ with_border.T
+            inner -= by_parameter[some].toarray().T @ solved[some]
+        if rank:
+            root, failed = lapack.dpotrf(inner.T, overwrite_a=True)
+            if failed:
+                return None
+            for some in runs:
+                solved[some] = blas.dtrsm(1.0, root, solved[some], side=1)
+        return FactoredCovariance.of(complete.within, loadings, self.blocks)
+
+    def _upper_triangle(self) -> Floats:
+        """Return the matrix, whose entries below the diagonal are not to be read."""
+        upper, missing = self.complete.toarray(), self.missing
+        if missing.nnz > 0.04 * missing.shape[0] * missing.shape[1]:  # dense products are quicker
+            for start in range(0, missing.shape[0], _COLUMNS_AT_ONCE):
+                rows = missing[start : start + _COLUMNS_AT_ONCE].toarray().T
+                blas.dsyrk(-1.0, rows, 1.0, upper.T, lower=True, overwrite_c=True)
+            return upper
+        by_parameter = sparse.csr_array(missing.T)
+        for start in range(0, len(self), _COLUMNS_AT_ONCE):
+            some = slice(start, start + _COLUMNS_AT_ONCE)
+            upper[some, start:] -= (by_parameter[some] @ missing).toarray()
+            missing = missing[:, _COLUMNS_AT_ONCE:]
+        return upper
+
+
+Information: TypeAlias = "Floats | StructuredInformation"
+
+
+def identity(size: int) -> Information:
+    """Return the information of a search that knows nothing yet."""
+    if size <= MOST_DENSE:
+        return np.eye(size)
+    return StructuredInformation.of(sparse.eye_array(size, format="csr"))
+
+
+def few_directions(deviations: Floats, judged: slice = slice(None)) -> Floats:
+    """Shorten (persons, scores, nodes) to (persons, scores, few) with the same outer products.
+
+    Scores are smooth in ability, so a few combinations of the nodes hold nearly all of them.
+    The rows `judged` decide which.
+    """
+    products = deviations[:, judged].mT @ deviations[:, judged]
+    persons, n_nodes = np.arange(len(products)), products.shape[1]
+    total, directions = np.einsum("pqq->", products), []
+    left = np.einsum("pqq->pq", products)
+    while len(directions) < n_nodes and left.sum() > _NEGLECTED_SHARE * total:
+        direction = products[persons, left.argmax(axis=1)]
+        length = np.linalg.norm(direction, axis=1, keepdims=True)
+        # Where only rounding is left, a direction could repeat an earlier one.
+        direction /= np.where(length > 1e-12 * total / len(persons), length, np.inf)
+        directions.append(direction)
+        products -= (products @ direction[:, :, None]) * direction[:, None]
+        products -= direction[:, :, None] * (direction[:, None] @ products)
+    return deviations @ np.stack(directions, axis=2) if directions else deviations[:, :, :0]
+
+
+def rows_of_persons(values: Floats, columns: Ints, n_columns: int) -> sparse.csr_array:
+    """Put values (persons, entries, n) in their `columns` (persons, entries), n rows a person."""
+    persons, entries, n = values.shape
+    index = np.broadcast_to(columns[:, None], (persons, n, entries)).astype(np.int32).ravel()
+    starts = np.arange(persons * n + 1, dtype=np.int32) * entries
+    return sparse.csr_array((values.mT.ravel(), index, starts), (persons * n, n_columns))
+
+
+def check_dense_size(size: int) -> None:
+    """Refuse to form a whole information matrix that is past the limit."""
+    if size > MOST_DENSE:
+        raise TooLargeError(
+            f"This needs the whole information matrix of {size:,} parameters; the limit is "
+            f"{MOST_DENSE:,}. Make the items random, as in (1|item), or take a part of them with "
+            "responses.select(...)."
+        )
+
+
+def check_loadings(size: int, rank: int) -> None:
+    """Refuse the inverse of a matrix with `size` parameters and `rank` rows of missing information."""
+    if size * min(size, rank) > MOST_LOADINGS:
+        raise TooLargeError(
+            f"The errors of {size:,} parameters from so many persons need {size * min(size, rank):,}"
+            f" numbers; the limit is {MOST_LOADINGS:,}. Make the items random, as in (1|item), or "
+            "fit the bank in parts, with responses.select(...) and fixed=."
+        )
