@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from eirm.arrays import Bools, Floats, Ints, sum_by
+from eirm.arrays import Bools, Floats, Ints, Matrix, sum_by
 from eirm.formula.design import Design, Grouping
-from eirm.model.sample import Sample, gram
+from eirm.model.sample import Sample, compact_gram
 from eirm.numerics.rank import independent_columns
 
 #: A column is centred when its mean size is this many times the spread of its sizes.
@@ -35,7 +35,7 @@ class Basis:
     transform: sparse.csr_array
     aliased: Bools
     null: Floats
-    gram: Floats
+    gram: Matrix
     effects: tuple[Floats, ...]
 
 
@@ -50,7 +50,7 @@ def rescale(sample: Sample, uncentred: Collection[str] = ()) -> tuple[Sample, Ba
     scale[scale == 0] = 1
     design = _with_entries(design, entries / scale[_columns(design)])
     transform.data = transform.data / scale[transform.indices]
-    whole = gram(design, present)
+    whole = compact_gram(design, present)
     kept, null = independent_columns(whole)
     null = transform @ null
     if not kept.all():
@@ -132,12 +132,15 @@ def _centre(design: Design, present: Bools) -> tuple[Floats, sparse.csr_array]:
     if not far.any():
         return entries, transform
     order = np.argsort(far, kind="stable")
-    with_signs = gram(_with_entries(design, np.where(far[columns], signs, entries)), present)
+    with_signs = compact_gram(
+        _with_entries(design, np.where(far[columns], signs, entries)), present
+    )
     kept, null = independent_columns(with_signs[np.ix_(order, order)])
-    spans = np.zeros((len(far), len(far)))
-    spans[np.ix_(order, order[~kept])] = -null
-    spans[order[~kept], order[~kept]] = 0
-    shift = np.where(far & spans.any(axis=0) & ~spans[far].any(axis=0), mean, 0)
+    null[~kept] = 0
+    row, column = np.nonzero(null)
+    places = order[row], order[~kept][column]
+    spans = sparse.csr_array((-null[row, column], places), transform.shape)
+    shift = np.where(far & (~far @ abs(spans) > 0) & (far @ abs(spans) == 0), mean, 0)
     return entries - shift[columns] * signs, sparse.csr_array(transform - spans * shift)
 
 

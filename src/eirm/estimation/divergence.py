@@ -4,7 +4,7 @@ import numpy as np
 
 from eirm.arrays import Bools, Floats
 from eirm.families import Family
-from eirm.model.sample import Sample, gram, offsets, times
+from eirm.model.sample import Sample, compact_gram, offsets, times
 from eirm.numerics.rank import independent_columns
 
 #: A predictor is extreme if it leaves the other outcome less than this probability.
@@ -29,7 +29,7 @@ def may_be_separated(sample: Sample, family: Family, coefficients: Floats) -> bo
     extreme = present & _is_extreme(family, eta)
     if not extreme.any():
         return False
-    return not independent_columns(gram(design, present & ~extreme))[0].all()
+    return not independent_columns(compact_gram(design, present & ~extreme))[0].all()
 
 
 def _is_extreme(family: Family, eta: Floats) -> Bools:

@@ -1,14 +1,16 @@
 """The stages of a fit: bound data -> problem -> likelihood -> maximum -> covariance."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from eirm.arrays import Floats
+from eirm.arrays import Bools, Floats
 from eirm.errors import NotIdentifiedError, OptionError
 from eirm.estimation.divergence import may_be_separated
-from eirm.estimation.information import invert_information
+from eirm.estimation.information import invert_information, invert_structured
 from eirm.estimation.optimizer import Solution, find_maximum
 from eirm.estimation.problem import Problem, prepare
 from eirm.estimation.replication import refit_replicates
@@ -20,6 +22,14 @@ from eirm.likelihood.choice import choose_likelihood
 from eirm.likelihood.protocol import Moments
 from eirm.model.covariance import check_bounded, split
 from eirm.model.data import ModelData
+from eirm.numerics.structured import (
+    CovarianceMatrix,
+    Information,
+    StructuredInformation,
+    transformed,
+)
+from eirm.numerics.structured.blocks import MOST_DENSE
+from eirm.numerics.structured.covariance import leading
 
 #: An entry of Lambda below this, on covariates of unit size, is zero. It is lme4's tolerance.
 _SINGULAR = 1e-4
@@ -27,6 +37,10 @@ _SINGULAR = 1e-4
 _SUSPECT_VARIANCE = 1e4
 #: Cumulative thresholds that are closer than this have met.
 _LEAST_THRESHOLD_GAP = 1e-5
+#: With more parameters, a structured information's inverse is kept as factors.
+_MOST_WHOLE_COVARIANCE = 2_000
+#: An item with less information in some direction may have none.
+_LITTLE_INFORMATION = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +68,10 @@ class Fit:
     problem: Problem
     point: Floats
     value: float
-    information: Floats
+    information: Information
     estimates: Estimates
     theta: Floats
-    covariance: Floats
+    covariance: CovarianceMatrix
     llf: float
     record: FitRecord
     posterior: list[Moments] | None
@@ -75,7 +89,7 @@ def estimate(data: ModelData, nagq: int | None) -> Fit:
     problem = prepare(data, nagq)
     fit = _fit(problem, nagq)
     known = problem.separation.directions.shape[1]
-    extreme = may_be_separated(problem.sample, data.family, fit.point[: len(problem.gram)])
+    extreme = may_be_separated(problem.sample, data.family, fit.point[: problem.n_coefficients])
     if extreme or not fit.record.converged or fit.estimates.directions.shape[1] > known:
         problem = prepare(data, nagq, thorough=True)
         if problem.separation.directions.shape[1] > known:
@@ -114,31 +128,24 @@ def _with_covariance(problem: Problem, solution: Solution) -> Fit:
     low, high = restrictions.bounds or (-np.inf, np.inf)
     at_bound = (point <= low) | (point >= high)
     free, size = ~vanished & ~at_bound, coefficients.n_free
-    covariance, at_maximum = invert_information(solution.information, free)
     directions, cone = problem.limits(point, at_bound)
-    variances = np.diag(covariance)[:size]
-    if problem.predictors is not None:
-        # A curved ridge keeps some information, which is little only beside each parameter's own.
-        variances = variances * np.maximum(np.diag(solution.information)[:size], 1)
-    if size and not (at_maximum and variances.max() < _SUSPECT_VARIANCE):
-        flat, flat_cone, added = problem.flat_directions(solution.information, point, free)
-        covariance, at_maximum = invert_information(solution.information + added, free)
-        directions, cone = np.hstack([directions, flat]), _side_by_side(cone, flat_cone)
+    covariance, at_maximum, flat, flat_cone = _inverse(problem, solution.information, point, free)
+    directions, cone = np.hstack([directions, flat[:size]]), _side_by_side(cone, flat_cone)
     x = restrictions.full(point)
     record, replicated = replace(solution.record, positive_definite=at_maximum), None
     if sampling.replicates is not None:
-        replicated = refit_replicates(problem, solution, restrictions, covariance)
+        replicated = refit_replicates(problem, solution, restrictions, np.asarray(covariance))
         covariance = replicated.covariance
         record = replace(record, linearized_replicates=replicated.linearized)
     elif restrictions.variances is not None:
-        covariance = restrictions.variances.covariance(covariance, point)
+        covariance = restrictions.variances.covariance(np.asarray(covariance), point)
     if sampling.is_complex and replicated is None:
         scores = solution.likelihood.unit_scores(
             restrictions.full(solution.point), sampling.clusters
         )
-        covariance = sandwich(covariance, scores)
+        covariance = sandwich(np.asarray(covariance), scores)
     values, derivatives = problem.reported(x)
-    covariance = derivatives.covariance(covariance)
+    covariance = transformed(covariance, derivatives.matrix)
     estimates = _estimates(problem, values, covariance, coefficients.matrix @ directions, cone)
     if at_bound[:size].any():
         estimates = replace(estimates, at_bound=abs(coefficients.matrix) @ at_bound[:size] > 0)
@@ -157,8 +164,62 @@ def _with_covariance(problem: Problem, solution: Solution) -> Fit:
     )
 
 
+class _Inverse(NamedTuple):
+    """A covariance, with the directions (parameters, m) that it leaves out and their cone."""
+
+    covariance: CovarianceMatrix
+    at_maximum: bool
+    flat: Floats
+    cone: Floats
+
+
+def _inverse(problem: Problem, information: Information, point: Floats, free: Bools) -> _Inverse:
+    """Invert the information, after giving some to the directions that have none."""
+    if isinstance(information, StructuredInformation):
+        if len(point) > _MOST_WHOLE_COVARIANCE and not problem.data.sampling.is_complex:
+            inverse = _inverse_by_blocks(problem, information, point, free)
+            if len(point) > MOST_DENSE or _is_sound(problem, information, *inverse[:2]):
+                return inverse
+        information = np.asarray(information)
+    covariance, at_maximum = invert_information(information, free)
+    if _is_sound(problem, information, covariance, at_maximum):
+        return _Inverse(covariance, at_maximum, np.zeros((len(point), 0)), np.zeros((0, 0)))
+    flat, cone, added = problem.flat_directions(information, point, free, np.arange(len(point)))
+    return _Inverse(*invert_information(information + added, free), flat, cone)
+
+
+def _inverse_by_blocks(
+    problem: Problem, information: StructuredInformation, point: Floats, free: Bools
+) -> _Inverse:
+    """Look for flat directions only among the items that have little information."""
+    weak = np.flatnonzero(information.weak(_LITTLE_INFORMATION, free))
+    directions, cone = np.zeros((len(point), 0)), np.zeros((0, 0))
+    if len(weak):
+        flat, cone, added = problem.flat_directions(
+            np.asarray(information.among(weak)), point, free, weak
+        )
+        place = sparse.eye_array(len(point), format="csr")[:, weak]
+        directions, information = (
+            place @ flat,
+            information + place @ sparse.csr_array(added) @ place.T,
+        )
+    return _Inverse(*invert_structured(information, free), directions, cone)
+
+
+def _is_sound(
+    problem: Problem, information: Information, covariance: CovarianceMatrix, at_maximum: bool
+) -> bool:
+    """Tell whether no coefficient can be suspected of being infinite or undetermined."""
+    size = problem.coefficients.n_free
+    variances = covariance.diagonal()[:size]
+    if problem.predictors is not None:
+        # A curved ridge keeps some information, which is little only beside each parameter's own.
+        variances = variances * np.maximum(information.diagonal()[:size], 1)
+    return not size or bool(at_maximum and variances.max() < _SUSPECT_VARIANCE)
+
+
 def _estimates(
-    problem: Problem, values: Floats, covariance: Floats, directions: Floats, cone: Floats
+    problem: Problem, values: Floats, covariance: CovarianceMatrix, directions: Floats, cone: Floats
 ) -> Estimates:
     basis, separation = problem.basis, problem.separation
     replicates = problem.data.sampling.replicates
@@ -166,7 +227,7 @@ def _estimates(
     return Estimates(
         labels=labels,
         values=values[: len(labels)],
-        covariance=covariance[: len(labels), : len(labels)],
+        covariance=leading(covariance, len(labels)),
         aliased=basis.aliased,
         null=basis.null,
         directions=np.hstack([basis.transform @ separation.directions, directions]),

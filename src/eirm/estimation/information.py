@@ -1,9 +1,11 @@
 """Invert the observed information."""
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack
 
 from eirm.arrays import Bools, Floats
+from eirm.numerics.structured import FactoredCovariance, StructuredInformation
 
 #: An eigenvalue below this share of the largest is zero.
 _FLAT = 1e-7
@@ -33,6 +35,16 @@ def invert_information(information: Floats, free: Bools) -> tuple[Floats, bool]:
             covariance[part] = np.linalg.pinv(information[part], rcond=_FLAT, hermitian=True)
             return covariance, True
     return covariance + np.nan, False
+
+
+def invert_structured(
+    information: StructuredInformation, free: Bools
+) -> tuple[FactoredCovariance, bool]:
+    """Do what `invert_information` does, and keep the covariance as factors."""
+    inverse = (information if free.all() else information.among(free)).inverse()
+    if inverse is None:
+        return FactoredCovariance.unknown(len(free)), False
+    return inverse.of_rows(sparse.eye_array(len(free), format="csr")[:, free]), True
 
 
 def generalized_inverse(information: Floats, free: Bools) -> tuple[Floats, Bools]:

@@ -29,6 +29,7 @@ from eirm.numerics.newton import (
     positive_definite,
 )
 from eirm.numerics.progress import status_line
+from eirm.numerics.structured.information import Information, identity
 
 #: Within this squared distance in standard errors, the log-likelihood is close to quadratic.
 NEAR_MAXIMUM = 4.0
@@ -72,7 +73,7 @@ class Restrictions:
         """Return the log-likelihood plus the log prior, with derivatives in the free parameters."""
         x = self.full(free)
         if np.isnan(x).any():  # held correlations that no covariance matrix has
-            return Evaluation(-np.inf, np.zeros(len(free)), np.eye(len(free)))
+            return Evaluation.impossible(len(free))
         evaluation = likelihood.evaluate(x, curvature)
         if self.variances is not None:
             evaluation = self.variances.chain_rule(evaluation, free)
@@ -90,7 +91,7 @@ class Solution:
 
     point: Floats
     value: float
-    information: Floats
+    information: Information
     likelihood: Likelihood
     record: FitRecord
 
@@ -122,7 +123,9 @@ class _Search:
     def __init__(self, restrictions: Restrictions, show: Callable[[str], None]) -> None:
         self.restrictions, self.evaluations, self._show = restrictions, 0, show
 
-    def approach(self, likelihood: Likelihood, starts: Sequence[Floats]) -> tuple[Floats, Floats]:
+    def approach(
+        self, likelihood: Likelihood, starts: Sequence[Floats]
+    ) -> tuple[Floats, Information]:
         """Return a point near the maximum, and a first matrix for BFGS."""
         coarse = likelihood.coarse()
         start = starts[-1]
@@ -131,8 +134,8 @@ class _Search:
                 start = candidate
                 break
         if coarse is None:
-            return start, np.eye(len(start))
-        near = self.converge(coarse, start, np.eye(len(start)), NEAR_MAXIMUM)
+            return start, identity(len(start))
+        near = self.converge(coarse, start, identity(len(start)), NEAR_MAXIMUM)
         near = replace(near, point=near.point + self._unchecked_step(near, near.gradient))
         better = coarse.refined(self.restrictions.full(near.point))
         if better and better.search.intermediate:
@@ -146,7 +149,7 @@ class _Search:
         self,
         likelihood: Likelihood,
         start: Floats,
-        information: Floats,
+        information: Information,
         tolerance: float | None = None,
     ) -> Optimum:
         """Maximize under one rule."""

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from eirm.arrays import Bools, Floats
+from eirm.arrays import Bools, Floats, Ints, Matrix
 from eirm.estimation.basis import Basis, rescale
 from eirm.estimation.checks import check_variances
 from eirm.estimation.optimizer import Restrictions
@@ -23,7 +23,7 @@ from eirm.likelihood.compressed import CompressedData
 from eirm.model.covariance import Covariance
 from eirm.model.data import ModelData
 from eirm.model.parameters import ParameterMap
-from eirm.model.sample import Sample, gram, offsets, times
+from eirm.model.sample import Sample, compact_gram, dense, offsets, times
 
 #: Beyond this linear predictor a step is as good as certain, whatever its neighbours are.
 _EXTREME_PREDICTOR = 20.0
@@ -43,7 +43,7 @@ class Problem(CompressedData):
         Tells which of them `sample` keeps.
     """
 
-    gram: Floats
+    gram: Matrix
     basis: Basis
     separation: Separation
 
@@ -84,28 +84,30 @@ class Problem(CompressedData):
     def threshold_gaps(self, x: Floats) -> Floats:
         """Return the falls in the predictor from each uncertain step to the next."""
         design, steps = self.sample.design, len(self.sample.y)
-        eta = times(design, x[: len(self.gram)], steps) + offsets(design, steps)
+        eta = times(design, x[: self.n_coefficients], steps) + offsets(design, steps)
         uncertain = self.sample.present & (np.abs(eta) < _EXTREME_PREDICTOR)
         return -np.diff(eta, axis=0)[uncertain[1:] & uncertain[:-1]]
 
     def flat_directions(
-        self, information: Floats, point: Floats, free: Bools
+        self, information: Floats, point: Floats, free: Bools, among: Ints
     ) -> tuple[Floats, Floats, Floats]:
-        """Return directions of the coefficients that have no information, and their cone.
+        """Return directions that have no information, and their cone.
 
-        The third result is information to add. Any will do along these directions, since no
-        finite contrast has a part in them.
+        The `information` and the directions are on the parameters `among`. The third result is
+        information to add. Any will do along these directions, since no finite contrast has a
+        part in them.
         """
-        size, added = len(self.gram), np.zeros_like(information)
+        columns = among[among < self.n_coefficients]
+        gram, size = dense(self.gram[np.ix_(columns, columns)]), len(columns)
         flat, cone = flat_directions(
-            self.sample, self.gram, information[:size, :size], point[:size]
+            self.sample, columns, gram, information[:size, :size], point[columns]
         )
-        added[:size, :size] = self.gram @ flat @ flat.T @ self.gram
-        return flat, cone, added
+        moved = np.pad(gram @ flat, ((0, len(among) - size), (0, 0)))
+        return np.pad(flat, ((0, len(among) - size), (0, 0))), cone, moved @ moved.T
 
     def limits(self, point: Floats, at_bound: Bools) -> tuple[Floats, Floats]:
         """Return the directions and the cone of the coefficients that a bound kept finite."""
-        return np.zeros((len(self.gram), 0)), np.zeros((0, 0))
+        return np.zeros((self.n_coefficients, 0)), np.zeros((0, 0))
 
     @property
     def n_theta(self) -> int:
@@ -128,7 +130,7 @@ def prepare(data: ModelData, nagq: int | None = None, thorough: bool = False) ->
     check_variances(sample, data)
     design = sample.design
     covariances = tuple(Covariance.of(*remaining_rows(sample, g)) for g in design.groupings)
-    own_gram = basis.gram if sample is whole else gram(design, sample.present)
+    own_gram = basis.gram if sample is whole else compact_gram(design, sample.present)
     return Problem(data, whole, sample, cell, covariances, own_gram, basis, separation)
 
 

@@ -10,7 +10,7 @@ from eirm.errors import NotIdentifiedError
 from eirm.estimation.basis import keep_columns
 from eirm.families import Family
 from eirm.formula import Grouping
-from eirm.model.sample import Sample, absent_steps, gram, person_rows
+from eirm.model.sample import Sample, absent_steps, compact_gram, person_rows
 from eirm.numerics.codes import Codes, distinct_rows, value_codes
 from eirm.numerics.hashing import distinct_vectors, mix
 from eirm.numerics.rank import independent_columns
@@ -53,7 +53,7 @@ def drop_perfectly_predicted(
     sign = one_sided[owner].reshape(present.shape) * present
     if not sign.any():
         return nothing
-    _, null = independent_columns(gram(design, present & (sign == 0)))
+    _, null = independent_columns(compact_gram(design, present & (sign == 0)))
     if not null.size:
         return nothing
     margins, which = _margins(sample, null, sign)
@@ -66,7 +66,7 @@ def drop_perfectly_predicted(
             "The predictors tell every response with certainty, so no coefficient is finite. "
             "Check that the responses vary within items, and that no predictor holds the response."
         )
-    kept, null = independent_columns(gram(design, rest))
+    kept, null = independent_columns(compact_gram(design, rest))
     reduced = without(replace(sample, design=keep_columns(design, kept)), sign)
     return reduced, Separation(null, _margins(sample, null, sign)[0], kept)
 
@@ -85,12 +85,13 @@ def remaining_rows(sample: Sample, grouping: Grouping) -> tuple[Grouping, Ints]:
 
 
 def flat_directions(
-    sample: Sample, whole_gram: Floats, information: Floats, point: Floats
+    sample: Sample, columns: Ints, whole_gram: Floats, information: Floats, point: Floats
 ) -> tuple[Floats, Floats]:
     """Find, after the fit, the directions along which the optimizer left no information.
 
     That happens when a group skips a middle score: one step goes to -inf, the next to +inf.
-    Returns the `directions` and the `cone` of a `Separation`.
+    The other arguments are on the `columns` that may have a part in one, and so are the
+    `directions` that are returned with the `cone` of a `Separation`.
     """
     values, vectors = linalg.eigh(information, whole_gram)
     # Little information for the rows that it moves, and an error above 100 in its largest entry.
@@ -100,7 +101,9 @@ def flat_directions(
     # In echelon form the directions are round numbers, and their noise can be rounded away.
     pivots = linalg.qr(vectors[:, flat].T, pivoting=True)[2][: flat.sum()]
     null = (vectors[:, flat] @ np.linalg.inv(vectors[np.ix_(pivots, flat)])).round(3)
-    margins, _ = _margins(sample, null, sample.present.astype(int))
+    in_all = np.zeros((sample.design.types.matrix.shape[1], null.shape[1]))
+    in_all[columns] = null
+    margins, _ = _margins(sample, in_all, sample.present.astype(int))
     margins = margins[np.abs(margins).max(axis=1) > 1e-3]
     coordinates = np.linalg.solve(null.T @ whole_gram @ null, null.T @ whole_gram @ point)
     return null, margins * np.sign(margins @ coordinates)[:, None]
@@ -120,10 +123,19 @@ def _patterns(sample: Sample) -> Ints:
 def _margins(sample: Sample, null: Floats, sign: Ints) -> tuple[Floats, Ints]:
     """Return the distinct rows of sign X null over the signed entries, and which each has."""
     design, (steps, rows) = sample.design, np.nonzero(sign)
-    moves = (design.types.matrix @ null)[sample.step_rows[steps, rows]]
-    moves += (design.persons.matrix @ null)[person_rows(design)[rows]]
+    types, persons, signs = (
+        sample.step_rows[steps, rows],
+        person_rows(design)[rows],
+        sign[steps, rows],
+    )
+    # Most entries repeat another's move, which one generic direction shows.
+    generic = null @ np.random.default_rng(0).uniform(1, 2, null.shape[1])
+    along = (design.types.matrix @ generic)[types] + (design.persons.matrix @ generic)[persons]
+    _, first, alike = np.unique(along * signs, return_index=True, return_inverse=True)
+    moves = (design.types.matrix[types[first]] + design.persons.matrix[persons[first]]) @ null
     moves[np.abs(moves) < 1e-8] = 0  # rounding must not tie a row that does not move
-    return distinct_vectors(moves * sign[steps, rows, None])
+    margins, which = distinct_vectors(moves * signs[first, None])
+    return margins, which[alike]
 
 
 def _can_be_positive(margins: Floats) -> Bools:

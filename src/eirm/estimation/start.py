@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from eirm.arrays import Floats, sum_by
+from eirm.arrays import Floats, Matrix, sum_by
 from eirm.families import Family
 from eirm.formula import Grouping
 from eirm.model.covariance import Covariance
 from eirm.model.sample import Sample, offsets, transposed_times
 from eirm.numerics.newton import ascent_step
+from eirm.numerics.rank import solve_gram
 
 #: Conditional logits are about this many times the marginal ones when abilities have SD 1.
 _CONDITIONAL = 1.2
@@ -17,7 +18,7 @@ _CORRELATION = 0.6
 
 
 def starting_points(
-    sample: Sample, family: Family, gram: Floats, covariances: tuple[Covariance, ...]
+    sample: Sample, family: Family, gram: Matrix, covariances: tuple[Covariance, ...]
 ) -> list[Floats]:
     """Return starts, best first, by least squares on each row type's pooled responses.
 
@@ -36,8 +37,9 @@ def starting_points(
         totals.append((np.broadcast_to(overall, y.shape), np.ones(n_types)))
     theta = [_theta(*pair) for pair in zip(design.groupings, covariances, strict=True)]
     targets = (_working_response(sample, family, *pair, bool(covariances)) for pair in totals)
+    solve = ascent_step if isinstance(gram, np.ndarray) else solve_gram
     return [
-        np.concatenate([ascent_step(gram, transposed_times(design, target)), *theta])
+        np.concatenate([solve(gram, transposed_times(design, target)), *theta])
         for target in targets
     ]
 

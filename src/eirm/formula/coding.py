@@ -13,10 +13,13 @@ from eirm.arrays import Floats, Ints, Numbers
 from eirm.errors import FormulaError, TooLargeError, unknown
 from eirm.formula.contrasts import Contrasts
 from eirm.formula.factors import positions
-from eirm.formula.parser import MOST_COLUMNS, Term
+from eirm.formula.parser import Term
 from eirm.formula.rows import STEP
 
 MOST_ENTRIES = 100_000_000
+MOST_COLUMNS = 50_000
+#: Contrasts other than treatment contrasts are built as a square array.
+_MOST_CONTRASTED_LEVELS = 5_000
 INTERCEPT = "Intercept"
 
 _Values: TypeAlias = Mapping[str, Numbers]
@@ -182,6 +185,11 @@ def _contrast_coding(label: str, index: pd.Index, contrasts: Contrasts) -> Varia
     levels = index.tolist()
     if contrasts.kind == "treatment":
         return _treatment_coding(label, levels, _reference_position(contrasts, index))
+    if len(levels) > _MOST_CONTRASTED_LEVELS:
+        raise TooLargeError(
+            f"{label} has {len(levels):,} levels; with {contrasts.kind} contrasts the limit is "
+            f"{_MOST_CONTRASTED_LEVELS:,}. Give each level a column, as in 0 + item."
+        )
     from formulaic.transforms import contrasts as library  # slow to load, and seldom needed
 
     scheme: library.Contrasts

@@ -11,7 +11,7 @@ from eirm.formula.grammar.expression import Expression, read_expression
 from eirm.formula.grammar.syntax import TermNode, read_tree
 from eirm.formula.grammar.tokens import OPENING, Token, after_brackets, syntax_error, tokenize
 
-MOST_COLUMNS = 5_000
+MOST_TERMS = 5_000
 _MOST_CHARACTERS = 200_000
 
 Term: TypeAlias = tuple[str, ...]
@@ -439,7 +439,7 @@ def _product(operator: str, left: _Sets, right: _Sets) -> _Sets:
 
 
 def _check_count(terms: int) -> None:
-    if terms > MOST_COLUMNS:
+    if terms > MOST_TERMS:
         raise TooLargeError(
-            f"The formula expands to more than {MOST_COLUMNS:,} terms. Cross fewer variables."
+            f"The formula expands to more than {MOST_TERMS:,} terms. Cross fewer variables."
         )

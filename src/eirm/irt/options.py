@@ -18,8 +18,8 @@ from eirm.responses.sampling import SamplingDesign
 from eirm.responses.selection import Selection
 from eirm.simulation.checks import numbers
 
-MOST_ITEMS = 1_500
-MOST_PARAMETERS = 6_000
+MOST_ITEMS = 25_000
+MOST_PARAMETERS = 75_000
 
 ModelOption = str | Mapping[Selection, str]
 

@@ -12,7 +12,8 @@ Large schools alone                         `NestedLikelihood` if persons merge,
 Any other factors                           `CrossedLikelihood`
 ==========================================  ==================================================
 
-With ``nagq=1`` a GLMM's effects are all integrated by Laplace's approximation.
+With ``nagq=1`` a GLMM's effects are all integrated by Laplace's approximation. `banks` tells
+when the information is kept structured.
 """
 
 from dataclasses import replace
@@ -25,6 +26,7 @@ from eirm.formula.design import Design
 from eirm.inference.integration import Integration
 from eirm.likelihood.adaptive.likelihood import HUGE_COUNT, AdaptiveLikelihood
 from eirm.likelihood.adaptive.slopes.likelihood import SlopedLikelihood
+from eirm.likelihood.banks import is_bank
 from eirm.likelihood.compressed import CompressedData
 from eirm.likelihood.grid import GridLikelihood
 from eirm.likelihood.laplace.likelihood import LaplaceLikelihood
@@ -81,6 +83,10 @@ def choose_likelihood(compressed: CompressedData, nagq: int | None) -> Likelihoo
     """Return the likelihood that a fit starts from, with `nagq` nodes or as many as it takes."""
     covariances = compressed.covariances
     _check_nodes(nagq, len(covariances), covariances[0].shape[1] if covariances else 1)
+    if is_bank(compressed, nagq):
+        if compressed.predictors is not None:
+            return replace(SlopedLikelihood.of(compressed, None), structured=True)
+        return replace(AdaptiveLikelihood.automatic(compressed), structured=True)
     if compressed.predictors is not None:
         return _with_predictors(compressed, nagq)
     if not any(covariance.size for covariance in covariances) and len(covariances) <= 1:

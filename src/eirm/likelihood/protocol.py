@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 from eirm.arrays import Floats, Ints
 from eirm.inference.integration import Integration
 from eirm.numerics.newton import Evaluation, ascent_step
+from eirm.numerics.structured import Information
 
 
 class Accuracy(NamedTuple):
@@ -108,7 +109,10 @@ class Likelihood(Protocol):
 
 
 def rules_agree(
-    first: Evaluation, second: Evaluation, information: Floats, accuracy: Accuracy = FULL_ACCURACY
+    first: Evaluation,
+    second: Evaluation,
+    information: Information,
+    accuracy: Accuracy = FULL_ACCURACY,
 ) -> bool:
     """Tell whether two rules give the same log-likelihood and would give the same estimates."""
     tolerance = accuracy.absolute + accuracy.relative * abs(first.value)

@@ -8,6 +8,7 @@ from scipy import linalg, sparse
 
 from eirm.arrays import Bools, Floats, Ints, Matrix
 from eirm.numerics.newton import Evaluation
+from eirm.numerics.structured import StructuredInformation
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +70,6 @@ class ParameterMap:
         """Return the full parameters."""
         return self.offset + self.matrix @ free
 
-    def covariance(self, covariance: Floats) -> Floats:
-        """Turn the covariance of the free parameters into that of the full ones."""
-        return self.matrix @ (self.matrix @ covariance).T
-
     def information(self, information: Floats) -> Floats:
         """Turn the information on the full parameters into that on the free ones."""
         return self.matrix.T @ (self.matrix.T @ information).T
@@ -80,7 +77,10 @@ class ParameterMap:
     def chain_rule(self, evaluation: Evaluation) -> Evaluation:
         """Turn derivatives in the full parameters into derivatives in the free ones."""
         value, gradient, information = evaluation
-        information = None if information is None else self.information(information)
+        if isinstance(information, StructuredInformation):
+            information = information.through(self.matrix)
+        elif information is not None:
+            information = self.information(information)
         return Evaluation(value, self.matrix.T @ gradient, information)
 
     def after(self, inner: "ParameterMap") -> Self:

@@ -7,10 +7,12 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 from scipy import sparse, special
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Floats, Ints, sum_by
 from eirm.errors import OptionError, check_choice
 from eirm.model.predictors import Predictor, Predictors
 from eirm.numerics.newton import Evaluation
+from eirm.numerics.rank import MANY_COLUMNS
+from eirm.numerics.structured import StructuredInformation
 
 Pair: TypeAlias = tuple[float, float]
 PriorOption: TypeAlias = Mapping[str, Pair | None] | Literal["default"] | None
@@ -110,13 +112,31 @@ class LogPrior:
         The value is -inf where the density is zero.
         """
         value, gradient = 0.0, np.zeros(len(x))
-        curvature = np.zeros((len(x), len(x))) if information else None
+        parts: list[_Entries] | None = [] if information else None
         with np.errstate(all="ignore"):
             for term in self.terms:
-                value += term.add_derivatives(x, gradient, curvature)
+                value += term.add_derivatives(x, gradient, parts)
         if not np.isfinite(value):
             return Evaluation.impossible(len(x))
-        return Evaluation(value, gradient, curvature)
+        if parts is None:
+            return Evaluation(value, gradient)
+        parts.append(
+            _Entries(np.zeros(0), np.zeros(0, int), np.zeros(0, int))
+        )  # if there is no term
+        values, rows, columns = (np.concatenate(own) for own in zip(*parts, strict=True))
+        if len(x) > MANY_COLUMNS:
+            matrix = sparse.csr_array((values, (rows, columns)), (len(x), len(x)))
+            return Evaluation(value, gradient, StructuredInformation.of(matrix))
+        whole = sum_by(rows * len(x) + columns, values, len(x) ** 2).reshape(len(x), -1)
+        return Evaluation(value, gradient, whole)
+
+
+class _Entries(NamedTuple):
+    """Some terms of an information matrix."""
+
+    values: Floats
+    rows: Ints
+    columns: Ints
 
 
 class _LogDensity(NamedTuple):
@@ -134,7 +154,9 @@ class _OnValues:
     shares: Floats
     shapes: Floats
 
-    def add_derivatives(self, x: Floats, gradient: Floats, information: Floats | None) -> float:
+    def add_derivatives(
+        self, x: Floats, gradient: Floats, information: list[_Entries] | None
+    ) -> float:
         value, first, second = self.predictor.derivatives(x)
         density = (_normal_in_log if self.name == "a" else _beta)(value, *self.shapes)
         matrix = self.predictor.matrix
@@ -145,9 +167,11 @@ class _OnValues:
         if information is not None:
             weights = self.shares * (density.second * first**2 + density.first * second)
             if matrix.nnz == len(value):  # each value has one coefficient, as is usual
-                np.subtract.at(information, (matrix.indices,) * 2, weights * matrix.data**2)
+                information.append(
+                    _Entries(-weights * matrix.data**2, matrix.indices, matrix.indices)
+                )
             else:
-                information -= _weighted_product(matrix, weights, matrix)
+                information.append(_weighted_product(matrix, -weights, matrix))
         return float(self.shares @ density.value)
 
 
@@ -161,7 +185,9 @@ class _OnDifficulties:
     shares: Floats
     shapes: Pair
 
-    def add_derivatives(self, x: Floats, gradient: Floats, information: Floats | None) -> float:
+    def add_derivatives(
+        self, x: Floats, gradient: Floats, information: list[_Entries] | None
+    ) -> float:
         outside, slope = self.easiness.matrix, self.discrimination.matrix
         easiness = self.easiness.values(x)
         # Where b is a parameter in its own right, a discrimination of zero does not matter.
@@ -176,10 +202,13 @@ class _OnDifficulties:
         first = self.shares * density.first
         gradient += first @ jacobian
         if information is not None:
-            mixed = _weighted_product(outside, first * inverse**2, slope)
-            information -= _weighted_product(jacobian, self.shares * density.second, jacobian)
-            information -= mixed + mixed.T
-            information += _weighted_product(slope, 2 * first * easiness * inverse**3, slope)
+            mixed = _weighted_product(outside, -first * inverse**2, slope)
+            information += [
+                _weighted_product(jacobian, -self.shares * density.second, jacobian),
+                mixed,
+                _Entries(mixed.values, mixed.columns, mixed.rows),
+                _weighted_product(slope, 2 * first * easiness * inverse**3, slope),
+            ]
         return float(self.shares @ density.value)
 
 
@@ -259,10 +288,13 @@ def _shares(owner: Ints) -> Floats:
     return 1 / np.bincount(owner)[owner]
 
 
-def _weighted_product(left: sparse.csr_array, weights: Floats, right: sparse.csr_array) -> Floats:
+def _weighted_product(left: sparse.csr_array, weights: Floats, right: sparse.csr_array) -> _Entries:
     """Return left' diag(weights) right."""
     scaled = right.data * np.repeat(weights, np.diff(right.indptr))
-    return (left.T @ sparse.csr_array((scaled, right.indices, right.indptr), right.shape)).toarray()
+    product = (
+        left.T @ sparse.csr_array((scaled, right.indices, right.indptr), right.shape)
+    ).tocoo()
+    return _Entries(product.data, product.row, product.col)
 
 
 def _normal(x: Floats, mean: float, sd: float) -> _LogDensity:

@@ -9,6 +9,8 @@ from scipy import sparse
 from eirm.arrays import Bools, Floats, Ints, Matrix, Numbers, sum_by
 from eirm.families import ABSENT, CERTAIN
 from eirm.formula.design import Design
+from eirm.numerics.rank import MANY_COLUMNS, as_gram
+from eirm.numerics.structured.information import check_dense_size
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,6 +155,22 @@ def gram(design: Design, weights: Numbers) -> Floats:
         total[np.ix_(types.at, persons.at)] += dense(cross)
         total[np.ix_(persons.at, types.at)] += dense(cross).T
     return total
+
+
+def compact_gram(design: Design, weights: Numbers) -> Matrix:
+    """Return `gram`, as a sparse matrix if there are many columns and few in each row."""
+    types, persons = design.types.matrix, design.persons.matrix
+    if types.shape[1] <= MANY_COLUMNS or any(m.nnz > 50 * m.shape[0] for m in (types, persons)):
+        check_dense_size(types.shape[1])
+        return gram(design, weights)
+    rows, flat = step_rows(design, len(weights)).ravel(), weights.ravel().astype(float, copy=False)
+    total = types.T @ (types * sum_by(rows, flat, types.shape[0])[:, None])
+    if persons.nnz:
+        owners = np.tile(person_rows(design), len(weights))
+        meetings = sparse.csr_array((flat, (rows, owners)), (types.shape[0], persons.shape[0]))
+        cross = types.T @ (meetings @ persons)
+        total += cross + cross.T + persons.T @ (persons * meetings.sum(axis=0)[:, None])
+    return as_gram(total)
 
 
 def by_person(design: Design, values: Floats) -> sparse.csr_array:

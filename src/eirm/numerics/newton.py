@@ -9,6 +9,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from eirm.arrays import Floats
+from eirm.numerics.structured.information import Information, StructuredInformation, identity
 
 _MOST_HALVINGS = 30
 _NEAR_ZERO = 1e-3
@@ -22,18 +23,18 @@ class Evaluation(NamedTuple):
 
     value: float
     gradient: Floats
-    information: Floats | None = None
+    information: "Information | None" = None
 
     @classmethod
     def impossible(cls, size: int) -> "Evaluation":
         """Return the evaluation of a point that a search must step back from."""
-        return cls(-np.inf, np.zeros(size), np.eye(size))
+        return cls(-np.inf, np.zeros(size), identity(size))
 
     def plus(self, other: "Evaluation") -> "Evaluation":
         """Add another function of the same parameters, such as a log prior."""
         information = self.information
         if information is not None and other.information is not None:
-            information = information + other.information
+            information = _sum(information, other.information)
         return Evaluation(self.value + other.value, self.gradient + other.gradient, information)
 
 
@@ -67,7 +68,7 @@ class Optimum:
     point: Floats
     value: float
     gradient: Floats
-    information: Floats
+    information: Information
     stop_reason: StopReason
     evaluations: int
 
@@ -81,7 +82,7 @@ def maximize(
     objective: Objective,
     start: Floats,
     *,
-    information: Floats | None = None,
+    information: "Information | None" = None,
     bounds: Bounds | None = None,
     tolerance: float = 1e-10,
     short_step: float = 0.0,
@@ -104,7 +105,7 @@ def maximize(
     short_step
         Also stop within a quarter of a standard error, if no parameter would move this far.
     longest_step
-        No parameter moves further in one step.
+        No parameter moves further in one step. A structured information limits its own steps.
     slack
         How much a step may lose, where the gradient is not quite that of the value.
 
@@ -129,17 +130,18 @@ def maximize(
         if gain < tolerance or (gain < 1 / 16 and np.abs(step).max() < short_step):
             # A likelihood is even in an SD, so zero is stationary even where it is a minimum.
             at_zero = (np.abs(point) < _NEAR_ZERO) & (point > low) & (point < high)
-            minima = at_zero & (np.diag(curvature) < 0)
+            minima = at_zero & (curvature.diagonal() < 0)
             if minima.any():
                 trial = point.copy()
-                trial[minima] = (1 - np.diag(curvature)[minima]) ** -0.5 / 2
+                trial[minima] = (1 - curvature.diagonal()[minima]) ** -0.5 / 2
                 there, evaluations = objective(np.clip(trial, low, high)), evaluations + 1
                 if there.value > here.value and there.information is not None:
                     point, here, curvature = np.clip(trial, low, high), there, there.information
                     continue
             reason = StopReason.TOLERANCE if gain < tolerance else StopReason.SHORT_STEP
             break
-        step *= min(1.0, longest_step / np.abs(step).max())
+        if isinstance(curvature, np.ndarray):
+            step *= min(1.0, longest_step / np.abs(step).max())
         noise = _ROUNDING * abs(here.value)
         for _ in range(_MOST_HALVINGS):
             trial = np.clip(point + step, low, high)
@@ -152,7 +154,7 @@ def maximize(
             reason = StopReason.ROUNDING if gain < 1e3 * noise else StopReason.NO_GAIN
             break
         if there.information is None:
-            curvature = _bfgs(curvature, trial - point, here.gradient - there.gradient)
+            curvature = _bfgs(np.asarray(curvature), trial - point, here.gradient - there.gradient)
         else:
             curvature = there.information
         point, here = trial, there
@@ -160,9 +162,11 @@ def maximize(
 
 
 def bounded_step(
-    information: Floats, gradient: Floats, point: Floats, bounds: Bounds | None
+    information: Information, gradient: Floats, point: Floats, bounds: Bounds | None
 ) -> Floats:
     """Return `ascent_step` in the parameters that the gradient does not push against a bound."""
+    if isinstance(information, StructuredInformation):
+        return _step_by_blocks(information, gradient, point, bounds or (-np.inf, np.inf))
     if bounds is None:
         return ascent_step(information, gradient)
     free = ~np.where(gradient > 0, point >= bounds[1], point <= bounds[0])
@@ -172,24 +176,56 @@ def bounded_step(
     return step
 
 
-def positive_definite(information: Floats) -> Floats:
+def _step_by_blocks(
+    information: StructuredInformation,
+    gradient: Floats,
+    point: Floats,
+    bounds: Bounds | tuple[float, float],
+) -> Floats:
+    """Shorten each block's step by itself, so that one wayward item holds back no other.
+
+    The reach grows with the parameter, so a slope that diverges soon comes to its bound.
+    """
+    (low, high), reach = bounds, np.maximum(1, np.abs(point) / 2)
+    free = ~np.where(gradient > 0, point >= high, point <= low)
+    step = information.solve(gradient, reach * free)
+    room = np.where(step > 0, high - point, point - low)
+    step[room <= 0] = 0
+    # A little beyond the bound, so that rounding cannot leave the parameter just short of it.
+    room = np.minimum(room * (1 + 1e-9) + 1e-12, 2 * reach)
+    share = room / np.maximum(np.abs(step), room)
+    shortened = step * information.blocks.smallest(share)
+    return shortened if shortened @ gradient > 0 else step * share.min(initial=1)
+
+
+def positive_definite(information: Information) -> Information:
     """Return a first BFGS matrix: `information`, with curvature of the wrong sign turned over."""
+    if isinstance(information, StructuredInformation):
+        return information  # it turns that curvature over as it solves
     if not information.size or not lapack.dpotrf(information)[1]:
         return information
     values, vectors = np.linalg.eigh(information)
     return (vectors * np.maximum(np.abs(values), 1e-8)) @ vectors.T
 
 
-def ascent_step(information: Floats, gradient: Floats) -> Floats:
+def ascent_step(information: Information, gradient: Floats) -> Floats:
     """Solve for Newton's step, with curvature of the wrong sign turned over so that it ascends."""
     if not gradient.size:
         return gradient
+    if isinstance(information, StructuredInformation):
+        return information.solve(gradient)
     _, step, failed = lapack.dposv(information, gradient)
     if not failed:
         return step
     scale = 1 / np.sqrt(np.maximum(np.abs(np.diag(information)), 1e-12))
     values, vectors = np.linalg.eigh(information * scale * scale[:, None])
     return scale * (vectors @ (vectors.T @ (scale * gradient) / np.maximum(np.abs(values), 1e-10)))
+
+
+def _sum(first: Information, second: Information) -> Information:
+    if isinstance(first, StructuredInformation):
+        return first + second
+    return first + np.asarray(second)
 
 
 def _bfgs(curvature: Floats, move: Floats, change: Floats) -> Floats:

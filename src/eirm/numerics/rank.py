@@ -4,13 +4,18 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack, solve_triangular
 
-from eirm.arrays import Bools, Floats
+from eirm.arrays import Bools, Floats, Matrix
+from eirm.errors import TooLargeError
+from eirm.numerics.structured.blocks import BlockInverse
 
 #: A column depends on the earlier ones if they leave less than this share of its sum of squares.
 _TOLERANCE = 1e-11
+#: With more columns, a Gram matrix that is mostly zeros is kept sparse.
+MANY_COLUMNS = 500
+_MOST_NULL_ENTRIES = 100_000_000
 
 
-def independent_columns(gram: Floats) -> tuple[Bools, Floats]:
+def independent_columns(gram: Matrix) -> tuple[Bools, Floats]:
     """Keep columns from left to right, dropping each that the kept ones already span.
 
     Returns
@@ -26,6 +31,8 @@ def independent_columns(gram: Floats) -> tuple[Bools, Floats]:
     >>> kept, null.round(8).ravel()
     (array([ True,  True, False]), array([-1.,  1.,  1.]))
     """
+    if not isinstance(gram, np.ndarray):
+        return _independent_by_blocks(sparse.csr_array(gram))
     size = len(gram)
     norm = np.sqrt(np.maximum(np.diag(gram), 0))
     kept = norm > 0
@@ -54,6 +61,51 @@ def independent_columns(gram: Floats) -> tuple[Bools, Floats]:
     return kept, null / norm[:, None] * norm[~kept]
 
 
+def _independent_by_blocks(gram: sparse.csr_array) -> tuple[Bools, Floats]:
+    """Find any basis of the null space, and bring it into echelon form from the right."""
+    basis, norm = BlockInverse.of(gram, _TOLERANCE).null, np.sqrt(gram.diagonal())
+    if basis.shape[0] * basis.shape[1] > _MOST_NULL_ENTRIES:
+        raise TooLargeError(
+            f"{basis.shape[1]:,} of {basis.shape[0]:,} coefficients have no finite estimate; the "
+            f"limit on their product is {_MOST_NULL_ENTRIES:,}. Leave out the items that everyone "
+            "answered alike, or make the items random, as in (1|item)."
+        )
+    norm[norm == 0] = 1
+    null = sparse.csr_array(basis.T * norm).toarray()
+    last = np.zeros(len(null), dtype=int)
+    for k, vector in enumerate(null):
+        vector[np.abs(vector) < 1e-8 * np.abs(vector).max()] = 0
+        entries = np.flatnonzero(vector)
+        last[k] = entries[-1]
+        vector[entries] /= vector[last[k]]
+        others = np.setdiff1d(np.flatnonzero(null[:, last[k]]), k)
+        part = null[np.ix_(others, entries)] - np.outer(null[others, last[k]], vector[entries])
+        null[np.ix_(others, entries)] = np.where(np.abs(part) < 1e-10, 0, part)
+    null *= norm[last, None]
+    null /= norm
+    return ~np.isin(np.arange(len(norm)), last), null[np.argsort(last)].T
+
+
+def solve_gram(gram: Matrix, products: Floats) -> Floats:
+    """Return a solution of the normal equations, with zeros for dependent columns."""
+    kept, solution = independent_columns(gram)[0], np.zeros(products.shape)
+    if kept.any():
+        regular = gram[np.ix_(kept, kept)]
+        if isinstance(regular, np.ndarray):
+            solution[kept] = lapack.dposv(regular, products[kept])[1]
+        else:
+            solution[kept] = BlockInverse.of(regular, 0).times(products[kept])
+    return solution
+
+
+def as_gram(products: sparse.csr_array) -> Matrix:
+    """Return sparse cross products as an array, unless they are many and mostly zero."""
+    size = products.shape[0]
+    if size > MANY_COLUMNS and 10 * products.nnz < size**2:
+        return sparse.csr_array(products)
+    return products.toarray()
+
+
 def least_squares(matrix: sparse.csr_array, targets: Floats | sparse.csr_array) -> Floats:
     """Return coefficients that fit `targets` (rows, ...), with zeros for dependent columns.
 
@@ -62,11 +114,9 @@ def least_squares(matrix: sparse.csr_array, targets: Floats | sparse.csr_array) 
     """
     used = np.flatnonzero(np.bincount(matrix.indices, minlength=matrix.shape[1]))
     narrow, solution = matrix[:, used], np.zeros((matrix.shape[1], *targets.shape[1:]))
-    gram, products = (narrow.T @ narrow).toarray(), narrow.T @ targets
+    gram, products = as_gram(narrow.T @ narrow), narrow.T @ targets
     products = products if isinstance(products, np.ndarray) else products.toarray()
-    kept = independent_columns(gram)[0]
-    if kept.any():
-        solution[used[kept]] = lapack.dposv(gram[np.ix_(kept, kept)], products[kept])[1]
+    solution[used] = solve_gram(gram, products)
     return solution
 
 

@@ -9,6 +9,7 @@ from eirm.formula import Grouping
 from eirm.inference.comparison import FitStatistics, fingerprint
 from eirm.model.data import ModelData
 from eirm.numerics.codes import Distinct, constant_within
+from eirm.numerics.structured.covariance import leading
 from eirm.results.fitted import FittedModel, VarianceComponent
 from eirm.results.random_effects import level_effects
 
@@ -18,8 +19,10 @@ def fitted_model(fit: Fit) -> FittedModel:
     data, variances = fit.data, variance_components(fit)
     shared = [g.name for g in data.design.groupings if not _belongs_to_persons(g, data)]
     effects = level_effects(fit, variances) if shared else {}
-    # Rounding leaves the two triangles a little apart, and a saved model keeps only one.
-    covariance, size = (fit.covariance + fit.covariance.T) / 2, len(fit.estimates.values)
+    covariance, size = fit.covariance, len(fit.estimates.values)
+    if isinstance(covariance, np.ndarray):
+        # Rounding leaves the two triangles a little apart, and a saved model keeps only one.
+        covariance = (covariance + covariance.T) / 2
     return FittedModel(
         spec=data.spec,
         recipe=data.recipe,
@@ -30,7 +33,7 @@ def fitted_model(fit: Fit) -> FittedModel:
         extension=data.extension,
         held=data.held,
         terms=data.design.terms,
-        estimates=replace(fit.estimates, covariance=covariance[:size, :size]),
+        estimates=replace(fit.estimates, covariance=leading(covariance, size)),
         variances=variances,
         covariance=covariance,
         shared_effects={name: effects[name] for name in shared},

@@ -19,6 +19,7 @@ from eirm.model.roles import Roles
 from eirm.model.spec import ModelSpec
 from eirm.model.steps import Scale
 from eirm.numerics.rank import independent_columns
+from eirm.numerics.structured import CovarianceMatrix
 from eirm.responses import ResponseCoding
 
 
@@ -116,7 +117,7 @@ class FittedModel:
     terms: Mapping[str, Ints]
     estimates: Estimates
     variances: Mapping[str, VarianceComponent]
-    covariance: Floats
+    covariance: CovarianceMatrix
     shared_effects: Mapping[str, LevelEffects]
     llf: float
     record: FitRecord

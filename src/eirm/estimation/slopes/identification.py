@@ -10,7 +10,7 @@ from eirm.estimation.variances import VarianceMap
 from eirm.model.predictors import Predictors
 from eirm.model.sample import person_rows
 from eirm.numerics.codes import Codes, distinct_rows
-from eirm.numerics.rank import independent_columns
+from eirm.numerics.rank import as_gram, independent_columns
 
 #: Most models show that they are identified on so many kinds of row.
 _FIRST_ROWS = 4_000
@@ -43,11 +43,12 @@ def check_identified(
     # Other factors have effects of their own, which tell their variances apart from the rest.
     n_others = sum(np.isnan(f.values).sum() for f in variances.factors[not problem.sd_in_spread :])
     known_apart[len(start) - n_others :] = True
-    attempts = [rng.choice(rows, _FIRST_ROWS), rows] if len(rows) > _FIRST_ROWS else [rows]
+    n_first = max(_FIRST_ROWS, 10 * len(start))
+    attempts = [rng.choice(rows, n_first), rows] if len(rows) > n_first else [rows]
     for some in attempts:
         pairs = design.types.index[some], person_rows(design)[some]
         products = _products(problem, predictors, live, variances, point, *pairs)
-        kept, null = independent_columns(products + np.diag(known_apart))
+        kept, null = independent_columns(as_gram(products + sparse.diags_array(1.0 * known_apart)))
         if kept.all():
             return
     raise NotIdentifiedError(_explanation(problem, null))
@@ -61,19 +62,18 @@ def _products(
     point: Floats,
     types: Ints,
     persons: Ints,
-) -> Floats:
+) -> sparse.csr_array:
     """Return J'J for the derivatives J of the intercepts and loadings of some rows."""
     x, n_types = point[: predictors.n_coefficients], len(predictors.discrimination.offset)
     slope, mean = predictors.discrimination.values(x)[types], predictors.mean.values(x)[persons]
     spread, rate, _ = (values[persons] for values in predictors.spread.derivatives(x))
     in_slope, shift = predictors.discrimination.matrix[types], predictors.shift.values(x)
-    size, products = len(x), np.zeros((len(point), len(point)))
+    size, jacobians = len(x), []
     for first in range(0, len(live), n_types):
         at = first + types
         inside = (predictors.shift.matrix[at] + predictors.mean.matrix[persons]) * slope[:, None]
         jacobian = predictors.easiness.matrix[at] + inside + in_slope * (mean + shift[at])[:, None]
-        jacobian = sparse.csr_array(jacobian)[live[at]]
-        products[:size, :size] += (jacobian.T @ jacobian).toarray()
+        jacobians.append(sparse.csr_array(jacobian)[live[at]])
     structure, z = problem.covariances[0], problem.sample.design.groupings[0].matrix[types]
     theta = variances.full(point)[size:][: structure.size]
     directions = z if problem.sd_in_spread else z @ structure.factor(theta)
@@ -87,9 +87,11 @@ def _products(
                 (slope * spread)[:, None] * in_theta @ variances.jacobian(point)[: structure.size]
             )
             jacobian = sparse.hstack([jacobian, sparse.csr_array(in_free)])
-        width = jacobian.shape[1]
-        products[:width, :width] += (jacobian.T @ jacobian).toarray()
-    return products
+        jacobians.append(sparse.csr_array(jacobian))
+    for jacobian in jacobians:
+        jacobian.resize(jacobian.shape[0], len(point))
+    stacked = sparse.vstack(jacobians, format="csr")
+    return stacked.T @ stacked
 
 
 def _explanation(problem: Problem, null: Floats) -> str:

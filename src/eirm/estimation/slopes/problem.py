@@ -26,7 +26,7 @@ from eirm.model.data import ModelData
 from eirm.model.observed import Long
 from eirm.model.parameters import ParameterMap
 from eirm.model.predictors import Predictor, Predictors
-from eirm.model.sample import Sample, absent_steps, gram
+from eirm.model.sample import Sample, absent_steps, compact_gram
 from eirm.numerics.hashing import distinct_vectors
 from eirm.numerics.newton import Bounds
 from eirm.numerics.rank import independent_columns, least_squares
@@ -110,11 +110,11 @@ class SlopedProblem(Problem):
         return -np.diff(eta + inside, axis=0)[live[1:] & live[:-1]]
 
     def flat_directions(
-        self, information: Floats, point: Floats, free: Bools
+        self, information: Floats, point: Floats, free: Bools, among: Ints
     ) -> tuple[Floats, Floats, Floats]:
         """Return directions without information, their cone, and information to put there."""
-        flat, cone = flat_in_information(information, point, free)
-        return flat[: self.coefficients.n_free], cone, flat @ flat.T
+        flat, cone = flat_in_information(information, point[among], free[among])
+        return flat, cone, flat @ flat.T
 
     def limits(self, point: Floats, at_bound: Bools) -> tuple[Floats, Floats]:
         """Return the directions and the cone of the coefficients that a bound kept finite.
@@ -331,7 +331,7 @@ def _pinned(
         return predictors, separation, live
     if signs.any():
         stacked = _stacked(predictors, live)
-        kept, null = independent_columns(gram(stacked.design, stacked.present))
+        kept, null = independent_columns(compact_gram(stacked.design, stacked.present))
         margins = (predictors.easiness.matrix[signs != 0] @ null) * signs[signs != 0, None]
         separation = Separation(null, distinct_vectors(margins.round(8))[0], kept)
         predictors = predictors.constrained(ParameterMap.selecting(kept))

@@ -11,7 +11,7 @@ from eirm.likelihood.compressed import CompressedData
 from eirm.model.data import ModelData
 from eirm.model.observed import Wide
 from eirm.model.predictors import Predictor, Predictors
-from eirm.model.sample import Sample, gram
+from eirm.model.sample import Sample, compact_gram
 from eirm.numerics.rank import least_squares
 
 _REVERSED_SLOPE = -0.5
@@ -40,7 +40,7 @@ def sloped_starts(compressed: CompressedData, predictors: Predictors, live: Bool
     location = location_sample(sample, predictors, predictors.discrimination.values(start), own)
     design = location.design
     location = replace(location, design=replace(design, types=replace(design.types, absent=~live)))
-    products = gram(location.design, location.present)
+    products = compact_gram(location.design, location.present)
     starts = []
     for linear in starting_points(location, data.family, products, compressed.covariances):
         start[own] = linear[: len(own)]

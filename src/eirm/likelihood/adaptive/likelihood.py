@@ -41,7 +41,8 @@ _MANY_RESPONSES = 1e5
 class AdaptiveLikelihood:
     """The likelihood of a model with at most one grouping factor, under one `rule`.
 
-    `rough` marks the cheap rules of the first steps.
+    `rough` marks the cheap rules of the first steps. With `structured`, the information is a
+    `StructuredInformation`.
     """
 
     compressed: CompressedData
@@ -49,6 +50,7 @@ class AdaptiveLikelihood:
     integration: Integration
     rule: Rule
     rough: bool = False
+    structured: bool = False
 
     @classmethod
     def of(cls, compressed: CompressedData, integration: Integration) -> Self:
@@ -91,7 +93,8 @@ class AdaptiveLikelihood:
     def evaluate(self, x: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
         """Return the log-likelihood and its derivatives."""
         if self._fixed_nodes:
-            return self.quadrature.with_fixed_nodes(x, self.rule, curvature is not Curvature.NONE)
+            wanted = curvature is not Curvature.NONE
+            return self.quadrature.with_fixed_nodes(x, self.rule, wanted, self.structured)
         evaluation = self.quadrature.with_adaptive_nodes(x, self.rule)
         if curvature is Curvature.OBSERVED:
             return evaluation._replace(information=self._information(x, evaluation))

@@ -14,7 +14,7 @@ information minus the posterior covariance of that score (Louis, 1982). With few
 gradient must also follow m and S as they move with the parameters.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from math import ceil
@@ -35,6 +35,7 @@ from eirm.likelihood.adaptive.posterior import (
     integrate_part,
     integrate_parts,
 )
+from eirm.likelihood.adaptive.structured import PersonRows, StructuredSum
 from eirm.likelihood.adaptive.totals import Addition, DesignColumns, GradientSum, InformationSum
 from eirm.model.covariance import NO_EFFECTS, Covariance
 from eirm.model.sample import Columns, Sample, type_offsets
@@ -52,7 +53,7 @@ class _BlockIntegrals(NamedTuple):
     log_integral: Floats
     scores: CellScores
     mode: Floats
-    information: list[Addition]
+    information: list[Addition | PersonRows]
 
 
 class Quadrature:
@@ -103,12 +104,15 @@ class Quadrature:
         """Return the rule's value with its exact gradient, the nodes' movement included."""
         return self._evaluate(x, rule, True, None)
 
-    def with_fixed_nodes(self, x: Floats, rule: Rule, information: bool = True) -> Evaluation:
+    def with_fixed_nodes(
+        self, x: Floats, rule: Rule, information: bool = True, structured: bool = False
+    ) -> Evaluation:
         """Return the value and derivatives for nodes that are roughly placed and then held fixed.
 
         That takes half the work, and where the rule is accurate it makes no difference.
         """
-        gathered = InformationSum(self.columns, self.steps) if information else None
+        kind = StructuredSum if structured else InformationSum
+        gathered = kind(self.columns, self.steps) if information else None
         return self._evaluate(x, rule, False, gathered)
 
     def differenced_information(self, x: Floats, rule: Rule) -> Floats:
@@ -168,7 +172,11 @@ class Quadrature:
         return mean, spread
 
     def _evaluate(
-        self, x: Floats, rule: Rule, adaptive: bool, information: InformationSum | None
+        self,
+        x: Floats,
+        rule: Rule,
+        adaptive: bool,
+        information: InformationSum | StructuredSum | None,
     ) -> Evaluation:
         def integrate(task: tuple[Integrand, Floats]) -> _BlockIntegrals | None:
             return _integrate_block(*task, rule, adaptive, information)
@@ -194,7 +202,7 @@ def _integrate_block(
     start: Floats,
     rule: Rule,
     adaptive: bool = True,
-    information: InformationSum | None = None,
+    information: InformationSum | StructuredSum | None = None,
 ) -> _BlockIntegrals | None:
     """Integrate a block. None rejects parameters, such as a line search tries, that overflow."""
     placement = integrand.mode(start, _EXACT_MODE if adaptive else _ROUGH_MODE)
@@ -204,7 +212,7 @@ def _integrate_block(
     if adaptive:
         at_mode, scale = integrand.at_mode(mode)
 
-    def of_part(some: slice) -> tuple[list[Floats], list[Addition]]:
+    def of_part(some: slice) -> tuple[list[Floats], Sequence[Addition | PersonRows]]:
         part, posterior = integrate_part(integrand, mode, scale, rule, some)
         pooled = part.block.pool(posterior.score)
         scores = derivatives.node_scores(part, posterior, pooled)
@@ -215,7 +223,8 @@ def _integrate_block(
             return pieces, []
         return pieces, information.additions(part, posterior, pooled, scores.slots)
 
-    parts, additions = [], []
+    parts = []
+    additions: list[Addition | PersonRows] = []
     for pieces, own in map_blocks(of_part, cut_into_parts(integrand, rule)):
         parts.append(pieces)
         additions += own

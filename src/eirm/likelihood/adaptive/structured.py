@@ -13,10 +13,10 @@ from eirm.numerics.structured import StructuredInformation
 from eirm.numerics.structured.information import few_directions, rows_of_persons
 
 
-class _PersonRows(NamedTuple):
+class PersonRows(NamedTuple):
     """Some cells' rows on the row types, to be appended to a list in the order of the blocks."""
 
-    gathered: "list[_PersonRows]"
+    gathered: "list[PersonRows]"
     cells: Ints
     missing: sparse.csr_array
     with_location: sparse.csr_array | None
@@ -36,18 +36,24 @@ class StructuredSum:
         self._types_with_theta = np.zeros((n_theta, n_rows))
         self._theta = np.zeros((n_theta, n_theta))
         self._location = np.zeros((1 + n_theta, len(design.persons.index)))
-        self._rows: list[_PersonRows] = []
+        self._rows: list[PersonRows] = []
 
     def additions(
         self, integrand: Integrand, posterior: Posterior, pooled: Floats, mean_score: Floats
-    ) -> list[Addition | _PersonRows]:
+    ) -> list[Addition | PersonRows]:
         """Return what a block adds. This overwrites its posterior's `score`."""
         block, (_, _, persons, covariance) = integrand.block, self._parameters
-        terms = louis(integrand, posterior, pooled, mean_score, (covariance.rows, covariance.columns))
+        terms = louis(
+            integrand, posterior, pooled, mean_score, (covariance.rows, covariance.columns)
+        )
         steps, slots, nodes, cells = terms.deviations.shape
-        rows = np.broadcast_to(block.type_rows[block.slots].reshape(steps * slots, -1).T, (cells, steps * slots))
+        rows = np.broadcast_to(
+            block.type_rows[block.slots].reshape(steps * slots, -1).T, (cells, steps * slots)
+        )
         n_rows, everything = self._complete.shape[1], slice(None)
-        deviations = np.ascontiguousarray(terms.deviations.reshape(-1, nodes, cells).transpose(2, 0, 1))
+        deviations = np.ascontiguousarray(
+            terms.deviations.reshape(-1, nodes, cells).transpose(2, 0, 1)
+        )
         missing = rows_of_persons(few_directions(deviations), rows, n_rows)
         with_location, *with_theta = terms.cross.transpose(2, 0, 1, 3)
         by_cell = None
@@ -56,10 +62,12 @@ class StructuredSum:
         own = everything, block.type_rows
         return [
             Addition(self._complete, own, np.array([block.total(step) for step in terms.complete])),
-            Addition(self._types_with_theta, own, np.array([block.total(one) for one in with_theta])),
+            Addition(
+                self._types_with_theta, own, np.array([block.total(one) for one in with_theta])
+            ),
             Addition(self._theta, (everything,), terms.theta),
             Addition(self._location, (everything, block.cells), terms.location),
-            _PersonRows(self._rows, block.cells, missing, by_cell),
+            PersonRows(self._rows, block.cells, missing, by_cell),
         ]
 
     def matrix(self) -> StructuredInformation:

@@ -13,7 +13,7 @@ from eirm.formula import Design, Grouping
 from eirm.model.data import ModelData
 from eirm.model.extended.state import HeldValues
 from eirm.model.parameters import ParameterMap
-from eirm.model.sample import absent_steps, gram, step_rows
+from eirm.model.sample import absent_steps, compact_gram, step_rows
 from eirm.numerics.rank import independent_columns, spans
 
 _LEVEL = re.compile(r"\[(T\.)?[^\]]*\]")
@@ -42,7 +42,7 @@ def anchored_means(data: ModelData) -> dict[str, int | None]:
         types=replace(design.types, matrix=sparse.hstack([design.types.matrix, z], format="csr")),
         persons=replace(design.persons, matrix=persons),
     )
-    products = gram(wider, ~absent_steps(design)[step_rows(design, steps)])
+    products = compact_gram(wider, ~absent_steps(design)[step_rows(design, steps)])
     among_all = independent_columns(products)[0][size:]
     free = np.append(~held, np.ones(z.shape[1], dtype=bool))
     among_free = independent_columns(products[np.ix_(free, free)])[0][-z.shape[1] :]

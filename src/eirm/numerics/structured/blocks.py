@@ -65,12 +65,17 @@ class Blocks:
             return self
         return Blocks((*self.members, self.border[None]), self.border[:0])
 
+    def smallest(self, values: Floats) -> Floats:
+        """Give each column the smallest of the `values` (columns,) in its block."""
+        smallest = values.copy()
+        for own in self.members:
+            smallest[own] = values[own].min(axis=1, keepdims=True)
+        return smallest
+
     def take(self, matrix: sparse.csr_array) -> list[Floats]:
         """Return the blocks of each size, as (blocks, size, size)."""
         matrix.sum_duplicates()
-        return [
-            matrix[_entries(own)].reshape(len(own), own.shape[1], -1) for own in self.members
-        ]
+        return [matrix[_entries(own)].reshape(len(own), own.shape[1], -1) for own in self.members]
 
     def matrix(self, stacks: Sequence[Floats]) -> sparse.csr_array:
         """Undo `take`. The border is empty."""
@@ -107,7 +112,9 @@ class BlockInverse(NamedTuple):
         for members, stack in zip(blocks.members, blocks.take(unit), strict=True):
             values, vectors = np.linalg.eigh(stack)
             is_null[members] = values <= tolerance
-            inverses.append(from_eigenvalues(1 / np.where(is_null[members], np.inf, values), vectors))
+            inverses.append(
+                from_eigenvalues(1 / np.where(is_null[members], np.inf, values), vectors)
+            )
             null_vectors.append(vectors)
         within, with_border = blocks.matrix(inverses), unit[blocks.border]
         # What is left of each column of the border once the blocks have been taken out of it.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, TypeAlias, overload
+from typing import Self, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -86,6 +86,10 @@ class FactoredCovariance:
         values[apart] = self._between(self.rows[first[apart]], self.rows[second[apart]])
         return values
 
+    def of_rows(self, rows: Matrix) -> Self:
+        """Return the covariance of some combinations (n, size)."""
+        return replace(self, rows=sparse.csr_array(rows) @ self.rows)
+
     def diagonal(self) -> Floats:
         """Return the variances."""
         return self._variances.copy()
@@ -141,10 +145,6 @@ class FactoredCovariance:
 CovarianceMatrix: TypeAlias = "Floats | FactoredCovariance"
 
 
-@overload
-def transformed(covariance: Floats, rows: Matrix) -> Floats: ...
-@overload
-def transformed(covariance: FactoredCovariance, rows: Matrix) -> FactoredCovariance: ...
 def transformed(covariance: CovarianceMatrix, rows: Matrix) -> CovarianceMatrix:
     """Return the covariance of ``rows @ x``, given that of x.
 
@@ -152,7 +152,7 @@ def transformed(covariance: CovarianceMatrix, rows: Matrix) -> CovarianceMatrix:
     array([[2.]])
     """
     if isinstance(covariance, FactoredCovariance):
-        return replace(covariance, rows=sparse.csr_array(rows) @ covariance.rows)
+        return covariance.of_rows(rows)
     return rows @ (rows @ covariance).T
 
 

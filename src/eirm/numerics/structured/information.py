@@ -1,5 +1,6 @@
 """An observed information matrix that is never formed while a search goes on."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self, TypeAlias
@@ -92,9 +93,7 @@ class StructuredInformation:
         moves = np.ones(len(self), dtype=bool) if reach is None else reach > 0
         gradient, blocks = gradient * moves, self.blocks.with_border_as_block()
         inverses, dampings = [], []
-        for members, stack in zip(blocks.members, blocks.take(self.complete), strict=True):
-            stays = ~moves[members]
-            stack = np.where(stays[:, None] | stays[:, :, None], np.eye(stays.shape[1]), stack)
+        for members, stack in self._stacks(blocks, moves):
             values, vectors = np.linalg.eigh(stack)
             damped = np.maximum(np.abs(values), _NO_CURVATURE)
             if reach is not None:
@@ -124,12 +123,18 @@ class StructuredInformation:
             direction = scaled + size / previous * direction
         return solution
 
-    def weak(self, least: float) -> Bools:
-        """Mark the parameters of the blocks in which some direction has less information."""
-        blocks, weak = self.blocks.with_border_as_block(), np.zeros(len(self), dtype=bool)
+    def weak(self, least: float, free: Bools) -> Bools:
+        """Mark the `free` parameters of the blocks in which some direction has less information."""
+        blocks, weak = self.blocks.with_border_as_block(), self.diagonal() < least
+        for members, stack in self._stacks(blocks, free):
+            weak[members] |= np.linalg.eigvalsh(stack)[:, :1] < least
+        return weak & free
+
+    def _stacks(self, blocks: Blocks, free: Bools) -> Iterator[tuple[Ints, Floats]]:
+        """Yield the blocks of each size, with the identity's rows where a parameter is not free."""
         for members, stack in zip(blocks.members, blocks.take(self.complete), strict=True):
-            weak[members] = np.linalg.eigvalsh(stack)[:, :1] < least
-        return weak | (self.diagonal() < least)
+            both = free[members][:, None] & free[members][:, :, None]
+            yield members, np.where(both, stack, np.eye(members.shape[1]))
 
     def inverse(self) -> FactoredCovariance | None:
         """Return the inverse, or None if the matrix is not positive definite."""
@@ -205,7 +210,7 @@ def few_directions(deviations: Floats, judged: slice = slice(None)) -> Floats:
     products = deviations[:, judged].mT @ deviations[:, judged]
     persons, n_nodes = np.arange(len(products)), products.shape[1]
     total, directions = np.einsum("pqq->", products), []
-    left = np.einsum("pqq->pq", products)
+    left = np.einsum("pqq->pq", products)  # a view, which follows `products`
     while len(directions) < n_nodes and left.sum() > _NEGLECTED_SHARE * total:
         direction = products[persons, left.argmax(axis=1)]
         length = np.linalg.norm(direction, axis=1, keepdims=True)

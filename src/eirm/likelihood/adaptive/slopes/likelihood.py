@@ -35,6 +35,8 @@ class SlopedLikelihood:
         Each person's response pattern and sampling weight.
     rough
         Marks the cheap rule of the first steps.
+    structured
+        Whether the information is a `StructuredInformation`.
     """
 
     quadrature: SlopedQuadrature
@@ -42,6 +44,7 @@ class SlopedLikelihood:
     weights: Floats
     integration: Integration
     rough: bool = False
+    structured: bool = False
 
     @classmethod
     def of(cls, compressed: CompressedData, nodes: int | None) -> Self:
@@ -86,7 +89,7 @@ class SlopedLikelihood:
         # On many nodes the information costs several gradients, so a search goes on by BFGS.
         by_newton = curvature is Curvature.SEARCH and (self.rough or not self._is_high_dimensional)
         wanted = by_newton or curvature is Curvature.OBSERVED
-        return self.quadrature.with_fixed_nodes(x, rule, wanted)
+        return self.quadrature.with_fixed_nodes(x, rule, wanted, self.structured)
 
     def coarse(self) -> Self:
         """Return a rule with few nodes."""

@@ -8,6 +8,7 @@ sparse matrix, which never changes, leads from those to the coefficients.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,9 +20,10 @@ from eirm.likelihood.adaptive.blocks import CellBlock, last_axis, lay_out
 from eirm.likelihood.adaptive.posterior import Posterior, Rule, integrate_parts
 from eirm.likelihood.adaptive.slopes.derivatives import Places, complete_information, node_scores
 from eirm.likelihood.adaptive.slopes.integrand import BlockPredictors, SlopedIntegrand
+from eirm.likelihood.adaptive.slopes.structured import SlopedStructuredSum
 from eirm.model.covariance import Covariance
 from eirm.model.predictors import Predictors
-from eirm.model.sample import Columns, Sample, dense
+from eirm.model.sample import Columns, Sample
 from eirm.numerics.newton import Evaluation
 
 #: Nodes are placed once the mode search moves by less than this many posterior SDs.
@@ -38,10 +40,7 @@ class _Cells:
     types : (slots, 1 or cells)
     rows : (cells, predictors of a cell)
         Each predictor's row in the stacked matrix: those of the slots, then the shared ones.
-    columns
-        The parameters that these cells depend on.
-    chain : (cells * columns, cells * predictors of a cell)
-        CellBlock diagonal, with a block for each cell.
+    matrix : (stacked predictors, parameters)
     centre : (dimensions, cells)
         Where the nodes last were.
     """
@@ -49,9 +48,21 @@ class _Cells:
     block: CellBlock
     types: Ints
     rows: Ints
-    columns: Ints
-    chain: sparse.csr_array
+    matrix: sparse.csr_array
     centre: Floats
+
+    @cached_property
+    def columns(self) -> Ints:
+        """The parameters that these cells depend on."""
+        return np.flatnonzero(np.bincount(self.matrix[self.rows.ravel()].indices))
+
+    @cached_property
+    def chain(self) -> sparse.csr_array:
+        """(cells * columns, cells * predictors of a cell), with a diagonal block for each cell."""
+        entries, (count, size) = self.matrix[self.rows.ravel()].tocoo(), self.rows.shape
+        width, column = len(self.columns), np.searchsorted(self.columns, entries.col)
+        places = entries.row // size * width + column, entries.row
+        return sparse.csr_array((entries.data, places), (count * width, count * size))
 
 
 class _Part(NamedTuple):
@@ -106,20 +117,19 @@ class SlopedQuadrature:
         self._matrix = sparse.csr_array(
             sparse.block_diag([coefficients, sparse.eye_array(covariance.size)], format="csr")
         )
-        self._by_place = [
-            self._matrix[k * self._n_types : (k + 1) * self._n_types]
-            for k in range(self._places.n_own)
-        ]
         no_columns = Columns(np.zeros(0, dtype=int), np.zeros((len(design.types.offset), 0)))
         blocks = lay_out(sample, no_columns, np.ones((self._n_types, 1)))
         self._cells = [self._laid_out(block, z) for block in blocks]
 
     @np.errstate(all="ignore")
-    def with_fixed_nodes(self, x: Floats, rule: Rule, information: bool = True) -> Evaluation:
+    def with_fixed_nodes(
+        self, x: Floats, rule: Rule, information: bool = True, structured: bool = False
+    ) -> Evaluation:
         """Return the value and derivatives for nodes that are placed and then held fixed."""
         first, second = self._link_derivatives(x)
         value, in_predictors = 0.0, np.zeros(len(first))
-        total = np.zeros((len(x), len(x)))
+        kind = SlopedStructuredSum if structured else _DenseSum
+        total = kind(self._matrix, first, 2 + self.covariance.size) if information else None
         within_slots = np.zeros((self._places.n_own, self._places.n_own, self._n_types))
         try:
             for part in self._parts(x, rule):
@@ -127,21 +137,21 @@ class SlopedQuadrature:
                 scores, mean = self._scores(part)
                 value += float(part.posterior.log_integral @ weights)
                 np.add.at(in_predictors, rows.ravel(), (mean * weights[:, None]).ravel())
-                if information:
+                if total is not None:
                     scores -= mean[:, :, None]
-                    own = self._complete(part, first, within_slots)
-                    own -= _score_covariance(part, scores, first[rows])
-                    total[np.ix_(part.cells.columns, part.cells.columns)] += own
+                    scores *= np.sqrt(part.posterior.mass * weights).T[:, None]
+                    with_shared = self._complete(part, within_slots)
+                    if isinstance(total, _DenseSum):
+                        total.add(part, scores, with_shared)
+                    else:
+                        total.add(rows, scores, with_shared)
         except _ImpossibleError:
-            return Evaluation(-np.inf, np.zeros_like(x), np.eye(len(x)))
+            return Evaluation.impossible(len(x))
         gradient = (in_predictors * first) @ self._matrix
-        if not information:
+        if total is None:
             return Evaluation(value, gradient)
-        total += self._slot_information(within_slots, first)
-        if (bent := np.flatnonzero(in_predictors * second)).size:
-            matrix = self._matrix[bent]
-            total -= dense(matrix.T @ (matrix * (in_predictors * second)[bent, None]))
-        return Evaluation(value, gradient, total)
+        within = self._slot_information(within_slots, first, in_predictors * second)
+        return Evaluation(value, gradient, total.matrix(within))
 
     @np.errstate(all="ignore")
     def cell_scores(self, x: Floats, rule: Rule) -> sparse.csr_array:
@@ -183,15 +193,8 @@ class SlopedQuadrature:
         theta = n_own * self._n_types + 2 * person_rows + np.arange(self.covariance.size)
         by_predictor = [*own.reshape(-1, own.shape[-1]), mean, mean + person_rows, *theta]
         rows = np.column_stack([np.broadcast_to(row, count) for row in by_predictor])
-        entries = self._matrix[rows.ravel()].tocoo()
-        used = np.bincount(entries.col, minlength=self._matrix.shape[1]) > 0
-        cell, column = entries.row // rows.shape[1], (np.cumsum(used) - 1)[entries.col]
-        chain = sparse.csr_array(
-            (entries.data, (cell * used.sum() + column, entries.row)),
-            (count * used.sum(), rows.size),
-        )
         centre = np.zeros((self.covariance.shape[1], count))
-        return _Cells(block, types, rows, np.flatnonzero(used), chain, centre)
+        return _Cells(block, types, rows, self._matrix, centre)
 
     def _link_derivatives(self, x: Floats) -> tuple[Floats, Floats]:
         """Return the first two derivatives of each stacked predictor in its linear combination."""
@@ -248,8 +251,8 @@ class SlopedQuadrature:
         mass = np.ascontiguousarray(part.posterior.mass.T)
         return scores, (scores @ mass[:, :, None])[:, :, 0]
 
-    def _complete(self, part: _Part, first: Floats, within_slots: Floats) -> Floats:
-        """Return the complete-data information that involves a shared predictor.
+    def _complete(self, part: _Part, within_slots: Floats) -> Floats:
+        """Return the complete-data information (cells, predictors of a cell, shared predictors).
 
         That between a slot's own predictors is added to `within_slots`, by row type.
         """
@@ -263,30 +266,37 @@ class SlopedQuadrature:
         n_shared = len(local) - n_own
         own = local[:n_own, n_own:].transpose(3, 0, 2, 1).reshape(len(rows), -1, n_shared)
         shared = local[n_own:, n_own:].sum(axis=2).transpose(2, 0, 1) / 2
-        cross = np.concatenate([own, shared], axis=1) * first[rows][:, :, None]
-        lifted = part.chain_rule(cross).transpose(0, 2, 1).reshape(len(rows) * n_shared, -1)
-        shared_rows = rows[:, -n_shared:].ravel()
-        half = (self._matrix[shared_rows] * first[shared_rows, None]).T @ lifted
-        return half[part.cells.columns] + half[part.cells.columns].T
+        return np.concatenate([own, shared], axis=1)
 
-    def _slot_information(self, within_slots: Floats, first: Floats) -> Floats:
-        n_own = self._places.n_own
-        first = first[: n_own * self._n_types].reshape(n_own, -1)
-        half = np.zeros((self._matrix.shape[1],) * 2)
-        for one, other in zip(*np.triu_indices(n_own), strict=True):
-            weight = within_slots[one, other] * first[one] * first[other] / (1 + (one == other))
-            left, right = self._by_place[one], self._by_place[other]
-            if left.nnz and right.nnz:
-                values = right.data * np.repeat(weight, np.diff(right.indptr))
-                weighted = sparse.csr_array((values, right.indices, right.indptr), right.shape)
-                half += dense(left.T @ weighted)
-        return half + half.T
+    def _slot_information(
+        self, within_slots: Floats, first: Floats, bends: Floats
+    ) -> sparse.csr_array:
+        """Return the information within slots, less the `bends` that each predictor's link adds."""
+        one, other = np.triu_indices(self._places.n_own)
+        values = within_slots[one, other] / (1 + (one == other))[:, None]
+        types, every = np.arange(self._n_types), np.arange(len(first))
+        rows, columns = ((own[:, None] * self._n_types + types).ravel() for own in (one, other))
+        values = np.append(values.ravel() * first[rows] * first[columns], -bends / 2)
+        places = np.append(rows, every), np.append(columns, every)
+        half = self._matrix.T @ (sparse.csr_array((values, places)) @ self._matrix)
+        return sparse.csr_array(half + half.T)
 
 
-def _score_covariance(part: _Part, centred: Floats, first: Floats) -> Floats:
-    """Return the weighted sum of the cells' posterior covariances of the score."""
-    centred *= first[:, :, None]
-    centred *= np.sqrt(part.posterior.mass * part.integrand.block.weights).T[:, None]
-    lifted = part.chain_rule(centred)
-    flat = lifted.transpose(1, 0, 2).reshape(lifted.shape[1], -1)
-    return flat @ flat.T
+class _DenseSum:
+    """The terms of the information that are not within one slot. See `SlopedStructuredSum`."""
+
+    def __init__(self, matrix: sparse.csr_array, first: Floats, n_shared: int) -> None:
+        self._matrix, self._first, self._n_shared = matrix, first, n_shared
+        self._total = np.zeros((matrix.shape[1],) * 2)
+
+    def add(self, part: _Part, deviations: Floats, with_shared: Floats) -> None:
+        rows, columns = part.cells.rows[part.some], part.cells.columns
+        first, shared = self._first[rows][:, :, None], rows[:, -self._n_shared :].ravel()
+        lifted = part.chain_rule(with_shared * first).transpose(0, 2, 1).reshape(len(shared), -1)
+        half = ((self._matrix[shared] * self._first[shared, None]).T @ lifted)[columns]
+        deviations *= first
+        flat = part.chain_rule(deviations).transpose(1, 0, 2).reshape(len(columns), -1)
+        self._total[np.ix_(columns, columns)] += half + half.T - flat @ flat.T
+
+    def matrix(self, within_slots: sparse.csr_array) -> Floats:
+        return self._total + within_slots.toarray()

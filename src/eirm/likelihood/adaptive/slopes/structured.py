@@ -13,12 +13,15 @@ class SlopedStructuredSum:
 
     Parameters
     ----------
-    jacobian : (stacked predictors, parameters)
+    matrix : (stacked predictors, parameters)
+    first : (stacked predictors,)
+        The derivative of each one's inverse link.
     n_shared
         How many of a cell's predictors, the last ones, belong to no slot.
     """
 
-    def __init__(self, jacobian: sparse.csr_array, n_shared: int) -> None:
+    def __init__(self, matrix: sparse.csr_array, first: Floats, n_shared: int) -> None:
+        jacobian = sparse.csr_array(matrix * first[:, None])
         self._jacobian, self._n_shared = jacobian, n_shared
         self._moves = np.diff(jacobian.indptr) > 0
         self._half = sparse.csr_array((jacobian.shape[1],) * 2)

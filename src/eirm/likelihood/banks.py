@@ -1,0 +1,59 @@
+"""Tell when a model's information is kept structured, and refuse what is too large either way."""
+
+from eirm.errors import TooLargeError
+from eirm.likelihood.adaptive.likelihood import HUGE_COUNT
+from eirm.likelihood.compressed import CompressedData
+from eirm.numerics.rank import MANY_COLUMNS
+from eirm.numerics.structured.blocks import MOST_DENSE
+from eirm.numerics.structured.information import check_loadings
+
+#: The most responses, each counted once for each step of its item, of a structured fit.
+MOST_BANK_RESPONSES = 15_000_000
+#: About the number of rows that a person adds to the missing information.
+_ROWS_A_PERSON = 4
+#: Dense products are quicker where a person meets a larger share of the coefficients.
+_SPARSE_SHARE = 1 / 12
+
+
+def is_bank(compressed: CompressedData, nagq: int | None) -> bool:
+    """Tell whether the coefficients are many, and a person meets few or the persons are few."""
+    data, size = compressed.data, compressed.n_coefficients
+    if size <= MANY_COLUMNS:
+        return False
+    if obstacle := _obstacle(compressed, nagq):
+        if size > MOST_DENSE:
+            raise TooLargeError(
+                f"The model has {size:,} coefficients; with {obstacle} the limit is "
+                f"{MOST_DENSE:,}. Do without, make the items random, as in (1|item), or fit a part "
+                "of them, with responses.select(...)."
+            )
+        return False
+    n_persons = len(compressed.sample.weights) if compressed.predictors is None else data.n_persons
+    check_loadings(size, _ROWS_A_PERSON * n_persons)
+    n_types = len(data.design.types.offset) // data.observed.steps
+    meets_few = data.nobs / data.n_persons < _SPARSE_SHARE * min(size, n_types)
+    return size > MOST_DENSE or meets_few or _ROWS_A_PERSON * n_persons < size
+
+
+def _obstacle(compressed: CompressedData, nagq: int | None) -> str | None:
+    """Name what needs the whole information matrix, if anything does."""
+    data, covariances, sample = compressed.data, compressed.covariances, compressed.sample
+    ordinal = {family for family in data.type_families or () if family.ordinal}
+    guessed = compressed.predictors is not None and compressed.predictors.guessing is not None
+    n_rows = len(sample.trials) if compressed.predictors is None else data.nobs
+    obstacles = {
+        "other random effects than one or two for each person": (
+            len(covariances) != 1 or covariances[0].shape[1] not in (1, 2)
+        ),
+        "nagq": nagq is not None,
+        "held variances": bool(data.held.groupings) and not compressed.sd_in_spread,
+        "replicate weights": data.sampling.replicates is not None,
+        "weights or clusters": data.sampling.is_complex and compressed.n_coefficients > MOST_DENSE,
+        "items of several formats": len(ordinal) + (guessed and bool(ordinal)) > 1,
+        "such large counts": compressed.predictors is None
+        and max(sample.y.max(), sample.trials.max()) > HUGE_COUNT,
+        f"over {MOST_BANK_RESPONSES:,} responses": (
+            n_rows * data.observed.steps > MOST_BANK_RESPONSES
+        ),
+    }
+    return next((name for name, holds in obstacles.items() if holds), None)
