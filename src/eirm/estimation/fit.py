@@ -183,7 +183,7 @@ def _inverse(problem: Problem, information: Information, point: Floats, free: Bo
         information = np.asarray(information)
     covariance, at_maximum = invert_information(information, free)
     if _is_sound(problem, information, covariance, at_maximum):
-        return _Inverse(covariance, at_maximum, np.zeros((len(point), 0)), np.zeros((0, 0)))
+        return _Inverse(covariance, at_maximum, *_no_directions(len(point)))
     flat, cone, added = problem.flat_directions(information, point, free, np.arange(len(point)))
     return _Inverse(*invert_information(information + added, free), flat, cone)
 
@@ -193,17 +193,17 @@ def _inverse_by_blocks(
 ) -> _Inverse:
     """Look for flat directions only among the items that have little information."""
     weak = np.flatnonzero(information.weak(_LITTLE_INFORMATION, free))
-    directions, cone = np.zeros((len(point), 0)), np.zeros((0, 0))
-    if len(weak):
-        flat, cone, added = problem.flat_directions(
-            np.asarray(information.among(weak)), point, free, weak
-        )
-        place = sparse.eye_array(len(point), format="csr")[:, weak]
-        directions, information = (
-            place @ flat,
-            information + place @ sparse.csr_array(added) @ place.T,
-        )
-    return _Inverse(*invert_structured(information, free), directions, cone)
+    if not len(weak):
+        return _Inverse(*invert_structured(information, free), *_no_directions(len(point)))
+    among = np.asarray(information.among(weak))
+    flat, cone, added = problem.flat_directions(among, point, free, weak)
+    place = sparse.eye_array(len(point), format="csr")[:, weak]
+    information += place @ sparse.csr_array(added) @ place.T
+    return _Inverse(*invert_structured(information, free), place @ flat, cone)
+
+
+def _no_directions(size: int) -> tuple[Floats, Floats]:
+    return np.zeros((size, 0)), np.zeros((0, 0))
 
 
 def _is_sound(

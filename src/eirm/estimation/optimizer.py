@@ -154,10 +154,12 @@ class _Search:
     ) -> Optimum:
         """Maximize under one rule."""
         settings = likelihood.search
+        if isinstance(information, np.ndarray) and not settings.observed:
+            information = positive_definite(information)
         return maximize(
             partial(self._evaluate, likelihood, Curvature.SEARCH),
             start,
-            information=information if settings.observed else positive_definite(information),
+            information=information,
             bounds=self.restrictions.bounds,
             tolerance=tolerance or settings.tolerance,
             short_step=settings.short_step,

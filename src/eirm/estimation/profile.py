@@ -71,7 +71,7 @@ class Profile:
     def __init__(self, fit: Fit, matrix: Floats) -> None:
         problem, integration = fit.problem, fit.record.integration
         separation, rows = problem.separation, matrix @ problem.basis.transform
-        beta, information = fit.point[: separation.kept.sum()], fit.information
+        beta, information = fit.point[: separation.kept.sum()], np.asarray(fit.information)
         # A constraint on an infinite coefficient brings the perfectly predicted rows back in.
         restored = bool((np.abs(rows @ separation.directions) > 1e-7).any())
         if restored:
@@ -88,7 +88,9 @@ class Profile:
         if restored:
             cheapest = self._likelihood.coarse() or self._likelihood
             approximate = cheapest.evaluate(self._point, Curvature.SEARCH).information
-            information = np.eye(len(self._point)) if approximate is None else approximate
+            information = (
+                np.eye(len(self._point)) if approximate is None else np.asarray(approximate)
+            )
         # Other coefficients may then diverge, which Newton's method follows better than BFGS.
         self._curvature = Curvature.SEARCH if restored else Curvature.NONE
         # An automatic rule's gradient and value agree only to the rule's own accuracy.

@@ -174,8 +174,10 @@ class _Refit:
         if curvature is Curvature.NONE or information is None:
             return Evaluation(value, (gradient + slope)[self.moving])
         part = np.ix_(self.moving, self.moving)
-        added = self.information - self.solution.information[part]
-        return Evaluation(value, (gradient + slope)[self.moving], information[part] + added)
+        added = self.information - np.asarray(self.solution.information)[part]
+        return Evaluation(
+            value, (gradient + slope)[self.moving], np.asarray(information)[part] + added
+        )
 
     def _check_finite(self, optimum: Optimum, bounds: Bounds) -> None:
         if not optimum.converged:

@@ -148,6 +148,7 @@ class VarianceMap:
         own = np.concatenate([gradient[:size], gradient[size:] @ jacobian])
         if information is None:
             return Evaluation(value, own)
+        information = np.asarray(information)
         information = np.hstack([information[:, :size], information[:, size:] @ jacobian])
         information = np.vstack([information[:size], jacobian.T @ information[size:]])
         for k, step in enumerate(_SECOND_DIFFERENCE * np.eye(jacobian.shape[1])):

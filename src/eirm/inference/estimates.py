@@ -14,6 +14,7 @@ from eirm.inference.constraints import Constraints, Hypothesis, read_constraints
 from eirm.inference.hypothesis import HypothesisTest
 from eirm.numerics.hashing import distinct_vectors
 from eirm.numerics.rank import independent_columns
+from eirm.numerics.structured import CovarianceMatrix, transformed, variances
 
 
 def normal_quantile(alpha: float) -> float:
@@ -50,7 +51,7 @@ class Estimates:
 
     labels: pd.Index
     values: Floats
-    covariance: Floats
+    covariance: CovarianceMatrix
     aliased: Bools
     null: Floats
     directions: Floats
@@ -91,26 +92,40 @@ class Estimates:
 
     def combine(self, matrix: Floats | sparse.csr_array) -> tuple[Floats, Floats]:
         """Return the combinations (n, columns) and their covariance, NaN where not finite."""
+        estimate, unknown = self._combined(matrix)
+        return estimate, _blanked(np.asarray(transformed(self.covariance, matrix)), unknown)
+
+    def combine_each(self, matrix: Floats | sparse.csr_array) -> tuple[Floats, Floats]:
+        """Return the combinations (n, columns) and only their variances, NaN where not finite."""
+        estimate, unknown = self._combined(matrix)
+        return estimate, np.where(unknown, np.nan, variances(self.covariance, matrix))
+
+    def _combined(self, matrix: Floats | sparse.csr_array) -> tuple[Floats, Bools]:
+        """Return the combinations, and mark those that have no error."""
         estimate = matrix @ self.values + self.limits(matrix @ self.directions)
-        bounded = None if self.at_bound is None else abs(matrix) @ self.at_bound > 0
-        return _blanked(estimate, matrix @ (matrix @ self.covariance).T, bounded)
+        bounded = self.at_bound is not None and abs(matrix) @ self.at_bound > 0
+        return estimate, ~np.isfinite(estimate) | bounded
 
     @cached_property
-    def _shown(self) -> tuple[Floats, Floats]:
+    def _shown(self) -> tuple[Floats, Bools]:
+        """The coefficients that were not dropped, and which of them have no error."""
         kept = ~self.aliased
         estimate = self.values[kept] + self.limits(self.directions[kept])
-        bounded = None if self.at_bound is None else self.at_bound[kept]
-        return _blanked(estimate, self.covariance[np.ix_(kept, kept)], bounded)
+        return estimate, ~np.isfinite(estimate) | (
+            self.at_bound is not None and self.at_bound[kept]
+        )
 
     def table(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return `wald_table` for the coefficients that were not dropped."""
-        estimate, covariance = self._shown
-        return wald_table(estimate, np.diag(covariance), self.labels[~self.aliased], alpha)
+        (estimate, unknown), kept = self._shown, ~self.aliased
+        variance = np.where(unknown, np.nan, self.covariance.diagonal()[kept])
+        return wald_table(estimate, variance, self.labels[kept], alpha)
 
     def cov_params(self) -> pd.DataFrame:
         """Return the covariance of the coefficients that were not dropped."""
-        labels = self.labels[~self.aliased]
-        return pd.DataFrame(self._shown[1], index=labels, columns=labels, copy=True)
+        kept = ~self.aliased
+        covariance = _blanked(self.covariance[np.ix_(kept, kept)], self._shown[1])
+        return pd.DataFrame(covariance, self.labels[kept], self.labels[kept], copy=False)
 
     def constraints(self, hypothesis: Hypothesis) -> Constraints:
         """Read a hypothesis on these coefficients."""
@@ -119,8 +134,8 @@ class Estimates:
     def contrast(self, constraints: Constraints, alpha: float = 0.05) -> pd.DataFrame:
         """Return `wald_table` for each constraint's left side minus its right."""
         matrix, constants, names = constraints
-        estimate, covariance = self.combine(matrix)
-        return wald_table(estimate - constants, np.diag(covariance), pd.Index(names), alpha)
+        estimate, variance = self.combine_each(matrix)
+        return wald_table(estimate - constants, variance, pd.Index(names), alpha)
 
     def wald_statistic(self, estimate: Floats, covariance: Floats) -> float:
         """Return the `quadratic_form` of some combinations, or NaN if they are too many.
@@ -175,10 +190,9 @@ class Estimates:
         return statistic, len(finite), f"without {lost} infinite" if lost else "ok"
 
 
-def _blanked(estimate: Floats, covariance: Floats, bounded: Bools | None) -> tuple[Floats, Floats]:
-    unknown = ~np.isfinite(estimate) if bounded is None else ~np.isfinite(estimate) | bounded
+def _blanked(covariance: Floats, unknown: Bools) -> Floats:
     covariance[unknown] = covariance[:, unknown] = np.nan
-    return estimate, covariance
+    return covariance
 
 
 def wald_table(estimate: Floats, variance: Floats, index: pd.Index, alpha: float) -> pd.DataFrame:

@@ -12,6 +12,7 @@ from eirm.inference.estimates import Estimates
 from eirm.model.presets import ParameterLayout
 from eirm.model.presets.definition import GUESSING, LOCATIONS, SLOPE
 from eirm.model.presets.layout import STEEPEST
+from eirm.numerics.structured import CovarianceMatrix
 
 #: Below this slope, in logits per SD of ability, b means little.
 _WEAK_SLOPE = 0.2
@@ -56,7 +57,7 @@ class ItemEstimates:
 
     layout: ParameterLayout
     point: Floats
-    covariance: Floats
+    covariance: CovarianceMatrix
     at_bound: Bools
     undetermined: Bools
 

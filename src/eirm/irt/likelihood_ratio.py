@@ -71,7 +71,7 @@ def compare_curves(baseline: Baseline, item: int, tested: Bools) -> ItemTest:
     sampled = _sampling_covariance(baseline, free, estimates, positions)
     weights = _null_weights(estimates, item, positions, sampled)
     if baseline.sampling.is_complex:
-        estimates.covariance[np.ix_(positions, positions)] = sampled
+        np.asarray(estimates.covariance)[np.ix_(positions, positions)] = sampled
         scale = (weights @ weights) / weights.sum()
     else:
         # The weights leave out the priors' bias; the unscaled law's longer tail makes up for it.
@@ -170,7 +170,7 @@ def _sampling_covariance(
     baseline: Baseline, free: Refit, estimates: ItemEstimates, positions: Ints
 ) -> Floats:
     """Return how some estimates vary over samples: less than the posterior's curvature says."""
-    bread, sampling = estimates.covariance[positions], baseline.sampling
+    bread, sampling = estimates.covariance[positions, :], baseline.sampling
     if sampling.is_complex:
         scores = free.likelihood.unit_scores(free.point, sampling.units)
         return linearized_covariance(bread, scores, sampling)

@@ -67,7 +67,13 @@ class Baseline:
         assert isinstance(solution.likelihood, GridLikelihood)
         likelihood = solution.likelihood.unrefined()
         fit = Refit(
-            layout, likelihood, log_prior, solution.point, np.nan, solution.information, True
+            layout,
+            likelihood,
+            log_prior,
+            solution.point,
+            np.nan,
+            np.asarray(solution.information),
+            True,
         )
         self.fit = _exact_search(fit, solution.point)
         self._known = KnownMaximum.at(likelihood, self.fit.point)
@@ -96,7 +102,15 @@ class Baseline:
             most_steps=_MOST_UPDATED_STEPS,
         )
         point, value = _last_step(near, layout)
-        refit = Refit(layout, likelihood, log_prior, point, value, near.information, near.converged)
+        refit = Refit(
+            layout,
+            likelihood,
+            log_prior,
+            point,
+            value,
+            np.asarray(near.information),
+            near.converged,
+        )
         if len(self.model.items) <= _SHORT_TEST or not near.converged:
             return _exact_search(refit, point)
         return refit
@@ -138,14 +152,14 @@ def _exact_search(refit: Refit, start: Floats) -> Refit:
         refit,
         point=optimum.point,
         value=optimum.value,
-        information=optimum.information,
+        information=np.asarray(optimum.information),
         converged=optimum.converged,
     )
 
 
 def _last_step(near: Optimum, layout: ParameterLayout) -> tuple[Floats, float]:
     """Take one more Newton step on trust: this close, the objective is quadratic."""
-    step = bounded_step(near.information, near.gradient, near.point, layout.bounds)
+    step = bounded_step(np.asarray(near.information), near.gradient, near.point, layout.bounds)
     gain = float(step @ near.gradient)
     if gain > _UPDATED_TOLERANCE or np.abs(step).max() > _LONGEST_UNCHECKED_STEP:
         return near.point, near.value

@@ -28,10 +28,11 @@ def is_bank(compressed: CompressedData, nagq: int | None) -> bool:
                 "of them, with responses.select(...)."
             )
         return False
-    n_persons = len(compressed.sample.weights) if compressed.predictors is None else data.n_persons
-    check_loadings(size, _ROWS_A_PERSON * n_persons)
+    n_persons = data.observed.n_persons
+    n_cells = len(compressed.sample.weights) if compressed.predictors is None else n_persons
+    check_loadings(size, _ROWS_A_PERSON * n_cells)
     n_types = len(data.design.types.offset) // data.observed.steps
-    meets_few = data.nobs / data.n_persons < _SPARSE_SHARE * min(size, n_types)
+    meets_few = data.nobs / n_persons < _SPARSE_SHARE * min(size, n_types)
     return size > MOST_DENSE or meets_few or _ROWS_A_PERSON * n_persons < size
 
 

@@ -30,6 +30,11 @@ class Evaluation(NamedTuple):
         """Return the evaluation of a point that a search must step back from."""
         return cls(-np.inf, np.zeros(size), identity(size))
 
+    def whole_information(self) -> Floats:
+        """Return the information, which must have been asked for, as an array."""
+        assert self.information is not None
+        return np.asarray(self.information)
+
     def plus(self, other: "Evaluation") -> "Evaluation":
         """Add another function of the same parameters, such as a log prior."""
         information = self.information
@@ -198,10 +203,8 @@ def _step_by_blocks(
     return shortened if shortened @ gradient > 0 else step * share.min(initial=1)
 
 
-def positive_definite(information: Information) -> Information:
+def positive_definite(information: Floats) -> Floats:
     """Return a first BFGS matrix: `information`, with curvature of the wrong sign turned over."""
-    if isinstance(information, StructuredInformation):
-        return information  # it turns that curvature over as it solves
     if not information.size or not lapack.dpotrf(information)[1]:
         return information
     values, vectors = np.linalg.eigh(information)

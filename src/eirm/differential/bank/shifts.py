@@ -71,9 +71,10 @@ class ItemShifts:
         null = self.point.copy()
         null[item] = shift
         at_null = self.likelihood.evaluate(null, Curvature.OBSERVED)
-        assert at_null.information is not None
         ratio = max(2 * (self.likelihood.evaluate(self.point).value - at_null.value), 0)
-        return ratio / (1 + self.covariance[item, item] * abs(at_null.information[item, item]))
+        return ratio / (
+            1 + self.covariance[item, item] * abs(at_null.whole_information()[item, item])
+        )
 
 
 def estimate_shifts(
@@ -105,8 +106,7 @@ def estimate_shifts(
     point = solution.point
     whole = solution.likelihood.with_predictors(predictors)
     at_bank = np.append(point, np.zeros(len(coefficients)))
-    information = whole.evaluate(at_bank, Curvature.OBSERVED).information
-    assert information is not None
+    information = whole.evaluate(at_bank, Curvature.OBSERVED).whole_information()
 
     lowest, highest = np.where(scores < 0, steps, scores).min(axis=0), scores.max(axis=0)
     is_finite = (lowest < steps) & (highest > 0)

@@ -177,14 +177,12 @@ class AdaptiveLikelihood:
         """Use Louis's identity if the user's rule happens to be accurate, else differences."""
         nodes = self.integration.nodes
         if self._is_high_dimensional and self._louis_holds:
-            louis = self.quadrature.with_fixed_nodes(x, self.rule).information
-            assert louis is not None
+            louis = self.quadrature.with_fixed_nodes(x, self.rule).whole_information()
             # Beside a variance near zero, the rule's error can outweigh a small curvature.
             if np.linalg.eigvalsh(louis)[0] > 0:
                 return louis
         elif nodes > 5 and self._louis_holds:
-            louis = self.quadrature.with_fixed_nodes(x, self.rule).information
-            assert louis is not None
+            louis = self.quadrature.with_fixed_nodes(x, self.rule).whole_information()
             if rules_agree(here, self._with_nodes(nodes + 2).evaluate(x), louis):
                 return louis
         return self.quadrature.differenced_information(x, self.rule)

@@ -270,5 +270,4 @@ class ColumnLikelihood:
 
 
 def _information(evaluation: Evaluation) -> Floats:
-    assert evaluation.information is not None
-    return evaluation.information
+    return evaluation.whole_information()

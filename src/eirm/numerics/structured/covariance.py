@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from eirm.arrays import Floats, Ints, Matrix
+from eirm.arrays import Bools, Floats, Ints, Matrix
 from eirm.errors import TooLargeError
 from eirm.numerics.structured.blocks import Blocks
 
-#: The most rows of a covariance matrix that is formed whole: 1.2 GB.
-MOST_WHOLE = 12_000
+#: The most rows of a covariance matrix that is formed whole: 0.9 GB.
+MOST_WHOLE = 10_500
 _ENTRIES_AT_ONCE = 2_000_000
 #: An abridged covariance keeps so many directions in which many estimates err together.
 _LEADING_DIRECTIONS = 40
@@ -62,22 +62,21 @@ class FactoredCovariance:
         inner = self.rows.T @ vectors
         return self.rows @ (self.entries @ inner + self.loadings @ (self.loadings.T @ inner))
 
-    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Floats:
-        if len(self) > MOST_WHOLE:
-            raise TooLargeError(
-                f"This needs the whole covariance matrix of {len(self):,} estimates; the limit is "
-                f"{MOST_WHOLE:,}. Standard errors and contrasts of some of them have no limit."
-            )
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Floats:
+        _check_whole(len(self), len(self))
         loadings = self.rows @ self.loadings
         whole = loadings @ loadings.T
         entries = sparse.coo_array(self.rows @ self.entries @ self.rows.T)
         whole[entries.row, entries.col] += entries.data
         return whole
 
-    def __getitem__(self, place: tuple[Ints, Ints]) -> Floats:
+    def __getitem__(self, place: tuple[Ints | Bools | slice, ...]) -> Floats:
         """Return the entries at two arrays of positions, which broadcast as in NumPy."""
         first, second = (np.arange(len(self))[index] for index in place)
+        if any(isinstance(index, slice) for index in place):
+            first, second = np.ix_(first, second)
         if first.ndim == second.ndim == 2 and first.shape[1] == len(second) == 1:
+            _check_whole(first.size, second.size)
             left, right = self.rows[first.ravel()], self.rows[second.ravel()]
             shared = (left @ self.loadings) @ (right @ self.loadings).T
             return shared + (left @ self.entries @ right.T).toarray()
@@ -109,6 +108,15 @@ class FactoredCovariance:
             total[some] += np.einsum("ik,ik->i", one, other)
         return total
 
+    def draws(self, n: int, rng: np.random.Generator) -> Floats:
+        """Draw (n, size) from the centred normal distribution."""
+        blocks, roots = Blocks.of(self.entries).with_border_as_block(), []
+        for stack in blocks.take(self.entries):
+            values, vectors = np.linalg.eigh(stack)
+            roots.append(vectors * np.sqrt(np.maximum(values, 0))[:, None])
+        own, shared = (rng.standard_normal((size, n)) for size in self.loadings.shape)
+        return (self.rows @ (blocks.matrix(roots) @ own + self.loadings @ shared)).T
+
     def abridged(self) -> tuple[sparse.csr_array, Floats]:
         """Return `entries` and few `loadings`, from which no person can be told.
 
@@ -127,7 +135,7 @@ class FactoredCovariance:
         return sparse.csr_array(self.rows @ entries @ self.rows.T), self.rows @ loadings
 
     def _leading_loadings(self, border: Ints) -> Floats:
-        """Return the loadings on the border's estimates, and on the leading principal components."""
+        """Return the loadings on the border's estimates and on the leading components."""
         errors = np.sqrt(self.diagonal())
         scale = 1 / np.where(errors > 0, errors, np.inf)[:, None]
         directions = np.random.default_rng(0).normal(size=(len(self), _LEADING_DIRECTIONS))
@@ -174,8 +182,9 @@ def leading(covariance: CovarianceMatrix, size: int) -> CovarianceMatrix:
     return covariance[:size, :size]
 
 
-def is_finite(covariance: CovarianceMatrix) -> bool:
-    """Tell whether a fit found a covariance."""
-    if isinstance(covariance, FactoredCovariance):
-        return bool(np.isfinite(covariance.diagonal()).all())
-    return bool(np.isfinite(covariance).all())
+def _check_whole(rows: int, columns: int) -> None:
+    if rows * columns > MOST_WHOLE**2:
+        raise TooLargeError(
+            f"This needs the covariance matrix of {max(rows, columns):,} estimates; the limit "
+            f"is {MOST_WHOLE:,}. Standard errors, and contrasts among fewer, have no limit."
+        )

@@ -58,7 +58,7 @@ class StructuredInformation:
             missing = sparse.vstack([missing, other.missing], format="csr")
         return StructuredInformation(self.complete + other.complete, missing)
 
-    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Floats:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Floats:
         check_dense_size(len(self))
         whole = np.triu(self._upper_triangle())
         return whole + np.triu(whole, 1).T
@@ -209,7 +209,8 @@ def few_directions(deviations: Floats, judged: slice = slice(None)) -> Floats:
     """
     products = deviations[:, judged].mT @ deviations[:, judged]
     persons, n_nodes = np.arange(len(products)), products.shape[1]
-    total, directions = np.einsum("pqq->", products), []
+    total = np.einsum("pqq->", products)
+    directions: list[Floats] = []
     left = np.einsum("pqq->pq", products)  # a view, which follows `products`
     while len(directions) < n_nodes and left.sum() > _NEGLECTED_SHARE * total:
         direction = products[persons, left.argmax(axis=1)]
@@ -241,10 +242,10 @@ def check_dense_size(size: int) -> None:
 
 
 def check_loadings(size: int, rank: int) -> None:
-    """Refuse the inverse of a matrix with `size` parameters and `rank` rows of missing information."""
-    if size * min(size, rank) > MOST_LOADINGS:
+    """Refuse to invert for `size` parameters and `rank` rows of missing information."""
+    if (entries := size * min(size, rank)) > MOST_LOADINGS:
         raise TooLargeError(
-            f"The errors of {size:,} parameters from so many persons need {size * min(size, rank):,}"
-            f" numbers; the limit is {MOST_LOADINGS:,}. Make the items random, as in (1|item), or "
-            "fit the bank in parts, with responses.select(...) and fixed=."
+            f"The errors of {size:,} parameters from so many persons need {entries:,} numbers; "
+            f"the limit is {MOST_LOADINGS:,}. Make the items random, as in (1|item), or fit the "
+            "bank in parts, with responses.select(...) and fixed=."
         )

@@ -15,6 +15,7 @@ from scipy import sparse, special
 from eirm.arrays import Bools, Floats
 from eirm.families import Family
 from eirm.families.links import LINKS
+from eirm.numerics.structured import transformed
 from eirm.results import prediction
 from eirm.results.fitted import FittedModel, LevelEffects
 from eirm.results.row_predictors import ModelRows, RowPredictors
@@ -43,7 +44,7 @@ class Differentiated(NamedTuple):
 
     def covariance(self, model: FittedModel) -> Floats:
         """Return the covariance of the values, NaN for those that the data leave open."""
-        covariance = self.gradient @ (self.gradient @ model.covariance).T
+        covariance = np.asarray(transformed(model.covariance, self.gradient))
         unknown = ~np.isfinite(self.values) | is_undetermined(model, self.gradient)
         covariance[unknown] = covariance[:, unknown] = np.nan
         return covariance

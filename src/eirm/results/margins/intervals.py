@@ -8,6 +8,7 @@ import pandas as pd
 from eirm.arrays import Floats
 from eirm.errors import OptionError
 from eirm.inference.estimates import normal_quantile
+from eirm.numerics.structured import variances
 from eirm.results import prediction
 from eirm.results.fitted import FittedModel, LevelEffects
 from eirm.results.margins.delta import Linearization, interval, is_undetermined
@@ -38,13 +39,12 @@ def _standard_errors(
         chunk = slice(start, start + size)
         if modes is None or loadings is None:
             for k, gradient in enumerate(gradients):
-                part = gradient[chunk]
-                variance[k, chunk] = (part * (part @ model.covariance)).sum(axis=1)
+                variance[k, chunk] = variances(model.covariance, gradient[chunk])
             continue
         of_modes, movement = modes.variance(loadings[chunk]), loadings[chunk] @ modes.gradient
         for k, gradient in enumerate(gradients):
             total = gradient[chunk].toarray() + in_shift[k, chunk, None] * movement
-            variance[k, chunk] = (total * (total @ model.covariance)).sum(axis=1)
+            variance[k, chunk] = variances(model.covariance, total)
             variance[k, chunk] += in_shift[k, chunk] ** 2 * of_modes
     unknown = ~np.isfinite(linear.values.eta).all(axis=0) & (variance == 0)
     unknown |= [is_undetermined(model, gradient) for gradient in gradients]

@@ -9,6 +9,7 @@ import pandas as pd
 from eirm.arrays import Floats
 from eirm.errors import NotIdentifiedError, TooLargeError
 from eirm.model.data import ModelData
+from eirm.numerics.structured import FactoredCovariance
 from eirm.numerics.threads import single_thread
 from eirm.results.fitted import FittedModel
 from eirm.results.plausible.chains import Chains
@@ -29,7 +30,7 @@ def plausible_values(
     if n > MOST_DRAWS:
         raise TooLargeError(f"The limit is {MOST_DRAWS:,} plausible values; 10 to 20 are usual.")
     check_person_effect(data)
-    if not np.isfinite(model.covariance).all():
+    if not np.isfinite(model.covariance.diagonal()).all():
         raise NotIdentifiedError(
             "The fit has no standard errors, so its parameters cannot be drawn. See its warnings."
         )
@@ -72,7 +73,12 @@ def _shared_draws(
     if model.shared_effects and fitted is not None:
         own_rows = persons if fitted is data else PersonsToDraw.of(model, fitted)
         shared = SharedPosterior.of(model, own_rows)
-    for errors in normal_draws(model.covariance, n, rng):
+    covariance = model.covariance
+    if isinstance(covariance, FactoredCovariance):
+        draws = covariance.draws(n, rng)
+    else:
+        draws = normal_draws(covariance, n, rng)
+    for errors in draws:
         drawn = _moved(model, errors, data)
         yield persons.under(drawn, {} if shared is None else shared.draw(drawn, rng))
 

@@ -9,6 +9,7 @@ from eirm.errors import OptionError, unknown
 from eirm.formula.factors import positions
 from eirm.model.sample import dense
 from eirm.numerics.codes import Codes, distinct_rows
+from eirm.numerics.structured import variances
 from eirm.results.fitted import FittedModel
 from eirm.results.scoring.item_grid import ItemGrid
 from eirm.results.scoring.items import item_cells, random_facets
@@ -51,7 +52,7 @@ def _measures(model: FittedModel, grid: ItemGrid, facet: str) -> pd.DataFrame:
     elif has_estimate.any():
         x -= x[has_estimate].mean(axis=0)
         severity -= severity[has_estimate].mean()
-        variance = (x * (x @ model.estimates.covariance)).sum(axis=1)
+        variance = variances(model.estimates.covariance, x)
     else:
         variance = np.zeros(len(levels))
     signs = np.where(cells.present & np.isinf(cells.easiness), -np.sign(cells.easiness), 0)

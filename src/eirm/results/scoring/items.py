@@ -20,6 +20,7 @@ from eirm.model.data import ModelData
 from eirm.model.extended.recipes import with_predictors
 from eirm.model.sample import absent_steps, dense, step_rows
 from eirm.numerics.codes import Codes, distinct_rows
+from eirm.numerics.structured import variances
 from eirm.results.fitted import FittedModel
 from eirm.results.new_rows import new_rows
 from eirm.results.row_predictors import level_places
@@ -166,7 +167,7 @@ def difficulties(
     value, slope = cells.difficulty[step, cell], cells.slope[cell]
     x = easiness_sensitivity(cells, grid)[step * len(cells.slope) + cell]
     x = x + cells.of_slope[cell] * np.where(np.isfinite(value), value, 0)[:, None]
-    variance = cells.own_variance[cell] + (x * (x @ model.estimates.covariance)).sum(axis=1)
+    variance = cells.own_variance[cell] + variances(model.estimates.covariance, x)
     se = np.sqrt(variance) / np.where(np.isfinite(value), np.abs(slope), np.nan)
 
     levels = {name: own.levels[own.codes[cell]] for name, own in cells.labels.items()}

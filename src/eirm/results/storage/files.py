@@ -6,6 +6,7 @@ from pathlib import Path
 
 from eirm.errors import DataError, EirmError, OptionError, TooLargeError
 from eirm.formula.storage.json_values import DAMAGE, Json
+from eirm.numerics.structured import FactoredCovariance
 from eirm.results.storage.document import (
     FORMAT,
     FORMAT_VERSION,
@@ -34,7 +35,8 @@ def write_model(saved: SavedModel, path: Path) -> None:
     """Write a model, once it is certain that the file can be read again."""
     size = len(saved.model.covariance)
     content = b""
-    if size * size // 2 * _BYTES_A_NUMBER <= MOST_BYTES:
+    is_abridged = isinstance(saved.model.covariance, FactoredCovariance)
+    if is_abridged or size * size // 2 * _BYTES_A_NUMBER <= MOST_BYTES:
         document = write_document(saved)
         content = f"{_laid_out(document)}\n".encode(errors="backslashreplace")
     if not 0 < len(content) <= MOST_BYTES:

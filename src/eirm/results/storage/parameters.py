@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from eirm.arrays import Floats, Ints
 from eirm.formula import to_json_value
@@ -15,6 +16,8 @@ from eirm.model.extended.state import HeldValues
 from eirm.model.parameters import ParameterMap
 from eirm.model.presets import ParameterLayout
 from eirm.model.spec import ModelSpec
+from eirm.numerics.structured import CovarianceMatrix, FactoredCovariance
+from eirm.numerics.structured.covariance import leading
 from eirm.results.fitted import FittedModel, LevelEffects, VarianceComponent
 from eirm.results.storage.entries import Entry, write_columns, write_marks, write_numbers
 
@@ -59,7 +62,9 @@ def write_identification(model: FittedModel) -> Json:
     }
 
 
-def read_estimates(coefficients: Entry, identification: Entry, covariance: Floats) -> Estimates:
+def read_estimates(
+    coefficients: Entry, identification: Entry, covariance: CovarianceMatrix
+) -> Estimates:
     """Undo `write_coefficients` and `write_identification`."""
     rows = coefficients.rows()
     size = len(rows)
@@ -72,7 +77,7 @@ def read_estimates(coefficients: Entry, identification: Entry, covariance: Float
     return Estimates(
         labels=pd.Index([row["label"].text() for row in rows], dtype=object),
         values=np.array([row["value"].number() for row in rows], dtype=float),
-        covariance=covariance[:size, :size],
+        covariance=leading(covariance, size),
         aliased=status == "aliased",
         null=null,
         directions=directions,
@@ -82,20 +87,48 @@ def read_estimates(coefficients: Entry, identification: Entry, covariance: Float
     )
 
 
-def write_covariance(covariance: Floats) -> Json:
-    """Write the lower triangle, row by row."""
+def write_covariance(covariance: CovarianceMatrix) -> Json:
+    """Write the lower triangle, row by row; or a bank's few entries and its loadings."""
+    if isinstance(covariance, FactoredCovariance):
+        entries, loadings = covariance.abridged()
+        lower = sparse.tril(entries).tocoo()
+        return {
+            "entries": {
+                "row": lower.row.tolist(),
+                "column": lower.col.tolist(),
+                "value": write_numbers(lower.data),
+            },
+            "loadings": write_numbers(loadings),
+        }
     return [write_numbers(row[: k + 1]) for k, row in enumerate(covariance)]
 
 
-def read_covariance(entry: Entry, size: int) -> Floats:
+def read_covariance(entry: Entry, size: int) -> CovarianceMatrix:
     """Undo `write_covariance`."""
+    read = _read_factors if isinstance(entry.value, dict) else _read_triangle
+    covariance = read(entry, size)
+    variances = np.nan_to_num(covariance.diagonal(), posinf=0)
+    entry.require((variances >= -1e-8 * variances.max(initial=1)).all(), "has a negative variance")
+    return covariance
+
+
+def _read_factors(entry: Entry, size: int) -> FactoredCovariance:
+    entries, width = entry["entries"], len(entry["loadings"].rows(size)[0].rows())
+    loadings = entry["loadings"].numbers(size, width, finite=False)
+    rows, columns = (entries[side].counts(most=size - 1) for side in ("row", "column"))
+    entries.require(
+        len(rows) == len(columns) and (rows >= columns).all(), "is not a lower triangle"
+    )
+    lower = sparse.csr_array((entries["value"].numbers(len(rows)), (rows, columns)), (size, size))
+    return FactoredCovariance.of(sparse.csr_array(lower + sparse.tril(lower, -1).T), loadings)
+
+
+def _read_triangle(entry: Entry, size: int) -> Floats:
     # The rows are read first, so that a short file cannot ask for a large matrix.
     rows = [row.numbers(k + 1, finite=False) for k, row in enumerate(entry.rows(size))]
     covariance = np.empty((size, size))
     for k, row in enumerate(rows):
         covariance[k, : k + 1] = covariance[: k + 1, k] = row
-    variances = np.nan_to_num(np.diag(covariance), posinf=0)
-    entry.require((variances >= -1e-8 * variances.max(initial=1)).all(), "has a negative variance")
     return covariance
 
 
