@@ -28,6 +28,13 @@ def rows(n, **levels):
     return pd.DataFrame({"y": rng.integers(2, size=n), "x": rng.normal(size=n), **factors})
 
 
+def bank(n_items):
+    """Make a long frame in which each item has two right and two wrong answers."""
+    row = np.arange(4 * n_items)
+    item = pd.Categorical(row % n_items)
+    return pd.DataFrame({"y": row // n_items % 2, "a": item, "id": row // 4})
+
+
 def fit(formula, data, **options):
     return partial(eirm.fit, formula, data, **options)
 
@@ -97,12 +104,15 @@ CASES = {
     "crossed effects": lambda: fit("y ~ (1|a) + (1|b)", rows(200_000, a=40_000, b=30_000)),
     "groups in dif": lambda: dif(exam(20_000, 10, groups=201), method="mh"),
     "groups times items": lambda: dif(exam(10_000, 200, groups=100)),
-    "items in fit_irt": lambda: partial(eirm.fit_irt, exam(300, 20_000)),
+    "items in fit_irt": lambda: partial(eirm.fit_irt, exam(30, 30_000)),
+    "errors of a bank": lambda: fit("y ~ 0 + a + (1|id)", bank(17_001)),
+    "fixed columns with nagq": lambda: fit("y ~ 0 + a + (1|id)", bank(7_001), nagq=1),
+    "levels with contrasts": lambda: fit("y ~ C(a, contr.sum) + (1|id)", bank(7_001)),
     "groups in fit_irt": lambda: partial(
         eirm.fit_irt, exam(20_000, 10, groups=201), group="group", reference="reference"
     ),
     "parameters in fit_irt": lambda: partial(
-        eirm.fit_irt, exam(8_000, 200, groups=80), group="group", reference="reference", anchor=[1]
+        eirm.fit_irt, exam(4_000, 300, groups=200), group="group", reference="reference", anchor=[1]
     ),
     "items in cfa": lambda: partial(eirm.cfa, exam(300, 20_000)),
     "items in scree": lambda: partial(eirm.scree, exam(300, 20_000)),

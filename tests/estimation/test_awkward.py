@@ -228,7 +228,7 @@ def test_too_many_columns_are_refused_before_memory_is_taken():
     rows = np.arange(40_000)
     frame = pd.DataFrame({"y": rows % 2, "a": rows % 997, "b": rows % 991, "id": rows // 4})
     tracemalloc.start()
-    with pytest.raises(eirm.TooLargeError, match="5,000"):
+    with pytest.raises(eirm.TooLargeError, match="50,000"):
         eirm.fit("y ~ factor(a) * factor(b) + (1|id)", frame)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

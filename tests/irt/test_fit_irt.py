@@ -227,7 +227,7 @@ def test_bad_data():
     with pytest.raises(DataError, match="both right and wrong"):
         eirm.fit_irt(Responses.from_wide(np.ones((5, 3), int)))
     with pytest.raises(TooLargeError, match="items"):
-        eirm.fit_irt(eirm.simulate(4, 1501, seed=1))
+        eirm.fit_irt(eirm.simulate(4, 25_001, seed=1))
 
 
 def test_a_step_has_an_infinite_slope_and_still_scores_persons():
