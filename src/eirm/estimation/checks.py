@@ -47,9 +47,9 @@ def check_variances(sample: Sample, data: ModelData) -> None:
         name = grouping.name
         repeated = np.bincount(grouping.index, sample.trials)[grouping.index] > 1
         if not repeated.all():
-            z = grouping.matrix[np.unique(sample.design.types.index[repeated])]
-            used = grouping.matrix[np.unique(sample.design.types.index[sample.trials > 0])]
-            lone = np.array(grouping.columns)[used.any(axis=0) & ~z.any(axis=0)]
+            z = grouping.covariates(np.unique(sample.design.types.index[repeated]))
+            used = grouping.covariates(np.unique(sample.design.types.index[sample.trials > 0]))
+            lone = np.array(grouping.columns)[used.any(axis=(0, 1)) & ~z.any(axis=(0, 1))]
             if len(lone):
                 raise NotIdentifiedError(
                     f"Every level of {name!r} has one response, or only certain ones, where "
@@ -66,7 +66,7 @@ def check_variances(sample: Sample, data: ModelData) -> None:
 
 
 def _check_distinct(first: Grouping, second: Grouping) -> None:
-    if len(first.levels) != len(second.levels):
+    if (len(first.levels), first.steps) != (len(second.levels), second.steps):
         return
     levels = Distinct.of(first.index, len(first.levels))
     shared = any((column == second.matrix.T).all(axis=1).any() for column in first.matrix.T)

@@ -79,8 +79,8 @@ def remaining_rows(sample: Sample, grouping: Grouping) -> tuple[Grouping, Ints]:
     row_type, remains = sample.design.types.index, sample.trials > 0
     if remains.all():
         return grouping, row_type
-    used = np.bincount(row_type[remains], minlength=len(grouping.matrix)) > 0
-    matrix = grouping.matrix * used[:, None]
+    used = np.bincount(row_type[remains], minlength=len(grouping.matrix) // grouping.steps) > 0
+    matrix = grouping.matrix * np.tile(used, grouping.steps)[:, None]
     return replace(grouping, index=grouping.index[remains], matrix=matrix), row_type[remains]
 
 

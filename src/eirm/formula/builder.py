@@ -21,7 +21,14 @@ from eirm.formula.coding import (
 )
 from eirm.formula.design import Design, Grouping, Part
 from eirm.formula.evaluation import check_names, evaluate
-from eirm.formula.grouping import check_no_step, check_person, identifying_columns, persons_first
+from eirm.formula.grouping import (
+    check_person,
+    check_persons_share_steps,
+    check_step_groupings,
+    differs_by_step,
+    identifying_columns,
+    persons_first,
+)
 from eirm.formula.layout import FormulaValues, PartValues, evaluate_formula
 from eirm.formula.parser import Formula
 from eirm.formula.rows import STEP, Dropped, check_frame, select_columns, select_complete
@@ -331,7 +338,9 @@ def build_design(
         state=state,
         grouping_levels={name: factor.levels for name, factor in layout.groupings.items()},
     )
-    return _assemble(recipe, layout), recipe
+    design = _assemble(recipe, layout)
+    check_persons_share_steps(design.groupings, design.person)
+    return design, recipe
 
 
 def _coded_recipe(
@@ -372,7 +381,7 @@ def _check_formula(formula: Formula, columns: list[Hashable], offers_step: bool)
                 "The data have a column called 'step', which in this family stands for the steps "
                 "between scores. Rename the column."
             )
-        check_no_step(formula)
+        check_step_groupings(formula)
         columns = [*columns, STEP]
     for expression in formula.expressions.values():
         if STEP in expression.names and STEP not in columns:
@@ -424,19 +433,27 @@ def _part(recipe: Recipe, part: PartValues, values: dict[str, Numbers], width: i
 def _grouping(
     recipe: Recipe, name: str, layout: FormulaValues, type_values: dict[str, Numbers]
 ) -> Grouping:
-    types = layout.types
-    values = {label: type_values[label][: types.distinct] for label in recipe.formula.covariates}
+    steps = layout.types.steps if differs_by_step(recipe.formula, name) else 1
+    n_rows = steps * layout.types.distinct
+    values = {label: type_values[label][:n_rows] for label in recipe.formula.covariates}
     matrices, columns, blocks = [], [], []
     for bar, terms in zip(recipe.formula.random, recipe.random, strict=True):
         if ":".join(bar.grouping) == name:
             names = [label for term in terms for label in term.names]
             columns += names
-            check_entries(types.distinct * len(columns))
-            matrices.append(dense_matrix(terms, values, (types.distinct, len(names))))
+            check_entries(n_rows * len(columns))
+            matrices.append(dense_matrix(terms, values, (n_rows, len(names))))
             blocks += [1] * len(names) if bar.diagonal else [len(names)]
     factor = layout.groupings[name]
     return Grouping(
-        name, factor.levels, factor.codes, np.hstack(matrices), _numbered(columns), tuple(blocks)
+        name,
+        factor.levels,
+        factor.codes,
+        np.hstack(matrices),
+        _numbered(columns),
+        tuple(blocks),
+        steps,
+        level_for_each_step=steps > 1 and STEP in recipe.formula.groupings[name],
     )
 
 

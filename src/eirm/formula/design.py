@@ -1,8 +1,10 @@
 """The right-hand side of a formula as arrays, without the long design matrix."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
+import numpy as np
 import pandas as pd
 from scipy import sparse
 
@@ -44,14 +46,18 @@ class Grouping:
     levels
         The levels that occur.
     index : (rows,)
-        Each row's level.
-    matrix : (row types, effects)
-        The random-effect covariates of each row type.
+        Each row's level, at its first step.
+    matrix : (steps * row types, effects)
+        The random-effect covariates of each row type, step after step as in a `Part`.
     columns
         A label for each effect.
     blocks
         Sizes of the diagonal blocks of the effects' covariance matrix, in order:
         ``(1 + x|id)`` has ``(2,)`` and ``(1 + x||id)`` has ``(1, 1)``.
+    steps
+        1, unless the effects differ by step, as in ``(0 + step|item)`` or ``(1|item:step)``.
+    level_for_each_step
+        Whether a row's later steps have the levels that follow `index`, as in ``item:step``.
     """
 
     name: str
@@ -60,6 +66,23 @@ class Grouping:
     matrix: Floats
     columns: tuple[str, ...]
     blocks: tuple[int, ...]
+    steps: int = 1
+    level_for_each_step: bool = False
+
+    @property
+    def step_levels(self) -> Ints:
+        """(steps, rows): each row's level at each step."""
+        if self.level_for_each_step:
+            return self.index + np.arange(self.steps)[:, None]
+        return np.broadcast_to(self.index, (self.steps, len(self.index)))
+
+    def covariates(self, row_type: Ints) -> Floats:
+        """Return (steps, rows, effects) the covariates of rows of these types."""
+        return self.matrix.reshape(self.steps, -1, self.matrix.shape[1])[:, row_type]
+
+    def for_types(self, old_type: Ints) -> Self:
+        """Return the same factor for new row types, each of which copies an old one."""
+        return replace(self, matrix=np.concatenate(self.covariates(old_type)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """The grouping factors of a formula, and which of them holds the persons."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -8,8 +9,9 @@ import pandas as pd
 from eirm.arrays import Ints
 from eirm.errors import FormulaError, OptionError, unknown
 from eirm.formula.calculations.values import State
+from eirm.formula.design import Grouping
 from eirm.formula.evaluation import Columns, evaluate
-from eirm.formula.factors import Factor, complete_factor, crossed
+from eirm.formula.factors import Factor, as_text, complete_factor, crossed
 from eirm.formula.parser import Formula
 from eirm.formula.rows import STEP
 from eirm.numerics.codes import Codes, Distinct, constant_within, distinct_rows
@@ -23,11 +25,13 @@ def grouping_factors(
     index: pd.Index,
     state: dict[str, State],
     frequency: Ints | None,
+    steps: Sequence[Hashable] | None = None,
 ) -> dict[str, Factor]:
     """Each grouping factor with the levels that occur. Without its columns, each row is a level."""
     factors = {}
     for name, labels in formula.groupings.items():
-        expressions = [formula.expressions[label] for label in labels]
+        by_step = steps is not None and STEP in labels
+        expressions = [formula.expressions[own] for own in labels if not (by_step and own == STEP)]
         if all(expression.columns(columns) for expression in expressions):
             parts = [
                 complete_factor(evaluate(e, columns, state[e.label], frequency), e.label)
@@ -36,7 +40,16 @@ def grouping_factors(
             factors[name] = crossed(parts, ":")
         else:
             factors[name] = each_row(index)
+        if steps is not None and by_step:
+            factors[name] = _with_each_step(factors[name], steps, step_first=labels[0] == STEP)
     return factors
+
+
+def _with_each_step(factor: Factor, steps: Sequence[Hashable], step_first: bool) -> Factor:
+    """Give each level one for every step, side by side. The codes are those of the first step."""
+    pairs = product(map(as_text, factor.levels.tolist()), map(as_text, steps))
+    labels = [":".join(pair[::-1] if step_first else pair) for pair in pairs]
+    return Factor(factor.codes.astype(np.intp) * len(steps), pd.Index(labels))
 
 
 def each_row(index: pd.Index) -> Factor:
@@ -53,7 +66,7 @@ def default_person(formula: Formula, factors: Mapping[str, Factor], columns: Col
 
     def rank(name: str) -> tuple[bool, bool, int]:
         labels = formula.groupings[name]
-        of_items = any(label.casefold() == "item" for label in labels) or (
+        of_items = any(label.casefold() in ("item", STEP) for label in labels) or (
             len(labels) > 1 and any(_is_item_property(label, columns) for label in labels)
         )
         return not of_items, name.casefold() in _PERSON_NAMES, len(factors[name].levels)
@@ -108,11 +121,32 @@ def identifying_columns(
     return {name for label in own for name in formula.expressions[label].columns(known)}
 
 
-def check_no_step(formula: Formula) -> None:
-    """Random effects are shared by all the steps of a response."""
-    for label in (*formula.covariates, *formula.grouping_variables):
-        if formula.expressions[label].columns([STEP]):
+def differs_by_step(formula: Formula, name: str) -> bool:
+    """Tell whether ``step`` stands in a random term of the grouping factor `name`."""
+    bars = [bar for bar in formula.random if ":".join(bar.grouping) == name]
+    labels = [label for bar in bars for term in (bar.grouping, *bar.terms) for label in term]
+    return any(formula.expressions[label].columns([STEP]) for label in labels)
+
+
+def check_step_groupings(formula: Formula) -> None:
+    """Allow ``step`` in a grouping factor only as itself, and crossed with a column."""
+    for name, labels in formula.groupings.items():
+        uses_step = [label for label in labels if formula.expressions[label].columns([STEP])]
+        if uses_step and (uses_step != [STEP] or len(labels) == 1):
             raise FormulaError(
-                f"{label} cannot stand in a random term: a random effect is the same at every "
-                "step. Use step in the fixed part, as in item:step."
+                f"{name} cannot be a grouping factor. Cross step itself with the items, as in "
+                "(1|item:step), or use it before the bar, as in (0 + step|item)."
+            )
+
+
+def check_persons_share_steps(groupings: Sequence[Grouping], person: Ints) -> None:
+    """Refuse effects by step that a person owns: the integrals over those take one shift."""
+    for grouping in groupings:
+        if grouping.steps > 1 and constant_within(
+            person, Distinct.of(grouping.index, len(grouping.levels))
+        ):
+            raise FormulaError(
+                f"step cannot stand in a random term of {grouping.name!r}, whose levels each "
+                "belong to one person: such an effect is the same at every step. Use step with "
+                "what persons share, as in (1|id) + (0 + step|item)."
             )

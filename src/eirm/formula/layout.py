@@ -91,7 +91,7 @@ def evaluate_formula(
     by_column = [] if person is None or person in formula.grouping_names else [person]
     selected = select_columns(frame, [*names, *by_column, *split_by])
     columns = {name: selected[name] for name in names}
-    factors = grouping.grouping_factors(formula, columns, frame.index, state, frequency)
+    factors = grouping.grouping_factors(formula, columns, frame.index, state, frequency, steps)
     if person is None:
         person = grouping.default_person(formula, factors, columns)
     if person is None:

@@ -42,6 +42,6 @@ def preset_cells(estimates: ItemEstimates) -> ItemCells:
         ),
         of_slope=of_slope,
         of_guessing=of_guessing,
-        own_variance=np.zeros(len(slope)),
-        prior_variance=np.zeros(len(slope)),
+        own_variance=np.zeros(easiness.shape),
+        prior_variance=np.zeros(easiness.shape),
     )

@@ -9,6 +9,7 @@ Several factors, with those                 `ColumnLikelihood` around one of the
 Testlets, a bifactor model, small schools   `NestedLikelihood`
 Those, and further factors                  `ColumnLikelihood` around it
 Large schools alone                         `NestedLikelihood` if persons merge, which is quick
+Effects that differ by step                 `ColumnLikelihood` around `AdaptiveLikelihood`
 Any other factors                           `CrossedLikelihood`
 ==========================================  ==================================================
 
@@ -67,6 +68,9 @@ _MOST_WRAPPED_EFFECTS = 1_000
 def compress(data: ModelData, nagq: int | None) -> tuple[Sample, Ints]:
     """Return the rows to fit and each person's cell, merging persons if the integrator can."""
     observed, weights = data.observed, data.sampling.weights
+    by_step = _has_effects_by_step(data.design)
+    if by_step:
+        _check_effects_by_step(data.design)
     if len(data.design.groupings) <= 1:
         cell = observed.cells(data.family.canonical)
         return observed.collapse(cell, weights), cell
@@ -74,7 +78,7 @@ def compress(data: ModelData, nagq: int | None) -> tuple[Sample, Ints]:
         _check_sampling(data, nagq)
     long = observed.long()
     sample = long.sample() if weights is None else replace(long.sample(), weights=weights)
-    if nagq is None and not _laplace_stands(data) and _persons_are_inner(data):
+    if by_step or (nagq is None and not _laplace_stands(data) and _persons_are_inner(data)):
         return merge_persons(sample, data.family, merge=not data.sampling.is_complex)
     return sample, long.pattern
 
@@ -89,6 +93,8 @@ def choose_likelihood(compressed: CompressedData, nagq: int | None) -> Likelihoo
         return replace(AdaptiveLikelihood.automatic(compressed), structured=True)
     if compressed.predictors is not None:
         return _with_predictors(compressed, nagq)
+    if _has_effects_by_step(compressed.data.design):
+        return _around_persons(compressed, None if nagq is None else Integration("laplace"))
     if not any(covariance.size for covariance in covariances) and len(covariances) <= 1:
         return AdaptiveLikelihood.of(compressed, Integration("none"))
     if nagq is None and not _laplace_stands(compressed.data):
@@ -102,6 +108,8 @@ def likelihood_under(compressed: CompressedData, integration: Integration) -> Li
     """Return the likelihood under the rule that a fit ended on, for refits and posteriors."""
     if compressed.predictors is not None:
         return _with_predictors(compressed, None if integration.automatic else integration.nodes)
+    if _has_effects_by_step(compressed.data.design):
+        return _around_persons(compressed, integration)
     if integration.factor:
         likelihood = _automatic(compressed)
         if isinstance(likelihood, ColumnLikelihood):
@@ -127,6 +135,28 @@ def _with_predictors(compressed: CompressedData, nagq: int | None) -> Likelihood
         _check_sampling(compressed.data, nagq)
     inner = one_factor_likelihood(_given_other_factors(compressed), nagq)
     return _around_other_factors(compressed, inner)
+
+
+def _has_effects_by_step(design: Design) -> bool:
+    return any(grouping.steps > 1 for grouping in design.groupings)
+
+
+def _check_effects_by_step(design: Design) -> None:
+    persons, *others = design.groupings
+    has_person_effect = np.array_equal(persons.index, design.person)
+    if not has_person_effect or any(lies_within(other, persons) for other in others):
+        raise OptionError(
+            "Random effects that differ by step need an effect for the persons, as in (1|id), and "
+            "no grouping factor inside the persons. Write testlets as diag(0 + testlet|id)."
+        )
+
+
+def _around_persons(compressed: CompressedData, integration: Integration | None) -> Likelihood:
+    """Take all other effects as coefficients, since only those can differ by step."""
+    given = given_effects(compressed, range(1, len(compressed.covariances)))
+    if integration is None:
+        return _around_other_factors(compressed, AdaptiveLikelihood.automatic(given))
+    return _around_other_factors(compressed, AdaptiveLikelihood.of(given, integration))
 
 
 def _given_other_factors(compressed: CompressedData) -> CompressedData:

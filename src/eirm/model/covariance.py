@@ -85,9 +85,10 @@ NO_EFFECTS = Covariance((1, 1), *np.zeros((2, 0), dtype=int), *np.zeros((2, 1, 1
 
 
 def incidence(grouping: Grouping, row_type: Ints) -> sparse.coo_array:
-    """Count the rows of each level (levels, row types)."""
+    """Count the rows of each level (levels, rows of ``grouping.matrix``)."""
     shape = len(grouping.levels), len(grouping.matrix)
-    return sparse.coo_array((np.ones(len(row_type)), (grouping.index, row_type)), shape)
+    rows = (row_type + np.arange(0, shape[1], shape[1] // grouping.steps)[:, None]).ravel()
+    return sparse.coo_array((np.ones(len(rows)), (grouping.step_levels.ravel(), rows)), shape)
 
 
 def _overlap(z: Floats, meets: sparse.csr_array) -> sparse.csr_array:

@@ -60,7 +60,7 @@ class VarianceShares:
             residual = _LINK_VARIANCE[model.family.link] / trials
         random = {}
         for grouping in design.groupings:
-            squares = (rows.loadings(grouping) ** 2).sum(axis=1)
+            squares = (rows.step_loadings(grouping) ** 2).sum(axis=2).mean(axis=0)
             variance = float(np.average(squares, weights=weights))
             if model.variances[grouping.name].n_levels == data.nobs:
                 residual += variance

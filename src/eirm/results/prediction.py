@@ -171,12 +171,14 @@ def draws(rows: ModelRows, rng: np.random.Generator) -> Iterator[Ints]:
     """Yield responses (rows,) as modelled, each time with new random effects."""
     fixed, observed = rows.predictors({}, marginal=False), rows.observed
     trials = np.ones(len(observed.response)) if observed.trials is None else observed.trials
-    factors = [(grouping, rows.loadings(grouping)) for grouping in rows.design.groupings]
+    factors = [(grouping, rows.step_loadings(grouping)) for grouping in rows.design.groupings]
     while True:
         eta, drawn = fixed.eta, np.empty(len(trials), dtype=np.int64)
         for grouping, loadings in factors:
-            standard = rng.standard_normal((len(grouping.levels), loadings.shape[1]))
-            eta = eta + np.einsum("rj,rj->r", loadings, standard[grouping.index])
+            standard = rng.standard_normal((len(grouping.levels), loadings.shape[2]))
+            eta = eta + np.einsum("srj,srj->sr", loadings, standard[grouping.step_levels])
+            if grouping.steps > 1 and rows.model.family.ordered_predictors:
+                eta = -np.sort(-eta, axis=0)  # thresholds that the effects made cross
         for family, own in fixed.families:
             drawn[own] = family.draw(_finite(eta[:, own]), trials[own].astype(float), rng)
         if fixed.guessing is not None:

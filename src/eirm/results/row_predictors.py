@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from eirm.arrays import Bools, Floats, Ints
-from eirm.errors import DataError, listing
+from eirm.errors import DataError, OptionError, listing
 from eirm.families import ABSENT, Family
 from eirm.formula import Design, Grouping
 from eirm.formula.factors import positions
@@ -100,6 +100,11 @@ class ModelRows:
 
     def loadings(self, grouping: Grouping) -> Floats:
         """Return (rows, dimensions) what a factor's standard normal effects are multiplied by."""
+        check_one_shift(grouping)
+        return self.step_loadings(grouping)[0]
+
+    def step_loadings(self, grouping: Grouping) -> Floats:
+        """Return those at each of the factor's steps, (steps, rows, dimensions)."""
         return self._covariates(grouping) @ self.model.variances[grouping.name].factor
 
     def jacobians(
@@ -134,7 +139,7 @@ class ModelRows:
             component, loadings = self.model.variances[grouping.name], self.loadings(grouping)
             structure, working = (
                 component.structure,
-                self._covariates(grouping) @ component.transform,
+                self._covariates(grouping)[0] @ component.transform,
             )
             in_theta = working[:, structure.rows] * loadings[:, structure.columns]
             yield sparse.csr_array(in_theta) @ identity[component.positions]
@@ -167,7 +172,7 @@ class ModelRows:
         return np.array(roles.effects[grouping.name]) == "ability"
 
     def _covariates(self, grouping: Grouping) -> Floats:
-        z = grouping.matrix[self.design.types.index]
+        z = grouping.covariates(self.design.types.index)
         if self._predictors is None:
             return z
         slopes = np.where(self._of_ability(grouping), self._slope[:, None], 1)
@@ -180,8 +185,8 @@ class ModelRows:
         return mean + shift + self._random_shift(effects, of_ability=True)
 
     def _random_shift(self, effects: Mapping[str, LevelEffects], of_ability: bool) -> Floats:
-        """Return Z b (rows,), inside or outside the slope. Each level must have been fitted."""
-        shift = np.zeros(len(self.design.person))
+        """Return Z b (steps or 1, rows), inside or outside the slope, for fitted levels."""
+        shift = np.zeros((1, len(self.design.person)))
         for grouping in self.design.groupings:
             chosen = self._of_ability(grouping) == of_ability
             if grouping.name not in effects or not chosen.any():
@@ -193,7 +198,7 @@ class ModelRows:
                     f"not fitted. {NEW_LEVELS}"
                 )
             values = effects[grouping.name].values[places] * chosen
-            shift += row_effects(self.design, grouping, values)
+            shift = shift + row_effects(self.design, grouping, values)
         return shift
 
     def _limits(self, own: Predictors) -> Floats:
@@ -235,5 +240,15 @@ def level_places(grouping: Grouping, effects: LevelEffects) -> Ints:
 
 
 def row_effects(design: Design, grouping: Grouping, values: Floats) -> Floats:
-    """Return Z b (rows,) for one grouping factor's effects (levels, effects)."""
-    return np.einsum("rj,rj->r", grouping.matrix[design.types.index], values[grouping.index])
+    """Return Z b (steps or 1, rows) for one grouping factor's effects (levels, effects)."""
+    z = grouping.covariates(design.types.index)
+    return np.einsum("srj,srj->sr", z, values[grouping.step_levels])
+
+
+def check_one_shift(grouping: Grouping) -> None:
+    """Refuse to integrate over effects that move a response's steps apart."""
+    if grouping.steps > 1:
+        raise OptionError(
+            f"This integrates over the effects of {grouping.name!r}, and cannot where they differ "
+            "by step. Take them at zero or at their modes, or fit the steps as fixed effects."
+        )

@@ -51,13 +51,14 @@ def model_spaces(data: ModelData) -> ModelSpaces:
             predictors["spread by a covariate"], classes = predictors[SPREAD], 0 * classes
     random = []
     for grouping in design.groupings:
-        level = chosen.person[place] if isinstance(data.observed, Wide) else grouping.index[row]
+        own_step = np.minimum(step, grouping.steps - 1)
+        z = grouping.covariates(row_type)[own_step, np.arange(len(row))]
+        is_wide = isinstance(data.observed, Wide)
+        level = chosen.person[place] if is_wide else grouping.step_levels[own_step, row]
         modelled = linalg.block_diag(*(np.ones((size, size)) for size in grouping.blocks))
         own = classes if grouping.name == data.roles.person else 0 * classes
         for k in range(own.max() + 1):
-            random.append(
-                RandomBlock(grouping.matrix[row_type] * (own == k)[:, None], level, modelled)
-            )
+            random.append(RandomBlock(z * (own == k)[:, None], level, modelled))
     keys = [mix(key[place], salt=5) + step.astype(np.uint64) for key in keys]
     return ModelSpaces.of(keys, predictors, random)
 

@@ -135,7 +135,7 @@ def estimate_shifts(
     bank_covariance = bank.estimates.covariance[np.ix_(coefficients, coefficients)]
     covariance = sensitivity @ bank_covariance @ sensitivity.T
     covariance[np.ix_(free, free)] += own
-    covariance = covariance[:n_items, :n_items] + np.diag(cells.own_variance / cells.slope**2)
+    covariance = covariance[:n_items, :n_items] + np.diag(cells.own_variance[0] / cells.slope**2)
     return ItemShifts(solution.likelihood, point, is_finite, covariance)
 
 

@@ -77,7 +77,7 @@ def split_types(design: Design, steps: int, columns: list[Codes]) -> tuple[Desig
     number, example = distinct_rows([*old_types, *columns], len(design.person))
     old = design.types.index[example]
     types = _copied_rows(design.types, (old + n_types * np.arange(steps)[:, None]).ravel(), number)
-    groupings = tuple(replace(g, matrix=g.matrix[old]) for g in design.groupings)
+    groupings = tuple(g.for_types(old) for g in design.groupings)
     return replace(design, types=types, groupings=groupings), example
 
 

@@ -117,8 +117,8 @@ def _effect_columns(
     if (count := n_effects(groupings)) > MOST_EFFECT_COLUMNS:
         raise TooLargeError(
             f"{listing(g.name for g in groupings)} have {count:,} random effects, and beside "
-            f"discrimination, guessing or spread the limit is {MOST_EFFECT_COLUMNS:,}. Drop a "
-            "random term, or give schools as cluster=."
+            "discrimination, guessing, spread or effects by step the limit is "
+            f"{MOST_EFFECT_COLUMNS:,}. Drop a random term, or give schools as cluster=."
         )
     persons = Distinct(design.person, design.rows_by_person.examples())
     by_person: list[Codes] = []
@@ -130,7 +130,8 @@ def _effect_columns(
             Codes(grouping.index, len(grouping.levels)),
             Codes(covariates.values[design.types.index], covariates.size),
         ]
-        shifts_persons.append(allowed and all(constant_within(c.values, persons) for c in codes))
+        holds_persons = all(constant_within(own.values, persons) for own in codes)
+        shifts_persons.append(allowed and holds_persons and grouping.steps == 1)
         if shifts_persons[-1]:
             by_person += [Codes(c.values[persons.example], c.size) for c in codes]
         else:
@@ -141,20 +142,20 @@ def _effect_columns(
         Distinct.of(split.persons.index, len(split.persons.offset)).example
     ]
 
-    def indicators(rows: Ints, chosen: bool) -> sparse.csr_array:
-        parts = [
-            _level_columns(
-                g.index[rows], len(g.levels), g.matrix[design.types.index[rows]] * (s == chosen)
-            )
-            for g, s in zip(groupings, shifts_persons, strict=True)
-        ]
+    def indicators(rows: Ints, step: int, chosen: bool) -> sparse.csr_array:
+        parts = []
+        for grouping, shifts in zip(groupings, shifts_persons, strict=True):
+            own = min(step, grouping.steps - 1)
+            z = grouping.covariates(design.types.index[rows])[own] * (shifts == chosen)
+            parts.append(_level_columns(grouping.step_levels[own, rows], len(grouping.levels), z))
         return sparse.hstack(parts, format="csr")
 
+    by_step = [indicators(row_of_type, step, False) for step in range(steps)]
     kept = tuple(g for k, g in enumerate(split.groupings) if k not in outer)
     return _EffectColumns(
         design=replace(split, groupings=kept),
-        by_type=indicators(np.tile(row_of_type, steps), False),
-        by_person=indicators(row_of_person, True),
+        by_type=sparse.vstack(by_step, format="csr"),
+        by_person=indicators(row_of_person, 0, True),
         old_type=design.types.index[row_of_type],
         old_person_row=person_rows(design)[row_of_person],
     )

@@ -129,10 +129,7 @@ def _with_predictors(
         terms=terms,
         types=Part(types.number, _placed(x, 0, size), type_offset, absent),
         persons=Part(people.number, _placed(w, 0, size), predictors.mean.offset),
-        groupings=tuple(
-            replace(grouping, matrix=grouping.matrix[design.types.index[type_row]])
-            for grouping in design.groupings
-        ),
+        groupings=tuple(g.for_types(design.types.index[type_row]) for g in design.groupings),
     )
     return split, predictors
 

@@ -15,7 +15,7 @@ from eirm.arrays import Floats, Ints
 from eirm.formula import Grouping
 from eirm.results.fitted import FittedModel, LevelEffects
 from eirm.results.plausible.persons import PersonsToDraw
-from eirm.results.row_predictors import level_places
+from eirm.results.row_predictors import check_one_shift, level_places
 from eirm.results.scoring.joint import PersonPosteriors
 
 _TOLERANCE = 1e-6
@@ -51,6 +51,7 @@ class SharedPosterior:
         design, slope = persons.rows.sample.design, posteriors.curves.slope[posteriors.types]
         blocks = [_by_level(posteriors.loadings.T, posteriors.rows.person, mode.shape[1])]
         for grouping in _shared(model, persons):
+            check_one_shift(grouping)
             z = (grouping.matrix @ model.variances[grouping.name].factor)[design.types.index[rows]]
             if "ability" in model.roles.effects[grouping.name]:
                 z = z * slope[:, None]

@@ -221,6 +221,8 @@ def _copies(long: Long, persons: Ints, units: Ints, copy: Ints) -> tuple[Long, I
     rows = np.argsort(design.person, kind="stable")[places]
 
     def copied(grouping: Grouping) -> Grouping:
+        if grouping.level_for_each_step:
+            return replace(grouping, index=grouping.index[rows])
         levels = Distinct.of(grouping.index, len(grouping.levels))
         digits = [Codes(grouping.index[rows], len(grouping.levels))]
         if constant_within(units[design.person], levels):

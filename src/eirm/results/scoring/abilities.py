@@ -206,9 +206,10 @@ def _from_facets(model: FittedModel, curves: TypeCurves) -> Floats:
         if grouping.name not in model.shared_effects or "facet" not in roles:
             continue
         effects = model.shared_effects[grouping.name]
-        level = level_places(grouping, effects)[grouping.index]
-        z = (grouping.matrix * (np.array(roles) == "facet"))[design.types.index]
-        sd = np.sqrt(np.einsum("ri,rij,rj->r", z, effects.covariances[level], z)) * (level >= 0)
+        level = level_places(grouping, effects)[grouping.step_levels]
+        z = grouping.covariates(design.types.index) * (np.array(roles) == "facet")
+        by_step = np.einsum("sri,srij,srj->sr", z, effects.covariances[level], z) * (level >= 0)
+        sd = np.sqrt(by_step.mean(axis=0))
         by_level = sparse.csr_array((share * sd, (design.person, grouping.index)))
         variance += (by_level**2).sum(axis=1)
     return variance

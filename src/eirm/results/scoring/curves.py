@@ -178,14 +178,14 @@ class TypeCurves:
         )
 
     def _with_effects(self, effects: Floats, of_ability: bool) -> Self:
-        """Add effects (rows,) to the mean if they hold whole persons, and else to the types."""
+        """Add effects (steps or 1, rows) to the mean if they hold persons, or else to the types."""
         design = self.observed.design
-        own = effects[example_rows(design.person, len(self.mean))]
-        if of_ability and np.array_equal(own[design.person], effects):
+        own = effects[0, example_rows(design.person, len(self.mean))]
+        if of_ability and np.array_equal(own[design.person], effects[0]):
             return replace(self, mean=self.mean + own)
-        codes = [Codes(design.types.index, len(self.slope)), value_codes(effects)]
-        index, example = distinct_rows(codes, len(effects))
-        old, added = design.types.index[example], effects[example]
+        codes = [Codes(design.types.index, len(self.slope)), value_codes(effects.T)]
+        index, example = distinct_rows(codes, len(design.person))
+        old, added = design.types.index[example], effects[:, example]
         rows = (old + len(self.slope) * np.arange(len(self.intercept))[:, None]).ravel()
         types = replace(
             design.types,
@@ -194,7 +194,7 @@ class TypeCurves:
             offset=design.types.offset[rows],
             absent=absent_steps(design)[rows],
         )
-        groupings = tuple(replace(g, matrix=g.matrix[old]) for g in design.groupings)
+        groupings = tuple(g.for_types(old) for g in design.groupings)
         design = replace(design, types=types, groupings=groupings)
         return replace(
             self,
@@ -204,14 +204,14 @@ class TypeCurves:
             slope=self.slope[old],
             guessing=self.guessing[old],
             kind=self.kind[old],
-            ability_shift=self.ability_shift[old] + added * of_ability,
+            ability_shift=self.ability_shift[old] + added[0] * of_ability,
         )
 
 
 def shared_shifts(
     model: FittedModel, design: Design, effects: Mapping[str, LevelEffects]
 ) -> Iterator[tuple[Floats, bool]]:
-    """Yield Z b (rows,) for each factor but the persons, and whether it is part of ability."""
+    """Yield Z b (steps or 1, rows) of each factor but the persons, and whether it is ability."""
     for grouping in design.groupings[1:]:
         if grouping.name not in effects:
             continue

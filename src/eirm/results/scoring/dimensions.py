@@ -108,7 +108,7 @@ def _on_every_dimension(
     values = predictors.shift.values(model.scale_values)[design.types.index]
     of_ability = {n: own for n, own in effects.items() if "ability" in model.roles.effects[n]}
     by_person = example_rows(design.person, len(persons))
-    for shift, inside in shared_shifts(model, design, of_ability):
+    for (shift, *_), inside in shared_shifts(model, design, of_ability):
         # One that is the same on all of a person's rows is in their mean already.
         if inside and (shift != shift[by_person][design.person]).any():
             values = values + shift

@@ -48,7 +48,7 @@ def _measures(model: FittedModel, grid: ItemGrid, facet: str) -> pd.DataFrame:
         # Random effects are measured from their population's mean, which is zero.
         at_zero = item_cells(model, grid)
         severity += mean @ np.where(used, at_zero.easiness[:, item], 0).ravel()
-        variance = mean @ np.tile(cells.own_variance - at_zero.own_variance[item], len(used))
+        variance = mean @ (cells.own_variance - at_zero.own_variance[:, item]).ravel()
     elif has_estimate.any():
         x -= x[has_estimate].mean(axis=0)
         severity -= severity[has_estimate].mean()

@@ -43,7 +43,7 @@ class ItemCells:
     of_easiness : (steps * cells, coefficients)
     of_slope, of_guessing : (cells, coefficients)
         Derivatives in the coefficients.
-    own_variance, prior_variance : (cells,)
+    own_variance, prior_variance : (steps, cells)
         Of the random effects in the easiness, given the responses and without them.
     """
 
@@ -139,8 +139,8 @@ def item_cells(
         of_easiness=sparse.csr_array(of_easiness @ model.to_reference),
         of_slope=mean @ sparse.csr_array(predictors.discrimination.matrix[types] * known[:, None]),
         of_guessing=of_guessing,
-        own_variance=mean @ own_variance,
-        prior_variance=mean @ prior_variance,
+        own_variance=(mean @ own_variance.T).T,
+        prior_variance=(mean @ prior_variance.T).T,
     )
 
 
@@ -153,8 +153,7 @@ def easiness_sensitivity(cells: ItemCells, grid: ItemGrid) -> sparse.csr_array:
     if not grid.typical.size:
         return cells.of_easiness
     own, prior = cells.own_variance, cells.prior_variance
-    kept = np.divide(own, prior, out=np.ones_like(own), where=prior > 0)
-    kept = np.tile(kept, len(cells.easiness))[:, None]
+    kept = np.divide(own, prior, out=np.ones_like(own), where=prior > 0).reshape(-1, 1)
     return sparse.csr_array(kept * dense(cells.of_easiness) - (1 - kept) * grid.typical)
 
 
@@ -167,7 +166,7 @@ def difficulties(
     value, slope = cells.difficulty[step, cell], cells.slope[cell]
     x = easiness_sensitivity(cells, grid)[step * len(cells.slope) + cell]
     x = x + cells.of_slope[cell] * np.where(np.isfinite(value), value, 0)[:, None]
-    variance = cells.own_variance[cell] + variances(model.estimates.covariance, x)
+    variance = cells.own_variance[step, cell] + variances(model.estimates.covariance, x)
     se = np.sqrt(variance) / np.where(np.isfinite(value), np.abs(slope), np.nan)
 
     levels = {name: own.levels[own.codes[cell]] for name, own in cells.labels.items()}
@@ -286,25 +285,25 @@ def _coded(model: FittedModel, rows: pd.DataFrame) -> ModelData:
 def _random_effects(
     model: FittedModel, data: ModelData, rows: pd.DataFrame, at: Mapping[str, object]
 ) -> Floats:
-    """Return each row's random item effects, with their conditional and their prior variance.
+    """Return (3, steps, rows) the random item effects, their conditional and prior variance.
 
     The effects of the facets that `at` names count too.
     """
-    design, totals = data.design, np.zeros((3, len(rows)))
+    design, totals = data.design, np.zeros((3, model.steps, len(rows)))
     for grouping in design.groupings:
         if grouping.name not in model.shared_effects:
             continue
         effects, roles = model.shared_effects[grouping.name], model.roles.effects[grouping.name]
-        z = grouping.matrix[design.types.index]
+        z = grouping.covariates(design.types.index)
         of_items = z * (np.array(roles) == "item")
         z = z * (np.array(roles) != "ability") if grouping.name in at else of_items
         if not z.any():
             continue
-        level = level_places(grouping, effects)[grouping.index]
-        z = z * (level >= 0)[:, None]
-        totals[0] += np.einsum("rj,rj->r", z, effects.values[level])
-        totals[1] += np.einsum("ri,rij,rj->r", z, effects.covariances[level], z)
-        totals[2] += ((z @ model.variances[grouping.name].factor) ** 2).sum(axis=1)
+        level = level_places(grouping, effects)[grouping.step_levels]
+        z = z * (level >= 0)[..., None]
+        totals[0] += np.einsum("srj,srj->sr", z, effects.values[level])
+        totals[1] += np.einsum("sri,srij,srj->sr", z, effects.covariances[level], z)
+        totals[2] += ((z @ model.variances[grouping.name].factor) ** 2).sum(axis=2)
     return totals
 
 

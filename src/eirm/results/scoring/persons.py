@@ -16,7 +16,7 @@ from eirm.model.extended.recipes import with_predictors
 from eirm.model.sample import Sample
 from eirm.numerics.codes import example_rows
 from eirm.results.fitted import FittedModel
-from eirm.results.row_predictors import level_places
+from eirm.results.row_predictors import check_one_shift, level_places
 from eirm.results.scoring.curves import TypeCurves
 from eirm.results.scoring.dimensions import on_abilities
 from eirm.results.scoring.joint import PersonPosteriors, PersonRun
@@ -51,6 +51,7 @@ class PersonRows:
                 new = level_places(grouping, model.shared_effects[grouping.name]) < 0
                 owned = new[grouping.index]
             if owned.any():
+                check_one_shift(grouping)
                 own = slots[grouping.name] = np.full(len(owned), -1)
                 own[owned] = _number_within(grouping.index[owned], data.design.person[owned])
         return cls(data, slots)

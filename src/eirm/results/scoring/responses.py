@@ -69,7 +69,7 @@ def _items(model: FittedModel, grid: ItemGrid) -> tuple[pd.DataFrame, pd.MultiIn
     total = sum_by(owner, np.where(finite, cells.difficulty, 0).sum(axis=0))
     counts = sum_by(owner, finite.sum(axis=0))
     # A random effect is fitted to its item much as a coefficient would be.
-    random = sum_by(owner, cells.prior_variance) > 0
+    random = sum_by(owner, cells.prior_variance.sum(axis=0)) > 0
     parameters = own_parameters(model, cells, owner)
     # Guessing is held so firmly by its prior, or its bound, that it takes no degree of freedom.
     parameters -= (sum_by(owner, cells.guessing) > 0) & (parameters >= 3)
