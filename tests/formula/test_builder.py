@@ -126,7 +126,10 @@ def test_dense_contrasts_on_many_row_types_are_refused(build):
 
 def test_misuse_of_step(data, build):
     for right in ("(0 + step|id)", "(1|id:step)"):
-        with pytest.raises(FormulaError, match="cannot stand in a random term"):
+        with pytest.raises(FormulaError, match="cannot stand in a random term of 'id"):
+            build(right, data, steps=[1, 2])
+    for right in ("(1|id) + (1|step)", "(1|id) + (1|item:I(step > 1))"):
+        with pytest.raises(FormulaError, match="cannot be a grouping factor"):
             build(right, data, steps=[1, 2])
     with pytest.raises(DataError, match="Rename the column"):
         build("step", data.assign(step=data["k"]), steps=[1, 2])

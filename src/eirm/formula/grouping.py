@@ -146,7 +146,7 @@ def check_persons_share_steps(groupings: Sequence[Grouping], person: Ints) -> No
             person, Distinct.of(grouping.index, len(grouping.levels))
         ):
             raise FormulaError(
-                f"step cannot stand in a random term of {grouping.name!r}, whose levels each "
-                "belong to one person: such an effect is the same at every step. Use step with "
+                f"step cannot stand in a random term of {grouping.name!r}, which is the persons "
+                "or lies inside them: such an effect is the same at every step. Use step with "
                 "what persons share, as in (1|id) + (0 + step|item)."
             )

@@ -46,8 +46,8 @@ def some_cells(cells: ItemCells, chosen: Ints) -> ItemCells:
         of_easiness=cells.of_easiness[rows],
         of_slope=cells.of_slope[chosen],
         of_guessing=cells.of_guessing[chosen],
-        own_variance=cells.own_variance[chosen],
-        prior_variance=cells.prior_variance[chosen],
+        own_variance=cells.own_variance[:, chosen],
+        prior_variance=cells.prior_variance[:, chosen],
     )
 
 

@@ -14,8 +14,10 @@ from scipy import sparse
 from eirm.arrays import Bools, Floats, Ints, Numbers, sum_by
 from eirm.errors import OptionError, listing, unknown
 from eirm.families import Family
+from eirm.formula import Grouping
 from eirm.formula.factors import Factor, as_factor, crossed, positions
 from eirm.inference.measurement import ItemCurves
+from eirm.likelihood.multilevel.hierarchy import lies_within
 from eirm.model.data import ModelData
 from eirm.model.extended.recipes import with_predictors
 from eirm.model.sample import absent_steps, dense, step_rows
@@ -176,6 +178,11 @@ def difficulties(
         levels["step"] = pd.Index(step + 1)
     table = pd.DataFrame({**levels, "difficulty": value, "se": se}).set_index(list(levels))
     table.attrs["note"] = _note(model, grid, at or {}, bool(np.isnan(value).any()))
+    if np.isnan(cells.own_variance).any():
+        table.attrs["note"] += (
+            " There are no errors, since it sums the effects of nested grouping factors. One term, "
+            "such as (step|item) or (group|item), gives them."
+        )
     return table
 
 
@@ -290,6 +297,7 @@ def _random_effects(
     The effects of the facets that `at` names count too.
     """
     design, totals = data.design, np.zeros((3, model.steps, len(rows)))
+    counted: list[Grouping] = []
     for grouping in design.groupings:
         if grouping.name not in model.shared_effects:
             continue
@@ -303,6 +311,10 @@ def _random_effects(
         z = z * (level >= 0)[..., None]
         totals[0] += np.einsum("srj,srj->sr", z, effects.values[level])
         totals[1] += np.einsum("sri,srij,srj->sr", z, effects.covariances[level], z)
+        if any(lies_within(grouping, other) or lies_within(other, grouping) for other in counted):
+            # Their errors largely cancel, by a covariance that a fit does not keep.
+            totals[1] = np.nan
+        counted.append(grouping)
         totals[2] += ((z @ model.variances[grouping.name].factor) ** 2).sum(axis=2)
     return totals
 
