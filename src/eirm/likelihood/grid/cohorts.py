@@ -24,6 +24,8 @@ _REPEATING_COLUMNS = 30
 _FEW_PATTERNS = 1_000
 #: A subsample has about this many persons, and at least so many for each row type.
 _SUBSAMPLE, _SUBSAMPLE_PER_TYPE = 20_000, 4_000
+#: A large subsample is so many times that.
+_LARGE_SUBSAMPLES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,12 +95,20 @@ class Cohort:
     @cached_property
     def subsample(self) -> "Cohort | None":
         """A random part of a large cohort, weighted up to the whole; None for a small one."""
+        return self._random_part(1)
+
+    @cached_property
+    def large_subsample(self) -> "Cohort | None":
+        """A `subsample` that is large enough for the posterior covariance in standard errors."""
+        return self._random_part(_LARGE_SUBSAMPLES)
+
+    def _random_part(self, times: int) -> "Cohort | None":
         n_patterns = len(self.counts)
         # In a regression, a part could miss all the persons who inform some coefficient.
-        if self.is_regression or n_patterns < 2 * _SUBSAMPLE:
+        if self.is_regression or n_patterns < 2 * times * _SUBSAMPLE:
             return None
         rarest = np.count_nonzero(self.counts[:, np.unique(self.answered)], axis=0).min()
-        share = max(_SUBSAMPLE / n_patterns, _SUBSAMPLE_PER_TYPE / rarest)
+        share = times * max(_SUBSAMPLE / n_patterns, _SUBSAMPLE_PER_TYPE / rarest)
         # Patterns that stand for many persons are the likelier to be drawn.
         chance = np.minimum(share * self.weights / self.weights.mean(), 1)
         drawn = np.flatnonzero(np.random.default_rng(0).random(n_patterns) < chance)

@@ -1,7 +1,7 @@
 """A cohort's sums over nodes and persons: the log-likelihood and its derivatives."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -143,7 +143,24 @@ class Integrand:
 
         A person's gradient at a node is linear in their counts, so its second moment needs only
         the counts' cross products at that node, among the few persons with mass there.
+
+        In a cohort of hundreds of thousands, the posterior covariance of the gradient, which is
+        the smaller term and nearly all of the work, is taken from a subsample.
         """
+        part, curves = self.cohort.large_subsample, self.curves
+        if part is None:
+            terms, totals, information = self._without_complete_information(jacobian)
+        else:
+            terms, totals, _ = self._first_order()
+            information = replace(self, cohort=part)._without_complete_information(None)[2]
+        counts = [block.category_counts(totals) for block in curves.blocks]
+        information[: curves.size, : curves.size] += curves.complete_information(counts)
+        return terms._replace(information=information)
+
+    def _without_complete_information(
+        self, jacobian: RegressionJacobian | None
+    ) -> tuple[CohortTerms, Floats, Floats]:
+        """Return the terms, the counts at the nodes, and the information less its complete part."""
         curves = self.curves
         size = curves.size + (0 if jacobian is None else len(jacobian.coefficients))
 
@@ -158,9 +175,7 @@ class Integrand:
         for run_sums, own in map_blocks(of_run, self._runs(_STORED_PATTERNS)):
             sums.add(run_sums)
             information += own
-        counts = [block.category_counts(sums.totals.T) for block in curves.blocks]
-        information[: curves.size, : curves.size] += curves.complete_information(counts)
-        return sums.terms()._replace(information=information)
+        return sums.terms(), sums.totals.T, information
 
     def most_information(self) -> float:
         """Return about the most information on the node that a person has at any node."""
