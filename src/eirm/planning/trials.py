@@ -11,7 +11,7 @@ from eirm.differential import dif
 from eirm.differential.driver import Methods
 from eirm.differential.interface import Method
 from eirm.differential.methods.registry import NAMES, read_methods
-from eirm.differential.overall import overall_flags, overall_methods
+from eirm.differential.overall import overall_flags, overall_methods, with_second_opinions
 from eirm.differential.study import as_list
 from eirm.errors import OptionError, TooLargeError, check_choice, collect_warnings
 from eirm.planning.exams import Draw, ExamSource, planted_dif, read_exam
@@ -133,14 +133,16 @@ class PowerTrial:
             alpha=self.alpha,
             cluster=self.cluster,
         )
-        tables, ready = {}, {}
+        results = {label: analyse(method=method) for label, method in self.methods.items()}
+        tables = {label: result.table for label, result in results.items()}
         if OVERALL in self.shown:
-            result = analyse(method=overall_methods(cluster=self.cluster))
+            (_, deciding), *others = read_methods(overall_methods(cluster=self.cluster)).items()
+            done = [results[label] for label, one in self.methods.items() if one == deciding]
+            result = done[0] if done else analyse(method=deciding)
+            # The other methods bear on a flag only where the first gives no grade.
+            if result.table["grade"].isna().any():
+                result = with_second_opinions(result, dict(others))
             tables[OVERALL] = overall_flags(result)
-            ready = {label: run.method for label, run in result.runs.items()}
-        for label, method in self.methods.items():
-            done = ready.get(method.name) == method
-            tables[label] = (result.only(method.name) if done else analyse(method=method)).table
         rows = pd.concat([tables[label].assign(method=label) for label in self.shown])
         truth = np.tile(planted.ravel(), len(self.shown))
         flagged = rows["grade"].isin(["B", "C"]).to_numpy()

@@ -23,6 +23,7 @@ from eirm.differential.interface import (
 from eirm.differential.methods.explanatory.cells import CellModel, fit_cells
 from eirm.differential.methods.explanatory.contrasts import ItemContrasts, contrasts
 from eirm.differential.methods.explanatory.explanation import residual_dif, t_test
+from eirm.differential.methods.explanatory.few_clusters import with_cluster_df
 from eirm.differential.methods.explanatory.fitted import ExplanatoryModel
 from eirm.differential.methods.explanatory.models import FEWEST_FOR_VARIANCE, Models
 from eirm.differential.methods.explanatory.significance import (
@@ -249,6 +250,10 @@ class ExplanatoryAnalysis(Analysis):
 
     def _tests(self, focal: int, studied: Studied, contrast: ItemContrasts) -> ContrastTests:
         tests = evaluate_contrasts(self.ratios, focal, studied, contrast)
+        design = self.study.design
+        # The plain Rasch model keeps the normal reference of the programs that it replicates.
+        if self.choice.crossing and design.clusters is not None and design.replicates is None:
+            tests = with_cluster_df(tests, self.study, focal)
         if self.method.likelihood_ratio:
             statistic, finite = tests.statistic.copy(), np.isfinite(tests.estimate)
             statistic[finite] = [
