@@ -1,4 +1,4 @@
-"""The default `dif`: the explanatory model with group variances and the robust anchor."""
+"""The default `dif`: the explanatory model that the data call for, and the robust anchor."""
 
 from functools import partial
 from typing import Any
@@ -6,12 +6,13 @@ from typing import Any
 import pandas as pd
 
 import eirm
-from benchmarks.glmm_scale import MILLION, ROW_SUMS, frame_size
-from benchmarks.harness import Case, Memory, Python, workloads
+from benchmarks.glmm_scale import MILLION, ROW_SUMS, frame_size, rasch_dif
+from benchmarks.harness import Case, Local, Memory, Python, workloads
+from eirm.methods import EIRM
 
 
-def dif(responses: eirm.Responses) -> Any:
-    return eirm.dif(responses, "group", reference="reference")
+def dif(responses: eirm.Responses, **options: Any) -> Any:
+    return eirm.dif(responses, "group", reference="reference", **options)
 
 
 def from_frame(frame: pd.DataFrame) -> Any:
@@ -20,7 +21,7 @@ def from_frame(frame: pd.DataFrame) -> Any:
 
 def common_variance_llf(result: Any) -> float:
     """Refit, outside the timing, with the one variance that the peer is limited to."""
-    method = eirm.methods.EIRM(common_variance=True)
+    method = EIRM(common_variance=True)
     return eirm.dif(result.study.responses, "group", reference="reference", method=method).model.llf
 
 
@@ -39,8 +40,16 @@ S = np.hstack([np.where(focal, -1, Y), np.where(focal, Y, -1)]).astype(int)
     tolerance=0.5,
 )
 
+RASCH_ONLY = Local("model='rasch'", partial(dif, method=EIRM(model="rasch")), target=1 / 2)
+OWN_3PL = Local("our 3PL fit", partial(eirm.fit_irt, model="3pl"), target=1 / 3)
+RASCH_FIT = Local("our Rasch fit", rasch_dif, target=1 / 40)
+
 CASES = [
-    Case("sat, dif", partial(workloads.exam, "sat"), dif, common_variance_llf, [MIRT]),
+    Case("sat, dif", partial(workloads.exam, "sat"), dif, common_variance_llf, [MIRT, RASCH_ONLY]),
+    Case("sat-3pl, dif", partial(workloads.exam, "sat-3pl"), dif, peers=[OWN_3PL]),
     Case("million, dif", MILLION, from_frame, peers=[ROW_SUMS]),
+    Case(
+        "million with guessing, dif", partial(MILLION, model="3pl"), from_frame, peers=[RASCH_FIT]
+    ),
     Memory("million, dif, memory", MILLION, from_frame, lambda frame: 5 * frame_size(frame)),
 ]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.estimation.information import generalized_inverse
@@ -21,6 +21,8 @@ _NEGATIVE_BY_TOLERANCE = 1e-3
 #: Under priors, the weights of the null distribution are kept from this up to one.
 _LEAST_WEIGHT = 0.05
 _SINGULAR = 1e-10
+#: A shift of so many logits takes a curve to its asymptote.
+_LONGEST_SHIFT = 30.0
 
 
 def _unknown() -> Floats:
@@ -37,6 +39,9 @@ class ItemTest:
         Reference minus focal a, b and c. An ordered item's b is the mean over its steps.
     signed_gap, unsigned_gap
         The focal group's mean, and mean absolute, gain in expected score, as shares of the range.
+    shift
+        The logits that, added to the reference group's curve, would give that mean gain. It is
+        infinite if none would, as for a group that scores below the other's guessing.
     shape_pvalue
         Of the Wald test that the curves differ by no more than a shift.
     at_chance, flat
@@ -51,6 +56,7 @@ class ItemTest:
     se: Floats = field(default_factory=_unknown)
     signed_gap: float = np.nan
     unsigned_gap: float = np.nan
+    shift: float = np.nan
     shape_pvalue: float = np.nan
     converged: bool = True
     at_bound: bool = False
@@ -78,7 +84,7 @@ def compare_curves(baseline: Baseline, item: int, tested: Bools) -> ItemTest:
         weights, scale = np.clip(weights, _LEAST_WEIGHT, 1), 1.0
     steps = int(model.steps[item])
     difference, se = _differences(estimates, item, tested)
-    signed_gap, unsigned_gap = _expected_score_gaps(estimates, item)
+    signed_gap, unsigned_gap, shift = _expected_score_gaps(estimates, item)
     unit = np.array([model.priors.scaling, 1, 1])
     return ItemTest(
         statistic=max(gain, 0),
@@ -87,6 +93,7 @@ def compare_curves(baseline: Baseline, item: int, tested: Bools) -> ItemTest:
         se=se / unit,
         signed_gap=signed_gap,
         unsigned_gap=unsigned_gap,
+        shift=shift,
         shape_pvalue=_shape_pvalue(estimates, item, tested),
         converged=null.converged and free.converged and gain > -_NEGATIVE_BY_TOLERANCE,
         at_bound=bool(estimates.at_bound[positions].any()),
@@ -155,15 +162,27 @@ def _shape_pvalue(estimates: ItemEstimates, item: int, tested: Bools) -> float:
     return float(special.chdtrc(len(whitened), whitened @ whitened)) if len(whitened) else np.nan
 
 
-def _expected_score_gaps(estimates: ItemEstimates, item: int) -> tuple[float, float]:
+def _expected_score_gaps(estimates: ItemEstimates, item: int) -> tuple[float, float, float]:
+    """Return `ItemTest`'s signed and unsigned gap, and its shift."""
     model, nodes = estimates.layout.model, _GAP_RULE.standard_nodes()
     mean, sd = estimates.layout.ability_values(estimates.point)[1]
     intercepts = estimates.locations("intercept").value[:, item, : model.steps[item]]
     slopes, guessing = estimates.values[:, SLOPE, item], estimates.values[:, GUESSING, [item]]
     eta = intercepts.T[..., None] + slopes[:, None] * (mean + sd * nodes)
-    reference, focal = guessing + (1 - guessing) * model.families[item].mean(eta).mean(axis=0)
     weights = special.softmax(-0.5 * nodes**2)
-    return float((focal - reference) @ weights), float(np.abs(focal - reference) @ weights)
+
+    def gain(shift: float) -> Floats:
+        means = model.families[item].mean(eta + np.array([[shift], [0]])).mean(axis=0)
+        reference, focal = guessing + (1 - guessing) * means
+        return focal - reference
+
+    def mean_gain(shift: float) -> float:
+        return float(gain(shift) @ weights)
+
+    signed, unsigned = mean_gain(0), float(np.abs(gain(0)) @ weights)
+    if mean_gain(-_LONGEST_SHIFT) > 0 > mean_gain(_LONGEST_SHIFT):
+        return signed, unsigned, optimize.brentq(mean_gain, -_LONGEST_SHIFT, _LONGEST_SHIFT)
+    return signed, unsigned, signed and signed * np.inf
 
 
 def _sampling_covariance(

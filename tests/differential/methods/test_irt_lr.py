@@ -71,6 +71,19 @@ def test_an_item_that_differs_only_in_slope_leaves_the_anchor():
     assert result.table.kind[1] == "uniform"
 
 
+def test_a_large_shift_of_a_steep_item_is_graded_though_b_moves_little():
+    items = {"discrimination": [3.0, 1.3, 1.3, 1.3, 1.3], "easiness": np.linspace(0, 1, 5)}
+    steep = eirm.simulate(4000, 5, model="3pl", dif={"item1": -0.8}, seed=2, **items)
+    row = table(steep, "irt_lr", anchor=list(steep.items[1:])).loc["item1"]
+    assert (row.kind, row.grade, row.favors) == ("uniform", "C", "reference")
+    assert -0.638 < row.estimate < 0
+
+
+def test_under_one_slope_the_shift_is_the_difference_in_b():
+    rows = table(exam(), IRTLR(model="1pl"))
+    assert list(rows.logit_shift) == pytest.approx(list(rows.estimate), abs=1e-8)
+
+
 def test_swapping_groups_keeps_the_statistic_and_turns_the_sign():
     first, second = usual_table(), table(exam(), reference="focal")
     assert list(first.statistic) == pytest.approx(list(second.statistic), abs=1e-3)

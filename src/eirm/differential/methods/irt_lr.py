@@ -41,11 +41,12 @@ class IRTLR(Method):
 
     The focal mean and SD, and the items outside the anchor, are free in both models. The estimate
     is reference minus focal b, or an ordered item's mean b, graded B from 0.426 and C from 0.638
-    if the test is significant. Curves that differ by more than a shift are also graded by
-    ``curve_gap``, the focal group's mean absolute difference in expected score as a share of the
-    score range: B from 0.05 and C from 0.10. The table adds reference minus focal ``delta_a``,
-    ``delta_b`` and ``delta_c`` with their errors, and Santelices and Wilson's classes by size
-    alone, ``b_size`` and ``c_size``.
+    if the test is significant. The same cuts apply to ``logit_shift``, the change in easiness that
+    would give the focal group the same mean gain, and the higher grade stands. Curves that differ
+    by more than a shift are also graded by ``curve_gap``, the focal group's mean absolute
+    difference in expected score as a share of the score range: B from 0.05 and C from 0.10. The
+    table adds reference minus focal ``delta_a``, ``delta_b`` and ``delta_c`` with their errors,
+    and Santelices and Wilson's classes by size alone, ``b_size`` and ``c_size``.
 
     Parameters
     ----------
@@ -201,10 +202,15 @@ class IRTLRAnalysis(Analysis):
         )
         alpha, gap = self.study.alpha, np.where(converged, each("unsigned_gap"), np.nan)
         grade = size_grades(estimate, pvalue, self.method.cuts, alpha)
-        # A difference in b measures a shift. Whatever else differs shows in the expected scores.
+        shift = np.where(converged & ~np.isnan(estimate), each("shift"), np.nan)
+        if tested[1]:
+            # A small difference in b hides a large shift if the item is steep, or c takes a part.
+            grade = np.maximum(grade, size_grades(shift, pvalue, ETS_CUTS, alpha))
+        # These measure a shift. Whatever else differs shows in the expected scores.
         reshaped = ((each("shape_pvalue") < alpha) & ~np.isnan(estimate)) | (not tested[1])
         grade, kind = curve_grades(grade, reshaped, each("signed_gap"), gap, pvalue, alpha)
         columns = self._columns(difference, se) | {
+            "logit_shift": shift,
             "curve_gap": gap,
             "unsigned_gap": gap * self.study.score_ranges,
             "kind": kind,

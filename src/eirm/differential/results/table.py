@@ -68,7 +68,10 @@ def _columns(outcome: Outcome, label: str, run: Run) -> dict[str, Floats | Texts
     study, studied, statistics = outcome.study.recoded, outcome.studied, run.statistics
     assert statistics.interval is not None
     groups, estimate = study.groups.to_numpy(dtype=object), statistics.estimate
-    favors = np.select([estimate > 0, estimate < 0], [groups[1:, None], groups[:1]], np.array(None))
+    # Where b and c differ in opposite directions, a flag favours the group that gains.
+    shift = np.asarray(statistics.columns.get("logit_shift", estimate), float)
+    gain = np.where((statistics.grade >= B) & ~np.isnan(shift), shift, estimate)
+    favors = np.select([gain > 0, gain < 0], [groups[1:, None], groups[:1]], np.array(None))
     if "kind" in statistics.columns:
         favors[statistics.columns["kind"] == "crossing"] = None
     columns = {

@@ -265,3 +265,32 @@ def test_a_fair_item_that_leaves_the_anchor_by_chance_is_no_dtf():
     results = [eirm.dif(eirm.simulate(1000, 30, seed=seed), **GROUPS) for seed in range(12)]
     assert sum(len(result.anchor) < 30 for result in results) > 3
     assert sum(result.dtf().table.pvalue.item() < 0.05 for result in results) <= 1
+
+
+@pytest.mark.parametrize("model", ["2pl", "3pl"])
+def test_dtf_is_the_gap_between_the_true_test_curves(model):
+    slopes, easiness = np.linspace(1, 2, 6), np.linspace(1, -0.5, 6)
+    dif, chance = np.array([0, 0, 0, -0.9, 0.4, -0.6]), 0.2 * (model == "3pl")
+    items = {"discrimination": slopes, "easiness": easiness, "guessing": chance, "dif": dif}
+    responses = eirm.simulate(200_000, 6, gap=-0.5, spread=1.2, seed=1, **items)
+    result = eirm.dif(responses, **GROUPS, method=EIRM(model=model), anchor=responses.items[:3])
+    logits = np.outer(1.2 * NODES - 0.5, slopes) + easiness
+    gap = (1 - chance) * (special.expit(logits + dif) - special.expit(logits)).sum(axis=1)
+    row = result.dtf().table.iloc[0]
+    assert row.se < 0.006
+    assert row.signed == pytest.approx(gap @ WEIGHTS, abs=3 * row.se)
+    assert row.unsigned == pytest.approx(np.abs(gap) @ WEIGHTS, abs=3 * row.se)
+
+
+def test_clustered_tests_take_their_degrees_of_freedom_from_the_smaller_group():
+    frame = eirm.simulate(1000, 6, seed=1).to_wide().assign(school=np.arange(1000) // 25)
+    frame["group"] = np.where(frame.school < 4, "focal", "reference")
+    responses = eirm.Responses.from_wide(frame, "item?")
+    with pytest.warns(eirm.EirmWarning, match="only 4 clusters"):
+        table = eirm.dif(responses, **GROUPS, cluster="school", anchor="all").table
+    df = (1 / 4 + 1 / 36) ** 2 / (1 / 4**3 + 1 / 36**3) - 1
+    t = table.estimate / table.se
+    assert table.pvalue.tolist() == pytest.approx(2 * special.stdtr(df, -t.abs()))
+    assert ((table.ci_high - table.estimate) / table.se).tolist() == pytest.approx(
+        [special.stdtrit(df, 0.975)] * 6
+    )
