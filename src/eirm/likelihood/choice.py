@@ -4,6 +4,7 @@
 Random effects                              By default
 ==========================================  ==================================================
 One factor                                  `AdaptiveLikelihood`
+A random intercept, with many cells         `RaschRegression`
 One factor, with discrimination and so on   `GridLikelihood` or `SlopedLikelihood`
 Several factors, with those                 `ColumnLikelihood` around one of these two
 Testlets, a bifactor model, small schools   `NestedLikelihood`
@@ -30,6 +31,7 @@ from eirm.likelihood.adaptive.slopes.likelihood import SlopedLikelihood
 from eirm.likelihood.banks import is_bank
 from eirm.likelihood.compressed import CompressedData
 from eirm.likelihood.grid import GridLikelihood
+from eirm.likelihood.grid.rasch import RaschRegression
 from eirm.likelihood.laplace.likelihood import LaplaceLikelihood
 from eirm.likelihood.multilevel.cells import merge_persons
 from eirm.likelihood.multilevel.column_laplace import ColumnLikelihood
@@ -97,6 +99,8 @@ def choose_likelihood(compressed: CompressedData, nagq: int | None) -> Likelihoo
         return _around_persons(compressed, None if nagq is None else Integration("laplace"))
     if not any(covariance.size for covariance in covariances) and len(covariances) <= 1:
         return AdaptiveLikelihood.of(compressed, Integration("none"))
+    if nagq is None and len(covariances) == 1 and RaschRegression.suits(compressed):
+        return RaschRegression.of(compressed)
     if nagq is None and not _laplace_stands(compressed.data):
         return _automatic(compressed)
     if nagq is None or nagq == 1:
@@ -118,6 +122,8 @@ def likelihood_under(compressed: CompressedData, integration: Integration) -> Li
         return replace(likelihood, integration=integration)
     if len(compressed.covariances) > 1:
         return LaplaceLikelihood(compressed)
+    if integration.method == "grid":
+        return RaschRegression.under(compressed, integration)
     return AdaptiveLikelihood.of(compressed, integration)
 
 
