@@ -44,6 +44,10 @@ class CellBlock:
     shared
         Whether slot k is row type k for every cell, which makes sums over slots matrix products.
         It is where the cells meet much the same row types.
+    covariates : (covariates, steps, slots, cells) or None
+        Those that each response has to itself, and that `fixed` therefore leaves out.
+    offset : (steps, slots, cells) or None
+        Likewise.
     """
 
     cells: Ints
@@ -57,6 +61,8 @@ class CellBlock:
     z: Floats
     runs: Ints
     shared: bool
+    covariates: Floats | None = None
+    offset: Floats | None = None
 
     def part(self, cells: slice) -> Self:
         """Return a view of some of the cells."""
@@ -69,6 +75,8 @@ class CellBlock:
             y=self.y[..., cells],
             trials=self.trials[:, cells],
             z=last_axis(self.z, cells),
+            covariates=None if self.covariates is None else self.covariates[..., cells],
+            offset=None if self.offset is None else self.offset[..., cells],
         )
 
     def repeated(self, times: int) -> Self:
@@ -82,6 +90,8 @@ class CellBlock:
             y=np.tile(self.y, times),
             trials=np.tile(self.trials, times),
             z=self.z if self.z.shape[-1] == 1 else np.tile(self.z, times),
+            covariates=None if self.covariates is None else np.tile(self.covariates, times),
+            offset=None if self.offset is None else np.tile(self.offset, times),
         )
 
     def evaluate(self, family: Family, base: Floats, shift: Floats) -> tuple[Floats, ...]:

@@ -39,6 +39,9 @@ class LouisTerms(NamedTuple):
         Between the cell's location and each shift parameter.
     theta : (entries of Lambda, entries of Lambda)
         Summed over the cells.
+    added
+        Like `deviations`, but with outer products that add to the information. Only Laplace's
+        approximation has any.
     """
 
     complete: Floats
@@ -46,6 +49,7 @@ class LouisTerms(NamedTuple):
     cross: Floats
     location: Floats
     theta: Floats
+    added: Floats | None = None
 
 
 def node_scores(integrand: Integrand, posterior: Posterior, pooled: Floats) -> CellScores:
@@ -131,7 +135,8 @@ def louis(
     cross = block.spread(z[:, effect]) * first[:, :, dimension] - _moments(score, weighted_score)
     location = np.einsum("kfc,kfc->fc", z[:, effect], block.pool(first)[:, dimension])
     location -= np.einsum("fqc,qc->fc", shift_score, weighted_score[0])
-    theta = _complete_theta_information(block.z, block.pool(weight) * mass, posterior.u, entries)
+    second = _moments((block.pool(weight) * mass)[:, None] * posterior.u, posterior.u)
+    theta = between_entries(block.z, second, entries)
     shape = len(theta), mass.size
     theta -= shift_score[1:].reshape(shape) @ weighted_score[1:].reshape(shape).T
     if len(information) == 1:
@@ -143,12 +148,9 @@ def louis(
     return LouisTerms(complete, score, cross, location, theta)
 
 
-def _complete_theta_information(
-    z: Floats, weight: Floats, u: Floats, entries: tuple[Ints, Ints]
-) -> Floats:
-    """Sum weight (runs, nodes, cells) times z z' u u' over all three, for entries of Lambda."""
-    (effect, dimension), size = entries, len(u)
-    second = _moments(weight[:, None] * u, u)
+def between_entries(z: Floats, second: Floats, entries: tuple[Ints, Ints]) -> Floats:
+    """Sum z z' times `second` (runs, r, r, cells) over runs and cells, for entries of Lambda."""
+    (effect, dimension), size = entries, second.shape[1]
     if z.shape[-1] == 1:
         second = second.sum(axis=-1, keepdims=True)
     squares = (z[:, :, None] * z[:, None]).transpose(1, 2, 0, 3).reshape(z.shape[1] ** 2, -1)

@@ -73,6 +73,8 @@ class AdaptiveLikelihood:
             return SearchSettings(observed=True)
         if self._is_high_dimensional and not self.rough:
             return SearchSettings(tolerance=3e-3, accuracy=accuracy_in(self._dimensions))
+        if self._has_laplace_information:
+            return SearchSettings(observed=True, tolerance=1e-8)
         if not self._fixed_nodes:
             return SearchSettings()
         responses = self.quadrature.n_responses
@@ -95,6 +97,8 @@ class AdaptiveLikelihood:
         if self._fixed_nodes:
             wanted = curvature is not Curvature.NONE
             return self.quadrature.with_fixed_nodes(x, self.rule, wanted, self.structured)
+        if self._has_laplace_information and curvature is not Curvature.NONE:
+            return self.quadrature.laplace(x)
         evaluation = self.quadrature.with_adaptive_nodes(x, self.rule)
         if curvature is Curvature.OBSERVED:
             return evaluation._replace(information=self._information(x, evaluation))
@@ -102,7 +106,7 @@ class AdaptiveLikelihood:
 
     def coarse(self) -> Self | None:
         """Return three fixed nodes an axis, unless the sample is too small for that to pay."""
-        if self.integration.method == "none" or self._is_cheap:
+        if self.integration.method == "none" or self._is_cheap or self._has_laplace_information:
             return None
         if self._is_high_dimensional:
             is_product = self.integration.method == "adaptive"
@@ -151,6 +155,10 @@ class AdaptiveLikelihood:
     @property
     def _louis_holds(self) -> bool:
         return bool(self.quadrature.largest_count <= HUGE_COUNT)
+
+    @property
+    def _has_laplace_information(self) -> bool:
+        return len(self.rule.log_weights) == 1 and not self._fixed_nodes and self._louis_holds
 
     @property
     def _fixed_nodes(self) -> bool:

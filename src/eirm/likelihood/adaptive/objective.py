@@ -17,6 +17,7 @@ gradient must also follow m and S as they move with the parameters.
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from math import ceil
 from typing import NamedTuple, Self
 
@@ -24,22 +25,26 @@ import numpy as np
 from scipy import sparse
 
 from eirm.arrays import Floats
-from eirm.families import Family
+from eirm.families import Derivatives, Family
 from eirm.likelihood.adaptive import derivatives
 from eirm.likelihood.adaptive.blocks import lay_out
 from eirm.likelihood.adaptive.derivatives import CellScores
+from eirm.likelihood.adaptive.laplace_information import laplace_information
 from eirm.likelihood.adaptive.posterior import (
     Integrand,
     Rule,
     cut_into_parts,
+    hermite_rule,
     integrate_part,
     integrate_parts,
 )
+from eirm.likelihood.adaptive.row_covariates import split_off_covariates
 from eirm.likelihood.adaptive.structured import PersonRows, StructuredSum
 from eirm.likelihood.adaptive.totals import Addition, DesignColumns, GradientSum, InformationSum
 from eirm.model.covariance import NO_EFFECTS, Covariance
 from eirm.model.sample import Columns, Sample, type_offsets
 from eirm.numerics.newton import Evaluation
+from eirm.numerics.rank import MANY_COLUMNS
 from eirm.numerics.threads import map_blocks
 
 _DIFFERENCE = 1e-6
@@ -76,9 +81,15 @@ class Quadrature:
         self.largest_count = max(sample.y.max(), sample.trials.max())
         no_effects = np.zeros((len(design.types.offset) // self.steps, 1))
         z = design.groupings[0].matrix if design.groupings else no_effects
-        columns = Columns.of(design.types.matrix), Columns.of(design.persons.matrix)
-        self.blocks = list(lay_out(sample, columns[0], z, packed))
-        self.columns = DesignColumns(design, *columns, covariance)
+        own = None
+        # The structured sums of a bank take no covariates by slot.
+        if not packed and design.types.matrix.shape[1] <= MANY_COLUMNS:
+            sample, z, own = split_off_covariates(sample, z)
+        columns = Columns.of(sample.design.types.matrix), Columns.of(design.persons.matrix)
+        blocks = lay_out(sample, columns[0], z, packed)
+        self.blocks = list(blocks if own is None else map(own.added_to, blocks))
+        in_slots = np.zeros(0, dtype=int) if own is None else own.at
+        self.columns = DesignColumns(sample.design, *columns, covariance, in_slots)
         self._modes: list[Floats] = [
             np.zeros((covariance.shape[1], len(block.cells))) for block in self.blocks
         ]
@@ -92,17 +103,26 @@ class Quadrature:
 
     def integrands(self, x: Floats) -> Iterator[Integrand]:
         """Yield each block's integrand under the parameters `x`."""
-        design, types, persons, covariance = self.columns
+        design, types, persons, covariance, in_slots = self.columns
         base = types.values @ x[types.at] + type_offsets(design)
         location = (persons.values @ x[persons.at] + design.persons.offset)[design.persons.index]
         factor = covariance.factor(x[self.columns.n_fixed :])
         for block in self.blocks:
             by_slot = base[block.type_rows][block.slots]
+            if block.covariates is not None:
+                by_slot = by_slot + np.einsum("k,kslc->slc", x[in_slots], block.covariates)
+            if block.offset is not None:
+                by_slot = by_slot + block.offset
             yield Integrand(block, self.family, by_slot, location[block.cells], factor.T @ block.z)
 
     def with_adaptive_nodes(self, x: Floats, rule: Rule) -> Evaluation:
         """Return the rule's value with its exact gradient, the nodes' movement included."""
         return self._evaluate(x, rule, True, None)
+
+    def laplace(self, x: Floats) -> Evaluation:
+        """Return Laplace's approximation with its exact gradient and information."""
+        rule = hermite_rule(1, self.covariance.shape[1])
+        return self._evaluate(x, rule, True, InformationSum(self.columns, self.steps))
 
     def with_fixed_nodes(
         self, x: Floats, rule: Rule, information: bool = True, structured: bool = False
@@ -204,7 +224,10 @@ def _integrate_block(
     adaptive: bool = True,
     information: InformationSum | StructuredSum | None = None,
 ) -> _BlockIntegrals | None:
-    """Integrate a block. None rejects parameters, such as a line search tries, that overflow."""
+    """Integrate a block. None rejects parameters, such as a line search tries, that overflow.
+
+    With `adaptive` nodes, the information is to be had for one node only.
+    """
     placement = integrand.mode(start, _EXACT_MODE if adaptive else _ROUGH_MODE)
     if placement is None:
         return None
@@ -221,6 +244,11 @@ def _integrate_block(
             pieces += derivatives.placement_derivatives(part, posterior, pooled, rule)
         if information is None:
             return pieces, []
+        if adaptive:
+            assert isinstance(information, InformationSum)
+            at_part = Derivatives(*(values[..., some] for values in at_mode))
+            own = partial(laplace_information, part, mode[:, some], scale[..., some], at_part)
+            return pieces, information.additions_of(part.block, own)
         return pieces, information.additions(part, posterior, pooled, scores.slots)
 
     parts = []

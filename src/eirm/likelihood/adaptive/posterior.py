@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from math import ceil
+from math import ceil, comb
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -166,6 +166,8 @@ def cut_into_parts(integrand: Integrand, rule: Rule) -> list[slice]:
     steps, slots, cells = integrand.block.y.shape
     # With many dimensions, the scores of Lambda's entries outnumber those of the slots.
     entries = max(steps * slots, len(rule.points) ** 2) * len(rule.log_weights)
+    if len(rule.log_weights) == 1:  # Laplace's information has a term for each pair of dimensions
+        entries *= comb(len(rule.points) + 1, 2)
     in_cache = _NODE_ENTRIES // entries
     worth_a_loop = min(32, _MOST_NODE_ENTRIES // (steps * entries))
     count = ceil(cells / max(in_cache, worth_a_loop, 1))

@@ -42,7 +42,7 @@ class StructuredSum:
         self, integrand: Integrand, posterior: Posterior, pooled: Floats, mean_score: Floats
     ) -> list[Addition | PersonRows]:
         """Return what a block adds. This overwrites its posterior's `score`."""
-        block, (_, _, persons, covariance) = integrand.block, self._parameters
+        block, (_, _, persons, covariance, _) = integrand.block, self._parameters
         terms = louis(
             integrand, posterior, pooled, mean_score, (covariance.rows, covariance.columns)
         )

@@ -1,5 +1,7 @@
 """Gather the blocks' derivatives into those of the parameters."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +10,7 @@ from scipy import sparse
 from eirm.arrays import Floats, Ints, sum_by
 from eirm.formula import Design
 from eirm.likelihood.adaptive.blocks import CellBlock
-from eirm.likelihood.adaptive.derivatives import CellScores, louis
+from eirm.likelihood.adaptive.derivatives import CellScores, LouisTerms, louis
 from eirm.likelihood.adaptive.posterior import Integrand, Posterior
 from eirm.model.covariance import Covariance
 from eirm.model.sample import Columns, dense
@@ -20,12 +22,16 @@ _SPARSE_SHARE = 0.04
 
 
 class DesignColumns(NamedTuple):
-    """How x = [beta, theta] reaches the row types, the persons and Lambda."""
+    """How x = [beta, theta] reaches the row types, the persons and Lambda.
+
+    `in_slots` are the columns of the blocks' own `covariates`.
+    """
 
     design: Design
     types: Columns
     persons: Columns
     covariance: Covariance
+    in_slots: Ints
 
     @property
     def n_fixed(self) -> int:
@@ -42,6 +48,10 @@ class DesignColumns(NamedTuple):
         by_type = sparse.csr_array(block.lift(scores.slots[:, :, None]))
         entries = by_type.data, block.fixed.at[by_type.indices], by_type.indptr
         own = persons.matrix[persons.index[block.cells]] * scores.slots.sum(axis=(0, 1))[:, None]
+        if block.covariates is not None:
+            by_slots = np.einsum("kslc,slc->ck", block.covariates, scores.slots)
+            places = sparse.eye_array(self.n_fixed, format="csr")[self.in_slots]
+            own = own + sparse.csr_array(by_slots) @ places
         theta = sparse.csr_array(scores.factor[covariance.rows, covariance.columns].T)
         return sparse.hstack([sparse.csr_array(entries, own.shape) + own, theta], format="csr")
 
@@ -53,6 +63,7 @@ class GradientSum:
         self._parameters, self.value = parameters, 0.0
         self._by_type = np.zeros(len(parameters.design.types.offset))
         self._by_cell = np.zeros(len(parameters.design.persons.index))
+        self._in_slots = np.zeros(len(parameters.in_slots))
         self._in_factor = np.zeros(parameters.covariance.shape)
 
     def add(self, block: CellBlock, log_integral: Floats, scores: CellScores) -> None:
@@ -61,13 +72,16 @@ class GradientSum:
         self.value += float(log_integral @ block.weights)
         self._by_type[block.type_rows] += block.total(weighted)
         np.add.at(self._by_cell, block.cells, weighted.sum(axis=(0, 1)))
+        if block.covariates is not None:
+            self._in_slots += np.tensordot(block.covariates, weighted, axes=3)
         self._in_factor += scores.factor @ block.weights
 
     def vector(self) -> Floats:
         """Return the gradient in x."""
-        _, types, persons, covariance = parameters = self._parameters
+        _, types, persons, covariance, in_slots = parameters = self._parameters
         beta = np.zeros(parameters.n_fixed)
         beta[types.at] = self._by_type @ types.values
+        beta[in_slots] = self._in_slots
         beta[persons.at] += parameters.by_person_row(self._by_cell) @ persons.values
         return np.concatenate([beta, self._in_factor[covariance.rows, covariance.columns]])
 
@@ -112,10 +126,16 @@ class InformationSum:
         self, integrand: Integrand, posterior: Posterior, pooled: Floats, mean_score: Floats
     ) -> list[Addition]:
         """Return what `add` adds, and leave the sums as they are."""
-        block, (design, _, persons, covariance) = integrand.block, self._parameters
-        active = np.flatnonzero(np.abs(block.z).sum(axis=(0, 2))[covariance.rows])
-        entries = covariance.rows[active], covariance.columns[active]
-        curvature = louis(integrand, posterior, pooled, mean_score, entries)
+        terms = partial(louis, integrand, posterior, pooled, mean_score)
+        return self.additions_of(integrand.block, terms)
+
+    def additions_of(
+        self, block: CellBlock, terms: Callable[[tuple[Ints, Ints]], LouisTerms]
+    ) -> list[Addition]:
+        """Return a block's additions, given its `terms` for some entries of Lambda."""
+        design, _, persons, covariance, in_slots = self._parameters
+        active = np.flatnonzero(block.z.any(axis=(0, 2))[covariance.rows])
+        curvature = terms((covariance.rows[active], covariance.columns[active]))
         columns, theta, half = block.fixed.at, self._parameters.n_fixed + active, self._half
         complete = np.array([block.total(of_step) for of_step in curvature.complete])
         additions = [
@@ -123,6 +143,16 @@ class InformationSum:
             self._missing_information(block, curvature.deviations),
             _square(half, theta, curvature.theta / 2),
         ]
+        if curvature.added is not None:
+            outer = self._missing_information(block, curvature.added)
+            additions.append(outer._replace(values=-outer.values))
+        if len(in_slots):
+            with_types, between, with_shifts = _of_covariates(block, curvature)
+            additions += [
+                Addition(half, (in_slots[:, None], columns), with_types @ block.fixed.values),
+                _square(half, in_slots, between / 2),
+                Addition(half, (in_slots[:, None], theta), with_shifts[:, 1:].sum(axis=-1)),
+            ]
         if len(theta):
             by_type = [block.total(cross) for cross in curvature.cross.transpose(2, 0, 1, 3)[1:]]
             with_theta = np.array(by_type) @ block.fixed.values
@@ -135,6 +165,9 @@ class InformationSum:
                 Addition(half, (persons.at[:, None], columns), with_persons),
                 Addition(half, (theta[:, None], persons.at), curvature.location[1:] @ own),
             ]
+            if len(in_slots):
+                with_persons = with_shifts[:, 0] @ own
+                additions.append(Addition(half, (in_slots[:, None], persons.at), with_persons))
         return additions
 
     def _missing_information(self, block: CellBlock, deviations: Floats) -> Addition:
@@ -154,7 +187,7 @@ class InformationSum:
 
     def matrix(self) -> Floats:
         """Return the information in x."""
-        _, types, persons, _ = parameters = self._parameters
+        _, types, persons, *_ = parameters = self._parameters
         steps, size = self._complete.shape
         x, row_type = types.values, np.arange(size) % (size // steps)
         within = sum(
@@ -168,6 +201,29 @@ class InformationSum:
         _square(total, types.at, within).apply()
         _square(total, persons.at, between_persons).apply()
         return total
+
+
+def _of_covariates(block: CellBlock, terms: LouisTerms) -> tuple[Floats, Floats, Floats]:
+    """Return the information that involves a block's own covariates.
+
+    Returns
+    -------
+    with_types : (covariates, type rows)
+    between : (covariates, covariates)
+    with_shifts : (covariates, shift parameters, cells)
+    """
+    x = block.covariates
+    assert x is not None
+    with_slots = np.einsum("stlc,ktlc->kslc", terms.complete, x)
+    for sign, deviations in ((-1, terms.deviations), (1, terms.added)):
+        if deviations is not None:
+            along = sign * np.einsum("kslc,slqc->kqc", x, deviations)
+            with_slots += np.einsum("kqc,slqc->kslc", along, deviations)
+    return (
+        np.array([block.total(one) for one in with_slots]),
+        x.reshape(len(x), -1) @ with_slots.reshape(len(x), -1).T,
+        np.einsum("kslc,slfc->kfc", x, terms.cross),
+    )
 
 
 def _square(total: Floats, at: Ints, values: Floats | sparse.csr_array) -> Addition:
