@@ -46,9 +46,11 @@ def rescale(sample: Sample, uncentred: Collection[str] = ()) -> tuple[Sample, Ba
     """
     design, present = sample.design, sample.present
     entries, transform = _centre(design, present)
-    scale = np.sqrt(_column_means(design, entries**2, entries != 0))
+    columns, size = _columns(design), design.types.matrix.shape[1]
+    counts = np.maximum(sum_by(columns, entries != 0, size), 1)
+    scale = np.sqrt(sum_by(columns, entries**2, size) / counts)
     scale[scale == 0] = 1
-    design = _with_entries(design, entries / scale[_columns(design)])
+    design = _with_entries(design, entries / scale[columns])
     transform.data = transform.data / scale[transform.indices]
     whole = compact_gram(design, present)
     kept, null = independent_columns(whole)
@@ -83,7 +85,11 @@ def far_from_zero(matrix: sparse.csr_array) -> Bools:
 
 def _far_means(columns: Ints, sizes: Floats, n_columns: int) -> Floats:
     """Return the mean size of the entries of each column that is far from zero, and else 0."""
-    columns, sizes = columns[sizes > 0], sizes[sizes > 0]
+    # Most entries are an indicator's. Only a column with other entries can be far from zero.
+    varies = np.zeros(n_columns, dtype=bool)
+    varies[columns[sizes != 1]] = True
+    counted = np.flatnonzero(varies[columns] & (sizes > 0))
+    columns, sizes = columns[counted], sizes[counted]
     counts = np.maximum(sum_by(columns, None, n_columns), 1)
     mean = sum_by(columns, sizes, n_columns) / counts
     spread = np.sqrt(sum_by(columns, (sizes - mean[columns]) ** 2, n_columns) / counts)
@@ -98,7 +104,9 @@ def keep_columns(design: Design, kept: Bools) -> Design:
 
 def _columns(design: Design) -> Ints:
     """Return the column of each stored entry, the type matrix's and then the person matrix's."""
-    return np.concatenate([design.types.matrix.indices, design.persons.matrix.indices])
+    return np.concatenate(
+        [design.types.matrix.indices, design.persons.matrix.indices], dtype=np.intp
+    )
 
 
 def _with_entries(design: Design, entries: Floats) -> Design:
@@ -110,11 +118,6 @@ def _with_entries(design: Design, entries: Floats) -> Design:
         for p, data in zip(parts, np.split(entries, [design.types.matrix.nnz]), strict=True)
     )
     return replace(design, types=types, persons=persons)
-
-
-def _column_means(design: Design, values: Floats, counted: Bools) -> Floats:
-    columns, size = _columns(design)[counted], design.types.matrix.shape[1]
-    return np.bincount(columns, values[counted], size) / np.bincount(columns, None, size).clip(1)
 
 
 def _centre(design: Design, present: Bools) -> tuple[Floats, sparse.csr_array]:

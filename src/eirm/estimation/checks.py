@@ -17,6 +17,7 @@ from eirm.model.data import ModelData, repeats
 from eirm.model.observed import Long
 from eirm.model.sample import Sample, absent_steps
 from eirm.numerics.codes import Distinct, constant_within
+from eirm.numerics.partition import Partition
 from eirm.numerics.rank import independent_columns
 
 _ITEM_NAME = re.compile(r"(item|question)s?[._ ]?(id|no|nr|num|number|code)?", re.IGNORECASE)
@@ -41,12 +42,15 @@ def check_variances(sample: Sample, data: ModelData) -> None:
         _check_distinct(first, second)
     if data.family.counts:
         return
-    reached = (sample.y * sample.present).sum(axis=0)
-    possible = sample.present.sum(axis=0) * sample.trials
+    reached, possible = sample.y[0], sample.trials
+    if sample.design.types.absent is not None or len(sample.y) > 1:
+        reached = (sample.y * sample.present).sum(axis=0)
+        possible = sample.present.sum(axis=0) * sample.trials
     for grouping in sample.design.groupings:
         name = grouping.name
-        repeated = np.bincount(grouping.index, sample.trials)[grouping.index] > 1
-        if not repeated.all():
+        levels = Partition(grouping.index, len(grouping.levels))
+        if not (is_repeated := levels.sum(sample.trials) > 1).all():
+            repeated = levels.spread(is_repeated)
             z = grouping.covariates(np.unique(sample.design.types.index[repeated]))
             used = grouping.covariates(np.unique(sample.design.types.index[sample.trials > 0]))
             lone = np.array(grouping.columns)[used.any(axis=(0, 1)) & ~z.any(axis=(0, 1))]
@@ -56,7 +60,7 @@ def check_variances(sample: Sample, data: ModelData) -> None:
                     f"{listing(lone)} applies, so that variance is not identified. Take it out, "
                     f"or check that {name!r} repeats over rows."
                 )
-        hits, most = (np.bincount(grouping.index, count) for count in (reached, possible))
+        hits, most = levels.sum(reached), levels.sum(possible)
         constant = (grouping.matrix == grouping.matrix[0]).all(axis=0) & (grouping.matrix[0] != 0)
         if constant.any() and ((hits < 1e-9) | (hits > most - 1e-9)).all():
             raise NotIdentifiedError(

@@ -6,7 +6,7 @@ from eirm.arrays import Floats, Matrix, sum_by
 from eirm.families import Family
 from eirm.formula import Grouping
 from eirm.model.covariance import Covariance
-from eirm.model.sample import Sample, offsets, transposed_times
+from eirm.model.sample import Sample, offsets, times, transposed_times
 from eirm.numerics.newton import ascent_step
 from eirm.numerics.rank import solve_gram
 
@@ -15,6 +15,12 @@ _CONDITIONAL = 1.2
 #: A logit is about this many times a probit.
 _LOGIT_PER_PROBIT = 1.7
 _CORRELATION = 0.6
+#: Slopes vary less than intercepts, and a search from above an SD is the slower one.
+_SLOPE_SD = 0.5
+#: Row types with fewer responses, as under a covariate on each, tell little by their own rates.
+_FEW_RESPONSES = 5
+#: A smoothed rate is as near to 0 or 1 as that of so many responses can be.
+_SMOOTH = 30.0
 
 
 def starting_points(
@@ -26,13 +32,15 @@ def starting_points(
     of all row types together.
     """
     design = sample.design
-    weights, types = sample.weights[design.person], design.types.index
+    weights, types = design.rows_by_person.spread(sample.weights), design.types.index
     n_types = len(design.types.offset) // len(sample.y)
     y = np.array([sum_by(types, step * weights, n_types) for step in sample.y])
     trials = sum_by(types, sample.trials * weights, n_types)
     overall = y.sum(axis=1, keepdims=True) / trials.sum()
     # One response at the overall rate keeps every row type's rate off 0 and 1.
     totals = [(y + overall, trials + 1)]
+    if len(y) == 1 and not family.counts and trials.mean() < _FEW_RESPONSES:
+        totals = [(_smoothed(sample, gram)[None] * _SMOOTH, np.full(n_types, _SMOOTH))]
     if family.ordered_predictors:
         totals.append((np.broadcast_to(overall, y.shape), np.ones(n_types)))
     theta = [_theta(*pair) for pair in zip(design.groupings, covariances, strict=True)]
@@ -42,6 +50,16 @@ def starting_points(
         np.concatenate([solve(gram, transposed_times(design, target)), *theta])
         for target in targets
     ]
+
+
+def _smoothed(sample: Sample, gram: Floats) -> Floats:
+    """Return each row type's rate under a linear probability model."""
+    design = sample.design
+    rates = (sample.y / np.maximum(sample.trials, 1) - 0.5) * sample.present
+    fitted = times(design, ascent_step(gram, transposed_times(design, rates)), 1)[0]
+    by_type = np.zeros(len(design.types.offset))
+    by_type[design.types.index] = fitted
+    return np.clip(by_type + 0.5, 0, 1)
 
 
 def _working_response(
@@ -55,11 +73,12 @@ def _working_response(
         target = _given_ability(target, rate)
     else:
         target = stretch * target
-    target = target[:, types] - offsets(design, len(y))
+    target = target.take(types, axis=1) - offsets(design, len(y))
     if not (family.ordinal or family.counts) and design.persons.matrix.nnz:
         # One scoring step lets the persons' covariates explain what the row types leave.
         mean_variance = (rate * (1 - rate)) @ (trials - 1) / len(types)
-        residual = (sample.y - sample.trials * rate[:, types]) * sample.weights[design.person]
+        residual = sample.y - sample.trials * rate.take(types, axis=1)
+        residual *= design.rows_by_person.spread(sample.weights)
         unit = 1 if family.canonical else _LOGIT_PER_PROBIT
         target += residual * (stretch / unit / mean_variance)
     return target * sample.present
@@ -84,4 +103,8 @@ def _theta(grouping: Grouping, covariance: Covariance) -> Floats:
     if covariance.shape[1] > 1 and (np.count_nonzero(grouping.matrix, axis=1) == 1).all():
         shared = ~covariance.pivots & (covariance.columns == 0)
         theta[shared] = _CORRELATION
+    elif covariance.shape[1] > 1:
+        theta[(grouping.matrix != 0).all(axis=0)[covariance.rows] & (covariance.rows > 0)] *= (
+            _SLOPE_SD
+        )
     return theta

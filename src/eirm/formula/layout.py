@@ -24,7 +24,14 @@ from eirm.formula.factors import Factor, as_factor, complete_factor
 from eirm.formula.grammar.expression import Expression
 from eirm.formula.parser import Formula, Term
 from eirm.formula.rows import STEP, select_columns
-from eirm.numerics.codes import Codes, Distinct, constant_within, distinct_rows, value_codes
+from eirm.numerics.codes import (
+    Codes,
+    Distinct,
+    all_differ,
+    constant_within,
+    distinct_rows,
+    value_codes,
+)
 
 _Variable: TypeAlias = Factor | Floats
 
@@ -176,7 +183,11 @@ def _type_part(
     terms = [term for term in formula.terms if not (term and constant.issuperset(term))]
     offsets = [label for label in formula.offsets if label not in constant]
     labels = [name for name in _labels(terms, [*offsets, *formula.covariates]) if name in values]
-    distinct = distinct_rows([*map(codes_of, labels), *splits], len(persons.number))
+    rows = len(persons.number)
+    if any(all_differ(_array(values[label])) for label in labels):
+        own = {label: values[label] for label in labels}
+        return PartValues(np.arange(rows), rows, 1, terms, offsets, own), np.arange(rows)
+    distinct = distinct_rows([*map(codes_of, labels), *splits], rows)
     distinct_values = {label: take(values[label], distinct.example) for label in labels}
     return PartValues(
         distinct.number, len(distinct.example), 1, terms, offsets, distinct_values

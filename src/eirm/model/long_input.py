@@ -118,7 +118,9 @@ def _complete(
     if dropped.total:
         notes.append(missing_note(dropped.total, dropped.by_column))
     else:
-        rows = rows.copy()  # the result must not change when the user's frame does
+        # The result must not change when the user's frame does. `copy` would copy twice.
+        own = {name: column.array.copy() for name, column in rows.items()}
+        rows = pd.DataFrame(own, index=rows.index, copy=False)
     if spec.item is not None:
         return rows, spec.item, notes
     named = [name for name in frame.columns if str(name).casefold() == "item"]

@@ -246,9 +246,13 @@ def merged(
     """Sum weighted rows by cell and type, in that order, and divide by the cells' weights."""
     types = len(design.types.offset) // len(y)
     key = cell.astype(np.int64, copy=False) * types + row_type
+    if (key[1:] > key[:-1]).all():  # there is nothing to merge or to sort
+        share = 1.0 if (weights == 1).all() else weights[cell]
+        totals = np.ones(len(key)) if trials is None else np.rint(trials / share)
+        return Sample(_reindexed(design, owner, cell, row_type), y / share, totals, weights)
     if len(weights) * types <= 4 * len(key):
         counts = np.bincount(key)
-        used = np.flatnonzero(counts)
+        used = np.flatnonzero(counts > 0)
         totals = (counts if trials is None else sum_by(key, trials))[used]
         sums = np.array([sum_by(key, step, len(counts))[used] for step in y])
     else:

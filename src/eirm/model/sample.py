@@ -1,6 +1,7 @@
 """Responses beside their design, and products with a design matrix that is never built."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,6 +12,8 @@ from eirm.families import ABSENT, CERTAIN
 from eirm.formula.design import Design
 from eirm.numerics.rank import MANY_COLUMNS, as_gram
 from eirm.numerics.structured.information import check_dense_size
+
+_ROWS_IN_CACHE = 2_048
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +40,11 @@ class Sample:
         """(steps, rows): the row of the type matrix behind each entry of `y`."""
         return step_rows(self.design, len(self.y))
 
-    @property
+    @cached_property
     def present(self) -> Bools:
         """(steps, rows): which entries of `y` are observations."""
+        if self.design.types.absent is None:
+            return np.tile(self.trials > 0, (len(self.y), 1))
         return ~absent_steps(self.design)[self.step_rows] & (self.trials > 0)
 
     def with_columns_of(self, other: "Sample") -> "Sample":
@@ -78,7 +83,13 @@ class Columns(NamedTuple):
 
     def weighted_gram(self, weights: Floats) -> Floats:
         """Return X' diag(weights) X over these columns."""
-        return dense(self.values.T @ (self.values * weights[:, None]))
+        if not isinstance(self.values, np.ndarray):
+            return dense(self.values.T @ (self.values * weights[:, None]))
+        total = np.zeros((len(self.at), len(self.at)))
+        for start in range(0, len(weights), _ROWS_IN_CACHE):
+            some = self.values[start : start + _ROWS_IN_CACHE]
+            total += some.T @ (some * weights[start : start + _ROWS_IN_CACHE, None])
+        return total
 
 
 def dense(matrix: Matrix) -> Floats:
@@ -136,8 +147,10 @@ def transposed_times(design: Design, values: Floats) -> Floats:
 
 def offsets(design: Design, steps: int) -> Floats:
     """Return each row's offset (steps, rows)."""
-    by_type = type_offsets(design)[step_rows(design, steps)]
-    return by_type + design.persons.offset[person_rows(design)]
+    by_type, by_person = type_offsets(design), design.persons.offset
+    if not (by_type.any() or by_person.any()):
+        return np.zeros((steps, len(design.person)))
+    return by_type[step_rows(design, steps)] + by_person[person_rows(design)]
 
 
 def gram(design: Design, weights: Numbers) -> Floats:

@@ -11,6 +11,7 @@ from eirm.arrays import Ints
 
 _LARGEST_KEY = 2**62
 _BLOCK = 2**15
+_FIRST_ROWS = 4_096
 
 
 class Codes(NamedTuple):
@@ -101,6 +102,18 @@ def example_rows(codes: Ints, size: int) -> Ints:
         if size <= _BLOCK and example.min() >= 0:
             break
     return example
+
+
+def all_differ(values: NDArray[np.generic]) -> bool:
+    """Whether `values` are a long vector of floats with no two equal, which needs no numbering.
+
+    >>> all_differ(np.arange(5000.0)), all_differ(np.arange(5000.0) // 2)
+    (True, False)
+    """
+    if values.ndim > 1 or values.dtype.kind != "f" or len(values) < _FIRST_ROWS:
+        return False
+    # Sorting floats is many times quicker than hashing them.
+    return all(np.diff(np.sort(part)).all() for part in (values[:_FIRST_ROWS], values))
 
 
 def constant_within(values: NDArray[np.generic], groups: Distinct) -> bool:

@@ -124,7 +124,9 @@ class CellBlock:
 
     def spread(self, values: Floats) -> Floats:
         """Make (runs, ...) broadcast against (slots, ...)."""
-        return values if len(values) == 1 else np.repeat(values, np.diff(self.runs), axis=0)
+        if len(values) in (1, len(self.trials)):
+            return values
+        return np.repeat(values, np.diff(self.runs), axis=0)
 
     def total(self, values: Floats) -> Floats:
         """Sum (steps, slots, cells) by row type, in the order of `type_rows`."""

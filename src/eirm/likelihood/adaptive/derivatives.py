@@ -1,5 +1,6 @@
 """The gradient and the observed information of a block's log integrals."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -125,18 +126,18 @@ def louis(
     z = np.concatenate([np.ones_like(block.z[:, :1]), block.z], axis=1)
     latent = np.concatenate([np.ones_like(mass)[None], posterior.u])
     effect, dimension = (np.concatenate([[0], 1 + index]) for index in entries)
-    weighted = latent * mass
+    one, other, pair = _pairs(len(latent))
 
     shift_score = np.einsum("kec,kqc->eqc", z, pooled)[effect] * latent[dimension]
     shift_score -= np.einsum("fqc,qc->fc", shift_score, posterior.mass)[:, None]
     weighted_score = shift_score * mass
     weight = information[0] if len(information) == 1 else information.sum(axis=0)
-    first = _moments(weight, weighted)
+    products = _moments(weight, latent[one] * (latent * mass)[other])
+    first = products[:, :, : len(latent)]
     cross = block.spread(z[:, effect]) * first[:, :, dimension] - _moments(score, weighted_score)
     location = np.einsum("kfc,kfc->fc", z[:, effect], block.pool(first)[:, dimension])
     location -= np.einsum("fqc,qc->fc", shift_score, weighted_score[0])
-    second = _moments((block.pool(weight) * mass)[:, None] * posterior.u, posterior.u)
-    theta = between_entries(block.z, second, entries)
+    theta = between_entries(block.z, block.pool(products)[:, pair[1:, 1:]], entries)
     shape = len(theta), mass.size
     theta -= shift_score[1:].reshape(shape) @ weighted_score[1:].reshape(shape).T
     if len(information) == 1:
@@ -156,6 +157,15 @@ def between_entries(z: Floats, second: Floats, entries: tuple[Ints, Ints]) -> Fl
     squares = (z[:, :, None] * z[:, None]).transpose(1, 2, 0, 3).reshape(z.shape[1] ** 2, -1)
     sums = squares @ second.transpose(0, 3, 1, 2).reshape(-1, size**2)
     return sums[effect[:, None] * z.shape[1] + effect, dimension[:, None] * size + dimension]
+
+
+@cache
+def _pairs(size: int) -> tuple[Ints, Ints, Ints]:
+    """List the pairs i <= j row by row, with each one's number in a symmetric matrix."""
+    one, other = np.triu_indices(size)
+    number = np.empty((size, size), dtype=np.intp)
+    number[one, other] = number[other, one] = np.arange(len(one))
+    return one, other, number
 
 
 def _moments(values: Floats, weights: Floats) -> Floats:

@@ -34,7 +34,7 @@ _CHEAP = 50_000
 HUGE_COUNT = 1e5
 #: Posteriors that need more nodes are far from normal, and their information settles late.
 _NEARLY_NORMAL_NODES = 21
-_MANY_RESPONSES = 1e5
+_MANY_RESPONSES, _MANY_ENTRIES = 1e5, 5e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +74,7 @@ class AdaptiveLikelihood:
         if self._is_high_dimensional and not self.rough:
             return SearchSettings(tolerance=3e-3, accuracy=accuracy_in(self._dimensions))
         if self._has_laplace_information:
-            return SearchSettings(observed=True, tolerance=1e-8)
+            return SearchSettings(observed=True, short_step=1e-5)
         if not self._fixed_nodes:
             return SearchSettings()
         responses = self.quadrature.n_responses
@@ -84,10 +84,12 @@ class AdaptiveLikelihood:
             return SearchSettings(most_steps=40, slack=max(0.1, 3e-5 * responses))
         # The information is from before the last step, which at 0.001 moves an error by under
         # 0.05%. That saves a large sample an evaluation; a small one can afford to get closer.
+        entries = self.quadrature.n_entries * len(self.rule.log_weights)
+        is_large = responses > _MANY_RESPONSES or entries > _MANY_ENTRIES
         return SearchSettings(
             observed=self.integration.nodes <= _NEARLY_NORMAL_NODES,
             tolerance=1e-6,
-            short_step=1e-3 if responses > _MANY_RESPONSES else 1e-4,
+            short_step=1e-3 if is_large else 1e-4,
             most_steps=40,
             slack=0.1,
         )
