@@ -38,10 +38,23 @@ def test_wide_and_long_files_and_single_candidates_get_the_same_scores(kind, res
     NEW.to_csv("long.csv", index=False)
     wide(NEW, response).iloc[:, ::-1].to_csv("wide.csv")
     wide(NEW, response).tail(1).to_csv("one.csv")
-    for name, rows in [("long.csv", 5), ("wide.csv", 5), ("one.csv", 1)]:
+    wide(NEW, response).rename(columns=str.upper).to_csv("capitals.csv")
+    for name, rows in [("long.csv", 5), ("capitals.csv", 5), ("wide.csv", 5), ("one.csv", 1)]:
         scores = scored(name)
         assert scores.index.tolist() == expected.index[-rows:].tolist()
         assert_allclose(scores, expected.tail(rows), atol=1e-8)
+
+
+@pytest.mark.parametrize("kind", ["rasch", "irt_3pl"])
+def test_no_person_and_no_column_is_dropped_in_silence(kind, capsys):
+    fitted(kind).save("bank.json")
+    table = wide(NEW).rename(columns={"f": "f2"}).astype(float)
+    table.iloc[1] = np.nan
+    table.to_csv("wide.csv")
+    assert scored("wide.csv").index.tolist() == table.index.tolist()
+    assert "not scored: 'f2'" in capsys.readouterr().out
+    NEW.assign(y=NEW["y"].mask(NEW["id"] == table.index[1])).to_csv("long.csv", index=False)
+    assert scored("long.csv").index.tolist() == table.index.tolist()
 
 
 def test_a_year_of_keyed_answers():

@@ -56,6 +56,8 @@ def test_a_table_of_contrasts_is_refused():
     ("table", "words"),
     [
         ({"name": ["a"], "b": [0.0]}, "no column 'item'"),
+        ({"term": [], "estimate": []}, "no items"),
+        ({"item": ["a", None], "b": [0.0, 1.0]}, "Rows 3 .* have no item"),
         ({"item": ["a", "a"], "b": [0.0, 1.0]}, "twice"),
         ({"item": ["a", "b"], "b": ["0.5", "hard"]}, "number"),
     ],

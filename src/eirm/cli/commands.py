@@ -100,7 +100,7 @@ def fit(args: Namespace, console: Console) -> None:
 def score(args: Namespace, console: Console) -> None:
     """Score new persons with a saved model, or tabulate its raw scores."""
     # Only this command needs them.
-    from eirm.cli.scoring import form_items, form_values, new_responses
+    from eirm.cli.scoring import form_items, form_values, scored_file
     from eirm.results.scoring.score_table import on_reporting_scale
 
     _refuse_overwriting(args, *map(check_table_path, given(args, "output").values()))
@@ -112,9 +112,8 @@ def score(args: Namespace, console: Console) -> None:
         items, at = form_items(args, model), form_values(args, model)
         title, table = "Score table", model.score_table(args.method, items=items, at=at)
     else:
-        data, read = new_responses(args, model)
-        console.step("Scoring")
-        title, table, shown = "Abilities", model.abilities(args.method, data), [read]
+        table, read = scored_file(args, model)
+        title, shown = "Abilities", [read]
     section = Section(table=on_reporting_scale(table, args.scale), notes=(table.attrs["note"],))
     if args.output:
         export(section.table, args.output)

@@ -5,14 +5,33 @@ from argparse import Namespace
 import pandas as pd
 
 from eirm.cli.inputs import account, given, is_plain, plain_table, responses_from
-from eirm.errors import OptionError
+from eirm.errors import OptionError, listing
+from eirm.formula.factors import positions
+from eirm.reporting.wording import counted
 from eirm.responses import Responses
+from eirm.responses.labels import fold
 from eirm.results.fitted import FittedModel
 from eirm.results.result import GLMMResult
 
 
-def new_responses(args: Namespace, result: GLMMResult) -> tuple[Responses | pd.DataFrame, str]:
-    """Return the data for ``abilities``, and a line on what was read.
+def scored_file(args: Namespace, result: GLMMResult) -> tuple[pd.DataFrame, str]:
+    """Return a row for each person in the file, empty if they have no response, and an account."""
+    data, persons, read = _new_responses(args, result)
+    table = result.abilities(args.method, data)
+    place = positions(persons, table.index)
+    # Ids that are made of several columns are labelled otherwise in the table.
+    if (place >= 0).sum() == len(table) < len(persons):
+        table = (
+            table.reset_index(drop=True).reindex(place).set_axis(persons.rename(table.index.name))
+        )
+        read += f"\nNot scored: {counted(int((place < 0).sum()), 'person')} with no complete row."
+    return table, read
+
+
+def _new_responses(
+    args: Namespace, result: GLMMResult
+) -> tuple[Responses | pd.DataFrame, pd.Index, str]:
+    """Return the data for ``abilities``, its persons, and a line on what was read.
 
     A file with the columns that the model was fitted to is taken as it stands. In any other, the
     columns that are named as the model's items hold the responses, unless options say otherwise.
@@ -20,12 +39,14 @@ def new_responses(args: Namespace, result: GLMMResult) -> tuple[Responses | pd.D
     model, options = result.fitted, Namespace(**vars(args))
     items = _items(result)
     response, item, person = _long_columns(model)
+    used = [*model.recipe.predictor_columns, *model.extension.columns]
     if is_plain(args):
-        used = [*model.recipe.predictor_columns, *model.extension.columns]
         frame, read = plain_table(args, [*response, item, *person, *used, *items])
         if set(response) <= set(frame):
             named = given(args, "person").get("person", person)
-            return frame.rename(columns=dict(zip(named, person, strict=False))), read
+            frame = frame.rename(columns=dict(zip(named, person, strict=False)))
+            ids = frame[person[-1]].dropna().unique() if person[-1] in frame else []
+            return frame, pd.Index(ids), read
         options.items = [name for name in frame if name in set(items)]
         if not options.items:
             raise OptionError(
@@ -39,14 +60,24 @@ def new_responses(args: Namespace, result: GLMMResult) -> tuple[Responses | pd.D
     if model.scale and not coding and not given(args, "max_score", "key", "coding"):
         options.max_score = model.scale.recode.shape[1] - 1
     responses = responses_from(options, coding)
-    if model.spec.preset or set(response) <= set(responses.columns):
-        return responses, account(responses)
+    read, spellings = account(responses), _spellings(responses.items, items)
+    if others := [name for name in responses.person_properties if name not in (*used, *person)]:
+        read += f"\nColumns that are not scored: {listing(others)}."
+    if not spellings and (model.spec.preset or set(response) <= set(responses.columns)):
+        return responses, responses.persons, read
     roles = {"response": response[0], "item": item, "person": person[0]}
     frame = responses.to_long()
+    frame["item"] = frame["item"].astype("category").cat.rename_categories(spellings)
     if "person" not in frame and args.person:
         frame["person"] = frame[args.person[0]]
     renamed = {old: new for old, new in roles.items() if old in frame and new not in frame}
-    return frame.rename(columns=renamed), account(responses)
+    return frame.rename(columns=renamed), responses.persons, read
+
+
+def _spellings(given: pd.Index, known: list[str]) -> dict[str, str]:
+    """Map each item that the model has in another letter case to the model's name for it."""
+    by_fold = {fold(name): name for name in set(known).difference(given)}
+    return {name: by_fold[fold(name)] for name in given.difference(known) if fold(name) in by_fold}
 
 
 def form_items(args: Namespace, result: GLMMResult) -> list[str] | None:

@@ -30,12 +30,18 @@ def open_bank(fixed: object) -> object:
         frame = frame.rename(columns={frame.columns[0]: "item"})  # row names, as R writes them
     if not {"item", "term"} & set(frame):
         raise OptionError(f"{fixed} has no column 'item', but {listing(frame.columns)}.")
+    if frame.empty:
+        raise OptionError(f"{fixed} has a header and no items.")
     for name in {"item", "term"} & set(frame):
+        if (unnamed := frame[name].isna()).any():
+            raise OptionError(f"Rows {listing(frame.index[unnamed])} of {fixed} have no {name}.")
         # `export` puts an apostrophe before text that a spreadsheet would take for a formula.
-        frame[name] = frame[name].astype(str).str.replace(r"^'(?=[=+\-@])", "", regex=True)
+        frame[name] = (
+            frame[name].astype(str).str.strip().str.replace(r"^'(?=[=+\-@])", "", regex=True)
+        )
     for _, count, reason in table.left_out:
         if reason not in ("empty", "above the header"):
-            warn(f"{count:,} rows of {fixed} were left out: {reason}.")
+            warn(f"Left out of {fixed}: {count:,} {'row' if count == 1 else 'rows'} ({reason}).")
     return frame
 
 
