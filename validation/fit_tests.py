@@ -78,12 +78,12 @@ def occasions(rng, flat, n=600):
     )
 
 
-def half_missing(rng, two_factors, n, n_items, categories):
+def incomplete(rng, two_factors, n, n_items, categories, missing):
     r = 0.7 if two_factors else 1.0
     factors = rng.multivariate_normal([0, 0], [[1, r], [r, 1]], n)[:, np.arange(n_items) % 2]
     latent = 0.6 * factors + 0.8 * rng.normal(size=factors.shape) + np.linspace(-1, 1, n_items)
     scores = np.digitize(latent, np.linspace(-1, 1, categories + 1)[1:-1]).astype(float)
-    scores[rng.random(scores.shape) < 0.5] = np.nan
+    scores[rng.random(scores.shape) < missing] = np.nan
     return eirm.Responses.from_wide(scores, max_score=categories - 1)
 
 
@@ -97,7 +97,8 @@ ITEM_DESIGNS = {
     "testlets": passages,
     "two occasions": occasions,
 }
-FACTOR_DESIGNS = (1000, 20, 2), (1500, 40, 2), (800, 30, 4)
+#: Persons, items, categories, and the share of responses missing.
+FACTOR_DESIGNS = (1000, 20, 2, 0.5), (800, 30, 4, 0.5), (1000, 30, 2, 0.7)
 
 
 def main(replications=20, part=""):
@@ -119,7 +120,7 @@ def main(replications=20, part=""):
         )
     for size in FACTOR_DESIGNS if part in "factor" else ():
         for two in (False, True):
-            exams = [half_missing(rng, two, *size) for _ in range(10 * len(runs))]
+            exams = [incomplete(rng, two, *size) for _ in range(10 * len(runs))]
             rates = [
                 np.mean([eirm.cfa(exam, corrected=corrected).pvalue < 0.05 for exam in exams])
                 for corrected in (True, False)

@@ -81,6 +81,15 @@ def test_fit_gives_the_same_from_wide_and_long_files(run, frame):
     assert pd.read_csv("persons.csv", dtype=str).iloc[:, 0].tolist() == frame["id"].tolist()
 
 
+def test_fit_names_the_items_and_facets_of_a_long_file(run, frame):
+    long = frame.melt(["id", "sex"], var_name="task", value_name="y").rename(columns={"sex": "by"})
+    long.to_csv("long.csv", index=False)
+    names = ["--item", "task", "--facets", "by"]
+    status, out, _ = run("fit", "long.csv", "y ~ 0 + task + by + (1|id)", *names)
+    assert status == 0
+    assert "item (task); ability (random id); facet (by)" in out
+
+
 def test_fit_reads_a_long_file_as_people_type_it(run, frame):
     long = frame.melt(["id", "sex"], var_name="item", value_name="y")
     long["id"] = long["id"].replace({"0000": "ab", "0001": "AB"})

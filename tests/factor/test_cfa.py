@@ -48,6 +48,16 @@ def test_order_of_rows_and_items_and_unused_scores_do_not_matter():
     assert_allclose(after.loadings["loading"][::-1], before.loadings["loading"], atol=1e-7)
 
 
+def test_a_true_model_is_not_rejected_for_its_missing_responses():
+    exams = [eirm.simulate(800, 30, missing=0.7, seed=seed) for seed in range(4)]
+
+    def excess(**options):
+        fits = [eirm.cfa(exam, **options) for exam in exams]
+        return np.mean([(fit.chi2 - fit.df) / np.sqrt(2 * fit.df) for fit in fits])
+
+    assert abs(excess()) < 0.75 < excess(corrected=False)
+
+
 def test_a_reversed_item_changes_one_sign_and_is_named():
     scores = frame()
     before, after = cfa(scores), cfa(scores.assign(q01=1 - scores["q01"]))
