@@ -78,10 +78,11 @@ def occasions(rng, flat, n=600):
     )
 
 
-def incomplete(rng, two_factors, n, n_items, categories, missing):
+def incomplete(rng, two_factors, n, n_items, categories, missing, loading=0.6, spread=1.0):
     r = 0.7 if two_factors else 1.0
     factors = rng.multivariate_normal([0, 0], [[1, r], [r, 1]], n)[:, np.arange(n_items) % 2]
-    latent = 0.6 * factors + 0.8 * rng.normal(size=factors.shape) + np.linspace(-1, 1, n_items)
+    latent = loading * factors + np.sqrt(1 - loading**2) * rng.normal(size=factors.shape)
+    latent += np.linspace(-1, 1, n_items) * spread
     scores = np.digitize(latent, np.linspace(-1, 1, categories + 1)[1:-1]).astype(float)
     scores[rng.random(scores.shape) < missing] = np.nan
     return eirm.Responses.from_wide(scores, max_score=categories - 1)
@@ -97,8 +98,13 @@ ITEM_DESIGNS = {
     "testlets": passages,
     "two occasions": occasions,
 }
-#: Persons, items, categories, and the share of responses missing.
-FACTOR_DESIGNS = (1000, 20, 2, 0.5), (800, 30, 4, 0.5), (1000, 30, 2, 0.7)
+#: Persons, items, categories, the share of responses missing, and any other loading and spread.
+FACTOR_DESIGNS = (
+    (1000, 20, 2, 0.5),
+    (800, 30, 4, 0.5),
+    (1000, 30, 2, 0.7),
+    (1000, 30, 2, 0.7, 0.5, 0.6),
+)
 
 
 def main(replications=20, part=""):

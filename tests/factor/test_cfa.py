@@ -49,7 +49,7 @@ def test_order_of_rows_and_items_and_unused_scores_do_not_matter():
 
 
 def test_a_true_model_is_not_rejected_for_its_missing_responses():
-    exams = [eirm.simulate(800, 30, missing=0.7, seed=seed) for seed in range(4)]
+    exams = [eirm.simulate(800, 30, easiness=np.zeros(30), missing=0.7, seed=k) for k in range(4)]
 
     def excess(**options):
         fits = [eirm.cfa(exam, **options) for exam in exams]

@@ -70,6 +70,14 @@ def traces(
     return ScalingTraces(residual + 2 * between + (exact**2).sum(), residual, exact)
 
 
+def own_squares(
+    codes: Ints, pairs: ItemPairs, tables: Floats, slopes: Floats, root: Floats
+) -> float:
+    """Return the part of `ScalingTraces.residual` in which a person is paired with themselves."""
+    _, lengths, inside = _by_person(codes, pairs, tables, slopes, root)
+    return float(((lengths - inside) ** 2).sum())
+
+
 def _by_person(
     codes: Ints, pairs: ItemPairs, tables: Floats, slopes: Floats, root: Floats
 ) -> tuple[Floats, Floats, Floats]:

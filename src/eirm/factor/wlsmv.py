@@ -11,7 +11,7 @@ from eirm.arrays import Floats, Ints
 from eirm.errors import NotIdentifiedError
 from eirm.factor.influence import influence, standard_scores
 from eirm.factor.polychoric import ItemPairs
-from eirm.factor.traces import traces
+from eirm.factor.traces import own_squares, traces
 from eirm.numerics.newton import Evaluation, maximize
 
 #: A Heywood case can imply a correlation past 1, at which no table could be tested.
@@ -101,17 +101,19 @@ def fit_one_factor(
     correction = (n_persons - 1) / n_persons
     se = np.sqrt(((root @ sums.inner) * root).sum(axis=1) / correction)
     n_pairs, df = len(rho), len(rho) - n_items
-    statistic = -2 * optimum.value * correction
+    statistic, residual = -2 * optimum.value * correction, sums.residual
     if corrected and (missing := 1 - pairs.sizes().mean() / n_persons) > 0:
         # The bias goes with one over a pair's persons, so this share of it is due to their absence.
         # One person in an unlikely cell can inflate a score test, which therefore only ever lowers.
         bias = statistic - _score_statistic(pairs, counts, thresholds, loadings)
         statistic -= missing * max(bias, 0)
+        # Each pair is scaled by its own persons, so their own squares add nothing to the variance.
+        residual -= missing * own_squares(codes, pairs, influences.tables, slopes, root)
     baseline = ((rho / influences.se) ** 2).sum() * correction
     return OneFactorSolution(
         loadings,
         se,
-        chi2=_scale_and_shift(statistic, df, n_pairs - np.trace(sums.inner), sums.residual),
+        chi2=_scale_and_shift(statistic, df, n_pairs - np.trace(sums.inner), residual),
         baseline_chi2=_scale_and_shift(baseline, n_pairs, n_pairs, sums.total),
     )
 

@@ -61,15 +61,21 @@ def default_person(formula: Formula, factors: Mapping[str, Factor], columns: Col
     """The grouping factor called ``person`` or ``id``, or else the one with the most levels.
 
     Items are not persons, and neither are persons crossed with a property of the items, as in
-    ``student:testlet``.
+    ``student:testlet``, or with a condition of their responses, as in ``student:rater``.
     """
+    groupings = {frozenset(labels) for labels in formula.groupings.values()}
+    conditions = {*formula.predictors, *formula.grouping_names, "rater"}
+
+    def divides_another(labels: Sequence[str]) -> bool:
+        return any(own in conditions and frozenset(labels) - {own} in groupings for own in labels)
 
     def rank(name: str) -> tuple[bool, bool, int]:
         labels = formula.groupings[name]
         of_items = any(label.casefold() in ("item", STEP) for label in labels) or (
             len(labels) > 1 and any(_is_item_property(label, columns) for label in labels)
         )
-        return not of_items, name.casefold() in _PERSON_NAMES, len(factors[name].levels)
+        is_whole = not of_items and not divides_another(labels)
+        return is_whole, name.casefold() in _PERSON_NAMES, len(factors[name].levels)
 
     return max(factors, key=rank, default=None)
 

@@ -81,12 +81,10 @@ def _designed(
     item_column: str | None,
     scale: Scale | None,
 ) -> ModelData:
-    # Quadrature integrates over the design's persons, so a lone grouping factor must be them.
-    names = spec.formula.grouping_names
     design, recipe = build_design(
         spec.formula,
         rows,
-        person=names[0] if len(names) == 1 else spec.person,
+        person=_known_persons(spec),
         steps=scale.labels if scale else None,
         split_by=[item_column] if scale and item_column else [],
     )
@@ -155,6 +153,17 @@ def _score_counts(scores: Ints, item: Factor) -> Ints:
         )
     key = item.codes.astype(np.intp) * width + scores
     return np.bincount(key, minlength=len(item.levels) * width).reshape(-1, width)
+
+
+def _known_persons(spec: ModelSpec) -> str | None:
+    """Return the design's persons, unless they are left to the formula's default."""
+    groupings = spec.formula.groupings
+    # Quadrature integrates over the design's persons, so a lone grouping factor must be them.
+    if len(groupings) == 1:
+        return next(iter(groupings))
+    named = {spec.item, *(spec.facets or ())}
+    others = [name for name, labels in groupings.items() if named.isdisjoint(labels)]
+    return others[0] if spec.person is None and len(others) == 1 else spec.person
 
 
 def _other_persons(spec: ModelSpec, data: ModelData) -> Factor | None:

@@ -123,6 +123,21 @@ def test_two_spellings_give_the_same_abilities_and_difficulties(study, one, othe
     assert_allclose(first.difficulties(), second.difficulties(), atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("terms", "options"),
+    [
+        ("(1|pupil:rater)", {}),
+        ("time + (1|pupil:time)", {}),
+        ("(1|pupil:marker)", {"facets": "marker"}),
+        ("(1|task)", {"item": "task"}),
+    ],
+)
+def test_what_divides_the_persons_is_not_taken_for_them(study, terms, options, recwarn):
+    frame = study.query("id < 6").rename(columns={"id": "pupil", "item": "task"})
+    model = eirm.fit(f"y ~ {terms} + (1|pupil)", frame.assign(marker=frame["rater"]), **options)
+    assert model.abilities().index.tolist() == list(range(6))
+
+
 def test_a_bifactor_spelling_has_the_testlet_models_general_ability(study):
     testlets = eirm.fit("y ~ 0 + item + treat + (1|id) + diag(0 + testlet|id:testlet)", study)
     bifactor = eirm.fit("y ~ 0 + item + treat + (1|id) + diag(0 + testlet|id)", study)
