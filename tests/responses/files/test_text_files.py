@@ -151,6 +151,11 @@ def test_write_table_of_r(name):
     assert responses.scores.tolist() == [[0, 1], [1, 1], [-1, 0], [1, 0]]
 
 
+def test_write_table_with_row_names_that_are_words(saved):
+    responses = read_responses(saved(["Q1\tQ2\tQ3", "Ann\t1\t0\t1", "Bo\tNA\t1\t0"]))
+    assert responses.scores.tolist() == [[1, 0, 1], [-1, 1, 0]]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "kind"),
     [("a.json", b'[{"Q1": 1}]', r"\.json"), ("a.csv", b"PK\x03\x04" + bytes(range(256)), "zip")],

@@ -30,3 +30,9 @@ def test_a_failed_look_up_and_totals_never_calculated(tmp_path):
     responses = read(tmp_path, B3="#N/A", E2="=1+1", E3="=1+0")
     assert responses.scores.tolist() == [[1, 1], [0, 1]]
     assert responses.person_properties.isna().to_numpy().tolist() == [[False, True], [True, True]]
+
+
+@pytest.mark.parametrize(("address", "message"), [("A3", "Row 3 of 'id'"), ("D1", "The header")])
+def test_an_error_cell_is_no_id_and_no_name(tmp_path, address, message):
+    with pytest.raises(DataError, match=f"{message} holds '?#REF!"):
+        read(tmp_path, **{address: "#REF!"})

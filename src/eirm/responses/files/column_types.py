@@ -29,8 +29,11 @@ def convert_types(table: FileTable, options: FileOptions, raw: Collection[str]) 
             continue
         if name in table.labels or name in table.missing:
             frame[name] = _labelled(column, table.labels.get(name, {}), table.missing.get(name, []))
-        elif table.typed or options.is_text(name):
+        elif table.typed:
             continue
+        elif options.is_text(name):
+            marked = column.astype(str).loc[lambda cells: cells.str.startswith("#", na=False)]
+            _refuse_errors(marked[marked.str.fullmatch(ERROR_CELL)])
         elif has_labels(column):
             frame[name] = _numbers_or_labels(column, options.decimal, table.separator)
         elif column.dtype.kind in "if":
@@ -61,6 +64,11 @@ def _labelled(
     return column.map(spelled.to_dict()).astype(pd.CategoricalDtype(spelled.tolist()))
 
 
+def _refuse_errors(cells: pd.Series) -> None:
+    for row, cell in cells.items():
+        raise DataError(f"Row {row} of {cells.name!r} holds {cell}. {MEND_CELL}")
+
+
 def _whole(numbers: Floats) -> Floats:
     """Make whole numbers int64, even if an empty row had them read as floats."""
     whole = (np.abs(numbers) < 2**53).all() and (numbers == np.round(numbers)).all()
@@ -80,10 +88,7 @@ def _numbers_or_labels(
     given &= cells != "#N/A!"  # a failed look-up
     if (errors := given & cells.str.fullmatch(ERROR_CELL)).any():
         if (given & ~errors).any():
-            at = np.argmax(np.append(errors, False)[codes])
-            raise DataError(
-                f"Row {column.index[at]} of {column.name!r} holds {column.iloc[at]}. {MEND_CELL}"
-            )
+            _refuse_errors(column[np.append(errors, False)[codes]])
         given[:] = False  # such as a column of totals that was never calculated
     readings = {mark: read_numbers(cells, mark) for mark in ".,"}
     if values.dtype == object:

@@ -1,13 +1,16 @@
 """Finding a table's header, and the sheet that has it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
-from eirm.errors import DataError
+from eirm.errors import DataError, listing
 from eirm.responses.files.table import FileOptions
 from eirm.responses.labels import (
+    ERROR_CELL,
+    MEND_CELL,
     RENAME_COLUMNS,
     UNNAMED,
     Names,
@@ -36,6 +39,8 @@ class Header:
             return [f"V{at + 1}" for at in range(width)]
         names = [text(cell) for cell in self.cells] + [""] * (width - len(self.cells))
         names = [name or f"{UNNAMED}{at}" for at, name in enumerate(names)]
+        if broken := listing(name for name in names if re.fullmatch(ERROR_CELL, name)):
+            raise DataError(f"The header holds {broken}. {MEND_CELL}")
         used = [name for name in names if not options.folded or fold(name) in options.folded]
         check_distinct(pd.Index(used), "column names", RENAME_COLUMNS)
         return number_repeats(names)

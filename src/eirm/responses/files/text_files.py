@@ -139,7 +139,8 @@ def _has_row_names(header: Header, data: list[list[str]], quoted: bool) -> bool:
     # Otherwise the first column may hold the ids, under a header that lost its last name.
     numbered = all(map(str.isdigit, first))
     ids_follow = len(second) == len(data) or not is_id_name(header.cells[0])
-    return len(first) == len(data) and (quoted or (numbered and ids_follow))
+    item_first = re.fullmatch(r"\D+\d+", str(header.cells[0])) and not is_id_name(header.cells[0])
+    return len(first) == len(data) and bool(quoted or item_first or (numbered and ids_follow))
 
 
 def _parse_types(data: list[list[str]], names: list[str], options: FileOptions) -> dict[str, str]:

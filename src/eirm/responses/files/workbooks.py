@@ -17,15 +17,16 @@ def read_workbook(path: Path, options: FileOptions) -> FileTable:
     merges = path.suffix.lower() != ".ods"
     with calamine.CalamineWorkbook.from_path(path) as book:
         sheets = {n: book.get_sheet_by_name(n, load_merged_cells=merges) for n in book.sheet_names}
-    heads = {n: sheet.to_python(skip_empty_area=False, nrows=rows) for n, sheet in sheets.items()}
-    headers = {name: find_header(head, options) for name, head in heads.items()}
+
+    def cells(sheet: str, nrows: int | None = None) -> list[list[object]]:
+        error = calamine.CellError
+        grid = sheets[sheet].to_python(skip_empty_area=False, nrows=nrows, preserve_errors=True)
+        return [[c.value.rstrip("!") + "!" if type(c) is error else c for c in row] for row in grid]
+
+    headers = {name: find_header(cells(name, rows), options) for name in sheets}
     filled = {name: [cell for cell in row.cells if cell != ""] for name, row in headers.items()}
     name = choose_table(filled, options, "sheet")
-    header, error = headers[name], calamine.CellError
-    grid = [
-        [cell.value.rstrip("!") + "!" if type(cell) is error else cell for cell in row]
-        for row in sheets[name].to_python(skip_empty_area=False, preserve_errors=True)
-    ]
+    header, grid = headers[name], cells(name)
     _mark_uncalculated(grid, path, name)
     for (top, left), (bottom, right) in sheets[name].merged_cell_ranges if merges else ():
         # A cell merged downwards, such as a class, fills the rows that it spans.
