@@ -15,6 +15,7 @@ from eirm.errors import (
     OptionError,
     TooLargeError,
 )
+from eirm.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from eirm import datasets, methods, plots
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
     from eirm.results.tables.interop import model_table
     from eirm.simulation import simulate
 
-__version__ = "0.1.0"
 
 __all__ = [
     "DataError",

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Container
 from typing import NoReturn, TypeAlias
 
-from eirm import __version__
+from eirm.version import __version__
 
 _AddOption: TypeAlias = Callable[..., argparse.Action]
 

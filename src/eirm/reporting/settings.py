@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from eirm import __version__
 from eirm.differential.interface import Method
 from eirm.errors import DataError
 from eirm.reporting.analysis import ReportAnalysis
 from eirm.reporting.wording import counted, joined
 from eirm.responses import Responses
+from eirm.version import __version__
 from eirm.writing import Destination
 
 

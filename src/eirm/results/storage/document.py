@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from eirm import __version__
 from eirm.formula import Recipe
 from eirm.formula.storage.json_values import Json
 from eirm.model.extended.state import Extension
@@ -14,6 +13,7 @@ from eirm.model.presets.binding import scale_of
 from eirm.results.fitted import FittedModel
 from eirm.results.storage import parameters, sample, specification
 from eirm.results.storage.entries import Entry
+from eirm.version import __version__
 
 FORMAT = "eirm model"
 FORMAT_VERSION = 1
