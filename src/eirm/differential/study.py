@@ -187,6 +187,11 @@ class Study:
                 "into groups, and give them as group=."
             )
 
+    def require_reference(self, what: str) -> None:
+        """Refuse `what` in a pooled study."""
+        if self.pooled:
+            raise OptionError(f"{what} needs a named reference group, and not {POOLED!r}.")
+
     def with_focal(self, focal: Ints) -> "Study":
         """Return the study of the reference and some focal groups, given by position from 0."""
         chosen = np.append(0, focal + 1)
@@ -198,6 +203,15 @@ class Study:
             return replace(self, design=design)
         responses = self.responses.select(persons=kept)
         return replace(self, responses=responses, design=design.select(kept))
+
+    def without_groups(self, dropped: Bools) -> "Study":
+        """Leave out the persons of some groups (groups,). Group 0 stays, even if it is empty."""
+        if (kept := ~dropped[self.group]).all():
+            return self
+        study = replace(self, responses=self.responses.select(persons=kept))
+        return replace(study, design=self.design.select(kept)).with_focal(
+            np.flatnonzero(~dropped[1:])
+        )
 
     def under_replicates(self) -> Iterator["Study"]:
         """Yield the study under each set of replicate weights in turn."""

@@ -7,6 +7,7 @@ import numpy as np
 from eirm.arrays import Bools, Floats
 from eirm.differential.anchoring import bisquare
 from eirm.differential.grades import ETS_CUTS
+from eirm.numerics.structured import CovarianceMatrix
 
 CUTOFF = 2.5
 
@@ -19,6 +20,7 @@ _RIVAL = 0.75
 _IMPRECISE = 5.0
 #: The width of the central half of a standard normal distribution.
 _HALF_WIDTH = 1.349
+_MOST_STARTS = 200
 
 
 class RobustAnchor(NamedTuple):
@@ -29,11 +31,12 @@ class RobustAnchor(NamedTuple):
     shift: float
 
 
-def robust_anchor(differences: Floats, covariance: Floats) -> RobustAnchor:
+def robust_anchor(differences: Floats, covariance: CovarianceMatrix) -> RobustAnchor:
     """Find Tukey's bisquare location of the differences (items,), and the items near it.
 
     The location maximizes the support sum (1 - u^2)^3 over |u| < 1, where u is an item's distance
-    over 2.5 of its standard errors. Every item's own difference is tried as a start.
+    over 2.5 of its standard errors. Every item's own difference is tried as a start, or 200 that
+    are evenly spaced in rank.
 
     >>> differences = np.array([0.0, 0.1, -0.1, 0.05, 1.0])
     >>> robust_anchor(differences, 0.01 * np.eye(5)).anchor
@@ -56,12 +59,13 @@ def robust_anchor(differences: Floats, covariance: Floats) -> RobustAnchor:
     return RobustAnchor(anchor, near[second] & rivals.any(), locations[second] - locations[best])
 
 
-def own_variances(covariance: Floats) -> Floats:
+def own_variances(covariance: CovarianceMatrix) -> Floats:
     """Return the differences' variances without the error of the gap, which they all share."""
-    weights = 1 / np.diag(covariance)
+    diagonal = covariance.diagonal()
+    weights = 1 / diagonal
     weights /= weights.sum()
     shared = covariance @ weights
-    return np.maximum(np.diag(covariance) - 2 * shared + weights @ shared, 1e-12) / (1 - weights)
+    return np.maximum(diagonal - 2 * shared + weights @ shared, 1e-12) / (1 - weights)
 
 
 def _robust_sd(values: Floats) -> float:
@@ -72,7 +76,8 @@ def _robust_sd(values: Floats) -> float:
 
 def _local_maxima(values: Floats, window: Floats) -> tuple[Floats, Floats]:
     """Reweight from every start to a local maximum; return the locations and their support."""
-    locations, moving = values.copy(), np.arange(len(values))
+    starts = np.argsort(values)[:: -(-len(values) // _MOST_STARTS)]
+    locations, moving = values[np.sort(starts)], np.arange(len(starts))
     for _ in range(200):
         step = bisquare.reweighted(values, window, locations[moving]) - locations[moving]
         locations[moving] += step

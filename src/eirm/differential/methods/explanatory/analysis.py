@@ -26,6 +26,8 @@ from eirm.differential.methods.explanatory.explanation import residual_dif, t_te
 from eirm.differential.methods.explanatory.few_clusters import with_cluster_df
 from eirm.differential.methods.explanatory.fitted import ExplanatoryModel
 from eirm.differential.methods.explanatory.models import FEWEST_FOR_VARIANCE, Models
+from eirm.differential.methods.explanatory.pooled.cells import real_groups
+from eirm.differential.methods.explanatory.pooled.crossing import against_pool
 from eirm.differential.methods.explanatory.significance import (
     ContrastTests,
     LikelihoodRatios,
@@ -94,7 +96,7 @@ class EIRM(Method):
     name = "eirm"
     title = "Explanatory item response model"
     supports = frozenset(
-        {"bundles", "person_weights", "cluster", "replicates", "covariates", "along"}
+        {"bundles", "person_weights", "cluster", "replicates", "covariates", "along", "pooled"}
     )
     stages = 5
 
@@ -110,31 +112,39 @@ class EIRM(Method):
 
         :meta private:
         """
-        grouped = study.along is None
-        models = (Models if grouped else TrendModels)(study, self.common_variance, self.nagq)
-        if self.likelihood_ratio and models.sampled:
+        if self.likelihood_ratio and study.design.is_complex:
             raise OptionError(
                 "With person_weights, cluster or replicates, a likelihood ratio is not chi-square. "
                 "Leave likelihood_ratio out: the Wald tests allow for the design."
             )
-        usable = informative(study)
+        usable, compared = informative(study), study
+        if study.pooled:
+            compared = study.without_groups(~usable)
+            usable[0] = usable.sum() > 1
         kept = usable[1:] & usable[0]
-        if kept.any() and not kept.all():
-            models = replace(models, study=study.with_focal(np.flatnonzero(kept)))
-        cells = fit_cells(models, CellModel if grouped else TrendCells) if kept.any() else None
-        if cells and study.covariates:
-            cells.check_covariates()
-        if cells and cells.models.unstable:
-            warn(_shared_variance_warning(cells.models))
-        replicating = self.model == "auto" and (self.common_variance or self.nagq == 1)
-        asked = "rasch" if replicating else self.model
-        crossing = Crossing if grouped else TrendCrossing
-        analysis = (
-            ExplanatoryAnalysis(self, choose_model(cells, asked, crossing)) if cells else None
-        )
+        if not (study.pooled or kept.all()):
+            compared = study.with_focal(np.flatnonzero(kept))
+        choice = self._choose(real_groups(compared)) if kept.any() else None
+        if choice and study.pooled:
+            choice = against_pool(choice, compared)
+        analysis = ExplanatoryAnalysis(self, choice) if choice else None
         if analysis and kept.all():
             return analysis
         return PartialAnalysis(study, usable, analysis)
+
+    def _choose(self, study: Study) -> Choice | None:
+        grouped = study.along is None
+        models = (Models if grouped else TrendModels)(study, self.common_variance, self.nagq)
+        cells = fit_cells(models, CellModel if grouped else TrendCells)
+        if cells is None:
+            return None
+        if study.covariates:
+            cells.check_covariates()
+        if cells.models.unstable:
+            warn(_shared_variance_warning(cells.models))
+        replicating = self.model == "auto" and (self.common_variance or self.nagq == 1)
+        asked = "rasch" if replicating else self.model
+        return choose_model(cells, asked, Crossing if grouped else TrendCrossing)
 
 
 class _Verdicts(NamedTuple):
@@ -161,10 +171,9 @@ class ExplanatoryAnalysis(Analysis):
         for focal, sets in enumerate(cells.models.sets):
             for number in np.unique(sets[anchor[focal]]):
                 items = anchor[focal] & (sets == number)
-                differences, covariance = cells.moments(focal, items)
                 # Each item's gap in ability, in the logits of an item with the typical slope.
                 scale = np.median(np.abs(cells.slopes[items])) / cells.slopes[items]
-                choice = robust_anchor(differences * scale, covariance * np.outer(scale, scale))
+                choice = robust_anchor(*cells.moments(focal, items, scale))
                 anchor[focal, items] = choice.anchor
                 if choice.rival.any():
                     rival = self.study.responses.items[items][choice.rival]
@@ -205,7 +214,7 @@ class ExplanatoryAnalysis(Analysis):
         if len(tests) == 1:
             joint = partial(single_group_tests, statistic[0], pvalue[0])
         elif not self.method.residual_dif:
-            joint = partial(joint_tests, self.ratios, by_group, estimate)
+            joint = partial(joint_tests, self.ratios, by_group, estimate, stacked("statistic"))
         status = np.array([one.status for one in tests])
         interval = stacked("low"), stacked("high")
         return Statistics(
@@ -223,7 +232,7 @@ class ExplanatoryAnalysis(Analysis):
         signed = np.asarray(tests.columns["expected_score"], float) / study.score_ranges
         unsigned = np.abs(signed)
         if len(items := np.flatnonzero(differs)):
-            gaps = crossing.gaps(focal, items, slopes.stretch, contrast.gaps[items, items])
+            gaps = crossing.gaps(focal, items, slopes.stretch, contrast.item_gaps[items])
             signed[items], unsigned[items] = gaps / study.responses.max_scores[items]
         decides = differs & (slopes.penalized < tests.pvalue)
         pvalue = np.where(decides, slopes.penalized, tests.pvalue)
@@ -240,7 +249,8 @@ class ExplanatoryAnalysis(Analysis):
         """Let an infinite item count in its bundles if it is significant by itself."""
         cells = self.cells
         infinite = np.isinf(cells.limits[focal])
-        if studied.kind == "item" or self.method.residual_dif or not infinite.any():
+        tested = infinite.any() and self.ratios.by_refits
+        if studied.kind == "item" or self.method.residual_dif or not tested:
             return contrasts(cells, focal, studied, anchor)
         items = Studied.every_item(self.study.responses.items)
         tests = evaluate_contrasts(
@@ -262,7 +272,7 @@ class ExplanatoryAnalysis(Analysis):
             columns = {"lr_statistic": statistic, "lr_pvalue": special.chdtrc(1, statistic)}
             tests = replace(tests, columns=tests.columns | columns)
         if self.method.residual_dif and studied.kind == "bundle":
-            tests = self._with_residual_dif(tests, focal, studied, contrast.weights)
+            tests = self._with_residual_dif(tests, focal, studied, contrast.weights.toarray())
         return tests
 
     def _with_residual_dif(
@@ -309,7 +319,7 @@ class ExplanatoryAnalysis(Analysis):
         yield f"{self.choice} Ability variances: {spread}."
         if models.unstable:
             yield _shared_variance_warning(models)
-        small = groups[self.study.sizes < FEWEST_FOR_VARIANCE]
+        small = groups[(self.study.sizes < FEWEST_FOR_VARIANCE) & (self.study.sizes > 0)]
         if len(small) and along and not self.method.common_variance:
             yield f"Under {FEWEST_FOR_VARIANCE} persons on a side cannot show a trend in variance."
         elif len(small) and not self.method.common_variance:

@@ -8,15 +8,21 @@ import numpy as np
 from scipy import sparse
 
 from eirm.arrays import Bools, Floats, Ints
+from eirm.differential.methods.explanatory.combinations import Combinations
 from eirm.differential.methods.explanatory.curves import Abilities, ItemCurves
 from eirm.differential.methods.explanatory.models import Models
 from eirm.differential.study import Study
-from eirm.errors import DataError, NotIdentifiedError, listing
+from eirm.errors import DataError, NotIdentifiedError, TooLargeError, listing
 from eirm.estimation.fit import Fit
 from eirm.families import ABSENT, CERTAIN
 from eirm.glmm import GLMMResult
 from eirm.model.predictors import Predictors
 from eirm.model.sample import absent_steps, step_rows
+from eirm.numerics.structured import CovarianceMatrix, transformed, variances
+
+#: A sum of coefficients that changes by less has not moved.
+_UNMOVED = 1e-7
+_MOST_WHOLE = 6_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,14 +120,35 @@ class CellModel:
     def curves(self) -> list[ItemCurves]:
         """Each group's curves, over its own `abilities`."""
         types, estimates = self.type_matrix, self.fit.estimates
-        limits = np.nan_to_num(estimates.limits(types @ estimates.directions))
+        limits = np.nan_to_num(self.limits_of(types))
         easiness = np.clip(types @ estimates.values + limits, -CERTAIN, CERTAIN)
         easiness = np.where(self.steps >= 0, easiness[self.steps], ABSENT)
-        guessing = np.zeros(len(self.slopes))
+        guessing: Floats = np.zeros(len(self.slopes))
         if self.has_slopes and (chances := self._predictors.guessing):
             guessing = chances.values(estimates.values)[self.item_types]
         graded = self.fit.data.family.ordered_predictors
         return [ItemCurves(own, self.slopes, guessing, graded) for own in easiness.swapaxes(0, 1)]
+
+    def reference_rows(self, focal: int) -> sparse.csr_array:
+        """Return the `rows` of those whom a focal group is compared with."""
+        return self.rows[0]
+
+    def reference_curves(self, focal: int) -> ItemCurves:
+        """Return their `curves`."""
+        return self.curves[0]
+
+    def reference_abilities(self, focal: int) -> Abilities:
+        """Return their `abilities`."""
+        return self.abilities[0]
+
+    def reference_limits(self, focal: int) -> Floats:
+        """Return their `cell_limits`."""
+        return self.cell_limits[0]
+
+    @cached_property
+    def cell_limits(self) -> Floats:
+        """(groups, items): 0 if the easiness is finite, +inf, -inf, or NaN if unknown."""
+        return self.limits_of(sparse.vstack(self.rows, format="csr")).reshape(len(self.rows), -1)
 
     @cached_property
     def person_groups(self) -> Ints:
@@ -166,12 +193,23 @@ class CellModel:
     @cached_property
     def easiness_differences(self) -> list[sparse.csr_array]:
         """For each focal group, the weights in its easiness minus the reference group's."""
-        return [rows - self.rows[0] for rows in self.rows[1:]]
+        return [rows - self.reference_rows(focal) for focal, rows in enumerate(self.rows[1:])]
 
     @cached_property
     def easiness_gaps(self) -> Floats:
-        """The values of `easiness_differences`, (focal groups, items)."""
-        return np.array([rows @ self.fit.estimates.values for rows in self.easiness_differences])
+        """The differences in easiness, (focal groups, items); any number where not `finite`."""
+        values = self.fit.estimates.values
+        return np.array([rows @ values for rows in self.easiness_differences]) + self.offsets
+
+    @cached_property
+    def offsets(self) -> Floats:
+        """What `easiness_gaps` hold beside the coefficients, (focal groups, items)."""
+        return np.zeros(self.study.administered.shape)
+
+    def differences_beyond(self, focal: int, gaps: Floats) -> sparse.csr_array:
+        """Return the weights in each item's difference, less its slope times a gap (items,)."""
+        rows = self.easiness_differences[focal]
+        return sparse.csr_array(rows - self.slope_rows * gaps[:, None]) if self.has_slopes else rows
 
     @cached_property
     def differences(self) -> list[sparse.csr_array]:
@@ -182,13 +220,12 @@ class CellModel:
         if not self.has_slopes:
             return self.easiness_differences
         by_group = []
-        for focal, rows in enumerate(self.easiness_differences):
-            gaps, sets = np.zeros(len(self.slopes)), self.models.sets[focal]
-            usable = self.finite[focal] & (self.slopes != 0)
+        for focal, sets in enumerate(self.models.sets):
+            gaps, usable = np.zeros(len(self.slopes)), self.finite[focal] & (self.slopes != 0)
             for number in np.unique(sets[usable]):
                 own = usable & (sets == number)
                 gaps[sets == number] = np.median(self.easiness_gaps[focal, own] / self.slopes[own])
-            by_group.append(sparse.csr_array(rows - self.slope_rows * gaps[:, None]))
+            by_group.append(self.differences_beyond(focal, gaps))
         return by_group
 
     @cached_property
@@ -197,17 +234,28 @@ class CellModel:
         if not self.has_slopes:
             return self.finite.astype(float)
         covariance = self.fit.estimates.covariance
-        variances = [rows.multiply(rows @ covariance).sum(axis=1) for rows in self.differences]
-        return self.finite / np.maximum(variances, 1e-12)
+        errors = np.array([variances(covariance, rows) for rows in self.differences])
+        return self.finite / np.maximum(errors, 1e-12)
 
     @cached_property
     def limits(self) -> Floats:
         """(focal groups, items): 0 if the difference is finite, +inf, -inf, or NaN if unknown."""
-        estimates, known = self.fit.estimates, self.study.administered
-        limits = [estimates.limits(own @ estimates.directions) for own in self.easiness_differences]
+        known = self.study.administered
+        limits = self.limits_of(sparse.vstack(self.easiness_differences, format="csr"))
+        if self.has_slopes:
+            known = known & (self.limits_of(self.slope_rows) == 0)
         if self.rasch is not None:  # a prior gives a number even where everybody answered alike
             known = known & ~np.isnan(self.rasch.limits)
-        return np.where(known, limits, np.nan)
+        return np.where(known, limits.reshape(known.shape), np.nan)
+
+    def limits_of(self, rows: sparse.csr_array) -> Floats:
+        """Return `Estimates.limits` for sums of coefficients (n, columns), of which few move."""
+        estimates, limits = self.fit.estimates, np.zeros(rows.shape[0])
+        if estimates.directions.size:
+            moves = rows @ sparse.csr_array(estimates.directions)
+            moved = np.flatnonzero(abs(moves).max(axis=1).toarray() > _UNMOVED)
+            limits[moved] = estimates.limits(moves[moved].toarray())
+        return limits
 
     @property
     def finite(self) -> Bools:
@@ -217,35 +265,67 @@ class CellModel:
     def check_covariates(self) -> None:
         """Refuse covariates that cannot be told from the gap between the groups."""
         for rows, met in zip(self.differences, self.study.administered, strict=True):
-            if not self.fit.estimates.determined(rows[met].toarray()).all():
+            if not self.determined(rows)[met].all():
                 raise DataError(
                     f"The covariates {listing(self.study.covariates)} tell the groups apart, so "
                     "their effect and the gap are one. Leave out those constant within groups."
                 )
 
+    def check_whole(self, what: str, size: int) -> None:
+        """Refuse `what` if it takes a whole matrix with so many rows and columns."""
+        if size > _MOST_WHOLE:
+            raise TooLargeError(
+                f"{what} takes all of {size:,} differences at once, and the limit is "
+                f"{_MOST_WHOLE:,}. Run it on fewer items or groups."
+            )
+
+    def determined(self, rows: Floats | sparse.csr_array | Combinations) -> Bools:
+        """Tell which sums of coefficients do not depend on how aliasing was resolved."""
+        change = self._aliased_change
+        return np.asarray(np.abs(rows @ change) <= _UNMOVED * np.abs(change).max())
+
+    @cached_property
+    def _aliased_change(self) -> Floats:
+        """A change that moves no predictor, in no special direction among those that do not."""
+        null = self.fit.estimates.null
+        return null @ np.random.default_rng(0).uniform(1, 2, null.shape[1])
+
+    def errors(self, rows: Combinations) -> Floats:
+        """Return the standard errors of finite sums of coefficients."""
+        return np.sqrt(np.maximum(rows.variances(self.fit.estimates.covariance), 0))
+
     def combine(self, matrix: Floats) -> tuple[Floats, Floats]:
         """Return sums of coefficients (n, columns) and their errors; NaN for an empty row."""
         estimates = self.fit.estimates
-        known = estimates.determined(matrix) & matrix.any(axis=1)
+        known = self.determined(matrix) & matrix.any(axis=1)
         estimate = matrix @ estimates.values + estimates.limits(matrix @ estimates.directions)
-        variance = np.maximum((matrix @ estimates.covariance * matrix).sum(axis=1), 0)
+        variance = np.maximum(variances(estimates.covariance, matrix), 0)
         se = np.where(known & np.isfinite(estimate), np.sqrt(variance), np.nan)
         return np.where(known, estimate, np.nan), se
 
-    def moments(self, focal: int, items: Bools) -> tuple[Floats, Floats]:
-        """Return some items' finite differences and their covariance, up to a common shift."""
+    def moments(
+        self, focal: int, items: Bools, scale: Floats | None = None
+    ) -> tuple[Floats, CovarianceMatrix]:
+        """Return some items' finite differences and their covariance, up to a common shift.
+
+        Each is multiplied by its `scale` (chosen items,).
+        """
         rows, estimates = self.differences[focal][items], self.fit.estimates
-        return rows @ estimates.values, rows @ (rows @ estimates.covariance).T
+        values = rows @ estimates.values + self.offsets[focal, items]
+        if scale is not None:
+            values, rows = values * scale, sparse.csr_array(rows * scale[:, None])
+        return values, transformed(estimates.covariance, rows)
 
     def gap_weights(self, focal: int, items: Bools) -> Floats:
         """Return the weights (..., items) that turn differences into the gap that `items` show."""
         weights = items * (self.precisions[focal] * self.slopes)
         return weights / np.maximum(weights @ self.slopes, 1e-300)[..., None]
 
-    def anchor_weights(self, focal: int, anchor: Bools) -> Floats:
-        """Return (items, items): the `gap_weights` of the anchor items in each item's set."""
+    def anchor_weights(self, focal: int, anchor: Bools) -> tuple[Bools, Floats]:
+        """Return the items of each set with an anchor, and its `gap_weights`: (sets, items)."""
         sets = self.models.sets[focal]
-        return self.gap_weights(focal, (sets[:, None] == sets) & anchor)
+        in_set = np.unique(sets[anchor & self.finite[focal]])[:, None] == sets
+        return in_set, self.gap_weights(focal, in_set & anchor)
 
     def set_columns(self, focal: int, items: Bools) -> Floats:
         """Return (chosen items, sets): what a gap adds, for each set that holds some of `items`."""

@@ -3,13 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from eirm.arrays import Bools, Floats
+from eirm.arrays import Bools, Floats, Ints, sum_by
 from eirm.differential.interface import Studied
 from eirm.differential.methods.explanatory.cells import CellModel, shares
-
-#: An item that is its own anchor has a weight of zero, up to this.
-_ROUNDING = 1e-13
+from eirm.differential.methods.explanatory.combinations import Combinations
 
 
 class ItemContrasts(NamedTuple):
@@ -19,18 +18,30 @@ class ItemContrasts(NamedTuple):
     ----------
     weights : (studied, items)
         A gap in ability leaves each row as it is. It is all zero where there is nothing to compare.
-    used : (studied, items)
-        The items of each that the estimate averages.
-    gaps : (studied, items)
-        The gap in ability that each of those items is compared with.
     rows : (studied, coefficients)
         The estimates as sums of the model's coefficients; with slopes, to first order.
+    compares : (studied,)
+        Whether there is anything to compare.
+    studied, items, gaps : (terms,)
+        A term for each item that an estimate averages: the estimate's position, the item's, and
+        the gap in ability that the item is compared with.
     """
 
-    weights: Floats
-    used: Bools
+    weights: Combinations
+    rows: Combinations
+    compares: Bools
+    studied: Ints
+    items: Ints
     gaps: Floats
-    rows: Floats
+
+    def total(self, values: Floats | Bools) -> Floats:
+        """Add up some values (items,) over the items of each estimate, (studied,)."""
+        return sum_by(self.studied, values[self.items].astype(float), len(self.compares))
+
+    @property
+    def item_gaps(self) -> Floats:
+        """Of single items: each one's gap, or zero if it has no estimate, (items,)."""
+        return sum_by(self.items, self.gaps, len(self.compares))
 
 
 def contrasts(
@@ -40,25 +51,43 @@ def contrasts(
 
     A bundle's infinite items count only if they are `significant` (items,) or it has no others.
     """
-    known, slopes = ~np.isnan(cells.limits[focal]), cells.slopes
-    differences = cells.easiness_gaps[focal]
     if studied.kind == "item":
-        compared = cells.anchor_weights(focal, anchor)
-        used = studied.members & known & compared.any(axis=1)
-        weights = used - compared * (used @ slopes)[:, None]
-        gaps = np.broadcast_to(compared @ differences, used.shape)
-    else:
-        weights, gaps = np.zeros((2, *studied.members.shape))
-        used = studied.members & known
-        for k, members in enumerate(studied.members):
-            compared = cells.anchor_weights(focal, anchor & ~members)
-            used[k] &= compared.any(axis=1)
-            if (used[k] & cells.finite[focal]).any():
-                used[k] &= cells.finite[focal] | significant
-            weights[k] = shares(used[k]) - (shares(used[k]) * slopes) @ compared
-            gaps[k] = compared @ differences
-    weights[np.abs(weights) < _ROUNDING] = 0
-    rows = weights @ cells.easiness_differences[focal]
-    if cells.has_slopes:
-        rows -= (weights * gaps) @ cells.slope_rows
-    return ItemContrasts(weights, used, gaps, rows)
+        return _of_items(cells, focal, anchor)
+    return _of_bundles(cells, focal, studied.members, anchor, significant)
+
+
+def _of_items(cells: CellModel, focal: int, anchor: Bools) -> ItemContrasts:
+    in_set, by_set = cells.anchor_weights(focal, anchor)
+    n_anchors = np.count_nonzero(by_set, axis=1) @ in_set
+    used = ~np.isnan(cells.limits[focal]) & (n_anchors > 0)
+    compares = used & (n_anchors > by_set.any(axis=0))
+    gaps = by_set @ cells.easiness_gaps[focal] @ in_set
+    own = sparse.diags_array(compares.astype(float), format="csr")
+    weights = Combinations(own, (in_set * (compares * cells.slopes)).T, by_set)
+    items = np.flatnonzero(used)
+    rows = weights.of_rows(cells.differences_beyond(focal, gaps))
+    return ItemContrasts(weights, rows, compares, items, items, gaps[items])
+
+
+def _of_bundles(
+    cells: CellModel, focal: int, bundles: Bools, anchor: Bools, significant: Bools | bool
+) -> ItemContrasts:
+    weights, gaps = np.zeros((2, *bundles.shape))
+    used = bundles & ~np.isnan(cells.limits[focal])
+    for k, members in enumerate(bundles):
+        in_set, by_set = cells.anchor_weights(focal, anchor & ~members)
+        used[k] &= by_set.any(axis=1) @ in_set
+        if (used[k] & cells.finite[focal]).any():
+            used[k] &= cells.finite[focal] | significant
+        weights[k] = shares(used[k]) - in_set @ (shares(used[k]) * cells.slopes) @ by_set
+        gaps[k] = by_set @ cells.easiness_gaps[focal] @ in_set
+    rows = weights @ cells.easiness_differences[focal] - (weights * gaps) @ cells.slope_rows
+    studied, items = np.nonzero(used)
+    return ItemContrasts(
+        Combinations.of(weights),
+        Combinations.of(rows),
+        used.any(axis=1),
+        studied,
+        items,
+        gaps[used],
+    )

@@ -5,6 +5,7 @@ import pandas as pd
 
 from eirm.arrays import Bools, Floats
 from eirm.differential.methods.explanatory.cells import CellModel, shares
+from eirm.differential.methods.explanatory.combinations import Combinations
 from eirm.errors import NotIdentifiedError, check_choice
 from eirm.inference.estimates import wald_table
 
@@ -15,49 +16,67 @@ _SIZES = np.array(["negligible", "intermediate", "large"], dtype=object)
 def difficulties(cells: CellModel, anchor: Bools, unit: str) -> pd.DataFrame:
     """Return `difficulty` and `se` by item and group; see `DIFResult.difficulties`."""
     check_choice("unit", unit, ["logit", "sd"])
-    study, parts = cells.study, []
-    for group, rows in enumerate(cells.rows):
-        matrix, known = -rows.toarray(), study.answered[group] > 0
-        if group:
-            compared = cells.anchor_weights(group - 1, anchor[group - 1])
-            centres = cells.slopes[:, None] * compared
-            matrix += centres @ cells.easiness_differences[group - 1]
-            # This adds nothing to the values, and the slopes' uncertainty to their errors.
-            gaps = compared @ cells.easiness_gaps[group - 1]
-            matrix += ((np.eye(len(gaps)) - centres) * gaps) @ cells.slope_rows
-            known &= compared.any(axis=1)
-        matrix *= known[:, None]
-        parts.append(cells.combine(matrix) if unit == "logit" else _in_sds(cells, matrix))
-    values: Floats = np.transpose(parts, (2, 0, 1)).reshape(-1, 2)
-    return pd.DataFrame(values, _index(cells), ["difficulty", "se"])
+    cells.study.require_reference("difficulties()")
+    parts = []
+    for group in range(len(cells.rows)):
+        rows, known = _difficulty_rows(cells, anchor, group)
+        logits = rows @ cells.fit.estimates.values - cells.limits_of(cells.rows[group])
+        logits[~(known & cells.determined(rows))] = np.nan
+        values, se = (
+            (logits, cells.errors(rows)) if unit == "logit" else _in_sds(cells, rows, logits)
+        )
+        parts.append((values, np.where(np.isfinite(values), se, np.nan)))
+    table: Floats = np.transpose(parts, (2, 0, 1)).reshape(-1, 2)
+    return pd.DataFrame(table, _index(cells), ["difficulty", "se"])
 
 
-def _in_sds(cells: CellModel, matrix: Floats) -> tuple[Floats, Floats]:
-    """Divide sums of coefficients by the reference group's SD, with errors by the delta method."""
-    if cells.has_slopes:
-        slopes = np.where(cells.slopes == 0, np.nan, cells.slopes)
-        locations = cells.combine(matrix)[0] / slopes
-        finite = np.where(np.isfinite(locations), locations, 0)
-        gradient = (matrix - finite[:, None] * cells.slope_rows.toarray()) / slopes[:, None]
-        return cells.in_reference_sds(locations, np.nan_to_num(gradient))
-    fitted, effect = cells.model.fitted, cells.models.variance[0]
-    person = fitted.variances["person"]
-    sd = np.linalg.norm(person.factor[effect])
+def _difficulty_rows(cells: CellModel, anchor: Bools, group: int) -> tuple[Combinations, Bools]:
+    """Return a group's difficulties as sums of coefficients, and the items that have one."""
+    own, known = -cells.rows[group], cells.study.answered[group] > 0
+    if not group:
+        return Combinations(own, np.zeros((len(known), 0)), np.zeros((0, own.shape[1]))), known
+    in_set, by_set = cells.anchor_weights(group - 1, anchor[group - 1])
+    gaps = by_set @ cells.easiness_gaps[group - 1] @ in_set
+    # The error of an item's slope times the gap has a part from each of the two.
+    shared = by_set @ cells.differences_beyond(group - 1, gaps)
+    rows = Combinations(own, -(in_set * cells.slopes).T, shared)
+    return rows.plus(cells.slope_rows * gaps[:, None]), known & (by_set.any(axis=1) @ in_set)
+
+
+def _in_sds(cells: CellModel, rows: Combinations, logits: Floats) -> tuple[Floats, Floats]:
+    """Divide difficulties by the slope and the reference SD, with errors by the delta method."""
+    sd, slopes = cells.sds[0], np.where(cells.slopes == 0, np.nan, cells.slopes)
     if sd == 0:
         raise NotIdentifiedError("The reference group's ability SD is zero. Use unit='logit'.")
-    entries = person.structure
-    gradient = person.transform[effect, entries.rows] * person.factor[effect, entries.columns] / sd
-    with_sd = fitted.covariance[:, person.positions] @ gradient
-    logits, se = cells.combine(matrix)
-    ratio = np.where(np.isfinite(logits), logits / sd, np.nan)
-    covariance = matrix @ np.nan_to_num(with_sd[: matrix.shape[1]])
-    variance = se**2 - 2 * ratio * covariance + ratio**2 * (with_sd[person.positions] @ gradient)
-    return logits / sd, np.sqrt(variance) / sd
+    finite = np.where(np.isfinite(logits), logits, 0)
+    rows = rows.plus(cells.slope_rows * np.nan_to_num(-finite / slopes)[:, None])
+    # The log SD also has weights on the variance parameters, which follow the coefficients.
+    log_sd, covariance = _log_sd_gradient(cells), cells.model.fitted.covariance
+    with_sd = np.nan_to_num(covariance @ log_sd)
+    variance = cells.errors(rows) ** 2 + finite**2 * (log_sd @ with_sd)
+    variance -= 2 * finite * (rows @ with_sd[: rows.own.shape[1]])
+    return logits / slopes / sd, np.sqrt(np.maximum(variance, 0)) / np.abs(slopes) / sd
+
+
+def _log_sd_gradient(cells: CellModel) -> Floats:
+    """Differentiate the reference group's log SD in the coefficients and variance parameters."""
+    fitted = cells.model.fitted
+    gradient = np.zeros(len(fitted.covariance))
+    if cells.fit.data.predictors is not None:
+        gradient[: cells.log_sd_rows.shape[1]] = cells.log_sd_rows[0]
+    if not cells.has_slopes:
+        person = fitted.variances["person"]
+        effect = cells.models.variance[0] if len(person.factor) > 1 else 0
+        entries, factor = person.structure, person.factor[effect]
+        by_entry = person.transform[effect, entries.rows] * factor[entries.columns]
+        gradient[person.positions] = by_entry / (factor @ factor)
+    return gradient
 
 
 def conquest(cells: CellModel) -> pd.DataFrame:
     """Return item + group + item*group, each term summing to zero; see `DIFResult.conquest`."""
     study, usable = cells.study, np.asarray(cells.finite.all(axis=0))
+    cells.check_whole("conquest()", study.answered.size)
     cell = -np.array([rows.toarray() for rows in cells.rows]) * usable[:, None]
     sets = np.unique(cells.models.sets, axis=1, return_inverse=True)[1].ravel()
     by_group = shares((sets[:, None] == sets) & usable & usable[:, None]) @ cell

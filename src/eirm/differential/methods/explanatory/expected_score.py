@@ -1,6 +1,5 @@
 """DIF in expected score: what it costs or gives the focal group, in points."""
 
-import numpy as np
 
 from eirm.arrays import Floats, sum_by
 from eirm.differential.methods.explanatory.cells import CellModel
@@ -14,8 +13,8 @@ def score_differences(cells: CellModel, focal: int, contrast: ItemContrasts) -> 
     A bundle's value is the sum over its items.
     """
     nodes, weights = cells.abilities[focal + 1].quadrature()
-    studied, item = np.nonzero(contrast.used)
-    own = cells.curves[focal + 1].select(item)
-    fair = cells.curves[0].select(item).shifted(contrast.gaps[studied, item])
+    own = cells.curves[focal + 1].select(contrast.items)
+    fair = cells.reference_curves(focal).select(contrast.items).shifted(contrast.gaps)
     gains = (own.expected(nodes) - fair.expected(nodes)) @ weights
-    return sum_by(studied, gains * cells.study.step_points[item], len(contrast.used))
+    points = gains * cells.study.step_points[contrast.items]
+    return sum_by(contrast.studied, points, len(contrast.compares))

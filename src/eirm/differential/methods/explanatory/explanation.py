@@ -129,7 +129,9 @@ def t_test(estimate: Floats, se: Floats, df: float, alpha: float) -> dict[str, F
 
 
 def _moments(cells: CellModel, focal: int, items: Bools) -> tuple[Floats, Floats]:
-    differences, covariance = cells.moments(focal, items)
+    cells.check_whole("Residual DIF", int(items.sum()))
+    differences, factored = cells.moments(focal, items)
+    covariance = np.asarray(factored)
     # Few clusters make a sandwich too noisy, or singular, to invert.
     clustered = cells.study.design.units is not None and len(covariance) > 1
     return differences, np.diag(own_variances(covariance)) if clustered else covariance
@@ -174,7 +176,7 @@ def _regress(
     total = covariance + residual.variance * np.eye(len(x))
     weighted = linalg.solve(total, x[:, kept], assume_a="sym")
     projection = linalg.solve(x[:, kept].T @ weighted, weighted.T, assume_a="sym")
-    sampling = cells.moments(focal, items)[1] + residual.variance * np.eye(len(x))
+    sampling = np.asarray(cells.moments(focal, items)[1]) + residual.variance * np.eye(len(x))
     estimate, se = np.full((2, len(kept)), np.nan)
     estimate[kept] = projection @ differences
     se[kept] = np.sqrt((projection @ sampling * projection).sum(axis=1))

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import pandas as pd
 
 from eirm.arrays import Bools
@@ -17,12 +16,13 @@ from eirm.differential.methods.explanatory import (
     whole_test,
 )
 from eirm.differential.methods.explanatory.cells import CellModel
+from eirm.differential.methods.explanatory.pooled.cells import PooledCells
 from eirm.differential.methods.explanatory.refits import Refits
 from eirm.differential.methods.explanatory.slopes.crossing import Crossing
 from eirm.differential.methods.explanatory.trend.cells import TrendCells
 from eirm.differential.methods.explanatory.trend.departures import departures
 from eirm.display import Section
-from eirm.errors import NotIdentifiedError, listing
+from eirm.errors import NotIdentifiedError, TooLargeError, listing
 from eirm.glmm import GLMMResult
 
 
@@ -51,19 +51,26 @@ class ExplanatoryModel:
     def model(self) -> GLMMResult:
         return self.cells.model
 
+    @property
+    def _by_group(self) -> CellModel:
+        """The model with a real group as its reference, for what no reference bears on."""
+        return self.cells.members if isinstance(self.cells, PooledCells) else self.cells
+
     @cached_property
     def omnibus(self) -> whole_test.Omnibus:
-        return whole_test.omnibus(self.cells, self.studied)
+        return whole_test.omnibus(self._by_group, self.studied)
 
     @cached_property
     def impact(self) -> pd.DataFrame:
-        members = self.studied.members
-        flagged_items = np.array([members[row].any(axis=0) for row in self.flagged])
-        return whole_test.impact(self.cells, self.anchor, flagged_items)
+        flagged = self.flagged
+        if self.studied.kind == "bundle":
+            flagged = flagged @ self.studied.members
+        return whole_test.impact(self.cells, self.anchor, flagged)
 
     @property
     def refits(self) -> Refits:
         """The smaller models, which by default hold all the bundles or the flagged items."""
+        self.cells.study.require_reference("A model with DIF in chosen items")
         studied = self.studied
         if studied.kind == "item":
             chosen = self.flagged.any(axis=0)
@@ -86,7 +93,7 @@ class ExplanatoryModel:
 
     def conquest(self) -> pd.DataFrame:
         self.cells.study.require_groups("conquest()")
-        return difficulties.conquest(self.cells.rasch or self.cells)
+        return difficulties.conquest(self._by_group.rasch or self._by_group)
 
     def explain(
         self, properties: str | Sequence[str], bundles: Bundles | None
@@ -97,7 +104,7 @@ class ExplanatoryModel:
         """Yield the summary's sections, which cost a second fit."""
         try:
             yield self.omnibus.section()
-        except NotIdentifiedError as error:
+        except (NotIdentifiedError, TooLargeError) as error:
             yield Section("Overall test", (str(error),))
         covariates = self.cells.study.covariates
         given = f", given {listing(covariates)}" if covariates else ""

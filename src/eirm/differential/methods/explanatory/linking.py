@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from eirm.arrays import Ints
+from eirm.arrays import Bools, Ints
 from eirm.differential.scoring import person_blocks
 
 
@@ -31,3 +31,15 @@ def linked_items(scores: Ints, persons: Ints) -> Ints:
         if not sets.any():
             break
     return sets.astype(int)
+
+
+def linked_by_others(sets: list[Ints], met: Bools) -> list[Ints]:
+    """For each group after the first, number the sets of items that all the other groups link.
+
+    `sets` are each group's own, and `met` (groups, items) marks the items that it answered.
+    """
+    # Each set of a group links what one person who took it whole would.
+    taken = [np.unique(own[seen])[:, None] == own for own, seen in zip(sets, met, strict=True)]
+    group = np.repeat(np.arange(len(sets)), [len(own) for own in taken])
+    scores = np.vstack(taken).astype(np.int8) - 1
+    return [linked_items(scores, np.flatnonzero(group != own)) for own in range(1, len(sets))]

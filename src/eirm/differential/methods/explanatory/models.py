@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from eirm.arrays import Bools, Floats, Ints, Numbers
-from eirm.differential.methods.explanatory.linking import linked_items
+from eirm.differential.methods.explanatory.linking import linked_by_others, linked_items
 from eirm.differential.study import Study
 from eirm.errors import TooLargeError
 from eirm.estimation.fit import Fit, estimate
@@ -129,7 +129,9 @@ class Models:
             return np.zeros(study.administered.shape, dtype=int)
         members = (np.flatnonzero(study.group == group) for group in range(len(study.groups)))
         own = [linked_items(study.responses.scores, persons) for persons in members]
-        return np.array([pd.factorize(own[0] * len(focal) + focal)[0] for focal in own[1:]])
+        references = linked_by_others(own, study.answered > 0) if study.pooled else own[:1]
+        pairs = np.array(references) * len(own[0]) + own[1:]
+        return np.array([pd.factorize(pair)[0] for pair in pairs])
 
     @cached_property
     def priors(self) -> Priors:

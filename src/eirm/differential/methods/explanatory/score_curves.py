@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import special
 
-from eirm.arrays import Bools, Floats
+from eirm.arrays import Bools, Floats, Ints
 from eirm.differential.anchoring.robust import CUTOFF
 from eirm.differential.grades import ETS_CUTS
 from eirm.differential.interface import Studied
@@ -85,7 +85,7 @@ def _compare(
 ) -> tuple[dict[str, float], pd.DataFrame]:
     study = cells.study
     contrast = contrasts(cells, focal, Studied.every_item(study.responses.items), anchor)
-    used, gaps = np.diagonal(contrast.used), np.diagonal(contrast.gaps)
+    used, gaps = contrast.total(np.ones(len(anchor))) > 0, contrast.item_gaps
     if not used.any():
         raise NotIdentifiedError(
             f"No item of group {listing([study.groups[focal + 1]])} can be compared with the "
@@ -93,17 +93,16 @@ def _compare(
         )
     points = study.step_points * used
     nodes, weights = cells.abilities[focal + 1].grid()
-    fair, own = cells.curves[0].shifted(gaps), cells.curves[focal + 1]
-    gradient = _gradient(cells, focal + 1, own, nodes, nodes, points)
-    gradient -= _gradient(cells, 0, fair, nodes, nodes + gaps[:, None], points)
-    # What the gap adds to an easiness is the difference between the groups less the DIF.
-    gap_rows = cells.easiness_differences[focal] - contrast.rows
-    gap_rows -= sparse.diags_array(gaps) @ cells.slope_rows
-    gradient -= (points[:, None] * fair.expected_derivatives(nodes).sum(axis=0)).T @ gap_rows
-    covariance = gradient @ cells.fit.estimates.covariance @ gradient.T
+    fair, own = cells.reference_curves(focal).shifted(gaps), cells.curves[focal + 1]
+    gradient = _gradient(cells, focal + 1, own, nodes, points)
+    # A fair item's easiness is the focal group's own, less the DIF.
+    gradient -= _gradient(cells, focal + 1, fair, nodes, points)
+    by_easiness = points[:, None] * fair.expected_derivatives(nodes).sum(axis=0)
+    gradient += contrast.rows.summed(by_easiness.T)
+    covariance = gradient @ (cells.fit.estimates.covariance @ gradient.T)
     if searched:
         rise = (points * cells.slopes) @ fair.expected_derivatives(nodes).sum(axis=0)
-        errors = cells.combine(contrast.rows)[1]
+        errors = cells.errors(contrast.rows) * cells.finite[focal]
         covariance += _selection_variance(cells, focal, anchor, errors) * np.outer(rise, rise)
     reference_scores, focal_scores = fair.expected(nodes), own.expected(nodes)
     if crossing is not None:
@@ -147,17 +146,13 @@ def _gradient(
     group: int,
     curves: ItemCurves,
     nodes: Floats,
-    abilities: Floats,
-    points: Floats,
+    points: Ints,
 ) -> Floats:
-    """Differentiate a test curve in the item parameters of a `group`, (nodes, coefficients).
-
-    `abilities` are the nodes on that group's own scale, for all items or for each.
-    """
+    """Differentiate a test curve in the item parameters of a `group`, (nodes, coefficients)."""
     by_step = curves.expected_derivatives(nodes) * points[:, None]
     steps = cells.steps[:, group]
-    gradient = by_step[steps >= 0].T @ cells.fit.data.design.types.matrix[steps[steps >= 0]]
-    gradient += (by_step.sum(axis=0) * abilities).T @ cells.slope_rows
+    gradient = by_step[steps >= 0].T @ cells.type_matrix[steps[steps >= 0]]
+    gradient += (by_step.sum(axis=0) * nodes).T @ cells.slope_rows
     by_guessing = (points * curves.guessing)[:, None] * (1 - curves.expected(nodes))
     return gradient + by_guessing.T @ cells.logit_guessing_rows
 

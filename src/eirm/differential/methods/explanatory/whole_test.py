@@ -69,6 +69,7 @@ def _adjusted_wald(cells: CellModel, studied: Studied, null: str) -> HypothesisT
 
     Wald's own test inverts the sandwich, which fails unless clusters far outnumber the items.
     """
+    cells.check_whole("The overall test under a sampling design", int(cells.finite.sum()))
     blocks = []
     for focal, items in enumerate(cells.finite):
         if items.sum() > 1:
@@ -97,6 +98,7 @@ def impact(cells: CellModel, anchor: Bools, flagged: Bools) -> pd.DataFrame:
         chosen = cells.gap_weights(focal, np.array([finite, ~flagged[focal], anchor[focal]]))
         rows = chosen @ cells.easiness_differences[focal]
         estimate, se = cells.combine(rows)
+        estimate += chosen @ cells.offsets[focal]
         if cells.has_slopes:
             rows -= np.nan_to_num(estimate)[:, None] * (chosen @ cells.slope_rows)
             estimate, se = cells.in_reference_sds(estimate, rows)

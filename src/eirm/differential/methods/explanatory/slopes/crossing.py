@@ -68,6 +68,10 @@ class Crossing:
         """Prepare the groups' fits, each of which is made when it is first needed."""
         return cls(cells, [ItemFits(cells, group) for group in range(len(cells.study.groups))])
 
+    def reference(self, focal: int) -> GroupFits:
+        """Return the fits of those whom a focal group is compared with."""
+        return self.fits[0]
+
     def group_slopes(self) -> tuple[Floats, Floats]:
         """Return independent changes in the slopes, and their variances, each (groups, items)."""
         changes = np.array([fit.slope_changes for fit in self.fits])
@@ -75,7 +79,7 @@ class Crossing:
 
     def tests(self, focal: int, anchor: Bools) -> SlopeTests:
         """Test each item's difference in slope against the anchor's, by a score test."""
-        reference, own, slopes = self.fits[0], self.fits[focal + 1], self.cells.slopes
+        reference, own, slopes = self.reference(focal), self.fits[focal + 1], self.cells.slopes
         changes = own.slope_changes - reference.slope_changes
         variances = own.slope_variances + reference.slope_variances
         known = np.isfinite(variances) & self.cells.finite[focal]
@@ -103,7 +107,8 @@ class Crossing:
         self, focal: int, items: Ints, stretch: float, gap: Floats
     ) -> tuple[ItemCurves, ItemCurves]:
         """Return the reference and the focal curves of some items, over the focal abilities."""
-        abilities, fits = self.cells.abilities[focal + 1], (self.fits[0], self.fits[focal + 1])
+        abilities = self.cells.abilities[focal + 1]
+        fits = self.reference(focal), self.fits[focal + 1]
 
         def aligned(reference: ItemCurves, own: ItemCurves) -> tuple[ItemCurves, ItemCurves]:
             turn = own.slope * -np.expm1(-stretch)

@@ -12,10 +12,11 @@ from scipy import sparse
 
 from eirm.arrays import Floats, Ints
 from eirm.differential.methods.explanatory.cells import CellModel
+from eirm.differential.methods.explanatory.combinations import Combinations
 
 
 def score_gap_statistics(
-    cells: CellModel, focal: int, items: Ints, dif: Floats, rows: Floats, gaps: Floats
+    cells: CellModel, focal: int, items: Ints, dif: Floats, rows: Combinations, gaps: Floats
 ) -> Floats:
     """Return a chi-square for each of some guessed items.
 
@@ -23,13 +24,14 @@ def score_gap_statistics(
     items. The two curves are compared on a scale halfway between the groups, and each group's
     abilities count in inverse proportion to its size, so that swapping the groups changes nothing.
     """
-    groups = [0, focal + 1]
-    reference, own = (cells.curves[group].select(items) for group in groups)
+    reference = cells.reference_curves(focal).select(items)
+    own = cells.curves[focal + 1].select(items)
+    groups = cells.reference_abilities(focal), cells.abilities[focal + 1]
     middle = replace(own, easiness=(reference.easiness + own.easiness) / 2)
-    shares = 1 / cells.study.sizes[groups]
+    shares = 1 / cells.study.compared(cells.study.sizes)[focal]
     gap, by_dif, by_easiness, by_slope = np.zeros((4, len(items)))
-    for group, offset, share in zip(groups, (-gaps / 2, gaps / 2), shares, strict=True):
-        nodes, weights = cells.abilities[group].quadrature()
+    for abilities, offset, share in zip(groups, (-gaps / 2, gaps / 2), shares, strict=True):
+        nodes, weights = abilities.quadrature()
         for sign in (-1, 1):
             curves = replace(middle, easiness=middle.easiness + sign * dif / 2).shifted(offset)
             rise = curves.expected_derivatives(nodes)[0] * (share * weights)
@@ -37,13 +39,13 @@ def score_gap_statistics(
             by_dif += rise.sum(axis=1) / 2
             by_easiness += sign * rise.sum(axis=1)
             by_slope += sign * (rise * (nodes + offset[:, None])).sum(axis=1)
-    middle_rows = (cells.rows[0] + cells.rows[focal + 1])[items] / 2
-    gradient = by_dif[:, None] * rows + (
+    middle_rows = (cells.reference_rows(focal) + cells.rows[focal + 1])[items] / 2
+    gradient = rows.scaled(by_dif).plus(
         sparse.diags_array(by_easiness) @ middle_rows
         + sparse.diags_array(by_slope) @ cells.slope_rows[items]
         - sparse.diags_array(gap * own.guessing) @ cells.logit_guessing_rows[items]
     )
-    return gap**2 / (gradient @ cells.fit.estimates.covariance * gradient).sum(axis=1)
+    return gap**2 / gradient.variances(cells.fit.estimates.covariance)
 
 
 def skewed_interval(dif: Floats, se: Floats, statistic: Floats, z: float) -> tuple[Floats, Floats]:

@@ -13,16 +13,19 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.differential.methods.explanatory.cells import CellModel
 from eirm.differential.methods.explanatory.curves import ItemCurves
+from eirm.differential.scoring import person_blocks
 from eirm.inference.covariance import linearized_covariance
 from eirm.model.observed import Wide
 
 _BLOCK_ENTRIES = 1 << 18
 _TINY = 1e-200
+#: Where persons met a smaller share of the items, the sums go over the responses alone.
+_SPARSE_SHARE = 0.05
 #: A graded category's probability is a difference, and below this it is rounding error.
 _LEAST_CHANCE = 1e-12
 #: Added to the information, so that a step that nobody took stays where it is.
@@ -91,6 +94,21 @@ class ItemFits:
         for block in self._blocks():
             by_response = block.shares[:, items] * (by_node @ self._posterior(block))
             yield block.persons, by_response.sum(axis=0) * block.weights
+
+    def extreme_deviances(self, item: int, easiness: Floats, top: bool) -> Floats:
+        """Return -2 log of the chance that all got an item's `top` score, or else its lowest.
+
+        `easiness` (trials,) is the mean over its steps. The fit must make that response certain,
+        so that the posteriors hold only the other items.
+        """
+        cells, trials = self.cells, np.full(len(easiness), item)
+        steps = cells.steps[:, self.group, item]
+        fitted = cells.type_matrix[steps[steps >= 0]] @ cells.fit.estimates.values
+        moved = (fitted - fitted.mean())[:, None] + easiness
+        curves = replace(self._fitted.select(trials), easiness=moved)
+        chances = curves.probabilities(self._nodes)[-1 if top else 0]
+        takers = self._responses[self._members, item] >= 0
+        return -2 * np.log(np.maximum(self._posteriors[takers] @ chances.T, _TINY)).sum(axis=0)
 
     def one_step(self, items: Ints) -> ItemCurves:
         """Return some items' curves after one Newton step, which is enough for a small change."""
@@ -166,21 +184,91 @@ class ItemFits:
         curves, nodes = trial or self._fitted, self._nodes
         probabilities, scores = curves.probabilities(nodes), _scores(curves, nodes, self._centre)
         ratios = probabilities / self._probabilities[:, items] if trial else np.ones(1)
-        terms = (scores * ratios[..., None, :]).reshape(-1, len(nodes))
-        counts, between = np.zeros(probabilities.shape), 0.0
-        for block in self._blocks():
-            posterior, given = self._posterior(block), block.shares[:, items] * block.weights
-            means = (terms @ posterior).reshape(*scores.shape[:-1], -1)
-            if trial:
-                totals = np.maximum(ratios @ posterior, _TINY)
-                means /= totals[:, :, None]
-            between = between + ((means * given[:, :, None]) @ means.mT).sum(axis=0)
-            given = given / totals if trial else given
-            counts += (given.reshape(-1, given.shape[-1]) @ posterior.T).reshape(counts.shape)
+        if self._is_sparse:
+            counts, between = self._sums_over_responses(items, scores, ratios if trial else None)
+        else:
+            counts, between = self._sums_over_blocks(items, scores, ratios if trial else None)
         counts *= ratios
         surplus = probabilities * counts.sum(axis=0) - counts
         within = ((scores * surplus[:, :, None]) @ scores.mT).sum(axis=0)
         return Derivatives(np.einsum("kiq,kimq->im", counts, scores), within + between)
+
+    def _sums_over_blocks(
+        self, items: Ints | slice, scores: Floats, ratios: Floats | None
+    ) -> tuple[Floats, Floats]:
+        """Return the expected counts before `ratios`, and the squares of the persons' scores."""
+        terms = scores if ratios is None else scores * ratios[..., None, :]
+        counts = np.zeros(scores[:, :, 0].shape)
+        between = np.zeros((*scores.shape[1:3], scores.shape[2]))
+        for block in self._blocks():
+            posterior, given = self._posterior(block), block.shares[:, items] * block.weights
+            means = (terms.reshape(-1, len(posterior)) @ posterior).reshape(*scores.shape[:-1], -1)
+            if ratios is not None:
+                totals = np.maximum(ratios @ posterior, _TINY)
+                means /= totals[:, :, None]
+            between += ((means * given[:, :, None]) @ means.mT).sum(axis=0)
+            given = given if ratios is None else given / totals
+            counts += (given.reshape(-1, given.shape[-1]) @ posterior.T).reshape(counts.shape)
+        return counts, between
+
+    def _sums_over_responses(
+        self, items: Ints | slice, scores: Floats, ratios: Floats | None
+    ) -> tuple[Floats, Floats]:
+        """Return the same where each person met few of the items, one item and score at a time."""
+        counts = np.zeros(scores[:, :, 0].shape)
+        between = np.zeros((*scores.shape[1:3], scores.shape[2]))
+        given, weights = self._given, self.cells.fit.data.sampling.weights
+        weights = np.ones(len(self._members)) if weights is None else weights[self._members]
+        rows = np.arange(given.shape[0]).reshape(len(scores), -1)[:, items]
+        for (score, k), row in np.ndenumerate(rows):
+            persons = given.indices[given.indptr[row] : given.indptr[row + 1]]
+            posteriors, own = self._posteriors[persons], weights[persons]
+            terms = scores[score, k]
+            if ratios is not None:
+                posteriors /= np.maximum(posteriors @ ratios[score, k], _TINY)[:, None]
+                terms = terms * ratios[score, k]
+            means = terms @ posteriors.T
+            counts[score, k] = own @ posteriors
+            between[k] += (means * own) @ means.T
+        return counts, between
+
+    @cached_property
+    def _is_sparse(self) -> bool:
+        study = self.cells.study
+        answered = study.answered[self.group]
+        return bool(answered.mean() < _SPARSE_SHARE * study.sizes[self.group])
+
+    @property
+    def _responses(self) -> Ints:
+        observed = self.cells.fit.data.observed
+        assert isinstance(observed, Wide)
+        return observed.scores
+
+    @cached_property
+    def _members(self) -> Ints:
+        return np.flatnonzero(self.cells.person_groups == self.group)
+
+    @cached_property
+    def _given(self) -> sparse.csr_array:
+        """Who gave each response, (categories x items, members)."""
+        (n_categories, n_items), rows, persons = self._probabilities.shape[:2], [], []
+        for some in person_blocks(len(self._members), n_items):
+            scores = self._responses[self._members[some]].ravel()
+            person, item = np.divmod(met := np.flatnonzero(scores >= 0), n_items)
+            rows.append(scores[met].astype(np.intp) * n_items + item)
+            persons.append(person + some.start)
+        entries = np.concatenate(rows), np.concatenate(persons)
+        shape = n_categories * n_items, len(self._members)
+        return sparse.csr_array((np.ones(len(entries[0])), entries), shape)
+
+    @cached_property
+    def _posteriors(self) -> Floats:
+        """Of all members, (members, nodes)."""
+        if not self._is_sparse:
+            return np.hstack([self._posterior(block) for block in self._person_blocks()]).T
+        logs = self._given.T @ self._log_probabilities.T
+        logs -= 0.5 * ((self._nodes - self.cells.person_means[self._members, None]) / self._sd) ** 2
+        return special.softmax(logs, axis=1)
 
     def _blocks(self) -> Iterator[_Block]:
         fit = self.cells.fit
@@ -208,15 +296,13 @@ class ItemFits:
         return _Block(shares, sample.weights[own], self.cells.person_means[example[own]])
 
     def _person_blocks(self) -> Iterator[_Block]:
-        data = self.cells.fit.data
-        assert isinstance(data.observed, Wide)
-        members = np.flatnonzero(self.cells.person_groups == self.group)
+        data, members = self.cells.fit.data, self._members
         n_categories, n_items = self._probabilities.shape[:2]
         size = max(_BLOCK_ENTRIES // (n_categories**2 * n_items), 32)
         categories = np.arange(n_categories, dtype=np.int8)[:, None, None]
         for start in range(0, len(members), size):
             persons, weights = members[start : start + size], data.sampling.weights
-            scores = np.ascontiguousarray(data.observed.scores[persons].T)
+            scores = np.ascontiguousarray(self._responses[persons].T)
             weights = np.ones(len(persons)) if weights is None else weights[persons]
             means = self.cells.person_means[persons]
             yield _Block((scores == categories).astype(float), weights, means, persons)
