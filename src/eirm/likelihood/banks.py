@@ -3,6 +3,7 @@
 from eirm.errors import TooLargeError
 from eirm.likelihood.adaptive.likelihood import HUGE_COUNT
 from eirm.likelihood.compressed import CompressedData
+from eirm.model.data import ModelData
 from eirm.numerics.rank import MANY_COLUMNS
 from eirm.numerics.structured.blocks import MOST_DENSE
 from eirm.numerics.structured.information import check_loadings
@@ -30,10 +31,16 @@ def is_bank(compressed: CompressedData, nagq: int | None) -> bool:
         return False
     n_persons = data.observed.n_persons
     n_cells = len(compressed.sample.weights) if compressed.predictors is None else n_persons
-    check_loadings(size, _ROWS_A_PERSON * n_cells)
+    check_loadings(size // _n_groups(data), _ROWS_A_PERSON * n_cells)
     n_types = len(data.design.types.offset) // data.observed.steps
     meets_few = data.nobs / n_persons < _SPARSE_SHARE * min(size, n_types)
     return size > MOST_DENSE or meets_few or _ROWS_A_PERSON * n_persons < size
+
+
+def _n_groups(data: ModelData) -> int:
+    """Count the row types of an item, as groups with an easiness of their own make them many."""
+    items = data.type_items()
+    return max(len(items) // (int(items.max()) + 1), 1)
 
 
 def _obstacle(compressed: CompressedData, nagq: int | None) -> str | None:

@@ -12,6 +12,8 @@ from eirm.formula.design import Grouping
 from eirm.numerics.rank import independent_columns
 
 MOST_EFFECTS = 60
+#: The most effects if each level has only one of them, as with a variance for each group.
+MOST_VARIANCES = 200
 #: Past this SD every response is certain, whatever the integrator reports.
 INFINITE_SD = 30.0
 
@@ -45,7 +47,7 @@ class Covariance:
         """Find the free entries from the covariates that each level of `grouping` meets."""
         z = grouping.matrix
         effects = z.shape[1]
-        if effects > MOST_EFFECTS:
+        if effects > MOST_EFFECTS and not _are_group_variances(grouping, row_type):
             raise TooLargeError(
                 f"{grouping.name!r} has {effects} random effects and the limit is {MOST_EFFECTS}. "
                 "Use fewer slopes, or nest them as intercepts, as in (1|id:item)."
@@ -91,13 +93,23 @@ def incidence(grouping: Grouping, row_type: Ints) -> sparse.coo_array:
     return sparse.coo_array((np.ones(len(rows)), (grouping.step_levels.ravel(), rows)), shape)
 
 
+def _are_group_variances(grouping: Grouping, row_type: Ints) -> bool:
+    """Tell whether the effects are uncorrelated, and no level meets two of them."""
+    z = grouping.matrix
+    if z.shape[1] > MOST_VARIANCES or max(grouping.blocks) > 1:
+        return False
+    met = incidence(grouping, row_type).tocsr() @ sparse.csr_array(z != 0)
+    return bool(np.diff(met.indptr).max() <= 1)
+
+
 def _overlap(z: Floats, meets: sparse.csr_array) -> sparse.csr_array:
     """Return K with vec(D)' K vec(E) = the sum over levels of <Z D Z', Z E Z'>.
 
     A change D in the covariance leaves every level's predictors as they were only if K D = 0.
     """
     effects = z.shape[1]
-    squares = sparse.hstack([sparse.csr_array(z * z[:, [j]]) for j in range(effects)])
+    entries = sparse.csc_array(z)
+    squares = sparse.hstack([entries * z[:, [j]] for j in range(effects)], format="csr")
     grams = meets @ squares
     moments = (grams.T @ grams).tocoo()
     (a, b), (c, d) = np.divmod(moments.row, effects), np.divmod(moments.col, effects)

@@ -12,6 +12,7 @@ from scipy.linalg import blas, lapack
 
 from eirm.arrays import Bools, Floats, Ints, Matrix
 from eirm.errors import TooLargeError
+from eirm.numerics.structured.arrow import find_arrow, invert_arrow
 from eirm.numerics.structured.blocks import MOST_DENSE, BlockInverse, Blocks, from_eigenvalues
 from eirm.numerics.structured.covariance import FactoredCovariance
 
@@ -139,9 +140,12 @@ class StructuredInformation:
     def inverse(self) -> FactoredCovariance | None:
         """Return the inverse, or None if the matrix is not positive definite."""
         size, rank = len(self), self.missing.shape[0]
-        check_loadings(size, rank)
         if not (np.isfinite(self.complete.data).all() and np.isfinite(self.missing.data).all()):
             return None
+        if arrow := find_arrow(self.complete, self.missing):
+            factors = invert_arrow(self.complete, self.missing, arrow)
+            return factors and FactoredCovariance.of(*factors, self.blocks)
+        check_loadings(size, rank)
         return self._by_woodbury() if rank < size else self._by_cholesky()
 
     def _by_cholesky(self) -> FactoredCovariance | None:

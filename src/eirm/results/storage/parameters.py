@@ -11,7 +11,7 @@ from eirm.arrays import Floats, Ints
 from eirm.formula import to_json_value
 from eirm.formula.storage.json_values import Json
 from eirm.inference.estimates import Estimates
-from eirm.model.covariance import MOST_EFFECTS, Covariance
+from eirm.model.covariance import MOST_VARIANCES, Covariance
 from eirm.model.extended.state import HeldValues
 from eirm.model.parameters import ParameterMap
 from eirm.model.presets import ParameterLayout
@@ -175,7 +175,7 @@ def read_variances(random_effects: Entry, n_coefficients: int) -> dict[str, Vari
     for name, factor in random_effects.named_rows("factor").items():
         columns = tuple(effect["label"].text() for effect in factor["effects"].rows())
         size, entries = len(columns), factor["cholesky"].rows()
-        factor["effects"].require(0 < size <= MOST_EFFECTS, "has no entry, or too many")
+        factor["effects"].require(0 < size <= MOST_VARIANCES, "has no entry, or too many")
         rows, dimensions = (
             np.array([entry[side].count(most=size - 1) for entry in entries], dtype=np.intp)
             for side in ("row", "column")

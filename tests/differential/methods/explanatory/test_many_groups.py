@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 import eirm
 from eirm.differential.methods.explanatory import significance
 from eirm.differential.methods.explanatory.slopes import item_fits
+from eirm.estimation import fit
 from eirm.methods import EIRM
 
 RASCH = EIRM(model="rasch")
@@ -112,3 +113,23 @@ def test_sums_over_responses_give_the_same_slopes(monkeypatch):
         tables.append(eirm.dif(responses, "group", reference=0, method=EIRM(model="2pl")).table)
     assert tables[0].slope_pvalue[5] < 1e-4
     assert_allclose(tables[1][columns], tables[0][columns], rtol=1e-8)
+
+
+@pytest.mark.parametrize("model", ["rasch", "2pl"])
+def test_the_inverse_by_groups_is_the_whole_inverse(model, monkeypatch):
+    scores, group = countries(n_groups=24, size=50, n_items=22)
+    options = {"reference": "pooled", "anchor": "all", "method": EIRM(model=model)}
+    whole = eirm.dif(grouped(scores, group), "group", **options)
+    monkeypatch.setattr(fit, "_MOST_WHOLE_COVARIANCE", 0)
+    factored = eirm.dif(grouped(scores, group), "group", **options)
+    assert factored.model.estimates.covariance.loadings.shape[1] < 100
+    assert_allclose(factored.table[NUMBERS], whole.table[NUMBERS], rtol=1e-6, atol=1e-8)
+    assert_allclose(factored.joint.statistic, whole.joint.statistic, rtol=1e-6)
+
+
+def test_each_of_many_groups_has_a_variance_of_its_own():
+    scores, group = countries(n_groups=64, size=60, n_items=5)
+    options = {"reference": 0, "anchor": "all", "method": EIRM(model="rasch", nagq=9)}
+    result = eirm.dif(grouped(scores, group), "group", **options)
+    pair = eirm.dif(grouped(scores, group), "group", focal=63, **options)
+    assert_allclose(result.table.query("focal == 63")[NUMBERS], pair.table[NUMBERS], atol=1e-3)

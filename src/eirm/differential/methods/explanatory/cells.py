@@ -181,13 +181,11 @@ class CellModel:
         if self.has_slopes:
             return np.exp(self.log_sd_rows @ self.fit.estimates.values)
         sds = np.linalg.norm(self.model.fitted.variances["person"].factor, axis=1)
-        if self.fit.data.predictors is not None:
-            return sds * np.exp(self.log_sd_rows @ self.fit.estimates.values)
         return sds[self.models.variance]
 
     @cached_property
     def log_sd_rows(self) -> Floats:
-        """In a model with a spread, the coefficients' weights in each group's log SD."""
+        """In a model with slopes, the coefficients' weights in each group's log SD."""
         rows = np.zeros(len(self.study.groups), dtype=np.intp)
         rows[self._pattern_groups] = self.fit.data.design.persons.index
         return self._predictors.spread.matrix[rows].toarray()

@@ -62,7 +62,7 @@ def _log_sd_gradient(cells: CellModel) -> Floats:
     """Differentiate the reference group's log SD in the coefficients and variance parameters."""
     fitted = cells.model.fitted
     gradient = np.zeros(len(fitted.covariance))
-    if cells.fit.data.predictors is not None:
+    if cells.fit.data.predictors is not None:  # along a covariate, there is a spread without slopes
         gradient[: cells.log_sd_rows.shape[1]] = cells.log_sd_rows[0]
     if not cells.has_slopes:
         person = fitted.variances["person"]

@@ -1,6 +1,5 @@
 """DIF in expected score: what it costs or gives the focal group, in points."""
 
-
 from eirm.arrays import Floats, sum_by
 from eirm.differential.methods.explanatory.cells import CellModel
 from eirm.differential.methods.explanatory.contrasts import ItemContrasts

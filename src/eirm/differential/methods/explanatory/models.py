@@ -22,13 +22,10 @@ from eirm.glmm import GLMMResult
 from eirm.model.binding import bind
 from eirm.model.priors import Priors, choose_priors, option_counts
 from eirm.model.spec import ModelSpec
-from eirm.numerics.rank import MANY_COLUMNS
 from eirm.numerics.threads import single_thread
 from eirm.responses.sampling import sampling_properties
 
 MOST_CELLS = 48_000
-#: More variances are fitted as a spread by group, and not as a random effect each.
-_MOST_EFFECTS = 12
 #: A smaller group cannot support a variance of its own, and would stop the fit for all groups.
 FEWEST_FOR_VARIANCE = 20
 _PERSON = ("person",)
@@ -121,13 +118,6 @@ class Models:
         """Whether some group has no variance of its own."""
         return bool(self.variance.max() < self.study.n_focal)
 
-    @property
-    def by_spread(self) -> bool:
-        """Whether the variances are terms of one ability's log SD."""
-        n_variances = self.variance.max() + 1
-        most = 2 if self.study.answered.size > MANY_COLUMNS else _MOST_EFFECTS
-        return self.slopes is not None or bool(self.nagq is None and n_variances > most)
-
     @cached_property
     def sets(self) -> Ints:
         """Number the sets of items that persons of both groups link, (focal groups, items).
@@ -211,7 +201,7 @@ class Models:
         return group, _INSIDE_SLOPE if self.slopes else items
 
     def _ability_variances(self) -> RandomTerm:
-        if self.by_spread or not self.variance.any():
+        if self.slopes or not self.variance.any():
             return RandomTerm(((),), _PERSON)
         column = "spread" if self.shares_variance else "group"
         return RandomTerm(((column,),), _PERSON, diagonal=True)
@@ -221,7 +211,7 @@ class Models:
         shift = self._random_shift(focal)
         met = (members != 0) & self.study.administered[focal]
         uncorrelated = self.study.responses.max_scores[met].sum() == 1
-        if self.by_spread:
+        if self.slopes:
             return [RandomTerm(((), shift), _PERSON, diagonal=bool(uncorrelated))]
         terms = []
         for number in np.unique(self.variance):
@@ -266,10 +256,10 @@ class Models:
         return estimate(bind(spec, data, sampling), self.nagq)
 
     def _spread(self) -> tuple[Formula | None, dict[str, ArrayLike]]:
-        """Return the terms of the log SD if the model has any, and the properties they need."""
-        if not (self.by_spread and self.variance.any()):
+        """Return the terms of the log SD in a model with slopes, and the properties they need."""
+        if self.slopes is None or not self.variance.any():
             return None, {}
-        if self.slopes is None or not self.slopes.has_priors:
+        if not self.slopes.has_priors:
             return _terms((), ("spread" if self.shares_variance else "group",)), {}
         # A prior on the slopes depends on the unit of ability. With centred columns the mean log
         # SD is zero, so that it does not matter which group is the reference.

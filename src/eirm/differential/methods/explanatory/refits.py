@@ -91,8 +91,8 @@ class Refits:
             "sd": spread.loc[(spread["var1"] == label) & spread["var2"].isna(), "sdcor"].item(),
             "correlation": spread.loc[spread["var2"] == label, "sdcor"].mean(),
         }
-        if models.by_spread:  # the group's spread multiplies all its effects
-            row["sd"] *= cells.sds[focal + 1] / (1 if cells.has_slopes else cells.sds[0])
+        if cells.has_slopes:
+            row["sd"] *= cells.sds[focal + 1]  # the group's spread multiplies all its effects
         if models.sampled:
             return row | {"status": "no test under weights or clusters"}
         test = likelihood_ratio_test(models.restricted(effects), model)
