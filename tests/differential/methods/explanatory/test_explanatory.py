@@ -224,7 +224,7 @@ def test_refusals(exam):
     with pytest.raises(OptionError, match="tests bundles"):
         dif(exam, method=EIRM(residual_dif=True))
     with pytest.raises(TooLargeError, match="limit"):
-        dif(eirm.simulate(200, 100, groups=70, seed=1))
+        dif(eirm.simulate(200, 700, groups=70, seed=1))
 
 
 def test_a_group_of_one_does_not_stop_the_others(exam, result):

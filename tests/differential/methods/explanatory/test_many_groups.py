@@ -33,10 +33,11 @@ def countries(n_groups=4, size=500, n_items=10):
     return 1 * (logits + rng.logistic(size=logits.shape) > 0), group
 
 
-@pytest.mark.parametrize("model", ["auto", "2pl"])
+@pytest.mark.parametrize("model", ["auto", "3pl"])
 def test_the_pool_of_two_groups_is_the_other_group(model):
-    scores, group = countries()
-    scores = np.where((group == 1)[:, None] & (np.arange(10) == 5), scores[:, [6]], scores)
+    scores, group = countries(size=400)
+    coin = np.random.default_rng(1).integers(0, 2, scores.shape)
+    scores = np.where((group == 1)[:, None] & (np.arange(10) == 5), coin, scores)
     responses = grouped(scores[group < 2], group[group < 2])
     pooled = eirm.dif(responses, "group", reference="pooled", method=EIRM(model=model))
     named = eirm.dif(responses, "group", reference=0, method=EIRM(model=model))
@@ -129,7 +130,7 @@ def test_the_inverse_by_groups_is_the_whole_inverse(model, monkeypatch):
 
 def test_each_of_many_groups_has_a_variance_of_its_own():
     scores, group = countries(n_groups=64, size=60, n_items=5)
-    options = {"reference": 0, "anchor": "all", "method": EIRM(model="rasch", nagq=9)}
+    options = {"reference": 32, "anchor": ["item2", "item3"], "method": EIRM(model="rasch", nagq=9)}
     result = eirm.dif(grouped(scores, group), "group", **options)
     pair = eirm.dif(grouped(scores, group), "group", focal=63, **options)
     assert_allclose(result.table.query("focal == 63")[NUMBERS], pair.table[NUMBERS], atol=1e-3)
