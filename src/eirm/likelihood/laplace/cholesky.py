@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from eirm.arrays import Floats, Ints
 from eirm.likelihood.laplace.ordering import BlockLayout, Panel
@@ -50,7 +50,8 @@ class Cholesky:
         for step in self._steps:
             step.forward(x)
         if self._layout.crossed:
-            x[self._crossed] = lapack.dpotrs(self._root, x[self._crossed], lower=True)[0]
+            half = blas.dtrsv(self._root, x[self._crossed], lower=True)
+            x[self._crossed] = blas.dtrsv(self._root, half, lower=True, trans=1)
         for step in reversed(self._steps):
             step.backward(x)
         return x
@@ -63,10 +64,18 @@ class Cholesky:
             form[k] = transposed @ self.solve(dense_column(columns, k))
         return form
 
-    def inverse(self) -> Floats:
-        """Return the entries of H^-1 that the layout stores."""
+    def inverse(self, probes: Floats | None = None) -> Floats:
+        """Return the entries of H^-1 that the layout stores.
+
+        With `probes` E (remainder, n), the remainder's inverse L^-T L^-1 becomes L^-T E E' L^-1.
+        That is far quicker, and serves for traces if E E' is near the identity on average.
+        """
         inverse = np.empty_like(self._entries)
-        if self._layout.crossed:
+        if probes is not None:
+            solved = lapack.dtrtrs(self._root, probes, lower=True, trans=1)[0]
+            # With a copy NumPy takes the general product, which has no triangle to mirror.
+            np.matmul(solved, solved.T.copy(), out=_remainder(self._layout, inverse))
+        elif self._layout.crossed:
             lower = lapack.dpotri(self._root, lower=True)[0]
             whole = np.add(lower, lower.T, out=_remainder(self._layout, inverse))
             np.fill_diagonal(whole, lower.diagonal())

@@ -18,14 +18,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eirm.arrays import Floats
+from eirm.arrays import Floats, Ints, sum_by
 from eirm.families import Family
+from eirm.families.links import bounded_exp
 from eirm.likelihood.adaptive import Quadrature
 from eirm.likelihood.adaptive.derivatives import louis, node_scores
 from eirm.likelihood.adaptive.posterior import Integrand, Rule, integrate_parts
 from eirm.likelihood.protocol import Moments
 from eirm.model.covariance import Covariance
 from eirm.model.sample import Sample
+from eirm.numerics.threads import map_blocks
 
 #: The modes are sought until a step is below this many posterior SDs, and that step is taken.
 _MODE_TOLERANCE = 0.1
@@ -40,6 +42,13 @@ class _Nodes(NamedTuple):
     u: Floats
     mass: Floats
     polynomials: Floats
+
+
+class _BlockSums(NamedTuple):
+    value: float
+    theta_information: Floats
+    nodes: list[_Nodes]
+    mode: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,22 +80,36 @@ class ConditionalLikelihood:
     theta_information: Floats
     nodes: list[_Nodes]
 
-    def node_mass(self) -> Floats:
-        """Return the posterior mass (nodes, cells)."""
-        mass = np.empty((len(self.nodes[0].mass), self.theta_scores.shape[1]))
-        for part in self.nodes:
-            mass[:, part.integrand.block.cells] = part.mass
-        return mass
+    def log_ratios(self, offset: Floats, multiples: Floats, first_row: Ints | None) -> Floats:
+        """Return how a person's log integral changes if one row alone moves, (multiples, rows).
 
-    def row_logliks(self, offset: Floats) -> Floats:
-        """Return each row's log-likelihood (nodes, rows), with `offset` (rows,) added."""
-        values = np.empty((len(offset) + 1, len(self.nodes[0].mass)))
-        for integrand, u, _, _ in self.nodes:
-            block, base = integrand.block, integrand.base + _at_slots(offset, integrand)
-            eta = base[:, :, None] + block.spread(integrand.shift(u))
-            logliks = integrand.family.loglik(eta, block.y[:, :, None], block.trials[:, None])
-            values[block.rows] = logliks.transpose(0, 2, 1)
-        return np.ascontiguousarray(values[:-1].T)
+        The row moves by each of `multiples` times its `offset`. Rows of a person that have the same
+        `first_row` (rows,) move together, and their change stands at that row.
+        """
+
+        def of_part(part: _Nodes) -> Floats:
+            integrand, block = part.integrand, part.integrand.block
+            eta = integrand.base[:, :, None] + block.spread(integrand.shift(part.u))
+            responses, move = (
+                (block.y[:, :, None], block.trials[:, None]),
+                _at_slots(offset, integrand),
+            )
+            at_mode = integrand.family.loglik(eta, *responses)
+            places = None if first_row is None else _places(first_row, integrand, at_mode.shape)
+            ratios = np.empty((len(multiples), *move.shape))
+            for ratio, multiple in zip(ratios, multiples, strict=True):
+                change = (
+                    integrand.family.loglik(eta + multiple * move[:, None], *responses) - at_mode
+                )
+                if places is not None:
+                    change = sum_by(places, change.ravel(), change.size).reshape(change.shape)
+                np.einsum("lqc,qc->lc", bounded_exp(change), part.mass, out=ratio)
+            return np.log(np.maximum(ratios, np.finfo(float).tiny))
+
+        values = np.empty((len(multiples), len(offset) + 1))
+        for part, own in zip(self.nodes, map_blocks(of_part, self.nodes), strict=True):
+            values[:, part.integrand.block.rows] = own
+        return values[:, :-1]
 
 
 class Leverages(NamedTuple):
@@ -143,13 +166,15 @@ class PersonIntegrals:
         score, complete = np.empty((steps, rows + 1)), np.empty((steps, steps, rows + 1))
         missing = np.empty((self.n_terms, steps, rows + 1))
         cross = np.empty((covariance.size, steps, rows + 1))
-        value, theta_scores = 0.0, np.empty((covariance.size, self._n_cells))
-        theta_information, nodes = np.zeros((covariance.size, covariance.size)), []
-        for k, integrand in enumerate(self.integrands(x, offset)):
-            placement = integrand.mode(self._modes[k], _MODE_TOLERANCE)
+        theta_scores = np.empty((covariance.size, self._n_cells))
+
+        def of_block(task: tuple[Integrand, Floats]) -> _BlockSums | None:
+            """Fill in the block's own rows and cells, and return what is summed over blocks."""
+            integrand, start = task
+            placement = integrand.mode(start, _MODE_TOLERANCE)
             if placement is None:
                 return None
-            self._modes[k] = placement[0]
+            value, theta_information, nodes = 0.0, np.zeros((covariance.size,) * 2), []
             for part, posterior in integrate_parts(integrand, *placement, rule):
                 block, mass = part.block, posterior.mass
                 pooled = block.pool(posterior.score)
@@ -166,19 +191,26 @@ class PersonIntegrals:
                     "slqc,kqc->kslc", curvature.deviations, polynomials * np.sqrt(mass)
                 )
                 nodes.append(_Nodes(part, posterior.u, mass, polynomials))
+            return _BlockSums(value, theta_information, nodes, placement[0])
+
+        blocks = []
+        for sums in map_blocks(of_block, zip(self.integrands(x, offset), self._modes, strict=True)):
+            if sums is None:
+                return None
+            blocks.append(sums)
+        self._modes, value = [sums.mode for sums in blocks], sum(sums.value for sums in blocks)
         if not np.isfinite(value):
             return None
-        complete = complete[..., :-1]
         return ConditionalLikelihood(
             value=float(value),
             score=score[:, :-1],
-            complete=complete,
-            weight=complete.sum(axis=0),
+            complete=complete[..., :-1],
+            weight=complete[0, :, :-1] if steps == 1 else complete[..., :-1].sum(axis=0),
             missing=missing[..., :-1],
             theta_scores=theta_scores,
             cross=cross[..., :-1],
-            theta_information=theta_information,
-            nodes=nodes,
+            theta_information=np.sum([sums.theta_information for sums in blocks], axis=0),
+            nodes=[part for sums in blocks for part in sums.nodes],
         )
 
     def trace_gradient(
@@ -191,8 +223,9 @@ class PersonIntegrals:
         posterior mean of V_rr w'_r + 2 w_r (Vc)_r + s_r (t - E t).
         """
         (steps, rows), covariance = self._shape, self._covariance
-        by_row, by_factor = np.empty((steps, rows + 1)), np.zeros(covariance.shape)
-        for integrand, u, mass, polynomials in conditional.nodes:
+
+        def of_part(part: _Nodes) -> tuple[Floats, Floats]:
+            integrand, u, mass, polynomials = part
             block = integrand.block
             eta = integrand.base[:, :, None] + block.spread(integrand.shift(u))
             score, weight, slope = integrand.family.derivatives(
@@ -212,9 +245,15 @@ class PersonIntegrals:
             trace -= np.einsum("qc,qc->c", trace, mass)
             change = score * trace + slope * diagonal[:, None] - weight * minus_twice_vc
             weighted = mass * block.weights
-            by_row[:, block.rows] = np.einsum("slqc,qc->slc", change, weighted)
+            by_slot = np.einsum("slqc,qc->slc", change, weighted)
             by_loading = np.einsum("kqc,jqc->kjc", block.pool(change), u * weighted)
-            by_factor += np.einsum("kec,kjc->ejc", block.z, by_loading).sum(axis=-1)
+            return by_slot, np.einsum("kec,kjc->ejc", block.z, by_loading).sum(axis=-1)
+
+        by_row, by_factor = np.empty((steps, rows + 1)), np.zeros(covariance.shape)
+        results = map_blocks(of_part, conditional.nodes)
+        for part, (by_slot, own) in zip(conditional.nodes, results, strict=True):
+            by_row[:, part.integrand.block.rows] = by_slot
+            by_factor += own
         return by_row[:, :-1], by_factor[covariance.rows, covariance.columns]
 
     def posterior(self, conditional: ConditionalLikelihood, leverages: Leverages) -> Moments:
@@ -241,6 +280,16 @@ class PersonIntegrals:
 def _at_slots(values: Floats, integrand: Integrand) -> Floats:
     """Turn (..., rows) into (..., slots, cells). An empty slot has no trials, so any value does."""
     return values.take(integrand.block.rows, axis=-1, mode="clip")
+
+
+def _places(first_row: Ints, integrand: Integrand, shape: tuple[int, ...]) -> Ints:
+    """Send each entry of a flat (slots, nodes, cells) to the slot that holds its `first_row`."""
+    (slots, nodes, cells), rows = shape, integrand.block.rows
+    slot_of_row = np.empty(len(first_row) + 1, dtype=np.intp)
+    slot_of_row[rows] = np.arange(slots)[:, None]
+    first = np.where(rows < len(first_row), first_row.take(rows, mode="clip"), rows)
+    within = np.arange(nodes * cells).reshape(nodes, cells)
+    return np.ravel(slot_of_row[first][:, None] * within.size + within)
 
 
 def _polynomials(totals: Floats, mass: Floats, degree: int) -> Floats:

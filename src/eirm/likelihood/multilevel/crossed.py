@@ -6,6 +6,7 @@ sparse information on the outer effects. The symbols are those of `outer_laplace
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,7 +17,7 @@ from eirm.families import Family
 from eirm.likelihood.adaptive.posterior import Rule
 from eirm.likelihood.laplace.cholesky import Cholesky, dense_column
 from eirm.likelihood.laplace.curvature import between_steps
-from eirm.likelihood.multilevel.conditional import ConditionalLikelihood, PersonIntegrals
+from eirm.likelihood.multilevel.conditional import ConditionalLikelihood, Leverages, PersonIntegrals
 from eirm.likelihood.multilevel.hierarchy import lies_within
 from eirm.likelihood.multilevel.outer import OuterEffects
 from eirm.likelihood.multilevel.outer_laplace import OuterLaplace, OuterMode
@@ -35,6 +36,9 @@ _MOST_DIFFERENCED = 1_000_000
 _FEW_COLUMNS = 10
 #: A smaller relative change in the outer theta leaves the last factorisation good for a start.
 _SMALL_CHANGE = 0.03
+#: If another rule moves no predictor further, and log det M by less than this times the root of
+#: the number of effects, the old determinant's gradient errs by under a hundredth of an error.
+_NEGLIGIBLE_CHANGE = 0.005
 #: With so many responses a person's posterior is narrow, and two polynomials span the scores.
 _LONG_TEST = 15
 
@@ -45,6 +49,19 @@ class _Parameters(NamedTuple):
     beta: Floats
     inner: Floats
     outer: Floats
+
+
+class _Determinant(NamedTuple):
+    """The costly terms at a mode: log det M, its derivatives, and the correction."""
+
+    mode: _Mode
+    logarithm: float
+    leverages: Leverages
+    by_loading: Floats
+    by_row: Floats
+    by_theta: Floats
+    adjoint: Floats
+    correction: Evaluation
 
 
 class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
@@ -74,7 +91,28 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
         if not few_responses and not any(lies_within(persons, other) for other in others):
             n_analytic += covariances[0].size
         self._last_loadings: tuple[Floats, Floats] | None = None
+        self._determinant: _Determinant | None = None
         super().__init__(covariances[1:], layout.size, n_analytic, _DIFFERENCE)
+
+    def under_another_rule(self, x: Floats, rule: Rule) -> Evaluation | None:
+        """Evaluate again at the last x, without factoring M again. None if M changes too much."""
+        known = self._determinant
+        if known is None or known.mode.rule is rule or not np.array_equal(x, known.mode.x):
+            return None
+        last, outer, loadings = known.mode, self.outer, self._loadings(x)
+        conditional = self._conditional(x, rule, last.v)
+        if conditional is None:
+            return None
+        before, leverages = last.conditional, known.leverages
+        change = np.einsum("sr,r->", conditional.weight - before.weight, leverages.rows)
+        change += 2 * np.einsum("ksr,kr->", conditional.missing - before.missing, leverages.between)
+        slope = outer.transposed_times(loadings, conditional.score) - last.v
+        step = last.factor.solve(slope)
+        distance = np.abs(outer.times(loadings, step)).max()
+        if not max(distance, abs(change) / np.sqrt(outer.is_effect.sum())) < _NEGLIGIBLE_CHANGE:
+            return None
+        mode = replace(last, rule=rule, conditional=conditional, slope=slope, step=step)
+        return self._assembled(mode, known._replace(logarithm=known.logarithm + change))
 
     def posterior(self, x: Floats, rule: Rule) -> list[Moments]:
         """Return each factor's modes and covariances. The persons' allow for the outer effects'."""
@@ -152,20 +190,34 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
 
     def _at_mode(self, mode: _Mode) -> Evaluation:
         outer, conditional, loadings = self.outer, mode.conditional, self._loadings(mode.x)
-        leverages, trace_by_loading = outer.leverages(loadings, conditional, mode.factor.inverse())
-        trace_by_row, trace_by_theta = self.persons.trace_gradient(conditional, leverages)
-        adjoint = mode.factor.solve(outer.transposed_times(loadings, -trace_by_row / 2))
+        inverse = mode.factor.inverse(outer.probes)
+        leverages, by_loading = outer.leverages(loadings, conditional, inverse)
+        by_row, by_theta = self.persons.trace_gradient(conditional, leverages)
+        self._determinant = _Determinant(
+            mode=mode,
+            logarithm=mode.factor.log_determinant(),
+            leverages=leverages,
+            by_loading=by_loading,
+            by_row=by_row,
+            by_theta=by_theta,
+            adjoint=mode.factor.solve(outer.transposed_times(loadings, -by_row / 2)),
+            correction=self._refinement.evaluate(conditional, self._split(mode.x).outer),
+        )
+        return self._assembled(mode, self._determinant)
+
+    def _assembled(self, mode: _Mode, determinant: _Determinant) -> Evaluation:
+        outer, conditional, loadings = self.outer, mode.conditional, self._loadings(mode.x)
+        adjoint, correction = determinant.adjoint, determinant.correction
         movement = adjoint + mode.step
-        by_row = conditional.score - trace_by_row / 2
+        by_row = conditional.score - determinant.by_row / 2
         by_row -= outer.transposed_border(loadings, conditional, movement)
-        by_inner = conditional.theta_scores.sum(axis=1) - trace_by_theta / 2
+        by_inner = conditional.theta_scores.sum(axis=1) - determinant.by_theta / 2
         by_inner -= conditional.cross.sum(axis=1) @ outer.times(loadings, movement)
-        by_loading = by_row.sum(axis=0) * outer.at_rows(mode.v + mode.step) - trace_by_loading
+        by_loading = by_row.sum(axis=0) * outer.at_rows(mode.v + mode.step) - determinant.by_loading
         by_loading += conditional.score.sum(axis=0) * outer.at_rows(adjoint)
         by_beta = transposed_times(self.sample.design, by_row)
-        value = conditional.value - (mode.v @ mode.v + mode.factor.log_determinant()) / 2
+        value = conditional.value - (mode.v @ mode.v + determinant.logarithm) / 2
         value += mode.slope @ (adjoint + mode.step / 2)
-        correction = self._refinement.evaluate(conditional, self._split(mode.x).outer)
         by_outer = outer.theta_gradient(by_loading) + correction.gradient
         return Evaluation(
             float(value) + correction.value, np.concatenate([by_beta, by_inner, by_outer])

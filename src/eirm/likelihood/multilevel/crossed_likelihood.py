@@ -76,7 +76,14 @@ class CrossedLikelihood:
     def evaluate(self, x: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
         """Return the log-likelihood and its derivatives."""
         own, back = x[self.order], np.argsort(self.order)
-        value, gradient, _ = self.crossed.evaluate(own, self._rule, curvature is Curvature.SEARCH)
+        known = (
+            self.crossed.under_another_rule(own, self._rule)
+            if curvature is Curvature.NONE
+            else None
+        )
+        value, gradient, _ = known or self.crossed.evaluate(
+            own, self._rule, curvature is Curvature.SEARCH
+        )
         if curvature is Curvature.OBSERVED:
             information = self.crossed.information(own, self._rule)
         elif curvature is Curvature.SEARCH and self.schedule.is_due(self.compressed, x, value):

@@ -23,7 +23,12 @@ from eirm.likelihood.laplace.ordering import BlockLayout, LatentFactor
 from eirm.likelihood.multilevel.conditional import ConditionalLikelihood, Leverages
 from eirm.model.covariance import Covariance, split
 from eirm.model.sample import person_rows, step_rows
+from eirm.numerics.hashing import mix
 from eirm.numerics.partition import Partition
+
+#: From this many crossed effects, traces are taken along some probes. With k of them an estimate
+#: moves by at most about 1 / sqrt(k) of its error, and by far less where effects hardly correlate.
+_MANY_CROSSED, _PROBES = 1_000, 128
 
 
 class OuterEffects:
@@ -60,6 +65,7 @@ class OuterEffects:
         self._own = layout.position(layout.variables[0][:, None], layout.variables[0])
         self.is_effect = np.ones(layout.size, dtype=bool)
         self.is_effect[layout.variables[0]] = False
+        self.probes = _probes(layout.crossed) if layout.crossed >= _MANY_CROSSED else None
 
     def loadings(self, theta: Floats) -> Floats:
         """Return A at the outer factors' covariance parameters."""
@@ -166,3 +172,10 @@ class OuterEffects:
             table = sparse.csr_array((entries.ravel(), where), (size, len(part.offset)))
             total = total + table @ part.matrix
         return sparse.csc_array(total)
+
+
+def _probes(size: int) -> Floats:
+    """Deal the variables out to the probes with arbitrary signs: E E' has ones on its diagonal."""
+    probes, variables = np.zeros((size, _PROBES), order="F"), np.arange(size)
+    probes[variables, variables % _PROBES] = np.where(mix(variables) % 2, 1.0, -1.0)
+    return probes

@@ -35,6 +35,9 @@ _ERROR_TIMES_RESPONSES = 0.3
 #: A factor whose errors add up to less is left as it is.
 _NEGLIGIBLE_ERROR = 0.03
 _NODES, _WEIGHTS = special.roots_hermitenorm(5)
+#: With so many responses to an effect, r is a cubic plus a quartic term, which two nodes find.
+_NEARLY_NORMAL = 40
+_FEWER_NODES = np.array([-np.sqrt(3), np.sqrt(3)])
 
 
 class OuterRefinement:
@@ -78,7 +81,7 @@ class OuterRefinement:
         """Return one factor's correction, and the change in E[v v'] summed over its levels."""
         design, (pair, example) = self._sample.design, self._pairs[factor]
         index = design.groupings[factor + 1].index
-        level, cell = index[example], design.person[example]
+        level = index[example]
 
         def gram_by(owner: Ints, vectors: Floats, weight: Floats | float) -> Floats:
             return np.array([[sum_by(owner, a * b * weight) for a in vectors] for b in vectors]).T
@@ -87,24 +90,31 @@ class OuterRefinement:
         for term in conditional.missing.sum(axis=1):
             information -= gram_by(level, np.array([sum_by(pair, term * a) for a in loadings]), 1.0)
         precisions, axes = np.linalg.eigh(information)
-        mass, at_mode = conditional.node_mass()[:, cell], conditional.row_logliks(0 * loadings[0])
+        first_row = example[pair] if len(example) < len(pair) else None
+        weight = self._sample.weights[design.person]
+        nodes = _NODES if weight.sum() < _NEARLY_NORMAL * len(precisions) else _FEWER_NODES
+        nodes = nodes[nodes != 0]
         error, change = 0.0, np.zeros((len(loadings), len(loadings)))
         for precision, axis in zip(precisions.T, axes.transpose(2, 0, 1), strict=True):
             variance = 1 / (1 + precision)
             one_sd = np.einsum("dr,rd->r", loadings, (axis * np.sqrt(variance)[:, None])[index])
             score = sum_by(index, conditional.score.sum(axis=0) * one_sd)
-            remainder = (precision * variance * _NODES[:, None] / 2 - score) * _NODES[:, None]
-            for number in np.flatnonzero(_NODES):
-                changes = conditional.row_logliks(one_sd * _NODES[number]) - at_mode
-                by_pair = np.array([sum_by(pair, at_node) for at_node in changes])
-                peak = by_pair.max(axis=0)
-                by_person = peak + np.log(np.einsum("qp,qp->p", mass, np.exp(by_pair - peak)))
-                remainder[number] += sum_by(level, self._sample.weights[cell] * by_person)
-            weights = _WEIGHTS[:, None] / _WEIGHTS.sum() * np.exp(remainder)
+            remainder = (precision * variance * nodes[:, None] / 2 - score) * nodes[:, None]
+            for own, ratios in zip(
+                remainder, conditional.log_ratios(one_sd, nodes, first_row), strict=True
+            ):
+                own += sum_by(index, weight * ratios)
+            weights = _WEIGHTS[:, None] / _WEIGHTS.sum() * np.exp(_interpolated(nodes, remainder))
             total = weights.sum(axis=0)
             error += float(np.log(total).sum())
             change += (axis.T * variance * (_NODES**2 @ weights / total - 1)) @ axis
         return error, change
+
+
+def _interpolated(nodes: Floats, remainder: Floats) -> Floats:
+    """Take r (nodes, levels) to all of `_NODES`, as a polynomial that ends at the fourth power."""
+    powers = np.arange(5 - len(nodes), 5)
+    return _NODES[:, None] ** powers @ np.linalg.solve(nodes[:, None] ** powers, remainder)
 
 
 def _expected_error(sample: Sample, grouping: Grouping) -> float:
