@@ -8,7 +8,7 @@ from scipy import optimize, special, stats
 
 import eirm
 from eirm.likelihood import choice
-from eirm.likelihood.multilevel import column_laplace, refinement
+from eirm.likelihood.multilevel import column_laplace, crossed, outer, refinement
 
 NODES = np.linspace(-6, 6, 41)
 LOG_WEIGHTS = special.log_softmax(-(NODES**2) / 2)
@@ -323,3 +323,38 @@ def test_large_counts_agree_with_laplace_which_is_then_exact(terms, log_rate):
     assert model.llf == pytest.approx(laplace.llf, abs=0.05)
     assert_allclose(model.bse, laplace.bse, rtol=5e-3)
     assert_allclose(model.varcorr()["se"], laplace.varcorr()["se"], rtol=0.02)
+
+
+def test_traces_along_probes_give_the_estimates_of_exact_ones(monkeypatch):
+    frame = exam(300, 40, person_sd=1.2).sample(frac=0.25, random_state=0)
+    exact = eirm.fit("y ~ g + (1|id) + (1|item)", frame)
+    monkeypatch.setattr(outer, "_MANY_CROSSED", 0)
+    monkeypatch.setattr(outer, "_PROBES", 8)
+    probed = eirm.fit("y ~ g + (1|id) + (1|item)", frame)
+    errors = np.array([*exact.bse, *exact.varcorr()["se"]])
+    assert 0 < np.abs(np.subtract(_point(probed), _point(exact)) / errors).max() < 0.02
+    assert_allclose([*probed.bse, *probed.varcorr()["se"]], errors, rtol=5e-3)
+    assert probed.llf == pytest.approx(exact.llf, abs=2e-3)
+
+
+def test_reusing_the_last_factorisation_changes_nothing(monkeypatch):
+    frame, formula = exam(300, 8, person_sd=1.0), "y ~ g + (1|id) + (1|item)"
+    reused = eirm.fit(formula, frame)
+    monkeypatch.setattr(crossed, "_NEGLIGIBLE_CHANGE", 0)
+    fresh = eirm.fit(formula, frame)
+    assert 0 < abs(reused.llf - fresh.llf) < 1e-4
+    assert_allclose(reused.bse, fresh.bse, rtol=2e-3)
+    for name in ("id", "item"):
+        assert_allclose(reused.ranef()[name], fresh.ranef()[name], atol=1e-3)
+        assert_allclose(reused.ranef().cond_var(name), fresh.ranef().cond_var(name), rtol=3e-3)
+
+
+def test_rows_that_share_an_outer_effect_are_refined_together():
+    """Each person answers each item twice, in rows that a covariate without effect tells apart."""
+    frame = exam(20, 24, person_sd=1.2)
+    frame = frame.assign(item=frame["item"].cat.codes // 2, half=frame["item"].cat.codes % 2)
+    frame["item"] = frame["item"].astype("category")
+    apart = eirm.fit("y ~ half + (1|id) + (1|item)", frame, fixed={"half": 0.0})
+    sums = frame.groupby(["id", "item"], observed=True)["y"].sum().reset_index()
+    together = eirm.fit("cbind(y, 2 - y) ~ 1 + (1|id) + (1|item)", sums)
+    assert together.llf - np.log(2) * (sums["y"] == 1).sum() == pytest.approx(apart.llf, abs=1e-3)

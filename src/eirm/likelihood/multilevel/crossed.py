@@ -5,8 +5,9 @@ differentiates their likelihood in the rows' predictors, and `OuterEffects` turn
 sparse information on the outer effects. The symbols are those of `outer_laplace`.
 """
 
+from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -39,6 +40,8 @@ _SMALL_CHANGE = 0.03
 #: If another rule moves no predictor further, and log det M by less than this times the root of
 #: the number of effects, the old determinant's gradient errs by under a hundredth of an error.
 _NEGLIGIBLE_CHANGE = 0.005
+#: A move of x up to this, as a share of the outer theta, changes an error by about as much.
+_NEAR = 1e-3
 #: With so many responses a person's posterior is narrow, and two polynomials span the scores.
 _LONG_TEST = 15
 
@@ -62,6 +65,14 @@ class _Determinant(NamedTuple):
     by_theta: Floats
     adjoint: Floats
     correction: Evaluation
+
+
+class _CheckedRule(NamedTuple):
+    """A rule that changed little at a mode under another one, and what it gave there."""
+
+    rule: Rule
+    evaluation: Evaluation
+    mode: _Mode
 
 
 class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
@@ -90,8 +101,9 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
         persons, *others = sample.design.groupings
         if not few_responses and not any(lies_within(persons, other) for other in others):
             n_analytic += covariances[0].size
-        self._last_loadings: tuple[Floats, Floats] | None = None
+        self._last_loadings: deque[tuple[Floats, Floats]] = deque(maxlen=2)
         self._determinant: _Determinant | None = None
+        self._checked: _CheckedRule | None = None
         super().__init__(covariances[1:], layout.size, n_analytic, _DIFFERENCE)
 
     def under_another_rule(self, x: Floats, rule: Rule) -> Evaluation | None:
@@ -99,26 +111,39 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
         known = self._determinant
         if known is None or known.mode.rule is rule or not np.array_equal(x, known.mode.x):
             return None
-        last, outer, loadings = known.mode, self.outer, self._loadings(x)
-        conditional = self._conditional(x, rule, last.v)
-        if conditional is None:
+        mode = self._with_old_factor(known.mode, x, rule)
+        if mode is None:
             return None
-        before, leverages = last.conditional, known.leverages
-        change = np.einsum("sr,r->", conditional.weight - before.weight, leverages.rows)
-        change += 2 * np.einsum("ksr,kr->", conditional.missing - before.missing, leverages.between)
-        slope = outer.transposed_times(loadings, conditional.score) - last.v
-        step = last.factor.solve(slope)
-        distance = np.abs(outer.times(loadings, step)).max()
-        if not max(distance, abs(change) / np.sqrt(outer.is_effect.sum())) < _NEGLIGIBLE_CHANGE:
+        now, before, leverages = mode.conditional, known.mode.conditional, known.leverages
+        change = np.einsum("sr,r->", now.weight - before.weight, leverages.rows)
+        change += 2 * np.einsum("ksr,kr->", now.missing - before.missing, leverages.between)
+        if not abs(change) < _NEGLIGIBLE_CHANGE * np.sqrt(self.outer.is_effect.sum()):
             return None
-        mode = replace(last, rule=rule, conditional=conditional, slope=slope, step=step)
-        return self._assembled(mode, known._replace(logarithm=known.logarithm + change))
+        evaluation = self._assembled(mode, known._replace(logarithm=known.logarithm + change))
+        self._checked = _CheckedRule(rule, evaluation, known.mode)
+        return evaluation
+
+    def with_information(self, x: Floats, rule: Rule) -> Evaluation:
+        """Add the observed information. That of a point just evaluated serves close to it."""
+        checked = self._checked_near(x, rule)
+        if checked is None:
+            return self.evaluate(x, rule)._replace(information=self.information(x, rule))
+        self._last, move = checked.mode, x - checked.mode.x
+        information = self.information(checked.mode.x, checked.mode.rule)
+        value, gradient, _ = checked.evaluation
+        value += float(move @ (gradient - information @ move / 2))
+        return Evaluation(value, gradient - information @ move, information)
 
     def posterior(self, x: Floats, rule: Rule) -> list[Moments]:
         """Return each factor's modes and covariances. The persons' allow for the outer effects'."""
-        mode, layout = self.mode(x, rule), self.outer.layout
+        checked, layout = self._checked_near(x, rule), self.outer.layout
+        mode = (checked and self._with_old_factor(checked.mode, x, rule)) or self.mode(x, rule)
         v, inverse = mode.v + self._effects(mode.step), mode.factor.inverse()
-        leverages, _ = self.outer.leverages(self._loadings(x), mode.conditional, inverse)
+        # The persons' part is a small difference, so it takes the loadings that were factored.
+        loadings = self._loadings(
+            checked.mode.x if checked and mode.factor is checked.mode.factor else x
+        )
+        leverages, _ = self.outer.leverages(loadings, mode.conditional, inverse)
         moments = [self.persons.posterior(mode.conditional, leverages)]
         for variables in layout.variables[1:]:
             pairs = layout.position(variables.T[:, None], variables.T[..., None])
@@ -149,15 +174,34 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
         """Seek the next mode from the last one of `other`, which has the same cells."""
         self._last = other._last
 
+    def _checked_near(self, x: Floats, rule: Rule) -> _CheckedRule | None:
+        checked = self._checked
+        if checked is None or checked.rule is not rule:
+            return None
+        scale = np.ones(len(x))
+        scale[-self._n_outer :] = np.abs(self._split(x).outer)
+        return checked if (np.abs(x - checked.mode.x) <= _NEAR * scale).all() else None
+
+    def _with_old_factor(self, last: _Mode, x: Floats, rule: Rule) -> _Mode | None:
+        """Return the mode under another rule at or near the last x, if it has hardly moved."""
+        v = last.v if np.array_equal(x, last.x) else self._predicted_mode(last, x)
+        conditional = self._conditional(x, rule, v)
+        if conditional is None:
+            return None
+        mode = self._step_with(last.factor, x, rule, v, conditional)
+        return mode if mode.distance < _NEGLIGIBLE_CHANGE else None
+
     def _split(self, x: Floats) -> _Parameters:
         end = self._n_fixed + self.inner_covariance.size
         return _Parameters(x[: self._n_fixed], x[self._n_fixed : end], x[end:])
 
     def _loadings(self, x: Floats) -> Floats:
         theta = self._split(x).outer
-        if self._last_loadings is None or not np.array_equal(theta, self._last_loadings[0]):
-            self._last_loadings = theta.copy(), self.outer.loadings(theta)
-        return self._last_loadings[1]
+        for known, loadings in self._last_loadings:
+            if np.array_equal(theta, known):
+                return loadings
+        self._last_loadings.append((theta.copy(), self.outer.loadings(theta)))
+        return self._last_loadings[-1][1]
 
     def _effects(self, vector: Floats) -> Floats:
         return vector * self.outer.is_effect
@@ -169,8 +213,13 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
     def _newton_step(
         self, x: Floats, rule: Rule, v: Floats, conditional: ConditionalLikelihood
     ) -> _Mode:
+        factor = self.outer.factorize(self._loadings(x), conditional)
+        return self._step_with(factor, x, rule, v, conditional)
+
+    def _step_with(
+        self, factor: Cholesky, x: Floats, rule: Rule, v: Floats, conditional: ConditionalLikelihood
+    ) -> _Mode:
         outer, loadings = self.outer, self._loadings(x)
-        factor = outer.factorize(loadings, conditional)
         slope = outer.transposed_times(loadings, conditional.score) - v
         step = factor.solve(slope)
         distance = float(np.abs(outer.times(loadings, step)).max())
@@ -178,10 +227,17 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
 
     def _predicted_mode(self, last: _Mode, x: Floats) -> Floats:
         outer, conditional, moved = self.outer, last.conditional, self._split(x - last.x)
-        loadings = self._loadings(x)
         change = times(self.sample.design, moved.beta, len(self.sample.y))
-        change += outer.times(outer.loadings(moved.outer), last.v)
         score = conditional.score - np.tensordot(moved.inner, conditional.cross, 1)
+        ratio = outer.sd_ratios(self._split(last.x).outer, self._split(x).outer)
+        if ratio is not None:
+            # In the old units of v only the prior changes, so the old factorisation is close.
+            loadings = self._loadings(last.x)
+            slope = outer.transposed_times(loadings, score) - ratio**2 * last.v
+            slope -= outer.border(loadings, conditional, change)
+            return ratio * (last.v + self._effects(last.factor.solve(slope)))
+        loadings = self._loadings(x)
+        change += outer.times(outer.loadings(moved.outer), last.v)
         slope = outer.transposed_times(loadings, score) - last.v
         slope -= outer.border(loadings, conditional, change)
         near = (np.abs(moved.outer) <= _SMALL_CHANGE * (np.abs(self._split(x).outer) + 0.01)).all()
@@ -225,9 +281,17 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
 
     def _profiled_information(self, mode: _Mode) -> Floats:
         design, conditional = self.sample.design, mode.conditional
-        fixed = gram(design, conditional.weight) + between_steps(design, conditional.complete)
-        shape = len(conditional.cross), self._n_fixed
-        cross = np.reshape([transposed_times(design, rows) for rows in conditional.cross], shape)
+        if (columns := self._dense_columns) is None:
+            fixed = gram(design, conditional.weight)
+            cross = np.reshape(
+                [transposed_times(design, rows) for rows in conditional.cross],
+                (len(conditional.cross), self._n_fixed),
+            )
+        else:
+            flat = columns.reshape(self._n_fixed, conditional.weight.size)
+            fixed = (flat * conditional.weight.ravel()) @ flat.T
+            cross = conditional.cross.reshape(-1, flat.shape[1]) @ flat.T
+        fixed += between_steps(design, conditional.complete)
         information = np.block([[fixed, cross.T], [cross, conditional.theta_information]])
         return information - mode.factor.quadratic_form(self._border(mode))
 
@@ -236,11 +300,19 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
         outer, conditional, loadings = self.outer, mode.conditional, self._loadings(mode.x)
         columns = [outer.transposed_times(loadings, rows) for rows in conditional.cross]
         inner = np.reshape(columns, (len(columns), outer.layout.size)).T
-        if self._n_fixed > _FEW_COLUMNS:
+        if self._dense_columns is None:
             fixed = outer.fixed_border(loadings, conditional)
             return sparse.hstack([fixed, sparse.csc_array(inner)], format="csc")
-        changes = (times(self.sample.design, e, len(self.sample.y)) for e in np.eye(self._n_fixed))
-        return np.column_stack([*(outer.border(loadings, conditional, t) for t in changes), inner])
+        borders = (outer.border(loadings, conditional, column) for column in self._dense_columns)
+        return np.column_stack([*borders, inner])
+
+    @cached_property
+    def _dense_columns(self) -> Floats | None:
+        """X as (columns, steps, rows), if it has few columns."""
+        if self._n_fixed > _FEW_COLUMNS:
+            return None
+        columns = times(self.sample.design, np.eye(self._n_fixed), len(self.sample.y))
+        return np.ascontiguousarray(np.moveaxis(columns, -1, 0))
 
     def _average_information(self, mode: _Mode) -> Floats:
         outer, conditional, loadings = self.outer, mode.conditional, self._loadings(mode.x)

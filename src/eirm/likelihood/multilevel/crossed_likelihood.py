@@ -61,6 +61,9 @@ class CrossedLikelihood:
             laplace_factors=", ".join(groupings[k].name for k in factors[1:]),
         )
         crossed = CrossedQuadrature(sample, family, [covariances[k] for k in factors])
+        if crossed.outer.probes is not None and covariances[inner].shape[1] == 1:
+            # Beside so large a factorisation, more nodes cost less than a second search.
+            integration = replace(integration, nodes=next_count(integration.nodes, 1) or 0)
         return cls(compressed, crossed, integration, inner, cell, compressed.reordered(factors))
 
     @property
@@ -76,19 +79,18 @@ class CrossedLikelihood:
     def evaluate(self, x: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
         """Return the log-likelihood and its derivatives."""
         own, back = x[self.order], np.argsort(self.order)
-        known = (
-            self.crossed.under_another_rule(own, self._rule)
-            if curvature is Curvature.NONE
-            else None
-        )
-        value, gradient, _ = known or self.crossed.evaluate(
-            own, self._rule, curvature is Curvature.SEARCH
-        )
+        crossed, rule = self.crossed, self._rule
         if curvature is Curvature.OBSERVED:
-            information = self.crossed.information(own, self._rule)
-        elif curvature is Curvature.SEARCH and self.schedule.is_due(self.compressed, x, value):
-            information = self.crossed.approximate_information(own, self._rule)
+            value, gradient, information = crossed.with_information(own, rule)
+        elif curvature is Curvature.NONE:
+            value, gradient, information = crossed.under_another_rule(
+                own, rule
+            ) or crossed.evaluate(own, rule)
         else:
+            value, gradient, information = crossed.evaluate(own, rule, searching=True)
+            if self.schedule.is_due(self.compressed, x, value):
+                information = crossed.approximate_information(own, rule)
+        if information is None:
             return Evaluation(value, gradient[back])
         return Evaluation(value, gradient[back], information[np.ix_(back, back)])
 

@@ -77,6 +77,17 @@ class OuterEffects:
         )
         return by_type.take(self.design.types.index, axis=1)
 
+    def sd_ratios(self, old: Floats, new: Floats) -> Floats | None:
+        """Return each variable's old SD over the new, if each factor has one that moved little."""
+        if any(covariance.size != 1 for covariance in self.covariances):
+            return None
+        if not (np.abs(new - old) < np.abs(new) / 3).all():
+            return None
+        ratios = np.ones(self.layout.size)
+        for variables, ratio in zip(self.layout.variables[1:], old / new, strict=True):
+            ratios[variables] = ratio
+        return ratios
+
     def theta_gradient(self, by_loading: Floats) -> Floats:
         """Turn a gradient in the loadings into one in theta."""
         types, gradients, first = self.design.types.index, [], 0
