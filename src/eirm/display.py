@@ -22,6 +22,14 @@ class Section:
 class Summary:
     """A title and sections.
 
+    Attributes
+    ----------
+    title : str
+    sections : tuple of Section
+        Each with a heading, lines, a table and notes.
+
+    Examples
+    --------
     >>> print(Summary("Fit", (Section("Items", table=pd.DataFrame({"b": [0.5, np.nan]})),)))
     Fit
     <BLANKLINE>

@@ -54,10 +54,12 @@ def fit(
     data
         A long pandas, Polars or Arrow frame, or a `Responses`. Rows with a missing value are
         left out and counted.
-    family, link
-        "binomial" (logit, probit or cloglog), "poisson" (log), or for ordered scores "adjacent"
-        (logit) or "cumulative" (logit, probit or cloglog), which offer the variable ``step``.
-        A family object of statsmodels will do too.
+    family
+        "binomial", "poisson", or for ordered scores "adjacent" or "cumulative", which offer the
+        variable ``step``. A family object of statsmodels will do too.
+    link
+        By default the logit, or the log for counts. "binomial" and "cumulative" also take
+        "probit" and "cloglog".
     discrimination
         The terms of the slope that multiplies ability, such as ``"0 + item"`` for the 2PL or the
         graded model. The ability SD is then 1, unless `fixed` sets the unit.
@@ -89,6 +91,14 @@ def fit(
         A column, such as the school, within which persons may be dependent.
     replicates
         A survey's `Replicates`. The errors then come from a refit under each set of weights.
+
+    Returns
+    -------
+    GLMMResult
+
+    References
+    ----------
+    De Boeck et al. (2011), *Journal of Statistical Software* 39(12).
 
     Examples
     --------

@@ -11,6 +11,15 @@ from scipy import special
 class HypothesisTest:
     """A test statistic with its degrees of freedom, p-value and null hypothesis in words.
 
+    Attributes
+    ----------
+    name : str
+    statistic, df, pvalue : float
+    null : str
+        The hypothesis that is tested.
+
+    Examples
+    --------
     >>> HypothesisTest.chi_square("Wald test", 3.84, 1, "the groups have the same mean")
     Wald test: statistic 3.84 on 1 df, p = 0.05004
     Null hypothesis: the groups have the same mean
@@ -24,7 +33,10 @@ class HypothesisTest:
 
     @classmethod
     def chi_square(cls, name: str, statistic: float, df: float, null: str) -> Self:
-        """Refer `statistic` to the chi-square distribution."""
+        """Refer `statistic` to the chi-square distribution.
+
+        :meta private:
+        """
         return cls(name, float(statistic), df, float(special.chdtrc(df, statistic)), null)
 
     def __repr__(self) -> str:

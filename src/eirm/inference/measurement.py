@@ -56,6 +56,13 @@ class Measurement:
         Maps abilities (points,) to each score's probability (groups, items, categories, points).
     properties
         What else is known of the persons, a row each.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> model = eirm.fit("r2 ~ 0 + item + (1|id)", eirm.datasets.verbal_aggression())
+    >>> model.measurement().scores.shape
+    (316, 24)
     """
 
     persons: pd.Index

@@ -90,7 +90,7 @@ def score_persons(
         here = at(ability)
         return here.score - (ability - prior_mean) / sd**2, np.maximum(here.observed, 0) + sd**-2
 
-    # Guessing can give a posterior two modes, so the climb starts from the best of a scan.
+    # Guessing can give a posterior two modes, so the search starts from the best of a scan.
     scan = prior_mean + np.minimum(sd, 2.0) * np.linspace(-3, 3, 9)[:, None]
     start = np.take_along_axis(scan, log_posterior(scan).argmax(axis=0)[None], axis=0)[0]
     ability = _root(posterior_slope, start)
@@ -117,7 +117,7 @@ def ability_table(
     Parameters
     ----------
     cell : (persons,)
-        Each person's position in `scores`, if alike persons were scored once.
+        Each person's position in `scores`, if persons with equal responses were scored once.
     weights : (persons,)
         Sampling weights for the reliability.
     """

@@ -18,10 +18,28 @@ from eirm.results.scoring.posteriors import person_effects, to_effects
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RandomEffects(Summarized, Mapping[str, pd.DataFrame]):
-    """As lme4's ``ranef``: for each grouping factor, its conditional modes, levels by effects."""
+    """As lme4's ``ranef``: for each grouping factor, its conditional modes, levels by effects.
+
+    Attributes
+    ----------
+    factors : tuple of str
+        The names by which the frames are looked up.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+    >>> model.ranef().factors
+    ('id',)
+    """
 
     _modes: dict[str, pd.DataFrame]
     _covariances: dict[str, Floats]
+
+    @property
+    def factors(self) -> tuple[str, ...]:
+        """The grouping factors."""
+        return tuple(self._modes)
 
     def __getitem__(self, name: str) -> pd.DataFrame:
         return self._modes[name].copy()
@@ -33,12 +51,41 @@ class RandomEffects(Summarized, Mapping[str, pd.DataFrame]):
         return len(self._modes)
 
     def cond_var(self, name: str) -> Floats:
-        """Return one factor's conditional covariances (levels, effects, effects)."""
+        """Return one factor's conditional covariances (levels, effects, effects).
+
+        Parameters
+        ----------
+        name
+            The grouping factor.
+
+        Returns
+        -------
+        ndarray
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.ranef().cond_var("id").shape
+        (316, 1, 1)
+        """
         check_choice("grouping factor", name, self._covariances)
         return self._covariances[name].copy()
 
     def to_frame(self) -> pd.DataFrame:
-        """Return a row for each level and effect: `grpvar`, `term`, `grp`, `condval`, `condsd`."""
+        """Return a row for each level and effect: `grpvar`, `term`, `grp`, `condval`, `condsd`.
+
+        Returns
+        -------
+        pandas.DataFrame
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.ranef().to_frame().shape
+        (316, 5)
+        """
         columns = ["grpvar", "term", "grp", "condval", "condsd"]
         parts = [
             pd.DataFrame(dict(zip(columns, (name, term, modes.index, values, sd), strict=True)))
@@ -53,7 +100,19 @@ class RandomEffects(Summarized, Mapping[str, pd.DataFrame]):
         return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=columns)
 
     def summary(self) -> Summary:
-        """Return each factor's first levels."""
+        """Return each factor's first levels.
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.ranef().summary().sections[0].heading
+        'id, 316 levels'
+        """
         sections = (
             Section(f"{name}, {len(modes):,} levels", table=modes.head(10))
             for name, modes in self._modes.items()

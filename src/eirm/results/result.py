@@ -75,6 +75,26 @@ class GLMMResult(Summarized):
 
     An infinite estimate is ``inf`` or ``-inf`` with a missing error, and one that the data do
     not determine is missing; `warnings` says why. Aliased columns are left out.
+
+    Attributes
+    ----------
+    params, bse, pvalues : pandas.Series
+        The coefficients, their standard errors and their Wald tests, by label.
+    llf, aic, bic : float
+        The marginal log-likelihood, and the criteria that follow from it.
+    record : FitRecord
+        How the likelihood was integrated, and why the search stopped.
+    notes, warnings : tuple of str
+        What was decided about the data, and what needs a look.
+    fitted : FittedModel
+        All that predicts and scores, without any person.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+    >>> model.params.index.tolist()
+    ['Intercept', 'btype[T.scold]', 'btype[T.shout]']
     """
 
     fitted: FittedModel
@@ -83,7 +103,10 @@ class GLMMResult(Summarized):
 
     @classmethod
     def of(cls, fit: Fit, call: "FitCall[GLMMResult] | None" = None) -> Self:
-        """Return the result of a fit, which can be updated if the `call` is known."""
+        """Return the result of a fit, which can be updated if the `call` is known.
+
+        :meta private:
+        """
         return cls(fitted_model(fit), fit, call)
 
     @property
@@ -853,7 +876,20 @@ class GLMMResult(Summarized):
         return self._saved.notes if self._saved else fit_notes(self.fitted, self._fit.data)
 
     def summary(self) -> Summary:
-        """Return the fit laid out as lme4 does."""
+        """Return the fit laid out as lme4 does.
+
+        Returns
+        -------
+        Summary
+            It prints as text, and renders as HTML in a notebook.
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.summary().title
+        'Generalized linear mixed model fit by maximum likelihood'
+        """
         return summarize(self.fitted, self.likelihood, self.notes, self.warnings)
 
     @single_thread()
@@ -896,7 +932,19 @@ class GLMMResult(Summarized):
             return all_effects(self._fit, self.fitted)
 
     def ranef(self) -> RandomEffects:
-        """Return the conditional modes, a frame for each grouping factor, and their variances."""
+        """Return the conditional modes, a frame for each grouping factor, and their variances.
+
+        Returns
+        -------
+        RandomEffects
+
+        Examples
+        --------
+        >>> import eirm
+        >>> model = eirm.fit("r2 ~ btype + (1|id)", eirm.datasets.verbal_aggression())
+        >>> model.ranef()["id"].shape
+        (316, 1)
+        """
         return labelled(self.fitted, self._effects)
 
     def coef(self) -> dict[str, pd.DataFrame]:
