@@ -10,7 +10,12 @@ from eirm.likelihood.adaptive.derivatives import louis
 from eirm.likelihood.adaptive.posterior import Integrand, Posterior
 from eirm.likelihood.adaptive.totals import Addition, DesignColumns
 from eirm.numerics.structured import StructuredInformation
-from eirm.numerics.structured.information import few_directions, rows_of_persons
+from eirm.numerics.structured.information import (
+    NEGLECTED_IN_ERRORS,
+    few_directions,
+    rows_of_persons,
+    with_columns,
+)
 
 
 class PersonRows(NamedTuple):
@@ -54,7 +59,7 @@ class StructuredSum:
         deviations = np.ascontiguousarray(
             terms.deviations.reshape(-1, nodes, cells).transpose(2, 0, 1)
         )
-        missing = rows_of_persons(few_directions(deviations), rows, n_rows)
+        missing = rows_of_persons(few_directions(deviations, NEGLECTED_IN_ERRORS), rows, n_rows)
         with_location, *with_theta = terms.cross.transpose(2, 0, 1, 3)
         by_cell = None
         if len(persons.at):
@@ -93,6 +98,6 @@ class StructuredSum:
         blocks = [[fixed, border.T], [border, sparse.csr_array(self._theta)]]
         missing = sparse.vstack([rows.missing for rows in self._rows], format="csr")
         self._rows.clear()
-        missing = missing @ types
+        missing = with_columns(missing, types)
         missing.resize(missing.shape[0], missing.shape[1] + n_theta)
         return StructuredInformation(sparse.block_array(blocks, format="csr"), missing)

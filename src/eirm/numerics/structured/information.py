@@ -18,10 +18,10 @@ from eirm.numerics.structured.covariance import FactoredCovariance
 
 #: The most entries of the covariance's loadings: 2 GB.
 MOST_LOADINGS = 250_000_000
-#: A person's posterior covariance of the score is kept up to this share of its trace.
-_NEGLECTED_SHARE = 1e-5
+#: The shares of the posterior covariance of the score that may be left out.
+NEGLECTED_IN_ERRORS, NEGLECTED_IN_STEPS = 1e-4, 2e-2
 #: Conjugate gradients stop when the squared residual has fallen to this share.
-_SOLVED, _MOST_ITERATIONS = 1e-9, 300
+_SOLVED, _MOST_ITERATIONS = 1e-8, 300
 #: On the scale of correlations, less curvature is none.
 _NO_CURVATURE = 1e-12
 _COLUMNS_AT_ONCE = 500
@@ -78,7 +78,7 @@ class StructuredInformation:
         """Return the information on z, where the parameters are ``matrix @ z``."""
         matrix = sparse.csr_array(matrix)
         complete = sparse.csr_array(matrix.T @ self.complete @ matrix)
-        return StructuredInformation(complete, self.missing @ matrix)
+        return StructuredInformation(complete, with_columns(self.missing, matrix))
 
     def among(self, chosen: Bools | Ints) -> "StructuredInformation":
         """Return some rows, and the same columns."""
@@ -205,18 +205,18 @@ def identity(size: int) -> Information:
     return StructuredInformation.of(sparse.eye_array(size, format="csr"))
 
 
-def few_directions(deviations: Floats, judged: slice = slice(None)) -> Floats:
+def few_directions(deviations: Floats, neglected: float, judged: slice = slice(None)) -> Floats:
     """Shorten (persons, scores, nodes) to (persons, scores, few) with the same outer products.
 
-    Scores are smooth in ability, so a few combinations of the nodes hold nearly all of them.
-    The rows `judged` decide which.
+    Scores are smooth in ability, so a few combinations of the nodes hold nearly all of them:
+    all but the share `neglected` of the sum of squares of the scores `judged`.
     """
     products = deviations[:, judged].mT @ deviations[:, judged]
     persons, n_nodes = np.arange(len(products)), products.shape[1]
     total = np.einsum("pqq->", products)
     directions: list[Floats] = []
     left = np.einsum("pqq->pq", products)  # a view, which follows `products`
-    while len(directions) < n_nodes and left.sum() > _NEGLECTED_SHARE * total:
+    while len(directions) < n_nodes and left.sum() > neglected * total:
         direction = products[persons, left.argmax(axis=1)]
         length = np.linalg.norm(direction, axis=1, keepdims=True)
         # Where only rounding is left, a direction could repeat an earlier one.
@@ -233,6 +233,19 @@ def rows_of_persons(values: Floats, columns: Ints, n_columns: int) -> sparse.csr
     index = np.broadcast_to(columns[:, None], (persons, n, entries)).astype(np.int32).ravel()
     starts = np.arange(persons * n + 1, dtype=np.int32) * entries
     return sparse.csr_array((values.mT.ravel(), index, starts), (persons * n, n_columns))
+
+
+def with_columns(rows: sparse.csr_array, matrix: sparse.csr_array) -> sparse.csr_array:
+    """Return ``rows @ matrix``, which mostly only renumbers and scales the columns."""
+    lengths = np.diff(matrix.indptr)
+    if lengths.max() != 1:
+        return rows @ matrix
+    first = matrix.indptr[:-1].clip(max=matrix.nnz - 1)
+    column, scale = matrix.indices[first].astype(rows.indices.dtype), matrix.data[first] * lengths
+    if np.bincount(matrix.indices).max() > 1 or not lengths[rows.indices].all():
+        return rows @ matrix
+    entries = rows.data * scale[rows.indices], column[rows.indices], rows.indptr
+    return sparse.csr_array(entries, (rows.shape[0], matrix.shape[1]))
 
 
 def check_dense_size(size: int) -> None:

@@ -18,6 +18,8 @@ from eirm.results.scoring.curves import TypeCurves, finite
 
 #: With so many responses to each curve, posterior means are quicker on a grid that persons share.
 _RESPONSES_A_CURVE = 40
+#: The grid has a column of counts for each curve, and few persons meet many of a bank's.
+_MOST_SHARED_CURVES = 1_000
 #: A posterior whose mean is within so many of its SDs of the grid's end is integrated by itself.
 _EDGE = 7.0
 #: So many probabilities, none below exp(-35), can be multiplied without underflow.
@@ -41,6 +43,7 @@ def score_one_ability(curves: TypeCurves, mean: Floats, sd: Floats, method: str)
     if method == "wle":
         ability[n_responses == 0] = se[n_responses == 0] = np.nan
     shared = n_responses.sum() >= _RESPONSES_A_CURVE * len(curves.slope)
+    shared &= len(curves.slope) <= _MOST_SHARED_CURVES
     twin = _equal_totals(curves, mean, sd)
     if twin is not None:
         left = np.flatnonzero(twin == left)

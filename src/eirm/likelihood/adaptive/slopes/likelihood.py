@@ -17,6 +17,7 @@ from eirm.likelihood.protocol import Curvature, Moments, SearchSettings
 from eirm.model.covariance import NO_EFFECTS
 from eirm.model.sample import Sample
 from eirm.numerics.newton import Evaluation
+from eirm.numerics.structured.information import NEGLECTED_IN_ERRORS, NEGLECTED_IN_STEPS
 
 #: With fewer nodes, the gradient for fixed nodes is not that of the rule.
 _LEAST_NODES = 5
@@ -89,7 +90,10 @@ class SlopedLikelihood:
         # On many nodes the information costs several gradients, so a search goes on by BFGS.
         by_newton = curvature is Curvature.SEARCH and (self.rough or not self._is_high_dimensional)
         wanted = by_newton or curvature is Curvature.OBSERVED
-        return self.quadrature.with_fixed_nodes(x, rule, wanted, self.structured)
+        neglected = NEGLECTED_IN_STEPS if self.rough else NEGLECTED_IN_ERRORS
+        return self.quadrature.with_fixed_nodes(
+            x, rule, wanted, neglected if self.structured else None
+        )
 
     def coarse(self) -> Self:
         """Return a rule with few nodes."""

@@ -123,13 +123,19 @@ class SlopedQuadrature:
 
     @np.errstate(all="ignore")
     def with_fixed_nodes(
-        self, x: Floats, rule: Rule, information: bool = True, structured: bool = False
+        self, x: Floats, rule: Rule, information: bool = True, neglected: float | None = None
     ) -> Evaluation:
-        """Return the value and derivatives for nodes that are placed and then held fixed."""
+        """Return the value and derivatives for nodes that are placed and then held fixed.
+
+        With `neglected`, the information is structured, and lacks that share of what is missing.
+        """
         first, second = self._link_derivatives(x)
         value, in_predictors = 0.0, np.zeros(len(first))
-        kind = SlopedStructuredSum if structured else _DenseSum
-        total = kind(self._matrix, first, 2 + self.covariance.size) if information else None
+        total: _DenseSum | SlopedStructuredSum | None = None
+        if information and neglected is not None:
+            total = SlopedStructuredSum(self._matrix, first, 2 + self.covariance.size, neglected)
+        elif information:
+            total = _DenseSum(self._matrix, first, 2 + self.covariance.size)
         within_slots = np.zeros((self._places.n_own, self._places.n_own, self._n_types))
         try:
             for part in self._parts(x, rule):
@@ -191,8 +197,9 @@ class SlopedQuadrature:
         own = np.arange(n_own)[:, None, None] * self._n_types + types
         mean = n_own * self._n_types + self._person_rows[block.cells]
         theta = n_own * self._n_types + 2 * person_rows + np.arange(self.covariance.size)
-        by_predictor = [*own.reshape(-1, own.shape[-1]), mean, mean + person_rows, *theta]
-        rows = np.column_stack([np.broadcast_to(row, count) for row in by_predictor])
+        own = own.reshape(-1, own.shape[-1]).T
+        parts = own, mean[:, None], mean[:, None] + person_rows, theta
+        rows = np.hstack([np.broadcast_to(part, (count, part.shape[-1])) for part in parts])
         centre = np.zeros((self.covariance.shape[1], count))
         return _Cells(block, types, rows, self._matrix, centre)
 

@@ -5,7 +5,7 @@ from scipy import sparse
 
 from eirm.arrays import Floats, Ints
 from eirm.numerics.structured import StructuredInformation
-from eirm.numerics.structured.information import few_directions, rows_of_persons
+from eirm.numerics.structured.information import few_directions, rows_of_persons, with_columns
 
 
 class SlopedStructuredSum:
@@ -18,9 +18,14 @@ class SlopedStructuredSum:
         The derivative of each one's inverse link.
     n_shared
         How many of a cell's predictors, the last ones, belong to no slot.
+    neglected
+        As in `few_directions`.
     """
 
-    def __init__(self, matrix: sparse.csr_array, first: Floats, n_shared: int) -> None:
+    def __init__(
+        self, matrix: sparse.csr_array, first: Floats, n_shared: int, neglected: float
+    ) -> None:
+        self._neglected = neglected
         jacobian = sparse.csr_array(matrix * first[:, None])
         self._jacobian, self._n_shared = jacobian, n_shared
         self._moves = np.diff(jacobian.indptr) > 0
@@ -41,8 +46,9 @@ class SlopedStructuredSum:
         """
         jacobian, n_rows = self._jacobian, len(self._moves)
         # The shared scores are sums of the slots', which would count for little beside them.
-        few = few_directions(deviations, slice(-self._n_shared))
-        self._missing.append(rows_of_persons(few, rows, n_rows) @ jacobian)
+        few = few_directions(deviations, self._neglected, slice(-self._n_shared))
+        used = self._moves[rows].any(axis=0)
+        self._missing.append(rows_of_persons(few[:, used], rows[:, used], n_rows))
         shared = rows[:, -self._n_shared :]
         moving = self._moves[shared].any(axis=0)
         if moving.any():
@@ -53,4 +59,6 @@ class SlopedStructuredSum:
     def matrix(self, within_slots: sparse.csr_array) -> StructuredInformation:
         """Return the information, given the part within the slots."""
         complete = sparse.csr_array(within_slots + self._half + self._half.T)
-        return StructuredInformation(complete, sparse.vstack(self._missing, format="csr"))
+        missing = sparse.vstack(self._missing, format="csr")
+        self._missing.clear()
+        return StructuredInformation(complete, with_columns(missing, self._jacobian))
