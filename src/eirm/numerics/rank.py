@@ -120,6 +120,20 @@ def least_squares(matrix: sparse.csr_array, targets: Floats | sparse.csr_array) 
     return solution
 
 
+def sparse_least_squares(matrix: sparse.csr_array, targets: sparse.csr_array) -> sparse.csr_array:
+    """Return `least_squares` for many targets, whose coefficients are mostly zero."""
+    parts = []
+    for start in range(0, targets.shape[1], MANY_COLUMNS):
+        some = targets[:, start : start + MANY_COLUMNS]
+        if not some.nnz:
+            parts.append(sparse.csr_array((matrix.shape[1], some.shape[1])))
+            continue
+        solution = least_squares(matrix, some)
+        solution[np.abs(solution) < 1e-10 * np.abs(solution).max(axis=0)] = 0
+        parts.append(sparse.csr_array(solution))
+    return sparse.hstack(parts, format="csr")
+
+
 def spans(matrix: sparse.csr_array, vector: Floats) -> bool:
     """Tell whether a vector (rows,) is a combination of the columns.
 

@@ -17,8 +17,7 @@ from eirm.arrays import Bools, Floats, Ints
 from eirm.estimation.basis import far_from_zero
 from eirm.model.parameters import ParameterMap
 from eirm.model.predictors import Predictor, Predictors
-from eirm.model.sample import dense
-from eirm.numerics.rank import least_squares, spans
+from eirm.numerics.rank import spans, sparse_least_squares
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +78,9 @@ class Centring:
             predictors = predictors.with_column("spread", np.ones(len(predictors.spread.offset)))
         return predictors
 
-    def absorbers(self, working: Predictors, transform: ParameterMap, live: Bools) -> list[Floats]:
+    def absorbers(
+        self, working: Predictors, transform: ParameterMap, live: Bools
+    ) -> list[sparse.csr_array]:
         """Return for each c the change in the coefficients that adds one discrimination.
 
         It is (size, working coefficients + 1), to be multiplied by those coefficients and a 1.
@@ -90,7 +91,9 @@ class Centring:
         tiled = sparse.csr_array(sparse.vstack([linear] * steps))
         easiness = working.easiness.matrix[live]
         targets = (sparse.csr_array(tiled * rows[:, None])[live] for rows in self.ability_rows)
-        return [transform.matrix[: self.size] @ least_squares(easiness, own) for own in targets]
+        return [
+            transform.matrix[: self.size] @ sparse_least_squares(easiness, own) for own in targets
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +119,7 @@ class WorkingCoefficients:
     labelled: ParameterMap
     transform: ParameterMap
     centring: Centring
-    absorbers: list[Floats]
+    absorbers: list[sparse.csr_array]
     chances: Ints
     other_thetas: Bools
     held_sd: float | None = None
@@ -141,7 +144,7 @@ class WorkingCoefficients:
         step = self.transform.beside(ParameterMap.identity(n_theta))
         values, jacobian = step.full(x), step.matrix
         if self.centring.n_constants:
-            values, jacobian = self._without_constants(x, values, dense(jacobian))
+            values, jacobian = self._without_constants(x, values, sparse.csr_array(jacobian))
         last = ParameterMap.identity(n_theta)
         if self.held_sd is not None:
             last = ParameterMap.from_index(np.array([-1]), np.array([self.held_sd])).beside(last)
@@ -150,13 +153,15 @@ class WorkingCoefficients:
         return outer.full(values), ParameterMap.linear(jacobian)
 
     def _without_constants(
-        self, x: Floats, values: Floats, jacobian: Floats
-    ) -> tuple[Floats, Floats]:
+        self, x: Floats, values: Floats, jacobian: sparse.csr_array
+    ) -> tuple[Floats, sparse.csr_array]:
         centring, size, n_working = self.centring, self.centring.size, self.transform.n_free
         for k, absorber in enumerate(self.absorbers, start=size):
             change = absorber @ np.append(x[:n_working], 1.0)
-            jacobian[:size] += np.outer(change, jacobian[k])
-            jacobian[:size, :n_working] += values[k] * absorber[:, :-1]
+            direct, through_constant = values[k] * absorber[:, :-1], _outer(change, jacobian[[k]])
+            for part in (direct, through_constant):
+                part.resize(jacobian.shape)
+                jacobian = jacobian + part
             values[:size] += values[k] * change
         constants = np.arange(size, size + centring.n_constants)
         if centring.unit_powers is not None:
@@ -166,9 +171,14 @@ class WorkingCoefficients:
             rescaled = self.other_thetas & (not centring.scales_sd)
             powers[len(powers) - len(rescaled) :] = -1.0 * rescaled
             factors = np.exp(powers * values[constants[-1]])
-            jacobian = jacobian + np.outer(powers * values, jacobian[constants[-1]])
+            jacobian = jacobian + _outer(powers * values, jacobian[constants[-1:]])
             values, jacobian = values * factors, jacobian * factors[:, None]
-        return np.delete(values, constants), np.delete(jacobian, constants, axis=0)
+        kept = np.delete(np.arange(len(values)), constants)
+        return values[kept], sparse.csr_array(jacobian)[kept]
+
+
+def _outer(column: Floats, row: sparse.csr_array) -> sparse.csr_array:
+    return sparse.csr_array(column[:, None]) @ row
 
 
 #: Stands in for a chance of zero, whose logit is infinite.

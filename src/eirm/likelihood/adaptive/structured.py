@@ -59,7 +59,8 @@ class StructuredSum:
         deviations = np.ascontiguousarray(
             terms.deviations.reshape(-1, nodes, cells).transpose(2, 0, 1)
         )
-        missing = rows_of_persons(few_directions(deviations, NEGLECTED_IN_ERRORS), rows, n_rows)
+        few = few_directions(deviations, NEGLECTED_IN_ERRORS)
+        missing = rows_of_persons(few, rows, n_rows, keep_empty=False)
         with_location, *with_theta = terms.cross.transpose(2, 0, 1, 3)
         by_cell = None
         if len(persons.at):

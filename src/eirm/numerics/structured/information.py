@@ -19,7 +19,7 @@ from eirm.numerics.structured.covariance import FactoredCovariance
 #: The most entries of the covariance's loadings: 2 GB.
 MOST_LOADINGS = 250_000_000
 #: The shares of the posterior covariance of the score that may be left out.
-NEGLECTED_IN_ERRORS, NEGLECTED_IN_STEPS = 1e-4, 2e-2
+NEGLECTED_IN_ERRORS, NEGLECTED_IN_STEPS = 2e-5, 3e-2
 #: Conjugate gradients stop when the squared residual has fallen to this share.
 _SOLVED, _MOST_ITERATIONS = 1e-8, 300
 #: On the scale of correlations, less curvature is none.
@@ -209,30 +209,31 @@ def few_directions(deviations: Floats, neglected: float, judged: slice = slice(N
     """Shorten (persons, scores, nodes) to (persons, scores, few) with the same outer products.
 
     Scores are smooth in ability, so a few combinations of the nodes hold nearly all of them:
-    all but the share `neglected` of the sum of squares of the scores `judged`.
+    all but the share `neglected` of the sum of squares of each person's scores `judged`. One who
+    needs fewer combinations than others gets zeros.
     """
     products = deviations[:, judged].mT @ deviations[:, judged]
     persons, n_nodes = np.arange(len(products)), products.shape[1]
-    total = np.einsum("pqq->", products)
-    directions: list[Floats] = []
     left = np.einsum("pqq->pq", products)  # a view, which follows `products`
-    while len(directions) < n_nodes and left.sum() > neglected * total:
+    allowed = neglected * left.sum(axis=1)
+    directions: list[Floats] = []
+    while len(directions) < n_nodes and (needed := left.sum(axis=1) > allowed).any():
         direction = products[persons, left.argmax(axis=1)]
-        length = np.linalg.norm(direction, axis=1, keepdims=True)
-        # Where only rounding is left, a direction could repeat an earlier one.
-        direction /= np.where(length > 1e-12 * total / len(persons), length, np.inf)
+        direction /= np.where(needed, np.linalg.norm(direction, axis=1), np.inf)[:, None]
         directions.append(direction)
         products -= (products @ direction[:, :, None]) * direction[:, None]
         products -= direction[:, :, None] * (direction[:, None] @ products)
     return deviations @ np.stack(directions, axis=2) if directions else deviations[:, :, :0]
 
 
-def rows_of_persons(values: Floats, columns: Ints, n_columns: int) -> sparse.csr_array:
+def rows_of_persons(
+    values: Floats, columns: Ints, n_columns: int, *, keep_empty: bool = True
+) -> sparse.csr_array:
     """Put values (persons, entries, n) in their `columns` (persons, entries), n rows a person."""
-    persons, entries, n = values.shape
-    index = np.broadcast_to(columns[:, None], (persons, n, entries)).astype(np.int32).ravel()
-    starts = np.arange(persons * n + 1, dtype=np.int32) * entries
-    return sparse.csr_array((values.mT.ravel(), index, starts), (persons * n, n_columns))
+    person, row = np.nonzero(keep_empty | values.any(axis=1))
+    starts = np.arange(len(row) + 1, dtype=np.int32) * values.shape[1]
+    entries = values[person, :, row].ravel(), columns.astype(np.int32)[person].ravel(), starts
+    return sparse.csr_array(entries, (len(row), n_columns))
 
 
 def with_columns(rows: sparse.csr_array, matrix: sparse.csr_array) -> sparse.csr_array:

@@ -48,7 +48,7 @@ class SlopedStructuredSum:
         # The shared scores are sums of the slots', which would count for little beside them.
         few = few_directions(deviations, self._neglected, slice(-self._n_shared))
         used = self._moves[rows].any(axis=0)
-        self._missing.append(rows_of_persons(few[:, used], rows[:, used], n_rows))
+        self._missing.append(rows_of_persons(few[:, used], rows[:, used], n_rows, keep_empty=False))
         shared = rows[:, -self._n_shared :]
         moving = self._moves[shared].any(axis=0)
         if moving.any():

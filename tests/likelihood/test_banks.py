@@ -1,0 +1,118 @@
+"""A bank's structured route against the dense one, which the other tests compare with R."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import eirm
+from eirm.estimation import fit as fitting
+from eirm.likelihood import banks, choice
+from eirm.model import priors, sample
+from eirm.numerics import rank
+from eirm.numerics.structured import FactoredCovariance, blocks
+
+pytestmark = pytest.mark.filterwarnings("ignore::eirm.EirmWarning")
+
+RASCH = "response ~ 0 + item + (1|person)"
+
+
+def bank(n_persons, n_items, length, steps=1):
+    rng = np.random.default_rng(1)
+    person = np.repeat(np.arange(n_persons), length)
+    item = rng.random((n_persons, n_items)).argsort(axis=1)[:, :length].ravel()
+    ability = rng.normal(size=n_persons)
+    eta = ability[person] + np.linspace(-1, 1, n_items)[item] + rng.logistic(size=len(item))
+    response = (eta[:, None] > np.arange(steps) - (steps - 1) / 2).sum(axis=1)
+    return pd.DataFrame(
+        {
+            "person": person,
+            "item": [f"i{k:03}" for k in item],
+            "response": np.where(item == 3, steps, response),  # an item that everyone got right
+            "age": (40 + ability + rng.normal(size=n_persons))[person],
+            "school": person % 30,
+        }
+    )
+
+
+@pytest.fixture
+def as_bank(monkeypatch):
+    """Return a function that fits a small model as if its items were thousands."""
+
+    def fit(call):
+        with monkeypatch.context() as patch:
+            for module in (banks, priors, rank, sample):
+                patch.setattr(module, "MANY_COLUMNS", 10)
+            patch.setattr(banks, "_SPARSE_SHARE", 1.1)
+            patch.setattr(blocks, "_LARGEST_BLOCK", 6)
+            patch.setattr(fitting, "_MOST_WHOLE_COVARIANCE", 10)
+            return call()
+
+    return fit
+
+
+MANY, FEW = bank(500, 24, 10), bank(14, 150, 150)
+FITS = {
+    "Rasch": lambda: eirm.fit("response ~ item + age + (1|person)", MANY),
+    "few persons": lambda: eirm.fit("response ~ 0 + item + age + (1|person)", FEW),
+    "partial credit": lambda: eirm.fit(
+        "response ~ 0 + item:step + (1|person)", bank(200, 24, 10, steps=2), family="adjacent"
+    ),
+    "2PL": lambda: eirm.fit_irt(MANY, "2pl"),
+    "3PL": lambda: eirm.fit_irt(MANY, "3pl"),
+    "graded": lambda: eirm.fit_irt(bank(300, 24, 10, steps=2), "grm"),
+    "2PL with a regression": lambda: eirm.fit(
+        "response ~ 0 + item + age + (1|person)", MANY, discrimination="0 + item", spread="age"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_estimates_and_errors_are_those_of_the_dense_route(name, as_bank):
+    structured, dense = as_bank(FITS[name]), FITS[name]()
+    assert isinstance(structured.fitted.covariance, FactoredCovariance)
+    assert isinstance(dense.fitted.covariance, np.ndarray)
+    assert structured.converged
+    assert structured.llf == pytest.approx(dense.llf, abs=2e-3)
+    np.testing.assert_allclose(structured.params, dense.params, atol=2e-3)
+    np.testing.assert_allclose(structured.bse, dense.bse, rtol=1e-3)
+    products = np.outer(dense.bse, dense.bse)
+    correlations = (model.cov_params() / products for model in (structured, dense))
+    np.testing.assert_allclose(*correlations, atol=1e-3)
+    np.testing.assert_allclose(structured.varcorr()["se"], dense.varcorr()["se"], rtol=1e-3)
+    for own, expected in zip(
+        *([m.difficulties(), m.abilities()] for m in (structured, dense)), strict=True
+    ):
+        pd.testing.assert_frame_equal(own, expected, rtol=2e-3, atol=2e-3)
+
+
+def test_clustered_errors_are_those_of_the_dense_route(as_bank):
+    def fit():
+        return eirm.fit(RASCH, MANY, cluster="school")
+
+    np.testing.assert_allclose(as_bank(fit).bse, fit().bse, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["Rasch", "2PL"])
+def test_a_saved_bank_keeps_its_errors_and_scores(name, as_bank, tmp_path):
+    model = as_bank(FITS[name])
+    model.save(tmp_path / "bank.json")
+    loaded = eirm.load(tmp_path / "bank.json")
+    assert isinstance(loaded.fitted.covariance, FactoredCovariance)
+    np.testing.assert_allclose(loaded.bse, model.bse, rtol=1e-8)
+    pd.testing.assert_frame_equal(loaded.difficulties(), model.difficulties())
+    some = MANY[MANY["person"] < 20]
+    pd.testing.assert_frame_equal(loaded.abilities(data=some), model.abilities(data=some))
+    assert np.isfinite(loaded.plausible_values(2, data=some, seed=1)).all(axis=None)
+
+
+def test_only_a_sparse_bank_takes_the_structured_route(monkeypatch):
+    class ChosenError(Exception):
+        pass
+
+    def report(compressed, nagq):
+        raise ChosenError(banks.is_bank(compressed, nagq))
+
+    monkeypatch.setattr(choice, "is_bank", report)
+    for shape, expected in (((900, 600, 20), True), ((300, 600, 200), False)):
+        with pytest.raises(ChosenError, match=str(expected)):
+            eirm.fit(RASCH, bank(*shape))
