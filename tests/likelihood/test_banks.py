@@ -43,6 +43,7 @@ def as_bank(monkeypatch):
             for module in (banks, priors, rank, sample):
                 patch.setattr(module, "MANY_COLUMNS", 10)
             patch.setattr(banks, "_SPARSE_SHARE", 1.1)
+            patch.setattr(banks, "_MOST_ON_GRID", 10, raising=False)
             patch.setattr(blocks, "_LARGEST_BLOCK", 6)
             patch.setattr(fitting, "_MOST_WHOLE_COVARIANCE", 10)
             return call()
