@@ -85,8 +85,12 @@ def largest_gap(logits: float) -> float:
 def _amount(panel: PanelResult, row: pd.Series, words: Vocabulary) -> str:
     result = panel.result
     unit, size = result.runs[row["method"]].method.unit, abs(row["estimate"])
-    if row["crossing"]:
-        return f"the curves cross, and lie {row['unsigned_gap']:.2f} points apart on average"
+    if size < abs(row["logit_shift"]) < np.inf:  # the likelihood ratio grades the larger of two
+        unit, size = "logits", abs(row["logit_shift"])
+    graded_by_gap = row["kind"] == "nonuniform" and size < row["b" if row["grade"] == "B" else "c"]
+    if row["crossing"] or graded_by_gap:
+        how = "cross" if row["crossing"] else "differ in shape"
+        return f"the curves {how}, and lie {row['unsigned_gap']:.2f} points apart on average"
     if np.isinf(size):
         return "too large to measure, as one group all gave the same answer"
     if np.isnan(row["b"]) or unit not in ("logits", "score points"):

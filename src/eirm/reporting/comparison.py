@@ -44,7 +44,8 @@ class PanelResult:
         result = self.result
         flags = overall_flags(result, adjusted=not self.own_rule)
         keys = ["method", result.kind, "focal"]
-        numbers = ["estimate", "ci_low", "ci_high", "b", "c", "unsigned_gap", "expected_score"]
+        numbers = ["estimate", "ci_low", "ci_high", "b", "c", "expected_score"]
+        numbers += ["kind", "unsigned_gap", "logit_shift"]
         statistics = with_cuts(result, result.table).reindex(columns=keys + numbers)
         flags = flags.astype({"method": object}).merge(statistics, how="left", on=keys)
         return flags.assign(
