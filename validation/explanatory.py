@@ -19,6 +19,7 @@ from eirm.simulation import replicate
 FIMS_DIF = [-0.684, 0.367, 0.083, 0.130, 1.010, 0.328, -0.938,
             -1.204, 0.287, -0.669, 0.772, -0.371, 1.255, -0.368]  # fmt: skip
 FIMS_LLF = [-46704.250, -45934.308]
+RASCH = EIRM(model="rasch")
 
 
 def wide(path: Path, **options) -> eirm.Responses:
@@ -45,7 +46,8 @@ def fims(folder: Path):
     miss = np.abs(one.table.estimate + other.table.estimate).max()
     yield f"FIMS, swapped groups: within {miss:.1e}", miss < 1e-5 and one.anchor == other.anchor
     yield "FIMS by country: the anchor is in doubt", bool(one.doubts)
-    yield "FIMS by sex: it is not", not eirm.dif(responses, "sex", reference=1).doubts
+    by_sex = eirm.dif(responses, "sex", reference=1, method=RASCH)
+    yield "FIMS by sex, under the Rasch model: it is not", not by_sex.doubts
     crossed = eirm.dif(responses, ["country", "sex"], reference=("Australia", 1))
     yield "FIMS, country by sex: joint tests on 3 df", (crossed.joint.df == 3).all()
 
@@ -71,7 +73,7 @@ def timss(folder: Path):
 def partial_credit(folder: Path):
     """Maximize the likelihood on an even grid with a general optimizer, and compare."""
     responses = wide(folder / "timss2011_partial_credit.csv")
-    result = eirm.dif(responses, "country", reference=36, anchor="all")
+    result = eirm.dif(responses, "country", reference=36, anchor="all", method=RASCH)
     taiwan, scores = responses.values("country") == 158, responses.scores
     exists = np.arange(1, 3) <= responses.max_scores[:, None]
     grid = np.linspace(-7, 7, 141)
@@ -96,6 +98,14 @@ def partial_credit(folder: Path):
     yield f"TIMSS partial credit: within {miss:.1e} of direct maximization", miss < 1e-3
 
 
+def crossing(folder: Path):
+    """The authors of these data planted uniform DIF in item 1 and non-uniform DIF in item 2."""
+    responses = eirm.Responses.from_wide(pd.read_csv(folder / "gmat.csv"), "Item*")
+    flagged = eirm.dif(responses, "group", reference=0).table.query("grade != 'A'")
+    kinds = dict(zip(flagged["item"], flagged["kind"], strict=True))
+    yield f"GMAT: flagged {kinds}", kinds == {"Item1": "uniform", "Item2": "crossing"}
+
+
 def one_exam(rng: np.random.Generator) -> list[float]:
     """Bias 9 of 30 items one way; return the shares of clean and of biased items with p < .05."""
     dif = np.repeat([-0.6, 0], [9, 21])
@@ -115,7 +125,8 @@ def simulation():
 def main(folder: Path) -> int:
     warnings.filterwarnings("ignore", "The anchor is in doubt")
     missed = False
-    for words, passed in chain(fims(folder), timss(folder), partial_credit(folder), simulation()):
+    real = (check(folder) for check in (fims, timss, partial_credit, crossing))
+    for words, passed in chain(*real, simulation()):
         print("ok  " if passed else "MISS", words, flush=True)
         missed |= not passed
     return int(missed)

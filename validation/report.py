@@ -7,10 +7,14 @@ import hashlib
 import subprocess
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+
+import eirm
+from eirm.methods import EIRM
 
 # Centred Rasch DIF by country from TAM, in item order; positive favours Japan.
 TAM = [
@@ -48,9 +52,14 @@ def check_fims(folder: Path) -> None:
     shares = scored.filter(like="M1PTI").mean(axis=1).groupby(scored["country"])
     assert tables["groups"]["candidates"].tolist() == shares.size().tolist()
     assert tables["groups"]["mean"].tolist() == shares.mean().round(2).tolist()
+    responses = eirm.Responses.from_wide(scored, "M1PTI*")
+    countries = {"group": "country", "reference": "Australia"}
+    ours = tables["item_statistics"].query("method == 'eirm'")
+    alone = eirm.dif(responses, **countries).table
+    assert np.allclose(ours["estimate"], alone["estimate"], atol=1e-3)
     # TAM's model has one variance and centres on all items, so only the pattern can be compared.
-    rasch = tables["item_statistics"].query("method == 'eirm'")["estimate"]
-    assert np.corrcoef(rasch, TAM)[0, 1] > 0.98
+    rasch = eirm.report(responses, **countries, method=EIRM(model="rasch")).tables
+    assert np.corrcoef(rasch["item_statistics"]["estimate"], TAM)[0, 1] > 0.98
     items = tables["items"].assign(tam=TAM)
     flagged = items[items["grade"].isin(["B", "C"]) & (items["tam"].abs() > 0.5)]
     assert {min(TAM), max(TAM)} <= set(flagged["tam"])
@@ -75,6 +84,16 @@ def check_timss(folder: Path) -> None:
     assert settings[["Sampling weights", "Clusters"]].tolist() == ["weight", "school"]
 
 
+def check_coin_toss(folder: Path) -> None:
+    """Groups that are drawn by lot get no flag on any of TIMSS's 174 items."""
+    students = pd.read_csv(folder / "timss2011_austria.csv")
+    coin = pd.DataFrame({"coin": np.random.default_rng(0).integers(2, size=len(students))})
+    responses = eirm.Responses.from_wide(students.filter(regex=r"^M\d"), person_properties=coin)
+    assert eirm.report(responses, "coin", reference=0).flagged == []
+
+
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "The anchor is in doubt")
     check_fims(Path(sys.argv[1]).resolve())
     check_timss(Path(sys.argv[1]).resolve())
+    check_coin_toss(Path(sys.argv[1]).resolve())

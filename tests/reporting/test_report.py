@@ -327,3 +327,17 @@ def test_crossing_curves_favour_neither_group(frame):
     flag = describe_flags(panel, TEST)[0]
     assert flag.favors == "each group in turn"
     assert flag.amount == "the curves cross, and lie 0.12 points apart on average"
+
+
+@pytest.mark.parametrize(
+    ("columns", "amount"),
+    [
+        ({"kind": "nonuniform", "unsigned_gap": 0.11}, "the curves differ in shape, and lie 0.11"),
+        ({"logit_shift": -np.log(9)}, "up to 50 more right answers in 100"),
+    ],
+)
+def test_a_small_estimate_with_a_large_grade_is_described_by_what_graded_it(frame, columns, amount):
+    result = eirm.dif(read(frame), "sex", reference="M", method="mh")
+    table = result.table.assign(estimate=-0.3, grade="C", **columns)
+    panel = PanelResult(replace(result, table=table), {}, own_rule=True)
+    assert describe_flags(panel, TEST)[0].amount.startswith(amount)

@@ -14,12 +14,14 @@ MOST_BANK_RESPONSES = 15_000_000
 _ROWS_A_PERSON = 4
 #: Dense products are quicker where a person meets a larger share of the coefficients.
 _SPARSE_SHARE = 1 / 12
+#: Up to this many coefficients of a model with slopes, the shared grid is quicker still.
+_MOST_ON_GRID = 1_500
 
 
 def is_bank(compressed: CompressedData, nagq: int | None) -> bool:
     """Tell whether the coefficients are many, and a person meets few or the persons are few."""
     data, size = compressed.data, compressed.n_coefficients
-    if size <= MANY_COLUMNS:
+    if size <= (MANY_COLUMNS if compressed.predictors is None else _MOST_ON_GRID):
         return False
     if obstacle := _obstacle(compressed, nagq):
         if size > MOST_DENSE:

@@ -10,6 +10,8 @@ import pandas as pd
 import scipy
 
 from eirm.differential.interface import Method
+from eirm.differential.methods.explanatory.fitted import ExplanatoryModel
+from eirm.differential.methods.explanatory.slopes.choice import model_title
 from eirm.errors import DataError
 from eirm.reporting.analysis import ReportAnalysis
 from eirm.reporting.wording import counted, joined
@@ -53,6 +55,7 @@ def settings_table(
         "Reference group": sample.groups[0],
         "Methods": "; ".join(_method(run.method) for run in result.runs.values()),
         "Flags from": f"{analysis.items.deciding.title}, {rule}",
+        **_model(analysis),
         **_anchors(analysis),
         "Level of the tests": f"{result.study.alpha:g}",
         **named,
@@ -80,6 +83,20 @@ def _method(method: Method) -> str:
         if repr(value) != repr(defaults.get(option))
     ]
     return f"{method.title} ({', '.join(changed)})" if changed else method.title
+
+
+def _model(analysis: ReportAnalysis) -> dict[str, str]:
+    """Name the explanatory model that the data called for, if it decides."""
+    result = analysis.items.result
+    model = result.runs[result.methods[0]].findings.model
+    if not isinstance(model, ExplanatoryModel):
+        return {}
+    meaning = "the items differ in difficulty"
+    if model.cells.has_slopes:
+        meaning += f" and in how steeply they rise with {analysis.options.words.trait}"
+    if model.cells.curves[0].guessing.any():
+        meaning += ", and right answers can be guessed"
+    return {"Item response model": f"{model_title(model.cells)}: {meaning}"}
 
 
 def _anchors(analysis: ReportAnalysis) -> dict[str, str]:

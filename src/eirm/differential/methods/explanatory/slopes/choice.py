@@ -28,7 +28,7 @@ class Choice:
     reason: str
 
     def __str__(self) -> str:
-        return f"{_title(self.cells)} model{self.reason}."
+        return f"{model_title(self.cells)} model{self.reason}."
 
 
 class _GuessingEvidence(NamedTuple):
@@ -202,7 +202,8 @@ def _guessing_evidence(cells: CellModel, design_effect: float) -> _GuessingEvide
     return _GuessingEvidence(float(gain), float(n_parameters), unguessed)
 
 
-def _title(cells: CellModel) -> str:
+def model_title(cells: CellModel) -> str:
+    """Name the model, as in "3PL and graded response"."""
     ordered = cells.study.responses.max_scores > 1
     if not cells.has_slopes:
         return "Partial credit" if cells.fit.data.scale else "Rasch"
