@@ -165,6 +165,8 @@ def test_guessing_and_a_gap_flag_nothing():
     exam = eirm.simulate(12000, 30, model="3pl", gap=-1, seed=1)
     report = eirm.report(exam, "group", reference="reference")
     assert report.headline == "None of the 30 items is flagged for review."
+    settings = report.tables["settings"].set_index("setting")["value"]
+    assert settings["Item response model"].startswith("3PL: ")
 
 
 def test_what_cannot_be_done_is_said_and_stops_nothing(monkeypatch):
