@@ -750,7 +750,7 @@ class GLMMResult(Summarized):
         by_item
             Whether to give each item's curve in place of their sum.
         at
-            As for `difficulties`.
+            As for `difficulties`. If the items measure different abilities, it chooses one.
 
         Returns
         -------
@@ -765,8 +765,15 @@ class GLMMResult(Summarized):
         [0.5]
         """
         if not by_item:
-            items.check_information_adds_up(self.fitted)
-        return information_curves(self._item_curves(at), abilities, by_item=by_item)
+            items.check_information_adds_up(self.fitted, at)
+        curves = self._cells_on_their_abilities(at).curves(self._population)
+        return information_curves(curves, abilities, by_item=by_item)
+
+    def _cells_on_their_abilities(self, at: Mapping[str, object] | None) -> items.ItemCells:
+        """With several abilities, each curve is in the one, or the sum, that its item measures."""
+        if self.fitted.roles.is_multidimensional and not self.fitted.family.counts:
+            return items.item_cells(self.fitted, self.item_grid, at)
+        return self.item_cells(at)
 
     def _item_curves(self, at: Mapping[str, object] | None) -> ItemCurves:
         return self.item_cells(at).curves(self._population)
@@ -1104,9 +1111,7 @@ class GLMMResult(Summarized):
         >>> model.thresholds()["S1WantCurse"].is_monotonic_increasing
         True
         """
-        if self.fitted.roles.is_multidimensional and not self.fitted.family.counts:
-            return items.thresholds(items.item_cells(self.fitted, self.item_grid, at))
-        return items.thresholds(self.item_cells(at))
+        return items.thresholds(self._cells_on_their_abilities(at))
 
     def fitted_persons(self) -> tuple[pd.DataFrame, Floats | None]:
         """Return the fitted persons' properties, and their sampling weights.

@@ -96,3 +96,13 @@ def test_a_continuous_moderator_gives_bands_or_the_value_asked_for(ratings):
     b = model.params
     expected = -(b["Intercept"] + b["item[T.i1]"] + 2 * b["item[T.i1]:ses"])
     assert model.difficulties({"ses": 2}).loc["i1", "difficulty"] == pytest.approx(expected)
+
+
+def test_information_is_that_of_the_items_of_one_ability():
+    frame = eirm.datasets.verbal_aggression().query("btype == 'scold'")
+    model = eirm.fit("r2 ~ 0 + item + (0 + mode|id)", frame, nagq=1)
+    chance = 1 / (1 + np.exp(-model.params.filter(like="Do") - 0.5))
+    information = model.information([0.5], at={"mode": "do"})["information"]
+    assert information.tolist() == pytest.approx([(chance * (1 - chance)).sum()])
+    with pytest.raises(eirm.OptionError, match="different abilities"):
+        model.information()

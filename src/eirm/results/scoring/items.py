@@ -239,8 +239,23 @@ def check_one_curve(model: FittedModel) -> None:
         raise OptionError("Item curves need scored items and one ability a person, as with (1|id).")
 
 
-def check_information_adds_up(model: FittedModel) -> None:
-    """Raise an error if a person's responses depend on each other beyond ability."""
+def check_information_adds_up(model: FittedModel, at: Mapping[str, object] | None = None) -> None:
+    """Raise an error if a person's responses depend on more than one ability."""
+    if model.roles.is_multidimensional:
+        bars = [
+            bar
+            for bar in model.recipe.formula.random
+            if ":".join(bar.grouping) == model.roles.person
+        ]
+        labels = {label for bar in bars for term in bar.terms for label in term}
+        columns = {name for label in labels for name in model.recipe.variables[label].columns}
+        chosen = {name for name, value in dict(at or {}).items() if np.ndim(value) == 0}
+        of_items = {name for name in columns if model.roles.levels.get(name) == "item"}
+        if mixed := sorted(of_items - chosen):
+            raise OptionError(
+                f"The items measure different abilities, by {listing(mixed)}, so their information "
+                f"does not add up. Use by_item=True, or choose one with at={{{mixed[0]!r}: ...}}."
+            )
     if within := [n for n in list(model.variances)[1:] if n not in model.shared_effects]:
         raise OptionError(
             f"The items share the effects of {listing(within)}, so their information does not add "
