@@ -122,9 +122,9 @@ def predictor_rows(data: ModelData) -> tuple[pd.DataFrame, Floats]:
         return data.frame, weights
     weights = sum_by(data.design.types.index, weights, model.used.size)
     group, item = np.divmod(np.flatnonzero(weights), len(model.items))
-    columns = {"item": pd.Categorical.from_codes(item, model.items)}
+    columns = {"item": pd.Categorical.from_codes(item, model.items.rename(None))}
     if len(model.group_by) == 1:
-        columns[model.group_by[0]] = pd.Categorical.from_codes(group, model.groups)
+        columns[model.group_by[0]] = pd.Categorical.from_codes(group, model.groups.rename(None))
     elif model.group_by:
         parts = model.groups.str.split(":", n=len(model.group_by) - 1)
         columns |= {
