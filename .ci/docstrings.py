@@ -5,7 +5,8 @@
 
 A function or method needs Parameters with one entry for each parameter, Returns unless it returns
 None, and an example. A class needs an example, and Parameters if users call it, or Attributes if a
-public call returns it. A default that an entry states must be the signature's.
+public call returns it. A default that an entry states must be the signature's. The keywords that a
+``**`` parameter takes stand under Other Parameters.
 """
 
 import ast
@@ -40,18 +41,20 @@ def states_wrong_default(entry, parameter):
 
 def parameter_problems(value, sections):
     parameters, described = parameters_of(value), set()
+    takes_keywords = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    keywords = sections["Other Parameters"] if takes_keywords else []
     for entry in [*sections["Parameters"], *sections["Other Parameters"]]:
         name = entry.name.lstrip("\\*")
         if "," in name:
             yield f"one entry for several parameters ({name})"
             described.update(part.strip(" *") for part in name.split(","))
-        elif name not in parameters:
+        elif name not in parameters and entry not in keywords:
             yield f"an entry for no parameter ({name})"
         elif name in described:
             yield f"two entries for {name}"
         elif not entry.desc:
             yield f"no description of {name}"
-        elif states_wrong_default(entry, parameters[name]):
+        elif name in parameters and states_wrong_default(entry, parameters[name]):
             yield f"a wrong default for {name}"
         described.add(name)
     if missing := [name for name in parameters if name not in described]:

@@ -44,6 +44,15 @@ class Responses(Summarized):
     Make one with `from_wide`, `from_long` or `eirm.read_responses`. It never changes: `select` and
     the ``with_`` methods return a new one. A formula can use every name in `columns`.
 
+    Attributes
+    ----------
+    scores : ndarray of int8 (persons, items)
+        The scores, and -1 where there is none.
+    person_properties : DataFrame
+        A row per person.
+    item_properties : DataFrame
+        A row per item.
+
     Examples
     --------
     >>> exam = {"id": ["01", "02"], "sex": ["F", "M"], "Q1": ["a", "B"], "Q2": ["C", ""]}
@@ -94,6 +103,11 @@ class Responses(Summarized):
             Matched by an id column or index, and otherwise taken in order.
         item_properties : frame, mapping or path, optional
             Matched by an "item" column or index, and otherwise taken in order.
+        **scoring
+            How cells become scores: any of the other parameters.
+
+        Other Parameters
+        ----------------
         key : path, frame, mapping, list or str, optional
             The right options. ``"A|C"`` accepts either, ``"void"`` leaves the item out, and
             ``"scored"`` says that the item holds scores. A table has the columns item and key, and
@@ -154,6 +168,7 @@ class Responses(Summarized):
         Parameters
         ----------
         data : pandas, Polars or Arrow frame
+            The responses.
         person : str or list of str
             The id column, or several. Formulas can go on using this name and the next two.
         item : str
@@ -278,6 +293,16 @@ class Responses(Summarized):
         """Return (persons, items) formula scores: 1 right, 0 no answer, -1/(options - 1) wrong.
 
         A cell is NaN where `scores` is missing. Multiple marks count as no answer.
+
+        Returns
+        -------
+        ndarray (persons, items)
+
+        Examples
+        --------
+        >>> exam = Responses.from_wide({"Q1": ["A", "B", ""]}, key={"Q1": "A"}, options="ABC")
+        >>> exam.formula_scores().ravel().tolist()
+        [1.0, -0.5, 0.0]
         """
         marks = self._store.marks
         if marks is None:
@@ -304,17 +329,39 @@ class Responses(Summarized):
         return list(self._levels)
 
     def level(self, name: str) -> Literal["person", "item", "response"]:
-        """Say whether a column has one value per person, per item or per response."""
+        """Say whether a column has one value per person, per item or per response.
+
+        Parameters
+        ----------
+        name : str
+            One of `columns`.
+
+        Returns
+        -------
+        {"person", "item", "response"}
+
+        Examples
+        --------
+        >>> exam = Responses.from_wide({"g": ["F", "M"], "a": [1, 0], "b": [1, 1]}, ["a", "b"])
+        >>> exam.level("g")
+        'person'
+        """
         if name not in self._levels:
             raise DataError(unknown("column", name, self._levels))
         return self._levels[name]
 
     def role(self, name: str) -> str | None:
-        """Return "person", "item" or "response" if `name` is that column itself, else None."""
+        """Return "person", "item" or "response" if `name` is that column itself, else None.
+
+        :meta private:
+        """
         return name if name in _ROLES else self._store.aliases.get(name)
 
     def indicator(self, name: str) -> Indicator | None:
-        """Return the person and item flags whose product a DIF or DBF column is, else None."""
+        """Return the person and item flags whose product a DIF or DBF column is, else None.
+
+        :meta private:
+        """
         predictor = self._store.predictors.get(name)
         return predictor if isinstance(predictor, Indicator) else None
 
@@ -328,6 +375,8 @@ class Responses(Summarized):
         """Return a column at pairs of person and item positions, as an array or a categorical.
 
         A person-level column needs only `persons`, and an item-level one only `items`.
+
+        :meta private:
         """
         store, level, role = self._store, self.level(name), self.role(name)
         if role == "response":
@@ -346,7 +395,25 @@ class Responses(Summarized):
         return (_read_only(column.to_numpy()) if plain else column.array.copy())[positions]
 
     def to_long(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
-        """Return a row per scored response, person by person, with `columns` or all of them."""
+        """Return a row per scored response, person by person.
+
+        Parameters
+        ----------
+        columns : list of str, optional
+            Names from `columns`. By default all.
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> Responses.from_wide({"a": [1, 0], "b": [1, None]}).to_long()
+          person item  response
+        0      0    a         1
+        1      0    b         1
+        2      1    a         0
+        """
         if columns is None:
             columns = [name for name in self.columns if self.role(name) in (None, name)]
         scored = self.scores >= 0
@@ -371,7 +438,17 @@ class Responses(Summarized):
         return pd.DataFrame(long, index=pd.RangeIndex(len(items)), copy=False)
 
     def to_wide(self) -> pd.DataFrame:
-        """Return a row per person, indexed by id: the properties, then nullable scores."""
+        """Return a row per person, indexed by id: the properties, then nullable scores.
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> Responses.from_wide({"a": [1, 0], "b": [1, None]}).to_wide()["b"].tolist()
+        [1, <NA>]
+        """
         scores = {
             item: pd.arrays.IntegerArray(column, column < 0)
             for item, column in zip(self.items, self.scores.T.copy(), strict=True)
@@ -393,14 +470,45 @@ class Responses(Summarized):
         return table[Names(table, "person property").find(name)].copy()
 
     def groups(self, names: str | Sequence[str]) -> pd.Categorical:
-        """Return each person's group; several properties are crossed, as in "F:urban"."""
+        """Return each person's group.
+
+        Parameters
+        ----------
+        names : str or list of str
+            Person properties. Several are crossed, as in "F:urban".
+
+        Returns
+        -------
+        Categorical (persons,)
+
+        Examples
+        --------
+        >>> exam = Responses.from_wide({"g": ["F", "M"], "a": [1, 0], "b": [1, 1]}, ["a", "b"])
+        >>> exam.groups("g").tolist()
+        ['F', 'M']
+        """
         names = list(names) if isinstance(names, list | tuple | pd.Index) else [text(names)]
         if not names:
             raise DataError("Name at least one person property to group by.")
         return crossed([self._person_column(name) for name in names])
 
     def weights(self, name: str) -> Floats:
-        """Return a person property as sampling weights: finite, not negative, not all zero."""
+        """Return a person property as sampling weights: finite, not negative, not all zero.
+
+        Parameters
+        ----------
+        name : str
+            The person property.
+
+        Returns
+        -------
+        ndarray (persons,)
+
+        Examples
+        --------
+        >>> Responses.from_wide({"w": [1.5, 2], "a": [1, 0]}, ["a"]).weights("w").tolist()
+        [1.5, 2.0]
+        """
         weights = pd.to_numeric(self._person_column(name), errors="coerce")
         weights = weights.to_numpy(float, na_value=np.nan, copy=True)
         bad = ~(np.isfinite(weights) & (weights >= 0))
@@ -416,10 +524,24 @@ class Responses(Summarized):
         return crossed([table[Names(table, "item property").find(name)]])
 
     def bundles(self, bundles: str | Mapping[str, Selection]) -> dict[str, list[str]]:
-        """Return {name: items} from an item property, or from a mapping to items or "1, 6-14".
+        """List the items of each bundle.
 
-        Numbers count the items as they were read, from 1, so voiding or leaving out an item does
-        not shift a blueprint.
+        Parameters
+        ----------
+        bundles : str or mapping
+            An item property, or a mapping from names to items or to numbers such as "1, 6-14".
+            Numbers count the items as they were read, from 1, so voiding or leaving out an item
+            does not shift a blueprint.
+
+        Returns
+        -------
+        dict
+            Each bundle's items, in test order.
+
+        Examples
+        --------
+        >>> Responses.from_wide({"a": [1], "b": [0], "c": [1]}).bundles({"late": "2-3"})
+        {'late': ['b', 'c']}
         """
         if isinstance(bundles, str):
             column = self._item_groups(bundles)
@@ -444,15 +566,42 @@ class Responses(Summarized):
         return Account.of(self._store)
 
     def summary(self) -> Summary:
-        """Return an overview of the items, the properties and the account."""
+        """Return an overview of the items, the properties and the account.
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> print(Responses.from_wide([[1, 0], [1, 1]]).summary())
+        Responses: 2 persons, 2 items, 4 responses
+        ...
+        """
         return overview(self._store, self.scores)
 
     def select(
         self, persons: Selection | None = None, items: Selection | None = None
     ) -> "Responses":
-        """Return some persons and items: by mask, by integer positions from 0, or by name.
+        """Return some persons and items.
 
-        A position that repeats, as in a bootstrap, gives a new person with an id such as "7#2".
+        Parameters
+        ----------
+        persons : mask, positions or ids, optional
+            Positions count from 0. One that repeats, as in a bootstrap, gives a new person with
+            an id such as "7#2".
+        items : mask, positions or names, optional
+            Also a range or a pattern, such as ``"M1:M14"`` or ``"M*"``.
+
+        Returns
+        -------
+        Responses
+
+        Examples
+        --------
+        >>> exam = Responses.from_wide({"g": ["F", "M"], "a": [1, 0], "b": [1, 1]}, ["a", "b"])
+        >>> exam.select(exam.groups("g") == "M", items=["a"]).scores.tolist()
+        [[0]]
         """
         rows = columns = None
         if persons is not None:
@@ -509,25 +658,10 @@ class Responses(Summarized):
     ) -> "Responses":
         """Keep the responses, and replace every property and predictor by these, unchecked.
 
-        Parameters
-        ----------
-        persons : mapping
-            The person properties, each with a value per person, in order.
-        items : mapping, optional
-            The item properties, each with a value per item, in order.
-        anonymous : bool
-            Number the persons from 0, and drop the account's notes, which may name some.
-        withheld : array of bool (persons,) or (persons, items), optional
-            Persons or cells whose responses become not presented.
+        `anonymous` numbers the persons from 0 and drops the account's notes, which may name some.
+        What `withheld` marks, (persons,) or (persons, items), becomes not presented.
 
-        Returns
-        -------
-        Responses
-
-        Examples
-        --------
-        >>> Responses.from_wide([[0], [1]]).with_only({"g": [1, 2]}).columns
-        ['person', 'item', 'response', 'g']
+        :meta private:
         """
         store = replace(
             self._store,
@@ -548,23 +682,9 @@ class Responses(Summarized):
     def with_rescaled_scores(self, lowest: Ints, step: Ints) -> "Responses":
         """Count each item's scores in steps from its lowest, as (score - lowest) / step.
 
-        Parameters
-        ----------
-        lowest : array of int (items,)
-            The score that becomes 0. No score may lie below it.
-        step : array of int (items,)
-            The difference that becomes 1. It must divide every score minus `lowest`.
+        Both are (items,). No score may lie below `lowest`, and `step` must divide what is left.
 
-        Returns
-        -------
-        Responses
-            With the plain numbers as its `coding`.
-
-        Examples
-        --------
-        >>> points = Responses.from_wide([[1, 0], [2, 2]])
-        >>> points.with_rescaled_scores(np.array([1, 0]), np.array([1, 2])).scores.tolist()
-        [[0, 0], [1, 1]]
+        :meta private:
         """
         store, lowest, step = self._store, np.asarray(lowest, np.int8), np.asarray(step, np.int8)
         codes = store.codes - lowest
@@ -591,18 +711,7 @@ class Responses(Summarized):
     def has_state(self, state: State) -> bool:
         """Say whether any response is in a state, without building `states`.
 
-        Parameters
-        ----------
-        state : State
-
-        Returns
-        -------
-        bool
-
-        Examples
-        --------
-        >>> Responses.from_wide([[1, 8], [0, 1]], not_reached=8).has_state(State.NOT_REACHED)
-        True
+        :meta private:
         """
         codes = self._store.codes
         if state == State.ANSWERED:
@@ -610,16 +719,46 @@ class Responses(Summarized):
         return bool(codes.min() <= -state and (codes == -state).any())
 
     def with_policy(self, **policy: str) -> "Responses":
-        """Treat states as "wrong" or "missing", as in ``with_policy(not_reached="missing")``.
+        """Change which responses without an answer are scored 0, and which are not scored.
 
-        By default omitted, not_reached and multiple are wrong, and not_presented is missing.
+        Parameters
+        ----------
+        **policy : {"wrong", "missing"}
+            By the name of a state. By default omitted, not_reached and multiple are wrong, and
+            not_presented is missing.
+
+        Returns
+        -------
+        Responses
+
+        Examples
+        --------
+        >>> Responses.from_wide([[9, 1]], omitted=9).with_policy(omitted="missing").scores.tolist()
+        [[-1, 1]]
         """
         return Responses(replace(self._store, policy=changed_policy(self._store.policy, policy)))
 
     def with_properties(
         self, persons: PropertyTable | None = None, items: PropertyTable | None = None
     ) -> "Responses":
-        """Add person and item properties, from tables as `from_wide` takes them."""
+        """Add person and item properties.
+
+        Parameters
+        ----------
+        persons : frame, mapping or path, optional
+            As `person_properties` in `from_wide`.
+        items : frame, mapping or path, optional
+            As `item_properties` in `from_wide`.
+
+        Returns
+        -------
+        Responses
+
+        Examples
+        --------
+        >>> Responses.from_wide([[1], [0]]).with_properties({"age": [9, 10]}).columns
+        ['person', 'item', 'response', 'age']
+        """
         store = self._store
         id_columns = ["person", *(name for name in store.aliases if self.role(name) == "person")]
         persons, notes = clean_table(
@@ -631,7 +770,23 @@ class Responses(Summarized):
         return Responses(replace(store, person_table=persons, item_table=items, notes=noted))
 
     def with_bundles(self, bundles: str | Mapping[str, Selection]) -> "Responses":
-        """Add an item property per bundle, named as the bundle: 1 on its items, else 0."""
+        """Add an item property per bundle, named as the bundle: 1 on its items, else 0.
+
+        Parameters
+        ----------
+        bundles : str or mapping
+            An item property, or {name: items}, as in `bundles`.
+
+        Returns
+        -------
+        Responses
+
+        Examples
+        --------
+        >>> exam = Responses.from_wide({"g": ["F", "M"], "a": [1, 0], "b": [1, 1]}, ["a", "b"])
+        >>> exam.with_bundles({"late": ["b"]}).item_properties["late"].tolist()
+        [0, 1]
+        """
         members = self.bundles(bundles).items()
         flags = pd.DataFrame({name: self.items.isin(items).astype(int) for name, items in members})
         return Responses(replace(self._store, item_table=joined(self._store.item_table, flags)))
@@ -646,8 +801,26 @@ class Responses(Summarized):
     ) -> "Responses":
         """Add a column ``dif_<item>`` per item: 1 for the focal group on that item, else 0.
 
-        With `name`, add one column for all the items together. `focal` may be a list of groups.
-        The columns are missing for persons whose group is.
+        Parameters
+        ----------
+        group : str or list of str
+            The person properties that make the groups.
+        focal : label or list of labels
+            The groups that get a 1. The columns are missing for persons whose group is.
+        items : str or list of str
+            The studied items.
+        name : str, optional
+            Add one column of this name, for all the items together.
+
+        Returns
+        -------
+        Responses
+
+        Examples
+        --------
+        >>> exam = Responses.from_wide({"g": ["F", "M"], "a": [1, 0], "b": [1, 1]}, ["a", "b"])
+        >>> exam.with_dif("g", "F", "b").to_long()["dif_b"].tolist()
+        [0, 1, 0, 0]
         """
         chosen = self._chosen(items)
         columns = {f"dif_{item}": [item] for item in chosen} if name is None else {name: chosen}
@@ -656,14 +829,50 @@ class Responses(Summarized):
     def with_dbf(
         self, group: str | Sequence[str], focal: object, bundles: str | Mapping[str, Selection]
     ) -> "Responses":
-        """Add a column ``dbf_<bundle>`` per bundle: 1 for the focal group on its items, else 0."""
+        """Add a column ``dbf_<bundle>`` per bundle: 1 for the focal group on its items, else 0.
+
+        Parameters
+        ----------
+        group : str or list of str
+            The person properties that make the groups.
+        focal : label or list of labels
+            The groups that get a 1. The columns are missing for persons whose group is.
+        bundles : str or mapping
+            An item property, or {name: items}, as in `bundles`.
+
+        Returns
+        -------
+        Responses
+
+        Examples
+        --------
+        >>> exam = Responses.from_wide({"g": ["F", "M"], "a": [1, 0], "b": [1, 1]}, ["a", "b"])
+        >>> exam.with_dbf("g", "M", {"late": ["b"]}).to_long()["dbf_late"].tolist()
+        [0, 0, 0, 1]
+        """
         columns = {f"dbf_{name}": items for name, items in self.bundles(bundles).items()}
         return self._with_indicators(group, focal, columns)
 
     def with_response_to(self, sources: Mapping[str, str], *, name: str = "earlier") -> "Responses":
-        """Add the response to another item, from {item: the item it depends on}.
+        """Add the response to another item, as a predictor.
 
-        The column is 0 on other items, and missing where the other response is not scored.
+        Parameters
+        ----------
+        sources : mapping
+            {item: the item that it depends on}.
+        name : str
+            The new column. It is 0 on other items, and missing where the other response is not
+            scored.
+
+        Returns
+        -------
+        Responses
+
+        Examples
+        --------
+        >>> exam = Responses.from_wide({"g": ["F", "M"], "a": [1, 0], "b": [1, 1]}, ["a", "b"])
+        >>> exam.with_response_to({"b": "a"}).to_long()["earlier"].tolist()
+        [0, 1, 0, 0]
         """
         return self._with_predictors({name: response_to(self.scores, self.items, sources)})
 
@@ -672,7 +881,21 @@ class Responses(Summarized):
     ) -> "Responses":
         """Add the score on the items presented before this one, which leaves this one out.
 
-        With `within`, an item property, only earlier items with the same value count.
+        Parameters
+        ----------
+        name : str
+            The new column.
+        within : str, optional
+            An item property. Only earlier items with the same value count.
+
+        Returns
+        -------
+        Responses
+
+        Examples
+        --------
+        >>> Responses.from_wide([[1, 1, 0]]).with_running_score().to_long()["running"].tolist()
+        [0, 1, 2]
         """
         parts = np.zeros(self.n_items, int) if within is None else self._item_groups(within).codes
         running = running_score(self.scores, self._store.positions, parts)

@@ -10,7 +10,14 @@ from eirm.errors import OptionError, check_choice
 
 
 class State(IntEnum):
-    """Why a cell holds a score or does not."""
+    """Why a cell holds a score or does not: the values of `Responses.states`.
+
+    Examples
+    --------
+    >>> import eirm
+    >>> (eirm.Responses.from_wide([[9, 1]], omitted=9).states == State.OMITTED).tolist()
+    [[True, False]]
+    """
 
     ANSWERED = 0
     NOT_PRESENTED = 1

@@ -36,6 +36,11 @@ def read_table(path: str | PathLike[str], *, text: Sequence[str] = (), **how: An
         by the extension. ``"book.xlsx#Key"`` names a sheet.
     text : list of str
         Columns to keep as text. Those with leading zeros always are.
+    **how
+        How the file is laid out: any of the other parameters.
+
+    Other Parameters
+    ----------------
     sheet : str or int, optional
         The sheet of a workbook (integers count from 0), or the object in an R data file.
     separator : str, optional
