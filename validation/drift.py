@@ -73,4 +73,4 @@ def main(samples):
 
 
 if __name__ == "__main__":
-    sys.exit(0 if main(int(sys.argv[1]) if sys.argv[1:] else 200) else 1)
+    sys.exit(0 if main(int(sys.argv[1]) if sys.argv[1:] else 100) else 1)

@@ -52,6 +52,26 @@ def test_they_recover_group_means_and_variances_where_eaps_do_not():
     assert blind[1] - blind[0] < 0.7 * (truth[1] - truth[0])
 
 
+def test_they_recover_them_in_two_dimensions():
+    rng = np.random.default_rng(3)
+    group = np.arange(4000) % 2
+    ability = rng.normal(size=(len(group), 2)) @ [[1, 0.6], [0, 1.1]] + np.outer(group, [0.6, -0.4])
+    long = long_frame(ability.repeat(4, axis=1), rng, np.tile(EASINESS[1:5], 2), group=group)
+    long["domain"] = np.where(long["item"].astype(int) < 4, "a", "b")
+    model = eirm.fit("y ~ 0 + item + domain:group + (0 + domain|id)", long)
+
+    def describe(values):
+        by_group = pd.DataFrame(np.asarray(values)).groupby(group)
+        return np.ravel([by_group.mean(), by_group.var()])
+
+    truth, values = describe(ability), model.plausible_values(20, seed=1)
+    drawn = np.array([describe(values[f"pv{k}"]) for k in range(1, 21)])
+    errors = drawn.std(axis=0, ddof=1)
+    assert (np.abs(drawn.mean(axis=0) - truth) < stats.t.isf(0.001, 19) * errors).all()
+    assert (errors < np.repeat([0.06, 0.2], 4)).all()
+    assert (describe(model.abilities()["ability"])[4:] < 0.65 * truth[4:]).all()
+
+
 def test_the_draws_follow_a_posterior_that_is_far_from_normal():
     """With guessing, one right answer to a hard item gives two modes."""
     easiness, slope = np.array([-5.0, -5, -5]), np.array([4.0, 4, 4])

@@ -29,7 +29,8 @@ from eirm.simulation.replications import run_each
 #: The last step is taken on trust once it is below this share of a replicate's typical move.
 _TOLERANCE = 0.003
 #: The same beside shared effects such as random items, where a gradient costs a sixth of a fit.
-_SHARED_TOLERANCE = 0.05
+#: One gradient then mostly does, and the errors are within 0.05% of those under `_TOLERANCE`.
+_SHARED_TOLERANCE = 0.2
 #: An estimate that moves by more of the model's standard errors may be on its way to infinity.
 _FAR = 4.0
 #: A replicate with a smaller share of the information in some direction has no estimate there.

@@ -23,6 +23,7 @@ KINDS = {
     "poisson": ("count ~ item + offset(time) + (1|id)", {"family": "poisson"}),
     "partial_credit": ("score ~ 0 + item:step + (1|id)", {"family": "adjacent"}),
     "rating_scale": ("grade ~ item + (1|id)", {"family": "cumulative"}),
+    "random_steps": ("uneven ~ step + (1|id) + (1|item) + (1|item:step)", {"family": "adjacent"}),
     "dimensions": ("y ~ 0 + item + (0 + half|id)", {"nagq": 5}),
     "crossed": ("y ~ group + (1|id) + (1|item)", {}),
     "nested": ("y ~ 0 + item + (1|school/id)", {}),
@@ -78,6 +79,7 @@ def exam(n_persons=240, seed=1):
         "score": score,
         "grade": pd.Categorical.from_codes(score, ["low", "fair", "high"], ordered=True),
         "mixed": np.where(item < 2, y, score),
+        "uneven": np.where((score == 1) & (half == 0) & (person % 3 > 0), 2, score),
     }
     return pd.DataFrame(columns)
 
@@ -99,8 +101,10 @@ def numbers(model, new):
         "parameters": model.to_frame()[["estimate", "se"]],
         "fit": [model.llf, model.aic, model.bic, model.nobs],
         "covariance": model.cov_params(),
-        "marginal": model.predict(new.head(6), effects="marginal", interval=0.95),
+        "predicted": model.predict(new.head(6), effects=list(model.fitted.shared_effects)),
     }
+    with suppress(eirm.OptionError):  # not where random effects differ by step
+        results["marginal"] = model.predict(new.head(6), effects="marginal", interval=0.95)
     if model.fitted.variances:
         results["abilities"] = model.abilities(data=new)
         if not model.fitted.roles.is_multidimensional:

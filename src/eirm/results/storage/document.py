@@ -87,7 +87,7 @@ def read_document(document: Entry) -> SavedModel:
         coding=specification.read_coding(responses["labels"]),
         scale=scale,
         item_column=responses["item_column"].optional_text(),
-        roles=specification.read_roles(document["roles"], coefficients, random_effects),
+        roles=specification.read_roles(document["roles"], coefficients, random_effects, recipe),
         extension=Extension(named, means),
         held=parameters.read_held(document, spec, estimates.labels),
         terms=parameters.read_terms(coefficients),

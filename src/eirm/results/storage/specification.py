@@ -190,10 +190,12 @@ def write_roles(roles: Roles) -> Json:
     }
 
 
-def read_roles(entry: Entry, coefficients: Entry, random_effects: Entry) -> Roles:
+def read_roles(entry: Entry, coefficients: Entry, random_effects: Entry, recipe: Recipe) -> Roles:
     """Undo `write_roles`, with the roles that the coefficients and the random effects state."""
     roles, levels = get_args(Role), get_args(Level)
     columns = tuple(row["role"].choice(roles) for row in coefficients.rows() if row["role"])
+    factors = random_effects.named_rows("factor")
+    as_written = [name for name in recipe.formula.groupings if name in factors]
     return Roles(
         person=entry["person"].optional_text(),
         item=entry["item"].optional_text(),
@@ -203,8 +205,8 @@ def read_roles(entry: Entry, coefficients: Entry, random_effects: Entry) -> Role
         },
         columns=columns,
         effects={
-            name: tuple(effect["role"].choice(roles) for effect in factor["effects"].rows())
-            for name, factor in random_effects.named_rows("factor").items()
+            name: tuple(effect["role"].choice(roles) for effect in factors[name]["effects"].rows())
+            for name in dict.fromkeys([*as_written, *factors])
         },
         dimensions=entry["dimensions"].texts(),
         origin=entry["origin_coefficient"].optional_count(most=len(columns) - 1),
