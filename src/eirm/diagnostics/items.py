@@ -142,6 +142,7 @@ def item_fit(
     m, adaptive = curves.measurement, score_tests.items_follow_responses(curves)
     if method == "auto":
         method = "score" if adaptive else "s_x2"
+    df: Numbers
     if method == "score":
         sums = score_tests.on_grid(curves)
         group, item = np.divmod(np.arange(len(sums.score)), len(m.items))
@@ -156,7 +157,10 @@ def item_fit(
         proportions, n_impossible = _proportions(curves, counts), counts.n_impossible
     n, n_effective = _respondents(curves)
     answered = m.scores >= 0 if m.weights is None else m.scores[m.weights > 0] >= 0
-    columns = {"n": count_marked(answered), "difficulty": _difficulty(m.difficulties, n)}
+    columns: dict[str, Numbers] = {
+        "n": count_marked(answered),
+        "difficulty": _difficulty(m.difficulties, n),
+    }
     df = df - m.n_item_params * (method != "bilog")
     reasons = {"no responses": columns["n"] == 0, "constant": n.sum(axis=0) == 0}
     reasons["too few responses" if method == "score" else "too few score levels"] = df < 1

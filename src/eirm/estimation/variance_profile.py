@@ -49,7 +49,8 @@ def variance_interval(
     check_likelihood_ratio(fit)
     limits = (0.0, np.inf) if effects[0] == effects[1] else (-1.0, 1.0)
     refit: Callable[[float], _ProfilePoint] = partial(_held_at, fit, grouping, effects)
-    if fit.data.predictors is None and not fit.data.held:
+    is_dense = isinstance(fit.information, np.ndarray)
+    if is_dense and fit.data.predictors is None and not fit.data.held:
         refit = _PenalizedFits(fit, grouping, effects, value, se)
     refit = cache(refit)
 
@@ -79,7 +80,7 @@ def variance_interval(
 
 
 def _held_at(fit: Fit, grouping: str, effects: tuple[int, int], at: float) -> _ProfilePoint:
-    """Fit anew with one more value held, for a model with slopes or with values held already."""
+    """Fit anew with one more value held, for a bank or a model with slopes or held values."""
     (first, second), held = sorted(effects), fit.data.held
     if first == second:
         held = replace(held, sds={**held.sds, (grouping, first): at})
@@ -109,7 +110,7 @@ class _PenalizedFits:
         self._transform = problem.basis.effects[factor][list(effects)]
         self._is_sd, self._stiffness = effects[0] == effects[1], _STIFFNESS / se**2
         self._fit, self._likelihood = fit, likelihood_under(problem, integration)
-        self._information = positive_definite(fit.information)
+        self._information = positive_definite(np.asarray(fit.information))
         # An automatic rule's gradient and value agree only to the rule's own accuracy.
         self._slack = 1e-4 if integration.automatic else 0.0
         self._estimate, self._solutions = value, {value: fit.point}

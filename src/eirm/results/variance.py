@@ -47,7 +47,7 @@ def profiled_variance_table(model: FittedModel, fit: Fit, alpha: float) -> pd.Da
         for component in model.variances.values()
         for i, j in _entries(component.structure.modelled)
     ]
-    may_be_zero = set()
+    may_be_zero: set[tuple[str, int]] = set()
     for row, (component, i, j) in enumerate(entries):
         value, se, status = table.loc[row, ["sdcor", "se", "status"]]
         if np.isnan(value) or status == "fixed":
@@ -70,7 +70,8 @@ def profiled_variance_table(model: FittedModel, fit: Fit, alpha: float) -> pd.Da
 def group_sd_table(model: FittedModel, fit: Fit | None, alpha: float) -> pd.DataFrame:
     """Return `variance_table` for the groups of `fit_irt`; with a `fit`, by the profile."""
     assert model.spec.preset is not None
-    preset, estimates, z, rows = model.spec.preset, model.estimates, normal_quantile(alpha), []
+    preset, estimates, z = model.spec.preset, model.estimates, normal_quantile(alpha)
+    rows: list[tuple[object, ...]] = []
     for group in preset.groups:
         row = 1.0 * (estimates.labels == f"sd[{group}]")
         names = model.roles.person, str(group) if preset.group_by else "Intercept", None

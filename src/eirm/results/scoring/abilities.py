@@ -41,6 +41,12 @@ def abilities(model: FittedModel, data: ModelData, method: str) -> pd.DataFrame:
     else:
         table = _several_abilities(model, persons, curves, method)
     table.attrs["note"] = model.roles.ability_in_words
+    if preset := model.spec.preset:
+        group = f" plus {':'.join(preset.group_by)}" if preset.group_by else ""
+        table.attrs["note"] = (
+            f"The persons are the levels of {model.spec.person}. "
+            f"Ability is a person's own effect{group}."
+        )
     return table
 
 

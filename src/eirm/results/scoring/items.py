@@ -249,7 +249,7 @@ def check_information_adds_up(model: FittedModel, at: Mapping[str, object] | Non
         ]
         labels = {label for bar in bars for term in bar.terms for label in term}
         columns = {name for label in labels for name in model.recipe.variables[label].columns}
-        chosen = {name for name, value in dict(at or {}).items() if np.ndim(value) == 0}
+        chosen = {name for name, value in dict(at or {}).items() if pd.api.types.is_scalar(value)}
         of_items = {name for name in columns if model.roles.levels.get(name) == "item"}
         if mixed := sorted(of_items - chosen):
             raise OptionError(
