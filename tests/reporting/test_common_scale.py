@@ -76,3 +76,10 @@ def test_groups_that_share_no_item_get_no_mean():
     report = report_on(scores, focal)
     assert report.tables["groups"]["mean"].isna().all()
     assert any("share no scale" in caution for caution in report.cautions)
+
+
+def test_the_factor_checks_say_which_items_they_took(monkeypatch):
+    monkeypatch.setattr("eirm.reporting.checks.MOST_PAIRED_ITEMS", 6)
+    exam = eirm.simulate(600, 9, seed=1)
+    findings = eirm.report(exam, "group", reference="reference").tables["checks"].to_string()
+    assert findings.count("This rests on 6 of the 9 items, a random sample.") == 2

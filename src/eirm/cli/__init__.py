@@ -23,6 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.command is None:
         parser.print_help()
         return 0
+    if args.command == "dif" and args.group is None and args.along is None:
+        parser.error("the following arguments are required: --group, --reference (or --along)")
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     console = Console(lambda message: in_flags(message, vars(args)))

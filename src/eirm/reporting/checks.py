@@ -18,6 +18,7 @@ from eirm.factor.eigenvalues import Scree
 from eirm.reporting.common_scale import CompletedScores
 from eirm.reporting.privacy import GROUP
 from eirm.reporting.wording import Vocabulary, counted, for_readers, joined
+from eirm.responses import Responses
 
 MET, LOOK, NOT_MADE = "Yes", "Needs a look", "Not checked"
 #: With fewer persons on an item, real differences are easily missed.
@@ -28,6 +29,10 @@ _FIRST_TO_SECOND = 3
 _REPLICATIONS = 30
 _LEVEL = 0.05
 _MOST_TAILORING = 0.1
+#: The checks that rest on every pair of items take at most this many.
+MOST_PAIRED_ITEMS = 200
+#: With more items, their fit is judged by score tests, whose cost is linear in the items.
+_MOST_ITEMS_BY_TOTAL = 500
 
 T = TypeVar("T")
 Finding = tuple[bool, str]
@@ -65,16 +70,17 @@ def check_test(
             )
         return check()
 
-    scree_test = partial(scree, responses, replications=_REPLICATIONS)
+    paired, sampled = _paired_items(study)
+    scree_test = partial(scree, paired, replications=_REPLICATIONS)
     eigenvalues = attempt(partial(unless_tailored, scree_test))
     checks: dict[str, Callable[[], Finding]] = {
         "Are the scores reliable?": lambda: _reliability(study, classical, _or_raise(scale), words),
         "Does every item work?": lambda: _items(classical, _or_raise(scale), words),
         f"Did {words.persons} finish?": lambda: _finishing(classical, words),
         f"Does one {words.trait} explain the answers?": partial(
-            unless_tailored, partial(_one_factor, study, words)
+            unless_tailored, partial(_one_factor, paired, sampled, words)
         ),
-        f"Does one {words.trait} dominate?": lambda: _dominance(_or_raise(eigenvalues)),
+        f"Does one {words.trait} dominate?": lambda: _dominance(_or_raise(eigenvalues), sampled),
         "Do the items follow the explanatory model?": partial(
             unless_tailored, partial(_item_fit, dif)
         ),
@@ -172,8 +178,21 @@ def _finishing(classical: ItemAnalysis, words: Vocabulary) -> Finding:
     )
 
 
-def _one_factor(study: Study, words: Vocabulary) -> Finding:
-    fit = cfa(study.responses)
+def _paired_items(study: Study) -> tuple[Responses, str]:
+    """Return the items whose correlations are checked, and a sentence if they are not all."""
+    responses, takers = study.responses, study.answered.sum(axis=0)
+    if responses.n_items <= MOST_PAIRED_ITEMS:
+        return responses, ""
+    shuffled = np.random.default_rng(0).permutation(len(takers))
+    chosen = shuffled[np.argsort(-takers[shuffled], kind="stable")[:MOST_PAIRED_ITEMS]]
+    which = "the most often answered" if np.ptp(takers) else "a random sample"
+    return responses.select(items=responses.items[np.sort(chosen)]), (
+        f" This rests on {MOST_PAIRED_ITEMS} of the {len(takers):,} items, {which}."
+    )
+
+
+def _one_factor(responses: Responses, sampled: str, words: Vocabulary) -> Finding:
+    fit = cfa(responses)
     if np.isnan([fit.cfi, fit.tli, fit.rmsea]).any():
         raise NotIdentifiedError(" ".join(fit.notes))
     finding = (
@@ -185,10 +204,10 @@ def _one_factor(study: Study, words: Vocabulary) -> Finding:
             f" Of the {len(fit.pairs):,} pairs of items, {unused:,} could not be used, as when few "
             f"or no {words.persons} took both. That weakens this check and the next."
         )
-    return min(fit.cfi, fit.tli) > _CFI and fit.rmsea < _RMSEA, finding
+    return min(fit.cfi, fit.tli) > _CFI and fit.rmsea < _RMSEA, finding + sampled
 
 
-def _dominance(eigenvalues: Scree) -> Finding:
+def _dominance(eigenvalues: Scree, sampled: str) -> Finding:
     first, second = eigenvalues.table["eigenvalue"].iloc[:2]
     finding = (
         f"The two largest eigenvalues are {first:.1f} and {second:.1f}; the first should be at "
@@ -196,13 +215,14 @@ def _dominance(eigenvalues: Scree) -> Finding:
         f"The number above chance is {eigenvalues.n_factors}."
     )
     dominant = first >= _FIRST_TO_SECOND * second or eigenvalues.n_factors == 1
-    return dominant, finding
+    return dominant, finding + sampled
 
 
 def _item_fit(dif: DIFResult) -> Finding:
     if "eirm" not in dif.methods:
         raise NotIdentifiedError("The explanatory model was not used.")
-    table = item_fit(dif.model, mean_squares=False).table
+    method = "auto" if dif.study.responses.n_items <= _MOST_ITEMS_BY_TOTAL else "score"
+    table = item_fit(dif.model, method=method, mean_squares=False).table
     tested = table["rmsea"].count()
     if not tested:
         raise NotIdentifiedError("No item has enough levels of the total score to be tested.")

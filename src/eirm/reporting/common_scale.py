@@ -45,6 +45,7 @@ class CompletedScores:
     reversal
         By item, the log-likelihood that is gained by letting its curve fall with ability. Unlike a
         correlation with the total, it holds when earlier answers decide which items are given.
+        Empty if items were dropped.
     """
 
     total: Floats
@@ -110,7 +111,9 @@ def complete_scores(
     takers_ability = np.einsum("p,pi->i", ability[rows], taken) / taken.sum(axis=0)
     between = np.cov(takers_ability, aweights=taken.sum(axis=0), ddof=0)
     tailoring = float(between / (np.nanvar(ability) + np.nanmean(ability_variance)))
-    reversal = _reversal(model, nodes, probabilities, takers_ability)
+    reversal = pd.Series(dtype=float)
+    if dropped is None:
+        reversal = _reversal(model, nodes, probabilities, takers_ability)
     most = int(study.responses.max_scores[kept].sum())
     return CompletedScores(
         total, total_variance, most, ability, ability_variance, tailoring, reversal
@@ -159,9 +162,14 @@ def _fit(study: Study, kept: Bools, flagged: pd.DataFrame) -> Measurement:
     ordered = responses.max_scores.max() > 1
     terms = ["item:step" if ordered else "item", GROUP]
     flagged = flagged[flagged["item"].isin(items)]
-    for (item, _), rows in flagged.groupby(["item", flagged["estimate"] > 0]):
-        terms.append(f"dif{len(terms)}")
-        responses = responses.with_dif(GROUP, rows["focal"].tolist(), [item], name=terms[-1])
+    favoured = flagged.groupby(["item", flagged["estimate"] > 0])["focal"].agg(frozenset)
+    # One term serves all the items that are flagged for the same groups.
+    for k, groups in enumerate(favoured.unique()):
+        chosen = items.isin(favoured.index[favoured == groups].get_level_values("item"))
+        members = study.groups.isin(groups)[study.group].astype(np.int8)
+        flags = pd.Categorical(np.where(chosen, np.cumsum(chosen), 0), range(chosen.sum() + 1))
+        responses = responses.with_properties({f"_among{k}": members}, {f"_flag{k}": flags})
+        terms += [f"_among{k}", f"_among{k}:_flag{k}"]
     # What the data do not allow is already reported by the tests for DIF.
     with collect_warnings():
         model = eirm.fit(

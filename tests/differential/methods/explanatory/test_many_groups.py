@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import eirm
 from eirm.differential.methods.explanatory import significance
-from eirm.differential.methods.explanatory.slopes import item_fits
+from eirm.differential.methods.explanatory.slopes import choice, item_fits
 from eirm.estimation import fit
 from eirm.methods import EIRM
 
@@ -134,3 +134,17 @@ def test_each_of_many_groups_has_a_variance_of_its_own():
     result = eirm.dif(grouped(scores, group), "group", **options)
     pair = eirm.dif(grouped(scores, group), "group", focal=63, **options)
     assert_allclose(result.table.query("focal == 63")[NUMBERS], pair.table[NUMBERS], atol=1e-3)
+
+
+def test_the_evidence_for_guessing_is_the_same_from_a_structured_information(monkeypatch):
+    responses = eirm.simulate(500, 8, model="3pl", seed=1)
+
+    def evidence():
+        options = {"reference": "reference", "anchor": "all", "method": EIRM(model="3pl")}
+        cells = eirm.dif(responses, "group", **options).runs["eirm"].findings.model.cells
+        return choice._guessing_evidence(cells, 1.0)[:2]
+
+    whole = evidence()
+    monkeypatch.setattr("eirm.likelihood.choice.is_bank", lambda *_: True)
+    monkeypatch.setattr(fit, "_MOST_WHOLE_COVARIANCE", 0)
+    assert evidence() == pytest.approx(whole, rel=0.01)

@@ -158,10 +158,13 @@ def test_a_fair_questionnaire_passes_the_overall_test():
 
 
 def test_past_the_size_limit_the_default_falls_back_and_says_so(monkeypatch):
-    monkeypatch.setattr(choice, "MOST_PARAMETERS", 40)
+    def refuse(*_):
+        raise eirm.TooLargeError("The model is past the limit.")
+
+    monkeypatch.setattr(choice, "attempt", refuse)
     with pytest.warns(eirm.EirmWarning, match="Rasch model, although .* past its size limit"):
         eirm.dif(guessed()[0], **GROUPS, anchor=["item01", "item02"])
-    with pytest.raises(eirm.TooLargeError, match="model='rasch'"):
+    with pytest.raises(eirm.TooLargeError, match="limit"):
         eirm.dif(guessed()[0], **GROUPS, method=EIRM(model="2pl"))
 
 

@@ -4,17 +4,17 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
-from eirm.arrays import Bools, Floats
+from eirm.arrays import Bools, Floats, Ints
 from eirm.differential.methods.explanatory.cells import CellModel, attempt
 from eirm.differential.methods.explanatory.models import Models, Slopes
 from eirm.differential.methods.explanatory.slopes.adequacy import LEVEL, Adequacy, check_rasch
 from eirm.differential.methods.explanatory.slopes.crossing import Crossing
 from eirm.errors import NotIdentifiedError, OptionError, TooLargeError, listing, warn
 from eirm.model.priors import option_counts
+from eirm.numerics.structured import FactoredCovariance, StructuredInformation, variances
 
-MOST_PARAMETERS = 4_000
 #: Guessing that seems to gain this much for each parameter needs no comparison with the 2PL.
 _OVERWHELMING_GAIN, _OVERWHELMING_MARGIN = 4.0, 30.0
 
@@ -89,7 +89,6 @@ def _as_asked(rasch: CellModel, adequacy: Adequacy, asked: str) -> CellModel:
             "model='3pl' needs right-or-wrong items that can be guessed, and there are none. "
             "Use model='2pl', which gives ordered items their slopes."
         )
-    _check_size(rasch, guessed)
     cells = _fit_best_format(rasch.models, rasch, Slopes(guessed, adequacy.falling))
     if cells is None:
         raise NotIdentifiedError(
@@ -101,7 +100,6 @@ def _as_asked(rasch: CellModel, adequacy: Adequacy, asked: str) -> CellModel:
 def _best_with_slopes(rasch: CellModel, adequacy: Adequacy) -> tuple[CellModel, str]:
     """Return the better of the models with and without guessing, and the end of the reason."""
     guessed = _guessable(rasch, adequacy)
-    _check_size(rasch, guessed)
     # Replicate weights cost several fits and have no part in the choice.
     models, slopes = replace(rasch.models, with_replicates=False), Slopes(guessed, adequacy.falling)
     cells, reason = _fit_best_format(models, rasch, slopes), ""
@@ -148,15 +146,6 @@ def _guessable(rasch: CellModel, adequacy: Adequacy) -> Bools:
     return (responses.max_scores == 1) & has_options & ~adequacy.falling & varied & met
 
 
-def _check_size(rasch: CellModel, guessed: Bools) -> None:
-    size = len(rasch.fit.point) + len(guessed) + int(guessed.sum())
-    if size > MOST_PARAMETERS:
-        raise TooLargeError(
-            f"With slopes the model has {size:,} parameters, and the limit is {MOST_PARAMETERS:,}. "
-            "Choose fewer groups with focal=, or model='rasch'."
-        )
-
-
 def _fit_best_format(models: Models, rasch: CellModel, slopes: Slopes) -> CellModel | None:
     """Give ordered items the likelier of two models, which have equally many parameters."""
     formats = [False, True] if rasch.study.responses.max_scores.max() > 1 else [False]
@@ -179,15 +168,14 @@ def _guessing_evidence(cells: CellModel, design_effect: float) -> _GuessingEvide
     assert fit.problem.predictors is not None
     assert fit.problem.predictors.guessing is not None
     items = np.flatnonzero(slopes.guessed)
-    rows = fit.problem.predictors.guessing.matrix[cells.item_types[items]].toarray()
+    rows = fit.problem.predictors.guessing.matrix[cells.item_types[items]]
     chances = rows @ fit.point
-    ridged = fit.information + 1e-8 * np.eye(len(fit.point))
-    covariance = rows @ np.linalg.solve(ridged, rows.T)
+    variance, distance = _chance_errors(cells, items, rows, chances)
     right, wrong = np.array([cells.models.priors.c[item] for item in items]).T - 1
     # At the mode, the likelihood's gradient is minus the prior's.
     gradient = wrong / (1 - chances) - right / chances
     prior = right / chances**2 + wrong / (1 - chances) ** 2
-    own_information = np.maximum(1 / np.diag(covariance) - prior, 0)
+    own_information = np.maximum(1 / variance - prior, 0)
 
     def gain_at(values: Floats) -> Floats:
         return gradient * (values - chances) - own_information * (values - chances) ** 2 / 2
@@ -196,10 +184,27 @@ def _guessing_evidence(cells: CellModel, design_effect: float) -> _GuessingEvide
     unguessed = np.zeros(len(slopes.guessed), dtype=bool)
     unguessed[items] = at_zero - at_usual > design_effect * np.log(len(slopes.guessed))
     unguessed[items] &= at_zero > 0
-    information = linalg.pinvh(covariance) - np.diag(prior)
-    gain = gradient @ chances + chances @ information @ chances / 2
-    n_parameters = np.clip(1 - np.diag(covariance) * prior, 0, 1).sum()
+    gain = gradient @ chances + (distance - prior @ chances**2) / 2
+    n_parameters = np.clip(1 - variance * prior, 0, 1).sum()
     return _GuessingEvidence(float(gain), float(n_parameters), unguessed)
+
+
+def _chance_errors(
+    cells: CellModel, items: Ints, rows: sparse.csr_array, chances: Floats
+) -> tuple[Floats, float]:
+    """Return the model's variances of the chances, and their squared distance from zero."""
+    information, covariance = cells.fit.information, cells.fit.estimates.covariance
+    if isinstance(covariance, FactoredCovariance):
+        assert isinstance(information, StructuredInformation)
+        logits = variances(covariance, cells.logit_guessing_rows[items])
+        # The distance is the least that moving the chances costs, when all else may follow.
+        move = rows.T @ (chances / rows.power(2).sum(axis=1))
+        gradient, others = information @ move, move == 0
+        relief = gradient[others] @ information.among(others).solve(gradient[others])
+        return logits * (chances * (1 - chances)) ** 2, float(move @ gradient - relief)
+    ridged = np.asarray(information) + 1e-8 * np.eye(len(information))
+    own = rows @ np.linalg.solve(ridged, rows.T.toarray())
+    return np.diag(own), float(chances @ linalg.pinvh(own) @ chances)
 
 
 def model_title(cells: CellModel) -> str:
