@@ -12,6 +12,8 @@ from eirm.arrays import Floats
 from eirm.numerics.structured.information import Information, StructuredInformation, identity
 
 _MOST_HALVINGS = 30
+#: So many times, only the blocks of a structured information that lost are shortened.
+_ATTEMPTS_BY_BLOCKS = 3
 _NEAR_ZERO = 1e-3
 _ROUNDING = 1e-13
 #: A step is accepted if it gains this share of what its slope promises (Armijo's condition).
@@ -148,13 +150,16 @@ def maximize(
         if isinstance(curvature, np.ndarray):
             step *= min(1.0, longest_step / np.abs(step).max())
         noise = _ROUNDING * abs(here.value)
-        for _ in range(_MOST_HALVINGS):
+        for attempt in range(_MOST_HALVINGS):
             trial = np.clip(point + step, low, high)
             there, evaluations = objective(trial), evaluations + 1
             promised = (trial - point) @ here.gradient
             if there.value >= here.value + _SUFFICIENT_GAIN * promised - noise - slack:
                 break
-            step /= 2
+            if isinstance(curvature, StructuredInformation) and attempt < _ATTEMPTS_BY_BLOCKS:
+                step = _without_overshoot(curvature, trial - point, here.gradient, there.gradient)
+            else:
+                step /= 2
         else:
             reason = StopReason.ROUNDING if gain < 1e3 * noise else StopReason.NO_GAIN
             break
@@ -197,10 +202,21 @@ def _step_by_blocks(
     room = np.where(step > 0, high - point, point - low)
     step[room <= 0] = 0
     # A little beyond the bound, so that rounding cannot leave the parameter just short of it.
-    room = np.minimum(room * (1 + 1e-9) + 1e-12, 2 * reach)
+    room = np.minimum(room * (1 + 1e-9) + 1e-12, 1.5 * reach)
     share = room / np.maximum(np.abs(step), room)
     shortened = step * information.blocks.smallest(share)
     return shortened if shortened @ gradient > 0 else step * share.min(initial=1)
+
+
+def _without_overshoot(
+    information: StructuredInformation, step: Floats, before: Floats, after: Floats
+) -> Floats:
+    """Shorten the blocks that lost, by the gradients `before` and `after` a step; or else all."""
+    rise, fall = information.blocks.totals(step * before), -information.blocks.totals(step * after)
+    lost = fall > np.abs(rise)
+    secant = np.abs(rise) / np.where(lost, np.abs(rise) + fall, np.inf)
+    shortened = np.where(lost, np.maximum(secant, 0.05), 1) * step
+    return shortened if lost.any() and shortened @ before > 0 else step / 2
 
 
 def positive_definite(information: Floats) -> Floats:

@@ -72,6 +72,13 @@ class Blocks:
             smallest[own] = values[own].min(axis=1, keepdims=True)
         return smallest
 
+    def totals(self, values: Floats) -> Floats:
+        """Give each column the sum of the `values` (columns,) in its block."""
+        totals = values.copy()
+        for own in self.members:
+            totals[own] = values[own].sum(axis=1, keepdims=True)
+        return totals
+
     def take(self, matrix: sparse.csr_array) -> list[Floats]:
         """Return the blocks of each size, as (blocks, size, size)."""
         matrix.sum_duplicates()

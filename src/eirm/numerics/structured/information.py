@@ -1,6 +1,6 @@
 """An observed information matrix that is never formed while a search goes on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self, TypeAlias
@@ -24,6 +24,12 @@ NEGLECTED_IN_ERRORS, NEGLECTED_IN_STEPS = 2e-5, 3e-2
 _SOLVED, _MOST_ITERATIONS = 1e-8, 300
 #: On the scale of correlations, less curvature is none.
 _NO_CURVATURE = 1e-12
+#: The shares of the missing information that a step tries in turn.
+_MISSING_SHARES = (1.0, 0.98, 0.9, 0.7, 0.3)
+#: A step is refused if it takes this share of the parameters beyond their reach.
+_WAYWARD_SHARE = 0.05
+#: A block of up to this size is an item's, and with this much information it is surely concave.
+_LARGEST_ITEM, _AMPLE_INFORMATION = 8, 2.0
 _COLUMNS_AT_ONCE = 500
 
 
@@ -87,9 +93,10 @@ class StructuredInformation:
     def solve(self, gradient: Floats, reach: Floats | None = None) -> Floats:
         """Return Newton's step, by conjugate gradients with the blocks as preconditioner.
 
-        Curvature of the wrong sign is turned over. One of many items may be far from its maximum,
-        so each block is damped until its own step is within `reach` (parameters,). A parameter
-        with a reach of zero stays.
+        One of many items may be far from its maximum, so each block has its curvature of the
+        wrong sign turned over, and is damped until its own step is within `reach` (parameters,).
+        A parameter with a reach of zero stays. If the whole is still not concave, less of the
+        missing information is taken, which leads towards a step of the EM algorithm.
         """
         moves = np.ones(len(self), dtype=bool) if reach is None else reach > 0
         gradient, blocks = gradient * moves, self.blocks.with_border_as_block()
@@ -103,26 +110,18 @@ class StructuredInformation:
                 damped = np.maximum(damped, slopes / farthest)
             inverses.append(from_eigenvalues(1 / damped, vectors))
             dampings.append(from_eigenvalues(damped - values, vectors))
-        return (self + blocks.matrix(dampings))._solved(gradient, blocks.matrix(inverses), moves)
+        complete, missing = self.complete + blocks.matrix(dampings), self.missing
+        for share in _MISSING_SHARES:
 
-    def _solved(self, target: Floats, preconditioner: sparse.csr_array, moves: Bools) -> Floats:
-        solution, residual = np.zeros(len(self)), target.copy()
-        direction = preconditioner @ residual * moves
-        first = size = residual @ direction
-        for _ in range(_MOST_ITERATIONS):
-            if not size > _SOLVED * first:
+            def times(vector: Floats, share: float = share) -> Floats:
+                return (complete @ vector - share * (missing.T @ (missing @ vector))) * moves
+
+            step, concave = _conjugate_gradients(times, gradient, blocks.matrix(inverses))
+            if concave and (
+                reach is None or np.mean(np.abs(step * moves) > reach) < _WAYWARD_SHARE
+            ):
                 break
-            product = self @ direction * moves
-            curvature = direction @ product
-            length = size / max(abs(curvature), _NO_CURVATURE * size)
-            solution += length * direction
-            if curvature <= 0:
-                break
-            residual -= length * product
-            scaled = preconditioner @ residual * moves
-            size, previous = residual @ scaled, size
-            direction = scaled + size / previous * direction
-        return solution
+        return step * moves
 
     def weak(self, least: float, free: Bools) -> Bools:
         """Mark the `free` parameters of the blocks in which some direction has less information."""
@@ -132,10 +131,28 @@ class StructuredInformation:
         return weak & free
 
     def _stacks(self, blocks: Blocks, free: Bools) -> Iterator[tuple[Ints, Floats]]:
-        """Yield the blocks of each size, with the identity's rows where a parameter is not free."""
+        """Yield the blocks of each size, with the identity's rows where a parameter is not free.
+
+        Those of items with little information have their missing information taken off.
+        """
         for members, stack in zip(blocks.members, blocks.take(self.complete), strict=True):
+            size = members.shape[1]
+            if size <= _LARGEST_ITEM:
+                weak = np.linalg.eigvalsh(stack)[:, 0] < _AMPLE_INFORMATION
+                stack[weak] -= self._missing_within(members[weak])
             both = free[members][:, None] & free[members][:, :, None]
-            yield members, np.where(both, stack, np.eye(members.shape[1]))
+            yield members, np.where(both, stack, np.eye(size))
+
+    def _missing_within(self, members: Ints) -> Floats:
+        """Return the missing information (blocks, size, size) within some blocks."""
+        count, size = members.shape
+        within = np.zeros((count, size, size))
+        if count:
+            rows = sparse.csr_array(self.missing[:, members.T.ravel()].T)
+            places = [rows[k * count : (k + 1) * count] for k in range(size)]
+            for i, j in zip(*np.triu_indices(size), strict=True):
+                within[:, i, j] = within[:, j, i] = (places[i] * places[j]).sum(axis=1)
+        return within
 
     def inverse(self) -> FactoredCovariance | None:
         """Return the inverse, or None if the matrix is not positive definite."""
@@ -196,6 +213,27 @@ class StructuredInformation:
 
 
 Information: TypeAlias = "Floats | StructuredInformation"
+
+
+def _conjugate_gradients(
+    times: Callable[[Floats], Floats], target: Floats, preconditioner: sparse.csr_array
+) -> tuple[Floats, bool]:
+    """Solve a system, or stop at curvature that is not positive. Tell whether it was solved."""
+    solution, residual = np.zeros(len(target)), target.copy()
+    direction = preconditioner @ residual
+    first = size = residual @ direction
+    for _ in range(_MOST_ITERATIONS):
+        if not size > _SOLVED * first:
+            break
+        product = times(direction)
+        if (curvature := direction @ product) <= 0:
+            return solution if solution.any() else direction, False
+        solution += size / curvature * direction
+        residual -= size / curvature * product
+        scaled = preconditioner @ residual
+        size, previous = residual @ scaled, size
+        direction = scaled + size / previous * direction
+    return solution, True
 
 
 def identity(size: int) -> Information:
