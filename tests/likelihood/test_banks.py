@@ -43,7 +43,7 @@ def as_bank(monkeypatch):
             for module in (banks, priors, rank, sample):
                 patch.setattr(module, "MANY_COLUMNS", 10)
             patch.setattr(banks, "_SPARSE_SHARE", 1.1)
-            patch.setattr(banks, "_MOST_ON_GRID", 10, raising=False)
+            patch.setattr(banks, "_MOST_ON_GRID", 10)
             patch.setattr(blocks, "_LARGEST_BLOCK", 6)
             patch.setattr(fitting, "_MOST_WHOLE_COVARIANCE", 10)
             return call()
@@ -52,6 +52,8 @@ def as_bank(monkeypatch):
 
 
 MANY, FEW = bank(500, 24, 10), bank(14, 150, 150)
+MIXED = bank(400, 24, 10, steps=2).assign(half=lambda rows: rows["person"] % 2)
+MIXED.loc[MIXED["item"] < "i010", "response"] //= 2
 FITS = {
     "Rasch": lambda: eirm.fit("response ~ item + age + (1|person)", MANY),
     "few persons": lambda: eirm.fit("response ~ 0 + item + age + (1|person)", FEW),
@@ -60,7 +62,12 @@ FITS = {
     ),
     "2PL": lambda: eirm.fit_irt(MANY, "2pl"),
     "3PL": lambda: eirm.fit_irt(MANY, "3pl"),
-    "graded": lambda: eirm.fit_irt(bank(300, 24, 10, steps=2), "grm"),
+    "mixed formats in groups": lambda: eirm.fit_irt(
+        eirm.Responses.from_long(MIXED, person="person", item="item", response="response"),
+        {"i00*": "2pl", "i01*": "gpcm", "i02*": "grm"},
+        group="half",
+        reference=0,
+    ),
     "2PL with a regression": lambda: eirm.fit(
         "response ~ 0 + item + age + (1|person)", MANY, discrimination="0 + item", spread="age"
     ),
@@ -86,9 +93,10 @@ def test_estimates_and_errors_are_those_of_the_dense_route(name, as_bank):
         pd.testing.assert_frame_equal(own, expected, rtol=2e-3, atol=2e-3)
 
 
-def test_clustered_errors_are_those_of_the_dense_route(as_bank):
+@pytest.mark.parametrize("discrimination", [None, "0 + item"])
+def test_clustered_errors_are_those_of_the_dense_route(discrimination, as_bank):
     def fit():
-        return eirm.fit(RASCH, MANY, cluster="school")
+        return eirm.fit(RASCH, MANY, discrimination=discrimination, cluster="school")
 
     np.testing.assert_allclose(as_bank(fit).bse, fit().bse, rtol=1e-3)
 

@@ -1,9 +1,18 @@
 """Tell when a model's information is kept structured, and refuse what is too large either way."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from eirm.errors import TooLargeError
-from eirm.likelihood.adaptive.likelihood import HUGE_COUNT
+from eirm.likelihood.adaptive.likelihood import HUGE_COUNT, AdaptiveLikelihood
+from eirm.likelihood.adaptive.slopes.likelihood import SlopedLikelihood
 from eirm.likelihood.compressed import CompressedData
+from eirm.likelihood.grid.bank import BankLikelihood
+from eirm.likelihood.protocol import Likelihood
 from eirm.model.data import ModelData
+from eirm.model.sample import person_rows
+from eirm.numerics.codes import Codes, distinct_rows
 from eirm.numerics.rank import MANY_COLUMNS
 from eirm.numerics.structured.blocks import MOST_DENSE
 from eirm.numerics.structured.information import check_loadings
@@ -16,6 +25,10 @@ _ROWS_A_PERSON = 4
 _SPARSE_SHARE = 1 / 12
 #: Up to this many coefficients of a model with slopes, the shared grid is quicker still.
 _MOST_ON_GRID = 1_500
+#: On a longer test, a posterior is so narrow that a grid would need too many nodes.
+_LONGEST_ON_GRID = 400
+#: The most curves on a grid, which is a row type in each population that meets it.
+_MOST_CURVES = 40_000
 
 
 def is_bank(compressed: CompressedData, nagq: int | None) -> bool:
@@ -39,6 +52,30 @@ def is_bank(compressed: CompressedData, nagq: int | None) -> bool:
     return size > MOST_DENSE or meets_few or _ROWS_A_PERSON * n_persons < size
 
 
+def bank_likelihood(compressed: CompressedData) -> Likelihood:
+    """Return the likelihood of a model that `is_bank`."""
+    if compressed.predictors is None:
+        return replace(AdaptiveLikelihood.automatic(compressed), structured=True)
+    if _suits_grid(compressed):
+        return BankLikelihood.of(compressed)
+    return replace(SlopedLikelihood.of(compressed, None), structured=True)
+
+
+def _suits_grid(compressed: CompressedData) -> bool:
+    """Tell whether persons share their curves. Nodes that stay in place suit steep ones best."""
+    data, design = compressed.data, compressed.data.design
+    if not compressed.sd_in_spread or data.family.counts or data.observed.trials is not None:
+        return False
+    if np.bincount(design.person).max() > _LONGEST_ON_GRID:
+        return False
+    digits = [
+        Codes(design.types.index, len(design.types.offset)),
+        Codes(person_rows(design), len(design.persons.offset)),
+    ]
+    n_curves = len(distinct_rows(digits, len(design.person)).example)
+    return n_curves <= min(_MOST_CURVES, data.nobs / 4)
+
+
 def _n_groups(data: ModelData) -> int:
     """Count the row types of an item, as groups with an easiness of their own make them many."""
     items = data.type_items()
@@ -50,6 +87,7 @@ def _obstacle(compressed: CompressedData, nagq: int | None) -> str | None:
     data, covariances, sample = compressed.data, compressed.covariances, compressed.sample
     ordinal = {family for family in data.type_families or () if family.ordinal}
     guessed = compressed.predictors is not None and compressed.predictors.guessing is not None
+    is_mixed = len(ordinal) + (guessed and bool(ordinal)) > 1
     n_rows = len(sample.trials) if compressed.predictors is None else data.nobs
     obstacles = {
         "other random effects than one or two for each person": (
@@ -59,7 +97,7 @@ def _obstacle(compressed: CompressedData, nagq: int | None) -> str | None:
         "held variances": bool(data.held.groupings) and not compressed.sd_in_spread,
         "replicate weights": data.sampling.replicates is not None,
         "weights or clusters": data.sampling.is_complex and compressed.n_coefficients > MOST_DENSE,
-        "items of several formats": len(ordinal) + (guessed and bool(ordinal)) > 1,
+        "so long a test of several formats": is_mixed and not _suits_grid(compressed),
         "such large counts": compressed.predictors is None
         and max(sample.y.max(), sample.trials.max()) > HUGE_COUNT,
         f"over {MOST_BANK_RESPONSES:,} responses": (

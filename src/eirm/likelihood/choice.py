@@ -28,7 +28,7 @@ from eirm.formula.design import Design
 from eirm.inference.integration import Integration
 from eirm.likelihood.adaptive.likelihood import HUGE_COUNT, AdaptiveLikelihood
 from eirm.likelihood.adaptive.slopes.likelihood import SlopedLikelihood
-from eirm.likelihood.banks import is_bank
+from eirm.likelihood.banks import bank_likelihood, is_bank
 from eirm.likelihood.compressed import CompressedData
 from eirm.likelihood.grid import GridLikelihood
 from eirm.likelihood.grid.rasch import RaschRegression
@@ -51,6 +51,7 @@ from eirm.likelihood.multilevel.nested_likelihood import CHEAP_GRID, NestedLikel
 from eirm.likelihood.protocol import Likelihood
 from eirm.model.data import ModelData
 from eirm.model.sample import Sample
+from eirm.numerics.structured.blocks import MOST_DENSE
 
 MOST_NODES_AN_AXIS = 1_000
 MOST_NODES = 250_000
@@ -90,9 +91,7 @@ def choose_likelihood(compressed: CompressedData, nagq: int | None) -> Likelihoo
     covariances = compressed.covariances
     _check_nodes(nagq, len(covariances), covariances[0].shape[1] if covariances else 1)
     if is_bank(compressed, nagq):
-        if compressed.predictors is not None:
-            return replace(SlopedLikelihood.of(compressed, None), structured=True)
-        return replace(AdaptiveLikelihood.automatic(compressed), structured=True)
+        return bank_likelihood(compressed)
     if compressed.predictors is not None:
         return _with_predictors(compressed, nagq)
     if _has_effects_by_step(compressed.data.design):
@@ -110,6 +109,8 @@ def choose_likelihood(compressed: CompressedData, nagq: int | None) -> Likelihoo
 
 def likelihood_under(compressed: CompressedData, integration: Integration) -> Likelihood:
     """Return the likelihood under the rule that a fit ended on, for refits and posteriors."""
+    if compressed.n_coefficients > MOST_DENSE:
+        return bank_likelihood(compressed)
     if compressed.predictors is not None:
         return _with_predictors(compressed, None if integration.automatic else integration.nodes)
     if _has_effects_by_step(compressed.data.design):

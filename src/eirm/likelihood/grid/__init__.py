@@ -31,6 +31,7 @@ nodes      places the nodes, and gives their weights w
 integrals  takes the sums over nodes and persons
 assembly   applies the chain rule, from the curve parameters to the coefficients
 likelihood puts them together behind the `Likelihood` protocol
+bank       does all this on sparse responses, with a structured information
 ========== ==============================================================================
 """
 

@@ -30,14 +30,6 @@ from eirm.numerics.newton import Evaluation
 
 _COARSE_RULE = GridRule(spacing=0.4, reach=4.4)
 _FIRST_RULE = GridRule(spacing=0.4, reach=6.0)
-#: The nodes are at most this many SDs of the narrowest posterior apart.
-_POSTERIOR_SPACING = 1.2
-#: No linear predictor rises by more between two nodes.
-_RISE = 1.4
-_LEAST_FIRST_SPACING = 0.01
-#: Each refinement multiplies the spacing by the first and adds the second to the reach.
-_FINER, _WIDER = 0.75, 1.0
-_WIDEST_REACH = 14.0
 #: Short of 1, since a spread that went from 1 to exactly 0 would have no gradient to lead it away.
 _LONGEST_STEP = 0.9
 _MANY_PATTERNS = 100_000
@@ -167,7 +159,7 @@ class GridLikelihood:
 
     def adapted(self, x: Floats) -> Self:
         """Move the nodes closer where a posterior is narrow or a curve is steep."""
-        at, spacing = self.predictors.at(x), self.rule.spacing
+        at, rule = self.predictors.at(x), self.rule
         for own in self.maps:
             for _, integrand in self.integrands(own, at)[:1]:
                 weights = integrand.weights
@@ -176,9 +168,8 @@ class GridLikelihood:
                 )
                 posterior_sd = (1 + integrand.most_information() * sd**2) ** -0.5
                 steepest = sd * max(np.abs(block.slope).max() for block in integrand.curves.blocks)
-                spacing = min(spacing, _POSTERIOR_SPACING * posterior_sd, _RISE / max(steepest, 1))
-        spacing = max(float(spacing), _LEAST_FIRST_SPACING)
-        return replace(self, rule=replace(self.rule, spacing=spacing))
+                rule = rule.resolving(posterior_sd, steepest)
+        return replace(self, rule=rule)
 
     def refined(self, x: Floats) -> Self | None:
         """Return a finer and wider grid, or None after several."""
@@ -186,12 +177,12 @@ class GridLikelihood:
             if all(cohort.subsample is None for cohort in self.cohorts):
                 return None
             return replace(self, rule=_FIRST_RULE, stage=Stage.SCORING).adapted(x)
-        rule = GridRule(_FINER * self.rule.spacing, self.rule.reach + _WIDER)
-        return replace(self, rule=rule) if rule.reach <= _WIDEST_REACH else None
+        rule = self.rule.finer()
+        return None if rule is None else replace(self, rule=rule)
 
     def unrefined(self) -> Self:
         """Undo `refined`."""
-        return replace(self, rule=GridRule(self.rule.spacing / _FINER, self.rule.reach - _WIDER))
+        return replace(self, rule=self.rule.coarser())
 
     def unit_scores(self, x: Floats, unit: Ints | None) -> Iterator[Floats]:
         """Yield the weighted gradients (units, len(x)) of the clusters `unit`, or of the persons.

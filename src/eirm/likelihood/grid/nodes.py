@@ -11,6 +11,14 @@ import numpy as np
 
 from eirm.arrays import Floats, Ints, Matrix
 
+#: The nodes are at most this many SDs of the narrowest posterior apart.
+_POSTERIOR_SPACING = 1.2
+#: No linear predictor rises by more between two nodes.
+_RISE = 1.4
+_LEAST_FIRST_SPACING = 0.01
+#: Each refinement multiplies the spacing by the first and adds the second to the reach.
+_FINER, _WIDER = 0.75, 1.0
+_WIDEST_REACH = 14.0
 #: A regression whose means lie so many SDs apart is a step that has gone astray.
 _MOST_NODES = 5_000
 #: A regression's nodes stay in place while its SDs move, so none may lose mass over the edge.
@@ -27,6 +35,20 @@ class GridRule:
 
     spacing: float
     reach: float
+
+    def resolving(self, posterior_sd: float, slope: float) -> "GridRule":
+        """Move the nodes close enough for so narrow a posterior and so steep a curve."""
+        spacing = min(self.spacing, _POSTERIOR_SPACING * posterior_sd, _RISE / max(slope, 1))
+        return GridRule(max(float(spacing), _LEAST_FIRST_SPACING), self.reach)
+
+    def finer(self) -> "GridRule | None":
+        """Return a finer and wider rule, or None after several."""
+        reach = self.reach + _WIDER
+        return GridRule(_FINER * self.spacing, reach) if reach <= _WIDEST_REACH else None
+
+    def coarser(self) -> "GridRule":
+        """Undo `finer`."""
+        return GridRule(self.spacing / _FINER, self.reach - _WIDER)
 
     def standard_nodes(self) -> Floats:
         """Return the nodes for a standard normal variable."""
