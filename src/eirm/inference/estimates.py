@@ -15,6 +15,7 @@ from eirm.inference.hypothesis import HypothesisTest
 from eirm.numerics.hashing import distinct_vectors
 from eirm.numerics.rank import independent_columns
 from eirm.numerics.structured import CovarianceMatrix, transformed, variances
+from eirm.numerics.structured.blocks import MOST_DENSE
 
 
 def normal_quantile(alpha: float) -> float:
@@ -177,6 +178,8 @@ class Estimates:
 
     def _term_test(self, columns: Ints) -> tuple[float, int, str]:
         columns = columns[~self.aliased[columns]]
+        if len(columns) > MOST_DENSE:
+            return np.nan, 0, "too many coefficients"
         finite = np.eye(len(columns))
         if self.directions[columns].any():
             finite = linalg.null_space(self.directions[columns].T, rcond=1e-7).T

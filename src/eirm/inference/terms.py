@@ -14,6 +14,8 @@ from eirm.formula import Recipe
 from eirm.inference.constraints import Constraints
 from eirm.inference.estimates import Estimates
 from eirm.inference.hypothesis import HypothesisTest
+from eirm.numerics.structured.blocks import MOST_DENSE
+from eirm.numerics.structured.information import check_dense_size
 
 
 class TermColumns(NamedTuple):
@@ -140,6 +142,8 @@ class TermTests:
     def _test(self, names: list[str], containing: list[str]) -> tuple[float, int, str]:
         if any(map(self.is_held, [*names, *containing])):
             return np.nan, 0, "fixed"
+        if sum(len(self.terms[name].columns) for name in [*names, *containing]) > MOST_DENSE:
+            return np.nan, 0, "too many coefficients"
         whole, whole_df, whole_lost = self._wald([*names, *containing])
         higher, higher_df, higher_lost = self._wald(containing)
         df, lost = whole_df - higher_df, whole_lost - higher_lost
@@ -174,6 +178,7 @@ class TermTests:
         """
         terms = [self.terms[name] for name in names]
         columns = np.concatenate([term.columns for term in terms])
+        check_dense_size(len(columns))
         free = [self.estimates.null[columns]]
         for term in terms:
             if term.holds_constant and term.variables:

@@ -33,7 +33,9 @@ from eirm.numerics.threads import map_blocks
 
 _FIRST_RULE = GridRule(spacing=0.4, reach=6.0)
 #: The highest degree of the polynomials, in a search and for standard errors.
-_DEGREE = {Curvature.SEARCH: 2, Curvature.OBSERVED: 4}
+_DEGREE = {Curvature.SEARCH: 2, Curvature.OBSERVED: 8}
+#: A polynomial with a smaller share of a person's missing information is left out.
+_LEAST_SHARE = 1e-4
 _RESPONSES_AT_ONCE = 8_192
 _NO_MASS, _LOWEST_LOG_DENSITY = 1e-10, -100.0
 
@@ -298,6 +300,8 @@ class BankLikelihood:
             polynomials = islice(orthonormal_polynomials(nodes[window], mass, root), degree)
             weights = np.array([mass * root, *polynomials]).T.copy()
             own = scores[:, :, window][cells].reshape(len(persons), -1, len(mass)) @ weights
+            squares = np.einsum("psd,psd->pd", own, own)[:, None, 1:]
+            own[:, :, 1:] *= squares > _LEAST_SHARE * squares.sum(axis=2, keepdims=True)
             return _Expansion(persons, cells, own.reshape(*cells.shape, -1, weights.shape[2]))
 
         # Neighbours have tests of a similar length, and their mass on the same nodes.
@@ -307,10 +311,14 @@ class BankLikelihood:
         yield from map_blocks(expand, parts)
 
     def _rows(self, part: _Expansion, degrees: slice) -> sparse.csr_array:
-        """Return a row on the curve parameters for each person and each of some `degrees`."""
+        """Return a row on the curve parameters for each person and each of some `degrees`.
+
+        Above degree zero, rows of zeros are left out.
+        """
         places = self._places[part.cells].reshape(len(part.persons), -1)
         values = part.coefficients[..., degrees].reshape(*places.shape, -1)
-        rows = rows_of_persons(values, places, sum(own.positions.size for own in self.blocks))
+        size = sum(own.positions.size for own in self.blocks)
+        rows = rows_of_persons(values, places, size, keep_empty=degrees.start is None)
         rows.eliminate_zeros()
         return rows
 
