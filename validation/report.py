@@ -52,7 +52,9 @@ def check_fims(folder: Path) -> None:
     shares = scored.filter(like="M1PTI").mean(axis=1).groupby(scored["country"])
     assert tables["groups"]["candidates"].tolist() == shares.size().tolist()
     assert tables["groups"]["mean"].tolist() == shares.mean().round(2).tolist()
-    responses = eirm.Responses.from_wide(scored, "M1PTI*")
+    responses = eirm.read_responses(
+        folder / "fims_raw.csv", person="student", key=folder / "fims_key.csv", omitted=0
+    )
     countries = {"group": "country", "reference": "Australia"}
     ours = tables["item_statistics"].query("method == 'eirm'")
     alone = eirm.dif(responses, **countries).table
