@@ -34,8 +34,10 @@ def demo(args: Namespace, console: Console) -> None:
         "scold or shout in four frustrating situations. Do women (F) and men (M) who are",
         "equally aggressive overall answer alike?",
         "",
-        "Each item is compared with the whole test. Estimates are in logits, positive",
-        "where men agree more readily. Grade B is a moderate difference, C a large one.",
+        "Each item is compared with the whole test (--anchor all). The default searches",
+        "for the fair items, and warns that two sets fit these data nearly equally well.",
+        "Estimates are in logits, positive where men agree more readily. Grade B is a",
+        "moderate difference, C a large one.",
     )
     sections = (
         Section(lines=introduction),
