@@ -14,7 +14,7 @@ from eirm.arrays import Floats, Ints, Matrix, sum_by
 from eirm.families import Family
 from eirm.model.sample import Columns, Sample
 
-_ENTRIES_PER_BLOCK = 32_768
+_ENTRIES_PER_BLOCK = 65_536
 _MOST_RUNS = 8
 #: On a shorter test, a block for each booklet costs more in overhead than it saves in empty slots.
 _LONG_TEST = 32
@@ -169,7 +169,7 @@ def lay_out(sample: Sample, fixed: Columns, z: Floats, packed: bool = False) -> 
     new_type = np.diff(row_type[starts[order]]) * (not packed)
     cuts = np.flatnonzero(np.diff(size[order]) | new_type) + 1
     rows = np.diff(np.cumsum(lengths[order])[cuts - 1], prepend=0, append=len(row_type))
-    both_large = np.minimum(rows[:-1], rows[1:]) > _ENTRIES_PER_BLOCK // 16
+    both_large = np.minimum(rows[:-1], rows[1:]) > _ENTRIES_PER_BLOCK // 32
     new_booklet = both_large & (lengths[order[cuts]] > _LONG_TEST)
     new_size = size[order[cuts]] != size[order[cuts - 1]]
     for similar in np.split(order, cuts[new_booklet | new_size]):

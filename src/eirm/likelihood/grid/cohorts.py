@@ -19,6 +19,8 @@ from eirm.numerics.hashing import hash_rows, mix, row_chunks
 _FEW_POPULATIONS = 6
 #: Populations that mostly meet row types of their own get a grid each, up to this many.
 _MOST_POPULATIONS = 1_000
+#: On most tests, so many rows show that all row types are linked.
+_FIRST_ROWS = 10_000
 #: With up to this many columns of counts, many persons have equal rows, which are merged.
 _REPEATING_COLUMNS = 30
 _FEW_PATTERNS = 1_000
@@ -168,7 +170,10 @@ def _cohort_numbers(person: Ints, row_type: Ints, population: Ints) -> Ints:
     few, or if most of their types are their own.
     """
     n_populations, n_types = int(population.max()) + 1, int(row_type.max(initial=0)) + 1
-    if n_populations == 1:
+    first = slice(_FIRST_ROWS)
+    if n_populations == 1 or (
+        n_populations > _MOST_POPULATIONS and _are_linked(person[first], row_type[first], n_types)
+    ):
         return np.where(np.bincount(person, minlength=len(population)) > 0, 0, -1)
     digits = [Codes(population[person], n_populations), Codes(row_type, n_types)]
     shown = distinct_rows(digits, len(person)).example
@@ -185,6 +190,15 @@ def _cohort_numbers(person: Ints, row_type: Ints, population: Ints) -> Ints:
     key = np.where(apart[of_population], n_parts + np.arange(n_populations), of_population)
     has_rows = np.bincount(person, minlength=len(population)) > 0
     return np.where(has_rows, pd.factorize(key)[0][population], -1)
+
+
+def _are_linked(person: Ints, row_type: Ints, n_types: int) -> bool:
+    """Tell whether the persons of these rows link all row types."""
+    size = n_types + int(person.max()) + 1
+    meets = sparse.csr_array(
+        (np.ones(len(person), bool), (row_type, n_types + person)), (size, size)
+    )
+    return not csgraph.connected_components(meets, directed=False)[1][:n_types].any()
 
 
 def _members(number: Ints, size: int) -> Iterator[Ints]:

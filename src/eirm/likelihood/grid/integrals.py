@@ -11,11 +11,12 @@ from eirm.arrays import Floats
 from eirm.likelihood.grid.cohorts import Cohort
 from eirm.likelihood.grid.curves import CohortCurves, span
 from eirm.likelihood.grid.nodes import NodeWeights, RegressionJacobian, RegressionWeights
+from eirm.likelihood.grid.posteriors import normalize, orthonormal_polynomials
 from eirm.model.sample import dense
 from eirm.numerics.threads import map_blocks
 
-#: The arrays of so many patterns stay in the processor's cache.
-_CACHED_PATTERNS = 512
+#: The arrays of so many patterns stay in the cache, and are long enough to be worth a thread.
+_CACHED_PATTERNS = 2048
 #: Cross products are taken over so many patterns at a time.
 _STORED_PATTERNS = 8192
 #: Nodes are taken together until their matrices have about this many entries.
@@ -24,8 +25,10 @@ _STACKED_ENTRIES = 1_000_000
 _NO_MASS = 1e-8
 #: The gradient leaves out the nodes at which a whole run of patterns has less.
 _NEGLIGIBLE_SHARE = 1e-15
-#: A floor on log densities. It keeps out subnormal numbers, which slow a product many times over.
-_LOWEST_LOG_DENSITY = -100.0
+#: From so many patterns, a regression's information is summed over orthonormal polynomials.
+_MANY_PATTERNS = 4_000
+#: The last of them adds less than this share of the posterior covariance of the gradient.
+_LAST_SHARE = 1e-4
 
 
 class Posteriors(NamedTuple):
@@ -90,12 +93,7 @@ class Integrand:
         counts = self.cohort.counts[rows].astype(float)
         density = self._log_table @ counts.T
         density += self.weights.log_weights(rows)
-        log_peak = density.max(axis=0)
-        density -= log_peak
-        np.exp(np.maximum(density, _LOWEST_LOG_DENSITY, out=density), out=density)
-        total = density.sum(axis=0)
-        density *= 1 / total
-        return Posteriors(rows, counts, density, np.log(total) + log_peak)
+        return Posteriors(rows, counts, density, normalize(density))
 
     def first_order(self) -> CohortTerms:
         """Return the log-likelihood and its gradient."""
@@ -138,18 +136,21 @@ class Integrand:
             information += products
         return information
 
-    def observed(self, jacobian: RegressionJacobian | None = None) -> CohortTerms:
+    def observed(
+        self, jacobian: RegressionJacobian | None = None, rough: bool = False
+    ) -> CohortTerms:
         """Add the observed information, by Louis's identity. A regression needs its `jacobian`.
 
         A person's gradient at a node is linear in their counts, so its second moment needs only
         the counts' cross products at that node, among the few persons with mass there.
 
         In a cohort of hundreds of thousands, the posterior covariance of the gradient, which is
-        the smaller term and nearly all of the work, is taken from a subsample.
+        the smaller term and nearly all of the work, is taken from a subsample. In a large
+        regression it is summed over polynomials, of which a `rough` information takes two.
         """
         part, curves = self.cohort.large_subsample, self.curves
         if part is None:
-            terms, totals, information = self._without_complete_information(jacobian)
+            terms, totals, information = self._without_complete_information(jacobian, rough)
         else:
             terms, totals, _ = self._first_order()
             information = replace(self, cohort=part)._without_complete_information(None)[2]
@@ -158,21 +159,26 @@ class Integrand:
         return terms._replace(information=information)
 
     def _without_complete_information(
-        self, jacobian: RegressionJacobian | None
+        self, jacobian: RegressionJacobian | None, rough: bool = False
     ) -> tuple[CohortTerms, Floats, Floats]:
         """Return the terms, the counts at the nodes, and the information less its complete part."""
         curves = self.curves
         size = curves.size + (0 if jacobian is None else len(jacobian.coefficients))
+        last_share = (
+            0.0 if len(self.cohort.counts) < _MANY_PATTERNS else 1.0 if rough else _LAST_SHARE
+        )
+        runs = self._runs(_CACHED_PATTERNS if jacobian and last_share else _STORED_PATTERNS)
 
         def of_run(rows: slice) -> tuple[_RunSums, Floats]:
             run, information = self.posterior(rows), np.zeros((size, size))
-            if jacobian is not None:
-                self._add_regression(information, run, jacobian)
-            self._subtract_score_covariance(information[: curves.size, : curves.size], run)
+            if jacobian is None:
+                self._subtract_score_covariance(information, run)
+            else:
+                self._add_regression(information, run, jacobian, last_share)
             return self._run_sums(run), information
 
         sums, information = _Sums(self), np.zeros((size, size))
-        for run_sums, own in map_blocks(of_run, self._runs(_STORED_PATTERNS)):
+        for run_sums, own in map_blocks(of_run, runs):
             sums.add(run_sums)
             information += own
         return sums.terms(), sums.totals.T, information
@@ -231,21 +237,39 @@ class Integrand:
                 on_curves -= curves.second_moment(some_nodes, crosses)
 
     def _add_regression(
-        self, information: Floats, run: Posteriors, jacobian: RegressionJacobian
+        self, information: Floats, run: Posteriors, jacobian: RegressionJacobian, last_share: float
     ) -> None:
-        """Add a run's information on the regression's coefficients, and between them and curves."""
+        """Add a run's information on curves and the regression, less the curves' complete part.
+
+        The gradient's posterior covariance is summed over polynomials until one adds at most
+        `last_share`; with 0 it is exact. The mean and the variance meet only the first two.
+        """
         assert isinstance(self.weights, RegressionWeights)
-        size, weights = self.curves.size, self.cohort.weights[run.rows]
-        deviations, own = self.weights.derivatives(run.rows, run.mass)
+        size, weights, nodes = self.curves.size, self.cohort.weights[run.rows], self.curves.nodes
+        on_curves, used = information[:size, :size], span(run.mass.max(axis=1) > _NO_MASS**2)
         moves = dense(jacobian.mean[run.rows]), dense(jacobian.variance[run.rows])
-        moving = [k for k in range(2) if moves[k].any()]
-        for k in moving:
-            weighted = moves[k] * weights[:, None]
-            covariance = self.curves.mean_scores(run.counts, deviations[k] * run.mass) @ weighted
-            information[:size, size:] -= covariance
-            information[size:, :size] -= covariance.T
-            for other in moving:
-                information[size:, size:] += weighted.T @ (own[k, other, :, None] * moves[other])
+        own = self.weights.complete_information(run.rows, run.mass) * weights
+        weighted = np.zeros_like(run.mass)
+        polynomials = orthonormal_polynomials(nodes[used], run.mass[used], np.sqrt(weights))
+        for degree, polynomial in enumerate(polynomials, 1):
+            weighted[used] = polynomial
+            curves = self.curves.mean_scores(run.counts, weighted)
+            if degree <= 2:
+                scores = self.weights.covariances(run.rows, weighted)
+                own -= scores * scores[:, None]
+                covariance = curves @ (
+                    moves[0] * scores[0, :, None] + moves[1] * scores[1, :, None]
+                )
+                information[:size, size:] -= covariance
+                information[size:, :size] -= covariance.T
+            products = curves @ curves.T if last_share else np.zeros((1, 1))
+            on_curves -= products
+            if degree >= 2 and products.trace() <= -last_share * on_curves.trace():
+                break
+        if not last_share:
+            self._subtract_score_covariance(on_curves, run)
+        for one, other in np.ndindex(2, 2):
+            information[size:, size:] += moves[one].T @ (own[one, other, :, None] * moves[other])
 
 
 class _Sums:

@@ -278,7 +278,7 @@ class GridLikelihood:
             elif subsample is not None:
                 parts.append(integrand.first_order()._replace(information=some.outer_products()))
             else:
-                parts.append(integrand.observed(own.regression_jacobian(at)))
+                parts.append(integrand.observed(own.regression_jacobian(at), stage is not None))
         return _combined([factor for factor, _ in integrands], parts)
 
 

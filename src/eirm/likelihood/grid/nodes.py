@@ -100,24 +100,17 @@ class RegressionWeights:
         square = second - 2 * mean * first + mean**2
         return np.array([first - mean, (square / variance - 1) / 2]) / variance
 
-    def derivatives(self, rows: slice, posterior: Floats) -> tuple[Floats, Floats]:
-        """Differentiate in the mean and the variance, given posteriors (nodes, patterns).
+    def covariances(self, rows: slice, weights: Floats) -> Floats:
+        """Sum the gradient of the log weights against `weights` (nodes, patterns) that sum to 0."""
+        mean, variance = self.mean[rows], self.variance[rows]
+        first, second = np.array([self.nodes, self.nodes**2]) @ weights
+        return np.array([first, (second - 2 * mean * first) / (2 * variance)]) / variance
 
-        Returns
-        -------
-        deviations : (2, nodes, patterns)
-            The gradient of the log weights, less its posterior mean.
-        information : (2, 2, patterns)
-            Each pattern's observed information.
-        """
-        variance = self.variance[rows]
-        by_mean = (self.nodes[:, None] - self.mean[rows]) / variance
-        scores = np.array([by_mean, (by_mean**2 - 1 / variance) / 2])
-        means = np.einsum("kqp,qp->kp", scores, posterior)
-        deviations = scores - means[:, None]
-        complete = [[np.ones(len(variance)), means[0]], [means[0], 2 * means[1] + 0.5 / variance]]
-        missing = np.einsum("kqp,lqp->klp", deviations * posterior, deviations)
-        return deviations, np.array(complete) / variance - missing
+    def complete_information(self, rows: slice, posterior: Floats) -> Floats:
+        """Return the information (2, 2, patterns) on mean and variance if abilities were known."""
+        variance, (by_mean, by_variance) = self.variance[rows], self.mean_scores(rows, posterior)
+        complete = [[np.ones(len(variance)), by_mean], [by_mean, 2 * by_variance + 0.5 / variance]]
+        return np.array(complete) / variance
 
 
 NodeWeights = StandardWeights | RegressionWeights

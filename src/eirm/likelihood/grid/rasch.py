@@ -41,7 +41,7 @@ _MOST_ENTRIES_A_ROW = 6
 _MOST_TYPE_ROWS = 400
 #: A tiny SD or a very narrow posterior needs more nodes, and adaptive ones are then better.
 _MOST_NODES = 250
-_CELLS_AT_ONCE = 2_048
+_CELLS_AT_ONCE = 4_096
 #: The spacing is in SDs of the narrowest posterior, and the reach in SDs of ability.
 _COARSE_RULE = GridRule(spacing=1.6, reach=4.0)
 _FIRST_RULE = GridRule(spacing=1.1, reach=6.5)
