@@ -159,6 +159,16 @@ def test_unit_scores_are_the_gradients_of_the_clusters(built):
     assert np.sort(persons @ move) == pytest.approx(np.sort(case.weights * change / 2), abs=1e-9)
 
 
+def test_a_large_regressions_information_is_that_of_a_small_one(monkeypatch):
+    responses = eirm.simulate(300, 8, model="2pl", covariates={"ses": 0.5}, seed=2)
+    formula, options = "response ~ 0 + item + ses + (1|person)", {"discrimination": "0 + item"}
+    exact = eirm.fit(formula, responses, spread="ses", **options)
+    monkeypatch.setattr("eirm.likelihood.grid.integrals._MANY_PATTERNS", 0)
+    by_polynomials = eirm.fit(formula, responses, spread="ses", **options)
+    np.testing.assert_allclose(by_polynomials.params, exact.params, atol=1e-5)
+    np.testing.assert_allclose(by_polynomials.bse, exact.bse, rtol=2e-4)
+
+
 def test_thresholds_out_of_order_are_impossible():
     case = Case((Cumulative(),), SCORED)
     likelihood, easiness = case.build(), case.predictors.easiness

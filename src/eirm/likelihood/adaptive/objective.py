@@ -25,18 +25,18 @@ import numpy as np
 from scipy import sparse
 
 from eirm.arrays import Floats
-from eirm.families import Derivatives, Family
+from eirm.families import Family
 from eirm.likelihood.adaptive import derivatives
-from eirm.likelihood.adaptive.blocks import lay_out
+from eirm.likelihood.adaptive.blocks import CellBlock, lay_out
 from eirm.likelihood.adaptive.derivatives import CellScores
 from eirm.likelihood.adaptive.laplace_information import laplace_information
 from eirm.likelihood.adaptive.posterior import (
     Integrand,
+    Placed,
     Rule,
-    cut_into_parts,
     hermite_rule,
-    integrate_part,
     integrate_parts,
+    place_nodes,
 )
 from eirm.likelihood.adaptive.row_covariates import split_off_covariates
 from eirm.likelihood.adaptive.structured import PersonRows, StructuredSum
@@ -54,11 +54,11 @@ _EXACT_MODE, _ROUGH_MODE = 1e-5, 0.5
 _ENTRIES_PER_BATCH = 32_768
 
 
-class _BlockIntegrals(NamedTuple):
+class _Integrals(NamedTuple):
+    block: CellBlock
     log_integral: Floats
     scores: CellScores
-    mode: Floats
-    information: list[Addition | PersonRows]
+    information: Sequence[Addition | PersonRows]
 
 
 class Quadrature:
@@ -142,20 +142,23 @@ class Quadrature:
         """
         points = x + _DIFFERENCE * np.eye(len(x) + 1, len(x))
         size = max(1, _ENTRIES_PER_BATCH // (self.n_entries * len(rule.log_weights)))
-        vectors = []
-        for batch in np.array_split(points, ceil(len(points) / size)):
+
+        def gradients(batch: Floats) -> Floats:
             totals = [GradientSum(self.columns) for _ in batch]
             for mode, *integrands in zip(self._modes, *map(self.integrands, batch), strict=True):
                 terms = _integrate_block(
                     Integrand.side_by_side(integrands), np.tile(mode, len(batch)), rule
                 )
                 if terms is None:
-                    return np.full((len(x), len(x)), np.nan)
+                    return np.full(batch.shape, np.nan)
                 parts = (np.split(a, len(batch), -1) for a in (terms.log_integral, *terms.scores))
                 for total, log_integral, *scores in zip(totals, *parts, strict=True):
                     total.add(integrands[0].block, log_integral, CellScores(*scores))
-            vectors += [total.vector() for total in totals]
-        rows = (vectors[-1] - np.array(vectors[:-1]).reshape(len(x), len(x))) / _DIFFERENCE
+            return np.array([total.vector() for total in totals])
+
+        batches = np.array_split(points, ceil(len(points) / size))
+        vectors = np.vstack(list(map_blocks(gradients, batches)))
+        rows = (vectors[-1] - vectors[:-1]) / _DIFFERENCE
         return (rows + rows.T) / 2
 
     def cell_scores(self, x: Floats, rule: Rule) -> sparse.csr_array:
@@ -191,6 +194,7 @@ class Quadrature:
                 spread[at] = np.einsum("iqc,jqc->cij", u * mass, u)
         return mean, spread
 
+    @np.errstate(all="ignore")
     def _evaluate(
         self,
         x: Floats,
@@ -198,69 +202,62 @@ class Quadrature:
         adaptive: bool,
         information: InformationSum | StructuredSum | None,
     ) -> Evaluation:
-        def integrate(task: tuple[Integrand, Floats]) -> _BlockIntegrals | None:
-            return _integrate_block(*task, rule, adaptive, information)
-
-        total, modes = GradientSum(self.columns), []
-        results = map_blocks(integrate, zip(self.integrands(x), self._modes, strict=True))
-        for block, terms in zip(self.blocks, results, strict=True):
-            if terms is None:
+        """Find all modes, and then integrate. What overflows in a line search is impossible."""
+        tolerance = _EXACT_MODE if adaptive else _ROUGH_MODE
+        starts = zip(self.integrands(x), self._modes, strict=True)
+        placed = place_nodes(lambda integrand, start: integrand.mode(start, tolerance), starts)
+        if placed is None:
+            return Evaluation.impossible(len(x))
+        total = GradientSum(self.columns)
+        integrate = partial(_integrate, rule=rule, adaptive=adaptive, information=information)
+        for terms in map_blocks(integrate, (part for own in placed for part in own.parts(rule))):
+            if not np.isfinite(terms.log_integral).all():
                 return Evaluation.impossible(len(x))
-            modes.append(terms.mode)
-            total.add(block, terms.log_integral, terms.scores)
+            total.add(terms.block, terms.log_integral, terms.scores)
             for addition in terms.information:
                 addition.apply()
-        self._modes = modes
+        self._modes = [own.centre for own in placed]
         return Evaluation(
             total.value, total.vector(), information.matrix() if information else None
         )
 
 
 @np.errstate(all="ignore")
-def _integrate_block(
-    integrand: Integrand,
-    start: Floats,
+def _integrate_block(integrand: Integrand, start: Floats, rule: Rule) -> _Integrals | None:
+    """Integrate a block on adaptive nodes. None rejects parameters that overflow."""
+    placement = integrand.mode(start, _EXACT_MODE)
+    if placement is None:
+        return None
+    parts = [_integrate(part, rule) for part in Placed(integrand, *placement).parts(rule)]
+    arrays = zip(*((part.log_integral, *part.scores) for part in parts), strict=True)
+    log_integral, *scores = (np.concatenate(pieces, axis=-1) for pieces in arrays)
+    if not np.isfinite(log_integral).all():
+        return None
+    return _Integrals(integrand.block, log_integral, CellScores(*scores), [])
+
+
+def _integrate(
+    placed: Placed,
     rule: Rule,
     adaptive: bool = True,
     information: InformationSum | StructuredSum | None = None,
-) -> _BlockIntegrals | None:
-    """Integrate a block. None rejects parameters, such as a line search tries, that overflow.
-
-    With `adaptive` nodes, the information is to be had for one node only.
-    """
-    placement = integrand.mode(start, _EXACT_MODE if adaptive else _ROUGH_MODE)
-    if placement is None:
-        return None
-    mode, scale = placement
+) -> _Integrals:
+    """Integrate some cells. With `adaptive` nodes, the information is that of one node."""
+    integrand, mode, block = placed.integrand, placed.centre, placed.integrand.block
     if adaptive:
         at_mode, scale = integrand.at_mode(mode)
-
-    def of_part(some: slice) -> tuple[list[Floats], Sequence[Addition | PersonRows]]:
-        part, posterior = integrate_part(integrand, mode, scale, rule, some)
-        pooled = part.block.pool(posterior.score)
-        scores = derivatives.node_scores(part, posterior, pooled)
-        pieces = [posterior.log_integral, *scores]
-        if adaptive:
-            pieces += derivatives.placement_derivatives(part, posterior, pooled, rule)
-        if information is None:
-            return pieces, []
-        if adaptive:
-            assert isinstance(information, InformationSum)
-            at_part = Derivatives(*(values[..., some] for values in at_mode))
-            own = partial(laplace_information, part, mode[:, some], scale[..., some], at_part)
-            return pieces, information.additions_of(part.block, own)
-        return pieces, information.additions(part, posterior, pooled, scores.slots)
-
-    parts = []
-    additions: list[Addition | PersonRows] = []
-    for pieces, own in map_blocks(of_part, cut_into_parts(integrand, rule)):
-        parts.append(pieces)
-        additions += own
-    joined = [np.concatenate(pieces, axis=-1) for pieces in zip(*parts, strict=True)]
-    log_integral, slots, factor, *in_placement = joined
-    if not np.isfinite(log_integral).all():
-        return None
+        placed = placed._replace(scale=scale)
+    posterior = placed.posterior(rule)
+    pooled = block.pool(posterior.score)
+    scores = derivatives.node_scores(integrand, posterior, pooled)
+    additions: Sequence[Addition | PersonRows] = []
     if adaptive:
+        in_placement = derivatives.placement_derivatives(integrand, posterior, pooled, rule)
         moved = derivatives.movement_scores(integrand, mode, scale, at_mode, *in_placement)
-        slots, factor = slots + moved.slots, factor + moved.factor
-    return _BlockIntegrals(log_integral, CellScores(slots, factor), mode, additions)
+        scores = CellScores(scores.slots + moved.slots, scores.factor + moved.factor)
+        if isinstance(information, InformationSum):
+            terms = partial(laplace_information, integrand, mode, scale, at_mode)
+            additions = information.additions_of(block, terms)
+    elif information is not None and np.isfinite(posterior.log_integral).all():
+        additions = information.additions(integrand, posterior, pooled, scores.slots)
+    return _Integrals(block, posterior.log_integral, scores, additions)

@@ -1,10 +1,10 @@
 """Each cell's posterior over its latent u: the mode, the scale, and nodes placed by them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from math import ceil, comb
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 from scipy.special import roots_hermitenorm
@@ -12,6 +12,9 @@ from scipy.special import roots_hermitenorm
 from eirm.arrays import Floats
 from eirm.families import Derivatives, Family
 from eirm.likelihood.adaptive.blocks import CellBlock, last_axis
+from eirm.numerics.threads import map_blocks
+
+AnyIntegrand = TypeVar("AnyIntegrand", bound="Integrand")
 
 _MOST_MODE_STEPS = 200
 _LONGEST_MODE_STEP = 2.0
@@ -161,45 +164,66 @@ class Posterior(NamedTuple):
     information: Floats
 
 
-def cut_into_parts(integrand: Integrand, rule: Rule) -> list[slice]:
-    """Cut the cells so that a part's arrays stay in cache, yet have rows that are worth a loop."""
-    steps, slots, cells = integrand.block.y.shape
-    # With many dimensions, the scores of Lambda's entries outnumber those of the slots.
-    entries = max(steps * slots, len(rule.points) ** 2) * len(rule.log_weights)
-    if len(rule.log_weights) == 1:  # Laplace's information has a term for each pair of dimensions
-        entries *= comb(len(rule.points) + 1, 2)
-    in_cache = _NODE_ENTRIES // entries
-    worth_a_loop = min(32, _MOST_NODE_ENTRIES // (steps * entries))
-    count = ceil(cells / max(in_cache, worth_a_loop, 1))
-    return [slice(cells * k // count, cells * (k + 1) // count) for k in range(count)]
+class Placed(NamedTuple):
+    """Some cells, with the `centre` (r, cells) and `scale` (r, r, cells) of their nodes.
+
+    They start at place `first` of their block.
+    """
+
+    integrand: Integrand
+    centre: Floats
+    scale: Floats
+    first: int = 0
+
+    def parts(self, rule: Rule) -> Iterator["Placed"]:
+        """Cut a block so that a part's arrays stay in cache, yet have rows worth a loop."""
+        (steps, slots, cells), size = self.integrand.block.y.shape, len(self.centre)
+        # With many dimensions, the scores of Lambda's entries outnumber those of the slots.
+        entries = max(steps * slots, size**2) * len(rule.log_weights)
+        if len(rule.log_weights) == 1:  # Laplace's information has a term for each pair of them
+            entries *= comb(size + 1, 2)
+        in_cache = _NODE_ENTRIES // entries
+        worth_a_loop = min(32, _MOST_NODE_ENTRIES // (steps * entries))
+        count = ceil(cells / max(in_cache, worth_a_loop, 1))
+        if count == 1:
+            yield self
+            return
+        for k in range(count):
+            some = slice(cells * k // count, cells * (k + 1) // count)
+            part = self.integrand.part(some)
+            yield Placed(part, self.centre[:, some], self.scale[..., some], some.start)
+
+    def posterior(self, rule: Rule) -> Posterior:
+        """Integrate exp(h) over the nodes centre + scale z."""
+        u = self.centre[:, None] + rule.points.T @ self.scale
+        value, score, information = self.integrand.at(u)
+        value += rule.log_weights[:, None]
+        peak = value.max(axis=0)
+        mass = np.exp(value - peak)
+        total = mass.sum(axis=0)
+        determinant = np.einsum("jjc->jc", self.scale).prod(axis=0)
+        return Posterior(peak + np.log(total * determinant), u, mass / total, score, information)
 
 
-def integrate_part(
-    integrand: Integrand, mode: Floats, scale: Floats, rule: Rule, some: slice
-) -> tuple[Integrand, Posterior]:
-    """Integrate exp(h) over the nodes mode + scale z, for `some` of the cells."""
-    is_whole = some.stop - some.start == len(integrand.location)
-    part = integrand if is_whole else integrand.part(some)
-    return part, _integrate(part, mode[:, some], scale[..., some], rule)
+def place_nodes(
+    search: Callable[[AnyIntegrand, Floats], tuple[Floats, Floats] | None],
+    starts: Iterable[tuple[AnyIntegrand, Floats]],
+) -> list[Placed] | None:
+    """Search each block's centre and scale from its start, on threads. None if one fails."""
+    placed = []
+    for integrand, placement in map_blocks(lambda start: (start[0], search(*start)), starts):
+        if placement is None:
+            return None
+        placed.append(Placed(integrand, *placement))
+    return placed
 
 
 def integrate_parts(
     integrand: Integrand, mode: Floats, scale: Floats, rule: Rule
 ) -> Iterator[tuple[Integrand, Posterior]]:
-    """Yield `integrate_part` for each part in turn."""
-    for some in cut_into_parts(integrand, rule):
-        yield integrate_part(integrand, mode, scale, rule, some)
-
-
-def _integrate(integrand: Integrand, mode: Floats, scale: Floats, rule: Rule) -> Posterior:
-    u = mode[:, None] + rule.points.T @ scale
-    value, score, information = integrand.at(u)
-    value += rule.log_weights[:, None]
-    peak = value.max(axis=0)
-    mass = np.exp(value - peak)
-    total = mass.sum(axis=0)
-    determinant = np.einsum("jjc->jc", scale).prod(axis=0)
-    return Posterior(peak + np.log(total * determinant), u, mass / total, score, information)
+    """Integrate exp(h) over the nodes mode + scale z, some cells at a time."""
+    for part in Placed(integrand, mode, scale).parts(rule):
+        yield part.integrand, part.posterior(rule)
 
 
 def _inverse_root(curvature: Floats) -> Floats:

@@ -6,10 +6,10 @@ covariance of that score (Louis, 1982). Both are worked out in each cell's own p
 sparse matrix, which never changes, leads from those to the coefficients.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -17,14 +17,18 @@ from scipy import sparse
 from eirm.arrays import Floats, Ints
 from eirm.families import Family
 from eirm.likelihood.adaptive.blocks import CellBlock, last_axis, lay_out
-from eirm.likelihood.adaptive.posterior import Posterior, Rule, integrate_parts
+from eirm.likelihood.adaptive.posterior import Placed, Posterior, Rule, place_nodes
 from eirm.likelihood.adaptive.slopes.derivatives import Places, complete_information, node_scores
 from eirm.likelihood.adaptive.slopes.integrand import BlockPredictors, SlopedIntegrand
 from eirm.likelihood.adaptive.slopes.structured import SlopedStructuredSum
+from eirm.likelihood.adaptive.totals import Addition
 from eirm.model.covariance import Covariance
 from eirm.model.predictors import Predictors
 from eirm.model.sample import Columns, Sample
 from eirm.numerics.newton import Evaluation
+from eirm.numerics.threads import map_blocks
+
+Result = TypeVar("Result")
 
 #: Nodes are placed once the mode search moves by less than this many posterior SDs.
 _ROUGH_MODE = 0.3
@@ -137,20 +141,29 @@ class SlopedQuadrature:
         elif information:
             total = _DenseSum(self._matrix, first, 2 + self.covariance.size)
         within_slots = np.zeros((self._places.n_own, self._places.n_own, self._n_types))
+
+        def of_part(part: _Part) -> tuple[float, list[Callable[[], None]]]:
+            weights, rows = part.integrand.block.weights, part.cells.rows[part.some]
+            scores, mean = self._scores(part)
+            additions = [Addition(in_predictors, rows, mean * weights[:, None]).apply]
+            if total is not None:
+                scores -= mean[:, :, None]
+                scores *= np.sqrt(part.posterior.mass * weights).T[:, None]
+                with_shared, within = self._complete(part, within_slots)
+                if isinstance(total, _DenseSum):
+                    additions += [within.apply, total.addition(part, scores, with_shared).apply]
+                else:
+                    additions += [
+                        within.apply,
+                        partial(total.add, *total.terms(rows, scores, with_shared)),
+                    ]
+            return float(part.posterior.log_integral @ weights), additions
+
         try:
-            for part in self._parts(x, rule):
-                weights, rows = part.integrand.block.weights, part.cells.rows[part.some]
-                scores, mean = self._scores(part)
-                value += float(part.posterior.log_integral @ weights)
-                np.add.at(in_predictors, rows.ravel(), (mean * weights[:, None]).ravel())
-                if total is not None:
-                    scores -= mean[:, :, None]
-                    scores *= np.sqrt(part.posterior.mass * weights).T[:, None]
-                    with_shared = self._complete(part, within_slots)
-                    if isinstance(total, _DenseSum):
-                        total.add(part, scores, with_shared)
-                    else:
-                        total.add(rows, scores, with_shared)
+            for own_value, additions in self._map_parts(of_part, x, rule):
+                value += own_value
+                for apply in additions:
+                    apply()
         except _ImpossibleError:
             return Evaluation.impossible(len(x))
         gradient = (in_predictors * first) @ self._matrix
@@ -162,11 +175,14 @@ class SlopedQuadrature:
     @np.errstate(all="ignore")
     def cell_scores(self, x: Floats, rule: Rule) -> sparse.csr_array:
         """Return the gradient of each cell's own, unweighted, log integral (cells, parameters)."""
-        first, entries = self._link_derivatives(x)[0], []
-        for part in self._parts(x, rule):
+        first = self._link_derivatives(x)[0]
+
+        def of_part(part: _Part) -> tuple[Floats, Ints, Ints]:
             rows = part.cells.rows[part.some]
             cells = np.repeat(part.integrand.block.cells, rows.shape[1])
-            entries.append(((self._scores(part)[1] * first[rows]).ravel(), cells, rows.ravel()))
+            return (self._scores(part)[1] * first[rows]).ravel(), cells, rows.ravel()
+
+        entries = self._map_parts(of_part, x, rule)
         values, cells, rows = map(np.concatenate, zip(*entries, strict=True))
         return sparse.csr_array((values, (cells, rows)), (self.n_cells, len(first))) @ self._matrix
 
@@ -234,19 +250,30 @@ class SlopedQuadrature:
             )
             yield cells, integrand
 
-    def _parts(self, x: Floats, rule: Rule) -> Iterator[_Part]:
-        for cells, integrand in self._integrands(x):
-            placed, start = integrand.placement(cells.centre, _ROUGH_MODE), 0
-            if placed is None:
+    def _map_parts(
+        self, work: Callable[[_Part], Result], x: Floats, rule: Rule
+    ) -> Iterator[Result]:
+        """Place all nodes, and then integrate and do some `work` on each part, on threads."""
+        starts = ((integrand, cells.centre) for cells, integrand in self._integrands(x))
+        placed = place_nodes(lambda own, start: own.placement(start, _ROUGH_MODE), starts)
+        if placed is None:
+            raise _ImpossibleError
+
+        def integrate(task: tuple[_Cells, Placed]) -> Result:
+            cells, part = task
+            posterior = part.posterior(rule)
+            if not np.isfinite(posterior.log_integral).all():
                 raise _ImpossibleError
-            for part, posterior in integrate_parts(integrand, *placed, rule):
-                assert isinstance(part, SlopedIntegrand)
-                if not np.isfinite(posterior.log_integral).all():
-                    raise _ImpossibleError
-                some = slice(start, start + len(part.location))
-                yield _Part(cells, some, part, posterior)
-                start = some.stop
-            cells.centre = placed[0]
+            assert isinstance(part.integrand, SlopedIntegrand)
+            some = slice(part.first, part.first + len(posterior.log_integral))
+            return work(_Part(cells, some, part.integrand, posterior))
+
+        blocks = list(zip(self._cells, placed, strict=True))
+        yield from map_blocks(
+            integrate, ((c, part) for c, own in blocks for part in own.parts(rule))
+        )
+        for cells, own in blocks:
+            cells.centre = own.centre
 
     def _scores(self, part: _Part) -> tuple[Floats, Floats]:
         """Return the scores (cells, predictors of a cell, nodes), and their posterior means."""
@@ -258,22 +285,23 @@ class SlopedQuadrature:
         mass = np.ascontiguousarray(part.posterior.mass.T)
         return scores, (scores @ mass[:, :, None])[:, :, 0]
 
-    def _complete(self, part: _Part, within_slots: Floats) -> Floats:
+    def _complete(self, part: _Part, within_slots: Floats) -> tuple[Floats, Addition]:
         """Return the complete-data information (cells, predictors of a cell, shared predictors).
 
-        That between a slot's own predictors is added to `within_slots`, by row type.
+        That between a slot's own predictors comes as an addition to `within_slots`, by row type.
         """
         n_own, rows = self._places.n_own, part.cells.rows[part.some]
         local = complete_information(part.integrand, part.posterior, self._places, self.covariance)
         local *= part.integrand.block.weights
         types = np.broadcast_to(last_axis(part.cells.types, part.some), local.shape[2:]).ravel()
-        for one, other in zip(*np.triu_indices(n_own), strict=True):
-            np.add.at(within_slots[one, other], types, local[one, other].ravel())
+        one, other = np.triu_indices(n_own)
+        places = ((one * n_own + other) * self._n_types)[:, None] + types
+        within = Addition(within_slots, places, local[one, other])
         # The result is a matrix plus its transpose, so the block of shared predictors is halved.
         n_shared = len(local) - n_own
         own = local[:n_own, n_own:].transpose(3, 0, 2, 1).reshape(len(rows), -1, n_shared)
         shared = local[n_own:, n_own:].sum(axis=2).transpose(2, 0, 1) / 2
-        return np.concatenate([own, shared], axis=1)
+        return np.concatenate([own, shared], axis=1), within
 
     def _slot_information(
         self, within_slots: Floats, first: Floats, bends: Floats
@@ -296,14 +324,14 @@ class _DenseSum:
         self._matrix, self._first, self._n_shared = matrix, first, n_shared
         self._total = np.zeros((matrix.shape[1],) * 2)
 
-    def add(self, part: _Part, deviations: Floats, with_shared: Floats) -> None:
+    def addition(self, part: _Part, deviations: Floats, with_shared: Floats) -> Addition:
         rows, columns = part.cells.rows[part.some], part.cells.columns
         first, shared = self._first[rows][:, :, None], rows[:, -self._n_shared :].ravel()
         lifted = part.chain_rule(with_shared * first).transpose(0, 2, 1).reshape(len(shared), -1)
         half = ((self._matrix[shared] * self._first[shared, None]).T @ lifted)[columns]
         deviations *= first
         flat = part.chain_rule(deviations).transpose(1, 0, 2).reshape(len(columns), -1)
-        self._total[np.ix_(columns, columns)] += half + half.T - flat @ flat.T
+        return Addition(self._total, np.ix_(columns, columns), half + half.T - flat @ flat.T)
 
     def matrix(self, within_slots: sparse.csr_array) -> Floats:
         return self._total + within_slots.toarray()

@@ -32,8 +32,16 @@ class SlopedStructuredSum:
         self._half = sparse.csr_array((jacobian.shape[1],) * 2)
         self._missing: list[sparse.csr_array] = []
 
-    def add(self, rows: Ints, deviations: Floats, with_shared: Floats) -> None:
-        """Add some cells.
+    def add(self, missing: sparse.csr_array, half: sparse.csr_array | None) -> None:
+        """Add the `terms` of some cells."""
+        self._missing.append(missing)
+        if half is not None:
+            self._half += half
+
+    def terms(
+        self, rows: Ints, deviations: Floats, with_shared: Floats
+    ) -> tuple[sparse.csr_array, sparse.csr_array | None]:
+        """Return some cells' rows of the missing information, and half their complete one.
 
         Parameters
         ----------
@@ -48,13 +56,14 @@ class SlopedStructuredSum:
         # The shared scores are sums of the slots', which would count for little beside them.
         few = few_directions(deviations, self._neglected, slice(-self._n_shared))
         used = self._moves[rows].any(axis=0)
-        self._missing.append(rows_of_persons(few[:, used], rows[:, used], n_rows, keep_empty=False))
+        missing = rows_of_persons(few[:, used], rows[:, used], n_rows, keep_empty=False)
         shared = rows[:, -self._n_shared :]
         moving = self._moves[shared].any(axis=0)
-        if moving.any():
-            by_cell = rows_of_persons(with_shared[:, :, moving], rows, n_rows)
-            own = sparse.csr_array(jacobian[shared[:, moving].ravel()].T)
-            self._half += own @ by_cell @ jacobian
+        if not moving.any():
+            return missing, None
+        by_cell = rows_of_persons(with_shared[:, :, moving], rows, n_rows)
+        own = sparse.csr_array(jacobian[shared[:, moving].ravel()].T)
+        return missing, own @ by_cell @ jacobian
 
     def matrix(self, within_slots: sparse.csr_array) -> StructuredInformation:
         """Return the information, given the part within the slots."""
