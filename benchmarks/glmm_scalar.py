@@ -1,13 +1,16 @@
-"""Models with one random intercept."""
+"""Models with one grouping factor: a random intercept, or also a slope on response time."""
 
 from functools import partial
 
-from benchmarks._glmm_shared import case, glmer, glmm, tam, verbagg
+from benchmarks._glmm_shared import against_laplace, case, glmer, glmm, tam, verbagg
 from benchmarks.harness import Python, workloads
 
 RASCH = "response ~ 0 + item + Gender + (1|id)"
 DIF = "response ~ item*group + (1|id)"
 LATREG = "response ~ 0 + item + group + ses + age + (1|id)"
+RT = "response ~ item + rt + (1|id)"
+RT_SLOPE = "response ~ item + rt + (1 + rt|id)"
+SLOPE_DATA = partial(workloads.timed, 5_000, 20, slope_sd=0.3)
 
 GPBOOST = Python(
     "gpboost",
@@ -49,7 +52,7 @@ MIRT = Python(
     tolerance=0.5,
 )
 TAM = tam("tam.mml(Y, formulaY = ~ group + ses + age, dataY = persons, verbose = FALSE)",
-          target=5, tolerance=0.5)  # fmt: skip
+          target=25, tolerance=0.5)  # fmt: skip
 
 CASES = [
     case("verbagg", verbagg, RASCH, [glmm(RASCH, 11, target=20), glmer(RASCH, 11, slow=True)]),
@@ -66,4 +69,9 @@ CASES = [
         [glmm(LATREG, target=2, slow=True)],
         nagq=1,
     ),
+    against_laplace(
+        "response times", partial(workloads.timed, 10_000, 30), RT, [glmm(RT, target=40)]
+    ),
+    case("random slope, nagq=1", SLOPE_DATA, RT_SLOPE, [glmm(RT_SLOPE, target=3)], nagq=1),
+    against_laplace("random slope", SLOPE_DATA, RT_SLOPE, [glmm(RT_SLOPE)]),
 ]

@@ -1,5 +1,6 @@
-"""A million persons, and 100,000 students nested in schools."""
+"""A million persons, 100,000 students in schools, growth with the persons, and two threads."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -7,6 +8,7 @@ import pandas as pd
 
 import eirm
 from benchmarks.harness import Case, Local, Memory, workloads
+from benchmarks.harness.cases import allocated
 
 
 def rasch_dif(frame: pd.DataFrame) -> pd.Series:
@@ -18,11 +20,43 @@ def nested(responses: eirm.Responses) -> pd.Series:
     return eirm.fit("response ~ group + (1|school/person) + (1|item)", responses).bse
 
 
+def latent_regression(frame: pd.DataFrame, **options: Any) -> pd.Series:
+    return eirm.fit("response ~ 0 + item + group + ses + age + (1|id)", frame, **options).bse
+
+
+def random_slope(frame: pd.DataFrame, **options: Any) -> pd.Series:
+    return eirm.fit("response ~ item + rt + (1 + rt|id)", frame, **options).bse
+
+
+def growth(name: str, call: Callable[[pd.DataFrame], pd.Series]) -> list[Case | Memory]:
+    """Allow 100,000 persons twelve times the time and memory of 10,000."""
+    small = partial(workloads.long, "latreg", n_persons=10_000)
+    tenth = Local("a tenth of the persons", lambda _: call(small()), target=1 / 12)
+    return [
+        Case(f"100,000, {name}", LARGE, call, peers=[tenth]),
+        Memory(
+            f"100,000, {name}, memory",
+            LARGE,
+            call,
+            lambda _: 12 * allocated(partial(call, small())),
+        ),
+    ]
+
+
+def two_threads(name: str, data: Callable[[], Any], call: Callable[[Any], pd.Series]) -> Case:
+    """Time two threads against one, which must give the same digits. It needs two idle cores."""
+    one = Local("one thread", call, lambda bse: bse, target=1.5, tolerance=0)
+    return Case(f"two threads, {name}", data, eirm.threads(2)(call), lambda bse: bse, [one])
+
+
 def frame_size(frame: pd.DataFrame) -> Any:
     return frame.memory_usage().sum()
 
 
 MILLION = partial(workloads.wide, "million")
+LARGE = partial(workloads.long, "latreg", n_persons=100_000)
+SLOPES = partial(workloads.timed, 25_000, 20, slope_sd=0.3)
+TWO_PL = partial(latent_regression, discrimination="0 + item")
 ROW_SUMS = Local("row sums", lambda _: workloads.exam("million").scores.sum(axis=1), target=1 / 25)
 TENTH = Local(
     "a tenth of the persons",
@@ -40,4 +74,9 @@ CASES = [
     ),
     Case("million, fit", MILLION, rasch_dif, peers=[ROW_SUMS, TENTH]),
     Memory("million, fit, memory", MILLION, rasch_dif, lambda frame: 5 * frame_size(frame)),
+    *growth("latreg", latent_regression),
+    *growth("2PL latreg", TWO_PL),
+    two_threads("random slope", SLOPES, random_slope),
+    two_threads("random slope, nagq=1", SLOPES, partial(random_slope, nagq=1)),
+    two_threads("2PL latreg", LARGE, TWO_PL),
 ]

@@ -55,3 +55,16 @@ def wide(name: str, **changes: Any) -> pd.DataFrame:
     responses = exam(name, **changes)
     frame = pd.DataFrame(responses.scores.copy(), columns=responses.items)
     return frame.assign(group=responses.groups("group"))
+
+
+@cache
+def timed(n_persons: int, n_items: int, slope_sd: float = 0.0) -> pd.DataFrame:
+    """Give a long frame with a normal covariate `rt` on each response, whose slope may vary."""
+    rng = np.random.default_rng(1)
+    person, item = np.divmod(np.arange(n_persons * n_items), n_items)
+    rt, slope = rng.normal(size=len(person)), rng.normal(-0.3, slope_sd, n_persons)
+    eta = rng.normal(size=n_persons)[person] + rng.normal(size=n_items)[item] + slope[person] * rt
+    response = (rng.logistic(size=len(eta)) < eta).astype(float)
+    return pd.DataFrame(
+        {"id": pd.Categorical(person), "item": pd.Categorical(item), "rt": rt, "response": response}
+    )

@@ -20,7 +20,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Floats, Ints, Matrix, sum_by
 from eirm.numerics.hashing import mix
 
 FIXED, RANDOM, SPREAD = "fixed effects", "random effects", "spread"
@@ -32,6 +32,8 @@ _BUCKETS = 8192
 #: A covariance is sketched by the 36 variances and covariances of this many sums.
 _COVARIANCE_BUCKETS = 8
 _TOLERANCE = 1e-8
+#: Up to these sizes, dense sums are the quicker.
+_FEW_COLUMNS, _SMALL_MATRIX = 64, 50_000
 
 
 class Block(NamedTuple):
@@ -71,25 +73,23 @@ class Space:
     level: float
 
     @classmethod
-    def of(cls, columns: sparse.csr_array, offset: Floats, buckets: int, rank: int) -> Self:
+    def of(cls, columns: Matrix, offset: Floats, buckets: int, rank: int) -> Self:
         """Take sketched `columns` and `offset`, and find the normal in `buckets` merged buckets.
 
         `rank` is the most dimensions that any space could have in this sketch.
         """
         rng, width = np.random.default_rng(0), columns.shape[1]
-        norms = np.sqrt((columns**2).sum(axis=0))
+        norms = np.sqrt(np.ones(len(offset)) @ columns**2)
         member = offset + columns @ (rng.uniform(1, 2, width) / np.where(norms > 0, norms, 1))
         if width >= min(buckets, rank):
             return cls(member, np.zeros(buckets), 0.0)
-        place = np.arange(len(offset))
-        merging = sparse.csr_array((np.ones(len(place)), (place % buckets, place)))
         # Whatever the columns' rank, the last columns of Q in their QR are orthogonal to them.
         normal = np.concatenate([np.zeros(width), rng.standard_normal(buckets - width)])
         if width:
-            reflections, scales = lapack.dgeqrf((merging @ columns).toarray(), 64 * width)[:2]
+            reflections, scales = lapack.dgeqrf(_merged(columns, buckets), 64 * width)[:2]
             normal = lapack.dormqr("L", "N", reflections, scales, normal[:, None], 64)[0][:, 0]
         normal /= np.linalg.norm(normal)
-        return cls(member, normal, float(normal @ (merging @ offset)))
+        return cls(member, normal, float(normal @ _merged(offset, buckets)))
 
     def contains(self, other: "Space") -> bool | None:
         """Tell whether `other` lies within this space; None if the sketches cannot say."""
@@ -164,15 +164,29 @@ class ModelSpaces:
 
 
 def _predictor(blocks: Sequence[Block], bucket: Ints, weight: Floats) -> Space:
-    width = blocks[0].matrix.shape[1]
-    columns, offset = sparse.csr_array((_BUCKETS, width)), np.zeros(_BUCKETS)
+    used = np.flatnonzero(np.bincount(np.concatenate([block.matrix.indices for block in blocks])))
+    parts, offset = [], np.zeros(_BUCKETS)
     for block in blocks:
-        summing = sparse.coo_array((weight, (bucket, block.rows)), (_BUCKETS, len(block.offset)))
-        columns = columns + summing @ block.matrix
-        offset = offset + summing @ block.offset
-    columns = columns[:, np.unique(columns.indices)]
-    buckets = min(_BUCKETS, 2 ** (columns.shape[1] + 8).bit_length())
-    return Space.of(columns, offset, buckets, len(np.unique(bucket % buckets)))
+        if block.offset.any():
+            offset += sum_by(bucket, weight * block.offset[block.rows], _BUCKETS)
+        if block.matrix.nnz:
+            summing = sparse.coo_array(
+                (weight, (bucket, block.rows)), (_BUCKETS, len(block.offset))
+            )
+            is_small = block.matrix.shape[0] * block.matrix.shape[1] <= _SMALL_MATRIX
+            is_dense = is_small and len(used) <= _FEW_COLUMNS
+            parts.append(summing @ (block.matrix.toarray() if is_dense else block.matrix)[:, used])
+    columns = sum(parts[1:], parts[0]) if parts else np.zeros((_BUCKETS, 0))
+    buckets = min(_BUCKETS, 2 ** (len(used) + 8).bit_length())
+    return Space.of(columns, offset, buckets, np.count_nonzero(np.bincount(bucket % buckets)))
+
+
+def _merged(values: Matrix, buckets: int) -> Floats:
+    """Add up the rows that are a multiple of `buckets` apart."""
+    if isinstance(values, np.ndarray):
+        return values.reshape(-1, buckets, *values.shape[1:]).sum(axis=0)
+    place = np.arange(values.shape[0])
+    return (sparse.csr_array((np.ones(len(place)), (place % buckets, place))) @ values).toarray()
 
 
 def _covariance(blocks: Sequence[RandomBlock], bucket: Ints, weight: Floats) -> Space:
@@ -190,6 +204,6 @@ def _covariance(blocks: Sequence[RandomBlock], bucket: Ints, weight: Floats) -> 
             product = sums[first] @ sums[second].T
             columns.append((product + product.T)[upper])
     size = len(upper[0])
-    matrix = sparse.csr_array(np.reshape(columns, (-1, size)).T)
-    used = len(np.unique(bucket))
+    matrix = np.reshape(columns, (-1, size)).T
+    used = np.count_nonzero(np.bincount(bucket))
     return Space.of(matrix, np.zeros(size), size, used * (used + 1) // 2)
