@@ -43,7 +43,7 @@ class Dropped:
 
 
 def complete_rows(
-    formula: Formula, frame: pd.DataFrame, extra: Iterable[Hashable] = ()
+    formula: Formula, frame: pd.DataFrame, extra: Iterable[Hashable] = (), copy: bool = False
 ) -> tuple[pd.DataFrame, Dropped]:
     """Select the columns of a formula, and those in `extra`, and drop rows with missing values.
 
@@ -58,6 +58,8 @@ def complete_rows(
         A long table.
     extra
         Further columns to keep, such as weights.
+    copy
+        Whether to copy them even then.
 
     Returns
     -------
@@ -76,7 +78,8 @@ def complete_rows(
     known = frame.columns.tolist()
     check_columns(formula, known)
     used = formula.variables(known)
-    return select_complete(frame, [*used.response, *used.predictors, *used.groupings, *extra])
+    names = [*used.response, *used.predictors, *used.groupings, *extra]
+    return select_complete(frame, names, copy)
 
 
 def check_columns(formula: Formula, known: Sequence[Hashable]) -> None:
@@ -108,7 +111,9 @@ def select_columns(frame: pd.DataFrame, names: Iterable[Hashable]) -> dict[Hasha
     return columns
 
 
-def select_complete(frame: pd.DataFrame, names: Iterable[Hashable]) -> tuple[pd.DataFrame, Dropped]:
+def select_complete(
+    frame: pd.DataFrame, names: Iterable[Hashable], copy: bool = False
+) -> tuple[pd.DataFrame, Dropped]:
     """The named columns on the rows where none is missing."""
     columns = {
         name: _with_text_as_categorical(column)
@@ -125,6 +130,8 @@ def select_complete(frame: pd.DataFrame, names: Iterable[Hashable]) -> tuple[pd.
             where = listing(sorted(counts, key=counts.__getitem__, reverse=True))
             raise DataError(f"No row is complete: every row has a missing value in {where}.")
         columns, index = {name: array[kept] for name, array in columns.items()}, index[kept]
+    elif copy:
+        columns = {name: array.copy() for name, array in columns.items()}
     columns = {name: _as_finite_numpy(array, name, index) for name, array in columns.items()}
     dropped = Dropped(len(frame) - len(index), counts, kept, frame.index)
     return pd.DataFrame(columns, index=index, copy=False), dropped

@@ -208,11 +208,11 @@ def anova(*models: Fitted | Mapping[str, Fitted], names: Sequence[str] | None = 
         notes += [f"{larger}: {'no test, as ' if test is None else ''}{r}." for r in remarks]
     records = [named[name].likelihood for name in order]
     columns = ("n_params", "aic", "bic", "bic_persons", "llf")
-    table = pd.DataFrame({c: [getattr(r, c) for r in records] for c in columns}, index=order)
-    table["deviance"] = -2 * table["llf"]
+    values = {c: [getattr(r, c) for r in records] for c in columns}
+    values["deviance"] = [-2 * r.llf for r in records]
     for column in ("statistic", "df", "pvalue"):
-        table[column] = [getattr(test, column, np.nan) for test in (None, *tests)]
-    table["df"] = table["df"].astype("Int64")
+        values[column] = [getattr(test, column, np.nan) for test in (None, *tests)]
+    table = pd.DataFrame({**values, "df": pd.array(values["df"], dtype="Int64")}, index=order)
     return Comparison(table, tuple(tests), tuple(r.label for r in records), tuple(notes))
 
 

@@ -20,7 +20,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from eirm.arrays import Floats, Ints, Matrix, sum_by
+from eirm.arrays import Floats, Ints, sum_by
 from eirm.numerics.hashing import mix
 
 FIXED, RANDOM, SPREAD = "fixed effects", "random effects", "spread"
@@ -32,8 +32,8 @@ _BUCKETS = 8192
 #: A covariance is sketched by the 36 variances and covariances of this many sums.
 _COVARIANCE_BUCKETS = 8
 _TOLERANCE = 1e-8
-#: Up to these sizes, dense sums are the quicker.
-_FEW_COLUMNS, _SMALL_MATRIX = 64, 50_000
+#: Up to this many buckets times distinct rows, a dense table of their sums is the quicker.
+_SMALL_TABLE = 100_000
 
 
 class Block(NamedTuple):
@@ -73,23 +73,17 @@ class Space:
     level: float
 
     @classmethod
-    def of(cls, columns: Matrix, offset: Floats, buckets: int, rank: int) -> Self:
-        """Take sketched `columns` and `offset`, and find the normal in `buckets` merged buckets.
-
-        `rank` is the most dimensions that any space could have in this sketch.
-        """
-        rng, width = np.random.default_rng(0), columns.shape[1]
-        norms = np.sqrt(np.ones(len(offset)) @ columns**2)
-        member = offset + columns @ (rng.uniform(1, 2, width) / np.where(norms > 0, norms, 1))
-        if width >= min(buckets, rank):
-            return cls(member, np.zeros(buckets), 0.0)
+    def of(cls, member: Floats, columns: Floats, offset: Floats) -> Self:
+        """Find the normal to `columns` (buckets, fewer) through `offset`, in merged buckets."""
+        buckets, width = columns.shape
         # Whatever the columns' rank, the last columns of Q in their QR are orthogonal to them.
-        normal = np.concatenate([np.zeros(width), rng.standard_normal(buckets - width)])
+        rest = np.random.default_rng(0).standard_normal(buckets - width)
+        normal = np.concatenate([np.zeros(width), rest])
         if width:
-            reflections, scales = lapack.dgeqrf(_merged(columns, buckets), 64 * width)[:2]
+            reflections, scales = lapack.dgeqrf(columns, 64 * width)[:2]
             normal = lapack.dormqr("L", "N", reflections, scales, normal[:, None], 64)[0][:, 0]
         normal /= np.linalg.norm(normal)
-        return cls(member, normal, float(normal @ _merged(offset, buckets)))
+        return cls(member, normal, float(normal @ offset))
 
     def contains(self, other: "Space") -> bool | None:
         """Tell whether `other` lies within this space; None if the sketches cannot say."""
@@ -129,7 +123,7 @@ class ModelSpaces:
         """Sketch each predictor, a sum of blocks, under each of the `keys` (rows,)."""
         sketches = {}
         for key in keys:
-            bucket = (mix(key, salt=1) % np.uint64(_BUCKETS)).astype(np.intp)
+            bucket = (mix(key, salt=1) & np.uint64(_BUCKETS - 1)).astype(np.intp)
             weight = (mix(key, salt=2) >> np.uint64(11)) / 2.0**52 - 1
             spaces = {
                 name: _predictor(blocks, bucket, weight) for name, blocks in predictors.items()
@@ -164,29 +158,36 @@ class ModelSpaces:
 
 
 def _predictor(blocks: Sequence[Block], bucket: Ints, weight: Floats) -> Space:
-    used = np.flatnonzero(np.bincount(np.concatenate([block.matrix.indices for block in blocks])))
-    parts, offset = [], np.zeros(_BUCKETS)
-    for block in blocks:
-        if block.offset.any():
-            offset += sum_by(bucket, weight * block.offset[block.rows], _BUCKETS)
-        if block.matrix.nnz:
-            summing = sparse.coo_array(
-                (weight, (bucket, block.rows)), (_BUCKETS, len(block.offset))
-            )
-            is_small = block.matrix.shape[0] * block.matrix.shape[1] <= _SMALL_MATRIX
-            is_dense = is_small and len(used) <= _FEW_COLUMNS
-            parts.append(summing @ (block.matrix.toarray() if is_dense else block.matrix)[:, used])
-    columns = sum(parts[1:], parts[0]) if parts else np.zeros((_BUCKETS, 0))
+    width = blocks[0].matrix.shape[1]
+    squares = sum(sum_by(b.matrix.indices, b.matrix.data**2, width) for b in blocks)
+    used, coefficients = np.flatnonzero(squares), _generic(np.sqrt(squares))
+    values = sum((b.offset + b.matrix @ coefficients)[b.rows] for b in blocks)
+    member = sum_by(bucket, weight * values, _BUCKETS)
     buckets = min(_BUCKETS, 2 ** (len(used) + 8).bit_length())
-    return Space.of(columns, offset, buckets, np.count_nonzero(np.bincount(bucket % buckets)))
+    merged = bucket & (buckets - 1)
+    if len(used) >= np.count_nonzero(np.bincount(merged)):  # the space fills its sketch
+        return Space(member, np.zeros(buckets), 0.0)
+    columns, offset = np.zeros((buckets, len(used))), np.zeros(buckets)
+    for rows, matrix, own_offset in blocks:
+        if own_offset.any():
+            offset += sum_by(merged, weight * own_offset[rows], buckets)
+        if not matrix.nnz:
+            continue
+        size = buckets * len(own_offset)
+        if size <= _SMALL_TABLE:
+            summing = sum_by(rows.astype(np.intp) * buckets + merged, weight, size).reshape(
+                -1, buckets
+            )
+            columns += (matrix.T @ summing)[used].T
+        else:
+            entries = sparse.coo_array((weight, (merged, rows)), (buckets, len(own_offset)))
+            columns += (entries @ matrix[:, used]).toarray()
+    return Space.of(member, columns, offset)
 
 
-def _merged(values: Matrix, buckets: int) -> Floats:
-    """Add up the rows that are a multiple of `buckets` apart."""
-    if isinstance(values, np.ndarray):
-        return values.reshape(-1, buckets, *values.shape[1:]).sum(axis=0)
-    place = np.arange(values.shape[0])
-    return (sparse.csr_array((np.ones(len(place)), (place % buckets, place))) @ values).toarray()
+def _generic(norms: Floats) -> Floats:
+    """Return coefficients under which columns of these lengths all count, and none cancel."""
+    return np.random.default_rng(0).uniform(1, 2, len(norms)) / np.where(norms > 0, norms, 1)
 
 
 def _covariance(blocks: Sequence[RandomBlock], bucket: Ints, weight: Floats) -> Space:
@@ -206,4 +207,7 @@ def _covariance(blocks: Sequence[RandomBlock], bucket: Ints, weight: Floats) -> 
     size = len(upper[0])
     matrix = np.reshape(columns, (-1, size)).T
     used = np.count_nonzero(np.bincount(bucket))
-    return Space.of(matrix, np.zeros(size), size, used * (used + 1) // 2)
+    member = matrix @ _generic(np.linalg.norm(matrix, axis=0))
+    if matrix.shape[1] >= used * (used + 1) // 2:
+        return Space(member, np.zeros(size), 0.0)
+    return Space.of(member, matrix, np.zeros(size))

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from eirm.arrays import Ints
 from eirm.display import Section, Summary
@@ -258,6 +259,8 @@ class IRTResult(GLMMResult):
     @cached_property
     def warnings(self) -> tuple[str, ...]:
         """The warnings that `fit_irt` gave."""
+        if (np.asarray(self._item_columns["status"]) == tables.OK).all():
+            return self._fit_warnings
         status = self._items["status"]
         named = status[status != tables.OK]
         items = named.index.get_level_values("item")
@@ -320,7 +323,11 @@ class IRTResult(GLMMResult):
 
     @cached_property
     def _items(self) -> pd.DataFrame:
-        return tables.item_table(self.item_estimates)
+        return tables.item_table(self._definition, self._item_columns)
+
+    @cached_property
+    def _item_columns(self) -> dict[str, ArrayLike]:
+        return tables.item_columns(self.item_estimates)
 
     @property
     def _fit_warnings(self) -> tuple[str, ...]:

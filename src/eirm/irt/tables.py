@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.irt.estimates import ItemEstimates, Linearized
@@ -12,8 +13,13 @@ from eirm.model.presets.layout import STEEPEST
 OK = "ok"
 
 
-def item_table(estimates: ItemEstimates) -> pd.DataFrame:
+def item_table(model: ItemResponseModel, columns: dict[str, ArrayLike]) -> pd.DataFrame:
     """Give a row per group and item: its parameters with their errors, and a status."""
+    return pd.DataFrame(columns, pd.MultiIndex.from_product([model.groups, model.items]))
+
+
+def item_columns(estimates: ItemEstimates) -> dict[str, ArrayLike]:
+    """Return the columns of `item_table`, each (groups * items,)."""
     model = estimates.layout.model
     used, shape = model.used, model.used.shape
     known = used | (~model.split.any(axis=0) & used.any(axis=0)) | ~model.estimated.any(axis=0)
@@ -60,12 +66,12 @@ def item_table(estimates: ItemEstimates) -> pd.DataFrame:
     }
     steps = [f"b{step + 1}" for step in range(n_thresholds(model))]
     names = [n + end for n in ("a", "b", *steps, "c", "slope", "intercept") for end in ("", "_se")]
-    table: dict[str, object] = {name: columns[name].ravel() for name in names}
+    table: dict[str, ArrayLike] = {name: columns[name].ravel() for name in names}
     if steps:
         table["model"] = list(model.formats) * shape[0]
         table["scores"] = [" ".join(map(str, scores)) for scores in model.scores] * shape[0]
     table["status"] = np.select(np.broadcast_arrays(*reasons.values()), list(reasons), OK).ravel()
-    return pd.DataFrame(table, pd.MultiIndex.from_product([model.groups, model.items]))
+    return table
 
 
 def n_thresholds(model: ItemResponseModel) -> int:

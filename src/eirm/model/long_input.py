@@ -112,13 +112,10 @@ def _complete(
             frame = frame[~zero]
             notes.append(f"Left out: {zero.sum():,} rows with weight zero.")
     extra += spec.named_columns(frame.columns)
-    rows, dropped = complete_rows(spec.formula, frame, extra)
+    # The result must not change when the user's frame does.
+    rows, dropped = complete_rows(spec.formula, frame, extra, copy=True)
     if dropped.total:
         notes.append(missing_note(dropped.total, dropped.by_column))
-    else:
-        # The result must not change when the user's frame does. `copy` would copy twice.
-        own = {name: column.array.copy() for name, column in rows.items()}
-        rows = pd.DataFrame(own, index=rows.index, copy=False)
     if spec.item is not None:
         return rows, spec.item, notes
     named = [name for name in frame.columns if str(name).casefold() == "item"]

@@ -40,7 +40,8 @@ class ParameterMap:
     @classmethod
     def identity(cls, size: int) -> Self:
         """Leave every parameter free."""
-        return cls.linear(sparse.eye_array(size, format="csr"))
+        places = np.arange(size + 1)
+        return cls.linear(sparse.csr_array((np.ones(size), places[:-1], places), (size, size)))
 
     @classmethod
     def from_index(cls, index: Ints, values: Floats, n_free: int = 0) -> Self:
@@ -91,8 +92,17 @@ class ParameterMap:
         """Join with a map of further parameters, which come after this map's."""
         if not len(other.offset):
             return self
-        matrix = sparse.block_diag([self.matrix, other.matrix], format="csr")
-        return type(self)(np.concatenate([self.offset, other.offset]), sparse.csr_array(matrix))
+        first, second = (sparse.csr_array(own.matrix) for own in (self, other))
+        # SciPy's `block_diag` takes several times as long, which a small fit notices.
+        entries = (
+            np.concatenate([first.data, second.data]),
+            np.concatenate([first.indices, second.indices + self.n_free]),
+            np.concatenate([first.indptr, second.indptr[1:] + first.indptr[-1]]),
+        )
+        offset = np.concatenate([self.offset, other.offset])
+        return type(self)(
+            offset, sparse.csr_array(entries, (len(offset), self.n_free + other.n_free))
+        )
 
     def constrained_by(self, matrix: Floats, constants: Floats) -> Self:
         """Add the independent constraints ``matrix @ full = constants``.

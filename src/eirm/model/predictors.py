@@ -70,6 +70,8 @@ class Predictor:
 
     def constrained(self, parameters: ParameterMap) -> Self:
         """Return the same predictor as a function of the free parameters."""
+        if not self.matrix.nnz:
+            return replace(self, matrix=sparse.csr_array((len(self.offset), parameters.n_free)))
         matrix = sparse.csr_array(self.matrix @ parameters.matrix)
         return replace(self, matrix=matrix, offset=self.offset + self.matrix @ parameters.offset)
 

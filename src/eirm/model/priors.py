@@ -277,10 +277,13 @@ def _pair(name: str, given: object) -> Pair | None:
 
 def _moves(predictor: Predictor) -> Ints:
     """Mark the rows that depend on a coefficient."""
-    return abs(predictor.matrix).sum(axis=1) > 0
+    nonzero_before = np.append(0, np.cumsum(predictor.matrix.data != 0))
+    return np.diff(nonzero_before[predictor.matrix.indptr]) > 0
 
 
 def _rows(predictor: Predictor, rows: Ints) -> Predictor:
+    if np.array_equal(rows, np.arange(len(predictor.offset))):
+        return predictor
     return Predictor(predictor.matrix[rows], predictor.offset[rows], predictor.link)
 
 

@@ -21,6 +21,8 @@ MOST_GROUPS = 200
 #: With fewer clusters than this, a sandwich tends to understate the errors.
 FEW_CLUSTERS = 30
 
+_ONE_GROUP = pd.Index(["all"], name="group")
+
 
 @dataclass(frozen=True)
 class SamplingColumns:
@@ -77,7 +79,7 @@ class SamplingDesign:
     """
 
     group: Ints
-    groups: pd.Index = field(default_factory=lambda: pd.Index(["all"], name="group"))
+    groups: pd.Index = field(default_factory=_ONE_GROUP.copy)
     group_by: tuple[str, ...] = ()
     columns: SamplingColumns = field(default_factory=SamplingColumns)
     weights: Floats | None = None

@@ -137,7 +137,7 @@ class SlopedProblem(Problem):
             unknown = (rows @ used > 0) & (~rows @ used == 0)
         chosen = np.flatnonzero((signs != 0) | unknown)
         cone = np.diag(signs[chosen])[signs[chosen] != 0]
-        return sparse.eye_array(size, format="csc")[:, chosen].toarray(), cone
+        return (np.arange(size)[:, None] == chosen).astype(float), cone
 
     def _bounds(self) -> Bounds:
         predictors, priors = self.predictors, self.data.spec.priors

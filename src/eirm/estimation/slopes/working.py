@@ -8,6 +8,7 @@ model has c and s, where they can be taken up, and `Centring` removes them from 
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -125,7 +126,7 @@ class WorkingCoefficients:
     held_sd: float | None = None
     logarithmic_sd: bool = False
 
-    @property
+    @cached_property
     def linear(self) -> ParameterMap:
         """The formula's coefficients from the working ones, apart from the centring's constants."""
         size = self.centring.size
@@ -149,7 +150,8 @@ class WorkingCoefficients:
         if self.held_sd is not None:
             last = ParameterMap.from_index(np.array([-1]), np.array([self.held_sd])).beside(last)
         outer = self.labelled.beside(last)
-        jacobian = outer.matrix @ jacobian @ sparse.diags_array(slopes)
+        jacobian = sparse.csr_array(outer.matrix @ jacobian)
+        jacobian.data = jacobian.data * slopes[jacobian.indices]
         return outer.full(values), ParameterMap.linear(jacobian)
 
     def _without_constants(

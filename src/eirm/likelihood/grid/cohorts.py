@@ -53,6 +53,16 @@ class TypeBlock:
         """The number of categories above zero."""
         return len(self.scored)
 
+    @cached_property
+    def columns(self) -> Ints:
+        """(categories, types): `answered`, and then `scored`."""
+        return np.vstack([self.answered, self.scored])
+
+    @cached_property
+    def is_one_booklet(self) -> bool:
+        """Whether the same persons answered all the types."""
+        return bool((self.answered == self.answered[0]).all())
+
 
 @dataclass(frozen=True, eq=False)
 class Cohort:

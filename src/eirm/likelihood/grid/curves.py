@@ -21,6 +21,8 @@ _LOWEST_LOG = -700.0
 _LOWEST_LOG_KNOWING = -35.0
 #: Under the complementary log-log link, 1 - F is below 1e-170 from here on.
 _HIGHEST_CLOGLOG = 6.0
+#: Up to this many entries, a dense matrix at each node is quicker than a sparse one.
+_SMALL_MATRIX = 1_500
 
 
 class BlockCurves(ABC):
@@ -60,10 +62,10 @@ class BlockCurves(ABC):
         coefficients[:, 0] = self.score[:, 0]
         return coefficients
 
-    @cached_property
+    @property
     def columns(self) -> Ints:
         """The cohort's columns of counts that go with `by_column`, (categories, types)."""
-        return np.vstack([self.block.answered, self.block.scored])
+        return self.block.columns
 
     @cached_property
     def ability_score(self) -> Floats:
@@ -192,7 +194,7 @@ class CohortCurves:
         table = np.zeros((self.n_columns, len(self.nodes)))
         for curves, own in zip(self.blocks, values, strict=True):
             answered = curves.block.answered
-            if (answered == answered[0]).all():
+            if curves.block.is_one_booklet:
                 table[answered[0]] += own.sum(axis=0)
             else:
                 np.add.at(table, answered, own)
@@ -224,21 +226,27 @@ class CohortCurves:
                 own += part
         return means
 
-    def second_moment(self, nodes: Ints, crosses: Sequence[Floats]) -> Floats:
+    def second_moment(self, nodes: Ints, crosses: Floats) -> Floats:
         """Sum the gradient's outer products (size, size) over some nodes.
 
         With D the sparse matrix that turns counts into the gradient at a node, and C the counts'
-        cross products (columns, columns) there, a node adds D C D'.
+        cross products there (nodes, columns, columns), a node adds D C D'.
         """
         n_nodes, (columns, starts) = len(nodes), self._sparsity
         by_block = [curves.by_column[..., nodes].transpose(3, 0, 2, 1) for curves in self.blocks]
         values = np.hstack([own.reshape(n_nodes, -1) for own in by_block]).ravel()
+        if self.size * self.n_columns <= _SMALL_MATRIX:
+            whole = np.zeros((n_nodes, self.size, self.n_columns))
+            whole[:, np.repeat(np.arange(self.size), np.diff(starts)), columns] = values.reshape(
+                n_nodes, -1
+            )
+            return np.tensordot(whole @ crosses, whole, axes=([0, 2], [0, 2]))
         node = np.arange(n_nodes)[:, None]
         columns = (columns + node * self.n_columns).ravel()
         starts = np.append(0, starts[1:] + node * starts[-1])
         shape = n_nodes * self.size, n_nodes * self.n_columns
         diagonal = sparse.csr_array((values, columns, starts), shape)
-        half = (diagonal @ np.vstack(crosses)).reshape(n_nodes, self.size, -1)
+        half = (diagonal @ crosses.reshape(-1, self.n_columns)).reshape(n_nodes, self.size, -1)
         entries = diagonal.tocoo()
         side_by_side = sparse.csr_array(
             (values, (entries.row % self.size, columns)), (self.size, shape[1])

@@ -21,6 +21,8 @@ _CACHED_PATTERNS = 2048
 _STORED_PATTERNS = 8192
 #: Nodes are taken together until their matrices have about this many entries.
 _STACKED_ENTRIES = 1_000_000
+#: With up to this many columns of counts, one product gives their cross products at all nodes.
+_FEW_COLUMNS = 16
 #: The information leaves out the nodes at which a person's posterior has less mass.
 _NO_MASS = 1e-8
 #: The gradient leaves out the nodes at which a whole run of patterns has less.
@@ -233,7 +235,7 @@ class Integrand:
             nodes, 1 + len(nodes) * on_curves.size // _STACKED_ENTRIES
         ):
             if len(some_nodes):
-                crosses = [_cross_products(run.counts, mass[node]) for node in some_nodes]
+                crosses = _cross_products(run.counts, mass[some_nodes])
                 on_curves -= curves.second_moment(some_nodes, crosses)
 
     def _add_regression(
@@ -294,7 +296,15 @@ class _Sums:
 
 
 def _cross_products(counts: Floats, weights: Floats) -> Floats:
-    present = np.flatnonzero(weights > 0)
-    scaled = counts.take(present, axis=0)
-    scaled *= np.sqrt(weights[present])[:, None]
-    return scaled.T @ scaled
+    """Weight the counts' cross products by (nodes, patterns), giving (nodes, columns, columns)."""
+    (n_patterns, n_columns), n_nodes = counts.shape, len(weights)
+    if n_columns <= _FEW_COLUMNS:
+        pairs = np.einsum("pi,pj->pij", counts, counts).reshape(n_patterns, -1)
+        return (weights @ pairs).reshape(n_nodes, n_columns, n_columns)
+    products = np.empty((n_nodes, n_columns, n_columns))
+    for own, product in zip(weights, products, strict=True):
+        present = np.flatnonzero(own > 0)
+        scaled = counts.take(present, axis=0)
+        scaled *= np.sqrt(own[present])[:, None]
+        np.matmul(scaled.T, scaled, out=product)
+    return products

@@ -19,7 +19,6 @@ from eirm.likelihood.grid.nodes import (
     GridRule,
     NodeWeights,
     RegressionWeights,
-    StandardWeights,
     regression_weights,
 )
 from eirm.likelihood.protocol import Curvature, Moments, SearchSettings
@@ -255,7 +254,7 @@ class GridLikelihood:
             information = cohort.most_responses * float(per_response.mean())
             rules = regression_weights(self.rule, mean, variance, information)
         else:
-            rules = [(1.0, StandardWeights(self.rule.standard_nodes()))]
+            rules = [(1.0, self.rule.standard_weights)]
         integrands = []
         for factor, weights in rules:
             curves = [block_curves(block, values, weights.nodes) for block, values in blocks]

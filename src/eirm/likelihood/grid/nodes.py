@@ -55,6 +55,11 @@ class GridRule:
         half = int(np.ceil(self.reach / self.spacing))
         return self.spacing * np.arange(-half, half + 1)
 
+    @cached_property
+    def standard_weights(self) -> "StandardWeights":
+        """Those nodes with their weights."""
+        return StandardWeights(self.standard_nodes())
+
 
 @dataclass(frozen=True, eq=False)
 class StandardWeights:

@@ -6,6 +6,7 @@ the groups.
 """
 
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from eirm.errors import DataError, listing
 from eirm.families import Binomial
 from eirm.formula import Design, Grouping, Part, RandomTerm, Recipe, build_design, build_formula
 from eirm.formula.factors import as_factor, positions
+from eirm.formula.parser import Formula
 from eirm.model.data import ModelData
 from eirm.model.observed import Long, Observed, Wide
 from eirm.model.presets.definition import ItemResponseModel
@@ -38,7 +40,7 @@ def specify(
     """Return the specification of a model, whose long frames have the columns named."""
     ordered = [family for family in model.families if family.ordinal]
     return ModelSpec(
-        formula=build_formula(response, [], [RandomTerm(((),), (PERSON,))]),
+        formula=_formula(response),
         family=ordered[0] if model.is_recoded else Binomial(),
         person=person,
         item=item,
@@ -52,11 +54,20 @@ def bind_preset(
 ) -> ModelData:
     """Bind a specification to the persons of `sampling`, who are in the model's groups."""
     observed = wide_rows(layout, modelled_scores(layout.model, responses), sampling.group)
-    one_row = pd.DataFrame({PERSON: pd.Categorical([0])})
-    recipe = build_design(spec.formula, one_row, person=PERSON)[1]
-    data = _model_data(spec, layout, recipe, observed, observed.item, sampling)
+    data = _model_data(spec, layout, _recipe(spec.formula), observed, observed.item, sampling)
     notes = tuple(f"Left out: {n:,} persons with {why}." for why, n in sampling.left_out.items())
     return replace(data, source=responses, coding=responses.coding, notes=notes)
+
+
+@lru_cache(maxsize=8)
+def _formula(response: str) -> Formula:
+    return build_formula(response, [], [RandomTerm(((),), (PERSON,))])
+
+
+@lru_cache(maxsize=8)
+def _recipe(formula: Formula) -> Recipe:
+    """Return the recipe of a preset's formula, which has no predictors and so needs no data."""
+    return build_design(formula, pd.DataFrame({PERSON: pd.Categorical([0])}), person=PERSON)[1]
 
 
 def new_persons(spec: ModelSpec, coding: ResponseCoding, given: object) -> ModelData:
