@@ -15,6 +15,9 @@ _CONDITIONAL = 1.2
 #: A logit is about this many times a probit.
 _LOGIT_PER_PROBIT = 1.7
 _CORRELATION = 0.6
+#: An SD near 1 is about this many times the one that marginal residuals show.
+_SD_PER_MARGINAL = 1.3
+_START_SDS = 0.3, 2.0
 #: Slopes vary less than intercepts, and a search from above an SD is the slower one.
 _SLOPE_SD = 0.5
 #: Row types with fewer responses, as under a covariate on each, tell little by their own rates.
@@ -46,10 +49,30 @@ def starting_points(
     theta = [_theta(*pair) for pair in zip(design.groupings, covariances, strict=True)]
     targets = (_working_response(sample, family, *pair, bool(covariances)) for pair in totals)
     solve = ascent_step if isinstance(gram, np.ndarray) else solve_gram
-    return [
-        np.concatenate([solve(gram, transposed_times(design, target)), *theta])
-        for target in targets
-    ]
+    betas = [solve(gram, transposed_times(design, target)) for target in targets]
+    if len(covariances) > 1 and family.link == "logit" and not family.ordinal:
+        residuals = _marginal_residuals(sample, family, betas[0])
+        for own, grouping in zip(theta, design.groupings, strict=True):
+            if len(own) == 1 and (grouping.matrix == 1).all():
+                own[0] = _moment_sd(sample, grouping, *residuals)
+    return [np.concatenate([beta, *theta]) for beta in betas]
+
+
+def _marginal_residuals(sample: Sample, family: Family, beta: Floats) -> tuple[Floats, Floats]:
+    """Return each row's residual and its variance, in a logistic model without random effects."""
+    eta = times(sample.design, beta, 1) + offsets(sample.design, 1)
+    score, weight, _ = family.derivatives(eta / _CONDITIONAL, sample.y, sample.trials)
+    return score[0], weight[0]
+
+
+def _moment_sd(sample: Sample, grouping: Grouping, residual: Floats, variance: Floats) -> float:
+    """Return a random intercept's SD, from how much its levels' total residuals vary."""
+    weight, count = sample.weights[sample.design.person], np.ones(len(grouping.levels))
+    if np.array_equal(grouping.index, sample.design.person):
+        weight, count = np.ones_like(weight), sample.weights
+    total, expected = (sum_by(grouping.index, weight * a, len(count)) for a in (residual, variance))
+    excess = count @ (total**2 - expected) / max(count @ expected**2, 1.0)
+    return float(np.clip(_SD_PER_MARGINAL * np.sqrt(max(excess, 0.0)), *_START_SDS))
 
 
 def _smoothed(sample: Sample, gram: Floats) -> Floats:

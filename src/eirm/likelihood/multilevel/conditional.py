@@ -256,22 +256,29 @@ class PersonIntegrals:
             by_factor += own
         return by_row[:, :-1], by_factor[covariance.rows, covariance.columns]
 
-    def posterior(self, conditional: ConditionalLikelihood, leverages: Leverages) -> Moments:
+    def posterior(
+        self,
+        integrands: Iterator[Integrand],
+        conditional: ConditionalLikelihood,
+        leverages: Leverages,
+    ) -> Moments:
         """Return the cells' modes, and covariances that allow for the uncertain offsets.
 
         A change t in the offsets moves the posterior mean of u by E[u phi'] G t.
         """
         cells, size = leverages.cells.shape[-1], self._covariance.shape[1]
         modes, covariances = np.empty((cells, size)), np.empty((cells, size, size))
-        for integrand, u, mass, polynomials in conditional.nodes:
-            block = integrand.block
-            placement = integrand.mode(np.einsum("jqc,qc->jc", u, mass), 1e-6)
+        for integrand, start in zip(integrands, self._modes, strict=True):
+            placement = integrand.mode(start, 1e-6)
             assert placement is not None
             mode, scale = placement
+            modes[integrand.block.cells] = mode.T
+            covariances[integrand.block.cells] = np.einsum("ikc,jkc->cij", scale, scale)
+        for integrand, u, mass, polynomials in conditional.nodes:
+            block = integrand.block
             response = np.einsum("jqc,kqc->jkc", u * mass, polynomials)
             uncertainty = leverages.cells[..., block.cells] / block.weights
-            modes[block.cells] = mode.T
-            covariances[block.cells] = np.einsum("ikc,jkc->cij", scale, scale) + np.einsum(
+            covariances[block.cells] += np.einsum(
                 "ikc,klc,jlc->cij", response, uncertainty, response
             )
         return Moments(modes, covariances)

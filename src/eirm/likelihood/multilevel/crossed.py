@@ -68,11 +68,11 @@ class _Determinant(NamedTuple):
 
 
 class _CheckedRule(NamedTuple):
-    """A rule that changed little at a mode under another one, and what it gave there."""
+    """An evaluation and its mode, which share the factorisation at the mode of another rule."""
 
-    rule: Rule
     evaluation: Evaluation
     mode: _Mode
+    factored: _Mode
 
 
 class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
@@ -111,16 +111,18 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
         known = self._determinant
         if known is None or known.mode.rule is rule or not np.array_equal(x, known.mode.x):
             return None
-        mode = self._with_old_factor(known.mode, x, rule)
-        if mode is None:
+        conditional = self._conditional(x, rule, known.mode.v)
+        if conditional is None:
             return None
+        mode = self._step_with(known.mode.factor, known.mode.x, rule, known.mode.v, conditional)
         now, before, leverages = mode.conditional, known.mode.conditional, known.leverages
         change = np.einsum("sr,r->", now.weight - before.weight, leverages.rows)
         change += 2 * np.einsum("ksr,kr->", now.missing - before.missing, leverages.between)
-        if not abs(change) < _NEGLIGIBLE_CHANGE * np.sqrt(self.outer.is_effect.sum()):
+        relative_change = abs(change) / np.sqrt(self.outer.is_effect.sum())
+        if not max(relative_change, mode.distance) < _NEGLIGIBLE_CHANGE:
             return None
         evaluation = self._assembled(mode, known._replace(logarithm=known.logarithm + change))
-        self._checked = _CheckedRule(rule, evaluation, known.mode)
+        self._checked = _CheckedRule(evaluation, mode, known.mode)
         return evaluation
 
     def with_information(self, x: Floats, rule: Rule) -> Evaluation:
@@ -128,8 +130,8 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
         checked = self._checked_near(x, rule)
         if checked is None:
             return self.evaluate(x, rule)._replace(information=self.information(x, rule))
-        self._last, move = checked.mode, x - checked.mode.x
-        information = self.information(checked.mode.x, checked.mode.rule)
+        self._last, move = checked.factored, x - checked.mode.x
+        information = self.information(checked.mode.x, checked.factored.rule)
         value, gradient, _ = checked.evaluation
         value += float(move @ (gradient - information @ move / 2))
         return Evaluation(value, gradient - information @ move, information)
@@ -137,14 +139,13 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
     def posterior(self, x: Floats, rule: Rule) -> list[Moments]:
         """Return each factor's modes and covariances. The persons' allow for the outer effects'."""
         checked, layout = self._checked_near(x, rule), self.outer.layout
-        mode = (checked and self._with_old_factor(checked.mode, x, rule)) or self.mode(x, rule)
-        v, inverse = mode.v + self._effects(mode.step), mode.factor.inverse()
-        # The persons' part is a small difference, so it takes the loadings that were factored.
-        loadings = self._loadings(
-            checked.mode.x if checked and mode.factor is checked.mode.factor else x
+        mode = self.mode(x, rule) if checked is None else checked.mode
+        v, inverse = self._predicted_mode(mode, x), mode.factor.inverse()
+        leverages, _ = self.outer.leverages(self._loadings(mode.x), mode.conditional, inverse)
+        integrands = self.persons.integrands(
+            x[: -self._n_outer], self.outer.times(self._loadings(x), v)
         )
-        leverages, _ = self.outer.leverages(loadings, mode.conditional, inverse)
-        moments = [self.persons.posterior(mode.conditional, leverages)]
+        moments = [self.persons.posterior(integrands, mode.conditional, leverages)]
         for variables in layout.variables[1:]:
             pairs = layout.position(variables.T[:, None], variables.T[..., None])
             moments.append(Moments(v[variables.T], inverse[pairs]))
@@ -176,20 +177,18 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
 
     def _checked_near(self, x: Floats, rule: Rule) -> _CheckedRule | None:
         checked = self._checked
-        if checked is None or checked.rule is not rule:
+        if checked is None or checked.mode.rule is not rule:
             return None
         scale = np.ones(len(x))
         scale[-self._n_outer :] = np.abs(self._split(x).outer)
         return checked if (np.abs(x - checked.mode.x) <= _NEAR * scale).all() else None
 
-    def _with_old_factor(self, last: _Mode, x: Floats, rule: Rule) -> _Mode | None:
-        """Return the mode under another rule at or near the last x, if it has hardly moved."""
-        v = last.v if np.array_equal(x, last.x) else self._predicted_mode(last, x)
-        conditional = self._conditional(x, rule, v)
-        if conditional is None:
-            return None
-        mode = self._step_with(last.factor, x, rule, v, conditional)
-        return mode if mode.distance < _NEGLIGIBLE_CHANGE else None
+    def _moved_mode(self, centre: _Mode, x: Floats) -> _Mode:
+        """Outer effects with many responses stay in place when their SD changes."""
+        ratio = self.outer.sd_ratios(self._split(centre.x).outer, self._split(x).outer)
+        if ratio is None or self._n_analytic < len(x) - self._n_outer:
+            return super()._moved_mode(centre, x)
+        return self._newton_step(x, centre.rule, ratio * centre.v, centre.conditional)
 
     def _split(self, x: Floats) -> _Parameters:
         end = self._n_fixed + self.inner_covariance.size

@@ -134,9 +134,8 @@ class OuterLaplace(ABC, Generic[Conditional, InnerRule, Factorization]):
         for k in range(first, len(x)):
             moved = x.copy()
             moved[k] += self._difference
-            matrix[k] = (
-                gradient - self._at_mode(self.mode(moved, rule)).gradient
-            ) / self._difference
+            there = self._at_mode(self._moved_mode(centre, moved))
+            matrix[k] = (gradient - there.gradient) / self._difference
             self._last = centre
         matrix[:first, first:] = matrix[first:, :first].T
         return (matrix + matrix.T) / 2
@@ -196,6 +195,12 @@ class OuterLaplace(ABC, Generic[Conditional, InnerRule, Factorization]):
             longest = min(mode.distance, _LONGEST_MOVE)
             move = self._effects(mode.step) * longest / mode.distance
         raise np.linalg.LinAlgError("The search for the mode did not end.")
+
+    def _moved_mode(
+        self, centre: OuterMode[Conditional, InnerRule, Factorization], x: Floats
+    ) -> OuterMode[Conditional, InnerRule, Factorization]:
+        """Return the mode at an x that differs from the centre's by one small difference."""
+        return self.mode(x, centre.rule)
 
     def _effects(self, vector: Floats) -> Floats:
         """Return the part of a step that moves v."""
