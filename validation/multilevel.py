@@ -2,7 +2,7 @@
 
 Prints the table of docs/multilevel.md, and exits with 1 unless the default's 95% intervals cover
 the true SD 93% to 97% of the time in every design. Each design has 2,000 intervals, so a coverage
-has a standard error of 0.5%. It takes about five minutes.
+has a standard error of 0.5%. It takes about eight minutes.
 """
 
 import argparse
