@@ -7,6 +7,7 @@ from scipy.special import expit
 
 import eirm
 from eirm.reporting.common_scale import complete_scores, scale_consequences
+from eirm.reporting.privacy import GROUP
 
 GROUPS = {"group": "group", "reference": "reference"}
 
@@ -83,3 +84,26 @@ def test_the_factor_checks_say_which_items_they_took(monkeypatch):
     exam = eirm.simulate(600, 9, seed=1)
     findings = eirm.report(exam, "group", reference="reference").tables["checks"].to_string()
     assert findings.count("This rests on 6 of the 9 items, a random sample.") == 2
+
+
+def test_flagged_items_do_not_move_the_gap_on_the_common_scale():
+    shifts = {"item02": -2.0, "item05": -1.5, "item09": -1.0}
+    exam = eirm.simulate(6000, 12, gap=0, dif=shifts, booklets=3, seed=1)
+    result = eirm.dif(
+        exam.with_properties({GROUP: exam.groups("group")}), GROUP, reference="reference"
+    )
+    flagged = result.table[result.table["item"].isin(shifts)]
+    ability, focal = complete_scores(result.study, flagged).ability, result.study.group == 1
+    gap = result.impact.loc["focal", "anchor"].estimate
+    assert ability[focal].mean() - ability[~focal].mean() == pytest.approx(gap, abs=0.04)
+
+
+def test_sparse_sums_complete_the_scores_alike(monkeypatch):
+    exam = eirm.simulate(400, 9, booklets=3, seed=1)
+    exam = exam.with_properties({GROUP: exam.groups("group")})
+    result = eirm.dif(exam, GROUP, reference="reference", method="mh", anchor="all")
+    dense = complete_scores(result.study, result.table[:0])
+    monkeypatch.setattr("eirm.diagnostics.empirical_curves._SPARSE_SHARE", 1)
+    few = complete_scores(result.study, result.table[:0])
+    for name in "total", "total_variance", "reversal":
+        np.testing.assert_allclose(getattr(few, name), getattr(dense, name))

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.inference.measurement import Measurement
 from eirm.responses import Responses
 
 _NODES = 81
+_SPARSE_SHARE = 0.03
 _PERSONS_PER_BLOCK = 4096
 _FEWEST_MATCHING_ITEMS = 4
 
@@ -98,8 +99,18 @@ def posterior_blocks(
             sd = np.fmax(model.prior_sd[persons, None], 1e-3)
             log_posterior = -0.5 * ((nodes - mean) / sd) ** 2
             for score in range(log_probabilities.shape[1]):
-                log_posterior += (model.scores[persons] == score) @ log_probabilities[:, score]
+                log_posterior += (
+                    indicators(model.scores[persons] == score) @ log_probabilities[:, score]
+                )
             yield persons, special.softmax(log_posterior, axis=1)
+
+
+def indicators(marked: Bools) -> Floats | sparse.csr_array:
+    """Return a mask (persons, items) as zeros and ones, sparse if it marks few, as in a bank."""
+    if np.count_nonzero(marked) > _SPARSE_SHARE * marked.size:
+        return marked.astype(float)
+    entries = np.divmod(np.flatnonzero(marked), marked.shape[1])
+    return sparse.csr_array((np.ones(len(entries[0])), entries), marked.shape)
 
 
 def _person_terms(scores: Ints, weights: Floats | None) -> Floats:

@@ -21,6 +21,8 @@ from eirm.numerics.structured.information import check_loadings
 MOST_BANK_RESPONSES = 15_000_000
 #: About the number of rows that a person adds to the missing information.
 _ROWS_A_PERSON = 4
+#: The information of so many groups is inverted one group at a time.
+_MANY_GROUPS = 5
 #: Dense products are quicker where a person meets a larger share of the coefficients.
 _SPARSE_SHARE = 1 / 12
 #: Up to this many coefficients of a model with slopes, the shared grid is quicker still.
@@ -46,7 +48,8 @@ def is_bank(compressed: CompressedData, nagq: int | None) -> bool:
         return False
     n_persons = data.observed.n_persons
     n_cells = len(compressed.sample.weights) if compressed.predictors is None else n_persons
-    check_loadings(size // _n_groups(data), _ROWS_A_PERSON * n_cells)
+    if _n_groups(data) < _MANY_GROUPS:
+        check_loadings(size, _ROWS_A_PERSON * n_cells)
     n_types = len(data.design.types.offset) // data.observed.steps
     meets_few = data.nobs / n_persons < _SPARSE_SHARE * min(size, n_types)
     return size > MOST_DENSE or meets_few or _ROWS_A_PERSON * n_persons < size

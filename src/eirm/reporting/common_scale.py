@@ -13,7 +13,7 @@ from scipy import optimize, special
 
 import eirm
 from eirm.arrays import Bools, Floats, Numbers
-from eirm.diagnostics.empirical_curves import ability_nodes, posterior_blocks
+from eirm.diagnostics.empirical_curves import ability_nodes, indicators, posterior_blocks
 from eirm.differential.study import Study
 from eirm.errors import DataError, NotIdentifiedError, collect_warnings
 from eirm.inference.measurement import Measurement
@@ -101,9 +101,12 @@ def complete_scores(
     rows = model.persons.astype(int).to_numpy()
     for persons, posterior in posterior_blocks(model, nodes, probabilities):
         scores, curves = model.scores[persons], model.group[persons[0]]
-        missing = (scores < 0).astype(float)
-        predicted, predicted_variance = _moments(missing @ item_mean[curves], posterior)
-        predicted_variance += (posterior * (missing @ item_variance[curves])).sum(axis=1)
+        given = indicators(scores >= 0)
+        mean, variance = (
+            own.sum(axis=0) - given @ own for own in (item_mean[curves], item_variance[curves])
+        )
+        predicted, predicted_variance = _moments(mean, posterior)
+        predicted_variance += (posterior * np.maximum(variance, 0)).sum(axis=1)
         total = scores.clip(0).sum(axis=1) + predicted
         moments[:, rows[persons]] = total, predicted_variance, *_moments(nodes, posterior)
     total, total_variance, ability, ability_variance = moments
@@ -214,6 +217,12 @@ def _reversal(
     gain = np.zeros(len(model.items))
     for persons, posterior in posterior_blocks(model, nodes, probabilities):
         for score in range(curves.shape[2]):
-            log_ratios = np.log(posterior @ ratios[model.group[persons[0]], :, score].T)
-            gain += np.sum(log_ratios, axis=0, where=model.scores[persons] == score)
+            own = ratios[model.group[persons[0]], :, score]
+            given = indicators(model.scores[persons] == score)
+            if isinstance(given, np.ndarray):
+                gain += (np.log(posterior @ own.T) * given).sum(axis=0)
+            else:
+                person, item = given.nonzero()
+                log_ratios = np.log(np.einsum("rq,rq->r", posterior[person], own[item]))
+                gain += np.bincount(item, log_ratios, len(gain))
     return pd.Series(gain, model.items)

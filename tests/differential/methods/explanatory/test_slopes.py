@@ -168,6 +168,17 @@ def test_past_the_size_limit_the_default_falls_back_and_says_so(monkeypatch):
         eirm.dif(guessed()[0], **GROUPS, method=EIRM(model="2pl"))
 
 
+def test_where_only_guessing_is_too_large_the_slopes_stay(monkeypatch):
+    def without_guessing(models, kind, attempt=choice.attempt):
+        if models.slopes.guessed.any():
+            raise eirm.TooLargeError("The model is past the limit.")
+        return attempt(models, kind)
+
+    monkeypatch.setattr(choice, "attempt", without_guessing)
+    with pytest.warns(eirm.EirmWarning, match="2PL model is used, as one with guessing is past"):
+        assert reason(eirm.dif(guessed()[0], **GROUPS)).startswith("2PL")
+
+
 def test_bad_options_are_refused():
     with pytest.raises(eirm.OptionError, match="2pl"):
         EIRM(model="4pl")

@@ -15,6 +15,8 @@ def cluster_df(study: Study, focal: int) -> float:
 
     Each cluster counts by its share of that difference's variance among independent persons.
     """
+    if study.pooled:
+        study, focal = study.against_rest(focal), 0
     clusters = study.design.clusters
     assert clusters is not None
     weights = np.ones(len(clusters)) if study.weights is None else study.weights

@@ -102,12 +102,24 @@ def _best_with_slopes(rasch: CellModel, adequacy: Adequacy) -> tuple[CellModel, 
     guessed = _guessable(rasch, adequacy)
     # Replicate weights cost several fits and have no part in the choice.
     models, slopes = replace(rasch.models, with_replicates=False), Slopes(guessed, adequacy.falling)
-    cells, reason = _fit_best_format(models, rasch, slopes), ""
+    reason, too_large = "", False
+    try:
+        cells = _fit_best_format(models, rasch, slopes)
+    except TooLargeError:
+        if not guessed.any():
+            raise
+        cells, too_large = None, True
     if guessed.any() and cells:
         cells, reason = _keep_or_drop_guessing(cells, rasch, adequacy.design_effect)
     elif guessed.any():
         cells = _fit_best_format(models, rasch, replace(slopes, guessed=np.zeros_like(guessed)))
-        reason = " and a model with guessing has no finite fit"
+        cause = "is past its size limit" if too_large else "has no finite fit"
+        reason = f" and a model with guessing {cause}"
+        if cells and too_large:
+            warn(
+                f"The 2PL model is used, as one with guessing {cause}. If items can be guessed, "
+                "fair ones may be flagged: compare method='sibtest'."
+            )
     if cells and rasch.study.design.replicates is not None:
         cells = attempt(replace(cells.models, with_replicates=True), type(rasch))
         cells = cells and cells.beside(rasch)
