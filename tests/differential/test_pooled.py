@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import eirm
-from eirm.plots.samples import own_groups
+from eirm.plots.drawing.samples import own_groups
 
 OBSERVED = ["mh", "std", "sibtest", "crossing_sibtest", "logistic"]
 

@@ -1,18 +1,18 @@
 """Plots of results. Each takes a result and an optional ``ax=``, and returns the Axes."""
 
-from eirm.plots.checks import scree
-from eirm.plots.comparisons import agreement
-from eirm.plots.curves import item_curves
-from eirm.plots.differences import dbf, dif
-from eirm.plots.effects import coefficients, ranef
-from eirm.plots.margins import lltm, marginal_means, residuals
-from eirm.plots.moderation import dif_along
-from eirm.plots.persons import abilities
-from eirm.plots.rates import power
-from eirm.plots.score_curves import dtf
-from eirm.plots.sensitivity import anchors
-from eirm.plots.targeting import information, wright_map
-from eirm.plots.trend import difficulty_dif
+from eirm.plots.differential.agreement import agreement
+from eirm.plots.differential.along import dif_along
+from eirm.plots.differential.anchors import anchors
+from eirm.plots.differential.difficulty import difficulty_dif
+from eirm.plots.differential.estimates import dbf, dif
+from eirm.plots.differential.power import power
+from eirm.plots.differential.score_curves import dtf
+from eirm.plots.models.abilities import abilities
+from eirm.plots.models.effects import coefficients, ranef
+from eirm.plots.models.item_curves import item_curves
+from eirm.plots.models.margins import lltm, marginal_means, residuals
+from eirm.plots.models.scree import scree
+from eirm.plots.models.targeting import information, wright_map
 
 __all__ = [
     "abilities",

@@ -126,11 +126,3 @@ def test_scree_shows_the_leading_eigenvalues(exam, ax):
     plots.scree(result, ax, factors=5)
     assert ax.lines[0].get_ydata() == pytest.approx(result.table["eigenvalue"].to_numpy()[:5])
     assert ax.get_xlabel() == "Factor (first 5 of 12)"
-
-
-def test_power_shows_both_rates(ax):
-    options = {"n_items": 8, "dif": {0: -1.0}, "method": "mh", "replications": 4, "seed": 1}
-    planned = eirm.power(n_persons=[200, 2000], **options)
-    drawn = [bars.lines[0].get_xydata() for bars in plots.power(planned, ax).containers]
-    for points, rate in zip(drawn, ["power", "false_flag_rate"], strict=True):
-        assert points == pytest.approx(planned.table[["n_persons", rate]].to_numpy())

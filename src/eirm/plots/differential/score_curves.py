@@ -8,8 +8,8 @@ from matplotlib.patches import Patch
 from eirm.differential import DIFResult
 from eirm.differential.methods.explanatory.score_curves import DTFResult
 from eirm.errors import OptionError, check_choice
-from eirm.plots import canvas
-from eirm.plots.canvas import BLUE, GREY, RED, Entry, legend_symbol
+from eirm.plots.drawing import canvas
+from eirm.plots.drawing.canvas import BLUE, GREY, RED, Entry, legend_symbol
 
 #: The share of the focal group that lies beyond each end of the plot.
 _TAIL = 0.002

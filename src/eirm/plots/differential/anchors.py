@@ -13,9 +13,9 @@ from eirm.differential.interface import Statistics
 from eirm.differential.plan import Run, screened
 from eirm.errors import OptionError, check_choice
 from eirm.numerics.threads import single_thread
-from eirm.plots import canvas
-from eirm.plots.canvas import BLUE, ORANGE, Entry, legend_symbol
-from eirm.plots.ticks import name_axis
+from eirm.plots.drawing import canvas
+from eirm.plots.drawing.canvas import BLUE, ORANGE, Entry, legend_symbol
+from eirm.plots.drawing.ticks import name_axis
 
 
 def anchors(

@@ -13,14 +13,14 @@ from eirm.diagnostics.empirical_curves import (
 )
 from eirm.differential import DIFResult
 from eirm.errors import OptionError, check_choice
-from eirm.plots import canvas, samples
-from eirm.plots.canvas import Entry, Properties, legend_symbol
-from eirm.plots.samples import Model
+from eirm.glmm import GLMMResult
+from eirm.plots.drawing import canvas, samples
+from eirm.plots.drawing.canvas import Entry, Properties, legend_symbol
 from eirm.simulation.checks import count
 
 
 def item_curves(
-    result: Model | DIFResult,
+    result: GLMMResult | DIFResult,
     ax: Axes | None = None,
     *,
     item: Hashable | None = None,

@@ -10,10 +10,16 @@ from scipy import special
 
 from eirm.arrays import Floats
 from eirm.errors import OptionError
-from eirm.plots import canvas
-from eirm.plots.canvas import BLUE, GREY, PALE, Entry, legend_symbol
-from eirm.plots.intervals import dodge, draw_intervals, exceptions, marker_size, value_limits
-from eirm.plots.ticks import name_axis
+from eirm.plots.drawing import canvas
+from eirm.plots.drawing.canvas import BLUE, GREY, PALE, Entry, legend_symbol
+from eirm.plots.drawing.intervals import (
+    dodge,
+    draw_intervals,
+    exceptions,
+    marker_size,
+    value_limits,
+)
+from eirm.plots.drawing.ticks import name_axis
 from eirm.results.margins.tables import MarginalMeans
 from eirm.results.result import GLMMResult
 from eirm.simulation.checks import Seed

@@ -11,7 +11,7 @@ from matplotlib.ticker import Formatter, Locator
 from scipy import optimize
 
 from eirm.arrays import Bools, Floats, Ints
-from eirm.plots.canvas import GREY, literal, shortened_apart, size
+from eirm.plots.drawing.canvas import GREY, literal, shortened_apart, size
 
 _FONT = 8
 #: The inches that one name takes across its direction of writing.

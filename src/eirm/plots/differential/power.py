@@ -4,9 +4,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator, PercentFormatter
 
 from eirm.planning import PowerResult
-from eirm.plots import canvas
-from eirm.plots.canvas import GREY, Entry, Properties, legend_symbol
-from eirm.plots.intervals import dodge
+from eirm.plots.drawing import canvas
+from eirm.plots.drawing.canvas import GREY, Entry, Properties, legend_symbol
+from eirm.plots.drawing.intervals import dodge
 
 _RATES = {"power": ("-", None), "false_flag_rate": (":", "white")}
 

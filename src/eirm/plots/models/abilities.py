@@ -8,16 +8,16 @@ from eirm.arrays import Floats, Ints
 from eirm.diagnostics.empirical_curves import percent_scores
 from eirm.differential import DIFResult
 from eirm.errors import OptionError
-from eirm.plots import canvas, samples
-from eirm.plots.canvas import Entry, legend_symbol
-from eirm.plots.samples import Model
+from eirm.glmm import GLMMResult
+from eirm.plots.drawing import canvas, samples
+from eirm.plots.drawing.canvas import Entry, legend_symbol
 
 _BINS = 400
 _UNBOUNDED = (-np.inf, np.inf)
 
 
 def abilities(
-    result: Model | DIFResult,
+    result: GLMMResult | DIFResult,
     ax: Axes | None = None,
     *,
     group: str | pd.Series | None = None,
@@ -57,7 +57,7 @@ def abilities(
         labels, codes = samples.own_groups(result, group)
         weights, bounds = result.study.weights, (0.0, 100.0)
     else:
-        canvas.expect(result, samples.Model, "eirm.fit, eirm.fit_irt, eirm.dif or eirm.dbf")
+        canvas.expect(result, GLMMResult, "eirm.fit, eirm.fit_irt, eirm.dif or eirm.dbf")
         table = samples.estimates(result, method, dimension)
         properties, weights = result.fitted_persons()
         labels, codes = _model_groups(result, group, table.index, properties)
@@ -78,7 +78,7 @@ def abilities(
 
 
 def _model_groups(
-    model: samples.Model, group: str | pd.Series | None, persons: pd.Index, properties: pd.DataFrame
+    model: GLMMResult, group: str | pd.Series | None, persons: pd.Index, properties: pd.DataFrame
 ) -> tuple[pd.Index, Ints]:
     if group is not None:
         return samples.read_groups(group, persons, properties)

@@ -5,7 +5,7 @@ import pandas as pd
 
 from eirm.differential import DIFResult
 from eirm.errors import OptionError, check_choice
-from eirm.plots.canvas import GREY, ORANGE, RED, Properties, expect, shortened_apart
+from eirm.plots.drawing.canvas import GREY, ORANGE, RED, Properties, expect, shortened_apart
 
 GRADES: dict[str, tuple[str, Properties]] = {
     "A": ("A negligible", {"color": GREY, "marker": "o", "markerfacecolor": "white"}),

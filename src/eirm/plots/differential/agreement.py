@@ -10,8 +10,18 @@ from eirm.arrays import Bools
 from eirm.differential import DIFResult
 from eirm.differential.results.sizes import with_cuts
 from eirm.errors import OptionError, listing
-from eirm.plots import canvas, grading
-from eirm.plots.canvas import BLUE, GREEN, GREY, ORANGE, RED, Entry, Properties, legend_symbol
+from eirm.plots.differential import grading
+from eirm.plots.drawing import canvas
+from eirm.plots.drawing.canvas import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    RED,
+    Entry,
+    Properties,
+    legend_symbol,
+)
 
 _LINE_POINTS = 9
 

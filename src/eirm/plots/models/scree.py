@@ -4,8 +4,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from eirm.factor.eigenvalues import Scree
-from eirm.plots import canvas
-from eirm.plots.canvas import BLUE, RED, legend_symbol
+from eirm.plots.drawing import canvas
+from eirm.plots.drawing.canvas import BLUE, RED, legend_symbol
 from eirm.simulation.checks import count
 
 

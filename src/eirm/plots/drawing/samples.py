@@ -9,17 +9,15 @@ from eirm.arrays import Floats, Ints
 from eirm.differential import DIFResult
 from eirm.errors import OptionError, check_choice
 from eirm.inference.measurement import Measurement
-from eirm.irt.result import IRTResult
-from eirm.plots.canvas import expect
+from eirm.plots.drawing.canvas import expect
 from eirm.results.result import GLMMResult
 
-Model = GLMMResult | IRTResult
 MOST_GROUPS = 42
 
 
-def measurement(result: Model, wanted: str = "eirm.fit or eirm.fit_irt") -> Measurement:
+def measurement(result: GLMMResult, wanted: str = "eirm.fit or eirm.fit_irt") -> Measurement:
     """Return a fitted model's item curves."""
-    expect(result, Model, wanted)
+    expect(result, GLMMResult, wanted)
     return result.measurement()
 
 
@@ -81,7 +79,7 @@ def model_groups(fitted: Measurement, group: str | pd.Series | None) -> tuple[pd
     )
 
 
-def estimates(model: Model, method: str, dimension: str | None) -> pd.DataFrame:
+def estimates(model: GLMMResult, method: str, dimension: str | None) -> pd.DataFrame:
     """Return the abilities, with a column for each dimension or for the one that is asked for."""
     values = model.abilities(method)["ability"]
     if isinstance(values, pd.Series):

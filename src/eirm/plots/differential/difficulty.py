@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from eirm.differential.difficulty import ALL_ITEMS, DifficultyDIF
-from eirm.plots import canvas
-from eirm.plots.canvas import GREY, PALE, Entry, Properties, legend_symbol
-from eirm.plots.grading import pick
+from eirm.plots.differential.grading import pick
+from eirm.plots.drawing import canvas
+from eirm.plots.drawing.canvas import GREY, PALE, Entry, Properties, legend_symbol
 
 
 def difficulty_dif(

@@ -10,10 +10,17 @@ from eirm.arrays import Floats
 from eirm.differential import DIFResult
 from eirm.differential.results.sizes import with_cuts
 from eirm.errors import OptionError, check_choice
-from eirm.plots import canvas, grading
-from eirm.plots.canvas import GREY, ORANGE, RED, Entry, Properties, legend_symbol
-from eirm.plots.intervals import dodge, draw_intervals, exceptions, marker_size, value_limits
-from eirm.plots.ticks import NAME_INCHES, name_axis
+from eirm.plots.differential import grading
+from eirm.plots.drawing import canvas
+from eirm.plots.drawing.canvas import GREY, ORANGE, RED, Entry, Properties, legend_symbol
+from eirm.plots.drawing.intervals import (
+    dodge,
+    draw_intervals,
+    exceptions,
+    marker_size,
+    value_limits,
+)
+from eirm.plots.drawing.ticks import NAME_INCHES, name_axis
 
 _GROWTH = {"A": 0.85, "B": 1.0, "C": 1.25, "": 1.0}
 

@@ -13,8 +13,9 @@ from eirm.differential.methods.explanatory.fitted import ExplanatoryModel
 from eirm.differential.study import item_mask
 from eirm.errors import NotIdentifiedError, OptionError
 from eirm.inference.estimates import normal_quantile
-from eirm.plots import canvas, grading
-from eirm.plots.canvas import GREY, Entry, legend_symbol
+from eirm.plots.differential import grading
+from eirm.plots.drawing import canvas
+from eirm.plots.drawing.canvas import GREY, Entry, legend_symbol
 from eirm.simulation.checks import count
 
 _MOST_FLAGGED = 4

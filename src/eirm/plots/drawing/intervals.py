@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from eirm.arrays import Bools, Floats
-from eirm.plots.canvas import GREY, Entry, Properties, legend_symbol, size
+from eirm.plots.drawing.canvas import GREY, Entry, Properties, legend_symbol, size
 
 
 def value_limits(table: pd.DataFrame, include: Sequence[float] = (0.0,)) -> tuple[float, float]:
@@ -16,7 +16,7 @@ def value_limits(table: pd.DataFrame, include: Sequence[float] = (0.0,)) -> tupl
     points = np.append(table["estimate"].to_numpy(float), include)
     points = points[np.isfinite(points)]
     ends = table[["ci_low", "ci_high"]].to_numpy(float)
-    widths = ends[:, 1][np.isfinite(ends).all(axis=1)] - ends[:, 0][np.isfinite(ends).all(axis=1)]
+    widths = np.diff(ends[np.isfinite(ends).all(axis=1)])
     room = max(np.ptp(points) / 2, np.median(widths) if len(widths) else 0)
     seen = np.append(
         points, np.clip(ends[np.isfinite(ends)], min(points) - room, max(points) + room)
@@ -45,7 +45,7 @@ def draw_intervals(
     faint: bool = False,
     **properties: Any,
 ) -> None:
-    """Draw `estimate`, `ci_low` and `ci_high` at positions `at`; `look` is a marker's properties.
+    """Draw `estimate`, `ci_low` and `ci_high` at positions `at`; `properties` are a marker's.
 
     An infinite estimate is an arrowhead at the edge, and a missing one a cross beside its name.
     """

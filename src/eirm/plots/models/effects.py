@@ -3,14 +3,14 @@
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from scipy import special
 
 from eirm.arrays import Bools
 from eirm.errors import OptionError, check_choice, unknown
-from eirm.plots import canvas
-from eirm.plots.canvas import BLUE, GREY, Properties, legend_symbol
-from eirm.plots.intervals import draw_intervals, exceptions, marker_size, value_limits
-from eirm.plots.ticks import name_axis
+from eirm.inference.estimates import normal_quantile
+from eirm.plots.drawing import canvas
+from eirm.plots.drawing.canvas import BLUE, GREY, Properties, legend_symbol
+from eirm.plots.drawing.intervals import draw_intervals, exceptions, marker_size, value_limits
+from eirm.plots.drawing.ticks import name_axis
 from eirm.results.result import GLMMResult
 
 _MOST_NAMED = 200
@@ -98,8 +98,7 @@ def ranef(
     >>> ax = eirm.plots.ranef(model, factor="item")
     """
     canvas.expect(result, GLMMResult, "eirm.fit")
-    if not 0 < alpha < 1:
-        raise OptionError(f"alpha= must lie between 0 and 1, not {alpha}.")
+    z = normal_quantile(alpha)
     effects = result.ranef()
     if not effects:
         raise OptionError("The model has no random effect to draw.")
@@ -109,7 +108,7 @@ def ranef(
     term = modes.columns[0] if term is None else term
     check_choice("random term", term, modes.columns)
     k = modes.columns.get_loc(term)
-    margin = special.ndtri(1 - alpha / 2) * np.sqrt(effects.cond_var(factor)[:, k, k])
+    margin = z * np.sqrt(effects.cond_var(factor)[:, k, k])
     mode = modes[term]
     table = pd.DataFrame({"estimate": mode, "ci_low": mode - margin, "ci_high": mode + margin})
     table = table.sort_values("estimate", ascending=False)

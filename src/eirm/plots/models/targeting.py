@@ -11,19 +11,25 @@ from scipy.optimize import isotonic_regression
 from eirm.arrays import Floats
 from eirm.differential.study import as_list
 from eirm.errors import OptionError, check_choice
-from eirm.plots import canvas, samples
-from eirm.plots.canvas import GREY, Entry, Properties, legend_symbol
-from eirm.plots.intervals import dodge, draw_intervals, exceptions, marker_size, value_limits
-from eirm.plots.persons import density
-from eirm.plots.samples import Model
-from eirm.plots.ticks import name_axis
+from eirm.glmm import GLMMResult
+from eirm.plots.drawing import canvas, samples
+from eirm.plots.drawing.canvas import GREY, Entry, Properties, legend_symbol
+from eirm.plots.drawing.intervals import (
+    dodge,
+    draw_intervals,
+    exceptions,
+    marker_size,
+    value_limits,
+)
+from eirm.plots.drawing.ticks import name_axis
+from eirm.plots.models.abilities import density
 from eirm.results.scoring.facets import facet_names
 
 _NAME_POINTS, _NAME_LENGTH = 8, 13
 
 
 def wright_map(
-    result: Model,
+    result: GLMMResult,
     ax: Axes | None = None,
     *,
     method: str = "eap",
@@ -57,7 +63,7 @@ def wright_map(
     >>> import eirm
     >>> ax = eirm.plots.wright_map(eirm.fit_irt(eirm.simulate(500, 10, seed=1), "1pl"))
     """
-    canvas.expect(result, Model, "eirm.fit or eirm.fit_irt")
+    canvas.expect(result, GLMMResult, "eirm.fit or eirm.fit_irt")
     abilities = samples.estimates(result, method, dimension)
     items, sets = _thresholds(result, at)
     facets, n = _facets(result), len(items)
@@ -88,7 +94,7 @@ def wright_map(
 
 
 def _thresholds(
-    result: Model, at: Mapping[str, object] | None
+    result: GLMMResult, at: Mapping[str, object] | None
 ) -> tuple[pd.Index, dict[str, pd.Series]]:
     """Return the items from the easiest, and the thresholds of each group or condition."""
     values = result.thresholds(at)
@@ -106,7 +112,7 @@ def _thresholds(
     return means.groupby(level=0, sort=False).first().sort_values(kind="stable").index, sets
 
 
-def _facets(result: Model) -> dict[str, pd.Series]:
+def _facets(result: GLMMResult) -> dict[str, pd.Series]:
     if result.fitted.spec.preset is not None:
         return {}
     names = facet_names(result.fitted, result.item_grid)
@@ -175,7 +181,7 @@ def _points(values: Floats) -> pd.DataFrame:
 
 
 def information(
-    result: Model, ax: Axes | None = None, *, items: str | list[str] | None = None
+    result: GLMMResult, ax: Axes | None = None, *, items: str | list[str] | None = None
 ) -> Axes:
     """Plot the test's information, or that of some items, against ability.
 
@@ -201,7 +207,7 @@ def information(
     >>> model = eirm.fit_irt(eirm.simulate(500, 10, model="2pl", seed=1), "2pl")
     >>> ax = eirm.plots.information(model, items=["item01", "item02"])
     """
-    canvas.expect(result, Model, "eirm.fit or eirm.fit_irt")
+    canvas.expect(result, GLMMResult, "eirm.fit or eirm.fit_irt")
     curves = _information(result, items)
     samples.check_groups(curves.columns)
     ax = canvas.axes(ax, 6, 3.6)
@@ -226,7 +232,7 @@ def information(
     return ax
 
 
-def _information(result: Model, items: str | list[str] | None) -> pd.DataFrame:
+def _information(result: GLMMResult, items: str | list[str] | None) -> pd.DataFrame:
     """Return a column for each line, indexed by ability."""
     table = result.information(by_item=items is not None)
     points = table["ability"].unique()

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 import eirm
 from eirm import plots
 from eirm.differential.results.sizes import with_cuts
-from eirm.plots import grading
+from eirm.plots.differential import grading
 
 
 def marks(ax, marker=None):
@@ -173,3 +173,11 @@ def test_trend_draws_the_points_line_and_band(found, ax):
     assert marks(ax) == pytest.approx(points)
     assert np.polyfit(*ax.lines[1].get_data(), 1) == pytest.approx(np.polyfit(*points.T, 1))
     assert ax.collections[0].get_paths()[0].vertices[:, 1].max() == trend.band["null_high"].max()
+
+
+def test_power_shows_both_rates(ax):
+    options = {"n_items": 8, "dif": {0: -1.0}, "method": "mh", "replications": 4, "seed": 1}
+    planned = eirm.power(n_persons=[200, 2000], **options)
+    drawn = [bars.lines[0].get_xydata() for bars in plots.power(planned, ax).containers]
+    for points, rate in zip(drawn, ["power", "false_flag_rate"], strict=True):
+        assert points == pytest.approx(planned.table[["n_persons", rate]].to_numpy())

@@ -1,0 +1,1 @@
+"""Plots of DIF analyses and of their power."""

@@ -1,0 +1,1 @@
+"""What the plots share: the Axes, intervals, an axis of names, and the persons' groups."""

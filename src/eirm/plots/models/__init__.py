@@ -1,0 +1,1 @@
+"""Plots of fitted models and of their persons and items."""
