@@ -12,6 +12,8 @@ from eirm.differential.methods.explanatory.slopes.choice import Choice
 from eirm.differential.methods.explanatory.slopes.crossing import Crossing, GroupFits
 from eirm.differential.study import Study
 
+_FEW_GROUPS = 10
+
 
 def against_pool(choice: Choice, study: Study) -> Choice:
     """Turn the model that was chosen for a pooled study's real groups into the study's own."""
@@ -39,6 +41,8 @@ class PooledCrossing(Crossing):
         """Return the changes in the steps and then the slope, (groups, steps + 1, items)."""
         known = self._changes[int(converged)]
         if len(new := items[np.isnan(known[0, 0, items])]):
+            if len(self.fits) > _FEW_GROUPS:  # nearly every item will be asked for by some group
+                new = np.arange(known.shape[-1])
             for group, fit in enumerate(self.fits):
                 own = fit.converged(new) if converged else fit.one_step(new)
                 fitted = self.cells.curves[group].select(new)
