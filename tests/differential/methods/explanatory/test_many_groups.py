@@ -118,12 +118,13 @@ def test_sums_over_responses_give_the_same_slopes(monkeypatch):
 
 @pytest.mark.parametrize("model", ["rasch", "2pl"])
 def test_the_inverse_by_groups_is_the_whole_inverse(model, monkeypatch):
-    scores, group = countries(n_groups=24, size=50, n_items=22)
+    scores, group = countries(n_groups=12, size=120, n_items=8)
+    monkeypatch.setattr("eirm.likelihood.choice.is_bank", lambda *_: True)
     options = {"reference": "pooled", "anchor": "all", "method": EIRM(model=model)}
     whole = eirm.dif(grouped(scores, group), "group", **options)
     monkeypatch.setattr(fit, "_MOST_WHOLE_COVARIANCE", 0)
     factored = eirm.dif(grouped(scores, group), "group", **options)
-    assert factored.model.estimates.covariance.loadings.shape[1] < 100
+    assert factored.model.estimates.covariance.loadings.shape[1] < 30
     assert_allclose(factored.table[NUMBERS], whole.table[NUMBERS], rtol=1e-6, atol=1e-8)
     assert_allclose(factored.joint.statistic, whole.joint.statistic, rtol=1e-6)
 
