@@ -38,14 +38,14 @@ def reloaded(recipe):
 @pytest.mark.parametrize("steps", [None, ["low", "high"]])
 def test_a_reloaded_recipe_gives_identical_designs(steps, table, build, expand):
     _, recipe = build(RICH + (" + item:step" if steps else ""), table, steps=steps)
-    again, new = reloaded(recipe.without_persons()), table.iloc[[3, 30, 11]]
+    again, new = reloaded(recipe), table.iloc[[3, 30, 11]]
     expected, design = recipe.design(new), again.design(new)
     assert design.columns == expected.columns
     assert_array_equal(expand(design), expand(expected))
     for ours, theirs in zip(design.groupings, expected.groupings, strict=True):
         assert (ours.name, list(ours.levels)) == (theirs.name, list(theirs.levels))
         assert_array_equal(ours.matrix, theirs.matrix)
-    assert again.to_dict() == recipe.without_persons().to_dict()
+    assert again.to_dict() == recipe.to_dict()
 
 
 def test_one_sided_and_reduced_recipes_and_the_response_are_kept(table, build):
@@ -85,10 +85,8 @@ def test_labels_keep_their_types(labels, build, expand):
     frame = pd.DataFrame({"y": 0, "g": column})
     design, recipe = build("0 + g + (1|g)", frame)
     again, fitted = reloaded(recipe), recipe.variables["g"].levels.tolist()
-    for levels in (again.variables["g"].levels, again.grouping_levels["g"]):
-        assert [(type(v), v, str(v)) for v in levels.tolist()] == [
-            (type(v), v, str(v)) for v in fitted
-        ]
+    levels = again.variables["g"].levels.tolist()
+    assert [(type(v), v, str(v)) for v in levels] == [(type(v), v, str(v)) for v in fitted]
     assert again.design(frame).columns == design.columns
     assert_array_equal(expand(again.design(frame)), expand(design))
 
@@ -102,25 +100,16 @@ def test_arrays_keep_their_shape_and_every_bit():
 
 
 @pytest.mark.parametrize(
-    ("right", "person", "kept"),
+    "right",
     [
-        ("(1|id) + (1|item) + (1|id:a)", None, {"item"}),
-        ("(1|school/id) + (1|school:item)", "id:school", {"school", "school:item"}),
-        ("(1|factor(id)) + I(id == 'other')", None, set()),
-        ("(1|item)", "id", {"item"}),
+        "(1|id) + (1|item) + (1|id:a)",
+        "(1|school/id) + (1|school:item)",
+        "(1|factor(id)) + I(id == 'other')",
     ],
 )
-def test_no_id_is_stored(right, person, kept, table, build):
-    recipe = build(right, table)[1].without_persons(person)
-    assert set(reloaded(recipe).grouping_levels) == kept
-    text = json.dumps(recipe.to_dict())
+def test_no_id_is_stored(right, table, build):
+    text = json.dumps(build(right, table)[1].to_dict())
     assert not any(label in text for label in table["id"])
-
-
-@pytest.mark.parametrize("right", ["id", "as.numeric(id)", "(1|relevel(id, 2))"])
-def test_ids_that_the_columns_need_are_refused(right, table, build):
-    with pytest.raises(DataError, match="needs the persons' ids"):
-        build(f"{right} + (1|id)", table)[1].without_persons()
 
 
 def test_a_stored_formula_is_checked_like_a_typed_one(table, build):

@@ -26,7 +26,6 @@ from eirm.formula.grouping import (
     check_persons_share_steps,
     check_step_groupings,
     differs_by_step,
-    identifying_columns,
     persons_first,
 )
 from eirm.formula.layout import FormulaValues, PartValues, evaluate_formula
@@ -57,8 +56,6 @@ class Recipe:
         For each variable, what its summaries and transforms estimated from the fitted rows.
     fixed, random
         The columns of the fixed terms, and of each random term.
-    grouping_levels
-        The fitted levels of each grouping factor, but for those that `without_persons` removed.
     """
 
     formula: Formula
@@ -69,7 +66,6 @@ class Recipe:
     state: dict[str, State]
     fixed: tuple[CodedTerm, ...]
     random: tuple[tuple[CodedTerm, ...], ...]
-    grouping_levels: dict[str, pd.Index]
 
     @property
     def terms(self) -> dict[str, tuple[str, ...]]:
@@ -148,63 +144,10 @@ class Recipe:
             grouping_columns=formula.variables(self.grouping_columns).groupings,
             state={label: self.state[label] for label in formula.expressions},
             random=tuple(coded_terms[term] for term in formula.random),
-            grouping_levels={n: levels for n, levels in self.grouping_levels.items() if n in kept},
         )
 
-    def without_persons(self, person: Hashable = None) -> "Recipe":
-        """The same recipe without any person's id. It makes the same designs.
-
-        The levels of every grouping factor that is made from the id, such as ``id:testlet``,
-        are removed.
-
-        Parameters
-        ----------
-        person
-            The column or grouping factor of the persons, if it is not the recipe's own `person`.
-
-        Returns
-        -------
-        Recipe
-
-        Raises
-        ------
-        DataError
-            If the ids are levels of a predictor, so that the columns cannot be made without them.
-
-        Examples
-        --------
-        >>> from eirm.formula import parse
-        >>> frame = pd.DataFrame({"id": [1, 1, 2], "item": list("aba")})
-        >>> _, recipe = build_design(parse("y ~ (1|id) + (1|item)"), frame)
-        >>> list(recipe.without_persons().grouping_levels)
-        ['item']
-        """
-        formula = self.formula
-        person = self.person if person is None else person
-        ids = identifying_columns(formula, person, self.grouping_columns)
-        personal = {label for label, e in formula.expressions.items() if e.columns(ids)}
-        for label in sorted(personal):
-            if self._holds_levels(label):
-                raise DataError(
-                    f"{label} needs the persons' ids, which a saved model does not hold. Use the "
-                    "id only as a grouping factor, as in (1|id)."
-                )
-        kept = {
-            name: levels
-            for name, levels in self.grouping_levels.items()
-            if personal.isdisjoint(formula.groupings[name])
-        }
-        return replace(self, grouping_levels=kept)
-
-    def _holds_levels(self, label: str) -> bool:
-        """Whether a variable keeps labels from the data. A test such as ``id > 99`` does not."""
-        stored = [value for call in self.state.get(label, {}).values() for value in call.values()]
-        if label in self.variables:
-            stored.append(self.variables[label].levels)
-        return any(isinstance(v, pd.Index) and len(v) and v.dtype != bool for v in stored)
-
     def to_dict(self) -> dict[str, Json]:
-        """Write the recipe with JSON's types alone. Call `without_persons` first to hold no id.
+        """Write the recipe with JSON's types alone.
 
         Returns
         -------
@@ -226,7 +169,7 @@ class Recipe:
             "person": to_json_value(self.person),
             "steps": to_json_value(self.steps),
             "grouping_columns": list(self.grouping_columns),
-            "grouping_levels": recipe_parts.write_levels(self.grouping_levels),
+            "grouping_levels": {},  # always empty: they may be the persons' ids
             "state": {label: recipe_parts.write_state(s) for label, s in self.state.items() if s},
         }
 
@@ -265,7 +208,6 @@ class Recipe:
                 steps=recipe_parts.read_steps(stored["steps"]),
                 grouping_columns=recipe_parts.read_names(stored["grouping_columns"]),
                 state=recipe_parts.read_states(stored["state"], formula),
-                grouping_levels=recipe_parts.read_levels(stored["grouping_levels"]),
             )
         except KeyError as error:
             raise DataError(f"The stored formula is damaged: it lacks {error}.") from None
@@ -336,7 +278,6 @@ def build_design(
         steps=offered,
         grouping_columns=used.groupings,
         state=state,
-        grouping_levels={name: factor.levels for name, factor in layout.groupings.items()},
     )
     design = _assemble(recipe, layout)
     check_persons_share_steps(design.groupings, design.person)
@@ -351,15 +292,12 @@ def _coded_recipe(
     steps: tuple[Hashable, ...] | None,
     grouping_columns: tuple[str, ...],
     state: dict[str, State],
-    grouping_levels: dict[str, pd.Index],
 ) -> Recipe:
     """Choose the columns of every term, which follow from the formula and the levels."""
     fixed = code_terms(formula.terms, variables)
     _check_labels(fixed)
     random = tuple(code_terms(bar.terms, variables) for bar in formula.random)
-    return Recipe(
-        formula, variables, person, steps, grouping_columns, state, fixed, random, grouping_levels
-    )
+    return Recipe(formula, variables, person, steps, grouping_columns, state, fixed, random)
 
 
 def _with_fitted_response(formula: Formula, frame: pd.DataFrame, frequency: Ints | None) -> Formula:
@@ -438,7 +376,7 @@ def _grouping(
     values = {label: type_values[label][:n_rows] for label in recipe.formula.covariates}
     matrices, columns, blocks = [], [], []
     for bar, terms in zip(recipe.formula.random, recipe.random, strict=True):
-        if ":".join(bar.grouping) == name:
+        if bar.name == name:
             names = [label for term in terms for label in term.names]
             columns += names
             check_entries(n_rows * len(columns))

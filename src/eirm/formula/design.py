@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from eirm.arrays import Bools, Floats, Ints
+from eirm.numerics.codes import Distinct, constant_within
 from eirm.numerics.partition import Partition
 
 
@@ -76,6 +77,10 @@ class Grouping:
             return self.index + np.arange(self.steps)[:, None]
         return np.broadcast_to(self.index, (self.steps, len(self.index)))
 
+    def lies_within(self, index: Ints) -> bool:
+        """Tell whether each level meets only one value of `index` (rows,), such as one person."""
+        return constant_within(index, Distinct.of(self.index, len(self.levels)))
+
     def covariates(self, row_type: Ints) -> Floats:
         """Return (steps, rows, effects) the covariates of rows of these types."""
         return self.matrix.reshape(self.steps, -1, self.matrix.shape[1])[:, row_type]
@@ -118,6 +123,11 @@ class Design:
     person: Ints
     person_labels: pd.Index
     groupings: tuple[Grouping, ...]
+
+    @property
+    def distinct_persons(self) -> Distinct:
+        """Each row's person, and one row of each person."""
+        return Distinct.of(self.person, len(self.persons.index))
 
     @cached_property
     def rows_by_type(self) -> Partition:

@@ -20,6 +20,11 @@ class Factor:
     levels: pd.Index
     contrasts: Contrasts | None = None
 
+    @property
+    def digit(self) -> Codes:
+        """The codes with their number, as `distinct_rows` takes each of its columns."""
+        return Codes(self.codes, len(self.levels))
+
     def series(self) -> pd.Series:
         """The same as a categorical column."""
         dtype = pd.CategoricalDtype(self.levels)
@@ -111,7 +116,7 @@ def is_in(column: pd.Series | Factor, values: object) -> Bools:
 
 def crossed(factors: Sequence[Factor], sep: str, first_fastest: bool = False) -> Factor:
     """The combinations of levels that occur, with their labels joined by `sep`."""
-    digits = [Codes(f.codes, len(f.levels)) for f in factors]
+    digits = [factor.digit for factor in factors]
     distinct = distinct_rows(digits[::-1] if first_fastest else digits, len(factors[0].codes))
     if len(factors) == 1:
         levels = factors[0].levels

@@ -1,6 +1,6 @@
 """The grouping factors of a formula, and which of them holds the persons."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import product
 
 import numpy as np
@@ -14,7 +14,7 @@ from eirm.formula.evaluation import Columns, evaluate
 from eirm.formula.factors import Factor, as_text, complete_factor, crossed
 from eirm.formula.parser import Formula
 from eirm.formula.rows import STEP
-from eirm.numerics.codes import Codes, Distinct, constant_within, distinct_rows
+from eirm.numerics.codes import Distinct, constant_within, distinct_rows
 
 _PERSON_NAMES = ("person", "id")
 
@@ -84,7 +84,7 @@ def _is_item_property(name: str, columns: Columns) -> bool:
     if name not in columns or "item" not in columns:
         return False
     item = complete_factor(columns["item"], "item")
-    items = distinct_rows([Codes(item.codes, len(item.levels))], len(item.codes))
+    items = distinct_rows([item.digit], len(item.codes))
     return constant_within(complete_factor(columns[name], name).codes, items)
 
 
@@ -115,21 +115,9 @@ def persons_first(factors: Mapping[str, Factor], persons: Distinct) -> list[str]
     return sorted(factors, key=rank)
 
 
-def identifying_columns(
-    formula: Formula, person: Hashable, known: Collection[str]
-) -> set[Hashable]:
-    """The columns that tell persons apart: ``id`` for ``(1|school/id)``, and not ``school``."""
-    if not isinstance(person, str) or person not in formula.groupings:
-        return {person}
-    labels = set(formula.groupings[person])
-    coarser = [set(other) for other in formula.groupings.values() if set(other) < labels]
-    own = labels.difference(*coarser) or labels
-    return {name for label in own for name in formula.expressions[label].columns(known)}
-
-
 def differs_by_step(formula: Formula, name: str) -> bool:
     """Tell whether ``step`` stands in a random term of the grouping factor `name`."""
-    bars = [bar for bar in formula.random if ":".join(bar.grouping) == name]
+    bars = [bar for bar in formula.random if bar.name == name]
     labels = [label for bar in bars for term in (bar.grouping, *bar.terms) for label in term]
     return any(formula.expressions[label].columns([STEP]) for label in labels)
 
@@ -148,9 +136,7 @@ def check_step_groupings(formula: Formula) -> None:
 def check_persons_share_steps(groupings: Sequence[Grouping], person: Ints) -> None:
     """Refuse effects by step that a person owns: the integrals over those take one shift."""
     for grouping in groupings:
-        if grouping.steps > 1 and constant_within(
-            person, Distinct.of(grouping.index, len(grouping.levels))
-        ):
+        if grouping.steps > 1 and grouping.lies_within(person):
             raise FormulaError(
                 f"step cannot stand in a random term of {grouping.name!r}, which is the persons "
                 "or lies inside them: such an effect is the same at every step. Use step with "

@@ -143,9 +143,7 @@ def _array(value: _Variable) -> Numbers:
 
 
 def _codes(value: _Variable) -> Codes:
-    return (
-        Codes(value.codes, len(value.levels)) if isinstance(value, Factor) else value_codes(value)
-    )
+    return value.digit if isinstance(value, Factor) else value_codes(value)
 
 
 def _labels(terms: Iterable[Term], others: Iterable[str]) -> list[str]:

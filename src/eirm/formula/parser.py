@@ -31,6 +31,11 @@ class RandomTerm:
     grouping: Term
     diagonal: bool = False
 
+    @property
+    def name(self) -> str:
+        """The grouping factor as lme4 prints it, such as ``id:school``."""
+        return ":".join(self.grouping)
+
 
 class Variables(NamedTuple):
     """The data columns that a formula uses, by role. A column can have several roles."""
@@ -78,7 +83,7 @@ class Formula:
     @property
     def groupings(self) -> dict[str, Term]:
         """The variables that each grouping factor crosses, by its name."""
-        return {":".join(term.grouping): term.grouping for term in self.random}
+        return {term.name: term.grouping for term in self.random}
 
     @property
     def grouping_names(self) -> tuple[str, ...]:
@@ -122,7 +127,7 @@ class Formula:
         for name in kept:
             if name not in self.grouping_names:
                 raise OptionError(unknown("grouping factor", name, self.grouping_names))
-        random = tuple(term for term in self.random if ":".join(term.grouping) in kept)
+        random = tuple(term for term in self.random if term.name in kept)
         smaller = replace(self, random=random)
         used = (*smaller.predictors, *smaller.grouping_variables)
         return replace(smaller, expressions={label: self.expressions[label] for label in used})

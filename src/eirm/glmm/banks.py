@@ -18,7 +18,6 @@ from eirm.model.presets import FORMATS
 from eirm.model.spec import ModelSpec
 from eirm.results.bank import check_same_coding, with_bank
 from eirm.results.result import GLMMResult
-from eirm.results.scoring.form import given_scores
 
 #: Stands for a chance of zero, whose logit is infinite.
 _LEAST_GUESSING = 1e-13
@@ -34,8 +33,7 @@ class HeldItems:
             self._bank = bank = source.fitted
             self._spec = with_bank(spec, bank)
             if bank.scale:
-                scores = given_scores(bank, bank.scale.items)
-                self._scores = dict(zip(bank.scale.items.map(str), map(tuple, scores), strict=True))
+                self._scores = dict(zip(bank.scale.items.map(str), bank.scale.scores, strict=True))
             return
         table = source.item_table() if isinstance(source, GLMMResult) else source
         if not isinstance(table, pd.DataFrame):
@@ -61,8 +59,7 @@ class HeldItems:
             check_same_coding(data, self._bank)
         if data.scale is None:
             return
-        for name, row in zip(data.scale.items.map(str), data.scale.recode, strict=True):
-            own = tuple(np.flatnonzero(row >= 0).tolist())
+        for name, own in zip(data.scale.items.map(str), data.scale.scores, strict=True):
             if (known := tuple(map(int, self._scores.get(name, own))))[: len(own)] != own:
                 raise OptionError(
                     f"Item {name!r} has the scores {listing(own)} here and {listing(known)} in the "

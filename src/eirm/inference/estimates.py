@@ -1,6 +1,5 @@
 """Coefficients with their covariance: errors, intervals and Wald tests of linear hypotheses."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,14 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, sparse, special
 
-from eirm.arrays import Bools, Floats, Ints
+from eirm.arrays import Bools, Floats
 from eirm.errors import NotIdentifiedError, OptionError, listing
 from eirm.inference.constraints import Constraints, Hypothesis, read_constraints
 from eirm.inference.hypothesis import HypothesisTest
 from eirm.numerics.hashing import distinct_vectors
 from eirm.numerics.rank import independent_columns
 from eirm.numerics.structured import CovarianceMatrix, transformed, variances
-from eirm.numerics.structured.blocks import MOST_DENSE
 
 
 def normal_quantile(alpha: float) -> float:
@@ -112,9 +110,8 @@ class Estimates:
         """The coefficients that were not dropped, and which of them have no error."""
         kept = ~self.aliased
         estimate = self.values[kept] + self.limits(self.directions[kept])
-        return estimate, ~np.isfinite(estimate) | (
-            self.at_bound is not None and self.at_bound[kept]
-        )
+        bounded = self.at_bound is not None and self.at_bound[kept]
+        return estimate, ~np.isfinite(estimate) | bounded
 
     def table(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return `wald_table` for the coefficients that were not dropped."""
@@ -168,29 +165,6 @@ class Estimates:
                 "fewer clusters or independent replicates than constraints. Test fewer at once."
             )
         return HypothesisTest.chi_square("Wald test", statistic, len(names), ", ".join(names))
-
-    def term_tests(self, terms: Mapping[str, Ints]) -> pd.DataFrame:
-        """Test that each term's columns are zero; if some are infinite, the finite contrasts."""
-        rows = [self._term_test(columns) for columns in terms.values()]
-        table = pd.DataFrame(rows, pd.Index(terms, name="term"), ["statistic", "df", "status"])
-        table.insert(2, "pvalue", special.chdtrc(*table[["df", "statistic"]].to_numpy(float).T))
-        return table
-
-    def _term_test(self, columns: Ints) -> tuple[float, int, str]:
-        columns = columns[~self.aliased[columns]]
-        if len(columns) > MOST_DENSE:
-            return np.nan, 0, "too many coefficients"
-        finite = np.eye(len(columns))
-        if self.directions[columns].any():
-            finite = linalg.null_space(self.directions[columns].T, rcond=1e-7).T
-        if not len(finite):
-            return np.nan, 0, "infinite" if len(columns) else "aliased"
-        covariance = finite @ self.covariance[np.ix_(columns, columns)] @ finite.T
-        statistic = self.wald_statistic(finite @ self.values[columns], covariance)
-        if np.isnan(statistic):
-            return statistic, len(finite), "singular covariance"
-        lost = len(columns) - len(finite)
-        return statistic, len(finite), f"without {lost} infinite" if lost else "ok"
 
 
 def _blanked(covariance: Floats, unknown: Bools) -> Floats:

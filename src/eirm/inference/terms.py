@@ -132,12 +132,34 @@ class TermTests:
         """Test each term: by "II", or by "III", which sets its coefficients to zero as coded."""
         check_choice("type of test", kind, ("II", "III"))
         if kind == "III":
-            return self.estimates.term_tests({name: t.columns for name, t in self.terms.items()})
-        names = [name for name, term in self.terms.items() if term.variables]
-        rows = [self._test([name], self.containing(name)) for name in names]
+            names = list(self.terms)
+            rows = [self._test_as_coded(term.columns) for term in self.terms.values()]
+        else:
+            names = [name for name, term in self.terms.items() if term.variables]
+            rows = [self._test([name], self.containing(name)) for name in names]
         table = pd.DataFrame(rows, pd.Index(names, name="term"), ["statistic", "df", "status"])
         table.insert(2, "pvalue", special.chdtrc(*table[["df", "statistic"]].to_numpy(float).T))
         return table
+
+    def _test_as_coded(self, columns: Ints) -> tuple[float, int, str]:
+        """Test that these columns are zero; if some are infinite, that the finite contrasts are."""
+        estimates = self.estimates
+        columns = columns[~estimates.aliased[columns]]
+        if len(columns) > MOST_DENSE:
+            return np.nan, 0, "too many coefficients"
+        finite = np.eye(len(columns))
+        if estimates.directions[columns].any():
+            finite = linalg.null_space(estimates.directions[columns].T, rcond=1e-7).T
+        lost = len(columns) - len(finite)
+        return _with_status(self._statistic(columns, finite), len(finite), lost)
+
+    def _statistic(self, columns: Ints, rows: Floats) -> float:
+        """Return the Wald statistic of some combinations (m, columns) of coefficients."""
+        if not len(rows):
+            return 0.0
+        estimates = self.estimates
+        covariance = rows @ estimates.covariance[np.ix_(columns, columns)] @ rows.T
+        return estimates.wald_statistic(rows @ estimates.values[columns], covariance)
 
     def _test(self, names: list[str], containing: list[str]) -> tuple[float, int, str]:
         if any(map(self.is_held, [*names, *containing])):
@@ -146,30 +168,17 @@ class TermTests:
             return np.nan, 0, "too many coefficients"
         whole, whole_df, whole_lost = self._wald([*names, *containing])
         higher, higher_df, higher_lost = self._wald(containing)
-        df, lost = whole_df - higher_df, whole_lost - higher_lost
-        if not df:
-            return np.nan, 0, "infinite" if lost else "aliased"
-        if np.isnan(whole - higher):
-            return np.nan, df, "singular covariance"
-        return max(whole - higher, 0.0), df, f"without {lost} infinite" if lost else "ok"
+        return _with_status(whole - higher, whole_df - higher_df, whole_lost - higher_lost)
 
     def _wald(self, names: list[str]) -> tuple[float, int, int]:
         """Return the statistic and df of the finite contrasts, and how many others there are."""
         if not names:
             return 0.0, 0, 0
-        estimates = self.estimates
         columns, rows = self._contrasts(names, finite=True)
         lost = 0
-        if estimates.directions.size:
+        if self.estimates.directions.size:
             lost = len(self._contrasts(names, finite=False)[1]) - len(rows)
-        if not len(rows):
-            return 0.0, 0, lost
-        covariance = rows @ estimates.covariance[np.ix_(columns, columns)] @ rows.T
-        return (
-            estimates.wald_statistic(rows @ estimates.values[columns], covariance),
-            len(rows),
-            lost,
-        )
+        return self._statistic(columns, rows), len(rows), lost
 
     def _contrasts(self, names: Collection[str], finite: bool) -> tuple[Ints, Floats]:
         """Return the terms' columns, and the estimable combinations (m, those columns) of them.
@@ -190,6 +199,14 @@ class TermTests:
         if not moves.size:
             return columns, np.eye(len(columns))
         return columns, linalg.null_space((moves / np.abs(moves).max(axis=0)).T, rcond=1e-7).T
+
+
+def _with_status(statistic: float, df: int, n_infinite: int) -> tuple[float, int, str]:
+    if not df:
+        return np.nan, 0, "infinite" if n_infinite else "aliased"
+    if np.isnan(statistic):
+        return np.nan, df, "singular covariance"
+    return max(statistic, 0.0), df, f"without {n_infinite} infinite" if n_infinite else "ok"
 
 
 def no_effect(names: Collection[str]) -> str:

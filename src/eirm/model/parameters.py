@@ -1,5 +1,6 @@
 """Linear constraints on a model's parameters: fixing, tying, aliasing, scaling and profiling."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -56,6 +57,13 @@ class ParameterMap:
     def selecting(cls, free: Bools) -> Self:
         """Keep the parameters marked `free`, and fix the others at zero."""
         return cls.from_index(np.where(free, np.cumsum(free) - 1, -1), np.zeros(len(free)))
+
+    @classmethod
+    def holding(cls, labels: Sequence[str], fixed: Mapping[str, float]) -> Self:
+        """Hold the parameters whose labels are in `fixed` at those values."""
+        free = np.array([label not in fixed for label in labels], dtype=bool)
+        values = np.array([fixed.get(label, 0.0) for label in labels], dtype=float)
+        return cls(values, cls.selecting(free).matrix)
 
     @classmethod
     def through(cls, point: Floats, constraints: Floats) -> Self:

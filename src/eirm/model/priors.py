@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 from scipy import sparse, special
 
-from eirm.arrays import Floats, Ints, sum_by
+from eirm.arrays import Bools, Floats, Ints, sum_by
 from eirm.errors import OptionError, check_choice
 from eirm.model.predictors import Predictor, Predictors
 from eirm.numerics.newton import Evaluation
@@ -120,9 +120,7 @@ class LogPrior:
             return Evaluation.impossible(len(x))
         if parts is None:
             return Evaluation(value, gradient)
-        parts.append(
-            _Entries(np.zeros(0), np.zeros(0, int), np.zeros(0, int))
-        )  # if there is no term
+        parts = parts or [_Entries(np.zeros(0), np.zeros(0, int), np.zeros(0, int))]
         values, rows, columns = (np.concatenate(own) for own in zip(*parts, strict=True))
         if len(x) > MANY_COLUMNS:
             matrix = sparse.csr_array((values, (rows, columns)), (len(x), len(x)))
@@ -275,7 +273,7 @@ def _pair(name: str, given: object) -> Pair | None:
     raise OptionError(f"The prior on {name} must be {wanted}, not {given!r}.")
 
 
-def _moves(predictor: Predictor) -> Ints:
+def _moves(predictor: Predictor) -> Bools:
     """Mark the rows that depend on a coefficient."""
     nonzero_before = np.append(0, np.cumsum(predictor.matrix.data != 0))
     return np.diff(nonzero_before[predictor.matrix.indptr]) > 0

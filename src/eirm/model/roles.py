@@ -143,7 +143,7 @@ def assign_roles(
     def columns_of(labels: Iterable[str]) -> set[str]:
         return {name for label in labels for name in formula.expressions[label].columns(levels)}
 
-    own_terms = (bar for bar in formula.random if ":".join(bar.grouping) == person_name)
+    own_terms = (bar for bar in formula.random if bar.name == person_name)
     dimensions = columns_of(label for bar in own_terms for term in bar.terms for label in term)
     dimensions = {name for name in dimensions if levels[name] != "person"}
     n_effects = sum(len(g.columns) for g in design.groupings if g.name == person_name)
@@ -156,7 +156,7 @@ def assign_roles(
 
     effects: dict[str, tuple[Role, ...]] = {}
     for bar, coded in zip(formula.random, recipe.random, strict=True):
-        name = ":".join(bar.grouping)
+        name = bar.name
         for term in coded:
             if name == person_name:
                 role: Role = "ability"
@@ -280,7 +280,7 @@ def _lies_within_persons(design: Design, name: str, person: Ints) -> bool:
     grouping = next(grouping for grouping in design.groupings if grouping.name == name)
     if len(grouping.levels) <= person.max() + 1:
         return False
-    return constant_within(person, Distinct.of(grouping.index, len(grouping.levels)))
+    return grouping.lies_within(person)
 
 
 def _reference_column(

@@ -10,6 +10,8 @@ from eirm.model.presets import ItemResponseModel
 from eirm.model.priors import Priors
 from eirm.responses.sampling import check_column_name
 
+NAMED_PREDICTORS = ("discrimination", "guessing", "spread")
+
 
 @dataclass(frozen=True, eq=False)
 class ModelSpec:
@@ -58,7 +60,7 @@ class ModelSpec:
     @property
     def named_formulas(self) -> dict[str, Formula]:
         """The formulas of the discrimination, the guessing and the spread, where there is one."""
-        terms = {name: getattr(self, name) for name in ("discrimination", "guessing", "spread")}
+        terms = {name: getattr(self, name) for name in NAMED_PREDICTORS}
         return {name: own for name, own in terms.items() if isinstance(own, Formula)}
 
     @property

@@ -1,5 +1,6 @@
 """Decide which steps each item of an ordered response has, and say so."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -32,9 +33,9 @@ class Scale:
     items: pd.Index
     recode: Ints
     steps: Ints
-    categories: tuple[Any, ...] | None
-    notes: tuple[str, ...]
-    warnings: tuple[str, ...]
+    categories: tuple[Any, ...] | None = None
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -63,7 +64,7 @@ class Scale:
             notes.append(
                 f"The scores {listing(names[used], 12)} are modelled, and predicted, as 0, 1, ..."
             )
-        if (gaps := _inner_gaps(used[None])[0]).any():
+        if (gaps := inner_gaps(used[None])[0]).any():
             warnings.append(
                 f"Nobody has the score {listing(names[gaps])}, so the scores above it were moved "
                 "down. If one of them is a code for no answer, make it missing."
@@ -77,7 +78,7 @@ class Scale:
                     f"Nobody has the top score on {listing(items[short])}, "
                     "so those items have fewer steps."
                 )
-        if own_steps and (gaps := _inner_gaps(counts > 0) & used).any():
+        if own_steps and (gaps := inner_gaps(counts > 0) & used).any():
             kept &= ~gaps
             warnings.append(
                 f"On {listing(items[gaps.any(axis=1)])} nobody has a score between two that are "
@@ -85,6 +86,19 @@ class Scale:
             )
         recode = np.where(kept, kept.cumsum(axis=1) - 1, -1).astype(np.int8)
         return cls(items, recode, recode.max(axis=1), labels, tuple(notes), tuple(warnings))
+
+    @classmethod
+    def with_scores(cls, items: pd.Index, scores: Sequence[Sequence[int]]) -> Self:
+        """Return the scale on which each item has these given scores, from the lowest."""
+        recode = np.full((len(items), max(map(max, scores)) + 1), -1, dtype=np.int8)
+        for item, own in enumerate(scores):
+            recode[item, list(own)] = np.arange(len(own))
+        return cls(items, recode, recode.max(axis=1))
+
+    @property
+    def scores(self) -> list[tuple[int, ...]]:
+        """Each item's given scores, from the lowest."""
+        return [tuple(np.flatnonzero(row >= 0).tolist()) for row in self.recode]
 
     @property
     def labels(self) -> list[int]:
@@ -138,6 +152,7 @@ def step_partners(formula: Formula, columns: list[str]) -> set[str]:
     return {name for names in terms if STEP in names for name in names} - {STEP}
 
 
-def _inner_gaps(used: Bools) -> Bools:
+def inner_gaps(used: Bools) -> Bools:
+    """Mark the unused scores that lie between two used ones, along the second axis."""
     below, above = used.cumsum(axis=1) > 0, used[:, ::-1].cumsum(axis=1)[:, ::-1] > 0
     return ~used & below & above

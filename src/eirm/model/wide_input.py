@@ -15,7 +15,7 @@ from eirm.model.long_input import from_long, missing_note
 from eirm.model.observed import Wide
 from eirm.model.spec import ModelSpec
 from eirm.model.steps import Scale, step_partners
-from eirm.numerics.codes import Codes, Distinct, distinct_rows, value_codes
+from eirm.numerics.codes import Distinct, distinct_rows, value_codes
 from eirm.numerics.hashing import hash_rows
 from eirm.responses import ResponseCoding, Responses
 from eirm.responses.sampling import (
@@ -176,8 +176,7 @@ def _patterns(responses: Responses, owned: list[str]) -> Distinct:
         if isinstance(values, np.ndarray) and values.dtype.kind == "f":
             digits.append(value_codes(values))
         else:
-            factor = as_factor(pd.Series(values))
-            digits.append(Codes(factor.codes, len(factor.levels)))
+            digits.append(as_factor(pd.Series(values)).digit)
     if responses.scores.min() < 0:
         digits.append(value_codes(hash_rows(responses.scores < 0, np.arange(responses.n_items))))
     return distinct_rows(digits, responses.n_persons)

@@ -8,7 +8,6 @@ from eirm.estimation.fit import Fit
 from eirm.formula import Grouping
 from eirm.inference.comparison import FitStatistics, fingerprint
 from eirm.model.data import ModelData
-from eirm.numerics.codes import Distinct, constant_within
 from eirm.numerics.structured.covariance import leading
 from eirm.results.fitted import FittedModel, VarianceComponent
 from eirm.results.random_effects import level_effects
@@ -93,4 +92,4 @@ def _belongs_to_persons(grouping: Grouping, data: ModelData) -> bool:
         return False
     if grouping.name == data.recipe.person:
         return True
-    return constant_within(design.person, Distinct.of(grouping.index, len(grouping.levels)))
+    return grouping.lies_within(design.person)

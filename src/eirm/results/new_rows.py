@@ -42,11 +42,7 @@ def new_rows(
         left = recipe.formula.left.columns(given.columns)
         if with_response and "response" in map(given.role, left):
             given, coding = given.with_coding(coding), ResponseCoding()
-        frame = melt(given, given.columns)
-    else:
-        frame = as_pandas(given)
-        for formula in (recipe.formula, *model.spec.named_formulas.values()):
-            frame, _ = clean_predictors(formula, frame, new=True)
+    frame = long_frame(model, given, recipe)
     extra = [model.item_column] if scale and model.item_column in frame.columns else []
     named = model.extension.columns
     if with_response:
@@ -72,6 +68,16 @@ def new_rows(
     new = ModelData(model.spec, recipe, observed, sampling, rows, None, scale, roles=model.roles)
     new = extend(new, model.extension)
     return NewRows(new, slice(None) if dropped.kept is None else dropped.kept, frame.index)
+
+
+def long_frame(model: FittedModel, given: object, recipe: Recipe) -> pd.DataFrame:
+    """Return a frame or a `Responses` as long rows, with the predictors cleaned as in the fit."""
+    if isinstance(given, Responses):
+        return melt(given, given.columns)
+    frame = as_pandas(given)
+    for formula in (recipe.formula, *model.spec.named_formulas.values()):
+        frame, _ = clean_predictors(formula, frame, new=True)
+    return frame
 
 
 def _for_preset(model: FittedModel, given: object, with_response: bool, recipe: Recipe) -> NewRows:
@@ -102,6 +108,8 @@ def _moved(design: Design, directions: Floats, steps: int) -> Bools:
     """Tell which predictors some direction moves, by trying one generic mixture of them all."""
     unit = directions / np.abs(directions).max(axis=0)
     mixture = unit @ np.random.default_rng(0).uniform(1, 2, unit.shape[1])
-    sizes = (replace(part, matrix=abs(part.matrix)) for part in (design.types, design.persons))
-    bound = times(replace(design, types=next(sizes), persons=next(sizes)), np.abs(mixture), steps)
+    types, persons = (
+        replace(own, matrix=abs(own.matrix)) for own in (design.types, design.persons)
+    )
+    bound = times(replace(design, types=types, persons=persons), np.abs(mixture), steps)
     return np.abs(times(design, mixture, steps)) > 1e-9 * bound

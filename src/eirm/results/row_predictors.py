@@ -252,3 +252,11 @@ def check_one_shift(grouping: Grouping) -> None:
             f"This integrates over the effects of {grouping.name!r}, and cannot where they differ "
             "by step. Take them at zero or at their modes, or fit the steps as fixed effects."
         )
+
+
+def by_level(values: Floats, level: Ints, n_levels: int) -> sparse.csr_array:
+    """Return Z (rows, levels * effects): each row's `values` in the columns of its level."""
+    rows, size = values.shape
+    columns = level.astype(np.intp)[:, None] * size + np.arange(size)
+    entries = values.ravel(), columns.ravel(), np.arange(rows + 1) * size
+    return sparse.csr_array(entries, (rows, n_levels * size))

@@ -20,14 +20,13 @@ NEW = exam(3, seed=2)
 
 #: Fields that a loaded model lacks on purpose. Every other one must come back.
 NOT_SAVED = {
-    "Recipe.grouping_levels",  # ids; the shared factors' levels stand with their effects
     "Scale.notes",  # among the sample's notes
     "Scale.warnings",
 }
 #: How many fields each part has. A new one must be written and read in eirm.results.storage, or
 #: derived there. Then add a kind of model in which it is not at its default, and count it here.
 FIELDS = {
-    "FittedModel": 15, "ModelSpec": 11, "Priors": 5, "ItemResponseModel": 12, "Recipe": 9,
+    "FittedModel": 15, "ModelSpec": 11, "Priors": 5, "ItemResponseModel": 12, "Recipe": 8,
     "Variable": 4, "Contrasts": 7, "ResponseCoding": 3, "Scale": 6, "Roles": 8, "Extension": 2,
     "HeldValues": 5, "ParameterMap": 2, "Estimates": 9, "VarianceComponent": 7, "Covariance": 5,
     "LevelEffects": 3, "FitRecord": 7, "Integration": 7, "FitStatistics": 16,
@@ -217,6 +216,9 @@ def test_item_curves_for_each_person_are_not_saved(path):
         ("y ~ pupil + (1|item)", {}, "may be the persons"),
         ("y ~ 0 + item + pupil", {"person": "pupil"}, "tell the persons apart"),
         ("y ~ item + I(pupil == 'x') + (1|id)", {}, "tell the persons apart"),
+        ("y ~ item + as.numeric(factor(pupil)) + (1|id)", {}, "tell the persons apart"),
+        ("y ~ item + (1|relevel(id, 2))", {}, "tell the persons apart"),
+        ("y ~ item + (1|as.numeric(factor(id)))", {}, "tell the persons apart"),
         ("y ~ item * rare + (1|id)", {}, "only one person has 'yes'"),
         ("y ~ item + (1|pupil) + (1|pupil:time)", {}, "person='pupil'"),
     ],

@@ -4,7 +4,7 @@ A reader raises `KeyError`, `TypeError` or `ValueError` on what does not fit, wh
 `Recipe.from_dict` reports as damage.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import get_args
 
@@ -129,16 +129,6 @@ def _read_state(stored: Json, expression: Expression) -> State:
         if not all(isinstance(value, np.ndarray | pd.Index) for value in state[label].values()):
             raise TypeError(f"the state of {label} is neither numbers nor labels")
     return state
-
-
-def write_levels(levels: Mapping[str, pd.Index]) -> Json:
-    """The levels of several factors, by name."""
-    return {name: to_json_value(index) for name, index in levels.items()}
-
-
-def read_levels(stored: Json) -> dict[str, pd.Index]:
-    """The levels of several factors, by name."""
-    return {name: _read_index(levels) for name, levels in expect(stored, dict).items()}
 
 
 def _read_index(stored: Json) -> pd.Index:

@@ -66,16 +66,16 @@ def with_held_values(data: ModelData) -> ModelData:
         return data
     sds, correlations, used = _held_variances(fixed, design)
     is_held = np.array([label in fixed for label in design.columns], dtype=bool)
-    absent = [label for label in fixed if label not in used and label not in set(design.columns)]
+    used.update(design.columns)
+    absent = [label for label in fixed if label not in used]
     _check_absent(absent, data)
-    values = np.array([fixed.get(label, 0.0) for label in design.columns], dtype=float)
-    coefficients = replace(ParameterMap.selecting(~is_held), offset=values)
+    coefficients = ParameterMap.holding(design.columns, fixed)
     held = HeldValues(coefficients if is_held.any() else None, sds, correlations)
     if has_person_effect(data):
         held = replace(_with_unit(data, held, coefficients), origin=_origin(data, is_held))
     notes = data.notes
     if fixed:
-        kept = [label for label in fixed if label not in set(absent)]
+        kept = [label for label in fixed if label in used]
         notes += (f"Held at given values: {listing(kept)}.",)
     if absent:
         notes += (f"Not on this form, so not used: {listing(absent)}.",)

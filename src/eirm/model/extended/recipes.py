@@ -71,7 +71,7 @@ def _with_predictors(
         columns += [f"{name}:{label}" for label in own.columns[skipped:]]
     size = len(columns)
     outer, inner = (_offsets(data, of_ability) for of_ability in (False, True))
-    persons = Distinct.of(design.person, len(design.persons.index))
+    persons = design.distinct_persons
     of_persons = inner is not None and inner.is_constant_within(persons)
     # A facet, or in new rows an item, can be constant within persons, yet is no ability.
     moved = _only(design.persons.matrix, ~inside)
@@ -83,8 +83,10 @@ def _with_predictors(
     by_person = [inner.index] if inner and of_persons else []
     if "spread" in parts:
         by_person.append(_of_persons(parts["spread"][0].index, persons))
-    people = _split([design.persons.index, *(codes[persons.example] for codes in by_person)])
-    type_row, person_row = types.example, persons.example[people.example]
+    person_classes = _split(
+        [design.persons.index, *(codes[persons.example] for codes in by_person)]
+    )
+    type_row, person_row = types.example, persons.example[person_classes.example]
 
     old = _at_steps(design.types.index[type_row], len(design.types.offset), steps)
     x = design.types.matrix[old] + moved[np.tile(person_rows(design)[type_row], steps)]
@@ -128,7 +130,7 @@ def _with_predictors(
         columns=tuple(columns),
         terms=terms,
         types=Part(types.number, _placed(x, 0, size), type_offset, absent),
-        persons=Part(people.number, _placed(w, 0, size), predictors.mean.offset),
+        persons=Part(person_classes.number, _placed(w, 0, size), predictors.mean.offset),
         groupings=tuple(g.for_types(design.types.index[type_row]) for g in design.groupings),
     )
     return split, predictors

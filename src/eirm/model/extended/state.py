@@ -16,7 +16,7 @@ class HeldValues:
     coefficients
         The labelled coefficients in terms of those that stay free. None leaves all free.
     sds
-        By grouping factor and the effect's position, or None for a random intercept.
+        By grouping factor and the effect's position.
     correlations
         By grouping factor and the two effects' positions, the later one first.
     origin, unit
@@ -54,7 +54,7 @@ class Extension:
         The coding of the discrimination, the guessing and the spread, where they have terms.
     means
         The persons' effects that have a mean of their own, because anchor items set the origin:
-        the label of each mean, and the effect's position.
+        the label of each mean, and the effect's position or None for a random intercept.
     """
 
     recipes: Mapping[str, Recipe] = field(default_factory=dict)

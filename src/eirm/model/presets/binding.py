@@ -147,9 +147,6 @@ def scale_of(model: ItemResponseModel) -> Scale | None:
     """Return how the scores become categories, unless all items are scored 0 or 1."""
     if not model.is_recoded:
         return None
-    recode = np.full((len(model.items), max(map(max, model.scores)) + 1), -1, np.int8)
-    for item, scores in enumerate(model.scores):
-        recode[item, list(scores)] = np.arange(len(scores))
     lowest = np.array([scores[0] for scores in model.scores])
     gaps = np.array([scores[-1] for scores in model.scores]) - lowest > model.steps
     notes, warnings = [], []
@@ -163,7 +160,8 @@ def scale_of(model: ItemResponseModel) -> Scale | None:
             "scores above it were moved down and the item has a step less. If one of them is a "
             "code for no answer, make it missing."
         )
-    return Scale(model.items, recode, model.steps, None, tuple(notes), tuple(warnings))
+    scale = Scale.with_scores(model.items, model.scores)
+    return replace(scale, steps=model.steps, notes=tuple(notes), warnings=tuple(warnings))
 
 
 def modelled_scores(model: ItemResponseModel, responses: Responses) -> Ints:

@@ -15,6 +15,7 @@ from eirm.model.parameters import ParameterMap
 from eirm.model.predictors import Predictor, Predictors
 from eirm.model.presets.definition import GUESSING, LOCATIONS, SLOPE, A, B, C, ItemResponseModel
 from eirm.model.priors import LogPrior
+from eirm.model.steps import inner_gaps
 
 #: The name of the persons' grouping factor.
 PERSON = "person"
@@ -256,8 +257,6 @@ def _distinct_steps(model: ItemResponseModel) -> Ints:
     Where a group has graded thresholds of its own and skipped a category, the likelihood is
     highest with the two around it equal, so they are one parameter.
     """
-    given = model.pooled_given
-    below, above = given.cumsum(axis=1) > 0, given[:, ::-1].cumsum(axis=1)[:, ::-1] > 0
     ordered = np.array([family.ordered_predictors for family in model.families])
-    skipped = ordered & below & above & ~given
+    skipped = ordered & inner_gaps(model.pooled_given)
     return np.cumsum(~skipped[:, :-1], axis=1)

@@ -9,10 +9,7 @@ from scipy import sparse
 
 from eirm.arrays import Floats, sum_by
 from eirm.errors import DataError, OptionError, listing
-from eirm.formula.predictors import clean_predictors
 from eirm.inference.estimates import wald_table
-from eirm.model.wide_input import melt
-from eirm.responses import Responses, as_pandas
 from eirm.results import prediction
 from eirm.results.fitted import FittedModel
 from eirm.results.margins.delta import Differentiated, Linearization, quantity
@@ -25,6 +22,7 @@ from eirm.results.margins.means import (
     with_outputs,
 )
 from eirm.results.margins.tables import EffectTable
+from eirm.results.new_rows import long_frame
 from eirm.results.row_predictors import ModelRows
 
 #: A slope is taken over this share of its covariate's range, to either side.
@@ -132,12 +130,7 @@ def _slope(
 
 def given_rows(model: FittedModel, grid: ReferenceGrid, given: object) -> pd.DataFrame:
     """Return a frame or a `Responses` as long rows, with clean predictors that are all there."""
-    if isinstance(given, Responses):
-        frame = melt(given, given.columns)
-    else:
-        frame = as_pandas(given)
-        for formula in (model.recipe.formula, *model.spec.named_formulas.values()):
-            frame = clean_predictors(formula, frame, new=True)[0]
+    frame = long_frame(model, given, model.recipe)
     new = prediction.rows_to_predict(model, frame, [], marginal=True)
     if len(new.data.frame) < len(frame):
         raise DataError(

@@ -16,7 +16,7 @@ from eirm.arrays import Floats
 from eirm.results import prediction
 from eirm.results.fitted import LevelEffects
 from eirm.results.margins.delta import Linearization
-from eirm.results.row_predictors import ModelRows, level_places
+from eirm.results.row_predictors import ModelRows, by_level, level_places
 
 
 class _Stage(NamedTuple):
@@ -60,9 +60,7 @@ class ModeErrors:
                 blocks.append(sparse.csr_array(shape))
                 continue
             level = level_places(groupings[name], own)[groupings[name].index]
-            values, starts = rows.loadings(groupings[name]), np.arange(n_rows + 1) * width
-            columns = level[:, None] * width + np.arange(width)
-            blocks.append(sparse.csr_array((values.ravel(), columns.ravel(), starts), shape))
+            blocks.append(by_level(rows.loadings(groupings[name]), level, len(own.levels)))
         return sparse.hstack(blocks, format="csr")
 
     def variance(self, loadings: sparse.csr_array) -> Floats:

@@ -11,11 +11,11 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Floats
 from eirm.formula import Grouping
 from eirm.results.fitted import FittedModel, LevelEffects
 from eirm.results.plausible.persons import PersonsToDraw
-from eirm.results.row_predictors import check_one_shift, level_places
+from eirm.results.row_predictors import by_level, check_one_shift, level_places
 from eirm.results.scoring.joint import PersonPosteriors
 
 _TOLERANCE = 1e-6
@@ -49,7 +49,7 @@ class SharedPosterior:
         posteriors = persons.posteriors(persons.under(model, model.shared_effects), rows)
         mode, weight = posteriors.mode()
         design, slope = persons.rows.sample.design, posteriors.curves.slope[posteriors.types]
-        blocks = [_by_level(posteriors.loadings.T, posteriors.rows.person, mode.shape[1])]
+        blocks = [by_level(posteriors.loadings.T, posteriors.rows.person, mode.shape[1])]
         for grouping in _shared(model, persons):
             check_one_shift(grouping)
             z = (grouping.matrix @ model.variances[grouping.name].factor)[design.types.index[rows]]
@@ -57,7 +57,7 @@ class SharedPosterior:
                 z = z * slope[:, None]
             effects = model.shared_effects[grouping.name]
             level = level_places(grouping, effects)[grouping.index[rows]]
-            blocks.append(_by_level(z, level, len(effects.levels)))
+            blocks.append(by_level(z, level, len(effects.levels)))
         root = np.sqrt(weight)
         jacobian = sparse.csr_array(sparse.hstack(blocks, format="csr") * root[:, None])
         return cls(model, persons, mode, _predictor(posteriors, mode), root, jacobian)
@@ -99,11 +99,3 @@ def _predictor(posteriors: PersonPosteriors, u: Floats) -> Floats:
     uncertain = np.isfinite(posteriors.base)
     base = np.where(uncertain, posteriors.base, 0).sum(axis=0) / uncertain.sum(axis=0).clip(1)
     return np.asarray(base + posteriors.shift(u))
-
-
-def _by_level(values: Floats, level: Ints, n_levels: int) -> sparse.csr_array:
-    """Spread (rows, dimensions) over the columns of each row's level."""
-    rows, size = values.shape
-    columns = level.astype(np.intp)[:, None] * size + np.arange(size)
-    entries = values.ravel(), columns.ravel(), np.arange(rows + 1) * size
-    return sparse.csr_array(entries, (rows, n_levels * size))

@@ -16,7 +16,7 @@ from eirm.immutable import protect_fields
 from eirm.inference.estimates import normal_quantile
 from eirm.model.data import ModelData
 from eirm.model.observed import Long, Wide, runs_of
-from eirm.numerics.codes import Codes, Distinct, constant_within, distinct_rows
+from eirm.numerics.codes import Codes, constant_within, distinct_rows
 from eirm.results import prediction
 from eirm.results.extraction import fitted_model
 from eirm.results.fitted import FittedModel
@@ -189,7 +189,7 @@ def _units(data: ModelData) -> Ints:
     design = data.design
     if len(design.groupings) < 2:
         return np.arange(data.observed.n_persons)
-    persons = Distinct.of(design.person, data.observed.n_persons)
+    persons = design.distinct_persons
     above = [g for g in design.groupings if constant_within(g.index, persons)]
     widest = min(above, key=lambda grouping: len(grouping.levels), default=None)
     return (design.person if widest is None else widest.index)[persons.example]
@@ -223,9 +223,8 @@ def _copies(long: Long, persons: Ints, units: Ints, copy: Ints) -> tuple[Long, I
     def copied(grouping: Grouping) -> Grouping:
         if grouping.level_for_each_step:
             return replace(grouping, index=grouping.index[rows])
-        levels = Distinct.of(grouping.index, len(grouping.levels))
         digits = [Codes(grouping.index[rows], len(grouping.levels))]
-        if constant_within(units[design.person], levels):
+        if grouping.lies_within(units[design.person]):
             digits.insert(0, Codes(copy[person], len(copy)))
         index, example = distinct_rows(digits, len(rows))
         return replace(grouping, index=index, levels=pd.RangeIndex(len(example)))

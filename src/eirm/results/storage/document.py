@@ -10,6 +10,7 @@ from eirm.formula.storage.json_values import Json
 from eirm.model.extended.state import Extension
 from eirm.model.presets import ParameterLayout
 from eirm.model.presets.binding import scale_of
+from eirm.model.spec import NAMED_PREDICTORS
 from eirm.results.fitted import FittedModel
 from eirm.results.storage import parameters, sample, specification
 from eirm.results.storage.entries import Entry
@@ -64,7 +65,7 @@ def read_document(document: Entry) -> SavedModel:
     recipe = specification.read_recipe(predictors["easiness"])
     named = {
         name: specification.read_recipe(predictors[name])
-        for name in specification.NAMED_PREDICTORS
+        for name in NAMED_PREDICTORS
         if name in predictors.members()
     }
     spec = specification.read_spec(document["specification"], recipe, named)
@@ -143,5 +144,5 @@ def _labels(document: Entry, model: FittedModel) -> tuple[pd.Index, int]:
 def _effect_counts(recipe: Recipe) -> Mapping[str, int]:
     counts = dict.fromkeys(recipe.formula.grouping_names, 0)
     for bar, terms in zip(recipe.formula.random, recipe.random, strict=True):
-        counts[":".join(bar.grouping)] += sum(len(term.names) for term in terms)
+        counts[bar.name] += sum(len(term.names) for term in terms)
     return counts

@@ -1,8 +1,5 @@
 """What a saved model found: coefficients, random effects, and the covariance of the estimates."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -226,12 +223,7 @@ def read_held(document: Entry, spec: ModelSpec, labels: pd.Index) -> HeldValues:
             i, j = (entry[side].count(most=len(effects) - 1) for side in ("row", "column"))
             correlations[name, i, j] = entry["value"].number()
     origin, unit = (document["identification"][key].text() for key in ("origin", "unit"))
-    return HeldValues(_held_coefficients(spec.fixed, labels), sds, correlations, origin, unit)
-
-
-def _held_coefficients(fixed: Mapping[str, float], labels: pd.Index) -> ParameterMap | None:
-    is_held = labels.isin(list(fixed))
-    if not is_held.any():
-        return None
-    values = np.array([fixed.get(label, 0.0) for label in labels])
-    return replace(ParameterMap.selecting(~is_held), offset=values)
+    coefficients = None
+    if labels.isin(list(spec.fixed)).any():
+        coefficients = ParameterMap.holding(labels, spec.fixed)
+    return HeldValues(coefficients, sds, correlations, origin, unit)

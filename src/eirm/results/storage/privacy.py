@@ -12,7 +12,8 @@ import pandas as pd
 
 from eirm.arrays import Ints, sum_by
 from eirm.errors import DataError, PersonalMessage, listing, warn
-from eirm.formula import Grouping, Recipe
+from eirm.formula import Grouping
+from eirm.formula.calculations.values import State
 from eirm.formula.factors import Factor, as_factor, positions
 from eirm.model.data import ModelData, repeats
 from eirm.model.observed import Long
@@ -36,6 +37,7 @@ def without_persons(
         _refuse_lone_levels("the groups", model.spec.preset.groups[sample.group_sizes == 1])
     else:
         _check_predictors(model, data)
+        _check_groupings(model, data)
     shared, notes = {}, [_anonymous(note) for note in sample.notes]
     for grouping in data.design.groupings:
         if grouping.name not in model.shared_effects:
@@ -53,13 +55,7 @@ def without_persons(
                 "effects are not saved, and the saved model takes them for new levels."
             )
             warn(notes[-1])
-    named = {name: _without_levels(own) for name, own in model.extension.recipes.items()}
-    model = replace(
-        model,
-        recipe=_without_levels(model.recipe),
-        extension=replace(model.extension, recipes=named),
-        shared_effects=shared,
-    )
+    model = replace(model, shared_effects=shared)
     n_persons = sample.statistics.n_persons or sample.statistics.nobs
     return model, replace(
         sample,
@@ -73,11 +69,6 @@ def without_persons(
 
 def _anonymous(message: str) -> str:
     return message.anonymous if isinstance(message, PersonalMessage) else message
-
-
-def _without_levels(recipe: Recipe) -> Recipe:
-    """Drop the grouping factors' levels, which stand with their effects if they are saved."""
-    return replace(recipe, grouping_levels={})
 
 
 def _with_round_ranges(grid: ReferenceGrid) -> ReferenceGrid:
@@ -128,8 +119,8 @@ def _check_predictors(model: FittedModel, data: ModelData) -> None:
     recipes = model.recipe, *model.extension.recipes.values()
     states = {label: state for recipe in recipes for label, state in recipe.state.items()}
     for label, variable in predictor_variables(model.recipe, model.extension).items():
-        stored = [value for call in states[label].values() for value in call.values()]
-        sizes = [len(own) for own in (*stored, variable.levels) if isinstance(own, pd.Index)]
+        stored = *_stored_labels(states[label]), variable.levels
+        sizes = [len(own) for own in stored if own is not None]
         for name in variable.columns:
             if name not in data.frame or name == data.item_column:
                 continue
@@ -150,6 +141,27 @@ def _check_predictors(model: FittedModel, data: ModelData) -> None:
                 )
             elif sizes:
                 _refuse_lone_levels(repr(name), factor.levels[counts == 1])
+
+
+def _check_groupings(model: FittedModel, data: ModelData) -> None:
+    """Refuse a grouping factor whose calculation keeps some of the persons' ids."""
+    formula = model.recipe.formula
+    for label in formula.grouping_variables:
+        if not any(map(len, _stored_labels(model.recipe.state[label]))):
+            continue
+        for name in formula.expressions[label].columns(data.frame.columns):
+            counts = _persons_in_levels(data, as_factor(data.frame[name]))
+            if counts is not None and _tell_apart(counts):
+                raise DataError(
+                    f"{label} keeps levels of {name!r}, which tell the persons apart, and a saved "
+                    f"model holds no person. Use {name!r} as it is, as in (1|{name})."
+                )
+
+
+def _stored_labels(state: State) -> list[pd.Index]:
+    """Return the labels that the calls in one variable took from the fitted rows."""
+    stored = (value for call in state.values() for value in call.values())
+    return [value for value in stored if isinstance(value, pd.Index)]
 
 
 def _refuse_lone_levels(where: str, levels: pd.Index) -> None:

@@ -18,7 +18,6 @@ from eirm.model.steps import MOST_CATEGORIES, Scale
 from eirm.responses import ResponseCoding
 from eirm.results.storage.entries import Entry, write_marks, write_number, write_numbers
 
-NAMED_PREDICTORS = ("discrimination", "guessing", "spread")
 _HIGHEST_SCORE = 127
 
 
@@ -162,7 +161,7 @@ def write_scale(scale: Scale) -> Json:
     """Write the scores that each item has, from its lowest category."""
     return {
         "items": to_json_value(scale.items),
-        "scores": [[int(score) for score in np.flatnonzero(row >= 0)] for row in scale.recode],
+        "scores": [list(own) for own in scale.scores],
         "names": None if scale.categories is None else to_json_value(list(scale.categories)),
     }
 
@@ -171,11 +170,8 @@ def read_scale(entry: Entry) -> Scale:
     """Undo `write_scale`. Its notes and warnings are among those of the sample."""
     items = entry["items"].labels()
     scores = [_read_scores(row, least=1) for row in entry["scores"].rows(len(items))]
-    recode = np.full((len(items), max(map(max, scores)) + 1), -1, dtype=np.int8)
-    for item, own in enumerate(scores):
-        recode[item, list(own)] = np.arange(len(own))
     names = tuple(row.label() for row in entry["names"].rows()) if entry["names"] else None
-    return Scale(items, recode, recode.max(axis=1), names, (), ())
+    return replace(Scale.with_scores(items, scores), categories=names)
 
 
 def write_roles(roles: Roles) -> Json:
