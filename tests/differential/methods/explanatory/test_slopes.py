@@ -157,6 +157,18 @@ def test_a_fair_questionnaire_passes_the_overall_test():
     assert eirm.dif(responses, **GROUPS, method=EIRM(model="rasch")).omnibus.pvalue < 1e-3
 
 
+@pytest.mark.parametrize("against", [[2, 6], [1, 2, 3, 6]])
+def test_items_that_were_not_reversed_get_opposite_slopes_and_no_flag(against):
+    values, focal, _ = latent(1200, np.full(8, 2.0), 3, gap=0.5)
+    values[focal, 4] += 1.2
+    values[:, against] *= -1
+    result = eirm.dif(exam(np.digitize(values, [-2, -0.5, 0.5, 2]), focal), **GROUPS)
+    slopes = result.model.params.filter(like="discrimination").to_numpy()
+    assert np.flatnonzero(slopes * slopes[0] < 0).tolist() == against
+    assert result.flagged == ["Q4"]
+    assert result.table.favors[4] == "focal"
+
+
 def test_past_the_size_limit_the_default_falls_back_and_says_so(monkeypatch):
     def refuse(*_):
         raise eirm.TooLargeError("The model is past the limit.")

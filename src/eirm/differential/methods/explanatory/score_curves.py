@@ -166,7 +166,7 @@ def _averages(
     of that gives an interval that also holds when there is no DTF, where the estimate is biased.
     """
     signed, unsigned = float(difference @ weights), float(np.abs(difference) @ weights)
-    se, z = np.sqrt(max(weights @ covariance @ weights, 0)), normal_quantile(alpha)
+    se, z = np.sqrt(max(float(weights @ covariance @ weights), 0)), normal_quantile(alpha)
     variances, axes = np.linalg.eigh(covariance)
     root = axes * np.sqrt(np.maximum(variances, 0)) @ axes.T
     errors = np.random.default_rng(0).standard_normal((_DRAWS, len(root))) @ root

@@ -9,11 +9,14 @@ import numpy as np
 from scipy import special
 
 from eirm.arrays import Bools, Floats
+from eirm.differential.methods.explanatory.cells import CellModel
 from eirm.differential.methods.explanatory.slopes.crossing import Crossing
 
 #: The level of `Adequacy.pvalue`, which its two tests share equally.
 LEVEL = 0.01
 _FEWEST_ITEMS = 4
+#: An ability SD below this many logits is at its bound of zero.
+_NO_SPREAD = 0.01
 #: Guessing also makes slopes differ between unequal groups, and must not be set aside as DIF.
 _MOST_CROSSING = 0.25
 
@@ -30,11 +33,14 @@ class Adequacy(NamedTuple):
         The items whose curve does not seem to rise.
     design_effect
         How much the sampling design inflates a chi-square.
+    cancelling
+        Whether the Rasch model finds no ability at all, as when half the items run the other way.
     """
 
     pvalue: float
     falling: Bools
     design_effect: float
+    cancelling: bool = False
 
 
 def check_rasch(crossing: Crossing) -> Adequacy:
@@ -44,9 +50,11 @@ def check_rasch(crossing: Crossing) -> Adequacy:
     precisions = 1 / variances
     falling = _mean(changes, precisions, axis=0) < -1
     design_effect = float(np.average([fit.design_effect for fit in crossing.fits], weights=sizes))
-    precisions[:, _crossing_items(_centred(changes, precisions), precisions)] = 0
+    precisions[:, _crossing_items(_centred(changes, precisions), precisions) & ~falling] = 0
     change, precision = _mean(_centred(changes, precisions), precisions, 0), precisions.sum(axis=0)
     n_items = np.count_nonzero(precision)
+    if n_items < _FEWEST_ITEMS and _shows_no_ability(cells):
+        return Adequacy(np.nan, np.ones_like(falling), design_effect, cancelling=True)
     if n_items < _FEWEST_ITEMS:
         return Adequacy(np.nan, falling, design_effect)
     unequal = special.chdtrc(n_items - 1, precision @ change**2)
@@ -56,6 +64,11 @@ def check_rasch(crossing: Crossing) -> Adequacy:
     spread = np.sqrt(precision @ easiness**2)
     flatter = special.ndtr(-(precision * easiness) @ change / spread) if spread > 0 else 1.0
     return Adequacy(min(2 * unequal, 2 * flatter, 1.0), falling, design_effect)
+
+
+def _shows_no_ability(cells: CellModel) -> bool:
+    enough_items = np.count_nonzero(cells.finite.any(axis=0)) >= _FEWEST_ITEMS
+    return bool(enough_items and cells.sds.max() < _NO_SPREAD)
 
 
 def _crossing_items(changes: Floats, precisions: Floats) -> Bools:

@@ -1,5 +1,6 @@
 """Choose the simplest model that the responses allow: Rasch, slopes, or slopes and guessing."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -58,6 +59,8 @@ def choose_model(rasch: CellModel, asked: str, kind: type[Crossing] = Crossing) 
     if asked != "auto":
         cells = _as_asked(rasch, adequacy, asked)
         return Choice(cells, kind.of(cells), ", as asked")
+    if adequacy.cancelling and (opposed := _with_opposed_slopes(rasch, adequacy)):
+        return Choice(opposed, kind.of(opposed), ", as some items run against the others")
     if np.isnan(adequacy.pvalue):
         return Choice(rasch, crossing, ", as too few items can show their slopes")
     evidence = "p < 0.001" if adequacy.pvalue < 0.001 else f"p = {adequacy.pvalue:.2g}"
@@ -95,6 +98,16 @@ def _as_asked(rasch: CellModel, adequacy: Adequacy, asked: str) -> CellModel:
             f"The {asked.upper()} model has no finite fit on these responses. Use model='auto'."
         )
     return cells
+
+
+def _with_opposed_slopes(rasch: CellModel, adequacy: Adequacy) -> CellModel | None:
+    """Fit slopes of either sign, and keep them if they win by Schwarz's criterion."""
+    with suppress(NotIdentifiedError, TooLargeError):
+        cells = _best_with_slopes(rasch, adequacy)[0]
+        penalty = len(cells.slopes) * np.log(rasch.study.sizes.sum()) / 2
+        if cells.fit.llf - rasch.fit.llf > penalty:
+            return cells
+    return None
 
 
 def _best_with_slopes(rasch: CellModel, adequacy: Adequacy) -> tuple[CellModel, str]:
@@ -183,7 +196,9 @@ def _guessing_evidence(cells: CellModel, design_effect: float) -> _GuessingEvide
     rows = fit.problem.predictors.guessing.matrix[cells.item_types[items]]
     chances = rows @ fit.point
     variance, distance = _chance_errors(cells, items, rows, chances)
-    right, wrong = np.array([cells.models.priors.c[item] for item in items]).T - 1
+    priors = cells.models.priors.c
+    assert priors is not None
+    right, wrong = np.array([priors[item] for item in items]).T - 1
     # At the mode, the likelihood's gradient is minus the prior's.
     gradient = wrong / (1 - chances) - right / chances
     prior = right / chances**2 + wrong / (1 - chances) ** 2

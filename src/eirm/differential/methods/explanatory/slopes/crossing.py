@@ -87,7 +87,8 @@ class Crossing:
         weights = np.where(known & anchor, slopes / variances, 0.0)
         precision = float(weights @ slopes)
         if precision == 0:
-            return SlopeTests(*np.full((4, len(slopes)), np.nan), 0.0)
+            unknown = np.full(len(slopes), np.nan)
+            return SlopeTests(unknown, unknown, unknown, unknown, 0.0)
         stretch = float(weights @ changes) / precision
         # An anchor item is part of what it is compared with.
         variance = variances + np.where(anchor, -1, 1) * slopes**2 / precision

@@ -30,6 +30,8 @@ _SPARSE_SHARE = 0.05
 _LEAST_CHANCE = 1e-12
 #: Added to the information, so that a step that nobody took stays where it is.
 _RIDGE = 1e-6
+#: An item misfits grossly if two estimates of its slope's information differ by this factor.
+_MISFIT_RATIO = 2.0
 #: The nodes reach this many SDs, and are at most this many posterior SDs apart.
 _REACH, _SPACING = 5.0, 1.3
 _FEWEST_NODES, _MOST_NODES = 25, 150
@@ -150,7 +152,7 @@ class ItemFits:
     @cached_property
     def _sd(self) -> float:
         abilities = self.cells.abilities[self.group]
-        return max(abilities.sd, np.ptp(abilities.means) / _MOST_NODES, 1e-3)
+        return max(abilities.sd, float(np.ptp(abilities.means)) / _MOST_NODES, 1e-3)
 
     @cached_property
     def _nodes(self) -> Floats:
@@ -191,7 +193,8 @@ class ItemFits:
         counts *= ratios
         surplus = probabilities * counts.sum(axis=0) - counts
         within = ((scores * surplus[:, :, None]) @ scores.mT).sum(axis=0)
-        return Derivatives(np.einsum("kiq,kimq->im", counts, scores), within + between)
+        observed = Derivatives(np.einsum("kiq,kimq->im", counts, scores), within + between)
+        return observed if self.cells.has_slopes else _allowing_for_misfit(observed, between)
 
     def _sums_over_blocks(
         self, items: Ints | slice, scores: Floats, ratios: Floats | None
@@ -350,6 +353,19 @@ def turned(curves: ItemCurves, change: Floats, centre: float) -> ItemCurves:
     turn = change[:, -1]
     easiness = curves.easiness + change[:, :-1].T - turn * centre
     return replace(curves, easiness=easiness, slope=curves.slope + turn)
+
+
+def _allowing_for_misfit(observed: Derivatives, squares: Floats) -> Derivatives:
+    """Take the `squares` of the persons' scores where the observed information is far below them.
+
+    The two agree if an item fits. One that runs against the rest is so far from a slope of one
+    that its observed information is negative, and it would seem to say nothing of its slope.
+    """
+    variance = observed.inverse()[:, -1, -1]
+    by_squares = observed._replace(information=squares).inverse()[:, -1, -1]
+    misfit = (variance <= 0) | (variance > _MISFIT_RATIO * by_squares)
+    information = np.where(misfit[:, None, None], squares, observed.information)
+    return observed._replace(information=information)
 
 
 def _scores(curves: ItemCurves, nodes: Floats, centre: float) -> Floats:
