@@ -4,6 +4,7 @@ import io
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
 from functools import cached_property, partial
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from eirm.reporting import export
 BY_GROUP = {"group": "group", "reference": "reference"}
 RASCH = "response ~ 0 + item + group + ses + (1|person)"
 _COLUMNS = {"person": "person", "item": "item", "response": "response"}
+_SCORED = {"model": "pcm", "max_scores": 3}
 _SERIAL = {"seed": 1, "n_jobs": 1, "progress": False}
 
 
@@ -62,6 +64,30 @@ class Exam:
             response=scores[person, item],
             seconds=rng.normal(size=len(rows)).round(6),
         )
+
+    @cached_property
+    def nested(self) -> pd.DataFrame:
+        """The long frame with schools of 20, jackknife zones and halves, weights and testlets."""
+        number, item = (pd.factorize(self.long[name], sort=True)[0] for name in ("person", "item"))
+        school = number // 20
+        return self.long.assign(
+            school=school,
+            zone=school // 2 % 10,
+            half=school % 2,
+            weight=1 + number % 3,
+            testlet=item // 4,
+        )
+
+    @cached_property
+    def scored(self) -> eirm.Responses:
+        """The same design with four scores."""
+        return eirm.simulate(self.n_persons, self.n_items, **self.options | _SCORED)
+
+    @cached_property
+    def model_file(self) -> str:
+        path = str(self.folder / f"model-{self.n_persons}-{self.n_items}.json")
+        self.model.save(path)
+        return path
 
     @cached_property
     def wide_file(self) -> str:
@@ -153,6 +179,22 @@ def _command(name: str, shape: str, *words: str) -> Call:
     return Call(f"eirm {name}", f"command, {shape} CSV", prepare)
 
 
+def _score_command(exam: Exam) -> Callable[[], None]:
+    output = str(exam.folder / "out.csv")
+    return partial(
+        _run, "score", exam.model_file, exam.wide_file, "--person", "person", "-o", output
+    )
+
+
+def _of_model(name: str, *arguments: Any, source: str = "model", **options: Any) -> Call:
+    """Call a method of a result."""
+    return _call(name, "result", source, methodcaller(name, *arguments, **options))
+
+
+def _on_nested(name: str, formula: str, **options: Any) -> Call:
+    return _call(f"fit, {name}", "long frame", "nested", partial(eirm.fit, formula), **options)
+
+
 def _run(*words: str) -> None:
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()) as errors:
         if main(words):
@@ -179,6 +221,9 @@ _GROUP_FLAGS = ("--group", "group", "--reference", "reference")
 _METHODS = ("eirm", "mh", "std", "sibtest", "crossing_sibtest", "logistic", "irt_lr")
 _ROW_LEVEL = "response ~ 0 + item + seconds + (1|person)"
 _CROSSED = "response ~ group + ses + (1|person) + (1|item)"
+_BY_ITEM = "response ~ 0 + item + group + (1|person)"
+_SLOPES = {"discrimination": "0 + item"}
+_JACKKNIFE = {"person_weights": "weight", "replicates": eirm.Replicates.jackknife("zone", "half")}
 
 CALLS = [
     Call("simulate", "options", lambda exam: exam.simulate),
@@ -192,12 +237,29 @@ CALLS = [
     _call("fit", "long frame", "long", partial(eirm.fit, RASCH)),
     _call("fit, row-level covariate", "long frame", "long", partial(eirm.fit, _ROW_LEVEL)),
     _on_responses("fit, crossed", partial(eirm.fit, _CROSSED)),
+    _on_nested("schools", f"{_BY_ITEM} + (1|school)"),
+    _on_nested("testlets", f"{_BY_ITEM} + (1|person:testlet)"),
+    _on_nested("10 replicates", _BY_ITEM, **_JACKKNIFE),
+    _on_responses("fit, 2PL regression", partial(eirm.fit, RASCH), **_SLOPES),
+    _call("fit, 2PL regression", "long frame", "long", partial(eirm.fit, RASCH), **_SLOPES),
+    _on_responses("fit, moderated", partial(eirm.fit, RASCH), discrimination="0 + item + ses"),
     Call("anova", "result", lambda exam: partial(eirm.anova, exam.smaller, exam.model)),
     _call("abilities", "result", "model", lambda model: model.abilities()),
     _call("predict", "result", "model", lambda model: model.predict()),
+    _of_model("marginal_means", "group", scale="response"),
+    _of_model("marginal_effects", "group"),
+    _of_model("plausible_values", 5, seed=1),
+    _of_model("score_table"),
+    Call("save", "result", lambda exam: partial(exam.model.save, exam.folder / "saved.json")),
+    _call("load", "file", "model_file", eirm.load),
+    Call("drift", "Responses", lambda exam: partial(eirm.drift, exam.smaller, exam.responses)),
+    _call("fit_irt, graded", "Responses", "scored", eirm.fit_irt, model="grm"),
     _on_responses("fit_irt, 2PL", eirm.fit_irt),
     _on_responses("fit_irt, 3PL", eirm.fit_irt, model="3pl"),
     *(_on_responses(f"dif, {name}", eirm.dif, **BY_GROUP, method=name) for name in _METHODS),
+    _call("dif, scores 0 to 3", "Responses", "scored", eirm.dif, **BY_GROUP),
+    _on_responses("dif, along a covariate", eirm.dif, along="ses"),
+    _of_model("dtf", source="dif"),
     _on_responses("dbf", eirm.dbf, **BY_GROUP, bundles="bundle"),
     _call("difficulty_dif, 40 replications", "result", "mh", _trend),
     Call("power, 20 replications", "options", lambda exam: partial(_power, exam)),
@@ -211,6 +273,7 @@ CALLS = [
     Call("export", "result", lambda exam: partial(export, exam.dif.table, exam.folder / "t.xlsx")),
     _command("fit", "wide", RASCH, *_WIDE_FLAGS),
     _command("fit", "long", RASCH),
+    Call("eirm score", "command, wide CSV", _score_command),
     _command("dif", "wide", *_WIDE_FLAGS, *_GROUP_FLAGS),
     _command("dif", "long", *_LONG_FLAGS, *_GROUP_FLAGS),
     _command("report", "wide", *_WIDE_FLAGS, *_GROUP_FLAGS),
