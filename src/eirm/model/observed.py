@@ -247,7 +247,7 @@ def merged(
     types = len(design.types.offset) // len(y)
     key = cell.astype(np.int64, copy=False) * types + row_type
     if (key[1:] > key[:-1]).all():  # there is nothing to merge or to sort
-        share = 1.0 if (weights == 1).all() else weights[cell]
+        share = np.ones(1) if (weights == 1).all() else weights[cell]
         totals = np.ones(len(key)) if trials is None else np.rint(trials / share)
         return Sample(_reindexed(design, owner, cell, row_type), y / share, totals, weights)
     if len(weights) * types <= 4 * len(key):

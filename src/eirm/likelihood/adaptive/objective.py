@@ -72,6 +72,7 @@ class Quadrature:
         sample: Sample,
         family: Family,
         covariance: Covariance = NO_EFFECTS,
+        *,
         packed: bool = False,
     ) -> None:
         design = self.design = sample.design

@@ -134,7 +134,7 @@ class InformationSum:
     ) -> list[Addition]:
         """Return a block's additions, given its `terms` for some entries of Lambda."""
         design, _, persons, covariance, in_slots = self._parameters
-        active = np.flatnonzero(block.z.any(axis=(0, 2))[covariance.rows])
+        active = np.flatnonzero(np.asarray(block.z.any(axis=(0, 2)))[covariance.rows])
         curvature = terms((covariance.rows[active], covariance.columns[active]))
         columns, theta, half = block.fixed.at, self._parameters.n_fixed + active, self._half
         complete = np.array([block.total(of_step) for of_step in curvature.complete])

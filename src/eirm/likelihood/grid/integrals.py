@@ -282,7 +282,7 @@ class _Sums:
         n_nodes = len(integrand.curves.nodes)
         self.totals = np.zeros((n_nodes, integrand.curves.n_columns))
         self.at_node = np.zeros(n_nodes)
-        self.by_pattern = [np.zeros((2, 0))]
+        self.by_pattern: list[Floats] = [np.zeros((2, 0))]
 
     def add(self, run: _RunSums) -> None:
         self.value += run.value

@@ -15,7 +15,8 @@ polynomials that are orthonormal under each posterior, until one adds next to no
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from operator import add
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -108,6 +109,9 @@ class _Sums(NamedTuple):
     gradient: Floats
     information: Floats | float
 
+    def plus(self, other: "_Sums") -> "_Sums":
+        return _Sums(*map(add, self, other))
+
 
 class RaschCells:
     """The sufficient statistics of the cells, in runs."""
@@ -122,10 +126,10 @@ class RaschCells:
         by_cell, n_types = design.rows_by_person, len(design.types.offset) // self.steps
         weighted = sample.y * by_cell.spread(sample.weights)
         self.totals = np.concatenate([sum_by(design.types.index, y, n_types) for y in weighted])
-        score, length = sum(by_cell.sum(y) for y in sample.y), by_cell.sum(sample.trials)
-        trials = np.zeros(len(score) * n_types, np.float32)
-        trials[design.person * n_types + design.types.index] = sample.trials
-        trials = trials.reshape(-1, n_types)
+        score = np.sum([by_cell.sum(y) for y in sample.y], axis=0)
+        length = by_cell.sum(sample.trials)
+        trials = np.zeros((len(score), n_types), np.float32)
+        trials.ravel()[design.person * n_types + design.types.index] = sample.trials
         # Neighbours in score have their mass on the same few nodes.
         order = np.argsort(score / np.maximum(length, 1), kind="stable")
         self.runs = [
@@ -232,7 +236,7 @@ class RaschRegression:
             return cells.adaptive.evaluate(x, curvature)
         degree = 2 if self.rule == _COARSE_RULE else len(curves.nodes)
         of_run = partial(_sums, curves, 0 if curvature is Curvature.NONE else degree)
-        sums = _Sums(*map(sum, zip(*map_blocks(of_run, cells.runs), strict=True)))
+        sums = reduce(_Sums.plus, map_blocks(of_run, cells.runs))
         n_rows, types = len(cells.totals), cells.types
         chain = np.zeros((n_rows + len(sums.gradient), len(x)))
         chain[:n_rows, types.at] = dense(types.values)
