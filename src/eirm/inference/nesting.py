@@ -27,7 +27,7 @@ FIXED, RANDOM, SPREAD = "fixed effects", "random effects", "spread"
 #: The space of the constants, in which lies every predictor that a model does not name.
 CONSTANT = "constant"
 
-#: More than the columns that a formula may have, and a power of two, so that buckets can merge.
+#: More than the columns of any model but a large bank, and a power of two, so that buckets merge.
 _BUCKETS = 8192
 #: A covariance is sketched by the 36 variances and covariances of this many sums.
 _COVARIANCE_BUCKETS = 8

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from eirm.arrays import Bools, Floats, Ints, Matrix
 from eirm.errors import TooLargeError
-from eirm.numerics.structured.blocks import Blocks
+from eirm.numerics.structured.blocks import BlockInverse, Blocks
 
 #: The most rows of a covariance matrix that is formed whole: 0.9 GB.
 MOST_WHOLE = 10_500
@@ -31,19 +31,21 @@ class FactoredCovariance:
     entries : (parameters, parameters)
     loadings : (parameters, k)
     rows : (size, parameters)
-    blocks
-        The parameters that belong together, if the loadings are too many to save.
+    complete : (parameters, parameters) or None
+        The complete information, if the loadings are too many to save.
     """
 
     entries: sparse.csr_array
     loadings: Floats
     rows: sparse.csr_array
-    blocks: Blocks | None = None
+    complete: sparse.csr_array | None = None
 
     @classmethod
-    def of(cls, entries: sparse.csr_array, loadings: Floats, blocks: Blocks | None = None) -> Self:
+    def of(
+        cls, entries: sparse.csr_array, loadings: Floats, complete: sparse.csr_array | None = None
+    ) -> Self:
         """Return the covariance of x itself."""
-        return cls(entries, loadings, sparse.eye_array(len(loadings), format="csr"), blocks)
+        return cls(entries, loadings, sparse.eye_array(len(loadings), format="csr"), complete)
 
     @classmethod
     def unknown(cls, size: int) -> Self:
@@ -124,19 +126,21 @@ class FactoredCovariance:
         the leading directions, by Nystrom's approximation, whose remainder is a covariance too.
         """
         entries, loadings = self.entries, self.loadings
-        if self.blocks is not None and np.isfinite(loadings[:, :1]).all():
-            whole = FactoredCovariance.of(entries, loadings)
-            loadings = whole._leading_loadings(self.blocks.border)
+        if self.complete is not None:
+            whole, blocks = FactoredCovariance.of(entries, loadings), Blocks.of(self.complete)
+            # What an item's error would be if abilities were known is shared with no other item.
+            own_errors = BlockInverse.of(self.complete, 0).within
+            shared = replace(whole, entries=entries - own_errors)
+            loadings = shared._leading_loadings(blocks.border, np.sqrt(whole.diagonal()))
             stacks = []
-            for members in self.blocks.members:
+            for members in blocks.members:
                 own = loadings[members]
                 stacks.append(whole[members[:, :, None], members[:, None]] - own @ own.mT)
-            entries = self.blocks.matrix(stacks)
+            entries = blocks.matrix(stacks)
         return sparse.csr_array(self.rows @ entries @ self.rows.T), self.rows @ loadings
 
-    def _leading_loadings(self, border: Ints) -> Floats:
+    def _leading_loadings(self, border: Ints, errors: Floats) -> Floats:
         """Return the loadings on the border's estimates and on the leading components."""
-        errors = np.sqrt(self.diagonal())
         scale = 1 / np.where(errors > 0, errors, np.inf)[:, None]
         directions = np.random.default_rng(0).normal(size=(len(self), _LEADING_DIRECTIONS))
         for _ in range(_POWER_STEPS):

@@ -161,7 +161,7 @@ class StructuredInformation:
             return None
         if arrow := find_arrow(self.complete, self.missing):
             factors = invert_arrow(self.complete, self.missing, arrow)
-            return factors and FactoredCovariance.of(*factors, self.blocks)
+            return factors and FactoredCovariance.of(*factors, self.complete)
         check_loadings(size, rank)
         return self._by_woodbury() if rank < size else self._by_cholesky()
 
@@ -171,7 +171,7 @@ class StructuredInformation:
         if failed:
             return None
         loadings = lapack.dtrtri(root, lower=True, overwrite_c=True)[0].T
-        return FactoredCovariance.of(sparse.csr_array(self.complete.shape), loadings, self.blocks)
+        return FactoredCovariance.of(sparse.csr_array(self.complete.shape), loadings, self.complete)
 
     def _by_woodbury(self) -> FactoredCovariance | None:
         """With S complete and L missing, the inverse is S^-1 + Z (I - L Z)^-1 Z', Z = S^-1 L'."""
@@ -194,7 +194,7 @@ class StructuredInformation:
                 return None
             for some in runs:
                 solved[some] = blas.dtrsm(1.0, root, solved[some], side=1)
-        return FactoredCovariance.of(complete.within, loadings, self.blocks)
+        return FactoredCovariance.of(complete.within, loadings, self.complete)
 
     def _upper_triangle(self) -> Floats:
         """Return the matrix, whose entries below the diagonal are not to be read."""
