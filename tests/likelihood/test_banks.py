@@ -125,3 +125,18 @@ def test_only_a_sparse_bank_takes_the_structured_route(monkeypatch):
     for shape, expected in (((900, 600, 20), True), ((300, 600, 200), False)):
         with pytest.raises(ChosenError, match=str(expected)):
             eirm.fit(RASCH, bank(*shape))
+
+
+def test_anova_tells_whether_two_banks_are_nested():
+    rows = bank(500, 520, 20)
+    plain, by_age, by_school = (
+        eirm.fit(f"response ~ 0 + item {terms} + (1|person)", rows)
+        for terms in ("", "+ age", "+ school + I(school^2)")
+    )
+    assert by_age.spaces.predictors["fixed effects"].contains(
+        plain.spaces.predictors["fixed effects"]
+    )
+    assert not by_school.spaces.predictors["fixed effects"].contains(
+        by_age.spaces.predictors["fixed effects"]
+    )
+    assert eirm.anova(plain, by_age).table["pvalue"].iloc[-1] < 1e-6

@@ -19,9 +19,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
+from scipy.sparse.linalg import lsqr
 
 from eirm.arrays import Floats, Ints, sum_by
 from eirm.numerics.hashing import mix
+from eirm.numerics.rank import MANY_COLUMNS
 
 FIXED, RANDOM, SPREAD = "fixed effects", "random effects", "spread"
 #: The space of the constants, in which lies every predictor that a model does not name.
@@ -211,3 +213,23 @@ def _covariance(blocks: Sequence[RandomBlock], bucket: Ints, weight: Floats) -> 
     if matrix.shape[1] >= used * (used + 1) // 2:
         return Space(member, np.zeros(size), 0.0)
     return Space.of(member, matrix, np.zeros(size))
+
+
+def _orthogonal_to(columns: sparse.csr_array, rng: np.random.Generator) -> Floats:
+    """Return a generic vector that is orthogonal to some columns, which are fewer than the rows."""
+    height, width = columns.shape
+    if width > MANY_COLUMNS:
+        norms = np.sqrt((columns**2).sum(axis=0))
+        unit, vector = (
+            sparse.csr_array(columns / np.where(norms > 0, norms, 1)),
+            rng.standard_normal(height),
+        )
+        vector -= unit @ lsqr(unit, vector, atol=1e-15, btol=0, conlim=0, iter_lim=2_000)[0]
+        if np.abs(vector @ unit).max() < _TOLERANCE**1.5 * np.linalg.norm(vector):
+            return vector
+    # Whatever the columns' rank, the last columns of Q in their QR are orthogonal to them.
+    vector = np.concatenate([np.zeros(width), rng.standard_normal(height - width)])
+    if width:
+        reflections, scales = lapack.dgeqrf(columns.toarray(), 64 * width)[:2]
+        vector = lapack.dormqr("L", "N", reflections, scales, vector[:, None], 64)[0][:, 0]
+    return vector
