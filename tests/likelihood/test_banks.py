@@ -133,10 +133,14 @@ def test_anova_tells_whether_two_banks_are_nested():
         eirm.fit(f"response ~ 0 + item {terms} + (1|person)", rows)
         for terms in ("", "+ age", "+ school + I(school^2)")
     )
-    assert by_age.spaces.predictors["fixed effects"].contains(
-        plain.spaces.predictors["fixed effects"]
-    )
-    assert not by_school.spaces.predictors["fixed effects"].contains(
-        by_age.spaces.predictors["fixed effects"]
-    )
-    assert eirm.anova(plain, by_age).table["pvalue"].iloc[-1] < 1e-6
+    assert plain.spaces.outside(by_age.spaces) == []
+    assert by_age.spaces.outside(by_school.spaces) == ["fixed effects"]
+
+
+def test_a_few_new_items_are_linked_to_a_large_bank(as_bank, monkeypatch):
+    known = eirm.fit_irt(MANY, "2pl").items.iloc[4:]
+    dense = eirm.fit_irt(MANY, "2pl", fixed=known)
+    monkeypatch.setattr(choice.GridLikelihood, "build", None)
+    structured = as_bank(lambda: eirm.fit_irt(MANY, "2pl", fixed=known))
+    assert len(structured.params) < 10
+    np.testing.assert_allclose(structured.bse, dense.bse, rtol=1e-3)

@@ -77,13 +77,7 @@ class Space:
     @classmethod
     def of(cls, member: Floats, columns: Floats, offset: Floats) -> Self:
         """Find the normal to `columns` (buckets, fewer) through `offset`, in merged buckets."""
-        buckets, width = columns.shape
-        # Whatever the columns' rank, the last columns of Q in their QR are orthogonal to them.
-        rest = np.random.default_rng(0).standard_normal(buckets - width)
-        normal = np.concatenate([np.zeros(width), rest])
-        if width:
-            reflections, scales = lapack.dgeqrf(columns, 64 * width)[:2]
-            normal = lapack.dormqr("L", "N", reflections, scales, normal[:, None], 64)[0][:, 0]
+        normal = _orthogonal_to(columns)
         normal /= np.linalg.norm(normal)
         return cls(member, normal, float(normal @ offset))
 
@@ -215,21 +209,18 @@ def _covariance(blocks: Sequence[RandomBlock], bucket: Ints, weight: Floats) -> 
     return Space.of(member, matrix, np.zeros(size))
 
 
-def _orthogonal_to(columns: sparse.csr_array, rng: np.random.Generator) -> Floats:
+def _orthogonal_to(columns: Floats) -> Floats:
     """Return a generic vector that is orthogonal to some columns, which are fewer than the rows."""
-    height, width = columns.shape
-    if width > MANY_COLUMNS:
-        norms = np.sqrt((columns**2).sum(axis=0))
-        unit, vector = (
-            sparse.csr_array(columns / np.where(norms > 0, norms, 1)),
-            rng.standard_normal(height),
-        )
+    (height, width), rng = columns.shape, np.random.default_rng(0)
+    if width > MANY_COLUMNS:  # those of a bank are mostly zeros
+        unit, vector = sparse.csr_array(columns), rng.standard_normal(height)
+        unit.data /= np.sqrt(sum_by(unit.indices, unit.data**2))[unit.indices]
         vector -= unit @ lsqr(unit, vector, atol=1e-15, btol=0, conlim=0, iter_lim=2_000)[0]
         if np.abs(vector @ unit).max() < _TOLERANCE**1.5 * np.linalg.norm(vector):
             return vector
     # Whatever the columns' rank, the last columns of Q in their QR are orthogonal to them.
     vector = np.concatenate([np.zeros(width), rng.standard_normal(height - width)])
     if width:
-        reflections, scales = lapack.dgeqrf(columns.toarray(), 64 * width)[:2]
+        reflections, scales = lapack.dgeqrf(columns, 64 * width)[:2]
         vector = lapack.dormqr("L", "N", reflections, scales, vector[:, None], 64)[0][:, 0]
     return vector

@@ -25,7 +25,7 @@ _ROWS_A_PERSON = 4
 _MANY_GROUPS = 5
 #: Dense products are quicker where a person meets a larger share of the coefficients.
 _SPARSE_SHARE = 1 / 12
-#: Up to this many coefficients of a model with slopes, the shared grid is quicker still.
+#: The dense grid takes up to so many items, and is the quicker up to so many coefficients.
 _MOST_ON_GRID = 1_500
 #: On a longer test, a posterior is so narrow that a grid would need too many nodes.
 _LONGEST_ON_GRID = 400
@@ -36,7 +36,11 @@ _MOST_CURVES = 40_000
 def is_bank(compressed: CompressedData, nagq: int | None) -> bool:
     """Tell whether the coefficients are many, and a person meets few or the persons are few."""
     data, size = compressed.data, compressed.n_coefficients
-    if size <= (MANY_COLUMNS if compressed.predictors is None else _MOST_ON_GRID):
+    many_curves = nagq is None and _has_many_curves(compressed)
+    if (
+        size <= (MANY_COLUMNS if compressed.predictors is None else _MOST_ON_GRID)
+        and not many_curves
+    ):
         return False
     if obstacle := _obstacle(compressed, nagq):
         if size > MOST_DENSE:
@@ -45,6 +49,11 @@ def is_bank(compressed: CompressedData, nagq: int | None) -> bool:
                 f"{MOST_DENSE:,}. Do without, make the items random, as in (1|item), or fit a part "
                 "of them, with responses.select(...)."
             )
+        if many_curves:
+            raise TooLargeError(
+                f"With slopes and {obstacle}, the limit is {_MOST_ON_GRID:,} items. Do without, or "
+                "fit a part of them, with responses.select(...)."
+            )
         return False
     n_persons = data.observed.n_persons
     n_cells = len(compressed.sample.weights) if compressed.predictors is None else n_persons
@@ -52,7 +61,21 @@ def is_bank(compressed: CompressedData, nagq: int | None) -> bool:
         check_loadings(size, _ROWS_A_PERSON * n_cells)
     n_types = len(data.design.types.offset) // data.observed.steps
     meets_few = data.nobs / n_persons < _SPARSE_SHARE * min(size, n_types)
-    return size > MOST_DENSE or meets_few or _ROWS_A_PERSON * n_persons < size
+    return needs_structure(compressed) or meets_few or _ROWS_A_PERSON * n_persons < size
+
+
+def needs_structure(compressed: CompressedData) -> bool:
+    """Tell whether a dense information would be too large, whatever the persons met."""
+    return compressed.n_coefficients > MOST_DENSE or _has_many_curves(compressed)
+
+
+def _has_many_curves(compressed: CompressedData) -> bool:
+    """The dense grid has an information on every item's curve, even if its values are held."""
+    item, on_grid = (
+        compressed.data.item,
+        compressed.sd_in_spread and len(compressed.covariances) == 1,
+    )
+    return on_grid and item is not None and len(item.levels) > _MOST_ON_GRID
 
 
 def bank_likelihood(compressed: CompressedData) -> Likelihood:

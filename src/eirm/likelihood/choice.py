@@ -28,7 +28,7 @@ from eirm.formula.design import Design
 from eirm.inference.integration import Integration
 from eirm.likelihood.adaptive.likelihood import HUGE_COUNT, AdaptiveLikelihood
 from eirm.likelihood.adaptive.slopes.likelihood import SlopedLikelihood
-from eirm.likelihood.banks import bank_likelihood, is_bank
+from eirm.likelihood.banks import bank_likelihood, is_bank, needs_structure
 from eirm.likelihood.compressed import CompressedData
 from eirm.likelihood.grid import GridLikelihood
 from eirm.likelihood.grid.rasch import RaschRegression
@@ -51,7 +51,6 @@ from eirm.likelihood.multilevel.nested_likelihood import CHEAP_GRID, NestedLikel
 from eirm.likelihood.protocol import Likelihood
 from eirm.model.data import ModelData
 from eirm.model.sample import Sample
-from eirm.numerics.structured.blocks import MOST_DENSE
 
 MOST_NODES_AN_AXIS = 1_000
 MOST_NODES = 250_000
@@ -109,7 +108,7 @@ def choose_likelihood(compressed: CompressedData, nagq: int | None) -> Likelihoo
 
 def likelihood_under(compressed: CompressedData, integration: Integration) -> Likelihood:
     """Return the likelihood under the rule that a fit ended on, for refits and posteriors."""
-    if compressed.n_coefficients > MOST_DENSE:
+    if integration.automatic and needs_structure(compressed):
         return bank_likelihood(compressed)
     if compressed.predictors is not None:
         return _with_predictors(compressed, None if integration.automatic else integration.nodes)
