@@ -211,7 +211,8 @@ def _covariance(blocks: Sequence[RandomBlock], bucket: Ints, weight: Floats) -> 
 
 def _orthogonal_to(columns: Floats) -> Floats:
     """Return a generic vector that is orthogonal to some columns, which are fewer than the rows."""
-    (height, width), rng = columns.shape, np.random.default_rng(0)
+    height, width, rng = len(columns), int(columns.shape[1]), np.random.default_rng(0)
+    vector: Floats
     if width > MANY_COLUMNS:  # those of a bank are mostly zeros
         unit, vector = sparse.csr_array(columns), rng.standard_normal(height)
         unit.data /= np.sqrt(sum_by(unit.indices, unit.data**2))[unit.indices]

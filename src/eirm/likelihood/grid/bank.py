@@ -182,7 +182,8 @@ class BankLikelihood:
             return Evaluation(posterior.value, in_predictors @ chain)
         jacobian = jacobian @ chain
         within, missing = self._information(posterior, counts, _DEGREE[curvature])
-        half = sum(own.products(in_curves, len(at.value)) for own in self.blocks)
+        half, *others = (own.products(in_curves, len(at.value)) for own in self.blocks)
+        half = sum(others, half)
         matrix = sparse.csr_array(at.matrix)
         bends = matrix.T @ (matrix * (in_predictors * at.second)[:, None])
         complete = jacobian.T @ within @ jacobian - chain.T @ (half + half.T) @ chain - bends
