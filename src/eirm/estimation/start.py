@@ -67,11 +67,11 @@ def _marginal_residuals(sample: Sample, family: Family, beta: Floats) -> tuple[F
 
 def _moment_sd(sample: Sample, grouping: Grouping, residual: Floats, variance: Floats) -> float:
     """Return a random intercept's SD, from how much its levels' total residuals vary."""
-    weight, count = sample.weights[sample.design.person], np.ones(len(grouping.levels))
-    if np.array_equal(grouping.index, sample.design.person):
-        weight, count = np.ones_like(weight), sample.weights
+    is_persons = np.array_equal(grouping.index, sample.design.person)
+    weight = 1.0 if is_persons else sample.weights[sample.design.person]
+    count = sample.weights if is_persons else np.ones(len(grouping.levels))
     total, expected = (sum_by(grouping.index, weight * a, len(count)) for a in (residual, variance))
-    excess = count @ (total**2 - expected) / max(count @ expected**2, 1.0)
+    excess = float(count @ (total**2 - expected)) / max(float(count @ expected**2), 1.0)
     return float(np.clip(_SD_PER_MARGINAL * np.sqrt(max(excess, 0.0)), *_START_SDS))
 
 

@@ -358,3 +358,13 @@ def test_rows_that_share_an_outer_effect_are_refined_together():
     sums = frame.groupby(["id", "item"], observed=True)["y"].sum().reset_index()
     together = eirm.fit("cbind(y, 2 - y) ~ 1 + (1|id) + (1|item)", sums)
     assert together.llf - np.log(2) * (sums["y"] == 1).sum() == pytest.approx(apart.llf, abs=1e-3)
+
+
+def test_the_search_for_many_abilities_finds_newtons_maximum(monkeypatch):
+    frame, formula = exam(100, 9, testlet_sd=1.0), "y ~ 0 + item + (0 + testlet|id)"
+    newton = eirm.fit(formula, frame, nagq=1)
+    monkeypatch.setattr("eirm.likelihood.adaptive.likelihood._MOST_NEWTON_DIMENSIONS", 0)
+    bfgs = eirm.fit(formula, frame, nagq=1)
+    assert bfgs.record.evaluations > newton.record.evaluations
+    assert bfgs.llf == pytest.approx(newton.llf, abs=1e-4)
+    assert_allclose(bfgs.bse, newton.bse, rtol=2e-3)

@@ -132,9 +132,11 @@ def louis(
     shift_score -= np.einsum("fqc,qc->fc", shift_score, posterior.mass)[:, None]
     weighted_score = shift_score * mass
     weight = information[0] if len(information) == 1 else information.sum(axis=0)
-    products = _moments(weight, latent[one] * (latent * mass)[other])
+    products = cellwise_products(weight, latent[one] * (latent * mass)[other])
     first = products[:, :, : len(latent)]
-    cross = block.spread(z[:, effect]) * first[:, :, dimension] - _moments(score, weighted_score)
+    cross = block.spread(z[:, effect]) * first[:, :, dimension] - cellwise_products(
+        score, weighted_score
+    )
     location = np.einsum("kfc,kfc->fc", z[:, effect], block.pool(first)[:, dimension])
     location -= np.einsum("fqc,qc->fc", shift_score, weighted_score[0])
     theta = between_entries(block.z, block.pool(products)[:, pair[1:, 1:]], entries)
@@ -170,7 +172,7 @@ def _pairs(size: int) -> tuple[Ints, Ints, Ints]:
     return one, other, number
 
 
-def _moments(values: Floats, weights: Floats) -> Floats:
+def cellwise_products(values: Floats, weights: Floats) -> Floats:
     """Sum values (..., nodes, cells) against weights (n, nodes, cells): (..., n, cells)."""
     if len(weights) * weights.shape[1] < 64:
         return np.einsum("...qc,fqc->...fc", values, weights)

@@ -19,7 +19,7 @@ import numpy as np
 
 from eirm.arrays import Floats, Ints
 from eirm.families import Derivatives
-from eirm.likelihood.adaptive.derivatives import LouisTerms, between_entries
+from eirm.likelihood.adaptive.derivatives import LouisTerms, between_entries, cellwise_products
 from eirm.likelihood.adaptive.posterior import Integrand
 
 #: The families give three derivatives. The fourth is a central difference over this step.
@@ -81,7 +81,7 @@ def laplace_information(
     change += (
         own_scale[:, one] * weighted[:, other] + own_scale[:, other] * weighted[:, one]
     ) * norm
-    change += np.einsum("pic,xic->xpc", third, move)
+    change += cellwise_products(move, third)
     with_mode += np.einsum("ijc,xjc->xic", in_mode, move) / 2
     of_theta = _signed_terms(move, with_mode, change)
 
@@ -91,15 +91,14 @@ def laplace_information(
     of_slots = _signed_terms(
         -slot_weight * spread(loading),
         -bend[:, :, None] * spread(loading) - slot_weight * half_bent,
-        slot_slope * spread(squares)
-        - slot_weight * spread(np.einsum("pic,kic->kpc", third, loading)),
+        slot_slope * spread(squares) - slot_weight * spread(cellwise_products(loading, third)),
     )
 
     signs = np.where(np.arange(of_theta.shape[1]) < size, -1.0, 1.0)[:, None]
     of_shifts = np.concatenate([of_slots.sum(axis=(0, 1))[None], of_theta]) * (
         signs * block.weights
     )
-    cross = -np.einsum("slnc,xnc->slxc", of_slots, of_shifts)
+    cross = -cellwise_products(of_slots, of_shifts)
     cross[:, :, 0] += bend * block.weights
     cross[:, :, 1:] -= spread(z[:, effect]) * (with_loadings * block.weights)[:, :, dimension]
     flat = len(effect), of_theta.shape[1] * of_theta.shape[2]

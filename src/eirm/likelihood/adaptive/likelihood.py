@@ -34,6 +34,8 @@ _CHEAP = 50_000
 HUGE_COUNT = 1e5
 #: Posteriors that need more nodes are far from normal, and their information settles late.
 _NEARLY_NORMAL_NODES = 21
+#: The cost of Laplace's information grows with the sixth power of the dimensions.
+_MOST_NEWTON_DIMENSIONS = 12
 _MANY_RESPONSES, _MANY_ENTRIES = 1e5, 5e6
 
 
@@ -73,8 +75,12 @@ class AdaptiveLikelihood:
             return SearchSettings(observed=True)
         if self._is_high_dimensional and not self.rough:
             return SearchSettings(tolerance=3e-3, accuracy=accuracy_in(self._dimensions))
-        if self._has_laplace_information:
+        if self._is_laplace_by_newton:
             return SearchSettings(observed=True, short_step=1e-5)
+        if self._has_laplace_information:
+            return SearchSettings(
+                tolerance=1e-6, longest_step=0.3, most_steps=1_000, final_steps=10
+            )
         if not self._fixed_nodes:
             return SearchSettings()
         responses = self.quadrature.n_responses
@@ -99,7 +105,8 @@ class AdaptiveLikelihood:
         if self._fixed_nodes:
             wanted = curvature is not Curvature.NONE
             return self.quadrature.with_fixed_nodes(x, self.rule, wanted, self.structured)
-        if self._has_laplace_information and curvature is not Curvature.NONE:
+        by_newton = self._is_laplace_by_newton and curvature is Curvature.SEARCH
+        if by_newton or (self._has_laplace_information and curvature is Curvature.OBSERVED):
             return self.quadrature.laplace(x)
         evaluation = self.quadrature.with_adaptive_nodes(x, self.rule)
         if curvature is Curvature.OBSERVED:
@@ -161,6 +168,10 @@ class AdaptiveLikelihood:
     @property
     def _has_laplace_information(self) -> bool:
         return len(self.rule.log_weights) == 1 and not self._fixed_nodes and self._louis_holds
+
+    @property
+    def _is_laplace_by_newton(self) -> bool:
+        return self._has_laplace_information and self._dimensions <= _MOST_NEWTON_DIMENSIONS
 
     @property
     def _fixed_nodes(self) -> bool:

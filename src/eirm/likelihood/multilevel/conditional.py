@@ -98,7 +98,7 @@ class ConditionalLikelihood:
             places = None if first_row is None else _places(first_row, integrand, at_mode.shape)
             ratios = np.empty((len(multiples), *move.shape))
             for ratio, multiple in zip(ratios, multiples, strict=True):
-                change = (
+                change: Floats = (
                     integrand.family.loglik(eta + multiple * move[:, None], *responses) - at_mode
                 )
                 if places is not None:

@@ -108,7 +108,7 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
 
     def under_another_rule(self, x: Floats, rule: Rule) -> Evaluation | None:
         """Evaluate again at the last x, without factoring M again. None if M changes too much."""
-        known = self._determinant
+        known, self._checked = self._determinant, None
         if known is None or known.mode.rule is rule or not np.array_equal(x, known.mode.x):
             return None
         conditional = self._conditional(x, rule, known.mode.v)
@@ -185,6 +185,7 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
 
     def _moved_mode(self, centre: _Mode, x: Floats) -> _Mode:
         """Outer effects with many responses stay in place when their SD changes."""
+        self._determinant = None  # it holds a whole factorisation
         ratio = self.outer.sd_ratios(self._split(centre.x).outer, self._split(x).outer)
         if ratio is None or self._n_analytic < len(x) - self._n_outer:
             return super()._moved_mode(centre, x)

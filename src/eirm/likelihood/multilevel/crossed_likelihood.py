@@ -92,7 +92,7 @@ class CrossedLikelihood:
                 information = crossed.approximate_information(own, rule)
         if information is None:
             return Evaluation(value, gradient[back])
-        return Evaluation(value, gradient[back], information[np.ix_(back, back)])
+        return Evaluation(value, gradient[back], np.asarray(information)[np.ix_(back, back)])
 
     def coarse(self) -> None:
         """The first rule has few nodes already."""

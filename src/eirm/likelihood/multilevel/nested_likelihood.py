@@ -141,7 +141,7 @@ class NestedLikelihood:
         """Return the moments of each factor's effects."""
         compressed, inner_factor = self.compressed, self.nested.hierarchy.inner_factor
         if inner_factor is None:
-            whole = Quadrature(compressed.sample, compressed.data.family, *compressed.covariances)
+            whole = Quadrature(compressed.sample, compressed.data.family, compressed.covariances[0])
             return [Moments(*whole.moments(x))]
         nodes = self._outer_nodes(x)
         assert nodes is not None
