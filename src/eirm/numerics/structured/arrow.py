@@ -20,7 +20,7 @@ def find_arrow(complete: sparse.csr_array, missing: sparse.csr_array) -> Blocks 
     size = complete.shape[0]
     counts = np.bincount(missing.indices, minlength=size)
     most, tried = counts.max(initial=0) // 2, -1
-    while most and (n_border := np.count_nonzero(counts > most)) <= _LARGEST_SHARE * size:
+    while most and (n_border := int((counts > most).sum())) <= _LARGEST_SHARE * size:
         if n_border != tried:
             tried, inner = n_border, np.flatnonzero(counts <= most)
             block = _linked(complete, missing, counts <= most)[inner]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy import special
@@ -201,7 +201,7 @@ class ExplanatoryAnalysis(Analysis):
         grade = ets_grades(estimate, se, pvalue, self.study.alpha, stacked("least"))
         columns: dict[str, Floats | Texts] = {"ets_delta": DELTA_PER_LOGIT * estimate}
         for name in tests[0].columns:
-            columns[name] = np.array([one.columns[name] for one in tests])
+            columns[name] = cast("Floats | Texts", np.array([one.columns[name] for one in tests]))
         if studied.kind == "item" and self.choice.crossing:
             shifts = zip(by_group, tests, grade, anchor, strict=True)
             shapes = [self._with_slopes(focal, *shift) for focal, shift in enumerate(shifts)]
@@ -209,7 +209,9 @@ class ExplanatoryAnalysis(Analysis):
             pvalue = np.array([one.pvalue for one in shapes])
             grade = np.array([one.grade for one in shapes])
             for name in shapes[0].columns:
-                columns[name] = np.array([one.columns[name] for one in shapes])
+                columns[name] = cast(
+                    "Floats | Texts", np.array([one.columns[name] for one in shapes])
+                )
         joint: Callable[[], JointTests] | None = None
         if len(tests) == 1:
             joint = partial(single_group_tests, statistic[0], pvalue[0])

@@ -106,7 +106,7 @@ class Abilities:
 
     def grid(self, size: int = 121) -> tuple[Floats, Floats]:
         """Return evenly spaced nodes and their weights, for a plot or a function with corners."""
-        sd = max(self.sd, np.ptp(self.means) / size, 1e-3)
+        sd = max(self.sd, float(np.ptp(self.means)) / size, 1e-3)
         nodes = np.linspace(self.means.min() - 5 * sd, self.means.max() + 5 * sd, size)
         density = self.shares @ np.exp(-0.5 * ((nodes - self.means[:, None]) / sd) ** 2)
         return nodes, density / density.sum()

@@ -47,7 +47,8 @@ class OwnResponses:
             if cells.study.pooled and (both or side[k] < 0):
                 yield None
                 continue
-            others, penalties = fair[k] + errors[k] * _ERRORS, _ERRORS**2
+            others: Floats = fair[k] + errors[k] * _ERRORS
+            penalties: Floats = _ERRORS**2
             if both:
                 others = _EASINESS + fair[k] - (reference[[k]] @ values)[0]
                 penalties = self._deviance(0, item, sign < 0)

@@ -1,12 +1,12 @@
 """Leave out the groups that say nothing of DIF, so that they do not stop the others."""
 
 from dataclasses import replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from eirm.arrays import Bools, Ints
+from eirm.arrays import Bools, Floats, Ints
 from eirm.differential.grades import UNGRADED
 from eirm.differential.interface import (
     Analysis,
@@ -14,6 +14,7 @@ from eirm.differential.interface import (
     NoModel,
     Statistics,
     Studied,
+    Texts,
     first_reason,
 )
 from eirm.differential.study import Study
@@ -73,6 +74,10 @@ class PartialAnalysis(Analysis):
             return Statistics(blank, blank, blank, 1, blank, grade, status)
         inner, among = self.inner.statistics(studied, anchor[self.kept]), self._among
         assert inner.interval is not None
+        columns = {
+            name: among(values, np.full(blank.shape, None) if values.dtype == object else blank)
+            for name, values in inner.columns.items()
+        }
         return replace(
             inner,
             estimate=among(inner.estimate, blank),
@@ -81,10 +86,7 @@ class PartialAnalysis(Analysis):
             pvalue=among(inner.pvalue, blank),
             grade=among(inner.grade, grade),
             status=among(inner.status, status),
-            columns={
-                name: among(values, np.full(blank.shape, None) if values.dtype == object else blank)
-                for name, values in inner.columns.items()
-            },
+            columns=cast("dict[str, Floats | Texts]", columns),
             interval=(among(inner.interval[0], blank), among(inner.interval[1], blank)),
         )
 
