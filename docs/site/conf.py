@@ -22,6 +22,7 @@ exclude_patterns = [".*", "**/.*", "site", "docs/site", "notebooks/data"]
 myst_enable_extensions = ["dollarmath"]
 myst_fence_as_directive = ["math"]
 myst_heading_anchors = 4
+html_math_renderer = "mathml"  # from generate.py: formulas need no script and no network
 nb_execution_mode = "off"  # notebooks/run.py checks the stored outputs
 
 default_role = "literal"

@@ -1,4 +1,4 @@
-"""What the site adds to the pages: navigation, a page for each public name and a sample report.
+"""What the site adds to the pages: navigation, formulas, reference pages and a sample report.
 
 The pages hold no Sphinx directives, so that they can be read in the repository too.
 """
@@ -7,6 +7,8 @@ import inspect
 import re
 from pathlib import Path
 
+from docutils import nodes
+from latex2mathml.converter import convert
 from public_names import (
     ENTRY,
     expand,
@@ -118,7 +120,18 @@ def write_extra_pages(app, error):
     eirm.report(responses, "Gender", reference="F", bundles="mode", questionnaire=True, path=path)
 
 
+def inline_formula(translator, node):
+    translator.body.append(convert(node.astext()))
+    raise nodes.SkipNode
+
+
+def displayed_formula(translator, node):
+    translator.body.append(f'<div class="formula">{convert(node.astext(), display="block")}</div>')
+    raise nodes.SkipNode
+
+
 def setup(app):
+    app.add_html_math_renderer("mathml", (inline_formula, None), (displayed_formula, None))
     app.add_lexer("output", TextLexer)
     app.connect("builder-inited", write_reference)
     app.connect("source-read", extend_page)

@@ -1,7 +1,7 @@
 """Rows of docs/coming-from-r.md, called as the page writes them, against R's output.
 
-The rows on mirt's fits, lavaan and the observed-score statistics are held to R by the tests
-of their own packages.
+The rows on mirt's other fits, several grouping factors, lavaan, performance, survey and the
+observed-score statistics are held to R by the tests of their own packages.
 """
 
 import json
@@ -118,6 +118,34 @@ def test_tam_facets_and_their_centring(responses):
     shift = default[women.index] - women["item_difficulty"]
     assert abs(shift.mean()) > 0.1
     assert_same(shift, shift.mean())
+
+
+def test_tam_with_slopes():
+    m = eirm.fit_irt(OTHER, "gpcm", person="id", response="resp")
+    assert_same(m.llf, R["tam"]["gpcm"]["logLik"])
+    assert_same(m.items["a"], R["tam"]["gpcm"]["a"])
+
+
+def test_tam_known_items():
+    known = {"item[S1WantCurse]": 1, "item[S1WantScold]": 0.5, "item[S1WantShout]": 0}
+    m = eirm.fit("r2 ~ 0 + item + (1|id)", OTHER, fixed=known)
+    assert_same(m.difficulties()["difficulty"], R["tam"]["known"]["xsi"])
+    assert_same(m.params["mean(id)"], R["tam"]["known"]["mean"])
+
+
+def test_tam_raters():
+    rows = OTHER.assign(rater=OTHER["item"].str[:2], item=OTHER["item"].str[2:])
+    m = eirm.fit("resp ~ item + rater + step + (1|id)", rows, family="adjacent")
+    assert_same(m.llf, R["tam"]["raters"]["logLik"])
+    assert_same(m.facet_measures()["measure"], R["tam"]["raters"]["xsi"])
+
+
+def test_mirt_testlets():
+    formula = "r2 ~ 0 + item + (1|id) + diag(0 + btype|id)"
+    m, r = eirm.fit(formula, OTHER, discrimination="0 + item"), R["mirt_testlet"]
+    assert_allclose(m.llf, r["logLik"], rtol=0, atol=1e-3)
+    assert_allclose(m.params.filter(like="discrimination"), r["a"], rtol=0, atol=1e-3)
+    assert_allclose(m.varcorr()["sdcor"] ** 2, r["variances"], rtol=0, atol=1e-3)
 
 
 def test_mirt_dif(responses):

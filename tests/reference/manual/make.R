@@ -54,6 +54,30 @@ facets <- function(...) {
 out$tam$facets <- facets()
 out$tam$facets_centred <- facets(constraint = "items")
 
+# TAM with slopes, with known items, and with the two situations in the place of raters.
+m <- tam.mml.2pl(P, irtmodel = "GPCM", control = fine)
+out$tam$gpcm <- list(logLik = -m$deviance / 2, a = unname(m$B[, 2, 1]))
+m <- tam.mml(Y, xsi.fixed = cbind(1:3, c(-1, -0.5, 0)), control = fine)
+out$tam$known <- c(tam_values(m), mean = m$beta[1])
+by_situation <- lapply(c("S1", "S2"), function(s) P[, startsWith(colnames(P), s)])
+rated <- do.call(rbind, by_situation)
+colnames(rated) <- substring(colnames(rated), 3)
+capture.output(m <- tam.mml.mfr(rated, facets = data.frame(rater = rep(c("S1", "S2"), each = 316)),
+                                pid = rep(1:316, 2), formulaA = ~ item + rater + step, control = fine))
+out$tam$raters <- list(logLik = -m$deviance / 2,
+                       xsi = m$xsi.facets$xsi[m$xsi.facets$facet == "rater"])
+
+# mirt's testlet model: each item has one slope, on the general and on its specific factor.
+testlet <- rep(1:3, 4)  # curse, scold and shout
+model <- mirt.model(paste0(
+  "G = 1-12\nCOV = S1*S1, S2*S2, S3*S3\nCONSTRAIN = ",
+  paste0("(", 1:12, ", a1, a", testlet + 1, ")", collapse = ", ")))
+m <- bfactor(Y, testlet, model, TOL = 1e-7, quadpts = 61, verbose = FALSE,
+             technical = list(NCYCLES = 20000))
+values <- coef(m, simplify = TRUE)
+out$mirt_testlet <- list(logLik = extract.mirt(m, "logLik"), a = unname(values$items[, "a1"]),
+                         variances = unname(diag(values$cov)))
+
 # mirt's DIF test, with each of three items freed in turn.
 g <- c("F", "M")[male + 1]
 m <- multipleGroup(Y, 1, g, itemtype = "2PL", TOL = 1e-7, quadpts = 121, verbose = FALSE,
