@@ -141,11 +141,16 @@ def test_tam_raters():
 
 
 def test_mirt_testlets():
-    formula = "r2 ~ 0 + item + (1|id) + diag(0 + btype|id)"
+    formula = "r2 ~ 0 + item + (1|id) + diag(0 + mode|id)"
     m, r = eirm.fit(formula, OTHER, discrimination="0 + item"), R["mirt_testlet"]
     assert_allclose(m.llf, r["logLik"], rtol=0, atol=1e-3)
-    assert_allclose(m.params.filter(like="discrimination"), r["a"], rtol=0, atol=1e-3)
-    assert_allclose(m.varcorr()["sdcor"] ** 2, r["variances"], rtol=0, atol=1e-3)
+
+    # With two testlets, only the slope times the SD of general plus specific ability is identified.
+    def loadings(slopes, variances):
+        return np.multiply(slopes, np.sqrt(1 + np.repeat(variances[1:], 6)))
+
+    ours = loadings(m.params.filter(like="discrimination"), m.varcorr()["sdcor"].to_numpy() ** 2)
+    assert_allclose(ours, loadings(r["a"], r["variances"]), rtol=0, atol=1e-3)
 
 
 def test_mirt_dif(responses):

@@ -68,11 +68,11 @@ out$tam$raters <- list(logLik = -m$deviance / 2,
                        xsi = m$xsi.facets$xsi[m$xsi.facets$facet == "rater"])
 
 # mirt's testlet model: each item has one slope, on the general and on its specific factor.
-testlet <- rep(1:3, 4)  # curse, scold and shout
+mode <- 1 + grepl("Do", colnames(Y))
 model <- mirt.model(paste0(
-  "G = 1-12\nCOV = S1*S1, S2*S2, S3*S3\nCONSTRAIN = ",
-  paste0("(", 1:12, ", a1, a", testlet + 1, ")", collapse = ", ")))
-m <- bfactor(Y, testlet, model, TOL = 1e-7, quadpts = 61, verbose = FALSE,
+  "G = 1-12\nCOV = S1*S1, S2*S2\nCONSTRAIN = ",
+  paste0("(", 1:12, ", a1, a", mode + 1, ")", collapse = ", ")))
+m <- bfactor(Y, mode, model, TOL = 1e-7, quadpts = 61, verbose = FALSE,
              technical = list(NCYCLES = 20000))
 values <- coef(m, simplify = TRUE)
 out$mirt_testlet <- list(logLik = extract.mirt(m, "logLik"), a = unname(values$items[, "a1"]),
