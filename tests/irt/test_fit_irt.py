@@ -324,3 +324,15 @@ def test_persons_without_a_response_get_their_groups_distribution():
     assert list(model.abilities().iloc[-1]) == list(model.groups.loc[group, ["mean", "sd"]])
     assert model.abilities("wle").iloc[-1].isna().all()
     assert len(model.residuals()) == model.nobs == 1198 * 8
+
+
+def test_only_the_columns_in_use_must_be_constant_within_persons():
+    long = eirm.datasets.verbal_aggression()
+    long = long[long["item"].isin(["S1WantCurse", "S2WantCurse"])]
+    names = {"person": "id", "response": "r2"}
+    model = eirm.fit_irt(long, "1pl", **names)
+    assert model.llf == eirm.fit_irt(long[["id", "item", "r2"]], "1pl", **names).llf
+    assert len(model.abilities(data=long)) == 316
+    for used in ({"group": "resp", "reference": "no"}, {"cluster": "resp"}):
+        with pytest.raises(eirm.EirmError, match="resp"):
+            eirm.fit_irt(long, "1pl", **names, **used)

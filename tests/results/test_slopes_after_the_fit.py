@@ -143,3 +143,15 @@ def test_the_bootstrap_refits_the_same_model(long, method):
     draws = model.bootstrap(4, method=method, seed=1).draws[model.params.index]
     assert ((draws - model.params).abs() < 4.5 * model.bse).all(axis=None)
     assert (draws.std() > 0).all()
+
+
+def test_a_comparison_allows_for_the_priors_as_in_fit_irt():
+    exam = eirm.simulate(400, 6, model="3pl", seed=1)
+    formula, slopes = "response ~ 0 + item + (1|person)", {"discrimination": "0 + item"}
+    plain = eirm.fit(formula, exam, **slopes)
+    guessed = eirm.fit(formula, exam, guessing="0 + item", **slopes)
+    preset = eirm.fit_irt(exam, "3pl").likelihood
+    assert guessed.likelihood.priors == preset.priors
+    assert guessed.likelihood.log_prior == pytest.approx(preset.log_prior, abs=1e-2)
+    with pytest.raises(eirm.OptionError, match="different priors"):
+        eirm.likelihood_ratio_test(plain, guessed)

@@ -11,6 +11,7 @@ from eirm.reporting.wording import counted
 from eirm.responses import Responses
 from eirm.responses.labels import fold
 from eirm.results.fitted import FittedModel
+from eirm.results.new_rows import with_empty_rows
 from eirm.results.result import GLMMResult
 
 
@@ -18,20 +19,17 @@ def scored_file(args: Namespace, result: GLMMResult) -> tuple[pd.DataFrame, str]
     """Return a row for each person in the file, empty if they have no response, and an account."""
     data, persons, read = _new_responses(args, result)
     table = result.abilities(args.method, data)
-    place = positions(persons, table.index)
-    # Ids that are made of several columns are labelled otherwise in the table.
-    if (place >= 0).sum() == len(table) < len(persons):
-        table = (
-            table.reset_index(drop=True).reindex(place).set_axis(persons.rename(table.index.name))
-        )
-        read += f"\nNot scored: {counted(int((place < 0).sum()), 'person')} with no complete row."
+    if persons is not None:  # their long rows lack those who have no response
+        table = with_empty_rows(table, persons, positions(table.index, persons))
+    if n_lacking := table.attrs.get("not_scored"):
+        read += f"\nNot scored: {counted(n_lacking, 'person')} with no complete row."
     return table, read
 
 
 def _new_responses(
     args: Namespace, result: GLMMResult
-) -> tuple[Responses | pd.DataFrame, pd.Index, str]:
-    """Return the data for ``abilities``, its persons, and a line on what was read.
+) -> tuple[Responses | pd.DataFrame, pd.Index | None, str]:
+    """Return the data for ``abilities``, the persons of any `Responses`, and a line on what was read.
 
     A file with the columns that the model was fitted to is taken as it stands. In any other, the
     columns that are named as the model's items hold the responses, unless options say otherwise.
@@ -45,8 +43,7 @@ def _new_responses(
         if set(response) <= set(frame):
             named = given(args, "person").get("person", person)
             frame = frame.rename(columns=dict(zip(named, person, strict=False)))
-            ids = frame[person[-1]].dropna().unique() if person[-1] in frame else []
-            return frame, pd.Index(ids), read
+            return frame, None, read
         options.items = [name for name in frame if name in set(items)]
         if not options.items:
             raise OptionError(

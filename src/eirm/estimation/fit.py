@@ -59,8 +59,8 @@ class Fit:
         The entries of each Lambda in turn, for the working effects.
     covariance
         Of those coefficients and `theta` together.
-    llf
-        The log-likelihood with every constant.
+    llf, log_prior
+        The log-likelihood with every constant, and the log density of any priors.
     posterior
         Of each factor's effects, if there are several: their integrator is slow to build again.
     """
@@ -73,6 +73,7 @@ class Fit:
     theta: Floats
     covariance: CovarianceMatrix
     llf: float
+    log_prior: float
     record: FitRecord
     posterior: list[Moments] | None
 
@@ -159,6 +160,7 @@ def _with_covariance(problem: Problem, solution: Solution) -> Fit:
         theta=values[len(coefficients.offset) :],
         covariance=covariance,
         llf=float(solution.value - log_prior + _constant(problem.data)),
+        log_prior=float(log_prior),
         record=record,
         posterior=solution.likelihood.posterior(x) if len(problem.covariances) > 1 else None,
     )

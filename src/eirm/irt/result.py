@@ -295,8 +295,6 @@ class IRTResult(GLMMResult):
             n_persons=len(totals),
             fingerprint=fingerprint(scores[seen], totals),
             family=f"{' and '.join(families) or 'binomial'} (logit)",
-            priors=str(model.priors),
-            log_prior=layout.log_prior().evaluate(self.estimates.values, information=False).value,
         )
 
     @cached_property

@@ -63,6 +63,8 @@ def fit_statistics(fit: Fit) -> FitStatistics:
         weighted=data.sampling.weights is not None,
         n_clusters=data.sampling.n_clusters,
         replicates=str(data.sampling.replicates or ""),
+        priors=str(data.spec.priors),
+        log_prior=fit.log_prior,
     )
 
 

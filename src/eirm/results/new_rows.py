@@ -7,7 +7,7 @@ import pandas as pd
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.formula import Design, Recipe, complete_rows, read_response
-from eirm.formula.factors import as_factor, positions
+from eirm.formula.factors import as_factor, crossed, positions
 from eirm.formula.predictors import clean_predictors
 from eirm.inference.estimates import Estimates
 from eirm.model.data import ModelData
@@ -17,6 +17,7 @@ from eirm.model.observed import Long
 from eirm.model.presets import binding as presets
 from eirm.model.sample import absent_steps, person_rows, step_rows, times
 from eirm.model.wide_input import melt
+from eirm.numerics.codes import example_rows
 from eirm.responses import ResponseCoding, Responses, as_pandas
 from eirm.responses.sampling import SamplingDesign
 from eirm.results.fitted import FittedModel
@@ -68,6 +69,47 @@ def new_rows(
     new = ModelData(model.spec, recipe, observed, sampling, rows, None, scale, roles=model.roles)
     new = extend(new, model.extension)
     return NewRows(new, slice(None) if dropped.kept is None else dropped.kept, frame.index)
+
+
+def for_every_person(
+    table: pd.DataFrame, model: FittedModel, given: object, rows: NewRows
+) -> pd.DataFrame:
+    """Give the persons who have no complete row an empty row in a `table` of the others."""
+    if model.spec.preset is not None:  # a person needs no response there
+        return table
+    if isinstance(given, Responses) and given.role(table.index.name) == "person":
+        return with_empty_rows(table, given.persons, positions(table.index, given.persons))
+    if isinstance(rows.kept, slice):
+        return table
+    frame = long_frame(model, given, model.recipe)
+    return with_empty_rows(table, *_given_persons(model.recipe, frame, rows))
+
+
+def with_empty_rows(table: pd.DataFrame, persons: pd.Index, place: Ints) -> pd.DataFrame:
+    """Return a row for each of `persons`, given the `place` of the table's own among them."""
+    if len(persons) <= len(table) or (place < 0).any():
+        return table
+    whole = table.set_axis(place).reindex(range(len(persons)))
+    whole.index = persons.rename(table.index.name)
+    n_lacking = len(persons) - len(table) + table.attrs.get("not_scored", 0)
+    whole.attrs = {**table.attrs, "not_scored": n_lacking}
+    return whole
+
+
+def _given_persons(recipe: Recipe, frame: pd.DataFrame, rows: NewRows) -> tuple[pd.Index, Ints]:
+    """Return all the persons with an id, and the position of each one who has complete rows."""
+    formula, person = recipe.formula, str(recipe.person)
+    names = [person]
+    if person in formula.groupings:
+        expressions = [formula.expressions[label] for label in formula.groupings[person]]
+        names = [name for own in expressions for name in own.columns(frame.columns)]
+    has_id = frame[names].notna().all(axis=1).to_numpy()
+    ids = [as_factor(frame[name][has_id]) for name in names]
+    persons = crossed(ids, ":")
+    # As in the fit, the ids alone label the persons of school/id, unless they repeat.
+    own = ids[0].levels[ids[0].codes[example_rows(persons.codes, len(persons.levels))]]
+    place = persons.codes[rows.kept[has_id]][rows.data.design.distinct_persons.example]
+    return own if own.is_unique else persons.levels, place
 
 
 def long_frame(model: FittedModel, given: object, recipe: Recipe) -> pd.DataFrame:

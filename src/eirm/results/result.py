@@ -34,7 +34,7 @@ from eirm.results.margins.intervals import predicted_table
 from eirm.results.margins.means import marginal_means
 from eirm.results.margins.mode_errors import ModeErrors
 from eirm.results.margins.tables import EffectTable, MarginalMeans
-from eirm.results.new_rows import NewRows, new_rows
+from eirm.results.new_rows import NewRows, for_every_person, new_rows
 from eirm.results.plausible.values import plausible_values
 from eirm.results.random_effects import RandomEffects, all_effects, labelled
 from eirm.results.refitting.bootstrap import Bootstrap, bootstrap
@@ -984,7 +984,8 @@ class GLMMResult(Summarized):
         method
             "eap" (posterior mean), "map" (posterior mode) or "wle" (Warm's, without the prior).
         data
-            The responses of new persons, as a long frame or a `Responses`.
+            The responses of new persons, as a long frame or a `Responses`. Under a formula, a
+            person with no complete row gets an empty one, and ``attrs["not_scored"]`` counts them.
 
         Returns
         -------
@@ -1003,7 +1004,8 @@ class GLMMResult(Summarized):
         if data is None:
             return abilities(self.fitted, self._fit.data, method)
         check_has_abilities(self.fitted)
-        return abilities(self.fitted, new_rows(self.fitted, data, with_response=True).data, method)
+        new = new_rows(self.fitted, data, with_response=True)
+        return for_every_person(abilities(self.fitted, new.data, method), self.fitted, data, new)
 
     def plausible_values(self, n: int = 10, *, seed: Seed = None, data: Any = None) -> pd.DataFrame:
         """Draw abilities from each person's posterior, for statistics about groups of persons.
@@ -1043,7 +1045,9 @@ class GLMMResult(Summarized):
             return plausible_values(model, self._fit.data, self._fit.data, n, seed)
         fitted = self._fit.data if model.shared_effects and not self._saved else None
         new = new_rows(model, data, with_response=True)
-        return plausible_values(model, new.data, fitted, n, seed)
+        return for_every_person(
+            plausible_values(model, new.data, fitted, n, seed), model, data, new
+        )
 
     @cached_property
     def item_grid(self) -> ItemGrid:

@@ -202,3 +202,31 @@ def test_the_summary_and_the_abilities_say_what_ability_is(study):
         "levels of id. Ability is a person's own effect plus treat, random school."
     )
     assert note in str(model)
+
+
+@pytest.mark.parametrize("random", ["(1|id)", "(1|school/id)", "(0 + time|id)"])
+def test_a_new_person_with_no_complete_row_gets_an_empty_one(random):
+    exam = eirm.simulate(60, 6, schools=6, covariates={"ses": 0.5}, seed=1)
+    frame = exam.to_long().rename(columns={"person": "id"})
+    frame["time"] = np.where(frame["item"].cat.codes < 3, "a", "b")
+    model = eirm.fit(f"response ~ 0 + item + ses + {random}", frame, nagq=1)
+    whole, (second, fifth) = model.abilities(data=frame), exam.persons[[1, 4]]
+    frame["response"] = frame["response"].mask(frame["id"] == second)
+    frame["ses"] = frame["ses"].mask(frame["id"] == fifth)
+    table = model.abilities(data=frame.sample(frac=1, random_state=1))
+    assert table.index.equals(whole.index)
+    assert table.index[table.isna().all(axis=1)].tolist() == [second, fifth]
+    assert_allclose(table.drop([second, fifth]), whole.drop([second, fifth]), atol=1e-4)
+    assert table.attrs["not_scored"] == 2
+    assert model.plausible_values(2, seed=1, data=frame).index.equals(whole.index)
+
+
+def test_a_new_person_with_no_response_gets_an_empty_row():
+    exam = eirm.simulate(60, 6, seed=1)
+    model = eirm.fit("response ~ 0 + item + (1|person)", exam)
+    scores = pd.DataFrame(exam.scores, exam.persons, exam.items).head(3)
+    scores.iloc[1] = -1
+    new = eirm.Responses.from_wide(scores, list(exam.items), not_presented=-1)
+    table = model.abilities(data=new)
+    assert table["ability"].isna().tolist() == [False, True, False]
+    assert_allclose(table.iloc[[0, 2]], model.abilities().iloc[[0, 2]], atol=1e-4)

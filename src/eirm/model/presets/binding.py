@@ -28,6 +28,8 @@ from eirm.model.steps import Scale
 from eirm.numerics.codes import Codes, distinct_rows, value_codes
 from eirm.numerics.hashing import hash_rows
 from eirm.responses import ResponseCoding, Responses, as_pandas
+from eirm.responses.builders.cells import Declarations
+from eirm.responses.builders.long import build_long
 from eirm.responses.groups import crossed
 from eirm.responses.sampling import SamplingDesign
 
@@ -138,8 +140,9 @@ def as_responses(
             f"The frame has no column {listing(lacking)}. Name the columns of a long frame with "
             "person=, item= and response=. For a row per person, use eirm.Responses.from_wide."
         )
-    return Responses.from_long(
-        frame, person=person, item=item, response=response, max_score=max_score
+    roles, declared = (person, item, response), Declarations(max_score=max_score)
+    return Responses(
+        build_long(frame, roles, None, (), None, None, declared, check_properties=False)
     )
 
 

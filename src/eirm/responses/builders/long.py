@@ -60,8 +60,13 @@ def build_long(
     person_properties: PropertyTable | None,
     item_properties: PropertyTable | None,
     declared: Declarations,
+    check_properties: bool = True,
 ) -> ResponseStore:
-    """Read long data. `Responses.from_long` describes the arguments."""
+    """Read long data. `Responses.from_long` describes the arguments.
+
+    Without `check_properties`, a column that varies within only some persons passes as a property
+    of single responses. That suits a caller who names and checks the columns that it uses.
+    """
     frame = as_pandas(data)
     if frame.empty:
         raise DataError("There are no responses: the table has no rows.")
@@ -88,7 +93,9 @@ def build_long(
     used = [item, response, *(id_columns if aliases else ())]
     rest, notes = clean_table(frame.drop(columns=used))
     forced = choose(response_properties, Names(rest, "column")) if response_properties else slice(0)
-    by_person, by_item, varying = split_by_level(rest, persons, items, rest.columns[forced])
+    by_person, by_item, varying = split_by_level(
+        rest, persons, items, rest.columns[forced], check_properties
+    )
     given = property_table(person_properties, ["person", *aliases], id_columns)
     by_person = joined(by_person, align(given, ids, "person"))
     given = property_table(item_properties, [text(item), *ITEM_COLUMNS])
@@ -167,7 +174,7 @@ def to_matrix(values: Ints, fill: float, persons: Numbering, items: Numbering) -
 
 
 def split_by_level(
-    rest: pd.DataFrame, persons: Numbering, items: Numbering, forced: pd.Index
+    rest: pd.DataFrame, persons: Numbering, items: Numbering, forced: pd.Index, check: bool
 ) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, ResponseProperty]]:
     """Tell person properties, item properties and properties of single responses apart."""
     by_person, by_item, varying = {}, [], {}
@@ -183,7 +190,8 @@ def split_by_level(
         elif (rows := _written_once(column, persons)) is not None:
             by_person[name] = column.array.take(rows)
         else:
-            _check_varying(column, within, persons)
+            if check:
+                _check_varying(column, within, persons)
             varying[name] = _response_property(column, persons, items)
     table = pd.DataFrame(by_person, index=pd.RangeIndex(len(persons.labels)))
     return table, rest[by_item].iloc[items.example], varying
