@@ -153,5 +153,6 @@ def test_a_comparison_allows_for_the_priors_as_in_fit_irt():
     preset = eirm.fit_irt(exam, "3pl").likelihood
     assert guessed.likelihood.priors == preset.priors
     assert guessed.likelihood.log_prior == pytest.approx(preset.log_prior, abs=1e-2)
-    with pytest.raises(eirm.OptionError, match="different priors"):
-        eirm.likelihood_ratio_test(plain, guessed)
+    comparison = eirm.anova(plain, guessed)
+    assert comparison.tests == (None,)
+    assert "different priors" in comparison.notes[0]

@@ -131,8 +131,8 @@ def plain_table(args: Namespace, names: list[str]) -> tuple[pd.DataFrame, str]:
     table = load_table(args.file, options)
     frame = plain_frame(table, options)
     header = Names(frame.columns, "column")
-    found = {header.find(name): name for name in names if header.get(name) is not None}
-    respelled = {old: new for old, new in found.items() if old not in names}
+    spelled = {header.find(name): name for name in names if header.get(name) is not None}
+    respelled = {old: new for old, new in spelled.items() if old not in names}
     return frame.rename(columns=respelled), _read(
         counted(len(frame), "row"), table.left_out, table.notes
     )
@@ -158,8 +158,8 @@ def input_files(args: Namespace) -> dict[str, Path]:
         path = Path(source).expanduser()
         workbook = path.parent / path.name.partition("#")[0]
         # os.path takes a key of 300 letters for no file, where pathlib raises.
-        if found := next(filter(os.path.isfile, (path, workbook)), None):
-            files[_FILES[name]] = found
+        if existing := next(filter(os.path.isfile, (path, workbook)), None):
+            files[_FILES[name]] = existing
     return files
 
 

@@ -29,7 +29,7 @@ def scored_file(args: Namespace, result: GLMMResult) -> tuple[pd.DataFrame, str]
 def _new_responses(
     args: Namespace, result: GLMMResult
 ) -> tuple[Responses | pd.DataFrame, pd.Index | None, str]:
-    """Return the data for ``abilities``, the persons of any `Responses`, and a line on what was read.
+    """Return the data for ``abilities``, any wide file's persons, and a line on what was read.
 
     A file with the columns that the model was fitted to is taken as it stands. In any other, the
     columns that are named as the model's items hold the responses, unless options say otherwise.

@@ -37,3 +37,21 @@ def with_guessing(
     information[0, 1] = information[1, 0] = y * hit * knows / right**2
     information[1, 1] = y * gain**2 + misses / rest**2
     return loglik, score, information
+
+
+def known_share(knows: Floats, guessing: Floats) -> Floats:
+    """Return the share of right answers that are no guesses, given F(eta).
+
+    Guessing multiplies a response's expected information by this.
+    """
+    known = (1 - guessing) * knows
+    return known / np.maximum(guessing + known, np.finfo(float).tiny)
+
+
+def logistic_numerator(right: Floats, trials: Floats, guessing: Floats) -> tuple[Floats, Floats]:
+    """Return (a, b) such that a single response has the probability (a + b o) / (1 + o).
+
+    Here o = exp(-eta) is the odds against knowing the answer.
+    """
+    wrong = trials - right
+    return 1 - wrong, 1 - right + (right - wrong) * guessing

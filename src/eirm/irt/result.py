@@ -24,8 +24,8 @@ from eirm.model.presets.definition import SLOPE, B
 from eirm.responses.groups import crossed
 from eirm.results.extraction import fit_statistics
 from eirm.results.result import GLMMResult
-from eirm.results.scoring.form import check_at, form_cells
-from eirm.results.scoring.items import ItemCells
+from eirm.results.scoring.form import form_cells
+from eirm.results.scoring.items import ItemCells, check_at
 from eirm.results.summary import errors_in_words
 
 _CURVES = {

@@ -17,7 +17,7 @@ from eirm.inference.measurement import ItemModel, Measurement
 from eirm.responses import Responses
 from eirm.simulation import draw_scores, simulate
 from eirm.simulation.checks import check_exam_size, numbers
-from eirm.simulation.items import PlantedDIF, dif_table
+from eirm.simulation.items import PlantedDIF, dif_columns, dif_table
 from eirm.simulation.persons import Groups, draw_groups
 from eirm.simulation.scores import person_blocks
 
@@ -59,7 +59,7 @@ def read_exam(exam: ExamSource, options: Mapping[str, object]) -> tuple[Draw, in
 def planted_dif(exam: Responses) -> tuple[pd.Index, Floats]:
     """Return a drawn exam's groups, the reference first, and its true DIF (items, focal groups)."""
     groups = exam.groups("group").categories
-    columns = ["dif"] if len(groups) == 2 else [f"dif_{label}" for label in groups[1:]]
+    columns = dif_columns(groups[1:])
     for name in columns:
         check_choice("item property", name, list(exam.item_properties))
     return groups, exam.item_properties[columns].to_numpy(float)
@@ -104,8 +104,7 @@ class ExamGenerator:
         for rows in person_blocks(n_persons, len(model.groups) * int(model.max_scores.sum())):
             drawn = draw_scores(self.probabilities(ability[rows], group.codes[rows]), rng)
             scores[rows] = np.where(model.scores[source[rows]] < 0, -1, drawn)
-        focal = group.categories[1:]
-        names = ["dif"] if len(focal) == 1 else [f"dif_{label}" for label in focal]
+        names = dif_columns(group.categories[1:])
         items = pd.DataFrame(self.dif[1:].T, model.items, names)
         return _exam(scores, model.items, model.max_scores, group, item_properties=items)
 

@@ -163,6 +163,11 @@ class FittedModel:
         return "ability" in self.roles.terms.values()
 
     @property
+    def factors_within_persons(self) -> list[str]:
+        """The grouping factors after the persons' whose effects persons own, such as testlets."""
+        return [name for name in list(self.variances)[1:] if name not in self.shared_effects]
+
+    @property
     def steps(self) -> int:
         """The number of linear predictors of a row."""
         return len(self.scale.labels) if self.scale else 1

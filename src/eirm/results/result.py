@@ -43,8 +43,9 @@ from eirm.results.residuals import residuals
 from eirm.results.row_predictors import ModelRows
 from eirm.results.scoring import facets, items
 from eirm.results.scoring.abilities import abilities
-from eirm.results.scoring.form import check_at, check_one_response_an_item, form_cells
+from eirm.results.scoring.form import check_one_response_an_item, form_cells
 from eirm.results.scoring.item_grid import ItemGrid
+from eirm.results.scoring.items import check_at
 from eirm.results.scoring.measurement import item_grid, measurement, person_properties
 from eirm.results.scoring.posteriors import check_has_abilities
 from eirm.results.scoring.responses import response_posteriors

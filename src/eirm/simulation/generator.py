@@ -17,6 +17,7 @@ from eirm.simulation.items import (
     TrueItemParameters,
     bundle_labels,
     consecutive_parts,
+    dif_columns,
     dif_table,
     draw_items,
     numbered,
@@ -182,8 +183,7 @@ def _item_table(
         bundle = columns["bundle"] = bundle_labels(bundles, len(names))
         shared = dif_table("bundle_dif", bundle_dif, "bundle", bundle.categories, len(focal))
         shift += shared[:, bundle.codes]
-    for label, row in zip(focal, shift, strict=True):
-        columns["dif" if len(focal) == 1 else f"dif_{label}"] = row
+    columns.update(zip(dif_columns(focal), shift, strict=True))
     return pd.DataFrame(columns, index=names), np.vstack([np.zeros(len(names)), shift])
 
 

@@ -161,3 +161,8 @@ def _position(key: object, kind: str, labels: pd.Index) -> int:
     if isinstance(key, Integral) and -len(labels) <= int(key) < len(labels):
         return int(key)
     raise OptionError(f"{unknown(kind, key, labels)} A position from 0 also works.")
+
+
+def dif_columns(focal: pd.Index) -> list[str]:
+    """Name the item properties that hold each focal group's planted DIF."""
+    return ["dif"] if len(focal) == 1 else [f"dif_{label}" for label in focal]

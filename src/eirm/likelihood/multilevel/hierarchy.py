@@ -10,7 +10,7 @@ from scipy import linalg
 from eirm.arrays import Ints
 from eirm.formula.design import Design, Grouping
 from eirm.model.covariance import Covariance
-from eirm.numerics.codes import Codes, Distinct, constant_within, distinct_rows
+from eirm.numerics.codes import Codes, distinct_rows
 
 #: A grid in more dimensions has too many nodes.
 MOST_OUTER_DIMENSIONS = 2
@@ -52,7 +52,7 @@ def lies_within(inner: Grouping, outer: Grouping) -> bool:
     """Tell whether each level of one factor meets only one level of another."""
     if len(inner.levels) < len(outer.levels):
         return False
-    return constant_within(outer.index, Distinct.of(inner.index, len(inner.levels)))
+    return inner.lies_within(outer.index)
 
 
 def find_hierarchy(design: Design, covariances: Sequence[Covariance]) -> Hierarchy | None:

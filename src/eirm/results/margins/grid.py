@@ -160,12 +160,13 @@ def _is_factor(column: pd.Series, variables: Sequence[Variable]) -> bool:
     return column.nunique() in (2, *counts) or pd.api.types.is_bool_dtype(column)
 
 
-def _as_index(wanted: object) -> pd.Index:
+def as_index(wanted: object) -> pd.Index:
+    """Read one value of ``at=``, or several, without repeats."""
     return pd.Index(wanted if pd.api.types.is_list_like(wanted) else [wanted]).unique()
 
 
 def _numbers(name: str, wanted: object) -> Floats:
-    numbers = pd.to_numeric(_as_index(wanted), errors="coerce").to_numpy(float)
+    numbers = pd.to_numeric(as_index(wanted), errors="coerce").to_numpy(float)
     if not len(numbers) or not np.isfinite(numbers).all():
         raise OptionError(f"{name!r} is numeric, so at= takes finite numbers, not {wanted!r}.")
     return numbers
@@ -176,7 +177,7 @@ def _restricted(
 ) -> tuple[pd.DataFrame, Floats]:
     if name not in block:
         return block, weights
-    given = _as_index(wanted)
+    given = as_index(wanted)
     places = positions(given, levels)
     if (places < 0).any():
         # A 0/1 covariate may also be held in between, such as at its mean.

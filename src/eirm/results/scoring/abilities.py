@@ -12,7 +12,7 @@ from scipy import sparse
 
 from eirm.arrays import Floats
 from eirm.errors import OptionError, check_choice, listing
-from eirm.formula import Design, Grouping
+from eirm.formula import Design
 from eirm.inference.scoring import METHODS, Scores, ability_table
 from eirm.likelihood.adaptive.rules import scoring_rule
 from eirm.likelihood.protocol import Moments
@@ -186,7 +186,7 @@ def _from_schools(model: FittedModel, design: Design, share: Floats) -> Floats:
         inside = np.array(model.roles.effects[grouping.name]) == "ability"
         moves = on_abilities(model, design, (grouping.matrix * inside)[design.types.index])
         own = moves @ effects.covariances[level] @ moves.mT * (level >= 0)[:, None, None]
-        if inner is not None and _holds(grouping, inner):
+        if inner is not None and inner.lies_within(grouping.index):
             total += own * (2 * kept - 1)[:, None, None]
             continue
         prior, conditional = ((moves @ factor) ** 2).sum(axis=(1, 2)), np.einsum("pjj->p", own)
@@ -194,10 +194,6 @@ def _from_schools(model: FittedModel, design: Design, share: Floats) -> Floats:
         kept = np.divide(conditional, prior, out=np.ones_like(prior), where=conditional > 0)
     added = share @ total @ share.mT
     return added * (np.einsum("pjj->pj", added) >= 0).all(axis=1)[:, None, None]
-
-
-def _holds(outer: Grouping, inner: Grouping) -> bool:
-    return constant_within(outer.index, Distinct.of(inner.index, len(inner.levels)))
 
 
 def _from_facets(model: FittedModel, curves: TypeCurves) -> Floats:

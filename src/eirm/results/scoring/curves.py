@@ -11,7 +11,7 @@ from eirm.arrays import Bools, Floats, Ints
 from eirm.errors import DataError, listing
 from eirm.families import Binomial, Family
 from eirm.families.base import ABSENT, CERTAIN
-from eirm.families.guessing import with_guessing
+from eirm.families.guessing import known_share, with_guessing
 from eirm.families.ordinal import category_counts
 from eirm.formula import Design
 from eirm.model.data import ModelData
@@ -129,8 +129,7 @@ class TypeCurves:
         for family, at, eta, guessing in self._by_family(types, shift):
             values[:, at] = family.fisher(eta)[0]
             if guessing.any():
-                knows = (1 - guessing) * family.mean(eta)[0]
-                values[:, at] *= knows / np.maximum(guessing + knows, np.finfo(float).tiny)
+                values[:, at] *= known_share(family.mean(eta)[0], guessing)
         return np.where(self.is_informative[types], values, 0.0)
 
     def _by_family(

@@ -39,7 +39,7 @@ def dimension_means(
 
 def on_abilities(model: FittedModel, design: Design, columns: Floats) -> Floats:
     """Return (persons, abilities, k) what adding each of `columns` (rows, k) does to abilities."""
-    own = columns[example_rows(design.person, len(design.persons.index))]
+    own = columns[design.distinct_persons.example]
     if not model.roles.dimensions:
         return own[:, None]
     moves = own[:, None] * _common_shift(design)[:, None]
@@ -69,9 +69,8 @@ def on_dimensions(design: Design, values: Floats) -> Floats:
     scale = np.einsum("pjj->pj", products).prod(axis=1)
     enough = np.linalg.det(products) > 1e-12 * scale
     means = np.zeros((n_persons, len(kept)))
-    means[np.ix_(enough, kept)] = np.linalg.solve(products[enough], targets[enough, :, None])[
-        ..., 0
-    ]
+    solved = np.linalg.solve(products[enough], targets[enough, :, None])
+    means[np.ix_(enough, kept)] = solved[..., 0]
     means[~enough] = np.nan
     return means
 
@@ -88,7 +87,7 @@ def _has_terms_by_dimension(model: FittedModel) -> bool:
     ]
     labels += [label for label in formula.offsets if roles.terms[label] == "ability"]
     for bar in formula.random:
-        name = ":".join(bar.grouping)
+        name = bar.name
         if name != roles.person and "ability" in roles.effects[name]:
             labels += [*bar.grouping, *(label for term in bar.terms for label in term)]
     by_dimension = any(formula.expressions[label].columns(roles.dimensions) for label in labels)
@@ -100,7 +99,7 @@ def _on_every_dimension(
 ) -> Floats:
     """Return these persons' means from a copy of one of their rows for each occasion."""
     occasions, design = _occasions(model, data.frame), data.design
-    example = example_rows(design.person, len(design.persons.index))[persons]
+    example = design.distinct_persons.example[persons]
     rows = data.frame.iloc[example].drop(columns=occasions.columns).merge(occasions, how="cross")
     new = with_predictors(new_rows(model, rows, with_response=False).data)
     design, predictors, estimates = new.design, new.predictors, model.estimates

@@ -8,7 +8,7 @@ from eirm.arrays import sum_by
 from eirm.errors import OptionError, unknown
 from eirm.formula.factors import positions
 from eirm.model.sample import dense
-from eirm.numerics.codes import Codes, distinct_rows
+from eirm.numerics.codes import distinct_rows
 from eirm.numerics.structured import variances
 from eirm.results.fitted import FittedModel
 from eirm.results.scoring.item_grid import ItemGrid
@@ -34,7 +34,7 @@ def _measures(model: FittedModel, grid: ItemGrid, facet: str) -> pd.DataFrame:
     # Only the steps and items that every level with an estimate has one for are compared.
     finite = np.isfinite(cells.easiness)
     has_estimate = sum_by(level, finite.sum(axis=0), len(levels)) > 0
-    others = [Codes(f.codes, len(f.levels)) for name, f in cells.labels.items() if name != facet]
+    others = [f.digit for name, f in cells.labels.items() if name != facet]
     item = distinct_rows(others, len(level)).number
     used = finite & np.array([sum_by(item, step)[item] == has_estimate.sum() for step in finite])
     step, cell = np.nonzero(used)

@@ -1,6 +1,5 @@
 """The curves of one test form: some of a model's items, in one group and under one condition."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -60,18 +59,11 @@ def given_scores(model: FittedModel, items: pd.Index) -> list[Ints]:
     return [np.flatnonzero(row >= 0) for row in scale.recode[positions(items, scale.items).clip(0)]]
 
 
-def check_at(at: object) -> dict[str, object]:
-    """Return the argument ``at=`` as a dict."""
-    if at is not None and not isinstance(at, Mapping):
-        raise OptionError(f'at= maps columns to values, as in at={{"group": "F"}}, not {at!r}.')
-    return dict(at or {})
-
-
 def check_one_response_an_item(model: FittedModel, has_trials: bool) -> None:
     """Refuse a model under which a person's item scores are not independent given ability."""
     if has_trials:
         raise OptionError("This needs one response for each person and item, not several trials.")
-    if within := [name for name in list(model.variances)[1:] if name not in model.shared_effects]:
+    if within := model.factors_within_persons:
         raise OptionError(
             f"The items share the effects of {listing(within)}, so they are not independent given "
             "ability. Use abilities(data=), or fit each testlet's sum as one ordered item."

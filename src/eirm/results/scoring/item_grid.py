@@ -14,7 +14,7 @@ from eirm.formula.factors import Factor, as_factor, crossed
 from eirm.model.data import ModelData
 from eirm.model.extended.recipes import with_predictors
 from eirm.model.roles import Role
-from eirm.numerics.codes import Codes, Distinct, constant_within, distinct_rows
+from eirm.numerics.codes import Distinct, constant_within, distinct_rows
 from eirm.results.margins.grid import ReferenceGrid, predictor_variables, row_weights
 
 #: The grid's own columns: a cell's number, and the label of a moderator's band.
@@ -58,7 +58,7 @@ class ItemGrid:
         """Summarize the fitted rows."""
         layout, frame, weights = cell_layout(data), data.frame, row_weights(data)
         factors = [layout.item, *layout.groups.values(), *layout.conditions.values()]
-        cell, example = distinct_rows([Codes(f.codes, len(f.levels)) for f in factors], len(frame))
+        cell, example = distinct_rows([f.digit for f in factors], len(frame))
         item, levels = str(data.item_name), data.roles.levels
         columns = {CELL: np.arange(len(example)), item: layout.item.series().array[example]}
         variables = predictor_variables(data.recipe, data.extension).values()
@@ -127,7 +127,7 @@ def cell_layout(data: ModelData) -> CellLayout:
             "The model does not tell which rows are one item. Name that column with item=."
         )
     design, levels = data.design, data.roles.levels
-    persons = Distinct.of(design.person, len(design.persons.index))
+    persons = design.distinct_persons
     items = Distinct.of(data.item.codes, len(data.item.levels))
     groups, conditions, banded = {}, {}, []
     for name in _moderators(data):
@@ -161,7 +161,7 @@ def columns_with_role(data: ModelData, role: Role, random: bool = True) -> list[
     labels += [label for label in recipe.formula.offsets if roles.terms[label] == role]
     seen = dict.fromkeys(roles.effects, 0)
     for bar, terms in zip(recipe.formula.random, recipe.random, strict=True):
-        name = ":".join(bar.grouping)
+        name = bar.name
         for term in terms:
             if random and term.names and roles.effects[name][seen[name]] == role:
                 labels += [*bar.grouping, *term.variables]
@@ -210,9 +210,7 @@ def _behind_indicators(data: ModelData, groups: dict[str, Factor]) -> dict[str, 
     known = [data.item, *groups.values()]
 
     def decide(factors: Iterable[Factor]) -> bool:
-        cells = distinct_rows(
-            [Codes(f.codes, len(f.levels)) for f in (*known, *factors)], len(frame)
-        )
+        cells = distinct_rows([f.digit for f in (*known, *factors)], len(frame))
         return all(constant_within(indicator, cells) for indicator in indicators)
 
     needed = {n: as_factor(frame[n]) for n in levels if levels[n] == "person" and n not in groups}

@@ -21,9 +21,10 @@ from eirm.likelihood.multilevel.hierarchy import lies_within
 from eirm.model.data import ModelData
 from eirm.model.extended.recipes import with_predictors
 from eirm.model.sample import absent_steps, dense, step_rows
-from eirm.numerics.codes import Codes, distinct_rows
+from eirm.numerics.codes import distinct_rows
 from eirm.numerics.structured import variances
 from eirm.results.fitted import FittedModel
+from eirm.results.margins.grid import as_index
 from eirm.results.new_rows import new_rows
 from eirm.results.row_predictors import level_places
 from eirm.results.scoring.curves import category_probabilities, curve_families, finite
@@ -80,7 +81,7 @@ class ItemCells:
         """Each cell's group, crossed with its conditions."""
         others = [own for name, own in self.labels.items() if name not in ("item", "group")]
         group = self.labels["group"]
-        return crossed([group] * (len(group.levels) > 1 or not others) + others, ":")
+        return crossed(others if others and len(group.levels) == 1 else [group, *others], ":")
 
     def curves(self, ability: tuple[float, float]) -> ItemCurves:
         """Return the cells as functions of ability."""
@@ -97,9 +98,9 @@ def item_cells(
 ) -> ItemCells:
     """Work out the items' curves, with the facets at their average or as `at` says."""
     rows, labels = _rows_at(model, grid, at)
-    order = [Codes(own.codes, len(own.levels)) for own in labels.values()]
+    order = [own.digit for own in labels.values()]
     cell, example = distinct_rows(order, len(rows))
-    data = _coded(model, rows)
+    data = with_predictors(new_rows(model, rows, with_response=False).data)
     predictors, design, values = data.predictors, data.design, model.scale_values
     assert predictors is not None
     types, steps = design.types.index, step_rows(design, model.steps)
@@ -227,8 +228,8 @@ def item_table(model: FittedModel, grid: ItemGrid) -> pd.DataFrame:
     table = pd.DataFrame(b.T, items, [f"b{step + 1}" for step in range(len(b))])
     table = table.assign(slope=cells.slope, c=cells.guessing)
     if scale := model.scale:
-        rows = scale.recode[scale.items.get_indexer(items).clip(0)]
-        table["scores"] = [" ".join(map(str, np.flatnonzero(row >= 0))) for row in rows]
+        scores, rows = scale.scores, scale.items.get_indexer(items).clip(0)
+        table["scores"] = [" ".join(map(str, scores[row])) for row in rows]
         table["model"] = "grm" if family.ordered_predictors else "gpcm"
     return table
 
@@ -242,11 +243,7 @@ def check_one_curve(model: FittedModel) -> None:
 def check_information_adds_up(model: FittedModel, at: Mapping[str, object] | None = None) -> None:
     """Raise an error if a person's responses depend on more than one ability."""
     if model.roles.is_multidimensional:
-        bars = [
-            bar
-            for bar in model.recipe.formula.random
-            if ":".join(bar.grouping) == model.roles.person
-        ]
+        bars = [bar for bar in model.recipe.formula.random if bar.name == model.roles.person]
         labels = {label for bar in bars for term in bar.terms for label in term}
         columns = {name for label in labels for name in model.recipe.variables[label].columns}
         chosen = {name for name, value in dict(at or {}).items() if pd.api.types.is_scalar(value)}
@@ -256,7 +253,7 @@ def check_information_adds_up(model: FittedModel, at: Mapping[str, object] | Non
                 f"The items measure different abilities, by {listing(mixed)}, so their information "
                 f"does not add up. Use by_item=True, or choose one with at={{{mixed[0]!r}: ...}}."
             )
-    if within := [n for n in list(model.variances)[1:] if n not in model.shared_effects]:
+    if within := model.factors_within_persons:
         raise OptionError(
             f"The items share the effects of {listing(within)}, so their information does not add "
             "up to the test's. Use by_item=True, or the errors of abilities('wle')."
@@ -273,17 +270,22 @@ def random_facets(model: FittedModel) -> list[str]:
     ]
 
 
+def check_at(at: object) -> dict[str, object]:
+    """Return the argument ``at=`` as a dict."""
+    if at is not None and not isinstance(at, Mapping):
+        raise OptionError(f'at= maps columns to values, as in at={{"group": "F"}}, not {at!r}.')
+    return dict(at or {})
+
+
 def _rows_at(
     model: FittedModel, grid: ItemGrid, at: Mapping[str, object] | None
 ) -> tuple[pd.DataFrame, dict[str, Factor]]:
     """Return the rows to average, and the factors that tell which are averaged together."""
-    if at is not None and not isinstance(at, Mapping):
-        raise OptionError(f'at= maps columns to values, as in at={{"position": 1}}, not {at!r}.')
-    at = at or {}
+    at = check_at(at)
     random = [name for name in random_facets(model) if name in at and name not in grid.columns]
     rows = grid.rows({name: value for name, value in at.items() if name not in random})
     for name in random:
-        wanted = pd.Index(at[name] if pd.api.types.is_list_like(at[name]) else [at[name]]).unique()
+        wanted = as_index(at[name])
         levels = model.shared_effects[name].levels
         if ((places := positions(wanted, levels)) < 0).any():
             raise OptionError(unknown(f"level of {name}", wanted[places < 0][0], levels))
@@ -298,10 +300,6 @@ def _rows_at(
         n for n in at if pd.api.types.is_list_like(at[n]) and n not in (*grid.groups, grid.item)
     ]
     return rows, labels | {name: as_factor(rows[name]) for name in (*grid.conditions, *listed)}
-
-
-def _coded(model: FittedModel, rows: pd.DataFrame) -> ModelData:
-    return with_predictors(new_rows(model, rows, with_response=False).data)
 
 
 def _random_effects(
@@ -340,8 +338,7 @@ def _is_undetermined(model: FittedModel, x: sparse.csr_array) -> Bools:
     Where an ability term shares in that, leaving its column out only chose the origin.
     """
     null, of_ability = model.estimates.null, np.flatnonzero(model.roles.mask("ability"))
-    null = null[:, ~null[of_ability].any(axis=0)]
-    return np.asarray((np.abs(x @ null) > 1e-7 * (abs(x) @ np.abs(null))).any(axis=1))
+    return ~replace(model.estimates, null=null[:, ~null[of_ability].any(axis=0)]).determined(x)
 
 
 def _note(model: FittedModel, grid: ItemGrid, at: Collection[str], any_missing: bool) -> str:

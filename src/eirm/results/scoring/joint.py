@@ -13,7 +13,7 @@ from scipy import special
 
 from eirm.arrays import Floats, Ints
 from eirm.families import Binomial, Family
-from eirm.families.guessing import with_guessing
+from eirm.families.guessing import known_share, logistic_numerator, with_guessing
 from eirm.likelihood.adaptive.posterior import Rule, hermite_rule
 from eirm.likelihood.adaptive.rules import sobol_rule
 from eirm.likelihood.protocol import Moments
@@ -175,11 +175,10 @@ class _Responses:
 
     @cached_property
     def _odds_terms(self) -> tuple[Floats, Floats] | None:
-        """For single logistic responses, (c, d) such that P = (c + d o) / (1 + o) at odds 1 / o."""
+        """The `logistic_numerator`, if the rows are single responses under the logit."""
         if self.family != Binomial("logit") or self.trials.max() > 1:
             return None
-        right, wrong = self.y[0], self.trials - self.y[0]
-        return 1 - wrong, 1 - right + (right - wrong) * self.guessing
+        return logistic_numerator(self.y[0], self.trials, self.guessing)
 
     def log_likelihood(self, shift: Floats) -> Floats:
         eta = self.base + shift
@@ -197,5 +196,4 @@ class _Responses:
         if not self.guessing.any():
             return family.derivatives(eta, self.y, self.trials).score.sum(axis=0), weight
         score = with_guessing(family.link, eta[0], self.guessing, self.y[0], self.trials)[1][0]
-        knows = (1 - self.guessing) * family.mean(eta)[0]
-        return score, weight * knows / np.maximum(self.guessing + knows, np.finfo(float).tiny)
+        return score, weight * known_share(family.mean(eta)[0], self.guessing)

@@ -14,7 +14,7 @@ from eirm.model.data import ModelData, repeats
 from eirm.model.extended.fixed import has_person_effect
 from eirm.model.observed import Long, Wide
 from eirm.model.sample import dense
-from eirm.numerics.codes import Distinct, constant_within
+from eirm.numerics.codes import constant_within
 from eirm.numerics.rank import independent_columns
 from eirm.results.fitted import FittedModel
 from eirm.results.scoring.curves import TypeCurves
@@ -57,23 +57,19 @@ def measurement(model: FittedModel, data: ModelData, grid: ItemGrid) -> Measurem
     if (prior := _prior(model, data)) is None:
         raise OptionError("Item curves need one ability a person, as with (1|id).")
     design, cells = data.design, item_cells(model, grid)
-    persons, curves = (
-        Distinct.of(design.person, len(design.persons.index)),
-        cells.curves(grid.ability),
-    )
+    persons, curves = design.distinct_persons, cells.curves(grid.ability)
     of_persons = [
         replace(f, codes=f.codes[persons.example]) for f in cell_layout(data).groups.values()
     ]
     group = group_factor(of_persons, len(persons.example))
     present = cells.present & (cells.easiness > -np.inf)
-    mean_difficulty = np.where(present, cells.difficulty, 0).sum(axis=0) / present.sum(axis=0).clip(
-        1
-    )
+    n_steps = present.sum(axis=0)
+    mean_difficulty = np.where(present, cells.difficulty, 0).sum(axis=0) / n_steps.clip(1)
     return Measurement(
         persons=data.persons,
         items=curves.items,
         scores=_scores(data),
-        max_scores=np.maximum(cells.by_group(present.sum(axis=0), 0).max(axis=0), 1).astype(int),
+        max_scores=np.maximum(cells.by_group(n_steps, 0).max(axis=0), 1).astype(int),
         groups=curves.groups,
         group=positions(group.levels, curves.groups)[group.codes][data.observed.pattern],
         prior_mean=prior[0],
@@ -123,7 +119,7 @@ def person_properties(data: ModelData) -> pd.DataFrame:
     """Return the person properties of a `Responses`, or the model's columns that are such."""
     if isinstance(data.observed, Wide) and data.source is not None:
         return data.source.person_properties
-    persons = Distinct.of(data.design.person, len(data.design.persons.index))
+    persons = data.design.distinct_persons
     frame, others = data.frame, {data.persons.name, *data.recipe.formula.left.names}
     own = [
         n for n in frame if n not in others and constant_within(pd.factorize(frame[n])[0], persons)

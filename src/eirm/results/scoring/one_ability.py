@@ -7,7 +7,7 @@ import numpy as np
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.families import Binomial, Family
-from eirm.families.guessing import with_guessing
+from eirm.families.guessing import known_share, logistic_numerator, with_guessing
 from eirm.inference.scoring import AbilityTerms, Scores, score_persons
 from eirm.likelihood.adaptive.blocks import CellBlock, lay_out
 from eirm.likelihood.grid import GridLikelihood
@@ -173,8 +173,7 @@ class _Rows:
         expected, warm = family.fisher(eta)
         if self.guessing.any():
             loglik, (score, _), ((weight, _), _) = self._guessed(eta)
-            knows = (1 - self.guessing) * family.mean(eta)[0]
-            known = knows / np.maximum(self.guessing + knows, np.finfo(float).tiny)
+            known = known_share(family.mean(eta)[0], self.guessing)
             expected, warm = expected * known, warm * known
         else:
             loglik = family.loglik(eta, self.y, self.trials)
@@ -198,9 +197,7 @@ class _LogisticRows(_Rows):
 
     @cached_property
     def _numerator(self) -> tuple[Floats, Floats]:
-        """With o the odds against knowing, a response has probability (base + gain o) / (1 + o)."""
-        right, wrong = self.y[0], self.trials - self.y[0]
-        return 1 - wrong, 1 - right + (right - wrong) * self.guessing
+        return logistic_numerator(self.y[0], self.trials, self.guessing)
 
     @cached_property
     def _powers(self) -> tuple[Floats, Floats]:

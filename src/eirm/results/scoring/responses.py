@@ -41,7 +41,7 @@ def response_posteriors(
     item = labels.get_indexer(
         pd.MultiIndex([own.levels for own in named.values()], [own.codes for own in named.values()])
     )
-    groups = [Codes(own.codes, len(own.levels)) for own in layout.groups.values()]
+    groups = [own.digit for own in layout.groups.values()]
     cell, example = distinct_rows([Codes(item, len(items)), *groups], len(item))
     facets = {name: as_factor(data.frame[name]) for name in facet_names(model, grid)}
     return ResponsePosteriors(
@@ -60,7 +60,7 @@ def _items(model: FittedModel, grid: ItemGrid) -> tuple[pd.DataFrame, pd.MultiIn
     """Return each item's mean difficulty over groups and steps, and its own parameters."""
     cells = item_cells(model, grid)
     named = {name: own for name, own in cells.labels.items() if name != "group"}
-    digits = [Codes(own.codes, len(own.levels)) for own in named.values()]
+    digits = [own.digit for own in named.values()]
     owner, example = distinct_rows(digits, len(cells.slope))
     labels = pd.MultiIndex.from_arrays(
         [own.levels[own.codes[example]] for own in named.values()], names=list(named)

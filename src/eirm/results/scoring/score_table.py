@@ -88,7 +88,7 @@ def population_at(
     variables = predictor_variables(recipe, model.extension)
     terms = [labels for term, labels in recipe.terms.items() if roles.terms[term] == "ability"]
     terms += [(label,) for label in recipe.formula.offsets if roles.terms[label] == "ability"]
-    own = (bar for bar in recipe.formula.random if ":".join(bar.grouping) == roles.person)
+    own = (bar for bar in recipe.formula.random if bar.name == roles.person)
     terms += [term for bar in own for term in bar.terms]
     if spread := model.extension.recipes.get("spread"):
         terms.append(tuple(spread.variables))
