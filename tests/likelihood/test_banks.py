@@ -6,6 +6,7 @@ import pytest
 
 import eirm
 from eirm.estimation import fit as fitting
+from eirm.irt import start
 from eirm.likelihood import banks, choice
 from eirm.model import priors, sample
 from eirm.numerics import rank
@@ -144,3 +145,11 @@ def test_a_few_new_items_are_linked_to_a_large_bank(as_bank, monkeypatch):
     structured = as_bank(lambda: eirm.fit_irt(MANY, "2pl", fixed=known))
     assert len(structured.params) < 10
     np.testing.assert_allclose(structured.bse, dense.bse, rtol=1e-3)
+
+
+def test_starting_correlations_from_a_list_of_responses_are_those_from_the_table(monkeypatch):
+    rng = np.random.default_rng(0)
+    arguments = rng.integers(-1, 2, (80, 9)), rng.random(80), rng.integers(2, size=80)
+    expected = start.rest_correlations(*arguments)
+    monkeypatch.setattr(start, "_MANY_ITEMS", 0)
+    np.testing.assert_allclose(start.rest_correlations(*arguments), expected, atol=1e-5)

@@ -5,12 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Floats, Ints, sum_by
 from eirm.model.presets import ParameterLayout
 from eirm.model.presets.definition import GUESSING, LOCATIONS, SLOPE
 
 #: Correlations are taken from about this many persons.
 _SAMPLED_PERSONS = 20_000
+#: With more items, a list of the responses is taken in place of the table, which has gaps.
+_MANY_ITEMS = 500
 _FIRST_GUESSING = 0.18
 #: The logistic distribution function is close to the normal one of 1.7 times less.
 _NORMAL_SCALING = 1.7
@@ -25,6 +27,8 @@ class ItemStatistics(NamedTuple):
 
 def rest_correlations(scores: Ints, weights: Floats | None, group: Ints) -> Floats:
     """Correlate each item (items,) with the sum of the others, within the groups."""
+    if scores.shape[1] > _MANY_ITEMS:
+        return _from_responses(scores, weights, group)
     some = np.arange(len(scores))
     if len(scores) > 2 * _SAMPLED_PERSONS:
         some = np.sort(np.random.default_rng(0).choice(some, _SAMPLED_PERSONS, replace=False))
@@ -41,6 +45,20 @@ def rest_correlations(scores: Ints, weights: Floats | None, group: Ints) -> Floa
         products += with_total - squares
         own_squares += squares
         rest_squares += (weight * total**2) @ seen - 2 * with_total + squares
+    return products / np.sqrt(np.maximum(own_squares * rest_squares, 1e-30))
+
+
+def _from_responses(scores: Ints, weights: Floats | None, group: Ints) -> Floats:
+    n_items, places = scores.shape[1], np.flatnonzero(scores >= 0)
+    (person, item), score = np.divmod(places, n_items), scores.ravel()[places]
+    weight = np.ones(len(places)) if weights is None else weights[person]
+    cell = group[person].astype(np.intp) * n_items + item
+    means = sum_by(cell, weight * score) / np.maximum(sum_by(cell, weight), 1e-30)
+    residual = score - means[cell]
+    rest = sum_by(person, residual)[person] - residual
+    products, own_squares, rest_squares = (
+        sum_by(item, weight * values, n_items) for values in (residual * rest, residual**2, rest**2)
+    )
     return products / np.sqrt(np.maximum(own_squares * rest_squares, 1e-30))
 
 

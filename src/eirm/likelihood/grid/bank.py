@@ -37,7 +37,7 @@ _DEGREE = {Curvature.SEARCH: 2, Curvature.OBSERVED: 8}
 #: A polynomial with a smaller share of a person's missing information is left out.
 _LEAST_SHARE = 1e-4
 _RESPONSES_AT_ONCE = 8_192
-_NO_MASS, _LOWEST_LOG_DENSITY = 1e-10, -100.0
+_NO_MASS, _LOWEST_LOG_DENSITY = 1e-8, -100.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,7 +181,8 @@ class BankLikelihood:
         if curvature is Curvature.NONE:
             return Evaluation(posterior.value, in_predictors @ chain)
         jacobian = jacobian @ chain
-        within, missing = self._information(posterior, counts, _DEGREE[curvature])
+        degree = 1 if self.rough else _DEGREE[curvature]
+        within, missing = self._information(posterior, counts, degree)
         half, *others = (own.products(in_curves, len(at.value)) for own in self.blocks)
         half = sum(others, half)
         matrix = sparse.csr_array(at.matrix)
