@@ -106,6 +106,22 @@ def as_gram(products: sparse.csr_array) -> Matrix:
     return products.toarray()
 
 
+def leverages(matrix: sparse.csr_array) -> Floats:
+    """Return the diagonal of the projection on the columns, which may be dependent.
+
+    >>> leverages(sparse.csr_array([[1.0, 1, 0], [1, 1, 0], [0, 0, 2]])).round(8)
+    array([0.5, 0.5, 1. ])
+    """
+    gram = as_gram(matrix.T @ matrix)
+    if isinstance(gram, np.ndarray):
+        kept = independent_columns(gram)[0]
+        rows = matrix[:, kept]
+        return np.asarray((rows * (rows @ np.linalg.inv(gram[np.ix_(kept, kept)]))).sum(axis=1))
+    inverse = BlockInverse.of(gram, _TOLERANCE)
+    within = (matrix * (matrix @ inverse.within)).sum(axis=1)
+    return np.asarray(within + ((matrix @ inverse.loadings) ** 2).sum(axis=1))
+
+
 def least_squares(matrix: sparse.csr_array, targets: Floats | sparse.csr_array) -> Floats:
     """Return coefficients that fit `targets` (rows, ...), with zeros for dependent columns.
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, sparse
+from scipy import sparse
 
 from eirm.arrays import Floats, Ints
 from eirm.errors import OptionError, listing
@@ -13,9 +13,8 @@ from eirm.inference.measurement import Measurement
 from eirm.model.data import ModelData, repeats
 from eirm.model.extended.fixed import has_person_effect
 from eirm.model.observed import Long, Wide
-from eirm.model.sample import dense
 from eirm.numerics.codes import constant_within
-from eirm.numerics.rank import independent_columns
+from eirm.numerics.rank import leverages
 from eirm.results.fitted import FittedModel
 from eirm.results.scoring.curves import TypeCurves
 from eirm.results.scoring.item_grid import ItemGrid, cell_layout, group_factor
@@ -95,10 +94,7 @@ def own_parameters(model: FittedModel, cells: ItemCells, owner: Ints) -> Ints:
         cells.of_guessing[curve],
     )
     x = sparse.csr_array(sparse.vstack(parts))[:, ~model.is_held]
-    x = x[:, independent_columns(dense(x.T @ x))[0]]
-    if not x.shape[1]:
-        return np.zeros(owner.max() + 1, dtype=int)
-    leverage = (x * (x @ linalg.inv(dense(x.T @ x)))).sum(axis=1)
+    leverage = leverages(x)
     shares = np.bincount(owner[np.concatenate([cell, curve, curve])], leverage, owner.max() + 1)
     return np.floor(shares + 1e-6).astype(int)
 
