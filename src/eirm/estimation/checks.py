@@ -11,7 +11,7 @@ from eirm.arrays import Bools, Floats, Ints
 from eirm.errors import DataError, NotIdentifiedError, PersonalMessage, listing
 from eirm.formula import Grouping
 from eirm.formula.coding import INTERCEPT
-from eirm.formula.factors import Factor, as_factor
+from eirm.formula.factors import Factor
 from eirm.inference.estimates import Estimates
 from eirm.model.data import ModelData, repeats
 from eirm.model.observed import Long
@@ -172,8 +172,8 @@ def _duplicates(data: ModelData) -> str:
     if data.source is not None or not (data.item_column and data.has_persons):
         return ""
     assert isinstance(data.observed, Long)
-    item = as_factor(data.frame[data.item_column])
-    design = data.design
+    item, design = data.item, data.design
+    assert item is not None
     if not repeats(design.person, item).size:
         return ""
     # Rows that differ in a predictor or a grouping factor, such as a wave or a rater, are meant.

@@ -57,7 +57,7 @@ class HeldItems:
         """Refuse a form on which a held value would mean something else than in the bank."""
         if self._bank is not None:
             check_same_coding(data, self._bank)
-        if data.scale is None:
+        if data.scale is None or not self._scores:
             return
         for name, own in zip(data.scale.items.map(str), data.scale.scores, strict=True):
             if (known := tuple(map(int, self._scores.get(name, own))))[: len(own)] != own:

@@ -115,9 +115,15 @@ class Estimates:
 
     def table(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return `wald_table` for the coefficients that were not dropped."""
-        (estimate, unknown), kept = self._shown, ~self.aliased
-        variance = np.where(unknown, np.nan, self.covariance.diagonal()[kept])
-        return wald_table(estimate, variance, self.labels[kept], alpha)
+        return wald_table(self._shown[0], self._variances(), self.labels[~self.aliased], alpha)
+
+    def errors(self) -> pd.Series:
+        """Return the column `se` of `table` alone."""
+        se = np.sqrt(np.maximum(self._variances(), 0))
+        return pd.Series(se, self.labels[~self.aliased], name="se")
+
+    def _variances(self) -> Floats:
+        return np.where(self._shown[1], np.nan, self.covariance.diagonal()[~self.aliased])
 
     def cov_params(self) -> pd.DataFrame:
         """Return the covariance of the coefficients that were not dropped."""

@@ -207,7 +207,7 @@ class GLMMResult(Summarized):
     @property
     def bse(self) -> pd.Series:
         """Their standard errors, which allow for the variances being estimated."""
-        return self.estimates.table()["se"]
+        return self.estimates.errors()
 
     @property
     def tvalues(self) -> pd.Series:
