@@ -54,7 +54,8 @@ def with_navigation(text):
 def summary_table(names):
     rows = "".join(f"   {name}\n" for name in names)
     table = f"```{{eval-rst}}\n.. autosummary::\n   :nosignatures:\n\n{rows}```\n"
-    return table + toctree(f"api/{name}" for name in names)
+    titles = [name.split(".")[-1] if name.count(".") > 2 else name for name in names]
+    return table + toctree(f"{t} <api/{name}>" for t, name in zip(titles, names, strict=True))
 
 
 def with_summary_tables(text):
@@ -117,16 +118,23 @@ def write_extra_pages(app, error):
     long = eirm.datasets.verbal_aggression()
     responses = eirm.Responses.from_long(long, person="id", item="item", response="r2")
     path = Path(app.outdir, "sample-report.html")
-    eirm.report(responses, "Gender", reference="F", bundles="mode", questionnaire=True, path=path)
+    wording = {"labels": {"F": "women", "M": "men"}, "questionnaire": True}
+    eirm.report(responses, "Gender", reference="F", bundles="mode", path=path, **wording)
+
+
+def mathml(node, display):
+    # Browsers put space around these only if they are marked as operators.
+    latex = re.sub(r"\\(log|exp)\b", r"\\operatorname{\1}", node.astext())
+    return convert(latex, display=display).replace("<mi>&#x0007E;</mi>", "<mo>&sim;</mo>")
 
 
 def inline_formula(translator, node):
-    translator.body.append(convert(node.astext()))
+    translator.body.append(mathml(node, "inline"))
     raise nodes.SkipNode
 
 
 def displayed_formula(translator, node):
-    translator.body.append(f'<div class="formula">{convert(node.astext(), display="block")}</div>')
+    translator.body.append(f'<div class="formula">{mathml(node, "block")}</div>')
     raise nodes.SkipNode
 
 

@@ -92,6 +92,11 @@ def dif(
     OptionError
         If a method cannot use one of the arguments.
 
+    References
+    ----------
+    Latifi, Bulut, Gierl, Christie and Jeeva (2016), *SAGE Open*. Each class in `eirm.methods`
+    names the source of its method.
+
     Examples
     --------
     >>> import eirm
@@ -177,6 +182,11 @@ def dbf(
     -------
     DIFResult
         Its `table` has a row per method, bundle and focal group.
+
+    References
+    ----------
+    Latifi, Bulut, Gierl, Christie and Jeeva (2016), *SAGE Open*. Each class in `eirm.methods`
+    names the source of its method.
 
     Examples
     --------

@@ -691,6 +691,11 @@ class GLMMResult(Summarized):
         Series
             `adjusted`, of the variance that the fixed effects leave, and `unadjusted`, of all.
 
+        References
+        ----------
+        Nakagawa, S., Johnson, P. C. D. and Schielzeth, H. (2017). Journal of the Royal Society
+        Interface, 14, 20170213.
+
         Examples
         --------
         >>> import eirm
@@ -994,6 +999,10 @@ class GLMMResult(Summarized):
             Indexed by person. Its ``attrs`` hold the "reliability", and a "note" on who the
             persons are and what ability includes. With several abilities a person, `ability` and
             `se` each have a column for every dimension.
+
+        References
+        ----------
+        Warm, T. A. (1989). Psychometrika, 54, 427-450, for the WLE.
 
         Examples
         --------
