@@ -64,8 +64,8 @@ class Studied:
         spike = np.arange(2 * len(items) - 1) == len(items) - 1
         return cls("item", items, sliding_window_view(spike, len(items))[::-1])
 
-    def count(self, items: Bools) -> Ints:
-        """Count the marked `items` (..., items) in each, (..., studied)."""
+    def count(self, items: Bools | Ints) -> Ints:
+        """Count the marked `items` (..., items) in each, or add up their points: (..., studied)."""
         if self.kind == "item" and len(self.names) == items.shape[-1]:
             return items.astype(int)
         return (items @ self.members.T.astype(np.float32)).astype(int)

@@ -19,16 +19,16 @@ def with_cuts(result: DIFResult, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _cuts(result: DIFResult, method: Method, table: pd.DataFrame) -> Floats:
-    members = result.studied.members[result.studied.names.get_indexer(table[result.kind])]
-    study = result.study.recoded
-    points = members @ study.score_ranges.astype(float)
-    steps = members @ study.responses.max_scores.astype(float)
+    studied, study = result.studied, result.study.recoded
+    rows = studied.names.get_indexer(table[result.kind])
+    points: Floats = studied.count(study.score_ranges)[rows].astype(float)
+    steps = studied.count(study.responses.max_scores)[rows]
     if method.name in ("sibtest", "std"):
         if result.kind == "bundle" and not study.complete:
             # A bundle is worth what persons met of it, which the table tells for 0/1 items.
             per_item = "std_per_item" if method.name == "std" else "beta_per_item"
             met = (table["estimate"] / table[per_item]).abs()
-            points = np.where(points == members.sum(axis=1), met, np.nan)
+            points = np.where(points == studied.members.sum(axis=1)[rows], met, np.nan)
         return np.outer(points, DORANS_CUTS)
     if own_cuts := getattr(method, "cuts", None):
         return np.tile(own_cuts, (len(steps), 1))
