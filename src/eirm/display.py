@@ -7,6 +7,16 @@ from html import escape
 import numpy as np
 import pandas as pd
 
+_LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Section:
@@ -105,3 +115,8 @@ def format_table(table: pd.DataFrame, digits: int = 4) -> pd.DataFrame:
 
 def _paragraph(lines: tuple[str, ...]) -> str:
     return f"<p>{'<br>'.join(map(escape, lines))}</p>" if lines else ""
+
+
+def escape_latex(text: str, braced: str = "") -> str:
+    """Write text so that LaTeX prints it as it is, with each of the `braced` signs in braces."""
+    return text.translate(str.maketrans(_LATEX | {sign: f"{{{sign}}}" for sign in braced}))

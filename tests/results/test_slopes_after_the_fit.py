@@ -156,3 +156,12 @@ def test_a_comparison_allows_for_the_priors_as_in_fit_irt():
     comparison = eirm.anova(plain, guessed)
     assert comparison.tests == (None,)
     assert "different priors" in comparison.notes[0]
+
+
+def test_the_profile_of_an_sd_allows_for_the_priors():
+    exam, formula = eirm.simulate(300, 6, seed=1), "response ~ 0 + item + (1|person)"
+    model = eirm.fit(formula, exam, priors={"b": (0, 0.2)})
+    for end in model.varcorr(method="profile").loc[0, ["ci_low", "ci_high"]]:
+        held = model.update(fixed={"sd(person)": end}).likelihood
+        loss = model.llf + model.likelihood.log_prior - held.llf - held.log_prior
+        assert 2 * loss == pytest.approx(3.8415, abs=0.01)

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from eirm.arrays import Bools, Floats, Ints, Numbers
 from eirm.errors import DataError, NotIdentifiedError, TooLargeError
-from eirm.inference.measurement import ItemModel, Measurement
+from eirm.inference.measurement import ItemModel, Measurement, population_moments
 from eirm.inference.scoring import AbilityTerms, score_persons
 from eirm.numerics.codes import Distinct, distinct_rows, value_codes
 
@@ -239,8 +239,8 @@ def tabulate(model: ItemModel | Measurement) -> TabulatedCurves:
             "The model has no finite mean and SD of ability for some persons, so its fit cannot "
             "be checked. See its summary for the cause."
         )
-    sd = np.sqrt(m.prior_mean.var() + np.mean(m.prior_sd**2))
-    grid = AbilityGrid(float(m.prior_mean.mean()), 3 * max(float(sd), 0.5))
+    mean, sd = population_moments(m.prior_mean, m.prior_sd)
+    grid = AbilityGrid(mean, 3 * max(sd, 0.5))
     points = (grid.nodes + _DELTA * np.arange(-1, 2)[:, None]).ravel()
     p = np.fmax(m.probabilities(points).transpose(0, 3, 2, 1), 1e-300, order="C")
     p = p.reshape(len(p), 3, _NODES, *p.shape[2:])

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse, special
 
 from eirm.arrays import Bools, Floats, Ints
-from eirm.inference.measurement import Measurement
+from eirm.inference.measurement import Measurement, population_moments
 from eirm.responses import Responses
 
 _NODES = 81
@@ -83,8 +83,8 @@ def fitted_curves(
 
 def ability_nodes(model: Measurement) -> Floats:
     """Return an even grid over four standard deviations on each side of the mean ability."""
-    sd = max(np.sqrt(model.prior_mean.var() + np.mean(model.prior_sd**2)), 0.5)
-    return model.prior_mean.mean() + sd * np.linspace(-4, 4, _NODES)
+    mean, sd = population_moments(model.prior_mean, model.prior_sd)
+    return mean + max(sd, 0.5) * np.linspace(-4, 4, _NODES)
 
 
 def posterior_blocks(

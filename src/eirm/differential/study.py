@@ -222,6 +222,15 @@ class Study:
             own = weights * multipliers[replicates.unit]
             yield replace(self, design=replace(design, weights=own, replicates=None))
 
+    def unpooled(self) -> "Study":
+        """Turn a pooled study into an ordinary one of the groups that have persons."""
+        if not self.pooled:
+            return self
+        design = self.design
+        if not self.sizes[0]:
+            design = replace(design, group=design.group - 1, groups=design.groups[1:])
+        return replace(self, design=design, pooled=False)
+
     def against_rest(self, focal: int) -> "Study":
         """Return one comparison of a pooled study as an ordinary study of two groups."""
         return replace(self.with_focal(np.array([focal])), pooled=False)

@@ -12,8 +12,11 @@ from eirm.errors import NotIdentifiedError, OptionError
 from eirm.estimation.fit import Fit, estimate
 from eirm.estimation.optimizer import FINAL_TOLERANCE, Restrictions
 from eirm.inference.estimates import normal_quantile
+from eirm.inference.integration import Integration
+from eirm.inference.record import FitRecord
 from eirm.likelihood.choice import likelihood_under
 from eirm.likelihood.protocol import Curvature
+from eirm.model.extended.state import HeldValues
 from eirm.model.parameters import ParameterMap
 from eirm.numerics.newton import maximize, positive_definite
 
@@ -40,9 +43,24 @@ def profile(fit: Fit, matrix: Floats) -> Callable[[Floats | float], float]:
     return partial(_loss_in_refit, fit, matrix)
 
 
+def refit_holding(fit: Fit, held: HeldValues) -> tuple[float, FitRecord]:
+    """Fit anew with other values held. Return twice the log-likelihood lost, and the record.
+
+    Under priors it is the posterior that both fits maximize, as in `anova`.
+    """
+    start = None if fit.data.start is None else fit.estimates.values
+    again = estimate(replace(fit.data, held=held, start=start), fit.record.nagq)
+    return 2 * (fit.llf + fit.log_prior - again.llf - again.log_prior), again.record
+
+
+def search_slack(integration: Integration) -> float:
+    """Return the loss that a step may show: an automatic rule is only so accurate."""
+    return 1e-4 if integration.automatic else 0.0
+
+
 def _loss_in_refit(fit: Fit, matrix: Floats, constants: Floats | float) -> float:
     """Fit anew, since the formula's coefficients need not be linear in the working ones."""
-    data, estimates, integration = fit.data, fit.estimates, fit.record.integration
+    data, estimates = fit.data, fit.estimates
     free = data.held.coefficients or ParameterMap.identity(len(estimates.labels))
     # An aliased column must not take over what the constraint denies to the others.
     rows = np.vstack([matrix, np.eye(len(estimates.labels))[estimates.aliased]])
@@ -50,15 +68,12 @@ def _loss_in_refit(fit: Fit, matrix: Floats, constants: Floats | float) -> float
         raise OptionError("The hypothesis is about values that fixed= holds. Test the free ones.")
     values = np.append(constants + np.zeros(len(matrix)), np.zeros(estimates.aliased.sum()))
     held = replace(data.held, coefficients=free.constrained_by(rows, values))
-    start = None if data.start is None else estimates.values
-    nodes = None if integration.automatic else integration.nodes
-    again = estimate(replace(data, held=held, start=start), nodes)
-    if not again.record.converged:
+    loss, record = refit_holding(fit, held)
+    if not record.converged:
         raise NotIdentifiedError(
             "The model does not converge under the constraint. Use Wald's test."
         )
-    # Under priors it is the posterior that both fits maximize, as in `anova`.
-    return max(2 * (fit.value - again.value), 0.0)
+    return max(loss, 0.0)
 
 
 class Profile:
@@ -93,8 +108,7 @@ class Profile:
             )
         # Other coefficients may then diverge, which Newton's method follows better than BFGS.
         self._curvature = Curvature.SEARCH if restored else Curvature.NONE
-        # An automatic rule's gradient and value agree only to the rule's own accuracy.
-        self._slack = 1e-4 if integration.automatic else 0.0
+        self._slack = search_slack(integration)
         information = positive_definite(information)
         self._free = ParameterMap.through(self._point, self._rows)
         self._information = self._free.information(information)

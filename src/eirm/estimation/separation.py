@@ -12,7 +12,7 @@ from eirm.families import Family
 from eirm.formula import Grouping
 from eirm.model.sample import Sample, absent_steps, compact_gram, person_rows
 from eirm.numerics.codes import Codes, distinct_rows, value_codes
-from eirm.numerics.hashing import distinct_vectors, mix
+from eirm.numerics.hashing import distinct_vectors, generic_values, mix
 from eirm.numerics.rank import independent_columns
 
 
@@ -67,7 +67,7 @@ def drop_perfectly_predicted(
             "Check that the responses vary within items, and that no predictor holds the response."
         )
     kept, null = independent_columns(compact_gram(design, rest))
-    reduced = without(replace(sample, design=keep_columns(design, kept)), sign)
+    reduced = _without_certain_rows(replace(sample, design=keep_columns(design, kept)), sign)
     return reduced, Separation(null, _margins(sample, null, sign)[0], kept)
 
 
@@ -129,7 +129,7 @@ def _margins(sample: Sample, null: Floats, sign: Ints) -> tuple[Floats, Ints]:
         sign[steps, rows],
     )
     # Most entries repeat another's move, which one generic direction shows.
-    generic = null @ np.random.default_rng(0).uniform(1, 2, null.shape[1])
+    generic = null @ generic_values(null.shape[1])
     along = (design.types.matrix @ generic)[types] + (design.persons.matrix @ generic)[persons]
     _, first, alike = np.unique(along * signs, return_index=True, return_inverse=True)
     moves = (design.types.matrix[types[first]] + design.persons.matrix[persons[first]]) @ null
@@ -170,7 +170,7 @@ def _step_signs(sample: Sample, sign: Ints) -> tuple[Ints, Bools]:
     return np.sign(total) * agree, agree
 
 
-def without(sample: Sample, sign: Ints) -> Sample:
+def _without_certain_rows(sample: Sample, sign: Ints) -> Sample:
     """Empty the rows that are certain, as `sign` (steps, rows) says, and pin the certain steps."""
     if not sign.any():
         return sample

@@ -9,9 +9,9 @@ import numpy as np
 
 from eirm.arrays import Floats
 from eirm.errors import NotIdentifiedError
-from eirm.estimation.fit import Fit, estimate
+from eirm.estimation.fit import Fit
 from eirm.estimation.optimizer import FINAL_TOLERANCE
-from eirm.estimation.profile import check_likelihood_ratio
+from eirm.estimation.profile import check_likelihood_ratio, refit_holding, search_slack
 from eirm.likelihood.choice import likelihood_under
 from eirm.likelihood.protocol import Curvature
 from eirm.numerics.newton import Evaluation, maximize, positive_definite
@@ -86,9 +86,8 @@ def _held_at(fit: Fit, grouping: str, effects: tuple[int, int], at: float) -> _P
         held = replace(held, sds={**held.sds, (grouping, first): at})
     else:
         held = replace(held, correlations={**held.correlations, (grouping, second, first): at})
-    start = None if fit.data.start is None else fit.estimates.values
-    again = estimate(replace(fit.data, held=held, start=start), fit.record.nagq)
-    return _ProfilePoint(at, 2 * (fit.llf - again.llf), again.record.stop_reason.converged)
+    loss, record = refit_holding(fit, held)
+    return _ProfilePoint(at, loss, record.stop_reason.converged)
 
 
 class _PenalizedFits:
@@ -111,8 +110,7 @@ class _PenalizedFits:
         self._is_sd, self._stiffness = effects[0] == effects[1], _STIFFNESS / se**2
         self._fit, self._likelihood = fit, likelihood_under(problem, integration)
         self._information = positive_definite(np.asarray(fit.information))
-        # An automatic rule's gradient and value agree only to the rule's own accuracy.
-        self._slack = 1e-4 if integration.automatic else 0.0
+        self._slack = search_slack(integration)
         self._estimate, self._solutions = value, {value: fit.point}
 
     def __call__(self, target: float) -> _ProfilePoint:

@@ -14,13 +14,11 @@ from eirm.irt.bank import KnownItem, known_items
 from eirm.irt.bank_files import open_bank
 from eirm.model.data import ModelData
 from eirm.model.extended.options import read_values
+from eirm.model.predictors import ZERO_CHANCE
 from eirm.model.presets import FORMATS
 from eirm.model.spec import ModelSpec
 from eirm.results.bank import check_same_coding, with_bank
 from eirm.results.result import GLMMResult
-
-#: Stands for a chance of zero, whose logit is infinite.
-_LEAST_GUESSING = 1e-13
 
 
 class HeldItems:
@@ -113,7 +111,7 @@ def _with_items(spec: ModelSpec, items: list[KnownItem]) -> ModelSpec:
         if has_slopes:
             fixed[f"discrimination:{label}"] = slope
         if item.c is not None and isinstance(spec.guessing, Formula):
-            fixed[f"guessing:{label}"] = float(special.logit(max(item.c, _LEAST_GUESSING)))
+            fixed[f"guessing:{label}"] = float(special.logit(max(item.c, ZERO_CHANCE)))
     return replace(spec, fixed=fixed)
 
 

@@ -82,8 +82,7 @@ class Measurement:
     @property
     def curves(self) -> ItemCurves:
         """The curves alone."""
-        sd = float(np.sqrt(self.prior_mean.var() + np.mean(self.prior_sd**2)))
-        mean = float(self.prior_mean.mean())
+        mean, sd = population_moments(self.prior_mean, self.prior_sd)
         return ItemCurves(self.items, self.groups, self.probabilities, mean, sd)
 
 
@@ -159,3 +158,8 @@ class FacetModel(Protocol):
 
     def facet_measures(self, facet: str | None) -> pd.DataFrame:
         """Return the measures of the facets' levels."""
+
+
+def population_moments(prior_mean: Floats, prior_sd: Floats) -> tuple[float, float]:
+    """Return the mean and SD of ability among persons with these normal distributions."""
+    return float(prior_mean.mean()), float(np.sqrt(prior_mean.var() + np.mean(prior_sd**2)))

@@ -22,7 +22,7 @@ from scipy.linalg import lapack
 from scipy.sparse.linalg import lsqr
 
 from eirm.arrays import Floats, Ints, sum_by
-from eirm.numerics.hashing import mix
+from eirm.numerics.hashing import generic_values, mix
 from eirm.numerics.rank import MANY_COLUMNS
 
 FIXED, RANDOM, SPREAD = "fixed effects", "random effects", "spread"
@@ -183,7 +183,7 @@ def _predictor(blocks: Sequence[Block], bucket: Ints, weight: Floats) -> Space:
 
 def _generic(norms: Floats) -> Floats:
     """Return coefficients under which columns of these lengths all count, and none cancel."""
-    return np.random.default_rng(0).uniform(1, 2, len(norms)) / np.where(norms > 0, norms, 1)
+    return generic_values(len(norms)) / np.where(norms > 0, norms, 1)
 
 
 def _covariance(blocks: Sequence[RandomBlock], bucket: Ints, weight: Floats) -> Space:

@@ -9,9 +9,9 @@ from scipy import special
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.inference.estimates import Estimates
+from eirm.model.predictors import STEEPEST
 from eirm.model.presets import ParameterLayout
 from eirm.model.presets.definition import GUESSING, LOCATIONS, SLOPE
-from eirm.model.presets.layout import STEEPEST
 from eirm.numerics.structured import CovarianceMatrix
 
 #: Below this slope, in logits per SD of ability, b means little.

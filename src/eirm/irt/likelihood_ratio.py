@@ -11,8 +11,8 @@ from eirm.inference.covariance import linearized_covariance
 from eirm.irt.estimates import ItemEstimates, Linearized
 from eirm.irt.refitting import Baseline, Refit
 from eirm.likelihood.grid.nodes import GridRule
+from eirm.model.predictors import STEEPEST
 from eirm.model.presets.definition import GUESSING, SLOPE, A, B, C
-from eirm.model.presets.layout import STEEPEST
 
 #: The nodes over which the gap between two curves is averaged.
 _GAP_RULE = GridRule(spacing=0.1, reach=5.0)

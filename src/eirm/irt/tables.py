@@ -6,9 +6,9 @@ from numpy.typing import ArrayLike
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.irt.estimates import ItemEstimates, Linearized
+from eirm.model.predictors import STEEPEST
 from eirm.model.presets import ItemResponseModel
 from eirm.model.presets.definition import GUESSING, SLOPE, A, B
-from eirm.model.presets.layout import STEEPEST
 
 OK = "ok"
 

@@ -20,6 +20,7 @@ from scipy import sparse
 from eirm.arrays import Floats, Ints, Numbers, sum_by
 from eirm.formula.design import Design
 from eirm.model.sample import Sample
+from eirm.numerics.codes import Codes, value_codes
 from eirm.numerics.hashing import hash_rows, mix, row_chunks
 
 
@@ -204,6 +205,11 @@ class Wide:
 
 
 Observed = Long | Wide
+
+
+def missing_patterns(scores: Ints) -> Codes:
+    """Give equal codes to the persons who met the same items of `scores` (persons, items)."""
+    return value_codes(hash_rows((scores < 0).view(np.int8), np.arange(scores.shape[1])))
 
 
 def runs_of(lengths: Ints, chosen: Ints) -> tuple[Ints, Ints]:

@@ -21,6 +21,14 @@ from eirm.model.parameters import ParameterMap
 
 Link: TypeAlias = Literal["identity", "log", "logit"]
 
+#: A curve with this discrimination, on covariates of unit size, is a step.
+STEEPEST = 20.0
+HIGHEST_GUESSING = 0.99
+#: Under a prior, a and c stay this far from zero, where its density may vanish.
+LEAST_SLOPE, LEAST_GUESSING = 1e-3, 1e-6
+#: Stands in for a chance of zero, whose logit is infinite.
+ZERO_CHANCE = 1e-13
+
 
 @dataclass(frozen=True, eq=False)
 class Predictor:

@@ -12,11 +12,10 @@ from eirm.formula.factors import as_factor
 from eirm.formula.rows import check_columns
 from eirm.model.data import ModelData
 from eirm.model.long_input import from_long, missing_note
-from eirm.model.observed import Wide
+from eirm.model.observed import Wide, missing_patterns
 from eirm.model.spec import ModelSpec
 from eirm.model.steps import Scale, step_partners
 from eirm.numerics.codes import Distinct, distinct_rows, value_codes
-from eirm.numerics.hashing import hash_rows
 from eirm.responses import ResponseCoding, Responses
 from eirm.responses.sampling import (
     SamplingColumns,
@@ -178,5 +177,5 @@ def _patterns(responses: Responses, owned: list[str]) -> Distinct:
         else:
             digits.append(as_factor(pd.Series(values)).digit)
     if responses.scores.min() < 0:
-        digits.append(value_codes(hash_rows(responses.scores < 0, np.arange(responses.n_items))))
+        digits.append(missing_patterns(responses.scores))
     return distinct_rows(digits, responses.n_persons)

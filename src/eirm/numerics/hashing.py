@@ -39,8 +39,16 @@ def hash_rows(matrix: Ints, kind: Ints) -> Ints:
 
 def distinct_vectors(vectors: Floats) -> tuple[Floats, Ints]:
     """Return the rows that differ by more than rounding, and which of them each row is."""
-    generic = np.random.default_rng(0).uniform(1, 2, vectors.shape[1])
+    generic = generic_values(vectors.shape[1])
     _, first, which = np.unique(
         (vectors @ generic).round(11), return_index=True, return_inverse=True
     )
     return vectors[first], which
+
+
+def generic_values(size: int) -> Floats:
+    """Return fixed values that satisfy no linear relation by accident.
+
+    A combination with these weights is zero only if each of its parts is.
+    """
+    return np.random.default_rng(0).uniform(1, 2, size)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from eirm.display import format_number
+from eirm.display import escape_latex, format_number
 from eirm.errors import OptionError, TooLargeError
 from eirm.writing import Destination, check_path, write_whole
 
@@ -26,12 +26,6 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _SIGNED_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
 # Not every dialect lets a backslash escape these, and all know character references.
 _MARKDOWN_REFERENCES = str.maketrans({c: f"&#{ord(c)};" for c in "&<>$~^{@"})
-_LATEX = str.maketrans(
-    {c: f"\\{c}" for c in "&%$#_{}"}
-    | {c: f"{{{c}}}" for c in "[]*-"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": r"\textasciigrave{}"}
-)
 
 
 class _PlainTable(NamedTuple):
@@ -227,7 +221,7 @@ def _latex(tables: list[_PlainTable]) -> bytes:
         return "$" + text.replace("inf", r"\infty") + "$"
 
     def line(row: Sequence[Cell]) -> str:
-        return " & ".join(_cells(row, lambda text: text.translate(_LATEX), number))
+        return " & ".join(_cells(row, lambda text: escape_latex(text, braced="[]*-"), number))
 
     blocks = []
     for table in tables:

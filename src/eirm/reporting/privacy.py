@@ -42,7 +42,7 @@ class ProtectedSample:
     left_out
         Candidates by reason.
     thinned : (items,)
-        Items whose responses were set aside in a group of which too few took them.
+        Items whose responses were left out in a group of which too few took them.
     """
 
     responses: Responses

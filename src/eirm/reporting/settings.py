@@ -10,7 +10,7 @@ import pandas as pd
 import scipy
 
 from eirm.differential.interface import Method
-from eirm.differential.methods.explanatory.fitted import ExplanatoryModel
+from eirm.differential.methods.explanatory.findings.fitted import ExplanatoryModel
 from eirm.differential.methods.explanatory.slopes.choice import model_title
 from eirm.errors import DataError
 from eirm.reporting.analysis import ReportAnalysis

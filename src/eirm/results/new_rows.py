@@ -18,6 +18,7 @@ from eirm.model.presets import binding as presets
 from eirm.model.sample import absent_steps, person_rows, step_rows, times
 from eirm.model.wide_input import melt
 from eirm.numerics.codes import example_rows
+from eirm.numerics.hashing import generic_values
 from eirm.responses import ResponseCoding, Responses, as_pandas
 from eirm.responses.sampling import SamplingDesign
 from eirm.results.fitted import FittedModel
@@ -149,7 +150,7 @@ def limits(estimates: Estimates, design: Design, steps: int) -> Floats:
 def _moved(design: Design, directions: Floats, steps: int) -> Bools:
     """Tell which predictors some direction moves, by trying one generic mixture of them all."""
     unit = directions / np.abs(directions).max(axis=0)
-    mixture = unit @ np.random.default_rng(0).uniform(1, 2, unit.shape[1])
+    mixture = unit @ generic_values(unit.shape[1])
     types, persons = (
         replace(own, matrix=abs(own.matrix)) for own in (design.types, design.persons)
     )

@@ -12,7 +12,7 @@ from eirm.model.data import ModelData
 from eirm.model.observed import Wide
 from eirm.model.predictors import Predictor
 from eirm.model.sample import absent_steps
-from eirm.numerics.hashing import mix
+from eirm.numerics.hashing import generic_values, mix
 
 #: Of more responses than this, a random sample is sketched.
 _MOST_ROWS = 50_000
@@ -96,7 +96,7 @@ def _predictors(
 
 def _classes(block: Block) -> Ints:
     """Number the rows so that those with the same value, whatever the coefficients, agree."""
-    generic = np.random.default_rng(0).uniform(1, 2, block.matrix.shape[1])
+    generic = generic_values(block.matrix.shape[1])
     return np.unique(block.offset + block.matrix @ generic, return_inverse=True)[1][block.rows]
 
 

@@ -1,5 +1,6 @@
 """Choose the anchor as the largest cluster of items that agree on the gap between the groups."""
 
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -76,7 +77,7 @@ def _robust_sd(values: Floats) -> float:
 
 def _local_maxima(values: Floats, window: Floats) -> tuple[Floats, Floats]:
     """Reweight from every start to a local maximum; return the locations and their support."""
-    starts = np.argsort(values)[:: -(-len(values) // _MOST_STARTS)]
+    starts = np.argsort(values)[:: ceil(len(values) / _MOST_STARTS)]
     locations, moving = values[np.sort(starts)], np.arange(len(starts))
     for _ in range(200):
         step = bisquare.reweighted(values, window, locations[moving]) - locations[moving]

@@ -22,11 +22,10 @@ from eirm.formula import Design, Part
 from eirm.inference.covariance import linearized_covariance
 from eirm.likelihood.grid import GridLikelihood
 from eirm.likelihood.protocol import Curvature
-from eirm.model.observed import Wide
+from eirm.model.observed import Wide, missing_patterns
 from eirm.model.parameters import ParameterMap
 from eirm.model.predictors import Predictor, Predictors
-from eirm.numerics.codes import distinct_rows, value_codes
-from eirm.numerics.hashing import hash_rows
+from eirm.numerics.codes import distinct_rows
 from eirm.responses.sampling import SamplingDesign
 from eirm.results.fitted import FittedModel
 from eirm.results.scoring.curves import finite
@@ -171,8 +170,7 @@ def _predictors(bank: FittedModel, cells: ItemCells) -> tuple[Predictors, Ints]:
 def _observed(scores: Ints, n_steps: int) -> Wide:
     """Return the responses on a design whose row types are the items."""
     n_items = scores.shape[1]
-    missing = value_codes(hash_rows((scores < 0).view(np.int8), np.arange(n_items)))
-    patterns = distinct_rows([missing], len(scores))
+    patterns = distinct_rows([missing_patterns(scores)], len(scores))
     pattern, item = np.nonzero(scores[patterns.example] >= 0)
     n_patterns, n_rows = len(patterns.example), n_steps * n_items
     design = Design(

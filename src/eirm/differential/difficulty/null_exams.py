@@ -57,9 +57,7 @@ class Measures:
 
 def shared_fit(study: Study, model: str) -> IRTResult:
     """Fit a model in which groups differ only in the mean and SD of ability."""
-    if study.pooled and not study.sizes[0]:
-        design = replace(study.design, group=study.group - 1, groups=study.design.groups[1:])
-        study = replace(study, design=design, pooled=False)
+    study = study.unpooled()
     sampling = replace(study.design, clusters=None, replicates=None)
     definition, statistics = define_model(study.responses, sampling, model)
     return fit_preset(specify(definition), study.responses, sampling, statistics)

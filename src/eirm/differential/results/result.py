@@ -23,10 +23,10 @@ from eirm.immutable import protect_fields, protected
 
 if TYPE_CHECKING:
     # A Mantel-Haenszel test should load no estimator.
-    from eirm.differential.methods.explanatory.explanation import Explanation
-    from eirm.differential.methods.explanatory.fitted import ExplanatoryModel
-    from eirm.differential.methods.explanatory.score_curves import DTFResult
-    from eirm.differential.methods.explanatory.whole_test import Omnibus
+    from eirm.differential.methods.explanatory.findings.explanation import Explanation
+    from eirm.differential.methods.explanatory.findings.fitted import ExplanatoryModel
+    from eirm.differential.methods.explanatory.findings.score_curves import DTFResult
+    from eirm.differential.methods.explanatory.findings.whole_test import Omnibus
     from eirm.glmm import GLMMResult
 
 

@@ -25,15 +25,18 @@ from eirm.model.covariance import Covariance
 from eirm.model.data import ModelData
 from eirm.model.observed import Long
 from eirm.model.parameters import ParameterMap
-from eirm.model.predictors import Predictor, Predictors
+from eirm.model.predictors import (
+    HIGHEST_GUESSING,
+    LEAST_GUESSING,
+    LEAST_SLOPE,
+    STEEPEST,
+    Predictor,
+    Predictors,
+)
 from eirm.model.sample import Sample, absent_steps, compact_gram
 from eirm.numerics.hashing import distinct_vectors
 from eirm.numerics.newton import Bounds
 from eirm.numerics.rank import independent_columns, least_squares
-
-#: A curve with this discrimination, on covariates of unit size, is a step.
-STEEPEST = 20.0
-_LEAST_SLOPE, _LEAST_CHANCE, _MOST_CHANCE = 1e-3, 1e-6, 0.99
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,12 +157,12 @@ class SlopedProblem(Problem):
         slope = predictors.discrimination
         positive = priors.a and np.diff(slope.matrix.indptr).max() <= 1 and slope.matrix.min() >= 0
         at = np.flatnonzero(slope.columns)
-        low[at], high[at] = _LEAST_SLOPE if positive else -STEEPEST, STEEPEST
+        low[at], high[at] = LEAST_SLOPE if positive else -STEEPEST, STEEPEST
         if priors.exempt:
             exempt = np.isin(self.data.type_items(), priors.exempt)
             low[np.flatnonzero(exempt @ abs(slope.matrix))] = -STEEPEST
         chances = self.working.chances
-        low[chances], high[chances] = _LEAST_CHANCE if priors.c else 0.0, _MOST_CHANCE
+        low[chances], high[chances] = LEAST_GUESSING if priors.c else 0.0, HIGHEST_GUESSING
         return low, high
 
 

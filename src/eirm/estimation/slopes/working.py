@@ -17,7 +17,8 @@ from scipy import sparse
 from eirm.arrays import Bools, Floats, Ints
 from eirm.estimation.basis import far_from_zero
 from eirm.model.parameters import ParameterMap
-from eirm.model.predictors import Predictor, Predictors
+from eirm.model.predictors import ZERO_CHANCE, Predictor, Predictors
+from eirm.numerics.hashing import generic_values
 from eirm.numerics.rank import spans, sparse_least_squares
 
 
@@ -49,7 +50,7 @@ class Centring:
             rows = [np.tile(column == 1, steps) for column in z.T if np.isin(column, (0, 1)).all()]
         if far_from_zero(predictors.mean.matrix).any():
             rows.append(np.ones(len(live), dtype=bool))
-        generic = np.random.default_rng(0).uniform(1, 2, size)
+        generic = generic_values(size)
         slopes = np.tile(predictors.discrimination.values(generic), steps)
         rows = [
             own for own in rows if spans(predictors.easiness.matrix[live], (slopes * own)[live])
@@ -135,7 +136,7 @@ class WorkingCoefficients:
     def reported(self, x: Floats) -> tuple[Floats, ParameterMap]:
         """Return the formula's coefficients and theta, and their derivatives in x."""
         x, slopes = x.copy(), np.ones(len(x))
-        chances = np.clip(x[self.chances], _LEAST_CHANCE, None)
+        chances = np.clip(x[self.chances], ZERO_CHANCE, None)
         x[self.chances] = np.log(chances / (1 - chances))
         slopes[self.chances] = 1 / (chances * (1 - chances))
         sd = self.transform.n_free
@@ -181,10 +182,6 @@ class WorkingCoefficients:
 
 def _outer(column: Floats, row: sparse.csr_array) -> sparse.csr_array:
     return sparse.csr_array(column[:, None]) @ row
-
-
-#: Stands in for a chance of zero, whose logit is infinite.
-_LEAST_CHANCE = 1e-13
 
 
 def as_chances(predictors: Predictors) -> tuple[Predictors, Ints]:

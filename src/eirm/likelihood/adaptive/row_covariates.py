@@ -14,7 +14,7 @@ from eirm.formula.design import Part
 from eirm.likelihood.adaptive.blocks import CellBlock
 from eirm.model.sample import Sample, dense, type_offsets
 from eirm.numerics.codes import Codes, distinct_rows, example_rows, value_codes
-from eirm.numerics.hashing import mix
+from eirm.numerics.hashing import generic_values, mix
 
 #: Fewer row types cost little as they are.
 _FEWEST_TYPES = 1_000
@@ -82,7 +82,7 @@ def split_off_covariates(sample: Sample, z: Floats) -> tuple[Sample, Floats, Row
         dense(matrix[(judged + n_types * np.arange(steps)[:, None]).ravel()]), steps
     )
     has_own_z = _is_continuous(z[judged], 1).any()
-    generic = np.random.default_rng(0).uniform(1, 2, matrix.shape[1]) * ~own
+    generic = generic_values(matrix.shape[1]) * ~own
     digits = [value_codes(step) for step in (matrix @ generic).reshape(steps, -1)]
     remaining = distinct_rows(digits if has_own_z else [*digits, value_codes(z)], n_types)
     if _LEAST_GAIN * len(remaining.example) > n_types:

@@ -14,6 +14,7 @@ from eirm.model.data import ModelData
 from eirm.model.extended.state import HeldValues
 from eirm.model.parameters import ParameterMap
 from eirm.model.sample import absent_steps, compact_gram, step_rows
+from eirm.numerics.hashing import generic_values
 from eirm.numerics.rank import independent_columns, spans
 
 _LEVEL = re.compile(r"\[(T\.)?[^\]]*\]")
@@ -159,7 +160,7 @@ def _with_unit(data: ModelData, held: HeldValues, coefficients: ParameterMap) ->
         return replace(held, unit="every discrimination is 1")
     grouping, free = data.design.groupings[0], data.predictors.constrained(coefficients)
     slope = free.discrimination
-    generic = slope.values(np.random.default_rng(0).uniform(1, 2, free.n_coefficients))
+    generic = slope.values(generic_values(free.n_coefficients))
     # A known ability term has the unit of ability, so it sets the unit as a known slope does.
     known = free.mean.offset.any() or free.shift.offset.any()
 

@@ -19,14 +19,13 @@ from eirm.formula import Design, Grouping, Part, RandomTerm, Recipe, build_desig
 from eirm.formula.factors import as_factor, positions
 from eirm.formula.parser import Formula
 from eirm.model.data import ModelData
-from eirm.model.observed import Long, Observed, Wide
+from eirm.model.observed import Long, Observed, Wide, missing_patterns
 from eirm.model.presets.definition import ItemResponseModel
 from eirm.model.presets.layout import PERSON, ParameterLayout
 from eirm.model.roles import Roles
 from eirm.model.spec import ModelSpec
 from eirm.model.steps import Scale
-from eirm.numerics.codes import Codes, distinct_rows, value_codes
-from eirm.numerics.hashing import hash_rows
+from eirm.numerics.codes import Codes, distinct_rows
 from eirm.responses import ResponseCoding, Responses, as_pandas
 from eirm.responses.builders.cells import Declarations
 from eirm.responses.builders.long import build_long
@@ -187,10 +186,10 @@ def modelled_scores(model: ItemResponseModel, responses: Responses) -> Ints:
 
 def wide_rows(layout: ParameterLayout, scores: Ints, group: Ints) -> Wide:
     """Return `modelled_scores` with their design, given each person's group."""
-    model, n_items = layout.model, scores.shape[1]
+    model = layout.model
     digits = [Codes(group, len(model.groups))]
     if scores.min() < 0:
-        digits.append(value_codes(hash_rows((scores < 0).view(np.int8), np.arange(n_items))))
+        digits.append(missing_patterns(scores))
     patterns = distinct_rows(digits, len(scores))
     pattern, item = np.nonzero(scores[patterns.example] >= 0)
     design = design_of(layout, pattern, item, group[patterns.example].astype(np.intp))

@@ -12,19 +12,21 @@ from eirm.errors import NotIdentifiedError
 from eirm.families.base import ABSENT, CERTAIN
 from eirm.model.extended.state import HeldValues
 from eirm.model.parameters import ParameterMap
-from eirm.model.predictors import Predictor, Predictors
+from eirm.model.predictors import (
+    HIGHEST_GUESSING,
+    LEAST_GUESSING,
+    LEAST_SLOPE,
+    STEEPEST,
+    Predictor,
+    Predictors,
+)
 from eirm.model.presets.definition import GUESSING, LOCATIONS, SLOPE, A, B, C, ItemResponseModel
 from eirm.model.priors import LogPrior
 from eirm.model.steps import inner_gaps
 
 #: The name of the persons' grouping factor.
 PERSON = "person"
-#: A curve this steep is a step.
-STEEPEST = 20.0
 _FARTHEST = 60.0
-_HIGHEST_GUESSING = 0.99
-#: Under a prior, a and c stay this far from zero, where its density may vanish.
-_LEAST_SLOPE, _LEAST_GUESSING = 1e-3, 1e-6
 #: At an SD of exactly zero, the gradient could not lead away.
 _SD_RANGE = (1e-4, 30.0)
 
@@ -151,9 +153,9 @@ class ParameterLayout:
         """The lowest and the highest value of each parameter."""
         model, priors = self.model, self.model.priors
         low, high = np.full(model.fixed.shape, -_FARTHEST), np.full(model.fixed.shape, _FARTHEST)
-        low[SLOPE] = np.where(model.has_priors & bool(priors.a), _LEAST_SLOPE, -STEEPEST)
-        low[GUESSING] = _LEAST_GUESSING if priors.c else 0
-        high[SLOPE], high[GUESSING] = STEEPEST, _HIGHEST_GUESSING
+        low[SLOPE] = np.where(model.has_priors & bool(priors.a), LEAST_SLOPE, -STEEPEST)
+        low[GUESSING] = LEAST_GUESSING if priors.c else 0
+        high[SLOPE], high[GUESSING] = STEEPEST, HIGHEST_GUESSING
         lowest, highest = np.array([(-_FARTHEST, _FARTHEST), _SD_RANGE]).T
         return self.gather(low, lowest), self.gather(high, highest)
 

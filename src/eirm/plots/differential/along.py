@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from eirm.differential import DIFResult
 from eirm.differential.interface import NoModel
-from eirm.differential.methods.explanatory.fitted import ExplanatoryModel
+from eirm.differential.methods.explanatory.findings.fitted import ExplanatoryModel
 from eirm.differential.study import item_mask
 from eirm.errors import NotIdentifiedError, OptionError
 from eirm.inference.estimates import normal_quantile

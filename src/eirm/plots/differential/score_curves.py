@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from eirm.differential import DIFResult
-from eirm.differential.methods.explanatory.score_curves import DTFResult
+from eirm.differential.methods.explanatory.findings.score_curves import DTFResult
 from eirm.errors import OptionError, check_choice
 from eirm.plots.drawing import canvas
 from eirm.plots.drawing.canvas import BLUE, GREY, RED, Entry, legend_symbol

@@ -20,6 +20,7 @@ from eirm.model.observed import Observed
 from eirm.model.predictors import Predictor, Predictors
 from eirm.model.sample import absent_steps
 from eirm.numerics.codes import Codes, distinct_rows, example_rows, value_codes
+from eirm.numerics.hashing import generic_values
 from eirm.results.fitted import FittedModel, LevelEffects
 from eirm.results.row_predictors import level_places, row_effects
 
@@ -273,8 +274,8 @@ def _limits(model: FittedModel, data: ModelData, absent: Bools) -> Floats:
     assert data.predictors is not None
     estimates, design = model.estimates, data.design
     if estimates.null.size:
-        rng, slope = np.random.default_rng(0), data.predictors.discrimination.matrix
-        mixture = estimates.null @ rng.uniform(1, 2, estimates.null.shape[1])
+        slope = data.predictors.discrimination.matrix
+        mixture = estimates.null @ generic_values(estimates.null.shape[1])
         by_type = (design.types.matrix @ mixture).reshape(absent.shape) + slope @ mixture
         moved = by_type[:, design.types.index]
         moved += (design.persons.matrix @ mixture)[design.persons.index[design.person]]

@@ -9,7 +9,7 @@ from scipy import sparse
 from eirm.arrays import Floats, Ints
 from eirm.errors import OptionError, listing
 from eirm.formula.factors import positions
-from eirm.inference.measurement import Measurement
+from eirm.inference.measurement import Measurement, population_moments
 from eirm.model.data import ModelData, repeats
 from eirm.model.extended.fixed import has_person_effect
 from eirm.model.observed import Long, Wide
@@ -27,8 +27,7 @@ def item_grid(model: FittedModel, data: ModelData) -> ItemGrid:
     grid = ItemGrid.of(data)
     if not has_person_effect(data) or (prior := _prior(model, data)) is None:
         return grid
-    mean, sd = prior
-    return replace(grid, ability=(float(mean.mean()), float(np.sqrt(mean.var() + np.mean(sd**2)))))
+    return replace(grid, ability=population_moments(*prior))
 
 
 def obstacle(model: FittedModel, data: ModelData, grid: ItemGrid) -> str:

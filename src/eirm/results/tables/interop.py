@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from eirm.arrays import Floats
-from eirm.display import Section, Summarized, Summary
+from eirm.display import Section, Summarized, Summary, escape_latex
 from eirm.errors import OptionError, check_choice
 from eirm.immutable import protect_fields
 from eirm.inference.comparison import FitStatistics, named_models
@@ -152,11 +152,7 @@ class ModelTable(Summarized):
 
 def _latex(text: str) -> str:
     """Escape text. A row that began with a bracket or a star would join the line break above."""
-    words = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum"}
-    words |= {"<": "less", ">": "greater", "|": "bar"}
-    escapes = {sign: rf"\text{word}{{}}" for sign, word in words.items()}
-    escapes |= {sign: "\\" + sign for sign in "&%$#_{}"}
-    escaped = text.translate(str.maketrans(escapes))
+    escaped = escape_latex(text)
     return "{}" + escaped if escaped.startswith(("[", "*")) else escaped
 
 

@@ -12,7 +12,7 @@ from scipy import optimize, special
 
 import eirm
 from eirm.differential.methods.explanatory.curves import ItemCurves
-from eirm.differential.methods.explanatory.score_curves import dtf
+from eirm.differential.methods.explanatory.findings.score_curves import dtf
 from eirm.differential.methods.explanatory.slopes import choice
 from eirm.methods import EIRM
 

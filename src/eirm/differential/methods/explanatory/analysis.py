@@ -22,11 +22,10 @@ from eirm.differential.interface import (
 )
 from eirm.differential.methods.explanatory.cells import CellModel, fit_cells
 from eirm.differential.methods.explanatory.contrasts import ItemContrasts, contrasts
-from eirm.differential.methods.explanatory.explanation import residual_dif, t_test
 from eirm.differential.methods.explanatory.few_clusters import with_cluster_df
-from eirm.differential.methods.explanatory.fitted import ExplanatoryModel
+from eirm.differential.methods.explanatory.findings.explanation import residual_dif, t_test
+from eirm.differential.methods.explanatory.findings.fitted import ExplanatoryModel
 from eirm.differential.methods.explanatory.models import FEWEST_FOR_VARIANCE, Models
-from eirm.differential.methods.explanatory.pooled.cells import real_groups
 from eirm.differential.methods.explanatory.pooled.crossing import against_pool
 from eirm.differential.methods.explanatory.significance import (
     ContrastTests,
@@ -124,7 +123,7 @@ class EIRM(Method):
         kept = usable[1:] & usable[0]
         if not (study.pooled or kept.all()):
             compared = study.with_focal(np.flatnonzero(kept))
-        choice = self._choose(real_groups(compared)) if kept.any() else None
+        choice = self._choose(compared.unpooled()) if kept.any() else None
         if choice and study.pooled:
             choice = against_pool(choice, compared)
         analysis = ExplanatoryAnalysis(self, choice) if choice else None

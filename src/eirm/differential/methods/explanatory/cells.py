@@ -18,6 +18,7 @@ from eirm.families import ABSENT, CERTAIN
 from eirm.glmm import GLMMResult
 from eirm.model.predictors import Predictors
 from eirm.model.sample import absent_steps, step_rows
+from eirm.numerics.hashing import generic_values
 from eirm.numerics.structured import CovarianceMatrix, transformed, variances
 
 #: A sum of coefficients that changes by less has not moved.
@@ -167,11 +168,15 @@ class CellModel:
         """Each group's abilities, apart from the mean that its easiness includes."""
         if not self.study.covariates:
             return [Abilities(np.zeros(1), np.ones(1), sd) for sd in self.sds]
+        return self._abilities_around(self.person_means)
+
+    def _abilities_around(self, means: Floats) -> list[Abilities]:
+        """Return each group's abilities, given the `means` of the persons in the fit."""
         weights = self.fit.data.sampling.weights
-        weights = np.ones(len(self.person_means)) if weights is None else weights
+        weights = np.ones(len(means)) if weights is None else weights
         members = (self.person_groups == group for group in range(len(self.sds)))
         return [
-            Abilities.banded(self.person_means[own], weights[own], sd)
+            Abilities.banded(means[own], weights[own], sd)
             for own, sd in zip(members, self.sds, strict=True)
         ]
 
@@ -288,7 +293,7 @@ class CellModel:
     def _aliased_change(self) -> Floats:
         """A change that moves no predictor, in no special direction among those that do not."""
         null = self.fit.estimates.null
-        return null @ np.random.default_rng(0).uniform(1, 2, null.shape[1])
+        return null @ generic_values(null.shape[1])
 
     def errors(self, rows: Combinations) -> Floats:
         """Return the standard errors of finite sums of coefficients."""

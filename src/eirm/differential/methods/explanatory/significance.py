@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from eirm.arrays import Bools, Floats, Ints
+from eirm.arrays import Bools, Floats, Ints, sum_by
 from eirm.differential.grades import ETS_CUTS
 from eirm.differential.interface import JointTests, Studied, Texts, first_reason
 from eirm.differential.methods.explanatory.cells import CellModel, attempt
 from eirm.differential.methods.explanatory.combinations import Combinations
 from eirm.differential.methods.explanatory.contrasts import ItemContrasts
-from eirm.differential.methods.explanatory.expected_score import score_differences
 from eirm.differential.methods.explanatory.own_responses import SIZES, OwnResponses
 from eirm.differential.methods.explanatory.slopes.guessed_items import (
     score_gap_statistics,
@@ -155,7 +154,7 @@ def evaluate_contrasts(
         )
     pvalue = special.chdtrc(1, statistic)
     status = _status(cells, focal, studied, contrast, estimate)
-    points = np.where(np.isnan(estimate), np.nan, score_differences(cells, focal, contrast))
+    points = np.where(np.isnan(estimate), np.nan, _expected_score_gains(cells, focal, contrast))
     columns: dict[str, Floats | Texts] = {"expected_score": points}
     return ContrastTests(estimate, se, statistic, pvalue, low, high, least, status, columns)
 
@@ -192,6 +191,20 @@ def joint_tests(
             statistic[k] = wald + own[infinite, k].sum()
     shown = np.where(np.isnan(statistic), np.nan, df)
     return JointTests(statistic, shown, special.chdtrc(shown, statistic))
+
+
+def _expected_score_gains(cells: CellModel, focal: int, contrast: ItemContrasts) -> Floats:
+    """Return the focal group's expected score minus that without DIF, (studied,).
+
+    Without DIF, an item has the reference group's curve moved by the gap that the anchor shows.
+    A bundle's value is the sum over its items.
+    """
+    nodes, weights = cells.abilities[focal + 1].quadrature()
+    own = cells.curves[focal + 1].select(contrast.items)
+    fair = cells.reference_curves(focal).select(contrast.items).shifted(contrast.gaps)
+    gains = (own.expected(nodes) - fair.expected(nodes)) @ weights
+    points = gains * cells.study.step_points[contrast.items]
+    return sum_by(contrast.studied, points, len(contrast.compares))
 
 
 def _least(statistic: float, alpha: float) -> float:

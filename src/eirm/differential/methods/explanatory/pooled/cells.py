@@ -18,16 +18,6 @@ from eirm.differential.study import Study
 from eirm.glmm import GLMMResult
 
 
-def real_groups(study: Study) -> Study:
-    """Turn a pooled study into an ordinary one of the groups that have persons."""
-    if not study.pooled:
-        return study
-    design = study.design
-    if not study.sizes[0]:
-        design = replace(design, group=design.group - 1, groups=design.groups[1:])
-    return replace(study, design=design, pooled=False)
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PooledCells(CellModel):
     """A fit of `members`, in the order of a pooled study.
@@ -39,7 +29,7 @@ class PooledCells(CellModel):
 
     @classmethod
     def around(cls, members: CellModel, study: Study) -> Self:
-        """Read a fit of the `real_groups` of a pooled `study`."""
+        """Read a fit of the ``study.unpooled()``."""
         rasch = members.rasch and cls.around(members.rasch, study)
         steps = members.steps[:, _positions(study)]
         return cls(replace(members.models, study=study), members.fit, steps, rasch, members=members)

@@ -17,7 +17,7 @@ LEVEL = 0.01
 _FEWEST_ITEMS = 4
 #: An ability SD below this many logits is at its bound of zero.
 _NO_SPREAD = 0.01
-#: Guessing also makes slopes differ between unequal groups, and must not be set aside as DIF.
+#: Guessing also makes slopes differ between unequal groups, and must not be left out as DIF.
 _MOST_CROSSING = 0.25
 
 

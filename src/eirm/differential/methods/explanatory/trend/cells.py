@@ -53,13 +53,7 @@ class _ModeratedCells(CellModel):
     @cached_property
     def abilities(self) -> list[Abilities]:
         """The abilities at each position, apart from the linear trend that easiness includes."""
-        means, weights = self._means(), self.fit.data.sampling.weights
-        weights = np.ones(len(means)) if weights is None else weights
-        members = (self.person_groups == group for group in range(len(self.sds)))
-        return [
-            Abilities.banded(means[own], weights[own], sd)
-            for own, sd in zip(members, self.sds, strict=True)
-        ]
+        return self._abilities_around(self._means())
 
     def _means(self) -> Floats:
         return self.person_means

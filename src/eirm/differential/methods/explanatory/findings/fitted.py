@@ -9,15 +9,15 @@ import pandas as pd
 from eirm.arrays import Bools
 from eirm.differential.bundles import Bundles
 from eirm.differential.interface import Studied
-from eirm.differential.methods.explanatory import (
+from eirm.differential.methods.explanatory.cells import CellModel
+from eirm.differential.methods.explanatory.findings import (
     difficulties,
     explanation,
     score_curves,
     whole_test,
 )
-from eirm.differential.methods.explanatory.cells import CellModel
+from eirm.differential.methods.explanatory.findings.refits import Refits
 from eirm.differential.methods.explanatory.pooled.cells import PooledCells
-from eirm.differential.methods.explanatory.refits import Refits
 from eirm.differential.methods.explanatory.slopes.crossing import Crossing
 from eirm.differential.methods.explanatory.trend.cells import TrendCells
 from eirm.differential.methods.explanatory.trend.departures import departures

@@ -1,0 +1,1 @@
+"""What a result reads from the explanatory model beside its table."""
