@@ -138,9 +138,14 @@ def limits(estimates: Estimates, design: Design, steps: int) -> Floats:
     added = np.zeros((steps, len(design.person)))
     if estimates.directions.size:
         at = np.nonzero(_moved(design, estimates.directions, steps))
-        moves = (design.types.matrix @ estimates.directions)[step_rows(design, steps)[at]]
-        moves += (design.persons.matrix @ estimates.directions)[person_rows(design)[at[1]]]
-        added[at] = estimates.limits(moves)
+        types, persons = step_rows(design, steps)[at], person_rows(design)[at[1]]
+        # Most rows repeat another's move, which one generic direction shows.
+        directions = estimates.directions
+        generic = directions @ np.random.default_rng(0).uniform(1, 2, directions.shape[1])
+        along = (design.types.matrix @ generic)[types] + (design.persons.matrix @ generic)[persons]
+        _, first, alike = np.unique(along, return_index=True, return_inverse=True)
+        rows = design.types.matrix[types[first]] + design.persons.matrix[persons[first]]
+        added[at] = estimates.limits(rows @ directions)[alike]
     if estimates.null.size:
         added[_moved(design, estimates.null, steps)] = np.nan
     added[absent_steps(design)[step_rows(design, steps)]] = 0
