@@ -62,10 +62,10 @@ class ScoresGivenTotal:
         """Return P(score, total) (persons, categories, items) and P(total) (persons,)."""
         curves, answered = self._curves, self._curves.answered[persons]
         totals = curves.totals[persons]
-        terms = self._total_function(answered).reshape(len(persons), -1, len(self._frequencies))
-        terms *= self._phases[totals, None]
-        terms.view(float)[...] *= self._prior(persons)[:, :, None]
-        terms = terms.reshape(-1, self.size)
+        by_node = self._total_function(answered).reshape(len(persons), -1, len(self._frequencies))
+        by_node *= self._phases[totals, None]
+        by_node.view(float)[...] *= self._prior(persons)[:, :, None]
+        terms = by_node.reshape(-1, self.size)
         total_probability = terms.real.sum(axis=1)
         upper = (terms.view(float) @ self._ratio.T).reshape(len(persons), -1, answered.shape[1])
         joint = np.hstack(

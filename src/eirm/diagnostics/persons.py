@@ -122,7 +122,7 @@ def _by_response(model: FacetModel, posteriors: ResponsePosteriors) -> PersonFit
         sums[:, own] = mean_square_sums_by(person, person[-1] + 1, nodes, np.ones(len(person)))
         indices[:, own] = likelihood_indices(person, nodes)
         higher = np.arange(posteriors.n_categories)[:, None] > nodes.score
-        below_top = (nodes.probabilities.any(axis=1) & higher).any(axis=0)
+        below_top = np.asarray((nodes.probabilities.any(axis=1) & higher).any(axis=0))
         counts[:, own] = [sum_by(person, marks) for marks in (None, nodes.score > 0, below_top)]
     columns = {"n": counts[0]}
     with suppress(OptionError):

@@ -6,7 +6,12 @@ import numpy as np
 from scipy import special
 
 from eirm.arrays import Bools, Floats
-from eirm.differential.anchoring.purification import AnchorSearch, Stage, anchor_doubts, purify
+from eirm.differential.anchoring.purification import (
+    AnchorSearch,
+    AnchorStage,
+    anchor_doubts,
+    purify,
+)
 from eirm.differential.bundles import mirrored_pairs
 from eirm.differential.grades import UNGRADED
 from eirm.differential.interface import (
@@ -38,7 +43,7 @@ class Run:
     findings: Findings
 
     @property
-    def stages(self) -> list[Stage]:
+    def stages(self) -> list[AnchorStage]:
         """The stages of the search, if there was one."""
         return [] if self.search is None else self.search.stages
 
@@ -131,7 +136,7 @@ class Plan:
         if search:
             doubts = anchor_doubts(study, search.stages[-1], search.stages[0].anchor)
         elif studied.kind == "item" and self.anchor is not None and self.anchor.all():
-            doubts = anchor_doubts(study, Stage(anchor, statistics), anchor)
+            doubts = anchor_doubts(study, AnchorStage(anchor, statistics), anchor)
         findings = replace(findings, doubts=(*doubts, *findings.doubts))
         return Run(method, anchor, search, statistics, findings)
 

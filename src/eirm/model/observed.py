@@ -183,7 +183,7 @@ class Wide:
         owner[cell] = self.pattern
         rows, row_cell = self.rows(owner)
         if len(total) == self.n_persons:
-            y = _by_step(self, self.scores[row_cell, self.item[rows]]) * total[row_cell]
+            y: Floats = _by_step(self, self.scores[row_cell, self.item[rows]]) * total[row_cell]
         else:
             y = self._cell_sums(cell, weights, len(total))[:, row_cell, self.item[rows]]
         types = self.design.types.index[rows]

@@ -26,7 +26,7 @@ _FACTORS = 20
 
 
 @dataclass(frozen=True)
-class Scale:
+class Axis:
     """An axis from `low` to `high`."""
 
     low: float
@@ -59,8 +59,8 @@ class PlotSeries(NamedTuple):
 class LinePlot(NamedTuple):
     """Series in a frame."""
 
-    x: Scale
-    y: Scale
+    x: Axis
+    y: Axis
     series: list[PlotSeries]
 
 
@@ -81,7 +81,7 @@ class ForestRow(NamedTuple):
 class ForestPlot(NamedTuple):
     """Rows on a shared scale."""
 
-    scale: Scale
+    scale: Axis
     rows: list[ForestRow]
 
 
@@ -97,7 +97,7 @@ def overview(panel: PanelResult) -> ForestPlot | None:
         return None
     sizes = flags[["estimate", "c"]].abs().to_numpy(float)
     reach = 1.3 * sizes[np.isfinite(sizes)].max(initial=0.01)
-    scale = Scale(-reach, reach)
+    scale = Axis(-reach, reach)
     counts = flags["mark"].map(flags["mark"].value_counts())
     named = flags["mark"].isin(["B", "C"]) | (counts <= _MOST_NAMED_UNFLAGGED)
     several = len(result.focal) > 1
@@ -141,7 +141,7 @@ def item_curves(analysis: ReportAnalysis, item: Hashable, focal: list[str]) -> L
         bins=_LEVELS,
         min_persons=min_cell,
     )
-    x, y = Scale(0, 100), Scale(0, int(responses.max_scores[column]))
+    x, y = Axis(0, 100), Axis(0, int(responses.max_scores[column]))
     series = []
     for name, curve in zip(study.groups[groups], curves, strict=True):
         shown = curve.n >= min_cell
@@ -155,17 +155,17 @@ def eigenvalues(result: Scree) -> LinePlot:
     table = result.table.head(_FACTORS)
     factors = np.arange(1.0, len(table) + 1)
     highest = table[["eigenvalue", "random_95"]].max(axis=None)
-    x, y = Scale(0.5, max(len(table), 3) + 0.5), Scale(0, 1.05 * highest)
+    x, y = Axis(0.5, max(len(table), 3) + 0.5), Axis(0, 1.05 * highest)
     observed = _points(x, y, factors, table["eigenvalue"])
     chance = _points(x, y, factors, table["random_95"])
     series = [PlotSeries("observed", observed, observed), PlotSeries("by chance", chance, [])]
     return LinePlot(x, y, series)
 
 
-def _known(scale: Scale, values: list[float]) -> list[float]:
+def _known(scale: Axis, values: list[float]) -> list[float]:
     return [] if pd.isna(values).any() else scale.percent(values).tolist()
 
 
-def _points(x: Scale, y: Scale, across: Floats, up: Floats) -> list[tuple[float, float]]:
+def _points(x: Axis, y: Axis, across: Floats, up: Floats) -> list[tuple[float, float]]:
     down = np.round(100 - y.percent(up), 1)
     return list(zip(x.percent(across).tolist(), down.tolist(), strict=True))

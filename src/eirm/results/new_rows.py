@@ -109,7 +109,7 @@ def _given_persons(recipe: Recipe, frame: pd.DataFrame, rows: NewRows) -> tuple[
     persons = crossed(ids, ":")
     # As in the fit, the ids alone label the persons of school/id, unless they repeat.
     own = ids[0].levels[ids[0].codes[example_rows(persons.codes, len(persons.levels))]]
-    place = persons.codes[rows.kept[has_id]][rows.data.design.distinct_persons.example]
+    place = persons.codes[np.asarray(rows.kept)[has_id]][rows.data.design.distinct_persons.example]
     return own if own.is_unique else persons.levels, place
 
 

@@ -20,7 +20,7 @@ _MOST_ROWS = 50_000
 _MOST_CLASSES = 12
 
 
-class _Responses(NamedTuple):
+class _ChosenResponses(NamedTuple):
     """Some responses: each one's place among all, its row of the design, person and value."""
 
     position: Ints
@@ -100,23 +100,25 @@ def _classes(block: Block) -> Ints:
     return np.unique(block.offset + block.matrix @ generic, return_inverse=True)[1][block.rows]
 
 
-def _chosen(data: ModelData) -> _Responses:
+def _chosen(data: ModelData) -> _ChosenResponses:
     observed, design = data.observed, data.design
     if data.nobs > _MOST_ROWS:
         position = np.sort(np.random.default_rng(0).integers(data.nobs, size=_MOST_ROWS))
     else:
         position = np.arange(data.nobs)
     if not isinstance(observed, Wide):
-        return _Responses(position, position, design.person[position], observed.response[position])
+        return _ChosenResponses(
+            position, position, design.person[position], observed.response[position]
+        )
     # Responses are counted person by person, and each person has the rows of their pattern.
     lengths = np.bincount(design.person)
     ends = np.cumsum(lengths[observed.pattern])
     person = np.searchsorted(ends, position, side="right")
     row = np.cumsum(lengths)[observed.pattern[person]] - (ends[person] - position)
-    return _Responses(position, row, person, observed.scores[person, observed.item[row]])
+    return _ChosenResponses(position, row, person, observed.scores[person, observed.item[row]])
 
 
-def _keys_by_totals(data: ModelData, every: _Responses) -> Ints:
+def _keys_by_totals(data: ModelData, every: _ChosenResponses) -> Ints:
     """Key each response by its value and the totals of its person and item."""
     owners = [every.person] if data.has_persons else []
     if data.item is not None:

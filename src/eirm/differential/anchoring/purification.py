@@ -14,7 +14,7 @@ from eirm.immutable import protect_fields
 
 @protect_fields
 @dataclass(frozen=True, eq=False)
-class Stage:
+class AnchorStage:
     """An anchor (focal groups, items) and the single items' statistics against it."""
 
     anchor: Bools
@@ -34,7 +34,7 @@ class AnchorSearch:
         Where an earlier anchor came back: the items that leave and return in turn.
     """
 
-    stages: list[Stage]
+    stages: list[AnchorStage]
     converged: Bools
     cycling: Bools
 
@@ -51,14 +51,14 @@ def purify(analysis: Analysis, study: Study, most_stages: int) -> AnchorSearch:
     """
     items, candidates = Studied.every_item(study.responses.items), study.administered
     anchors = [analysis.starting_anchor(candidates) & candidates]
-    stages = [Stage(anchors[0], analysis.statistics(items, anchors[0]))]
+    stages = [AnchorStage(anchors[0], analysis.statistics(items, anchors[0]))]
     while len(stages) < most_stages:
         anchor = _next_anchor(analysis, stages[-1].statistics, candidates)
         repeated = any(np.array_equal(anchor, earlier) for earlier in anchors)
         anchors.append(anchor)
         if repeated:
             break
-        stages.append(Stage(anchor, analysis.statistics(items, anchor)))
+        stages.append(AnchorStage(anchor, analysis.statistics(items, anchor)))
     return AnchorSearch(stages, *_ending(np.array(anchors)))
 
 
@@ -84,7 +84,7 @@ def _next_anchor(analysis: Analysis, statistics: Statistics, candidates: Bools) 
     return anchor
 
 
-def anchor_doubts(study: Study, stage: Stage, start: Bools) -> list[str]:
+def anchor_doubts(study: Study, stage: AnchorStage, start: Bools) -> list[str]:
     """Name the focal groups for which the clean items are not a majority.
 
     Only items that the search dropped from its `start` (focal groups, items) count as left out.

@@ -39,7 +39,7 @@ from eirm.likelihood.adaptive.posterior import (
     place_nodes,
 )
 from eirm.likelihood.adaptive.row_covariates import split_off_covariates
-from eirm.likelihood.adaptive.structured import PersonRows, StructuredSum
+from eirm.likelihood.adaptive.structured import CellRows, StructuredSum
 from eirm.likelihood.adaptive.totals import Addition, DesignColumns, GradientSum, InformationSum
 from eirm.model.covariance import NO_EFFECTS, Covariance
 from eirm.model.sample import Columns, Sample, type_offsets
@@ -58,7 +58,7 @@ class _Integrals(NamedTuple):
     block: CellBlock
     log_integral: Floats
     scores: CellScores
-    information: Sequence[Addition | PersonRows]
+    information: Sequence[Addition | CellRows]
 
 
 class Quadrature:
@@ -251,7 +251,7 @@ def _integrate(
     posterior = placed.posterior(rule)
     pooled = block.pool(posterior.score)
     scores = derivatives.node_scores(integrand, posterior, pooled)
-    additions: Sequence[Addition | PersonRows] = []
+    additions: Sequence[Addition | CellRows] = []
     if adaptive:
         in_placement = derivatives.placement_derivatives(integrand, posterior, pooled, rule)
         moved = derivatives.movement_scores(integrand, mode, scale, at_mode, *in_placement)

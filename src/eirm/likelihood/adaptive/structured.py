@@ -18,10 +18,10 @@ from eirm.numerics.structured.information import (
 )
 
 
-class PersonRows(NamedTuple):
+class CellRows(NamedTuple):
     """Some cells' rows on the row types, to be appended to a list in the order of the blocks."""
 
-    gathered: "list[PersonRows]"
+    gathered: "list[CellRows]"
     cells: Ints
     missing: sparse.csr_array
     with_location: sparse.csr_array | None
@@ -41,11 +41,11 @@ class StructuredSum:
         self._types_with_theta = np.zeros((n_theta, n_rows))
         self._theta = np.zeros((n_theta, n_theta))
         self._location = np.zeros((1 + n_theta, len(design.persons.index)))
-        self._rows: list[PersonRows] = []
+        self._rows: list[CellRows] = []
 
     def additions(
         self, integrand: Integrand, posterior: Posterior, pooled: Floats, mean_score: Floats
-    ) -> list[Addition | PersonRows]:
+    ) -> list[Addition | CellRows]:
         """Return what a block adds. This overwrites its posterior's `score`."""
         block, (_, _, persons, covariance, _) = integrand.block, self._parameters
         terms = louis(
@@ -73,7 +73,7 @@ class StructuredSum:
             ),
             Addition(self._theta, (everything,), terms.theta),
             Addition(self._location, (everything, block.cells), terms.location),
-            PersonRows(self._rows, block.cells, missing, by_cell),
+            CellRows(self._rows, block.cells, missing, by_cell),
         ]
 
     def matrix(self) -> StructuredInformation:

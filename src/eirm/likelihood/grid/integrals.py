@@ -79,7 +79,7 @@ class _RunSums(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Integrand:
+class CohortIntegrand:
     """A cohort's responses, with its curves and weights at the nodes."""
 
     cohort: Cohort
@@ -277,7 +277,7 @@ class Integrand:
 class _Sums:
     """The running sums of a pass over the patterns."""
 
-    def __init__(self, integrand: Integrand) -> None:
+    def __init__(self, integrand: CohortIntegrand) -> None:
         self.integrand, self.value = integrand, 0.0
         n_nodes = len(integrand.curves.nodes)
         self.totals = np.zeros((n_nodes, integrand.curves.n_columns))

@@ -14,7 +14,7 @@ from eirm.inference.integration import Integration
 from eirm.likelihood.grid.assembly import CurveMap, PredictorValues, StackedPredictors, assemble
 from eirm.likelihood.grid.cohorts import Cohort, build_cohorts
 from eirm.likelihood.grid.curves import CohortCurves, are_possible, block_curves
-from eirm.likelihood.grid.integrals import CohortTerms, Integrand
+from eirm.likelihood.grid.integrals import CohortIntegrand, CohortTerms
 from eirm.likelihood.grid.nodes import (
     GridRule,
     NodeWeights,
@@ -36,7 +36,7 @@ _MANY_PATTERNS = 100_000
 _SCORED_PERSONS = 2048
 
 #: Integrands whose results, times the factors, add up to a cohort's. Most cohorts have one.
-Integrands = list[tuple[float, Integrand]]
+Integrands = list[tuple[float, CohortIntegrand]]
 
 
 class Stage(Enum):
@@ -259,7 +259,7 @@ class GridLikelihood:
         for factor, weights in rules:
             curves = [block_curves(block, values, weights.nodes) for block, values in blocks]
             all_curves = CohortCurves(curves, cohort.counts.shape[1])
-            integrands.append((factor, Integrand(cohort, all_curves, weights)))
+            integrands.append((factor, CohortIntegrand(cohort, all_curves, weights)))
         return integrands
 
     def _terms(
@@ -298,7 +298,7 @@ def _combined(factors: list[float], parts: list[CohortTerms]) -> CohortTerms:
     )
 
 
-def _standard_moments(integrand: Integrand, spread: Floats) -> Floats:
+def _standard_moments(integrand: CohortIntegrand, spread: Floats) -> Floats:
     """Return the posterior mean and variance (2, patterns) of u."""
     weights, nodes = integrand.weights, integrand.curves.nodes
     moments = np.empty((2, len(integrand.cohort.counts)))

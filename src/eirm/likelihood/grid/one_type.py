@@ -8,7 +8,7 @@ import numpy as np
 from eirm.arrays import Floats, Ints
 from eirm.likelihood.grid.assembly import CurveMap, StackedPredictors, assemble
 from eirm.likelihood.grid.curves import BlockCurves, are_possible, block_curves
-from eirm.likelihood.grid.integrals import CohortTerms, Integrand
+from eirm.likelihood.grid.integrals import CohortIntegrand, CohortTerms
 from eirm.likelihood.grid.likelihood import GridLikelihood
 from eirm.model.predictors import Predictors
 from eirm.numerics.newton import Evaluation, Objective
@@ -27,7 +27,7 @@ class KnownMaximum:
     """
 
     likelihood: GridLikelihood
-    integrands: tuple[Integrand, ...]
+    integrands: tuple[CohortIntegrand, ...]
     posteriors: tuple[Floats, ...]
     information: tuple[Floats, ...]
 
@@ -98,7 +98,7 @@ class KnownMaximum:
         return objective
 
 
-def _find(integrand: Integrand, types: Ints) -> list[tuple[BlockCurves, int]]:
+def _find(integrand: CohortIntegrand, types: Ints) -> list[tuple[BlockCurves, int]]:
     """List the block, and the position in it, of those `types` that a cohort has."""
     return [
         (curves, int(column))
@@ -128,12 +128,12 @@ def _reweighted(curves: BlockCurves, answers: list[tuple[Floats, Floats]]) -> Co
     return CohortTerms(value, gradient, np.zeros((2, 0)), information)
 
 
-def _updated(integrand: Integrand, types: Ints, known: Floats) -> CohortTerms:
+def _updated(integrand: CohortIntegrand, types: Ints, known: Floats) -> CohortTerms:
     """Evaluate a cohort, with the information's rows for one type exact and the rest `known`."""
-    found, curves = _find(integrand, types), integrand.curves
-    if not found:
+    places, curves = _find(integrand, types), integrand.curves
+    if not places:
         return integrand.first_order()._replace(information=known)
-    ((block, column),) = found
+    ((block, column),) = places
     to_scores, columns = block.by_column[:, :, column], block.columns[:, column]
     value, totals = 0.0, np.zeros((1 + len(to_scores), len(curves.nodes), curves.n_columns))
     for run in integrand.posteriors():

@@ -72,7 +72,7 @@ class _Run(NamedTuple):
     persons: Matrix
 
 
-class _Curves(NamedTuple):
+class _NodeCurves(NamedTuple):
     """The row types at the nodes, and the cells' distributions of ability.
 
     Attributes
@@ -91,7 +91,7 @@ class _Curves(NamedTuple):
     sd: float
 
 
-class _Sums(NamedTuple):
+class _RaschSums(NamedTuple):
     """What a run adds. Derivatives are in [each row of the type matrix, person columns, SD].
 
     Attributes
@@ -109,8 +109,8 @@ class _Sums(NamedTuple):
     gradient: Floats
     information: Floats | float
 
-    def plus(self, other: "_Sums") -> "_Sums":
-        return _Sums(*map(add, self, other))
+    def plus(self, other: "_RaschSums") -> "_RaschSums":
+        return _RaschSums(*map(add, self, other))
 
 
 class RaschCells:
@@ -154,7 +154,7 @@ class RaschCells:
         offsets = type_offsets(self.compressed.sample.design)
         return (self.types.values @ x[self.types.at] + offsets).reshape(self.steps, -1, 1)
 
-    def curves(self, x: Floats, rule: GridRule) -> _Curves | None:
+    def curves(self, x: Floats, rule: GridRule) -> _NodeCurves | None:
         """Place the nodes and evaluate the curves there. None if the nodes would be too many."""
         family, persons = self.compressed.data.family, self.compressed.sample.design.persons
         easiness, sd = self.easiness(x), float(x[-1])
@@ -175,7 +175,7 @@ class RaschCells:
         at_nodes = easiness + nodes, no_score, one
         expected = -family.derivatives(*at_nodes).score.reshape(-1, len(nodes))
         cumulant, information = -family.loglik(*at_nodes).T, family.information(*at_nodes)
-        return _Curves(nodes, cumulant, expected, information, mean[persons.index], sd)
+        return _NodeCurves(nodes, cumulant, expected, information, mean[persons.index], sd)
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,7 +236,7 @@ class RaschRegression:
             return cells.adaptive.evaluate(x, curvature)
         degree = 2 if self.rule == _COARSE_RULE else len(curves.nodes)
         of_run = partial(_sums, curves, 0 if curvature is Curvature.NONE else degree)
-        sums = reduce(_Sums.plus, map_blocks(of_run, cells.runs))
+        sums = reduce(_RaschSums.plus, map_blocks(of_run, cells.runs))
         n_rows, types = len(cells.totals), cells.types
         chain = np.zeros((n_rows + len(sums.gradient), len(x)))
         chain[:n_rows, types.at] = dense(types.values)
@@ -290,7 +290,7 @@ class RaschRegression:
         return self.cells.adaptive.posterior(x)
 
 
-def _posterior(curves: _Curves, run: _Run) -> tuple[Floats, Floats]:
+def _posterior(curves: _NodeCurves, run: _Run) -> tuple[Floats, Floats]:
     """Return the nodes' posterior mass (nodes, cells), and the log integrals without y'b."""
     nodes, mean, variance = curves.nodes, curves.mean[run.cells], curves.sd**2
     powers = np.column_stack([nodes, nodes**2 / (-2 * variance)])
@@ -300,7 +300,7 @@ def _posterior(curves: _Curves, run: _Run) -> tuple[Floats, Floats]:
     return density, normalize(density) + constant - mean**2 / (2 * variance)
 
 
-def _sums(curves: _Curves, degree: int, run: _Run) -> _Sums:
+def _sums(curves: _NodeCurves, degree: int, run: _Run) -> _RaschSums:
     """Integrate a run, with polynomials up to `degree` for the information; 0 asks for none."""
     mass, log_integral = _posterior(curves, run)
     used = span(mass @ np.ones(len(run.cells)) > _NO_MASS)
@@ -313,7 +313,7 @@ def _sums(curves: _Curves, degree: int, run: _Run) -> _Sums:
     gradient = np.append((run.weights * u) @ run.persons, run.weights @ (square - 1)) / sd
     value = float(run.weights @ log_integral)
     if not degree:
-        return _Sums(value, at_nodes, gradient, 0.0)
+        return _RaschSums(value, at_nodes, gradient, 0.0)
 
     # Between the row types and the SD, and between these and each cell's own mean.
     n_rows, roots = len(curves.expected), np.sqrt(run.weights)
@@ -343,4 +343,4 @@ def _sums(curves: _Curves, degree: int, run: _Run) -> _Sums:
     information[others[:, None], others] = -missing
     information[others[:, None], persons], information[persons[:, None], others] = cross, cross.T
     information[n_rows:-1, n_rows:-1] = dense(run.persons.T @ (run.persons * on_mean[:, None]))
-    return _Sums(value, at_nodes, gradient, information)
+    return _RaschSums(value, at_nodes, gradient, information)

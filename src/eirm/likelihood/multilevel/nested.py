@@ -49,7 +49,7 @@ _SCORES_AT_ONCE = 200_000
 _LEAST_PATTERNS = 64
 
 
-class _Part(NamedTuple):
+class _NodePairs(NamedTuple):
     """Some pairs of an outer node and a cell, with the inner rule placed on each."""
 
     node: Ints
@@ -65,7 +65,7 @@ class _OuterPosterior:
 
     log_integral: Floats
     mass: Floats
-    parts: list[_Part] | None
+    parts: list[_NodePairs] | None
 
 
 class NestedQuadrature:
@@ -198,14 +198,14 @@ class NestedQuadrature:
         total = mass.sum(axis=1)
         return _OuterPosterior(peak + np.log(total), mass / total[:, None], parts)
 
-    def _inner_integrals(self, parts: Iterator[_Part], nodes: int) -> Floats | None:
+    def _inner_integrals(self, parts: Iterator[_NodePairs], nodes: int) -> Floats | None:
         """Return F (cells, nodes), or None if some response is impossible."""
         values = np.full((len(self.cells.weights), nodes), np.nan)
         for part in parts:
             values[part.integrand.block.cells, part.node] = part.posterior.log_integral
         return values if np.isfinite(values).all() else None
 
-    def _parts(self, x: Floats, outer_nodes: OuterNodes, rule: Rule) -> Iterator[_Part]:
+    def _parts(self, x: Floats, outer_nodes: OuterNodes, rule: Rule) -> Iterator[_NodePairs]:
         """Integrate every cell at every outer node. It stops early if that is impossible."""
         nodes, size = outer_nodes.n_nodes, self.hierarchy.inner_dimensions
         for number, integrand in enumerate(self.quadrature.integrands(x)):
@@ -230,7 +230,7 @@ class NestedQuadrature:
                     # For the derivatives in Lambda, v is one more dimension that does not vary.
                     fixed = np.repeat(v[:, None, some], len(posterior.mass), axis=1)
                     posterior = posterior._replace(u=np.concatenate([posterior.u, fixed]))
-                    yield _Part(node[some], part, posterior, mode[:, some], scale[..., some])
+                    yield _NodePairs(node[some], part, posterior, mode[:, some], scale[..., some])
 
     def _table(
         self, gradients: list[tuple[Ints, Ints, sparse.csr_array]], outer_nodes: OuterNodes

@@ -19,7 +19,7 @@ from eirm.results.margins.delta import Linearization
 from eirm.results.row_predictors import ModelRows, by_level, level_places
 
 
-class _Stage(NamedTuple):
+class _Elimination(NamedTuple):
     """The elimination of H's leading block: its inverse, and that times its rows for the rest."""
 
     inverse: sparse.csr_array
@@ -38,13 +38,13 @@ class ModeErrors:
         self._loadings = loadings = self.loadings(fitted, modes)
         identity = sparse.eye_array(loadings.shape[1])
         information = sparse.csr_array(loadings.T @ (loadings * self._weights[:, None]) + identity)
-        self._stages: list[_Stage] = []
+        self._stages: list[_Elimination] = []
         for name, own in self._modes.items():
             width = self._variances[name].structure.shape[1]
             inverse = _leading_inverse(information, len(own.levels), width)
             size = inverse.shape[0]
             on_rest = inverse @ information[:size, size:]
-            self._stages.append(_Stage(inverse, on_rest))
+            self._stages.append(_Elimination(inverse, on_rest))
             if size == information.shape[0]:
                 break
             information = information[size:, size:] - information[size:, :size] @ on_rest

@@ -11,7 +11,7 @@ import pytest
 from scipy import optimize, special
 
 import eirm
-from eirm.differential.methods.explanatory.curves import ItemCurves
+from eirm.differential.methods.explanatory.curves import GroupCurves
 from eirm.differential.methods.explanatory.findings.score_curves import dtf
 from eirm.differential.methods.explanatory.slopes import choice
 from eirm.methods import EIRM
@@ -246,7 +246,7 @@ def test_derivatives_of_the_curves(graded):
     easiness, slopes = np.array([[1.0, 0.3], [-0.5, -1e4]]), np.array([1.3, 0.8])
 
     def at(change):
-        return ItemCurves(easiness + change, slopes, np.array([0, 0.2]), graded)
+        return GroupCurves(easiness + change, slopes, np.array([0, 0.2]), graded)
 
     for step, change in enumerate(1e-6 * np.eye(2)[..., None]):
         numeric = (at(change).probabilities(NODES) - at(-change).probabilities(NODES)) / 2e-6

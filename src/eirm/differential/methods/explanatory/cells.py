@@ -9,7 +9,7 @@ from scipy import sparse
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.differential.methods.explanatory.combinations import Combinations
-from eirm.differential.methods.explanatory.curves import Abilities, ItemCurves
+from eirm.differential.methods.explanatory.curves import Abilities, GroupCurves
 from eirm.differential.methods.explanatory.models import Models
 from eirm.differential.study import Study
 from eirm.errors import DataError, NotIdentifiedError, TooLargeError, listing
@@ -118,7 +118,7 @@ class CellModel:
         return self.slope_rows @ self.fit.estimates.values
 
     @cached_property
-    def curves(self) -> list[ItemCurves]:
+    def curves(self) -> list[GroupCurves]:
         """Each group's curves, over its own `abilities`."""
         types, estimates = self.type_matrix, self.fit.estimates
         limits = np.nan_to_num(self.limits_of(types))
@@ -128,13 +128,13 @@ class CellModel:
         if self.has_slopes and (chances := self._predictors.guessing):
             guessing = chances.values(estimates.values)[self.item_types]
         graded = self.fit.data.family.ordered_predictors
-        return [ItemCurves(own, self.slopes, guessing, graded) for own in easiness.swapaxes(0, 1)]
+        return [GroupCurves(own, self.slopes, guessing, graded) for own in easiness.swapaxes(0, 1)]
 
     def reference_rows(self, focal: int) -> sparse.csr_array:
         """Return the `rows` of those whom a focal group is compared with."""
         return self.rows[0]
 
-    def reference_curves(self, focal: int) -> ItemCurves:
+    def reference_curves(self, focal: int) -> GroupCurves:
         """Return their `curves`."""
         return self.curves[0]
 

@@ -14,7 +14,7 @@ _BANDS = 40
 
 
 @dataclass(frozen=True, eq=False)
-class ItemCurves:
+class GroupCurves:
     """Step s of an item has the logit ``easiness[s] + slope * ability``.
 
     Attributes

@@ -15,7 +15,7 @@ from eirm.differential.interface import Studied
 from eirm.differential.methods.observed.booklets import find_booklets, one_booklet
 from eirm.differential.methods.observed.equating import MatchingScores, ResponseBlock, ResponseList
 from eirm.differential.methods.observed.strata import StratumTables, StudiedColumns, moments
-from eirm.differential.methods.observed.tabulation import PersonRows, SingleResponses
+from eirm.differential.methods.observed.tabulation import SingleResponses, WholeRows
 from eirm.differential.scoring import person_blocks
 from eirm.differential.study import Study
 from eirm.responses import State
@@ -190,11 +190,11 @@ class GroupPair:
 
     def _person_rows(
         self, level: Ints | int, n_levels: int, read: Callable[[Ints], Ints], n_columns: int
-    ) -> PersonRows:
+    ) -> WholeRows:
         stratum = self._side_and_booklet[self._whole] * n_levels + level
         strata = (2, len(self.presented), n_levels)
         rows = self.rows[self._whole]
-        return PersonRows(rows, stratum, strata, read, n_columns, self.study.complete)
+        return WholeRows(rows, stratum, strata, read, n_columns, self.study.complete)
 
     def _single_responses(
         self,

@@ -9,7 +9,7 @@ import numpy as np
 from eirm.arrays import Bools, Floats, Ints
 from eirm.differential.methods.observed.matching import GroupPair
 from eirm.differential.methods.observed.strata import StratumTables, ratio
-from eirm.differential.methods.observed.tabulation import PersonRows
+from eirm.differential.methods.observed.tabulation import WholeRows
 
 _FEWEST_UPPER_LEVELS = 9
 _THIN_LEVEL = 5
@@ -66,7 +66,7 @@ def _counts_by_level(scores: Ints, side: Ints, weights: Floats | None, rows: Int
     """Count wrong and right answers by the sum of `scores`, (2, groups, levels, items)."""
     n_persons, n_items = scores.shape
     stratum = side * (n_items + 1) + scores.sum(axis=1)
-    persons = PersonRows(
+    persons = WholeRows(
         np.arange(n_persons), stratum, (2, 1, n_items + 1), scores.__getitem__, n_items, True
     )
     return persons.count(2, None if weights is None else weights[rows])[:, :, 0]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eirm.arrays import Bools, Floats, Ints, Numbers
-from eirm.differential.methods.observed.tabulation import PersonRows, SingleResponses
+from eirm.differential.methods.observed.tabulation import SingleResponses, WholeRows
 from eirm.differential.study import Study
 
 FEWEST_MATCHING_ITEMS = 3
@@ -101,7 +101,7 @@ class StratumTables:
 
     study: Study
     columns: StudiedColumns
-    person_rows: PersonRows
+    person_rows: WholeRows
     single_responses: SingleResponses | None
     points: Ints
     shift: Ints

@@ -22,7 +22,7 @@ def membership(labels: Ints, n_labels: int, weights: Floats | None = None) -> sp
 
 
 @dataclass(frozen=True, eq=False)
-class PersonRows:
+class WholeRows:
     """Persons who are in one stratum for all columns, read a block at a time.
 
     Attributes

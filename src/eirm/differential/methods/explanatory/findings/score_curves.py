@@ -12,7 +12,7 @@ from eirm.differential.grades import ETS_CUTS
 from eirm.differential.interface import Studied
 from eirm.differential.methods.explanatory.cells import CellModel
 from eirm.differential.methods.explanatory.contrasts import contrasts
-from eirm.differential.methods.explanatory.curves import ItemCurves
+from eirm.differential.methods.explanatory.curves import GroupCurves
 from eirm.differential.methods.explanatory.slopes.crossing import Crossing
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import NotIdentifiedError, listing
@@ -144,7 +144,7 @@ def _selection_variance(cells: CellModel, focal: int, anchor: Bools, errors: Flo
 def _gradient(
     cells: CellModel,
     group: int,
-    curves: ItemCurves,
+    curves: GroupCurves,
     nodes: Floats,
     points: Ints,
 ) -> Floats:

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from eirm.arrays import Floats, Ints, sum_by
 from eirm.differential.methods.explanatory.cells import CellModel
-from eirm.differential.methods.explanatory.curves import Abilities, ItemCurves
+from eirm.differential.methods.explanatory.curves import Abilities, GroupCurves
 from eirm.differential.study import Study
 from eirm.glmm import GLMMResult
 
@@ -66,7 +66,7 @@ class PooledCells(CellModel):
         )
         return mean @ self._all_rows
 
-    def reference_curves(self, focal: int) -> ItemCurves:
+    def reference_curves(self, focal: int) -> GroupCurves:
         """Return the curves at the other groups' mean easiness."""
         easiness = np.einsum("gi,gsi->si", self._weights(focal), self._step_easiness)
         return replace(self.curves[focal + 1], easiness=easiness - self.offsets[focal])

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from eirm.arrays import Floats, Ints
-from eirm.differential.methods.explanatory.curves import ItemCurves
+from eirm.differential.methods.explanatory.curves import GroupCurves
 from eirm.differential.methods.explanatory.pooled.cells import PooledCells
 from eirm.differential.methods.explanatory.slopes.choice import Choice
 from eirm.differential.methods.explanatory.slopes.crossing import Crossing, GroupFits
@@ -85,13 +85,13 @@ class _OtherGroups:
         effects = [fit.design_effect for fit in self.crossing.fits]
         return float(np.average(effects, weights=self._precisions.sum(axis=1)))
 
-    def one_step(self, items: Ints) -> ItemCurves:
+    def one_step(self, items: Ints) -> GroupCurves:
         return self._changed(items, self.crossing.changes(items, converged=False))
 
-    def converged(self, items: Ints) -> ItemCurves:
+    def converged(self, items: Ints) -> GroupCurves:
         return self._changed(items, self.crossing.changes(items, converged=True))
 
-    def _changed(self, items: Ints, changes: Floats) -> ItemCurves:
+    def _changed(self, items: Ints, changes: Floats) -> GroupCurves:
         fitted = self.crossing.cells.reference_curves(self.focal).select(items)
         change = np.einsum("gi,gmi->mi", self._weights[:, items], changes)
         return replace(

@@ -10,7 +10,7 @@ from scipy import special
 from eirm.arrays import Bools, Floats, Ints
 from eirm.differential.grades import DORANS_CUTS
 from eirm.differential.methods.explanatory.cells import CellModel
-from eirm.differential.methods.explanatory.curves import ItemCurves
+from eirm.differential.methods.explanatory.curves import GroupCurves
 from eirm.differential.methods.explanatory.slopes.item_fits import ItemFits
 
 #: The slope's p-value is multiplied by this. An item's test then exceeds its level by a tenth at
@@ -52,8 +52,8 @@ class GroupFits(Protocol):
     def slope_variances(self) -> Floats: ...
     @property
     def design_effect(self) -> float: ...
-    def one_step(self, items: Ints) -> ItemCurves: ...
-    def converged(self, items: Ints) -> ItemCurves: ...
+    def one_step(self, items: Ints) -> GroupCurves: ...
+    def converged(self, items: Ints) -> GroupCurves: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,12 +106,12 @@ class Crossing:
 
     def curves(
         self, focal: int, items: Ints, stretch: float, gap: Floats
-    ) -> tuple[ItemCurves, ItemCurves]:
+    ) -> tuple[GroupCurves, GroupCurves]:
         """Return the reference and the focal curves of some items, over the focal abilities."""
         abilities = self.cells.abilities[focal + 1]
         fits = self.reference(focal), self.fits[focal + 1]
 
-        def aligned(reference: ItemCurves, own: ItemCurves) -> tuple[ItemCurves, ItemCurves]:
+        def aligned(reference: GroupCurves, own: GroupCurves) -> tuple[GroupCurves, GroupCurves]:
             turn = own.slope * -np.expm1(-stretch)
             easiness = own.easiness + turn * abilities.mean
             return reference.shifted(gap), replace(own, easiness=easiness, slope=own.slope - turn)

@@ -17,7 +17,7 @@ from scipy import sparse, special
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.differential.methods.explanatory.cells import CellModel
-from eirm.differential.methods.explanatory.curves import ItemCurves
+from eirm.differential.methods.explanatory.curves import GroupCurves
 from eirm.differential.scoring import person_blocks
 from eirm.inference.covariance import linearized_covariance
 from eirm.model.observed import Wide
@@ -51,7 +51,7 @@ class _Block(NamedTuple):
     persons: Ints | None = None
 
 
-class Derivatives(NamedTuple):
+class CurveDerivatives(NamedTuple):
     """In each step's easiness and then the slope: (items, steps + 1), and one axis more."""
 
     gradient: Floats
@@ -112,24 +112,24 @@ class ItemFits:
         takers = self._responses[self._members, item] >= 0
         return -2 * np.log(np.maximum(self._posteriors[takers] @ chances.T, _TINY)).sum(axis=0)
 
-    def one_step(self, items: Ints) -> ItemCurves:
+    def one_step(self, items: Ints) -> GroupCurves:
         """Return some items' curves after one Newton step, which is enough for a small change."""
         return self._changed(items, shortened(self._first_step[items]))
 
-    def converged(self, items: Ints) -> ItemCurves:
+    def converged(self, items: Ints) -> GroupCurves:
         """Return some items' curves at their maximum."""
         change = maximized(partial(self.derivatives_at, items), self._first_step[items])
         return self._changed(items, change)
 
-    def derivatives_at(self, items: Ints, change: Floats) -> Derivatives:
+    def derivatives_at(self, items: Ints, change: Floats) -> CurveDerivatives:
         """Differentiate some items' log-likelihoods after a `change` in their steps and slope."""
         return self._derivatives(items, self._changed(items, change))
 
-    def _changed(self, items: Ints, change: Floats) -> ItemCurves:
+    def _changed(self, items: Ints, change: Floats) -> GroupCurves:
         return turned(self._fitted.select(items), change, self._centre)
 
     @property
-    def _fitted(self) -> ItemCurves:
+    def _fitted(self) -> GroupCurves:
         return self.cells.curves[self.group]
 
     @property
@@ -137,7 +137,7 @@ class ItemFits:
         return self.cells.abilities[self.group].mean
 
     @cached_property
-    def at_fit(self) -> Derivatives:
+    def at_fit(self) -> CurveDerivatives:
         """The derivatives of every item's log-likelihood at the fit."""
         return self._derivatives(slice(None), None)
 
@@ -181,7 +181,7 @@ class ItemFits:
         logs -= 0.5 * ((self._nodes[:, None] - block.means) / self._sd) ** 2
         return special.softmax(logs, axis=0)
 
-    def _derivatives(self, items: Ints | slice, trial: ItemCurves | None) -> Derivatives:
+    def _derivatives(self, items: Ints | slice, trial: GroupCurves | None) -> CurveDerivatives:
         """Differentiate each of some items' log-likelihood, at `trial` curves or at the fit."""
         curves, nodes = trial or self._fitted, self._nodes
         probabilities, scores = curves.probabilities(nodes), _scores(curves, nodes, self._centre)
@@ -193,7 +193,7 @@ class ItemFits:
         counts *= ratios
         surplus = probabilities * counts.sum(axis=0) - counts
         within = ((scores * surplus[:, :, None]) @ scores.mT).sum(axis=0)
-        observed = Derivatives(np.einsum("kiq,kimq->im", counts, scores), within + between)
+        observed = CurveDerivatives(np.einsum("kiq,kimq->im", counts, scores), within + between)
         return observed if self.cells.has_slopes else _allowing_for_misfit(observed, between)
 
     def _sums_over_blocks(
@@ -337,7 +337,7 @@ def design_effect(fits: Sequence[ItemFits], rows: Sequence[Floats], variances: F
     return squares / size
 
 
-def maximized(derivatives_at: Callable[[Floats], Derivatives], first_step: Floats) -> Floats:
+def maximized(derivatives_at: Callable[[Floats], CurveDerivatives], first_step: Floats) -> Floats:
     """Go on by Newton's method until the last parameter of each item has stopped moving."""
     change = shortened(first_step)
     for _ in range(_MOST_STEPS):
@@ -348,14 +348,14 @@ def maximized(derivatives_at: Callable[[Floats], Derivatives], first_step: Float
     return change
 
 
-def turned(curves: ItemCurves, change: Floats, centre: float) -> ItemCurves:
+def turned(curves: GroupCurves, change: Floats, centre: float) -> GroupCurves:
     """Move the steps, and turn the curves about the ability `centre`."""
     turn = change[:, -1]
     easiness = curves.easiness + change[:, :-1].T - turn * centre
     return replace(curves, easiness=easiness, slope=curves.slope + turn)
 
 
-def _allowing_for_misfit(observed: Derivatives, squares: Floats) -> Derivatives:
+def _allowing_for_misfit(observed: CurveDerivatives, squares: Floats) -> CurveDerivatives:
     """Take the `squares` of the persons' scores where the observed information is far below them.
 
     The two agree if an item fits. One that runs against the rest is so far from a slope of one
@@ -368,7 +368,7 @@ def _allowing_for_misfit(observed: Derivatives, squares: Floats) -> Derivatives:
     return observed._replace(information=information)
 
 
-def _scores(curves: ItemCurves, nodes: Floats, centre: float) -> Floats:
+def _scores(curves: GroupCurves, nodes: Floats, centre: float) -> Floats:
     """Differentiate log P in the steps and the slope: (categories, items, steps + 1, nodes)."""
     probabilities = np.maximum(curves.probabilities(nodes), _LEAST_CHANCE)
     by_step = curves.step_derivatives(nodes).swapaxes(1, 2) / probabilities[:, :, None]

@@ -13,10 +13,10 @@ import numpy as np
 
 from eirm.arrays import Floats, Ints
 from eirm.differential.methods.explanatory.cells import CellModel
-from eirm.differential.methods.explanatory.curves import ItemCurves
+from eirm.differential.methods.explanatory.curves import GroupCurves
 from eirm.differential.methods.explanatory.slopes.crossing import Crossing
 from eirm.differential.methods.explanatory.slopes.item_fits import (
-    Derivatives,
+    CurveDerivatives,
     ItemFits,
     design_effect,
     known_variances,
@@ -103,7 +103,7 @@ class _TrendFits:
         return [self.jacobian(position) for position in self.cells.levels.positions]
 
     @cached_property
-    def _at_fit(self) -> Derivatives:
+    def _at_fit(self) -> CurveDerivatives:
         return self._total(fit.at_fit for fit in self.levels)
 
     @cached_property
@@ -112,11 +112,11 @@ class _TrendFits:
         variances = known_variances(variances)
         return np.where(np.isfinite(variances).all(axis=0), variances, np.inf)
 
-    def _total(self, by_level: Iterable[Derivatives]) -> Derivatives:
+    def _total(self, by_level: Iterable[CurveDerivatives]) -> CurveDerivatives:
         parts = list(zip(by_level, self._jacobians, strict=True))
         gradient = np.sum([own.gradient @ jacobian for own, jacobian in parts], axis=0)
         information = np.sum([jac.T @ own.information @ jac for own, jac in parts], axis=0)
-        return Derivatives(gradient, information)
+        return CurveDerivatives(gradient, information)
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,16 +139,16 @@ class _EndFits:
     def design_effect(self) -> float:
         return self.trends.design_effects[_SLOPE]
 
-    def one_step(self, items: Ints) -> ItemCurves:
+    def one_step(self, items: Ints) -> GroupCurves:
         return self._curves(items, shortened(self.trends.first_step[items]))
 
-    def converged(self, items: Ints) -> ItemCurves:
+    def converged(self, items: Ints) -> GroupCurves:
         return self._curves(items, self.trends.maximum(items))
 
     def _here(self, change: Floats) -> Floats:
         return change @ self.trends.jacobian(ENDS[self.end]).T
 
-    def _curves(self, items: Ints, change: Floats) -> ItemCurves:
+    def _curves(self, items: Ints, change: Floats) -> GroupCurves:
         cells = self.trends.cells
         fitted = cells.curves[self.end].select(items)
         return turned(fitted, self._here(change), cells.abilities[self.end].mean)
