@@ -54,7 +54,7 @@ def by_total(curves: TabulatedCurves) -> FitCounts:
                 * plausible[block]
                 / np.maximum(total_probability, _RAREST_TOTAL)
             )
-            expected[group] += _sum_by(level[persons[block]], top + 1, weights, joint)
+            expected[group] += _weighted_sums(level[persons[block]], top + 1, weights, joint)
     observed, scale = _observed_counts(
         curves, level, top + 1, curves.weights * inner * plausible[pattern]
     )
@@ -105,10 +105,10 @@ def _by_level(
     sums = np.zeros((n_groups * n_levels, marks.shape[1]))
     for start in range(0, len(label), step):
         part = slice(start, start + step)
-        sums += _sum_by(label[part], len(sums), weights[part], marks[part].astype(float))
+        sums += _weighted_sums(label[part], len(sums), weights[part], marks[part].astype(float))
     return sums.reshape(n_groups, n_levels, -1)
 
 
-def _sum_by(label: Ints, n_labels: int, weights: Floats, values: Floats) -> Floats:
+def _weighted_sums(label: Ints, n_labels: int, weights: Floats, values: Floats) -> Floats:
     matrix = sparse.csc_array((weights, label, np.arange(len(label) + 1)), (n_labels, len(label)))
     return (matrix @ values.reshape(len(label), -1)).reshape(n_labels, *values.shape[1:])

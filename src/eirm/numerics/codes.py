@@ -1,6 +1,7 @@
 """Numbering of distinct values and distinct rows, without sorting the rows."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -129,3 +130,15 @@ def constant_within(values: NDArray[np.generic], groups: Distinct) -> bool:
         np.array_equal(example_values.take(groups.number[part], axis=0), values[part])
         for part in (slice(256), slice(256, None))
     )
+
+
+@cache
+def symmetric_pairs(size: int) -> tuple[Ints, Ints, Ints]:
+    """List the pairs i <= j row by row, and give each one's number in a symmetric matrix.
+
+    The arrays are shared between calls, and must not be changed.
+    """
+    one, other = np.triu_indices(size)
+    number = np.empty((size, size), dtype=np.intp)
+    number[one, other] = number[other, one] = np.arange(len(one))
+    return one, other, number

@@ -1,6 +1,5 @@
 """The gradient and the observed information of a block's log integrals."""
 
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from eirm.arrays import Floats, Ints
 from eirm.families import Derivatives
 from eirm.likelihood.adaptive.posterior import Integrand, Posterior, Rule
+from eirm.numerics.codes import symmetric_pairs
 
 
 class CellScores(NamedTuple):
@@ -126,7 +126,7 @@ def louis(
     z = np.concatenate([np.ones_like(block.z[:, :1]), block.z], axis=1)
     latent = np.concatenate([np.ones_like(mass)[None], posterior.u])
     effect, dimension = (np.concatenate([[0], 1 + index]) for index in entries)
-    one, other, pair = _pairs(len(latent))
+    one, other, pair = symmetric_pairs(len(latent))
 
     shift_score = np.einsum("kec,kqc->eqc", z, pooled)[effect] * latent[dimension]
     shift_score -= np.einsum("fqc,qc->fc", shift_score, posterior.mass)[:, None]
@@ -161,15 +161,6 @@ def between_entries(z: Floats, second: Floats, entries: tuple[Ints, Ints]) -> Fl
     squares = (z[:, :, None] * z[:, None]).transpose(1, 2, 0, 3).reshape(z.shape[1] ** 2, -1)
     sums = squares @ second.transpose(0, 3, 1, 2).reshape(-1, size**2)
     return sums[effect[:, None] * z.shape[1] + effect, dimension[:, None] * size + dimension]
-
-
-@cache
-def _pairs(size: int) -> tuple[Ints, Ints, Ints]:
-    """List the pairs i <= j row by row, with each one's number in a symmetric matrix."""
-    one, other = np.triu_indices(size)
-    number = np.empty((size, size), dtype=np.intp)
-    number[one, other] = number[other, one] = np.arange(len(one))
-    return one, other, number
 
 
 def cellwise_products(values: Floats, weights: Floats) -> Floats:

@@ -16,11 +16,13 @@ from eirm.inference.integration import Integration
 from eirm.likelihood.adaptive.objective import Quadrature
 from eirm.likelihood.adaptive.posterior import Rule, hermite_rule, rough_rule
 from eirm.likelihood.adaptive.rules import (
+    NEARLY_NORMAL_NODES,
     NODE_COUNTS,
     POINT_COUNTS,
     accuracy_in,
     check_variances_are_finite,
     first_rule,
+    rough_slack,
     rule_of,
 )
 from eirm.likelihood.adaptive.unit_scores import unit_scores
@@ -32,8 +34,6 @@ from eirm.numerics.newton import Evaluation
 _CHEAP = 50_000
 #: With larger counts, the two terms of Louis's information cancel to their last digits.
 HUGE_COUNT = 1e5
-#: Posteriors that need more nodes are far from normal, and their information settles late.
-_NEARLY_NORMAL_NODES = 21
 #: The cost of Laplace's information grows with the sixth power of the dimensions.
 _MOST_NEWTON_DIMENSIONS = 12
 _MANY_RESPONSES, _MANY_ENTRIES = 1e5, 5e6
@@ -84,16 +84,15 @@ class AdaptiveLikelihood:
         if not self._fixed_nodes:
             return SearchSettings()
         responses = self.quadrature.n_responses
-        # A fixed-node gradient is off the value's by the rule's own error, hence the slack. Few
-        # nodes err a little on every person, so in a large sample a good step can seem to lose.
+        # A fixed-node gradient is off the value's by the rule's own error, hence the slack.
         if self.rough:
-            return SearchSettings(most_steps=40, slack=max(0.1, 3e-5 * responses))
+            return SearchSettings(most_steps=40, slack=rough_slack(responses))
         # The information is from before the last step, which at 0.001 moves an error by under
         # 0.05%. That saves a large sample an evaluation; a small one can afford to get closer.
         entries = self.quadrature.n_entries * len(self.rule.log_weights)
         is_large = responses > _MANY_RESPONSES or entries > _MANY_ENTRIES
         return SearchSettings(
-            observed=self.integration.nodes <= _NEARLY_NORMAL_NODES,
+            observed=self.integration.nodes <= NEARLY_NORMAL_NODES,
             tolerance=1e-6,
             short_step=1e-3 if is_large else 1e-4,
             most_steps=40,

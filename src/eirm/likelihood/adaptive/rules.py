@@ -29,6 +29,8 @@ NODE_COUNTS = {
 POINT_COUNTS = (512, 2048, 8192, 32768)
 #: Where less accuracy will do, the first counts are lower.
 _FEWEST_NODES = {1: (6, 8), 2: (6, 8), 3: (4, 6)}
+#: Posteriors that need more nodes are far from normal, and their information settles late.
+NEARLY_NORMAL_NODES = 21
 #: From four dimensions, each further digit of the log-likelihood costs ten times the work.
 _HIGH_DIMENSION_ACCURACY = Accuracy(0.2, 5e-5, squared_move=0.1)
 #: A posterior has heavier tails than the normal density at its mode, so the points are spread out,
@@ -52,6 +54,14 @@ def next_count(nodes: int, dimensions: int) -> int | None:
 def accuracy_in(dimensions: int) -> Accuracy:
     """Return how closely two rules must agree."""
     return FULL_ACCURACY if dimensions <= 3 else _HIGH_DIMENSION_ACCURACY
+
+
+def rough_slack(n_responses: float) -> float:
+    """Return how much a step may seem to lose under a rule with few nodes.
+
+    Such a rule errs a little on every person, so in a large sample a good step can seem to lose.
+    """
+    return max(0.1, 3e-5 * n_responses)
 
 
 def rule_of(integration: Integration, dimensions: int) -> Rule:

@@ -16,14 +16,14 @@ import numpy as np
 from scipy import sparse
 
 from eirm.arrays import Floats, Ints, sum_by
-from eirm.families import Binomial, Family
+from eirm.families import Family
 from eirm.inference.integration import Integration
 from eirm.likelihood.compressed import CompressedData
 from eirm.likelihood.grid.assembly import PredictorValues, StackedPredictors
-from eirm.likelihood.grid.cohorts import TypeBlock
+from eirm.likelihood.grid.cohorts import TypeBlock, by_family_and_steps
 from eirm.likelihood.grid.curves import BlockCurves, are_possible, block_curves, span
-from eirm.likelihood.grid.nodes import GridRule, StandardWeights
-from eirm.likelihood.grid.posteriors import orthonormal_polynomials
+from eirm.likelihood.grid.nodes import FIRST_RULE, GridRule
+from eirm.likelihood.grid.posteriors import normalize, orthonormal_polynomials
 from eirm.likelihood.protocol import Curvature, Moments, SearchSettings
 from eirm.numerics.codes import Codes, distinct_rows
 from eirm.numerics.newton import Evaluation
@@ -31,13 +31,12 @@ from eirm.numerics.structured import StructuredInformation
 from eirm.numerics.structured.information import rows_of_persons, with_columns
 from eirm.numerics.threads import map_blocks
 
-_FIRST_RULE = GridRule(spacing=0.4, reach=6.0)
 #: The highest degree of the polynomials, in a search and for standard errors.
 _DEGREE = {Curvature.SEARCH: 2, Curvature.OBSERVED: 8}
 #: A polynomial with a smaller share of a person's missing information is left out.
 _LEAST_SHARE = 1e-4
 _RESPONSES_AT_ONCE = 8_192
-_NO_MASS, _LOWEST_LOG_DENSITY = 1e-8, -100.0
+_NO_MASS = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +124,7 @@ class BankLikelihood:
     predictors: StackedPredictors
     responses: sparse.csr_array
     weights: Floats
-    rule: GridRule = _FIRST_RULE
+    rule: GridRule = FIRST_RULE
     rough: bool = False
 
     @classmethod
@@ -254,13 +253,9 @@ class BankLikelihood:
             curves.append(block_curves(own.block, parameters, nodes))
             table[own.cells] = curves[-1].log_probability
         mass = self.responses @ table
-        mass += StandardWeights(nodes).log_weights(slice(None)).T
-        peak = mass.max(axis=1, keepdims=True)
-        mass -= peak
-        np.exp(np.maximum(mass, _LOWEST_LOG_DENSITY, out=mass), out=mass)
-        total = mass.sum(axis=1, keepdims=True)
-        mass /= total
-        return _Posterior(curves, mass, float(self.weights @ (np.log(total) + peak)[:, 0]))
+        mass += self.rule.standard_weights.log_weights(slice(None)).T
+        log_integrals = normalize(mass.T)
+        return _Posterior(curves, mass, float(self.weights @ log_integrals))
 
     def _information(
         self, posterior: _Posterior, counts: Sequence[Floats], degree: int
@@ -338,13 +333,8 @@ def _blocks(
     types: Ints, populations: Ints, families: Sequence[Family], steps: Ints, places: dict[str, Ints]
 ) -> tuple[tuple[_Curves, ...], Ints]:
     """Divide the curves by family and steps. Also return each one's cell of category zero."""
-    members: dict[tuple[Family, int], list[int]] = {}
-    for curve, t in enumerate(types.tolist()):
-        # With one step, both ordinal families are the binomial.
-        family = families[t] if steps[t] > 1 else Binomial(families[t].link)
-        members.setdefault((family, int(steps[t])), []).append(curve)
     blocks, first_cell, n_cells, size = [], np.empty(len(types), dtype=int), 0, 0
-    for (family, n_steps), own in members.items():
+    for (family, n_steps), own in by_family_and_steps(types, families, steps).items():
         own_types, guessed = types[own], n_steps == 1 and "guessing" in places
         cells = n_cells + np.arange(len(own) * (n_steps + 1)).reshape(len(own), -1).T
         positions = size + np.arange((n_steps + 1 + guessed) * len(own)).reshape(-1, len(own))

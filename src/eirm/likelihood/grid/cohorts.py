@@ -173,6 +173,18 @@ def build_cohorts(
     return tuple(cohorts)
 
 
+def by_family_and_steps(
+    types: Ints, families: Sequence[Family], steps: Ints
+) -> dict[tuple[Family, int], list[int]]:
+    """Return the positions in `types` of those that have each family and number of steps."""
+    members: dict[tuple[Family, int], list[int]] = {}
+    for position, t in enumerate(types.tolist()):
+        # With one step, both ordinal families are the binomial.
+        family = families[t] if steps[t] > 1 else Binomial(families[t].link)
+        members.setdefault((family, int(steps[t])), []).append(position)
+    return members
+
+
 def _cohort_numbers(person: Ints, row_type: Ints, population: Ints) -> Ints:
     """Number the design's persons by cohort, given the person and type of each row; -1 for none.
 
@@ -279,14 +291,9 @@ def _arrange(
     else:
         by_type = np.ascontiguousarray(answered.T)
         booklet = pd.factorize(np.array([column.tobytes() for column in by_type], object))[0]
-    members: dict[tuple[Family, int], list[int]] = {}
-    for position, t in enumerate(types):
-        # With one step, both ordinal families are the binomial.
-        family = families[t] if steps[t] > 1 else Binomial(families[t].link)
-        members.setdefault((family, int(steps[t])), []).append(position)
     n_scored, start = int(steps[types].sum()), 0
     columns, blocks = [], []
-    for (family, n_steps), own in members.items():
+    for (family, n_steps), own in by_family_and_steps(types, families, steps).items():
         for counts in by_category[1 : n_steps + 1]:
             columns.append(counts if len(own) == len(types) else counts[:, own])
         scored = start + np.arange(n_steps * len(own)).reshape(n_steps, -1)

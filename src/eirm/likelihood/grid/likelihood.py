@@ -16,6 +16,7 @@ from eirm.likelihood.grid.cohorts import Cohort, build_cohorts
 from eirm.likelihood.grid.curves import CohortCurves, are_possible, block_curves
 from eirm.likelihood.grid.integrals import CohortIntegrand, CohortTerms
 from eirm.likelihood.grid.nodes import (
+    FIRST_RULE,
     GridRule,
     NodeWeights,
     RegressionWeights,
@@ -28,7 +29,6 @@ from eirm.model.sample import absent_steps
 from eirm.numerics.newton import Evaluation
 
 _COARSE_RULE = GridRule(spacing=0.4, reach=4.4)
-_FIRST_RULE = GridRule(spacing=0.4, reach=6.0)
 #: Short of 1, since a spread that went from 1 to exactly 0 would have no gradient to lead it away.
 _LONGEST_STEP = 0.9
 _MANY_PATTERNS = 100_000
@@ -63,7 +63,7 @@ class GridLikelihood:
     maps: tuple[CurveMap, ...]
     predictors: StackedPredictors
     weights: Floats
-    rule: GridRule = _FIRST_RULE
+    rule: GridRule = FIRST_RULE
     stage: Stage = Stage.WORKING
 
     @classmethod
@@ -175,7 +175,7 @@ class GridLikelihood:
         if self.stage is Stage.COARSE:
             if all(cohort.subsample is None for cohort in self.cohorts):
                 return None
-            return replace(self, rule=_FIRST_RULE, stage=Stage.SCORING).adapted(x)
+            return replace(self, rule=FIRST_RULE, stage=Stage.SCORING).adapted(x)
         rule = self.rule.finer()
         return None if rule is None else replace(self, rule=rule)
 

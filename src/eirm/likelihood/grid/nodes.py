@@ -61,6 +61,10 @@ class GridRule:
         return StandardWeights(self.standard_nodes())
 
 
+#: The rule that a fit starts from, before it is adapted and refined.
+FIRST_RULE = GridRule(spacing=0.4, reach=6.0)
+
+
 @dataclass(frozen=True, eq=False)
 class StandardWeights:
     """The nodes of one population, as values of a standard normal variable."""

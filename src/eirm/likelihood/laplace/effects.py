@@ -125,7 +125,7 @@ class RandomDesign:
         return np.concatenate([carrier.sum(values) for carrier in self.carriers])
 
     def factorize(self, loadings: Loadings, weights: Sequence[Floats]) -> Cholesky:
-        """LatentFactor H, from the sums of the rows' weights within each of `cells`."""
+        """Factor H, from the sums of the rows' weights within each of `cells`."""
         entries = np.zeros(self.layout.entries)
         entries[self.layout.diagonal] = 1.0
         for links, weight in zip(self._links, weights, strict=True):

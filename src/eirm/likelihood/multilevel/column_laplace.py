@@ -102,7 +102,7 @@ class ColumnLaplace(OuterLaplace[Evaluation, Likelihood, Floats]):
 
     def _root(self, loadings: sparse.csr_array, conditional: Evaluation) -> Floats:
         """Return R. With guessing, l need not be concave far from the maximum."""
-        own = _information(conditional)[self._b, self._b]
+        own = conditional.whole_information()[self._b, self._b]
         matrix = positive_definite(np.eye(self._size) + loadings.T @ (loadings.T @ own).T)
         return linalg.lapack.dtrtri(linalg.cholesky(matrix))[0]
 
@@ -125,7 +125,8 @@ class ColumnLaplace(OuterLaplace[Evaluation, Likelihood, Floats]):
     def _predicted_mode(self, last: _Mode, x: Floats) -> Floats:
         change = self.inner_point(x, last.v) - self.inner_point(last.x, last.v)
         score = (
-            last.conditional.gradient[self._b] - _information(last.conditional)[self._b] @ change
+            last.conditional.gradient[self._b]
+            - last.conditional.whole_information()[self._b] @ change
         )
         loadings = self._loadings(x)
         root = self._root(loadings, last.conditional)
@@ -144,7 +145,7 @@ class ColumnLaplace(OuterLaplace[Evaluation, Likelihood, Floats]):
 
     def _at_mode(self, mode: _Mode) -> Evaluation:
         b, root, loadings = self._b, mode.factor, self._loadings(mode.x)
-        score, information = mode.conditional.gradient, _information(mode.conditional)
+        score, information = mode.conditional.gradient, mode.conditional.whole_information()
         point, moves = self.inner_point(mode.x, mode.v), self._probes(mode)
         sides = [mode.rule.evaluate(point + move).gradient for move in np.vstack([moves, -moves])]
         from_determinant = (np.mean(sides, axis=0) - score) / _PROBE_LENGTH**2
@@ -163,16 +164,19 @@ class ColumnLaplace(OuterLaplace[Evaluation, Likelihood, Floats]):
 
     def _border(self, mode: _Mode) -> Floats:
         """Return the information between v, and the coefficients and the inner theta."""
-        rows = np.delete(_information(mode.conditional)[self._b], self._b, axis=1)
+        rows = np.delete(mode.conditional.whole_information()[self._b], self._b, axis=1)
         return self._loadings(mode.x).T @ rows
 
     def _profiled_information(self, mode: _Mode) -> Floats:
-        own = np.delete(np.delete(_information(mode.conditional), self._b, 0), self._b, 1)
+        own = np.delete(np.delete(mode.conditional.whole_information(), self._b, 0), self._b, 1)
         standardized = mode.factor.T @ self._border(mode)
         return positive_definite(own - standardized.T @ standardized)
 
     def _average_information(self, mode: _Mode) -> Floats:
-        loadings, own = self._loadings(mode.x), _information(mode.conditional)[self._b, self._b]
+        loadings, own = (
+            self._loadings(mode.x),
+            mode.conditional.whole_information()[self._b, self._b],
+        )
         v, score = (
             mode.v + mode.step,
             mode.conditional.gradient[self._b] - own @ (loadings @ mode.step),
@@ -267,7 +271,3 @@ class ColumnLikelihood:
         moments = self.laplace.posterior(x[self.order], self.inner)
         factors = [k for k in range(len(moments)) if k not in self.outer] + self.outer
         return [moments[factors.index(k)] for k in range(len(moments))]
-
-
-def _information(evaluation: Evaluation) -> Floats:
-    return evaluation.whole_information()

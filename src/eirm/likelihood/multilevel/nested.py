@@ -107,7 +107,7 @@ class NestedQuadrature:
         """Return the log-likelihood, its gradient and, if asked, the observed information."""
         outer = self._outer_posterior(x, outer_nodes, rule)
         if outer is None:
-            return Evaluation(-np.inf, np.zeros_like(x), np.eye(len(x)))
+            return Evaluation.impossible(len(x))
         columns = self.quadrature.columns
         weights = self._counts.T @ (outer.mass * self._weights[:, None])
         gradient, inner = GradientSum(columns), InformationSum(columns, self.quadrature.steps)

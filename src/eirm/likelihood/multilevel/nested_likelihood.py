@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
-
 from eirm.arrays import Floats, Ints
 from eirm.inference.integration import Integration
 from eirm.likelihood.adaptive import Quadrature
 from eirm.likelihood.adaptive.posterior import Rule, hermite_rule
-from eirm.likelihood.adaptive.rules import check_variances_are_finite, next_count
+from eirm.likelihood.adaptive.rules import (
+    check_variances_are_finite,
+    next_count,
+    rough_slack,
+)
 from eirm.likelihood.adaptive.unit_scores import unit_scores
 from eirm.likelihood.compressed import CompressedData
 from eirm.likelihood.multilevel.hierarchy import Hierarchy
@@ -88,7 +90,7 @@ class NestedLikelihood:
     def search(self) -> SearchSettings:
         """Newton's method. The gradient is off the value's by the rules' own error."""
         if self.rough:
-            slack = max(0.1, 3e-5 * self.nested.quadrature.n_responses)
+            slack = rough_slack(self.nested.quadrature.n_responses)
             return SearchSettings(most_steps=40, slack=slack)
         return SearchSettings(
             observed=True,
@@ -103,7 +105,7 @@ class NestedLikelihood:
         """Return the log-likelihood and its derivatives."""
         nodes = self._outer_nodes(x)
         if nodes is None:
-            return Evaluation(-np.inf, np.zeros_like(x), np.eye(len(x)))
+            return Evaluation.impossible(len(x))
         return self.nested.evaluate(x, nodes, self._rule, curvature is not Curvature.NONE)
 
     def coarse(self) -> Self:

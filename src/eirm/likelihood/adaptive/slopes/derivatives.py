@@ -13,6 +13,7 @@ from eirm.arrays import Floats
 from eirm.likelihood.adaptive.posterior import Posterior
 from eirm.likelihood.adaptive.slopes.integrand import SlopedIntegrand
 from eirm.model.covariance import Covariance
+from eirm.numerics.codes import symmetric_pairs
 
 
 class Places(NamedTuple):
@@ -74,9 +75,7 @@ def complete_information(
     """
     latent = np.concatenate([np.ones_like(posterior.u[:1]), posterior.u])
     weighted = latent * posterior.mass
-    first, second = np.triu_indices(len(latent))
-    pairs = np.empty((len(latent), len(latent)), dtype=int)
-    pairs[first, second] = pairs[second, first] = np.arange(len(first))
+    first, second, pairs = symmetric_pairs(len(latent))
     moments = np.einsum("stlqc,kqc->stklc", posterior.information, weighted[first] * latent[second])
     jacobian = _jacobian(integrand, places, covariance)
     half = np.einsum("stfglc,tnglc->snflc", moments[:, :, pairs], jacobian)

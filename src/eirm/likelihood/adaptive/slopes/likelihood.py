@@ -10,7 +10,14 @@ from scipy import sparse
 from eirm.arrays import Floats, Ints
 from eirm.errors import OptionError
 from eirm.inference.integration import Integration
-from eirm.likelihood.adaptive.rules import accuracy_in, first_rule, next_count, rule_of
+from eirm.likelihood.adaptive.rules import (
+    NEARLY_NORMAL_NODES,
+    accuracy_in,
+    first_rule,
+    next_count,
+    rough_slack,
+    rule_of,
+)
 from eirm.likelihood.adaptive.slopes.objective import SlopedQuadrature
 from eirm.likelihood.compressed import CompressedData
 from eirm.likelihood.protocol import Curvature, Moments, SearchSettings
@@ -21,8 +28,6 @@ from eirm.numerics.structured.information import NEGLECTED_IN_ERRORS, NEGLECTED_
 
 #: With fewer nodes, the gradient for fixed nodes is not that of the rule.
 _LEAST_NODES = 5
-#: Posteriors that need more nodes are far from normal, and their information settles late.
-_NEARLY_NORMAL_NODES = 21
 _UNITS_AT_ONCE = 4096
 
 
@@ -70,13 +75,13 @@ class SlopedLikelihood:
     def search(self) -> SearchSettings:
         """Newton's method. The gradient is off the value's by the rule's error, hence the slack."""
         if self.rough:
-            slack = max(0.1, 3e-5 * self.quadrature.n_responses)
+            slack = rough_slack(self.quadrature.n_responses)
             return SearchSettings(longest_step=1.0, most_steps=25, slack=slack)
         if self._is_high_dimensional:
             accuracy = accuracy_in(self._dimensions)
             return SearchSettings(tolerance=3e-3, longest_step=1.0, slack=0.1, accuracy=accuracy)
         return SearchSettings(
-            observed=self.integration.nodes <= _NEARLY_NORMAL_NODES,
+            observed=self.integration.nodes <= NEARLY_NORMAL_NODES,
             tolerance=1e-6,
             short_step=1e-4,
             longest_step=1.0,

@@ -109,7 +109,7 @@ class SlopedQuadrature:
     ) -> None:
         design, steps = sample.design, len(sample.y)
         self.family, self.predictors, self.covariance = family, predictors, covariance
-        self.n_entries, self.n_cells = sample.y.size, len(sample.weights)
+        self.n_cells = len(sample.weights)
         self.n_responses = float(sample.trials @ sample.weights[design.person])
         self._person_rows, self._n_types = design.persons.index, len(design.types.offset) // steps
         shifts = steps if predictors.shift.matrix.nnz else 0
