@@ -47,6 +47,8 @@ EXAMPLE = re.compile(
     re.MULTILINE,
 )
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*\n)", re.MULTILINE)
+# Where a search stops, and after how many steps, can turn on the last bit of a sum.
+SEARCH = re.compile(r"(?<=converged) after \d+ evaluations? \(.*?\)")
 NUMBER = re.compile(r"(-?\d+\.\d*(?:e[-+]?\d+)?|-?\d+e[-+]\d+)")
 
 
@@ -61,7 +63,7 @@ def same_number(shown, true):
 
 def same_text(shown, true):
     """Compare words and whole numbers exactly and decimals by `same_number`; ignore spacing."""
-    first, second = NUMBER.split(shown), NUMBER.split(true)
+    first, second = (NUMBER.split(SEARCH.sub("", text)) for text in (shown, true))
     if len(first) != len(second):
         return False
     words = zip(first[::2], second[::2], strict=True)
