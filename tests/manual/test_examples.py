@@ -38,6 +38,8 @@ def examples(tmp_path):
         ("a  0.123", "a 0.124", True),
         (" 0.000", "-0.000", True),
         ("3.1e-17", "-2.0e-16", True),
+        ("converged after 6 evaluations (a)", "converged after 7 evaluations (b)", True),
+        ("converged after 6 evaluations (a)", "not converged after 6 evaluations (a)", False),
         ("0.123", "0.125", False),
         ("0.1", "0.2", False),
         ("0.123", "-0.123", False),
