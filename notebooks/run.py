@@ -35,7 +35,15 @@ def execute(path):
             extra_arguments=[SMALL_FIGURES],
             resources={"metadata": {"path": folder}},
         ).execute(env={**os.environ, "MPLBACKEND": "module://matplotlib_inline.backend_inline"})
+    for cell in notebook.cells:
+        if "outputs" in cell:
+            cell.outputs = [output for output in cell.outputs if not is_wiped_progress(output)]
     return notebook
+
+
+def is_wiped_progress(output):
+    """Tell the blanks that a progress line leaves. Whether one shows depends on the machine."""
+    return output.get("name") == "stderr" and not output.text.strip()
 
 
 def warnings_in(notebook):
