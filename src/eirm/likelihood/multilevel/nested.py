@@ -25,7 +25,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from eirm.arrays import Floats, Ints, Matrix, sum_by
+from eirm.arrays import Floats, Ints, sum_by
 from eirm.families import Family
 from eirm.likelihood.adaptive import Quadrature
 from eirm.likelihood.adaptive.derivatives import node_scores
@@ -35,7 +35,8 @@ from eirm.likelihood.multilevel.cells import by_levels_of, merge_persons
 from eirm.likelihood.multilevel.hierarchy import Hierarchy
 from eirm.likelihood.multilevel.outer_nodes import OuterNodes
 from eirm.likelihood.protocol import Moments
-from eirm.model.sample import Sample, by_person, dense
+from eirm.model.sample import Sample, by_person
+from eirm.numerics.codes import Codes, distinct_rows
 from eirm.numerics.hashing import mix
 from eirm.numerics.newton import Evaluation
 
@@ -44,8 +45,8 @@ _MODE_TOLERANCE = 0.5
 _ENTRIES_PER_BATCH = 32_768
 #: Up to this many entries over all nodes, the first pass is kept in memory for the second.
 _MOST_KEPT_ENTRIES = 5_000_000
-_MOST_DENSE_ENTRIES = 10_000_000
-_SCORES_AT_ONCE = 200_000
+_NO_MASS = 1e-10
+_SCORES_AT_ONCE = 500_000
 _LEAST_PATTERNS = 64
 
 
@@ -57,6 +58,36 @@ class _NodePairs(NamedTuple):
     posterior: Posterior
     mode: Floats
     scale: Floats
+
+
+class _GradientTable(NamedTuple):
+    """The gradients of F, for the pairs of a cell and a parameter that it meets.
+
+    Attributes
+    ----------
+    pairs : (cells, pairs)
+        Marks each cell's pairs.
+    parameter : (pairs,)
+        One of `size`.
+    values : (pairs, nodes)
+    """
+
+    pairs: sparse.csr_array
+    parameter: Ints
+    values: Floats
+    size: int
+
+
+class _NodeScores(NamedTuple):
+    """The `mass` (patterns, nodes) of some patterns, and their g (parameters, patterns, nodes)."""
+
+    patterns: Ints
+    parameters: Ints
+    mass: Floats
+    scores: Floats
+
+    def means(self) -> Floats:
+        return np.einsum("pjq,jq->pj", self.scores, self.mass)
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,10 +181,8 @@ class NestedQuadrature:
                 (block.cells, node, self.quadrature.columns.cell_gradients(block, own))
             )
         means = np.zeros((len(outer.mass), len(x)))
-        for patterns, used, scores in self._node_scores(
-            self._table(gradients, outer_nodes), outer.mass
-        ):
-            means[np.ix_(patterns, used)] = np.einsum("jqp,jq->jp", scores, outer.mass[patterns])
+        for part in self._node_scores(self._table(gradients, outer_nodes), outer.mass):
+            means[np.ix_(part.patterns, part.parameters)] = part.means().T
         # A cell holds its units' mean responses, and the gradient is linear in them.
         merged_part = (self._counts @ by_person(self.cells.design, self.cells.y))[self._pattern]
         difference = sparse.csr_array(by_person(self._sample.design, self._sample.y) - merged_part)
@@ -234,37 +263,59 @@ class NestedQuadrature:
 
     def _table(
         self, gradients: list[tuple[Ints, Ints, sparse.csr_array]], outer_nodes: OuterNodes
-    ) -> Matrix:
-        """Lay the gradients of F out as (cells, nodes * parameters)."""
+    ) -> _GradientTable:
+        """Gather the gradients of F, which come for some pairs of a cell and a node at a time."""
         cell, node, matrices = zip(*gradients, strict=True)
         entries = sparse.vstack(matrices, format="csr").tocoo()
-        rows, size = np.concatenate(cell)[entries.row], entries.shape[1]
-        columns = np.concatenate(node)[entries.row] * size + entries.col
-        shape = len(self.cells.weights), outer_nodes.n_nodes * size
-        table = sparse.coo_array((entries.data, (rows, columns)), shape)
-        return table.toarray() if shape[0] * shape[1] <= _MOST_DENSE_ENTRIES else table.tocsr()
+        cells, nodes = (np.concatenate(parts)[entries.row] for parts in (cell, node))
+        n_cells, size = len(self.cells.weights), entries.shape[1]
+        pair, example = distinct_rows([Codes(cells, n_cells), Codes(entries.col, size)], len(cells))
+        values = np.zeros((len(example), outer_nodes.n_nodes))
+        values[pair, nodes] = entries.data
+        places = cells[example], np.arange(len(example))
+        pairs = sparse.csr_array((np.ones(len(example)), places), (n_cells, len(example)))
+        return _GradientTable(pairs, entries.col[example], values, size)
 
-    def _node_scores(self, table: Matrix, mass: Floats) -> Iterator[tuple[Ints, Ints, Floats]]:
-        """Yield some patterns, the parameters that they meet, and g (patterns, nodes, those)."""
-        nodes = mass.shape[1]
-        size = table.shape[1] // nodes
-        # Neighbours in this order tend to meet the same person-level coefficients, as of schools.
+    def _node_scores(self, table: _GradientTable, mass: Floats) -> Iterator[_NodeScores]:
+        """Yield g for some patterns at a time, without the nodes at which they have no mass."""
+        # Neighbours in this order tend to meet the same person-level coefficients, as of schools,
+        # and to have their mass on the same few nodes.
         first_cell = self._counts.indices[self._counts.indptr[:-1]]
-        order = np.argsort(self.cells.design.persons.index[first_cell], kind="stable")
-        count = max(_LEAST_PATTERNS, _SCORES_AT_ONCE // table.shape[1])
+        order = np.lexsort((mass.argmax(axis=1), self.cells.design.persons.index[first_cell]))
+        count = max(_LEAST_PATTERNS, _SCORES_AT_ONCE // (mass.shape[1] * table.size))
         for patterns in np.array_split(order, ceil(len(order) / count)):
-            scores = dense(self._counts[patterns] @ table).reshape(len(patterns), nodes, size)
-            used = np.flatnonzero(scores[:, 0].any(axis=0) | scores[:, -1].any(axis=0))
-            yield patterns, used, scores if len(used) == size else scores[:, :, used]
+            nodes = np.flatnonzero(mass[patterns].max(axis=0) > _NO_MASS)
+            counts = self._counts[patterns]
+            cells, cell = np.unique(counts.indices, return_inverse=True)
+            counts = sparse.csr_array(
+                (counts.data, cell, counts.indptr), (len(patterns), len(cells))
+            )
+            own = table.pairs[cells]
+            pairs, owner = own.indices, np.repeat(np.arange(len(cells)), np.diff(own.indptr))
+            used, parameter = np.unique(table.parameter[pairs], return_inverse=True)
+            # Each pair adds to its parameter's score in the patterns that hold its cell.
+            held = counts.tocsc()[:, owner]
+            rows = held.indices + np.repeat(parameter * len(patterns), np.diff(held.indptr))
+            shape = len(used) * len(patterns), len(pairs)
+            scores = (
+                sparse.csc_array((held.data, rows, held.indptr), shape)
+                @ table.values[np.ix_(pairs, nodes)]
+            )
+            yield _NodeScores(
+                patterns,
+                used,
+                mass[np.ix_(patterns, nodes)],
+                scores.reshape(len(used), len(patterns), len(nodes)),
+            )
 
-    def _score_covariance(self, table: Matrix, mass: Floats) -> Floats:
-        size = table.shape[1] // mass.shape[1]
-        total = np.zeros((size, size))
-        for patterns, used, scores in self._node_scores(table, mass):
-            scores -= mass[patterns, None] @ scores
-            scores *= np.sqrt(mass[patterns] * self._weights[patterns, None])[:, :, None]
-            flat = scores.reshape(-1, len(used))
-            total[np.ix_(used, used)] += flat.T @ flat
+    def _score_covariance(self, table: _GradientTable, mass: Floats) -> Floats:
+        total = np.zeros((table.size, table.size))
+        for part in self._node_scores(table, mass):
+            deviations = part.scores
+            deviations -= part.means()[:, :, None]
+            deviations *= np.sqrt(part.mass * self._weights[part.patterns, None])
+            flat = deviations.reshape(len(deviations), part.mass.size)
+            total[np.ix_(part.parameters, part.parameters)] += flat @ flat.T
         return total
 
 
