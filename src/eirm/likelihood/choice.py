@@ -10,6 +10,7 @@ Several factors, with those                 `ColumnLikelihood` around one of the
 Testlets, a bifactor model, small schools   `NestedLikelihood`
 Those, and further factors                  `ColumnLikelihood` around it
 Large schools alone                         `NestedLikelihood` if persons merge, which is quick
+Large schools alone, otherwise              `ColumnLikelihood` around `RaschRegression`
 Effects that differ by step                 `ColumnLikelihood` around `AdaptiveLikelihood`
 Any other factors                           `CrossedLikelihood`
 ==========================================  ==================================================
@@ -48,6 +49,7 @@ from eirm.likelihood.multilevel.hierarchy import (
     lies_within,
 )
 from eirm.likelihood.multilevel.nested_likelihood import CHEAP_GRID, NestedLikelihood
+from eirm.likelihood.multilevel.refinement import needs_refinement
 from eirm.likelihood.protocol import Likelihood
 from eirm.model.data import ModelData
 from eirm.model.sample import Sample
@@ -117,11 +119,20 @@ def likelihood_under(compressed: CompressedData, integration: Integration) -> Li
     if integration.factor:
         likelihood = _automatic(compressed)
         if isinstance(likelihood, ColumnLikelihood):
-            assert isinstance(likelihood.inner, NestedLikelihood)
-            return replace(likelihood, inner=replace(likelihood.inner, integration=integration))
+            inner = likelihood.inner
+            if isinstance(inner, RaschRegression):
+                return replace(
+                    likelihood, inner=_one_factor_under(inner.cells.compressed, integration)
+                )
+            assert isinstance(inner, NestedLikelihood)
+            return replace(likelihood, inner=replace(inner, integration=integration))
         return replace(likelihood, integration=integration)
     if len(compressed.covariances) > 1:
         return LaplaceLikelihood(compressed)
+    return _one_factor_under(compressed, integration)
+
+
+def _one_factor_under(compressed: CompressedData, integration: Integration) -> Likelihood:
     if integration.method == "grid":
         return RaschRegression.under(compressed, integration)
     return AdaptiveLikelihood.of(compressed, integration)
@@ -206,6 +217,8 @@ def _automatic(
             "With person_weights or cluster, the persons and what lies inside them may have two "
             "correlated effects each. Take a random slope out."
         )
+    if not merged and (around_regression := _around_rasch_regression(compressed)):
+        return around_regression
     finest = 0 if merged else _finest_factor(design)
     if around_two_levels := _around_two_levels(compressed, finest):
         return around_two_levels
@@ -232,6 +245,28 @@ def _two_levels(compressed: CompressedData, limit: int, if_large: int) -> Nested
 def _has_large_units(hierarchy: Hierarchy) -> bool:
     units_in_one = len(hierarchy.inner.levels) / (hierarchy.outer.max() + 1)
     return bool(hierarchy.inner_factor == 0 and units_in_one >= LARGE_OUTER_UNIT)
+
+
+def _around_rasch_regression(compressed: CompressedData) -> ColumnLikelihood | None:
+    """Take the intercepts of a few large schools as predictors of ability, on shared nodes."""
+    sample = compressed.sample
+    persons, schools, *others = sample.design.groupings
+    if others or not np.array_equal(persons.index, sample.design.person):
+        return None
+    if not (RaschRegression.suits(compressed) and lies_within(persons, schools)):
+        return None
+    n_schools, n_persons = len(schools.levels), len(persons.levels)
+    # The schools' information is dense. And `CrossedLikelihood` merges a school's equal scores.
+    is_small = n_schools <= _MOST_WRAPPED_EFFECTS and n_schools**2 <= len(sample.trials)
+    n_scores = len(sample.design.types.offset) + 1
+    would_merge = max(n_schools, len(sample.design.persons.offset)) * n_scores < n_persons
+    is_intercept = schools.matrix.shape[1] == 1 and (schools.matrix == 1).all()
+    if not is_small or would_merge or not is_intercept or needs_refinement(sample, schools, 1):
+        return None
+    given = given_effects(compressed, [1])
+    by_person = merge_persons(given.sample, compressed.data.family, merge=False)[0]
+    inner = RaschRegression.of(replace(given, whole=by_person, sample=by_person))
+    return ColumnLikelihood.of(compressed, [1], inner)
 
 
 def _around_two_levels(compressed: CompressedData, finest: int) -> ColumnLikelihood | None:

@@ -368,3 +368,24 @@ def test_the_search_for_many_abilities_finds_newtons_maximum(monkeypatch):
     assert bfgs.record.evaluations > newton.record.evaluations
     assert bfgs.llf == pytest.approx(newton.llf, abs=1e-4)
     assert_allclose(bfgs.bse, newton.bse, rtol=2e-3)
+
+
+def test_large_schools_on_shared_nodes_agree_with_adaptive_nodes(monkeypatch):
+    frame = exam(2_000, 6, person_sd=1.2, school_sd=0.6, school_size=40).sample(
+        frac=0.9, random_state=0
+    )
+    frame["x"] = np.sin(frame["id"].to_numpy(float))
+    formula = "y ~ 0 + item + x + (1|id) + (1|school)"
+    shared = eirm.fit(formula, frame)
+    assert shared.record.integration.method == "grid"
+    fit = shared._fit
+    rebuilt = choice.likelihood_under(fit.problem, fit.record.integration)
+    assert rebuilt.evaluate(fit.point).value == pytest.approx(fit.value, abs=1e-3)
+    monkeypatch.setattr(choice, "_around_rasch_regression", lambda compressed: None)
+    adaptive = eirm.fit(formula, frame)
+    assert adaptive.record.integration.method == "adaptive"
+    assert shared.llf == pytest.approx(adaptive.llf, abs=5e-3)
+    assert_allclose(shared.params, adaptive.params, atol=5e-4)
+    assert_allclose(shared.bse, adaptive.bse, rtol=1e-3)
+    for factor in ("id", "school"):
+        assert_allclose(shared.ranef()[factor], adaptive.ranef()[factor], atol=2e-3)

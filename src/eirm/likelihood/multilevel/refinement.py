@@ -58,7 +58,7 @@ class OuterRefinement:
         self._pairs = {
             k: distinct_rows([persons, Codes(g.index, len(g.levels))], len(design.person))
             for k, g in enumerate(design.groupings[1:])
-            if _expected_error(sample, g) * covariances[k].shape[1] > _NEGLIGIBLE_ERROR
+            if needs_refinement(sample, g, covariances[k].shape[1])
         }
 
     def evaluate(self, conditional: ConditionalLikelihood, theta: Floats) -> Evaluation:
@@ -115,6 +115,11 @@ def _interpolated(nodes: Floats, remainder: Floats) -> Floats:
     """Take r (nodes, levels) to all of `_NODES`, as a polynomial that ends at the fourth power."""
     powers = np.arange(5 - len(nodes), 5)
     return _NODES[:, None] ** powers @ np.linalg.solve(nodes[:, None] ** powers, remainder)
+
+
+def needs_refinement(sample: Sample, grouping: Grouping, dimensions: int) -> bool:
+    """Tell whether Laplace's approximation over a factor errs by enough to be corrected."""
+    return _expected_error(sample, grouping) * dimensions > _NEGLIGIBLE_ERROR
 
 
 def _expected_error(sample: Sample, grouping: Grouping) -> float:
