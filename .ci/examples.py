@@ -184,6 +184,7 @@ class Page:
 
     def run(self):
         """Return the page with true outputs. What was true stays, so that diffs are small."""
+        plt.close("all")  # whatever was drawn before is not this page's
         with (
             tempfile.TemporaryDirectory() as folder,
             contextlib.chdir(folder),

@@ -103,7 +103,7 @@ CASES = {
     ),
     "crossed effects": lambda: fit("y ~ (1|a) + (1|b)", rows(200_000, a=40_000, b=30_000)),
     "groups in dif": lambda: dif(exam(20_000, 10, groups=201), method="mh"),
-    "groups times items": lambda: dif(exam(10_000, 200, groups=100)),
+    "groups times items": lambda: dif(exam(10_000, 500, groups=100)),
     "items in fit_irt": lambda: partial(eirm.fit_irt, exam(30, 30_000)),
     "errors of a bank": lambda: fit("y ~ 0 + a + (1|id)", bank(17_001)),
     "fixed columns with nagq": lambda: fit("y ~ 0 + a + (1|id)", bank(7_001), nagq=1),

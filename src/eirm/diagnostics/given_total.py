@@ -32,15 +32,15 @@ class ScoresGivenTotal:
         top = int(curves.possible.max())
         length = top + 1 + top % 2  # odd, so that every frequency but zero has a conjugate
         self._frequencies = 2 * np.pi * np.arange(length // 2 + 1) / length
-        multiplicity = np.where(self._frequencies > 0, 2, 1) / length
-        self._phases = multiplicity * np.exp(1j * np.outer(np.arange(top + 1), self._frequencies))
-        phases = np.exp(1j * np.outer(np.arange(len(p)), self._frequencies))
-        self.size = p.shape[2] * phases.shape[1]
-        if p.size * phases.shape[1] > MOST_TERMS:
+        self.size = p.shape[2] * len(self._frequencies)
+        if p.size * len(self._frequencies) > MOST_TERMS:
             raise TooLargeError(
                 f"S-X2 would need over 2 GB for {p.shape[1]:,} items with totals up to {top:,}. "
                 'Use method="bilog", which suits so long a test.'
             )
+        multiplicity = np.where(self._frequencies > 0, 2, 1) / length
+        self._phases = multiplicity * np.exp(1j * np.outer(np.arange(top + 1), self._frequencies))
+        phases = np.exp(1j * np.outer(np.arange(len(p)), self._frequencies))
         item_functions = (
             (p.reshape(len(p), -1).T @ phases.view(float)).view(complex).reshape(*p.shape[1:], -1)
         )

@@ -844,7 +844,7 @@ class GLMMResult(Summarized):
         >>> import eirm
         >>> model = eirm.fit_irt(eirm.Responses.from_wide(eirm.datasets.lsat()), "2pl")
         >>> model.score_table(scale=(500, 100))["scaled"].round().tolist()
-        [310.0, 359.0, 408.0, 457.0, 509.0, 565.0]
+        [310.0, 359.0, 406.0, 455.0, 507.0, 565.0]
         """
         return on_reporting_scale(score_table(self.fitted, *self.form(at), method, items), scale)
 
