@@ -320,3 +320,14 @@ def test_clustered_tests_take_their_degrees_of_freedom_from_the_smaller_group():
     assert ((table.ci_high - table.estimate) / table.se).tolist() == pytest.approx(
         [special.stdtrit(df, 0.975)] * 6
     )
+
+
+def test_small_groups_show_no_dif_that_is_not_there():
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(13), [2500, *[12] * 12])
+    ability = rng.normal(size=len(group)) - 0.6 * (group > 0)
+    slopes = rng.permutation(np.linspace(0.7, 2.2, 16))
+    logits = slopes * (ability[:, None] + np.linspace(1.5, -1.5, 16))
+    scores = 1 * (rng.random(logits.shape) < 0.22 + 0.78 * special.expit(logits))
+    fair = eirm.Responses.from_wide(pd.DataFrame(scores).add_prefix("Q").assign(g=group), "Q*")
+    pvalues = eirm.dif(fair, "g", reference=0).table[["pvalue", "slope_pvalue"]]
+    assert (pvalues.min() > 0.05 / pvalues.count()).all()

@@ -45,7 +45,32 @@ def score_gap_statistics(
         + sparse.diags_array(by_slope) @ cells.slope_rows[items]
         - sparse.diags_array(gap * own.guessing) @ cells.logit_guessing_rows[items]
     )
-    return gap**2 / gradient.variances(cells.fit.estimates.covariance)
+    variances = gradient.variances(cells.fit.estimates.covariance)
+    if not cells.study.along:
+        variances = np.maximum(variances, _least_variances(cells, focal, items, dif, shares))
+    return gap**2 / variances
+
+
+def _least_variances(
+    cells: CellModel, focal: int, items: Ints, dif: Floats, shares: Floats
+) -> Floats:
+    """Return the gaps' variances if there were no DIF and all but the easiness were known.
+
+    Wald's variance falls below that where a small group is all right, or at chance, as it does for
+    a proportion of one.
+    """
+    takers = cells.study.compared(cells.study.answered)[focal][:, items]
+    curves = cells.reference_curves(focal), cells.curves[focal + 1]
+    groups = cells.reference_abilities(focal), cells.abilities[focal + 1]
+    moves = takers[::-1] / takers.sum(axis=0) * np.array([dif, -dif])
+    by_dif, variance = np.zeros((2, len(items)))
+    for own, abilities, move, n, share in zip(curves, groups, moves, takers, shares, strict=True):
+        nodes, weights = abilities.quadrature()
+        fair = replace(own.select(items), easiness=own.easiness[:, items] + move)
+        chance, rise = fair.expected(nodes), fair.expected_derivatives(nodes)[0]
+        by_dif += share * (rise @ weights)
+        variance += 1 / (n * ((rise**2 / np.maximum(chance * (1 - chance), 1e-12)) @ weights))
+    return by_dif**2 * variance
 
 
 def skewed_interval(dif: Floats, se: Floats, statistic: Floats, z: float) -> tuple[Floats, Floats]:

@@ -194,7 +194,7 @@ class ItemFits:
         surplus = probabilities * counts.sum(axis=0) - counts
         within = ((scores * surplus[:, :, None]) @ scores.mT).sum(axis=0)
         observed = CurveDerivatives(np.einsum("kiq,kimq->im", counts, scores), within + between)
-        return observed if self.cells.has_slopes else _allowing_for_misfit(observed, between)
+        return _allowing_for_misfit(observed, between)
 
     def _sums_over_blocks(
         self, items: Ints | slice, scores: Floats, ratios: Floats | None
@@ -359,7 +359,8 @@ def _allowing_for_misfit(observed: CurveDerivatives, squares: Floats) -> CurveDe
     """Take the `squares` of the persons' scores where the observed information is far below them.
 
     The two agree if an item fits. One that runs against the rest is so far from a slope of one
-    that its observed information is negative, and it would seem to say nothing of its slope.
+    that its observed information is negative, and it would seem to say nothing of its slope. In a
+    small group the observed information can be near zero by chance, and the test divides by it.
     """
     variance = observed.inverse()[:, -1, -1]
     by_squares = observed._replace(information=squares).inverse()[:, -1, -1]
