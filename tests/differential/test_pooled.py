@@ -80,6 +80,12 @@ def test_numbers_can_be_declared_to_be_groups():
     options = {"reference": 0, "method": "mh", "anchor": "all"}
     listed = eirm.dif(grouped(exam, codes), "g", focal=range(1, 30), **options)
     assert listed.focal == eirm.dif(grouped(exam, pd.Categorical(codes)), "g", **options).focal
+    with pytest.raises(eirm.OptionError, match="add focal='all'"):
+        eirm.dif(grouped(exam, codes), "g", **options)
+    for word in "all", ["all"]:  # the command line gives a list
+        assert listed.focal == eirm.dif(grouped(exam, codes), "g", focal=word, **options).focal
+    named = grouped(exam, np.array(["none", "some", "all"])[codes % 3])
+    assert eirm.dif(named, "g", reference="none", focal="all", method="mh").focal == ["all"]
 
 
 def test_plots_show_the_groups_and_the_report_asks_for_a_reference(exam):

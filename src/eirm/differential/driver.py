@@ -51,7 +51,8 @@ def dif(
         The group that the others are compared with. A crossed group is a tuple, or ``"M:en"``.
         ``"pooled"`` compares each group with all the others together.
     focal : label or list of labels, optional
-        The groups to test; by default all but the reference.
+        The groups to test; by default all but the reference. ``"all"`` says the same, and is
+        needed if over 20 groups are coded by numbers.
     along : str, optional
         A numeric person property, such as age, in place of `group` and `reference`. Each item is
         tested for a linear trend in it among persons of equal ability.
@@ -152,7 +153,8 @@ def dbf(
     bundles : str or mapping
         An item property, or a mapping from names to items. Bundles may overlap.
     focal : label or list of labels, optional
-        The groups to test; by default all but the reference.
+        The groups to test; by default all but the reference. ``"all"`` says the same, and is
+        needed if over 20 groups are coded by numbers.
     along : str, optional
         A numeric person property in place of `group` and `reference`, as in `dif`.
     span : (low, high) or float, optional

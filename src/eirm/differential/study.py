@@ -26,6 +26,8 @@ from eirm.responses.sampling import (
 )
 
 POOLED = "pooled"
+#: As ``focal=``, it confirms that every value of the column is a group.
+ALL = "all"
 #: A column of numbers with more values than this is taken to be a measurement.
 MOST_NUMBERED_GROUPS = 20
 _FEW_CLUSTERS = 10
@@ -292,18 +294,15 @@ def build_study(
     group_by = as_list(group)
     if twice := [name for name in covariates if name in group_by]:
         raise OptionError(f"{listing(twice)} makes the groups, so it cannot be a covariate too.")
-    if reference is None and focal is None:
-        for name in group_by:
-            _refuse_measurement(responses, name, pooled=False)
-    if reference is None:
-        labels = responses.groups(group_by).categories
-        raise OptionError(f"reference= names no group. Choose from {listing([*labels, POOLED])}.")
-    pooled = isinstance(reference, str) and reference == POOLED
-    # A group that is really called "pooled" is the reference like any other.
-    pooled = pooled and POOLED not in responses.groups(group_by).categories
+    pooled = _is_keyword(reference, POOLED, responses, group_by)
     if focal is None:
         for name in group_by:
             _refuse_measurement(responses, name, pooled)
+    elif _is_keyword(focal, ALL, responses, group_by):
+        focal = None
+    if reference is None:
+        labels = responses.groups(group_by).categories
+        raise OptionError(f"reference= names no group. Choose from {listing([*labels, POOLED])}.")
     responses, design = sample_persons(
         responses,
         columns,
@@ -321,6 +320,13 @@ def build_study(
     if pooled:
         design = _pooled_design(responses, design, focal)
     return _checked(Study(responses, design, alpha, covariates, matching_score, pooled))
+
+
+def _is_keyword(value: object, word: str, responses: Responses, group_by: list[str]) -> bool:
+    """Tell whether `value` is the `word`. A group that is really called so is a group."""
+    alone = value[0] if isinstance(value, list) and len(value) == 1 else value
+    is_word = isinstance(alone, str) and alone == word
+    return is_word and word not in responses.groups(group_by).categories
 
 
 def _check_along(along: str, covariates: tuple[str, ...], **of_groups: object) -> None:
@@ -349,7 +355,7 @@ def _refuse_measurement(responses: Responses, name: str, pooled: bool) -> None:
         raise OptionError(
             f"{name!r} holds {len(distinct):,} different numbers, and each would be a group. To "
             f"test DIF along it, give along={name!r} in place of the group. If the numbers are "
-            "codes of groups, list them in focal=, or make the column categorical."
+            f"codes of groups, add focal={ALL!r}."
         )
 
 

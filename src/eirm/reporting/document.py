@@ -131,7 +131,7 @@ def report(
     path
         Where to save the page; without it, nothing is written.
     focal
-        One group or a list; by default all the others.
+        One group, a list or ``"all"``, as in `eirm.dif`; by default all the others.
     labels
         Names for the groups, as in ``{0: "boys", 1: "girls"}``.
     method
