@@ -328,13 +328,13 @@ def test_crossing_curves_favour_neither_group(frame):
     panel = PanelResult(replace(result, table=table), {}, own_rule=False)
     flag = describe_flags(panel, TEST)[0]
     assert flag.favors == "each group in turn"
-    assert flag.amount == "the curves cross, and lie 0.12 points apart on average"
+    assert flag.amount == "the curves cross, and lie 12 points in 100 apart on average"
 
 
 @pytest.mark.parametrize(
     ("columns", "amount"),
     [
-        ({"kind": "nonuniform", "unsigned_gap": 0.11}, "the curves differ in shape, and lie 0.11"),
+        ({"kind": "nonuniform", "unsigned_gap": 0.11}, "the curves differ in shape, and lie 11 "),
         ({"logit_shift": -np.log(9)}, "up to 50 more right answers in 100"),
     ],
 )
@@ -343,3 +343,37 @@ def test_a_small_estimate_with_a_large_grade_is_described_by_what_graded_it(fram
     table = result.table.assign(estimate=-0.3, grade="C", **columns)
     panel = PanelResult(replace(result, table=table), {}, own_rule=True)
     assert describe_flags(panel, TEST)[0].amount.startswith(amount)
+
+
+def test_each_grade_stands_beside_the_number_that_earned_it():
+    frame = frame_of(1500, bundles=3, bundle_dif={"bundle3": -0.55})
+    frame[ITEMS[0]] += frame.pop(ITEMS[1])
+    bundles = {"last": ITEMS[8:]}
+    report = eirm.report(read(frame), "sex", reference="M", bundles=bundles, anchor=ITEMS[2:8])
+    own = eirm.dbf(
+        read(frame), "sex", reference="M", bundles=bundles, anchor=ITEMS[2:8], method="mh"
+    )
+    effect = own.table["smd_effect_size"].item()
+    shown = report.tables["bundle_statistics"].set_index("method").loc["mh"]
+    assert shown["smd_effect_size"] == pytest.approx(effect)
+    text = section(report, "bundle-1").text
+    assert f"\u2212{-effect:.2f}" in text
+    assert "B from 0.17, C from 0.25" in text
+    assert "B from 0.20, C from 0.40" in text  # SIBTEST, on four points
+    assert "Mantel-Haenszel (standard deviations)" in text
+    assert section(report, "items").text.count(" SD") == 1
+
+
+def test_a_big_but_unsure_difference_is_not_called_negligible():
+    report = eirm.report(read(frame_of(120)), "sex", reference="M", method="mh")
+    table = report.tables["item_statistics"]
+    unsure = (table["grade"] == "A") & (table["estimate"].abs() >= 1 / 2.35)
+    assert report.html.count("<td>uncertain</td>") == unsure.sum() > 0
+
+
+def test_a_size_that_rests_on_a_prior_is_not_given_as_an_amount():
+    frame = frame_of(1000)
+    frame.loc[frame["sex"] == "F", "Q5"] = 1
+    method = eirm.methods.EIRM(model="3pl")
+    flagged = eirm.report(read(frame), "sex", reference="M", method=method).tables["flagged"]
+    assert "all gave the same answer" in flagged.set_index("name").loc["Q5", "amount"]

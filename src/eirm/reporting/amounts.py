@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from eirm.differential.grades import DORANS_CUTS
+from eirm.differential.methods.explanatory.significance import FROM_PRIOR
 from eirm.differential.overall import SIZES
 from eirm.reporting.comparison import PanelResult
 from eirm.reporting.wording import Vocabulary
@@ -82,20 +83,29 @@ def largest_gap(logits: float) -> float:
     return float(np.tanh(abs(logits) / 4))
 
 
+def _apart(share: float) -> str:
+    return f"{100 * share:.0f} points in 100 apart on average"
+
+
 def _amount(panel: PanelResult, row: pd.Series, words: Vocabulary) -> str:
     result = panel.result
-    unit, size = result.runs[row["method"]].method.unit, abs(row["estimate"])
+    unit, size = row["unit"], abs(row["estimate"])
     if size < abs(row["logit_shift"]) < np.inf:  # the likelihood ratio grades the larger of two
         unit, size = "logits", abs(row["logit_shift"])
     graded_by_gap = row["kind"] == "nonuniform" and size < row["b" if row["grade"] == "B" else "c"]
+    members = result.studied.members[result.studied.names.get_loc(row["name"])]
+    points = result.study.recoded.score_ranges[members].sum()
     if row["crossing"] or graded_by_gap:
         how = "cross" if row["crossing"] else "differ in shape"
-        return f"the curves {how}, and lie {row['unsigned_gap']:.2f} points apart on average"
-    if np.isinf(size):
-        return "too large to measure, as one group all gave the same answer"
+        return f"the curves {how}, and lie {_apart(row['unsigned_gap'] / points)}"
+    if not np.isnan(row["beta_cross"]):
+        return f"the curves lie {_apart(row['beta_cross'] / points)}"
+    if np.isinf(size) or row["status"].endswith(FROM_PRIOR):
+        how = "too large to measure" if row["grade"] == "C" else "uncertain"
+        where = " to one of its items" if result.kind == "bundle" else ""
+        return f"{how}, as one group all gave the same answer{where}"
     if np.isnan(row["b"]) or unit not in ("logits", "score points"):
         return f"{size:.2f} {unit}"
-    members = result.studied.members[result.studied.names.get_loc(row["name"])]
     dichotomous = result.study.recoded.responses.max_scores[members].max() == 1
     if words.is_questionnaire:
         event = "more in 100 agree" if dichotomous else "more in 100 give the higher answer"

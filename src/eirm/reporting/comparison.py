@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import pandas as pd
+from scipy import special
 
 from eirm.differential import DIFResult
 from eirm.differential.interface import Method
+from eirm.differential.methods.observed.mantel_haenszel import EFFECT_SIZE_CUTS
 from eirm.differential.overall import overall_flags, with_second_opinions
 from eirm.differential.results.sizes import with_cuts
 from eirm.errors import EirmError
+
+EFFECT_SIZE = "standard deviations"
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +40,37 @@ class PanelResult:
         return self.result.runs[self.result.methods[0]].method
 
     @cached_property
+    def statistics(self) -> pd.DataFrame:
+        """The result's table in the numbers that are graded, with their ``unit`` and cuts.
+
+        Mantel-Haenszel grades ordered items and bundles by an effect size, which therefore takes
+        the place of its log odds ratio.
+        """
+        result = self.result
+        units = {label: run.method.unit for label, run in result.runs.items()}
+        table = with_cuts(result, result.table)
+        table["unit"] = table["method"].map(units).astype(object)
+        if "smd_effect_size" in table:
+            rows = table["smd_effect_size"].notna() & table["b"].isna()
+            effect = table["smd_effect_size"][rows]
+            se = (table["smd_se"] * effect / table["smd"])[rows]
+            margin = special.ndtri(1 - result.study.alpha / 2) * se
+            graded = {"estimate": effect, "se": se, "ci_low": effect - margin}
+            graded |= {"ci_high": effect + margin, "unit": EFFECT_SIZE}
+            for name, values in (graded | dict(zip("bc", EFFECT_SIZE_CUTS, strict=True))).items():
+                table.loc[rows, name] = values
+        return table
+
+    @cached_property
+    def units(self) -> dict[str, str]:
+        """Each method's unit, or its two units, by its label."""
+        table = self.statistics.dropna(subset="estimate")
+        return {
+            label: " or ".join(table["unit"][table["method"] == label].unique()) or run.method.unit
+            for label, run in self.result.runs.items()
+        }
+
+    @cached_property
     def flags(self) -> pd.DataFrame:
         """`overall_flags`, with each row's ``name`` and the numbers of the method that decided it.
 
@@ -45,8 +80,8 @@ class PanelResult:
         flags = overall_flags(result, adjusted=not self.own_rule)
         keys = ["method", result.kind, "focal"]
         numbers = ["estimate", "ci_low", "ci_high", "b", "c", "expected_score"]
-        numbers += ["kind", "unsigned_gap", "logit_shift"]
-        statistics = with_cuts(result, result.table).reindex(columns=keys + numbers)
+        numbers += ["unit", "kind", "unsigned_gap", "logit_shift", "beta_cross", "status"]
+        statistics = self.statistics.reindex(columns=keys + numbers)
         flags = flags.astype({"method": object}).merge(statistics, how="left", on=keys)
         return flags.assign(
             name=flags[result.kind], unconfirmed=(flags["grade"] == "A") & (flags["n_flagged"] > 0)

@@ -118,7 +118,8 @@ def _template() -> jinja2.Template:
 def _listing(panel: PanelResult, tables: dict[str, pd.DataFrame]) -> Listing:
     result, kind = panel.result, panel.result.kind
     opinions: dict[tuple[Hashable, Hashable], list[Record]] = {}
-    for row in _records(tables[f"{kind}_statistics"]):
+    for row in _records(panel.statistics):
+        row["units"] = panel.units[str(row["method"])]
         row["method"] = result.runs[str(row["method"])].method
         opinions.setdefault((row[kind], row["focal"]), []).append(row)
     flags = _records(panel.flags.assign(reason=tables[f"{kind}s"]["reason"]))

@@ -10,7 +10,7 @@ from eirm.reporting.privacy import ProtectedSample
 
 HIDDEN = "hidden"
 _STATISTICS = ["estimate", "se", "ci_low", "ci_high", "pvalue", "pvalue_adj", "grade", "favors"]
-_WHERE_GIVEN = ["kind", "unsigned_gap", "n_items", "compared_with"]
+_WHERE_GIVEN = ["kind", "unsigned_gap", "smd_effect_size", "n_items", "compared_with"]
 _RATES = ["pass_rate", "pass_rate_after", "pass_rate_equated"]
 
 

@@ -20,6 +20,8 @@ from eirm.differential.methods.explanatory.slopes.guessed_items import (
 from eirm.errors import NotIdentifiedError
 from eirm.inference.estimates import normal_quantile, quadratic_form
 
+FROM_PRIOR = "so the size rests on a prior"
+
 #: Grade C needs only to know that this size is exceeded, which takes one refit and no search.
 _PAST_MODERATE = np.nextafter(ETS_CUTS[0], 1)
 
@@ -247,7 +249,7 @@ def _status(
             f"{infinite}; no test under weights or clusters": np.isinf(estimate)
             & cells.models.sampled,
             infinite: np.isinf(estimate),
-            f"{infinite}, so the size rests on a prior": holds(
+            f"{infinite}, {FROM_PRIOR}": holds(
                 np.isinf((cells.rasch or cells).limits[focal]) & cells.finite[focal]
             ),
             "without its items that are infinite or not linked": n_used
