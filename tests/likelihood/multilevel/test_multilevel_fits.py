@@ -360,14 +360,16 @@ def test_rows_that_share_an_outer_effect_are_refined_together():
     assert together.llf - np.log(2) * (sums["y"] == 1).sum() == pytest.approx(apart.llf, abs=1e-3)
 
 
-def test_the_search_for_many_abilities_finds_newtons_maximum(monkeypatch):
-    frame, formula = exam(100, 9, testlet_sd=1.0), "y ~ 0 + item + (0 + testlet|id)"
+@pytest.mark.parametrize("fixed", ["0 + item", "item + covariate"])
+def test_the_search_for_many_abilities_finds_newtons_maximum(monkeypatch, fixed):
+    frame, formula = exam(100, 9, testlet_sd=1.0), f"y ~ {fixed} + (0 + testlet|id)"
+    frame["covariate"] = np.sin(np.arange(len(frame)))
     newton = eirm.fit(formula, frame, nagq=1)
     monkeypatch.setattr("eirm.likelihood.adaptive.likelihood._MOST_NEWTON_DIMENSIONS", 0)
-    bfgs = eirm.fit(formula, frame, nagq=1)
-    assert bfgs.record.evaluations > newton.record.evaluations
-    assert bfgs.llf == pytest.approx(newton.llf, abs=1e-4)
-    assert_allclose(bfgs.bse, newton.bse, rtol=2e-3)
+    scoring = eirm.fit(formula, frame, nagq=1)
+    assert newton.record.evaluations < scoring.record.evaluations < 60
+    assert scoring.llf == pytest.approx(newton.llf, abs=1e-4)
+    assert_allclose(scoring.bse, newton.bse, rtol=2e-3)
 
 
 def test_large_schools_on_shared_nodes_agree_with_adaptive_nodes(monkeypatch):
@@ -389,3 +391,13 @@ def test_large_schools_on_shared_nodes_agree_with_adaptive_nodes(monkeypatch):
     assert_allclose(shared.bse, adaptive.bse, rtol=1e-3)
     for factor in ("id", "school"):
         assert_allclose(shared.ranef()[factor], adaptive.ranef()[factor], atol=2e-3)
+
+
+def test_the_length_of_a_stretch_of_rows_changes_nothing(monkeypatch):
+    frame = exam(200, 6, school_sd=0.6, school_size=20)
+    formula = "y ~ 1 + (1|id) + (1|school) + (1|item)"
+    whole = eirm.fit(formula, frame)
+    monkeypatch.setattr("eirm.likelihood.multilevel.outer._ROWS_AT_ONCE", 97)
+    cut = eirm.fit(formula, frame)
+    assert cut.llf == pytest.approx(whole.llf, abs=1e-8)
+    assert_allclose(cut.varcorr()[["sdcor", "se"]], whole.varcorr()[["sdcor", "se"]], rtol=1e-6)

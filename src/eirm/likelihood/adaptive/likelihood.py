@@ -70,7 +70,7 @@ class AdaptiveLikelihood:
 
     @property
     def search(self) -> SearchSettings:
-        """Newton's method with fixed nodes, and BFGS otherwise."""
+        """Newton's method with fixed nodes or one node, scoring in many dimensions, else BFGS."""
         if self.integration.method == "none":
             return SearchSettings(observed=True)
         if self._is_high_dimensional and not self.rough:
@@ -79,7 +79,7 @@ class AdaptiveLikelihood:
             return SearchSettings(observed=True, short_step=1e-5)
         if self._has_laplace_information:
             return SearchSettings(
-                tolerance=1e-6, longest_step=0.3, most_steps=1_000, final_steps=10
+                tolerance=1e-8, longest_step=0.5, most_steps=200, final_steps=10
             )
         if not self._fixed_nodes:
             return SearchSettings()
@@ -104,9 +104,10 @@ class AdaptiveLikelihood:
         if self._fixed_nodes:
             wanted = curvature is not Curvature.NONE
             return self.quadrature.with_fixed_nodes(x, self.rule, wanted, self.structured)
-        by_newton = self._is_laplace_by_newton and curvature is Curvature.SEARCH
-        if by_newton or (self._has_laplace_information and curvature is Curvature.OBSERVED):
-            return self.quadrature.laplace(x)
+        if self._has_laplace_information and curvature is not Curvature.NONE:
+            if self._is_laplace_by_newton or curvature is Curvature.OBSERVED:
+                return self.quadrature.laplace(x)
+            return self.quadrature.laplace_for_scoring(x)
         evaluation = self.quadrature.with_adaptive_nodes(x, self.rule)
         if curvature is Curvature.OBSERVED:
             return evaluation._replace(information=self._information(x, evaluation))

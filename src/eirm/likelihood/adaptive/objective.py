@@ -30,6 +30,7 @@ from eirm.likelihood.adaptive import derivatives
 from eirm.likelihood.adaptive.blocks import CellBlock, lay_out
 from eirm.likelihood.adaptive.derivatives import CellScores
 from eirm.likelihood.adaptive.laplace_information import laplace_information
+from eirm.likelihood.adaptive.laplace_scoring import scoring_matrix
 from eirm.likelihood.adaptive.posterior import (
     Integrand,
     Placed,
@@ -124,6 +125,14 @@ class Quadrature:
         """Return Laplace's approximation with its exact gradient and information."""
         rule = hermite_rule(1, self.covariance.shape[1])
         return self._evaluate(x, rule, True, InformationSum(self.columns, self.steps))
+
+    def laplace_for_scoring(self, x: Floats) -> Evaluation:
+        """Return the same value and gradient, with the far cheaper `scoring_matrix`."""
+        evaluation = self.with_adaptive_nodes(x, hermite_rule(1, self.covariance.shape[1]))
+        if not np.isfinite(evaluation.value):
+            return evaluation
+        modes = zip(self.integrands(x), self._modes, strict=True)
+        return evaluation._replace(information=scoring_matrix(self.columns, self.steps, modes))
 
     def with_fixed_nodes(
         self, x: Floats, rule: Rule, information: bool = True, structured: bool = False
