@@ -1,5 +1,6 @@
 """The blocked Laplace engine against the plain dense formula and finite differences."""
 
+from itertools import cycle
 from types import SimpleNamespace
 
 import numpy as np
@@ -152,9 +153,13 @@ def check_information(problem, monkeypatch):
 
 
 @pytest.mark.parametrize("structure", STRUCTURES)
-@pytest.mark.parametrize("path", ["vectorised", "block by block", "compressed"])
+@pytest.mark.parametrize("path", ["vectorised", "block by block", "compressed", "batches"])
 def test_every_structure_matches_the_dense_formula(structure, path, monkeypatch):
-    monkeypatch.setattr(ordering, "_meets_few", lambda *_: path == "compressed")
+    monkeypatch.setattr(ordering, "_meets_few", lambda *_: path in ("compressed", "batches"))
+    monkeypatch.setattr(ordering, "_BLOCKS_IN_A_BATCH", 7)
+    # In turn a batch is multiplied as a whole, and two are taken pair by pair.
+    costs = cycle([-1e9, 1e9, 1e9] if path == "batches" else [1e9])
+    monkeypatch.setattr(ordering, "_dense_cost", lambda *_: next(costs))
     monkeypatch.setattr(cholesky, "_ENTRIES_WORTH_A_CALL", 0 if path == "block by block" else 1e9)
     monkeypatch.setattr(cholesky, "_PAIRS_AT_ONCE", 200)
     check_against_dense(Problem(STRUCTURES[structure]))

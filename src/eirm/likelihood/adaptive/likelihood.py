@@ -78,9 +78,7 @@ class AdaptiveLikelihood:
         if self._is_laplace_by_newton:
             return SearchSettings(observed=True, short_step=1e-5)
         if self._has_laplace_information:
-            return SearchSettings(
-                tolerance=1e-8, longest_step=0.5, most_steps=200, final_steps=10
-            )
+            return SearchSettings(tolerance=1e-8, longest_step=0.5, most_steps=200, final_steps=10)
         if not self._fixed_nodes:
             return SearchSettings()
         responses = self.quadrature.n_responses

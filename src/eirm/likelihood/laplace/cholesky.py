@@ -205,7 +205,11 @@ class _Dense(_Step):
 
 
 class _Compressed(_Step):
-    """A panel whose blocks each hold the few columns that they meet."""
+    """A panel whose blocks each hold the few columns that they meet.
+
+    A batch that shares columns is spread out over them for one matrix product. A pair of them that
+    no block meets may not be stored. It then stands for another entry, and only meets zeros.
+    """
 
     def __init__(self, layout: BlockLayout, number: int, entries: Floats) -> None:
         super().__init__(layout, number, entries)
@@ -214,6 +218,9 @@ class _Compressed(_Step):
             border = self.border[blocks]
             products = np.einsum("bij,bij->bj", border.take(left, 2), border.take(right, 2))
             np.subtract.at(entries, positions.ravel(), products.ravel())
+        for _, spread, _, positions in self._shared():
+            upper = ~np.tri(len(positions), k=-1, dtype=bool)
+            np.subtract.at(entries, positions[upper], (spread.T @ spread)[upper])
 
     def pass_on(self, own: Floats, x: Floats) -> None:
         np.subtract.at(x, self._columns.ravel(), np.einsum("bi,bij->bj", own, self.border).ravel())
@@ -227,6 +234,8 @@ class _Compressed(_Step):
         pair[left, right] = pair[right, left] = np.arange(len(left))
         for blocks, positions in self._pairs(left, right):
             out[blocks] = self.border[blocks] @ inverse.take(positions).take(pair, axis=1)
+        for blocks, spread, places, positions in self._shared():
+            out[blocks] = (spread @ inverse.take(positions)).take(places)
 
     @property
     def _columns(self) -> Ints:
@@ -236,10 +245,24 @@ class _Compressed(_Step):
     def _pairs(self, left: Ints, right: Ints) -> Iterator[tuple[slice, Ints]]:
         """Yield some blocks at a time, with where the pairs of their columns are stored."""
         count = 1 + _PAIRS_AT_ONCE // max(len(left), 1)
-        for start in range(0, self.blocks, count):
-            columns = self._columns[start : start + count]
-            ends, offsets = self.layout.row_end[columns], self.layout.from_end[columns]
-            yield slice(start, start + count), ends.take(left, 1) - offsets.take(right, 1)
+        for run in (batch.blocks for batch in self.panel.batches if batch.columns is None):
+            for start in range(run.start, run.stop, count):
+                blocks = slice(start, min(start + count, run.stop))
+                columns = self._columns[blocks]
+                ends, offsets = self.layout.row_end[columns], self.layout.from_end[columns]
+                yield blocks, ends.take(left, 1) - offsets.take(right, 1)
+
+    def _shared(self) -> Iterator[tuple[slice, Floats, Ints, Ints]]:
+        """Yield a batch's blocks, G spread out, G's places in that, and its pairs' positions."""
+        for blocks, columns, own in self.panel.batches:
+            if columns is None or own is None:
+                continue
+            spread = np.zeros((len(own) * self.size, len(columns)))
+            starts = np.arange(len(spread)).reshape(-1, self.size, 1) * len(columns)
+            places = starts + own[:, None]
+            spread.ravel()[places] = self.border[blocks]
+            upper = self.layout.row_end[columns][:, None] - self.layout.from_end[columns]
+            yield blocks, spread, places, np.where(columns[:, None] <= columns, upper, upper.T)
 
 
 def dense_column(matrix: Floats | sparse.csc_array, k: int) -> Floats:

@@ -24,6 +24,9 @@ from eirm.numerics.partition import Partition
 MOST_CROSSED = 10_000
 #: The most stored entries of H; a fit holds about four such arrays.
 MOST_ENTRIES = 200_000_000
+#: Passes over a larger panel wait for memory, so it is not stored whole if most of it is zero.
+_LARGE_PANEL = 4_000_000
+_BLOCKS_IN_A_BATCH = 128
 
 
 class LatentFactor(NamedTuple):
@@ -32,6 +35,18 @@ class LatentFactor(NamedTuple):
     name: str
     levels: Partition
     dimensions: int
+
+
+class Batch(NamedTuple):
+    """Some blocks of a compressed panel.
+
+    If they meet few later variables between them, these are the `columns`, and `places`
+    (blocks, variables met) is where each block's own stand among them. Otherwise both are None.
+    """
+
+    blocks: slice
+    columns: Ints | None
+    places: Ints | None
 
 
 class Panel(NamedTuple):
@@ -47,6 +62,8 @@ class Panel(NamedTuple):
         For each later stage, the block that each variable lies in, and each block's first variable.
     columns : (blocks, later variables met), or None
         If given, rows hold these columns alone, in place of the ancestors and the remainder.
+    batches
+        Of a panel with `columns`.
     """
 
     shape: tuple[int, int, int]
@@ -54,6 +71,7 @@ class Panel(NamedTuple):
     entries: slice
     ancestors: tuple[tuple[Ints, Ints], ...]
     columns: Ints | None
+    batches: list[Batch]
 
 
 class _Stage(NamedTuple):
@@ -126,7 +144,11 @@ class BlockLayout:
             for numbers in self.variables[k] if k != stage.factor else ():
                 where = own.index, numbers[factor.levels.index]
                 met += sparse.csr_array((np.ones(len(own.index), dtype=bool), where), met.shape)
-        order = np.argsort(np.diff(met.indptr), kind="stable")
+        # Blocks with one last column tend to share a booklet, and with one first column a school.
+        met.sort_indices()
+        padded = np.append(met.indices, 0)  # a block may meet nothing
+        first, last = padded[met.indptr[:-1]], padded[met.indptr[1:] - 1]
+        order = np.lexsort((first, last, np.diff(met.indptr)))
         met = met[order].sorted_indices()
         self.variables[stage.factor] = (
             np.argsort(order) * stage.size + np.arange(stage.size)[:, None]
@@ -216,11 +238,37 @@ def _meets_few(factors: Sequence[LatentFactor], stage: _Stage, width: int) -> bo
     others = [factor for k, factor in enumerate(factors) if k != stage.factor]
     rows = np.bincount(own.index).astype(float)
     met = sum(f.dimensions * (1 if own.within(f.levels) else rows) for f in others)
-    too_large = stage.blocks * stage.size * width > MOST_ENTRIES / 4
-    dense_cost = stage.size * (width**2 / 15 + 10 * width)
-    return bool(
-        12 * np.mean(np.square(met)) < dense_cost or (too_large and np.mean(met) < width / 2)
-    )
+    entries = stage.blocks * stage.size * width
+    mostly_zero = np.mean(met) < width / (2 if entries > MOST_ENTRIES / 4 else 3)
+    is_quicker = _cost_by_pairs(np.mean(np.square(met))) < _dense_cost(stage.size, width)
+    return bool(is_quicker or (entries > _LARGE_PANEL and mostly_zero))
+
+
+def _cost_by_pairs(pairs: float) -> float:
+    """Return about the nanoseconds that it takes to reach so many stored entries one by one."""
+    return 12 * pairs
+
+
+def _dense_cost(size: int, width: int) -> float:
+    """Return the same for the matrix products of a block with so many columns."""
+    return size * (width**2 / 15 + 10 * width)
+
+
+def _batches(columns: Ints, size: int) -> list[Batch]:
+    """Cut a compressed panel up, and find the batches that matrix products serve best."""
+    batches: list[Batch] = []
+    for start in range(0, len(columns), _BLOCKS_IN_A_BATCH):
+        own = columns[start : start + _BLOCKS_IN_A_BATCH]
+        met, end = np.unique(own), start + len(own)
+        together = len(own) * _dense_cost(size, len(met)) + _cost_by_pairs(len(met) ** 2)
+        if together < len(own) * _cost_by_pairs(own.shape[1] ** 2):
+            batches.append(
+                Batch(slice(start, end), met, np.searchsorted(met, own).astype(np.int32))
+            )
+            continue
+        first = batches.pop().blocks.start if batches and batches[-1].columns is None else start
+        batches.append(Batch(slice(first, end), None, None))
+    return batches
 
 
 def _place(plans: list[tuple]) -> list[Panel]:
@@ -230,7 +278,8 @@ def _place(plans: list[tuple]) -> list[Panel]:
         places = slice(variable, variable + count), slice(entry, entry + count * shape[2])
         owners = [np.repeat(blocks, shape[1]) for blocks in ancestors]
         runs = tuple((owner, np.flatnonzero(np.diff(owner, prepend=-1))) for owner in owners)
-        panels.append(Panel(shape, *places, runs, columns))
+        batches = [] if columns is None else _batches(columns, shape[1])
+        panels.append(Panel(shape, *places, runs, columns, batches))
         variable, entry = places[0].stop, places[1].stop
     return panels
 

@@ -139,6 +139,7 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
     def posterior(self, x: Floats, rule: Rule) -> list[Moments]:
         """Return each factor's modes and covariances. The persons' allow for the outer effects'."""
         checked, layout = self._checked_near(x, rule), self.outer.layout
+        self._determinant = None
         mode = self.mode(x, rule) if checked is None else checked.mode
         v, inverse = self._predicted_mode(mode, x), mode.factor.inverse()
         leverages, _ = self.outer.leverages(self._loadings(mode.x), mode.conditional, inverse)
@@ -185,7 +186,7 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
 
     def _moved_mode(self, centre: _Mode, x: Floats) -> _Mode:
         """Outer effects with many responses stay in place when their SD changes."""
-        self._determinant = None  # it holds a whole factorisation
+        self._determinant = None
         ratio = self.outer.sd_ratios(self._split(centre.x).outer, self._split(x).outer)
         if ratio is None or self._n_analytic < len(x) - self._n_outer:
             return super()._moved_mode(centre, x)
@@ -213,6 +214,7 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
     def _newton_step(
         self, x: Floats, rule: Rule, v: Floats, conditional: ConditionalLikelihood
     ) -> _Mode:
+        self._determinant = None  # it holds a whole factorisation
         factor = self.outer.factorize(self._loadings(x), conditional)
         return self._step_with(factor, x, rule, v, conditional)
 
@@ -269,12 +271,11 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
         by_row -= outer.transposed_border(loadings, conditional, movement)
         by_inner = conditional.theta_scores.sum(axis=1) - determinant.by_theta / 2
         by_inner -= conditional.cross.sum(axis=1) @ outer.times(loadings, movement)
-        by_loading = by_row.sum(axis=0) * outer.at_rows(mode.v + mode.step) - determinant.by_loading
-        by_loading += conditional.score.sum(axis=0) * outer.at_rows(adjoint)
+        products = (by_row, mode.v + mode.step), (conditional.score, adjoint)
         by_beta = transposed_times(self.sample.design, by_row)
         value = conditional.value - (mode.v @ mode.v + determinant.logarithm) / 2
         value += mode.slope @ (adjoint + mode.step / 2)
-        by_outer = outer.theta_gradient(by_loading) + correction.gradient
+        by_outer = outer.theta_gradient(determinant.by_loading, *products) + correction.gradient
         return Evaluation(
             float(value) + correction.value, np.concatenate([by_beta, by_inner, by_outer])
         )

@@ -25,6 +25,9 @@ from eirm.likelihood.multilevel.outer_laplace import with_outer_variance
 from eirm.likelihood.protocol import MULTILEVEL_ACCURACY, Curvature, Moments, SearchSettings
 from eirm.numerics.newton import Evaluation
 
+#: Over so many cells, the errors of the fewest nodes add up to a change in the determinant.
+_MANY_CELLS = 50_000
+
 
 @dataclass(frozen=True, eq=False)
 class CrossedLikelihood:
@@ -61,7 +64,8 @@ class CrossedLikelihood:
             laplace_factors=", ".join(groupings[k].name for k in factors[1:]),
         )
         crossed = CrossedQuadrature(sample, family, [covariances[k] for k in factors])
-        if crossed.outer.probes is not None and covariances[inner].shape[1] == 1:
+        is_large = crossed.outer.probes is not None or len(sample.weights) >= _MANY_CELLS
+        if is_large and covariances[inner].shape[1] == 1:
             # Beside so large a factorisation, more nodes cost less than a second search.
             integration = replace(integration, nodes=next_count(integration.nodes, 1) or 0)
         return cls(compressed, crossed, integration, inner, cell, compressed.reordered(factors))

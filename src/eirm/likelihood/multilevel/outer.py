@@ -10,13 +10,13 @@ which has the pattern of Laplace's approximation with a few *auxiliary* variable
 So the same block Cholesky factorisation serves, whether factors are nested, crossed or sparse.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy import sparse
 
-from eirm.arrays import Floats, sum_by
+from eirm.arrays import Floats, Ints
 from eirm.formula.design import Design
 from eirm.likelihood.laplace.cholesky import Cholesky
 from eirm.likelihood.laplace.ordering import BlockLayout, LatentFactor
@@ -29,6 +29,8 @@ from eirm.numerics.partition import Partition
 #: From this many crossed effects, traces are taken along some probes. With k of them an estimate
 #: moves by at most about 1 / sqrt(k) of its error, and by far less where effects hardly correlate.
 _MANY_CROSSED, _PROBES = 1_000, 128
+#: Rows are taken so many at a time, so that what is worked out for them stays in cache.
+_ROWS_AT_ONCE = 32_768
 
 
 class OuterEffects:
@@ -55,7 +57,9 @@ class OuterEffects:
                 for grouping, size in zip(design.groupings, sizes, strict=True)
             ]
         )
-        by_row = [v[:, g.index] for v, g in zip(layout.variables, design.groupings, strict=True)]
+        by_row = [
+            v.take(g.index, axis=1) for v, g in zip(layout.variables, design.groupings, strict=True)
+        ]
         self._auxiliary, self._variables = by_row[0], np.concatenate(by_row[1:])
         self._pairs = [
             (i, j, layout.position(self._variables[i], self._variables[j]))
@@ -88,38 +92,51 @@ class OuterEffects:
             ratios[variables] = ratio
         return ratios
 
-    def theta_gradient(self, by_loading: Floats) -> Floats:
-        """Turn a gradient in the loadings into one in theta."""
+    def theta_gradient(self, direct: Floats, *products: tuple[Floats, Floats]) -> Floats:
+        """Turn a gradient in the loadings into one in theta.
+
+        That gradient is the sum of r v' over `products` of r (steps, rows) and v, less `direct`.
+        """
         types, gradients, first = self.design.types.index, [], 0
+        by_type = np.zeros((len(direct), len(self.design.groupings[1].matrix)))
+        for rows in self._stretches():
+            own, variables = -direct[:, rows], self._variables[:, rows]
+            for by_row, vector in products:
+                own += _over_steps(by_row, rows) * vector.take(variables)
+            for total, values in zip(by_type, own, strict=True):
+                np.add.at(total, types[rows], values)
         for grouping, covariance in zip(self.design.groupings[1:], self.covariances, strict=True):
-            own = by_loading[first : first + covariance.shape[1]]
-            by_type = np.array([sum_by(types, row, len(grouping.matrix)) for row in own])
-            gradients.append((by_type @ grouping.matrix)[covariance.columns, covariance.rows])
+            own = by_type[first : first + covariance.shape[1]]
+            gradients.append((own @ grouping.matrix)[covariance.columns, covariance.rows])
             first += len(own)
         return np.concatenate(gradients)
 
-    def at_rows(self, vector: Floats) -> Floats:
-        """Return the effects (dimensions, rows) that each row meets."""
-        return vector.take(self._variables)
-
     def times(self, loadings: Floats, vector: Floats) -> Floats:
         """Return A v (rows,)."""
-        return np.einsum("dr,dr->r", loadings, self.at_rows(vector))
+        product = np.empty(loadings.shape[1])
+        for rows in self._stretches():
+            effects = vector.take(self._variables[:, rows])
+            np.einsum("dr,dr->r", loadings[:, rows], effects, out=product[rows])
+        return product
 
     def transposed_times(self, loadings: Floats, values: Floats) -> Floats:
         """Return A' values, for values (steps, rows)."""
-        products = loadings * values.sum(axis=0)
-        return sum_by(self._variables.ravel(), products.ravel(), self.layout.size)
+        total = np.zeros(self.layout.size)
+        for rows in self._stretches():
+            _add_at(total, self._variables[:, rows], loadings[:, rows] * _over_steps(values, rows))
+        return total
 
     def factorize(self, loadings: Floats, conditional: ConditionalLikelihood) -> Cholesky:
         """Factor M. Raises `numpy.linalg.LinAlgError` if it is not positive definite."""
-        weight, missing = conditional.weight.sum(axis=0), conditional.missing.sum(axis=1)
         entries = np.zeros(self.layout.entries)
         entries[self.layout.diagonal] = 1.0
-        for i, j, positions in self._pairs:
-            np.add.at(entries, positions, loadings[i] * loadings[j] * weight)
-        for loading, positions in zip(loadings, self._links, strict=True):
-            np.add.at(entries, positions.ravel(), (missing * loading).ravel())
+        for rows in self._stretches():
+            own, missing = loadings[:, rows], _over_steps(conditional.missing, rows)
+            weighted = own * _over_steps(conditional.weight, rows)
+            for i, j, positions in self._pairs:
+                np.add.at(entries, positions[rows], own[i] * weighted[j])
+            for loading, positions in zip(own, self._links, strict=True):
+                _add_at(entries, positions[:, rows], missing * loading)
         return Cholesky(self.layout, entries)
 
     def leverages(
@@ -134,28 +151,33 @@ class OuterEffects:
         by_loading
             Half the derivative in the loadings.
         """
-        covariance_times_loading = np.zeros_like(loadings)
-        for i, j, positions in self._pairs:
-            entries = inverse.take(positions)
-            covariance_times_loading[i] += entries * loadings[j]
-            if i != j:
-                covariance_times_loading[j] += entries * loadings[i]
-        links = np.array([inverse.take(positions) for positions in self._links])
-        leverages = Leverages(
-            rows=np.einsum("dr,dr->r", covariance_times_loading, loadings),
-            between=np.einsum("dkr,dr->kr", links, loadings),
-            cells=inverse.take(self._own) - np.eye(len(self._own))[:, :, None],
-        )
-        by_loading = covariance_times_loading * conditional.weight.sum(axis=0)
-        return leverages, by_loading + np.einsum("dkr,ksr->dr", links, conditional.missing)
+        diagonal, between = np.empty(loadings.shape[1]), np.empty(self._auxiliary.shape)
+        by_loading = np.empty_like(loadings)
+        for rows in self._stretches():
+            own = loadings[:, rows]
+            times_covariance = np.zeros(own.shape)
+            for i, j, positions in self._pairs:
+                entries = inverse.take(positions[rows])
+                times_covariance[i] += entries * own[j]
+                if i != j:
+                    times_covariance[j] += entries * own[i]
+            links = np.array([inverse.take(positions[:, rows]) for positions in self._links])
+            diagonal[rows] = np.einsum("dr,dr->r", times_covariance, own)
+            between[:, rows] = np.einsum("dkr,dr->kr", links, own)
+            by_loading[:, rows] = times_covariance * _over_steps(conditional.weight, rows)
+            by_loading[:, rows] += np.einsum("dkr,ksr->dr", links, conditional.missing[..., rows])
+        cells = inverse.take(self._own) - np.eye(len(self._own))[:, :, None]
+        return Leverages(diagonal, between, cells), by_loading
 
     def border(
         self, loadings: Floats, conditional: ConditionalLikelihood, change: Floats
     ) -> Floats:
         """Return [G; A'W] t, for a change t (steps or 1, rows) in the predictors."""
-        auxiliary = (conditional.missing * change).sum(axis=1)
-        total = sum_by(self._auxiliary.ravel(), auxiliary.ravel(), self.layout.size)
-        return total + self.transposed_times(loadings, conditional.weight * change)
+        total = self.transposed_times(loadings, conditional.weight * change)
+        for rows in self._stretches():
+            own = conditional.missing[..., rows] * change[..., rows]
+            _add_at(total, self._auxiliary[:, rows], _over_steps(own))
+        return total
 
     def transposed_border(
         self, loadings: Floats, conditional: ConditionalLikelihood, vector: Floats
@@ -164,8 +186,11 @@ class OuterEffects:
 
         For M^-1 g, with g zero on the auxiliary variables, this is H A S g.
         """
-        auxiliary = np.einsum("ksr,kr->sr", conditional.missing, vector.take(self._auxiliary))
-        return auxiliary + conditional.weight * self.times(loadings, vector)
+        product = conditional.weight * self.times(loadings, vector)
+        for rows in self._stretches():
+            auxiliary = vector.take(self._auxiliary[:, rows])
+            product[:, rows] += np.einsum("ksr,kr->sr", conditional.missing[..., rows], auxiliary)
+        return product
 
     def fixed_border(
         self, loadings: Floats, conditional: ConditionalLikelihood
@@ -183,6 +208,21 @@ class OuterEffects:
             table = sparse.csr_array((entries.ravel(), where), (size, len(part.offset)))
             total = total + table @ part.matrix
         return sparse.csc_array(total)
+
+    def _stretches(self) -> Iterator[slice]:
+        starts = range(0, self._variables.shape[1], _ROWS_AT_ONCE)
+        return (slice(start, start + _ROWS_AT_ONCE) for start in starts)
+
+
+def _over_steps(values: Floats, rows: slice = slice(None)) -> Floats:
+    """Sum some rows of (..., steps, rows) over the steps."""
+    return values[..., 0, rows] if values.shape[-2] == 1 else values[..., rows].sum(axis=-2)
+
+
+def _add_at(total: Floats, places: Ints, values: Floats) -> None:
+    """Add values (n, rows) at their places, which NumPy does quickly along one axis alone."""
+    for own_places, own in zip(places, values, strict=True):
+        np.add.at(total, own_places, own)
 
 
 def _probes(size: int) -> Floats:
