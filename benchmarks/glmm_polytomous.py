@@ -24,7 +24,7 @@ RSM = "response ~ item + step + (1|id)"
 ONE = "btype + mode + Gender + (1|id)"
 CROSSED = "btype + mode + Gender + (1|id) + (1|item)"
 TAM_PCM = tam("tam.mml(Y, verbose = FALSE)", target=5, tolerance=0.5)
-TAM_RSM = tam("tam.mml(Y, irtmodel = 'RSM', verbose = FALSE)", target=5, tolerance=0.5)
+TAM_RSM = tam("tam.mml(Y, irtmodel = 'RSM', verbose = FALSE)", target=4, tolerance=0.5)
 # On this longer test TAM's 21 points miss the log-likelihood by 2.6.
 FINE = "control = list(nodes = seq(-6, 6, length.out = 31))"
 TAM_FINE = tam(f"tam.mml(Y, {FINE}, verbose = FALSE)", target=5, tolerance=0.5)

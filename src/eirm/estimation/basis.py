@@ -45,9 +45,9 @@ def rescale(sample: Sample, uncentred: Collection[str] = ()) -> tuple[Sample, Ba
     The effects of the grouping factors in `uncentred` are only scaled.
     """
     design, present = sample.design, sample.present
-    entries, transform = _centre(design, present)
     columns, size = _columns(design), design.types.matrix.shape[1]
-    counts = np.maximum(sum_by(columns, entries != 0, size), 1)
+    entries, transform = _centre(design, columns, present)
+    counts = np.maximum(sum_by(columns if entries.all() else columns[entries != 0], None, size), 1)
     scale = np.sqrt(sum_by(columns, entries**2, size) / counts)
     scale[scale == 0] = 1
     design = _with_entries(design, entries / scale[columns])
@@ -120,7 +120,7 @@ def _with_entries(design: Design, entries: Floats) -> Design:
     return replace(design, types=types, persons=persons)
 
 
-def _centre(design: Design, present: Bools) -> tuple[Floats, sparse.csr_array]:
+def _centre(design: Design, columns: Ints, present: Bools) -> tuple[Floats, sparse.csr_array]:
     """Take the mean size out of each column that is far from zero, where the model allows.
 
     It does if the column's signs (ones for a main effect, an indicator or a contrast for an
@@ -128,13 +128,12 @@ def _centre(design: Design, present: Bools) -> tuple[Floats, sparse.csr_array]:
     Returns its new entries, and the way back to the old coefficients.
     """
     entries = np.concatenate([design.types.matrix.data, design.persons.matrix.data])
-    columns, signs = _columns(design), np.sign(entries)
     mean = _far_means(columns, np.abs(entries), design.types.matrix.shape[1])
     far = mean > 0
     transform = sparse.eye_array(len(far), format="csr")
     if not far.any():
         return entries, transform
-    order = np.argsort(far, kind="stable")
+    order, signs = np.argsort(far, kind="stable"), np.sign(entries)
     with_signs = compact_gram(
         _with_entries(design, np.where(far[columns], signs, entries)), present
     )
@@ -149,7 +148,7 @@ def _centre(design: Design, present: Bools) -> tuple[Floats, sparse.csr_array]:
 
 def _effect_transform(grouping: Grouping, centred: bool) -> Floats:
     """Scale the random-effect covariates, centring far ones that correlate with an intercept."""
-    z = grouping.matrix
+    z = np.asfortranarray(grouping.matrix)  # sums down its few columns are then far quicker
     change = np.eye(z.shape[1])
     for first, size in zip(np.cumsum((0, *grouping.blocks)), grouping.blocks, strict=False):
         if centred and size > 1 and (z[:, first] == 1).all():
@@ -158,6 +157,6 @@ def _effect_transform(grouping: Grouping, centred: bool) -> Floats:
             change[first, slopes] = -mean * (
                 (np.abs(mean) > _FAR * spread) & z[:, slopes].all(axis=0)
             )
-    z = z @ change
+    z = (change.T @ z.T).T
     scale = np.sqrt((z**2).sum(axis=0) / np.maximum(np.count_nonzero(z, axis=0), 1))
     return change / np.where(scale > 0, scale, 1)

@@ -123,11 +123,10 @@ def _theta(grouping: Grouping, covariance: Covariance) -> Floats:
     Where each row has just one of the effects, they are abilities, and those correlate.
     """
     theta = covariance.pivots.astype(float)
-    if covariance.shape[1] > 1 and (np.count_nonzero(grouping.matrix, axis=1) == 1).all():
+    is_met = np.asfortranarray(grouping.matrix != 0)
+    if covariance.shape[1] > 1 and (is_met.sum(axis=1) == 1).all():
         shared = ~covariance.pivots & (covariance.columns == 0)
         theta[shared] = _CORRELATION
     elif covariance.shape[1] > 1:
-        theta[(grouping.matrix != 0).all(axis=0)[covariance.rows] & (covariance.rows > 0)] *= (
-            _SLOPE_SD
-        )
+        theta[is_met.all(axis=0)[covariance.rows] & (covariance.rows > 0)] *= _SLOPE_SD
     return theta

@@ -16,6 +16,8 @@ MOST_EFFECTS = 60
 MOST_VARIANCES = 200
 #: Past this SD every response is certain, whatever the integrator reports.
 INFINITE_SD = 30.0
+#: Up to this many effects, dense products of their covariates are the quicker.
+_FEW_EFFECTS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +61,10 @@ class Covariance:
             return cls((1, 1), free, free, modelled, modelled & z.any())
         meets = incidence(grouping, row_type).tocsr()
         overlap = _overlap(z, meets)
-        rows, columns = _free_entries(overlap, block, (z != 0).mean(axis=0))
-        shared = _share_dimensions(meets @ (z != 0) > 0, rows, columns)
+        is_met = z != 0
+        density = np.array([np.count_nonzero(column) for column in is_met.T]) / len(z)
+        rows, columns = _free_entries(overlap, block, density)
+        shared = _share_dimensions(meets @ is_met > 0, rows, columns)
         shape = (effects, int(shared.max(initial=0)) + 1)
         return cls(shape, rows, shared, modelled, _identified(overlap, modelled))
 
@@ -108,9 +112,9 @@ def _overlap(z: Floats, meets: sparse.csr_array) -> sparse.csr_array:
     A change D in the covariance leaves every level's predictors as they were only if K D = 0.
     """
     effects = z.shape[1]
-    entries = sparse.csc_array(z)
-    squares = sparse.hstack([entries * z[:, [j]] for j in range(effects)], format="csr")
-    grams = meets @ squares
+    entries = z if effects <= _FEW_EFFECTS else sparse.csr_array(z)
+    columns = [sparse.csr_array(meets @ (entries * z[:, [j]])) for j in range(effects)]
+    grams = sparse.hstack(columns, format="csr")
     moments = (grams.T @ grams).tocoo()
     (a, b), (c, d) = np.divmod(moments.row, effects), np.divmod(moments.col, effects)
     return sparse.csr_array((moments.data, (a * effects + c, b * effects + d)), moments.shape)

@@ -12,8 +12,10 @@ from eirm.families import ABSENT, CERTAIN
 from eirm.formula.design import Design
 from eirm.numerics.rank import MANY_COLUMNS, as_gram
 from eirm.numerics.structured.information import check_dense_size
+from eirm.numerics.threads import map_blocks
 
 _ROWS_IN_CACHE = 2_048
+_ROWS_AT_ONCE = 32_768
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +94,11 @@ class Columns(NamedTuple):
         return total
 
 
+def row_blocks(n_rows: int) -> list[slice]:
+    """Cut the rows of a design matrix into blocks. Neighbouring rows meet the same few columns."""
+    return [slice(start, start + _ROWS_AT_ONCE) for start in range(0, n_rows, _ROWS_AT_ONCE)]
+
+
 def dense(matrix: Matrix) -> Floats:
     """Return an array, whether `matrix` is sparse or not."""
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
@@ -155,18 +162,24 @@ def offsets(design: Design, steps: int) -> Floats:
 
 def gram(design: Design, weights: Numbers) -> Floats:
     """Return X' diag(weights) X for weights (steps, rows)."""
-    types, persons = Columns.of(design.types.matrix), Columns.of(design.persons.matrix)
+    types, persons = design.types.matrix, Columns.of(design.persons.matrix)
     rows, flat = step_rows(design, len(weights)).ravel(), weights.ravel().astype(float, copy=False)
     shape = len(design.types.offset), len(design.persons.offset)
-    total = np.zeros((design.types.matrix.shape[1],) * 2)
-    total[np.ix_(types.at, types.at)] = types.weighted_gram(sum_by(rows, flat, shape[0]))
+    total, by_type = np.zeros((types.shape[1],) * 2), sum_by(rows, flat, shape[0])
+
+    def of_rows(some: slice) -> tuple[Ints, Floats]:
+        columns = Columns.of(types[some] if shape[0] > _ROWS_AT_ONCE else types)
+        return columns.at, columns.weighted_gram(by_type[some])
+
+    for at, products in map_blocks(of_rows, row_blocks(shape[0])):
+        total[np.ix_(at, at)] += products
     if len(persons.at):
         owners = np.tile(person_rows(design), len(weights))
-        cross = types.values.T @ (sparse.coo_array((flat, (rows, owners)), shape) @ persons.values)
+        cross = dense(types.T @ (sparse.coo_array((flat, (rows, owners)), shape) @ persons.values))
         own = persons.weighted_gram(sum_by(owners, flat, shape[1]))
         total[np.ix_(persons.at, persons.at)] += own
-        total[np.ix_(types.at, persons.at)] += dense(cross)
-        total[np.ix_(persons.at, types.at)] += dense(cross).T
+        total[:, persons.at] += cross
+        total[persons.at] += cross.T
     return total
 
 

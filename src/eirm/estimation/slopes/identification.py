@@ -8,11 +8,10 @@ from eirm.errors import NotIdentifiedError, listing
 from eirm.estimation.problem import Problem
 from eirm.estimation.variances import VarianceMap
 from eirm.model.predictors import Predictors
-from eirm.model.sample import person_rows
 from eirm.numerics.codes import Codes, distinct_rows
 from eirm.numerics.rank import as_gram, independent_columns
 
-#: Most models show that they are identified on so many kinds of row.
+#: Most models show that they are identified on so many rows.
 _FIRST_ROWS = 4_000
 
 
@@ -29,11 +28,6 @@ def check_identified(
         return
     design, rng = problem.sample.design, np.random.default_rng(0)
     n_types = len(predictors.discrimination.offset)
-    codes = [
-        Codes(design.types.index, n_types),
-        Codes(person_rows(design), len(design.persons.offset)),
-    ]
-    rows = distinct_rows(codes, len(design.person)).example
     point = start + rng.uniform(0.1, 0.3, len(start))
     if not np.isfinite(variances.full(point)).all():
         point[predictors.n_coefficients :] = start[predictors.n_coefficients :]
@@ -44,9 +38,14 @@ def check_identified(
     n_others = sum(np.isnan(f.values).sum() for f in variances.factors[not problem.sd_in_spread :])
     known_apart[len(start) - n_others :] = True
     n_first = max(_FIRST_ROWS, 10 * len(start))
-    attempts = [rng.choice(rows, n_first), rows] if len(rows) > n_first else [rows]
+    n_rows, n_person_rows = len(design.person), len(design.persons.offset)
+    attempts: list[Ints | slice] = [slice(None)]
+    if min(n_rows, n_types * n_person_rows) > n_first:
+        attempts.insert(0, rng.choice(n_rows, n_first))
     for some in attempts:
-        pairs = design.types.index[some], person_rows(design)[some]
+        types, persons = design.types.index[some], design.persons.index[design.person[some]]
+        kinds = distinct_rows([Codes(types, n_types), Codes(persons, n_person_rows)], len(types))
+        pairs = types[kinds.example], persons[kinds.example]
         products = _products(problem, predictors, live, variances, point, *pairs)
         kept, null = independent_columns(as_gram(products + sparse.diags_array(1.0 * known_apart)))
         if kept.all():

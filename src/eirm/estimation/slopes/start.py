@@ -84,13 +84,17 @@ def _runs_against_the_rest(data: ModelData) -> Bools:
     """Mark the row types whose item's residuals fall as the person's other residuals rise."""
     observed, item = data.observed, data.type_items()
     size = item.max() + 1
+    some: Ints | slice = slice(None)
     if isinstance(observed, Wide):
         stride = max(1, data.nobs // (size * _RESPONSES_FOR_A_SIGN))
         rows = observed.long(slice(None, None, stride))
     else:
-        rows = observed
-    of_rows, person = item[rows.design.types.index], rows.design.person
-    values = rows.response / (1 if rows.trials is None else np.maximum(rows.trials, 1))
+        responses = sum_by(item, sum_by(observed.design.types.index, None, len(item)))
+        share = _RESPONSES_FOR_A_SIGN / max(responses.min(), 1)
+        is_drawn = np.random.default_rng(0).random(observed.n_persons) < share
+        rows, some = observed, np.flatnonzero(is_drawn[observed.design.person])
+    of_rows, person = item[rows.design.types.index[some]], rows.design.person[some]
+    values = rows.response[some] / (1 if rows.trials is None else np.maximum(rows.trials[some], 1))
     means = sum_by(of_rows, values, size) / np.maximum(sum_by(of_rows, None, size), 1)
     residuals, signs = values - means[of_rows], np.ones(size)
     # Where many items are reversed, their sum says little until the first round has turned them.

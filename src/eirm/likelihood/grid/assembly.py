@@ -93,6 +93,8 @@ class CurveMap:
         A curve parameter, and two predictors whose product is added to it.
     mean, spread : (patterns,) in a regression, and otherwise (1,)
         Their positions among the predictors.
+    moving : (2 patterns, coefficients)
+        In a regression, their rows of the predictors' matrix.
     """
 
     cohort: Cohort
@@ -101,10 +103,12 @@ class CurveMap:
     products: Ints
     mean: Ints
     spread: Ints
+    moving: Columns | None
 
     @classmethod
-    def of(cls, cohort: Cohort, places: dict[str, Ints]) -> Self:
+    def of(cls, cohort: Cohort, stacked: StackedPredictors) -> Self:
         """List the terms of each curve parameter."""
+        places = stacked.places
         own = cohort.populations[cohort.population] if cohort.is_regression else cohort.populations
         mean, spread = places["mean"][own], places["spread"][own]
         linear: list[tuple[Ints, ...]] = []
@@ -129,7 +133,10 @@ class CurveMap:
                 products += [(intercept, discrimination, mean), (slope, discrimination, spread)]
             if guessed:
                 linear.append((at[-1], places["guessing"][types]))
-        return cls(cohort, tuple(shapes), _listed(linear), _listed(products), mean, spread)
+        moving = None
+        if cohort.is_regression:
+            moving = Columns.of(sparse.csr_array(stacked.matrix[np.concatenate([mean, spread])]))
+        return cls(cohort, tuple(shapes), _listed(linear), _listed(products), mean, spread, moving)
 
     @cached_property
     def size(self) -> int:
@@ -168,11 +175,10 @@ class CurveMap:
 
     def regression_jacobian(self, at: PredictorValues) -> RegressionJacobian | None:
         """Return the derivatives of each pattern's mean and variance, if they are its own."""
-        if not self.cohort.is_regression:
+        if (moving := self.moving) is None:
             return None
         rows = np.concatenate([self.mean, self.spread])
         scale = at.first[rows] * np.append(np.ones(len(self.mean)), 2 * at.value[self.spread])
-        moving = Columns.of(sparse.csr_array(at.matrix[rows]))
         both = sparse.diags_array(scale) @ moving.values
         return RegressionJacobian(moving.at, both[: len(self.mean)], both[len(self.mean) :])
 
@@ -212,8 +218,8 @@ def _add_information(total: Floats, at: PredictorValues, own: CurveMap, part: Fl
     curves, size = own.jacobian(at), own.size
     half = curves.values.T @ part[:size]
     _add_block(total, curves.at, curves.at, curves.values.T @ half[:, :size].T)
-    if (regression := own.regression_jacobian(at)) is not None:
-        moving = regression.coefficients
+    if own.moving is not None:
+        moving = own.moving.at
         _add_block(total, curves.at, moving, half[:, size:])
         _add_block(total, moving, curves.at, half[:, size:].T)
         _add_block(total, moving, moving, part[size:, size:])

@@ -262,11 +262,15 @@ def _count_long(long: Long, persons: Ints, rows: Ints, steps: Ints) -> tuple[Int
     design = long.design
     place = np.full(long.n_persons, -1)
     place[persons] = np.arange(len(persons))
-    rows = rows[place[design.person[rows]] >= 0]
-    column, types = pd.factorize(design.types.index[rows], sort=True)
-    cell, shape = place[design.person[rows]] * len(types) + column, (len(persons), len(types))
-    response = long.response[rows]
-    amounts = [None if long.trials is None else long.trials[rows]]
+    if len(persons) < long.n_persons:
+        rows = rows[place[design.person[rows]] >= 0]
+    some: Ints | slice = slice(None) if len(rows) == len(design.person) else rows
+    row_type = design.types.index[some]
+    column, example = distinct_rows([Codes(row_type, len(steps))], len(rows))
+    types = row_type[example].astype(np.intp)
+    cell, shape = (place * len(types))[design.person[some]] + column, (len(persons), len(types))
+    response = long.response[some]
+    amounts = [None if long.trials is None else long.trials[some]]
     if long.ordinal:
         amounts += [response == k for k in range(1, steps[types].max() + 1)]
     else:

@@ -282,7 +282,7 @@ class GridLikelihood:
 
 
 def _maps(cohorts: Sequence[Cohort], predictors: StackedPredictors) -> tuple[CurveMap, ...]:
-    return tuple(CurveMap.of(cohort, predictors.places) for cohort in cohorts)
+    return tuple(CurveMap.of(cohort, predictors) for cohort in cohorts)
 
 
 def _combined(factors: list[float], parts: list[CohortTerms]) -> CohortTerms:

@@ -57,7 +57,7 @@ class KnownMaximum:
                     scored=block.scored[:, own],
                     answered=block.answered[own],
                 )
-                maps.append(CurveMap.of(replace(cohort, blocks=(alone,)), stacked.places))
+                maps.append(CurveMap.of(replace(cohort, blocks=(alone,)), stacked))
                 counts = cohort.counts[:, old.columns[:, column]].astype(int).T
                 counts[0] -= counts[1:].sum(axis=0)
                 chances = np.exp(old.log_probability[:, column])

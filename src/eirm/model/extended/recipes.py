@@ -208,7 +208,8 @@ def _of_persons(index: Ints, persons: Distinct) -> Ints:
 
 
 def _split(codes: Sequence[Ints]) -> Distinct:
-    return distinct_rows([Codes(own, int(own.max()) + 1) for own in codes], len(codes[0]))
+    digits = [Codes(own, int(own.max()) + 1) for own in codes]
+    return distinct_rows([digit for digit in digits if digit.size > 1], len(codes[0]))
 
 
 def _at_steps(types: Ints, n_rows: int, steps: int) -> Ints:

@@ -9,6 +9,7 @@ sparse matrix, which never changes, leads from those to the coefficients.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import combinations_with_replacement
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -24,7 +25,7 @@ from eirm.likelihood.adaptive.slopes.structured import SlopedStructuredSum
 from eirm.likelihood.adaptive.totals import Addition
 from eirm.model.covariance import Covariance
 from eirm.model.predictors import Predictors
-from eirm.model.sample import Columns, Sample
+from eirm.model.sample import Columns, Sample, row_blocks
 from eirm.numerics.newton import Evaluation
 from eirm.numerics.threads import map_blocks
 
@@ -307,14 +308,35 @@ class SlopedQuadrature:
         self, within_slots: Floats, first: Floats, bends: Floats
     ) -> sparse.csr_array:
         """Return the information within slots, less the `bends` that each predictor's link adds."""
-        one, other = np.triu_indices(self._places.n_own)
-        values = within_slots[one, other] / (1 + (one == other))[:, None]
-        types, every = np.arange(self._n_types), np.arange(len(first))
-        rows, columns = ((own[:, None] * self._n_types + types).ravel() for own in (one, other))
-        values = np.append(values.ravel() * first[rows] * first[columns], -bends / 2)
-        places = np.append(rows, every), np.append(columns, every)
-        half = self._matrix.T @ (sparse.csr_array((values, places)) @ self._matrix)
+        n_own, shape = self._places.n_own, (self._matrix.shape[1],) * 2
+        rates = first[: n_own * self._n_types].reshape(n_own, -1)
+
+        def of_types(block: tuple[slice, list[Columns]]) -> list[tuple[Floats, Ints, Ints]]:
+            (some, own), entries = block, []
+            for one, other in combinations_with_replacement(range(n_own), 2):
+                weights = within_slots[one, other, some] * rates[one, some] * rates[other, some]
+                weights /= 1 + (one == other)
+                left, right = own[one], own[other]
+                sums = sparse.coo_array(left.values.T @ (right.values * weights[:, None]))
+                entries.append((sums.data, left.at[sums.row], right.at[sums.col]))
+            return entries
+
+        entries = [own for block in map_blocks(of_types, self._own_columns) for own in block]
+        values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+        half, bent = sparse.csr_array((values, (rows, columns)), shape), np.flatnonzero(bends)
+        if len(bent):
+            half -= self._matrix[bent].T @ (self._matrix[bent] * (bends[bent, None] / 2))
         return sparse.csr_array(half + half.T)
+
+    @cached_property
+    def _own_columns(self) -> list[tuple[slice, list[Columns]]]:
+        """Some row types at a time, with their rows of each predictor that a slot has to itself."""
+        starts = range(0, self._places.n_own * self._n_types, self._n_types)
+        matrices = [self._matrix[start : start + self._n_types] for start in starts]
+        return [
+            (some, [Columns.of(matrix[some]) for matrix in matrices])
+            for some in row_blocks(self._n_types)
+        ]
 
 
 class _DenseSum:
