@@ -15,6 +15,8 @@ MODELS = {
     "moderated": ("y ~ half*ses + (1|id)", "binomial", "logit", None),
     "guessing": ("y ~ half + ses + (1|id)", "binomial", "probit", "1 + third"),
     "two abilities": ("y ~ half + half:ses + (0 + half|id)", "binomial", "logit", "1"),
+    "testlets": ("y ~ half + ses + (1|id) + diag(0 + third|id)", "binomial", "logit", "1"),
+    "graded testlets": ("score ~ step + (1|id) + diag(0 + half|id)", "cumulative", "logit", None),
     "graded": ("score ~ step + half*ses + (1|id)", "cumulative", "logit", None),
     "partial credit": ("score ~ step*half + time + (1 + time|id)", "adjacent", "logit", None),
     "counts": ("count ~ half + ses + (1|id)", "poisson", "log", None),

@@ -6,6 +6,7 @@ Random effects                              By default
 One factor                                  `AdaptiveLikelihood`
 A random intercept, with many cells         `RaschRegression`
 One factor, with discrimination and so on   `GridLikelihood` or `SlopedLikelihood`
+A bifactor model, with those                `SlopedLikelihood`, in two dimensions
 Several factors, with those                 `ColumnLikelihood` around one of these two
 Testlets, a bifactor model, small schools   `NestedLikelihood`
 Those, and further factors                  `ColumnLikelihood` around it

@@ -8,7 +8,7 @@ from eirm.arrays import Floats, Ints
 from eirm.errors import OptionError
 from eirm.formula import Grouping
 from eirm.likelihood.adaptive.posterior import Rule
-from eirm.likelihood.adaptive.slopes.objective import SlopedQuadrature
+from eirm.likelihood.adaptive.slopes.bifactor import BifactorQuadrature, quadrature_of
 from eirm.likelihood.protocol import Moments
 from eirm.model.covariance import incidence
 from eirm.model.data import ModelData
@@ -16,6 +16,7 @@ from eirm.model.extended.fixed import has_person_effect
 from eirm.numerics.codes import distinct_rows, example_rows, value_codes
 from eirm.results.fitted import FittedModel, VarianceComponent
 from eirm.results.scoring.curves import TypeCurves
+from eirm.results.scoring.joint import accurate_rule
 from eirm.results.scoring.one_ability import informative_rows, score_one_ability
 
 _NO_PERSON_EFFECT = (
@@ -75,7 +76,9 @@ def person_effects(
     sample = informative_rows(observed.collapse(cell, None), curves)
     predictors = curves.as_predictors(curves.mean[example], curves.spread[example])
     working = z @ component.transform
-    quadrature = SlopedQuadrature(sample, model.family, predictors, working, component.structure)
+    quadrature = quadrature_of(sample, model.family, predictors, working, component.structure)
+    if rule is not None and isinstance(quadrature, BifactorQuadrature):
+        rule = accurate_rule(quadrature.dimensions)
     moments = Moments(*quadrature.moments(component.theta, rule))
     means, covariances = to_effects(
         moments, component, sample.design.groupings[0], sample.design.types.index

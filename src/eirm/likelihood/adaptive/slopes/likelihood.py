@@ -18,9 +18,16 @@ from eirm.likelihood.adaptive.rules import (
     rough_slack,
     rule_of,
 )
+from eirm.likelihood.adaptive.slopes.bifactor import BifactorQuadrature, quadrature_of
 from eirm.likelihood.adaptive.slopes.objective import SlopedQuadrature
 from eirm.likelihood.compressed import CompressedData
-from eirm.likelihood.protocol import Curvature, Moments, SearchSettings
+from eirm.likelihood.protocol import (
+    FULL_ACCURACY,
+    MULTILEVEL_ACCURACY,
+    Curvature,
+    Moments,
+    SearchSettings,
+)
 from eirm.model.covariance import NO_EFFECTS
 from eirm.model.sample import Sample
 from eirm.numerics.newton import Evaluation
@@ -63,10 +70,15 @@ class SlopedLikelihood:
         sample = data.observed.collapse(cell, weights)
         z = compressed.sample.design.groupings[0].matrix
         sample = _without_certain_types(sample, compressed.type_steps)
-        quadrature = SlopedQuadrature(sample, data.family, predictors, z, covariance)
-        integration = first_rule(covariance.shape[1], fewest=covariance.shape[1] > 2)
+        quadrature = quadrature_of(sample, data.family, predictors, z, covariance)
+        integration = first_rule(quadrature.dimensions, fewest=covariance.shape[1] > 2)
         if nodes is not None:
             integration = Integration("adaptive", nodes)
+        if isinstance(quadrature, BifactorQuadrature):
+            inner, outer = quadrature.names
+            integration = replace(
+                integration, factor=inner, grid_factor=outer, grid_nodes=integration.nodes
+            )
         return cls(
             quadrature, cell, np.ones(len(cell)) if weights is None else weights, integration
         )
@@ -87,6 +99,7 @@ class SlopedLikelihood:
             longest_step=1.0,
             most_steps=60,
             slack=0.1,
+            accuracy=MULTILEVEL_ACCURACY if self.integration.grid_factor else FULL_ACCURACY,
         )
 
     def evaluate(self, x: Floats, curvature: Curvature = Curvature.NONE) -> Evaluation:
@@ -119,7 +132,10 @@ class SlopedLikelihood:
         if not self.integration.automatic:
             return None
         nodes = next_count(self.integration.nodes, self._dimensions)
-        return replace(self, integration=replace(self.integration, nodes=nodes)) if nodes else None
+        if nodes is None:
+            return None
+        outer = nodes if self.integration.grid_factor else 0
+        return replace(self, integration=replace(self.integration, nodes=nodes, grid_nodes=outer))
 
     def unit_scores(self, x: Floats, unit: Ints | None) -> Iterator[Floats]:
         """Yield the weighted gradient of each cluster, or person."""
@@ -141,7 +157,7 @@ class SlopedLikelihood:
 
     @property
     def _dimensions(self) -> int:
-        return self.quadrature.covariance.shape[1]
+        return self.quadrature.dimensions
 
 
 def _without_certain_types(sample: Sample, type_steps: Ints | None) -> Sample:

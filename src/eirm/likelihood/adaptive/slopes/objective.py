@@ -70,7 +70,7 @@ class _Cells:
         return sparse.csr_array((entries.data, places), (count * width, count * size))
 
 
-class _Part(NamedTuple):
+class IntegratedCells(NamedTuple):
     """The posterior of `some` of the cells of a block."""
 
     cells: _Cells
@@ -89,7 +89,7 @@ class _Part(NamedTuple):
         return (chain @ derivatives.reshape(-1, n)).reshape(count, width, n)
 
 
-class _ImpossibleError(Exception):
+class ImpossibleError(Exception):
     """The responses have no probability under parameters that a line search has tried."""
 
 
@@ -111,6 +111,8 @@ class SlopedQuadrature:
         design, steps = sample.design, len(sample.y)
         self.family, self.predictors, self.covariance = family, predictors, covariance
         self.n_cells = len(sample.weights)
+        #: Those of the rules that it takes.
+        self.dimensions = covariance.shape[1]
         self.n_responses = float(sample.trials @ sample.weights[design.person])
         self._person_rows, self._n_types = design.persons.index, len(design.types.offset) // steps
         shifts = steps if predictors.shift.matrix.nnz else 0
@@ -143,7 +145,7 @@ class SlopedQuadrature:
             total = _DenseSum(self._matrix, first, 2 + self.covariance.size)
         within_slots = np.zeros((self._places.n_own, self._places.n_own, self._n_types))
 
-        def of_part(part: _Part) -> tuple[float, list[Callable[[], None]]]:
+        def of_part(part: IntegratedCells) -> tuple[float, list[Callable[[], None]]]:
             weights, rows = part.integrand.block.weights, part.cells.rows[part.some]
             scores, mean = self._scores(part)
             additions = [Addition(in_predictors, rows, mean * weights[:, None]).apply]
@@ -165,7 +167,7 @@ class SlopedQuadrature:
                 value += own_value
                 for apply in additions:
                     apply()
-        except _ImpossibleError:
+        except ImpossibleError:
             return Evaluation.impossible(len(x))
         gradient = (in_predictors * first) @ self._matrix
         if total is None:
@@ -178,7 +180,7 @@ class SlopedQuadrature:
         """Return the gradient of each cell's own, unweighted, log integral (cells, parameters)."""
         first = self._link_derivatives(x)[0]
 
-        def of_part(part: _Part) -> tuple[Floats, Ints, Ints]:
+        def of_part(part: IntegratedCells) -> tuple[Floats, Ints, Ints]:
             rows = part.cells.rows[part.some]
             cells = np.repeat(part.integrand.block.cells, rows.shape[1])
             return (self._scores(part)[1] * first[rows]).ravel(), cells, rows.ravel()
@@ -252,22 +254,22 @@ class SlopedQuadrature:
             yield cells, integrand
 
     def _map_parts(
-        self, work: Callable[[_Part], Result], x: Floats, rule: Rule
+        self, work: Callable[[IntegratedCells], Result], x: Floats, rule: Rule
     ) -> Iterator[Result]:
         """Place all nodes, and then integrate and do some `work` on each part, on threads."""
         starts = ((integrand, cells.centre) for cells, integrand in self._integrands(x))
         placed = place_nodes(lambda own, start: own.placement(start, _ROUGH_MODE), starts)
         if placed is None:
-            raise _ImpossibleError
+            raise ImpossibleError
 
         def integrate(task: tuple[_Cells, Placed]) -> Result:
             cells, part = task
             posterior = part.posterior(rule)
             if not np.isfinite(posterior.log_integral).all():
-                raise _ImpossibleError
+                raise ImpossibleError
             assert isinstance(part.integrand, SlopedIntegrand)
             some = slice(part.first, part.first + len(posterior.log_integral))
-            return work(_Part(cells, some, part.integrand, posterior))
+            return work(IntegratedCells(cells, some, part.integrand, posterior))
 
         blocks = list(zip(self._cells, placed, strict=True))
         yield from map_blocks(
@@ -276,7 +278,7 @@ class SlopedQuadrature:
         for cells, own in blocks:
             cells.centre = own.centre
 
-    def _scores(self, part: _Part) -> tuple[Floats, Floats]:
+    def _scores(self, part: IntegratedCells) -> tuple[Floats, Floats]:
         """Return the scores (cells, predictors of a cell, nodes), and their posterior means."""
         own, shared = node_scores(part.integrand, part.posterior, self._places, self.covariance)
         own = own.reshape(-1, *shared.shape[1:])
@@ -286,7 +288,7 @@ class SlopedQuadrature:
         mass = np.ascontiguousarray(part.posterior.mass.T)
         return scores, (scores @ mass[:, :, None])[:, :, 0]
 
-    def _complete(self, part: _Part, within_slots: Floats) -> tuple[Floats, Addition]:
+    def _complete(self, part: IntegratedCells, within_slots: Floats) -> tuple[Floats, Addition]:
         """Return the complete-data information (cells, predictors of a cell, shared predictors).
 
         That between a slot's own predictors comes as an addition to `within_slots`, by row type.
@@ -346,7 +348,7 @@ class _DenseSum:
         self._matrix, self._first, self._n_shared = matrix, first, n_shared
         self._total = np.zeros((matrix.shape[1],) * 2)
 
-    def addition(self, part: _Part, deviations: Floats, with_shared: Floats) -> Addition:
+    def addition(self, part: IntegratedCells, deviations: Floats, with_shared: Floats) -> Addition:
         rows, columns = part.cells.rows[part.some], part.cells.columns
         first, shared = self._first[rows][:, :, None], rows[:, -self._n_shared :].ravel()
         lifted = part.chain_rule(with_shared * first).transpose(0, 2, 1).reshape(len(shared), -1)
