@@ -7,7 +7,8 @@ import numpy as np
 from scipy import sparse, special
 
 from eirm.arrays import Bools, Floats, Ints
-from eirm.inference.measurement import Measurement, population_moments
+from eirm.diagnostics.posterior_sums import expected_scores, response_weights
+from eirm.inference.measurement import Measurement, ResponsePosteriors, population_moments
 from eirm.responses import Responses
 
 _NODES = 81
@@ -81,6 +82,38 @@ def fitted_curves(
         yield GroupCurve(np.array([nodes, curve])[:, shown], *observed)
 
 
+def averaged_curves(
+    posteriors: ResponsePosteriors, of_item: Bools, members: list[Bools], *, bins: int
+) -> Iterator[GroupCurve]:
+    """Give the mean expected score, over the raters and other facets met, by level of ability.
+
+    `of_item` marks the rows of ``posteriors.items`` to draw.
+    """
+    parts = []
+    for nodes in posteriors.nodes():
+        own = of_item[posteriors.cell_item[posteriors.cell[nodes.rows]]]
+        weights, expected = response_weights(posteriors, nodes), expected_scores(nodes)
+        columns = nodes.ability, nodes.mass, weights, nodes.score, expected, nodes.person
+        parts.append(np.array(np.broadcast_arrays(*(c[..., own] for c in columns))).reshape(6, -1))
+    ability, mass, weights, score, expected, person = np.hstack(parts)
+    mean = np.average(ability, weights=mass)
+    sd = max(np.sqrt(np.average((ability - mean) ** 2, weights=mass)), 0.5)
+    level = np.rint(((ability - mean) / sd + 4) * (_NODES - 1) / 8).clip(0, _NODES - 1).astype(int)
+    terms = mass * np.array([weights > 0, weights, weights * score, weights * expected])
+    sums = np.array(
+        [
+            [np.bincount(level, term * member[person.astype(int)], _NODES) for term in terms]
+            for member in members
+        ]
+    )
+    x = mean + sd * np.linspace(-4, 4, _NODES)
+    for own, observed in zip(sums, _binned_means(x, sums[:, :3], bins), strict=True):
+        # A little smoothing evens out which raters happen to fall on which level.
+        curve = _local_linear(x, own[[0, 1, 3]], 1, bandwidth=sd / 5)
+        curve[1] = curve[1].clip(0, posteriors.n_categories - 1)
+        yield GroupCurve(curve, *observed)
+
+
 def ability_nodes(model: Measurement) -> Floats:
     """Return an even grid over four standard deviations on each side of the mean ability."""
     mean, sd = population_moments(model.prior_mean, model.prior_sd)
@@ -132,7 +165,7 @@ def _binned_means(x: Floats, sums: Floats, bins: int) -> Iterator[tuple[Floats, 
         yield mean_x, mean_score, np.bincount(level, n)[used].astype(float)
 
 
-def _local_linear(x: Floats, sums: Floats, min_persons: int) -> Floats:
+def _local_linear(x: Floats, sums: Floats, min_persons: int, bandwidth: float = 0) -> Floats:
     """Fit a local linear regression, stopping short of the last few persons at either end."""
     n, weight, score = sums
     tail = max(min_persons, 0.02 * n.sum())
@@ -141,7 +174,7 @@ def _local_linear(x: Floats, sums: Floats, min_persons: int) -> Floats:
         return np.zeros((2, 0))
     points = np.linspace(inner[0], inner[-1], 60)
     sd = np.sqrt(np.cov(x, aweights=weight, ddof=0))
-    bandwidth = max(1.8 * sd * n.sum() ** -0.2, 0.6 * np.diff(x[n > 0]).max(initial=1))
+    bandwidth = max(bandwidth or 1.8 * sd * n.sum() ** -0.2, 0.6 * np.diff(x[n > 0]).max(initial=1))
     offset = x - points[:, None]
     kernel = np.exp(-0.5 * (offset / bandwidth) ** 2)
     s0, s1, s2 = ((kernel * offset**power) @ weight for power in range(3))

@@ -23,6 +23,11 @@ def response_weights(posteriors: ResponsePosteriors, nodes: ResponseNodes) -> Fl
     return np.ones(len(nodes.person)) if weights is None else weights[nodes.person]
 
 
+def expected_scores(nodes: ResponseNodes) -> Floats:
+    """Return (nodes, rows)."""
+    return np.tensordot(np.arange(len(nodes.probabilities)), nodes.probabilities, 1)
+
+
 def mean_square_sums_by(label: Ints, size: int, nodes: ResponseNodes, weights: Floats) -> Floats:
     """Sum what `infit_outfit` needs (6, size) by a label for each row."""
     p, scores = nodes.probabilities, np.arange(len(nodes.probabilities))[:, None, None]

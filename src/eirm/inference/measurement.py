@@ -104,6 +104,8 @@ class ResponseNodes(NamedTuple):
     mass, shift : (nodes, rows)
         The posterior probability of each node, and what the person's effects add to eta there.
     probabilities : (categories, nodes, rows)
+    ability : (nodes, rows)
+        What the row's slope multiplies: the ability that it measures, with any testlet's effect.
     """
 
     rows: Ints
@@ -112,6 +114,7 @@ class ResponseNodes(NamedTuple):
     mass: Floats
     shift: Floats
     probabilities: Floats
+    ability: Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -186,3 +186,12 @@ def test_many_rows_read_from_a_table_what_few_integrate(family):
     rows = pd.DataFrame({"Anger": np.append(np.linspace(-40, 80, 5000), 1e5)})
     many, few = (model.predict(r, effects="marginal", interval=0.9) for r in (rows, rows[::100]))
     assert_allclose(many[::100][["estimate", "se"]], few[["estimate", "se"]], atol=1e-6)
+
+
+def test_effects_from_a_responses_with_schools_are_those_from_its_long_frame():
+    exam = eirm.simulate(120, 5, seed=1)
+    persons = exam.person_properties.assign(school=np.arange(120) % 6)
+    exam = eirm.Responses.from_wide(exam.to_wide()[exam.items], person_properties=persons)
+    formula = "response ~ 0 + item + group + (1|person) + (1|school)"
+    wide, long = (eirm.fit(formula, d).marginal_effects("group") for d in (exam, exam.to_long()))
+    assert wide.table.to_numpy() == pytest.approx(long.table.to_numpy(), abs=1e-4)

@@ -2,15 +2,18 @@
 
 from collections.abc import Hashable
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from eirm.diagnostics.empirical_curves import (
     GroupCurve,
+    averaged_curves,
     fitted_curves,
     matching_scores,
     smoothed_curves,
 )
+from eirm.diagnostics.posterior_sums import posteriors_of
 from eirm.differential import DIFResult
 from eirm.errors import OptionError, check_choice
 from eirm.glmm import GLMMResult
@@ -33,6 +36,9 @@ def item_curves(
     For a model the curves are the fitted ones, and a person counts towards each level of ability by
     their posterior probability of it. For a DIF result no model is assumed: the curves are smoothed
     means over the score on the anchor and the item itself.
+
+    With facets, testlets or several abilities, the axis is the ability that the item measures, with
+    its testlet's effect, and the curve is averaged over the raters and occasions that persons met.
 
     Parameters
     ----------
@@ -74,6 +80,17 @@ def item_curves(
             bins=bins,
             min_persons=min_persons,
         )
+    elif (posteriors := posteriors_of(result)) is not None:
+        of_rows = posteriors.items.index.get_level_values(0)
+        items, persons = of_rows.unique(), posteriors.persons
+        labels, codes = pd.Index(["all"]), np.zeros(len(persons), dtype=int)
+        if group is not None:
+            labels, codes = samples.read_groups(group, persons, result.fitted_persons()[0])
+        samples.check_groups(labels)
+        column, name = _column(items, item), "Ability"
+        max_scores = np.full(len(items), posteriors.n_categories - 1)
+        members = [codes == k for k in range(len(labels))]
+        curves = averaged_curves(posteriors, of_rows == items[column], members, bins=bins)
     else:
         model = samples.measurement(result, "eirm.fit, eirm.fit_irt, eirm.dif or eirm.dbf")
         items, max_scores = model.items, model.max_scores

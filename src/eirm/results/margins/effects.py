@@ -51,6 +51,7 @@ def marginal_effects(
     used = [name for name in frame if name in (*grid.columns, *by, model.item_column)]
     if frame[by].isna().any(axis=None):
         raise DataError(f"{listing(by)} is missing in some rows. Leave them out.")
+    frame = frame.reset_index(drop=True)
     distinct = frame.groupby(used, observed=True, sort=False, dropna=False).ngroup().to_numpy()
     example = np.unique(distinct, return_index=True)[1]
     frame = frame[used].iloc[example].reset_index(drop=True)

@@ -92,4 +92,6 @@ def _nodes(model: FittedModel, data: ModelData) -> Iterator[ResponseNodes]:
         shift += curves.slope[types] * curves.mean[curves.observed.pattern[person]]
         probabilities = np.maximum(category_counts(curves.reached(types, shift), 1.0), 0)
         score = sample.y[:, rows].sum(axis=0).astype(int)
-        yield ResponseNodes(rows, person, score, mass[:, owner], shift, probabilities)
+        slope = curves.slope[types]
+        ability = shift / np.where(slope == 0, 1, slope) + curves.ability_shift[types]
+        yield ResponseNodes(rows, person, score, mass[:, owner], shift, probabilities, ability)

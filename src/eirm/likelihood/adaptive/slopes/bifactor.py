@@ -145,7 +145,8 @@ class _Testlets(SlopedQuadrature):
         self._owner, self._chosen, self._person = owner, chosen, owner - owner.min()
         #: (persons, testlets)
         self.members = sparse.csr_array((np.ones(len(owner)), (self._person, range(len(owner)))))
-        self._centre, self._scale = np.empty(0), np.empty(0)
+        self._centre: Floats = np.empty(0)
+        self._scale: Floats = np.empty(0)
         self._parts: list[IntegratedCells] = []
 
     def place(self, modes: Floats, roots: Floats) -> None:
