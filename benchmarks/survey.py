@@ -1,11 +1,9 @@
-"""Time replicate errors and plausible values in units of one fit, and print a Markdown table."""
+"""Replicate errors and plausible values, in units of one fit."""
 
-import sys
-import time
 from functools import partial
 
 import eirm
-from benchmarks.interfaces import shortest
+from benchmarks.harness import Case, Local
 
 #: 75 replicates may cost this many fits.
 MOST_FITS = 20
@@ -20,27 +18,28 @@ def survey() -> eirm.Responses:
     return exam.with_only({"group": exam.values("group"), "school": school, **design})
 
 
-def main() -> int:
-    """Print the table, and return 1 if the replicates of some model cost too much."""
-    responses, jackknife = survey(), eirm.Replicates.jackknife("zone", "half")
-    fits = {
-        "Rasch": partial(eirm.fit, RASCH, responses),
-        "2PL": partial(eirm.fit, RASCH, responses, discrimination="0 + item"),
-        "3PL": partial(eirm.fit_irt, responses, "3pl"),
-        "Random items": partial(eirm.fit, "response ~ group + (1|person) + (1|item)", responses),
-    }
-    timed, missed = partial(shortest, clock=time.process_time, seconds=3), False
-    print("| Model | One weighted fit | With 75 replicates | 10 plausible values |")
-    print("|---|---|---|---|")
-    for name, fit in fits.items():
-        model = fit(person_weights="weight")
-        alone = timed(partial(fit, person_weights="weight"))
-        ratio = timed(partial(fit, person_weights="weight", replicates=jackknife)) / alone
-        draws = timed(partial(model.plausible_values, 10, seed=1))
-        missed |= ratio > MOST_FITS
-        print(f"| {name} | {alone:.2f} s | {ratio:.1f} fits | {draws:.2f} s |", flush=True)
-    return int(missed)
+FITS = {
+    "Rasch": partial(eirm.fit, RASCH, person_weights="weight"),
+    "2PL": partial(eirm.fit, RASCH, discrimination="0 + item", person_weights="weight"),
+    "3PL": partial(eirm.fit_irt, model="3pl", person_weights="weight"),
+    "random items": partial(
+        eirm.fit, "response ~ group + (1|person) + (1|item)", person_weights="weight"
+    ),
+}
 
-
-if __name__ == "__main__":
-    sys.exit(main())
+CASES = [
+    *(
+        Case(
+            f"survey, {name}, 75 replicates",
+            survey,
+            partial(fit, replicates=eirm.Replicates.jackknife("zone", "half")),
+            peers=[Local("one fit", fit, target=1 / MOST_FITS)],
+        )
+        for name, fit in FITS.items()
+    ),
+    Case(
+        "survey, 2PL, 10 plausible values",
+        lambda: FITS["2PL"](survey()),
+        lambda model: model.plausible_values(10, seed=1),
+    ),
+]
