@@ -48,14 +48,18 @@ def starting_points(
         totals.append((np.broadcast_to(overall, y.shape), np.ones(n_types)))
     theta = [_theta(*pair) for pair in zip(design.groupings, covariances, strict=True)]
     targets = (_working_response(sample, family, *pair, bool(covariances)) for pair in totals)
-    solve = ascent_step if isinstance(gram, np.ndarray) else solve_gram
-    betas = [solve(gram, transposed_times(design, target)) for target in targets]
+    betas = [_solve(gram, transposed_times(design, target)) for target in targets]
     if len(covariances) > 1 and family.link == "logit" and not family.ordinal:
         residuals = _marginal_residuals(sample, family, betas[0])
         for own, grouping in zip(theta, design.groupings, strict=True):
             if len(own) == 1 and (grouping.matrix == 1).all():
                 own[0] = _moment_sd(sample, grouping, *residuals)
     return [np.concatenate([beta, *theta]) for beta in betas]
+
+
+def _solve(gram: Matrix, products: Floats) -> Floats:
+    solve = ascent_step if isinstance(gram, np.ndarray) else solve_gram
+    return solve(gram, products)
 
 
 def _marginal_residuals(sample: Sample, family: Family, beta: Floats) -> tuple[Floats, Floats]:
@@ -75,11 +79,11 @@ def _moment_sd(sample: Sample, grouping: Grouping, residual: Floats, variance: F
     return float(np.clip(_SD_PER_MARGINAL * np.sqrt(max(excess, 0.0)), *_START_SDS))
 
 
-def _smoothed(sample: Sample, gram: Floats) -> Floats:
+def _smoothed(sample: Sample, gram: Matrix) -> Floats:
     """Return each row type's rate under a linear probability model."""
     design = sample.design
     rates = (sample.y / np.maximum(sample.trials, 1) - 0.5) * sample.present
-    fitted = times(design, ascent_step(gram, transposed_times(design, rates)), 1)[0]
+    fitted = times(design, _solve(gram, transposed_times(design, rates)), 1)[0]
     by_type = np.zeros(len(design.types.offset))
     by_type[design.types.index] = fitted
     return np.clip(by_type + 0.5, 0, 1)

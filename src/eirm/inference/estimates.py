@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 from scipy import linalg, sparse, special
+from scipy.sparse import csgraph
 
-from eirm.arrays import Bools, Floats
+from eirm.arrays import Bools, Floats, Ints
 from eirm.errors import NotIdentifiedError, OptionError, listing
 from eirm.inference.constraints import Constraints, Hypothesis, read_constraints
 from eirm.inference.hypothesis import HypothesisTest
@@ -73,16 +74,39 @@ class Estimates:
 
     def _limits(self, moves: Floats) -> Floats:
         """By Farkas's lemma a move is positive on the whole cone if it mixes the cone's rows."""
-        shares, _, rank, _ = np.linalg.lstsq(self.cone.T, moves.T)
+        mixtures, of_row, of_column, is_unique = self._cone_parts
+        shares = mixtures @ moves.T
         noise = 1e-7 * np.abs(shares).max(axis=0)
         signs = (shares > -noise).all(axis=0) * 1 - (shares < noise).all(axis=0)
-        if rank < len(self.cone):  # other mixtures give the same moves
-            from scipy.optimize import nnls
+        for k in np.flatnonzero(signs == 0):
+            parts = np.unique(of_column[moves[k] != 0])
+            rows, columns = np.isin(of_row, parts), np.isin(of_column, parts)
+            if not is_unique[parts].all():  # other mixtures give the same moves
+                from scipy.optimize import nnls
 
-            for k in np.flatnonzero(signs == 0):
-                gaps = [nnls(self.cone.T, sign * moves[k])[1] for sign in (1, -1)]
-                signs[k] = np.less(gaps, 1e-6 * np.abs(moves[k]).max()) @ [1, -1]
+                cone, move = self.cone[np.ix_(rows, columns)], moves[k, columns]
+                gaps = [nnls(cone.T, sign * move)[1] for sign in (1, -1)]
+                signs[k] = np.less(gaps, 1e-6 * np.abs(move).max()) @ [1, -1]
         return np.choose(signs + 1, [-np.inf, np.nan, np.inf])
+
+    @cached_property
+    def _cone_parts(self) -> tuple[sparse.csr_array, Ints, Ints, Bools]:
+        """The cone falls into parts that share no direction, often one for each item.
+
+        This holds the pseudoinverse of its transpose, the part of each row and of each column, and
+        whether each part's rows are independent.
+        """
+        cone = sparse.csr_array(self.cone)
+        graph = sparse.block_array([[None, cone], [cone.T, None]])
+        n_parts, part = csgraph.connected_components(graph, directed=False)
+        of_row, of_column = np.split(part, [len(self.cone)])
+        mixtures, is_unique = np.zeros(self.cone.shape), np.ones(n_parts, dtype=bool)
+        for number in np.unique(of_row):
+            place = np.ix_(of_row == number, of_column == number)
+            own = self.cone[place]
+            mixtures[place], _, rank, _ = np.linalg.lstsq(own.T, np.eye(own.shape[1]))
+            is_unique[number] = rank == len(own)
+        return sparse.csr_array(mixtures), of_row, of_column, is_unique
 
     def determined(self, matrix: Floats | sparse.csr_array) -> Bools:
         """Tell which combinations (n, columns) do not depend on how aliasing was resolved."""
