@@ -11,6 +11,7 @@ from eirm.numerics.structured import (
     transformed,
     variances,
 )
+from eirm.numerics.structured.arrow import fewer_rows
 from eirm.numerics.structured.information import few_directions
 
 
@@ -106,3 +107,20 @@ def test_a_huge_matrix_is_not_formed_whole():
     for matrix in (information, covariance):
         with pytest.raises(TooLargeError, match="20,000"):
             np.asarray(matrix)
+
+
+def test_the_rows_of_a_large_group_are_replaced_by_few_with_the_same_products():
+    rng = np.random.default_rng(0)
+    large = rng.normal(size=(50, 4)) * [1, 1e-4, 0, 1e3]
+    rows = sparse.block_diag([large, rng.normal(size=(2, 3)), np.zeros((5, 1))], format="csr")
+    rows = sparse.csr_array(rows.toarray())
+    fewer = fewer_rows(rows, np.repeat([0, 1, 2], [4, 3, 1]))
+    assert fewer.shape == (3 + 2, 8)
+    assert (fewer.T @ fewer).toarray() == pytest.approx((rows.T @ rows).toarray(), rel=1e-9)
+
+
+def test_a_step_stays_away_from_the_pole_of_a_prior():
+    information = StructuredInformation.of(sparse.eye_array(2, format="csr"))
+    point, bounds = np.full(2, 0.2), (np.array([1e-6, 0]), np.ones(2))
+    step = bounded_step(information, np.full(2, -0.5), point, bounds)
+    assert point + step == pytest.approx([0.1, 0], abs=1e-6)

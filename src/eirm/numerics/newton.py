@@ -14,6 +14,7 @@ from eirm.numerics.structured.information import Information, StructuredInformat
 _MOST_HALVINGS = 30
 #: So many times, only the blocks of a structured information that lost are shortened.
 _ATTEMPTS_BY_BLOCKS = 3
+_STEEPEST_FALL = 2.0
 _NEAR_ZERO = 1e-3
 _ROUNDING = 1e-13
 #: A step is accepted if it gains this share of what its slope promises (Armijo's condition).
@@ -194,11 +195,13 @@ def _step_by_blocks(
 ) -> Floats:
     """Shorten each block's step by itself, so that one wayward item holds back no other.
 
-    The reach grows with the parameter, so a slope that diverges soon comes to its bound.
+    The reach grows with the parameter, so a slope that diverges soon comes to its bound. A positive
+    parameter falls by a limited factor: from beside a prior's pole, each step would only double it.
     """
     (low, high), reach = bounds, np.maximum(1, np.abs(point) / 2)
     free = ~np.where(gradient > 0, point >= high, point <= low)
     step = information.solve(gradient, reach * free)
+    low = np.where(np.greater(low, 0), np.maximum(low, point / _STEEPEST_FALL), low)
     room = np.where(step > 0, high - point, point - low)
     step[room <= 0] = 0
     # A little beyond the bound, so that rounding cannot leave the parameter just short of it.

@@ -14,6 +14,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import csgraph
 
 from eirm.arrays import Floats, Ints, sum_by
 from eirm.families import Family
@@ -28,6 +29,7 @@ from eirm.likelihood.protocol import Curvature, Moments, SearchSettings
 from eirm.numerics.codes import Codes, distinct_rows
 from eirm.numerics.newton import Evaluation
 from eirm.numerics.structured import StructuredInformation
+from eirm.numerics.structured.arrow import fewer_rows
 from eirm.numerics.structured.information import rows_of_persons, with_columns
 from eirm.numerics.threads import map_blocks
 
@@ -118,12 +120,15 @@ class BankLikelihood:
     ----------
     responses : (persons, cells)
     weights : (persons,)
+    linked : (curve parameters,)
+        Numbers the sets of curves that no person joins, such as those of each group.
     """
 
     blocks: tuple[_Curves, ...]
     predictors: StackedPredictors
     responses: sparse.csr_array
     weights: Floats
+    linked: Ints
     rule: GridRule = FIRST_RULE
     rough: bool = False
 
@@ -150,8 +155,8 @@ class BankLikelihood:
         cell = (first_cell[curve] + long.response[rows])[order]
         shape = long.n_persons, sum(own.cells.size for own in blocks)
         responses = sparse.csr_array((np.ones(len(cell)), cell, starts), shape)
-        weights = data.sampling.weights
-        return cls(blocks, stacked, responses, np.ones(shape[0]) if weights is None else weights)
+        weights = np.ones(shape[0]) if data.sampling.weights is None else data.sampling.weights
+        return cls(blocks, stacked, responses, weights, _linked_parameters(blocks, responses))
 
     @property
     def integration(self) -> Integration:
@@ -179,17 +184,16 @@ class BankLikelihood:
         in_predictors, chain = in_curves @ jacobian, self._chain(at)
         if curvature is Curvature.NONE:
             return Evaluation(posterior.value, in_predictors @ chain)
-        jacobian = jacobian @ chain
         degree = 1 if self.rough else _DEGREE[curvature]
         within, missing = self._information(posterior, counts, degree)
         half, *others = (own.products(in_curves, len(at.value)) for own in self.blocks)
         half = sum(others, half)
         matrix = sparse.csr_array(at.matrix)
         bends = matrix.T @ (matrix * (in_predictors * at.second)[:, None])
-        complete = jacobian.T @ within @ jacobian - chain.T @ (half + half.T) @ chain - bends
-        information = StructuredInformation(
-            sparse.csr_array(complete), with_columns(missing, jacobian)
-        )
+        # In two steps, since all the curves of a group share a spread that may have many terms.
+        complete = chain.T @ (jacobian.T @ within @ jacobian - half - half.T) @ chain - bends
+        missing = with_columns(with_columns(missing, jacobian), chain)
+        information = StructuredInformation(sparse.csr_array(complete), missing)
         return Evaluation(posterior.value, in_predictors @ chain, information)
 
     def coarse(self) -> Self:
@@ -278,7 +282,8 @@ class BankLikelihood:
             blocks += expanded[:size, :size, own.cells].sum(axis=2)
             rows, columns = np.broadcast_arrays(place[:, None], place)
             within.append(sparse.csr_array((blocks.ravel(), (rows.ravel(), columns.ravel()))))
-        return sparse.block_diag(within, format="csr"), sparse.vstack(missing, format="csr")
+        rows = fewer_rows(sparse.vstack(missing, format="csr"), self.linked)
+        return sparse.block_diag(within, format="csr"), rows
 
     def _expansions(self, posterior: _Posterior, degree: int) -> Iterator[_Expansion]:
         """Expand the scores, times the root of each person's weight."""
@@ -327,6 +332,19 @@ class BankLikelihood:
         for own in self.blocks:
             places[own.cells, : len(own.positions)] = own.positions.T
         return places
+
+
+def _linked_parameters(blocks: Sequence[_Curves], responses: sparse.csr_array) -> Ints:
+    """Number the sets of curve parameters that persons join."""
+    n_persons, n_cells = responses.shape
+    curve = np.empty(n_cells, dtype=np.int32)
+    for own in blocks:
+        curve[own.cells] = own.cells[0]
+    starts = np.append(np.zeros(n_cells, dtype=int), responses.indptr)
+    entries = responses.data, curve[responses.indices], starts
+    graph = sparse.csr_array(entries, (n_cells + n_persons,) * 2)
+    sets = csgraph.connected_components(graph, directed=False)[1]
+    return np.concatenate([np.tile(sets[own.cells[0]], len(own.positions)) for own in blocks])
 
 
 def _blocks(

@@ -13,6 +13,9 @@ from eirm.numerics.structured.blocks import Blocks
 
 #: The border and each block hold at most this share of the parameters, or nothing is gained.
 _LARGEST_SHARE = 1 / 4
+#: A set's rows are replaced if it has so many for each column, and at most so many columns.
+_ROWS_A_COLUMN, _MOST_REPLACED = 1.5, 800
+_ROUNDING = 1e-14
 
 
 def find_arrow(complete: sparse.csr_array, missing: sparse.csr_array) -> Blocks | None:
@@ -62,15 +65,50 @@ def invert_arrow(
     return arrow.matrix(stacks), linalg.solve_triangular(root, loadings.T, lower=True).T
 
 
+def fewer_rows(rows: sparse.csr_array, sets: Ints) -> sparse.csr_array:
+    """Return rows with the same ``rows.T @ rows``, if each lies in one of the `sets` (columns,).
+
+    A group needs no more rows than it has columns, however many its persons are.
+    """
+    filled, n_columns = np.flatnonzero(np.diff(rows.indptr)), np.bincount(sets)
+    owner = sets[rows.indices[rows.indptr[filled]]]
+    n_rows = np.bincount(owner, minlength=len(n_columns))
+    replaced = (n_rows > _ROWS_A_COLUMN * n_columns) & (n_columns <= _MOST_REPLACED)
+    if not replaced.any():
+        return rows
+    parts = [rows[filled[~replaced[owner]]]]
+    for number in np.flatnonzero(replaced):
+        used, squares = _used_squares(rows[filled[owner == number]])
+        scale = np.sqrt(np.maximum(np.diag(squares), 1e-300))
+        values, vectors = np.linalg.eigh(squares / scale / scale[:, None])
+        kept = values > _ROUNDING * values[-1]
+        root = (vectors[:, kept] * np.sqrt(values[kept])).T * scale
+        starts = np.arange(len(root) + 1, dtype=np.int32) * len(used)
+        entries = root.ravel(), np.tile(used.astype(np.int32), len(root)), starts
+        parts.append(sparse.csr_array(entries, (len(root), len(sets))))
+    return sparse.vstack(parts, format="csr")
+
+
 def _squares(rows: sparse.csr_array) -> Floats:
-    """Return ``rows.T @ rows``, by dense products of the columns that are used."""
-    used = np.flatnonzero(np.bincount(rows.indices, minlength=rows.shape[1]))
-    total, squares = np.zeros((len(used),) * 2), np.zeros((rows.shape[1],) * 2)
-    for start in range(0, rows.shape[0], 2_000):
-        some = rows[start : start + 2_000][:, used].toarray()
-        total += some.T @ some
+    """Return ``rows.T @ rows``."""
+    used, total = _used_squares(rows)
+    squares = np.zeros((rows.shape[1],) * 2)
     squares[np.ix_(used, used)] = total
     return squares
+
+
+def _used_squares(rows: sparse.csr_array) -> tuple[Ints, Floats]:
+    """Return the columns that have entries, and ``rows.T @ rows`` among them, by dense products."""
+    is_used = np.bincount(rows.indices, minlength=rows.shape[1]) > 0
+    used, place = np.flatnonzero(is_used), np.cumsum(is_used, dtype=np.int32) - 1
+    narrow = sparse.csr_array(
+        (rows.data, place[rows.indices], rows.indptr), (rows.shape[0], len(used))
+    )
+    total = np.zeros((len(used),) * 2)
+    for start in range(0, rows.shape[0], 2_000):
+        some = narrow[start : start + 2_000].toarray()
+        total += some.T @ some
+    return used, total
 
 
 def _first_columns(matrix: sparse.csr_array, among: Bools) -> Ints:

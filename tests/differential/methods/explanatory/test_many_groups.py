@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import eirm
 from eirm.differential.methods.explanatory import significance
@@ -149,3 +149,28 @@ def test_the_evidence_for_guessing_is_the_same_from_a_structured_information(mon
     monkeypatch.setattr("eirm.likelihood.choice.is_bank", lambda *_: True)
     monkeypatch.setattr(fit, "_MOST_WHOLE_COVARIANCE", 0)
     assert evidence() == pytest.approx(whole, rel=0.01)
+
+
+def test_groups_of_three_have_the_sign_of_their_unanimous_answers():
+    scores, group = countries(n_groups=30, size=3, n_items=30)
+    table = eirm.dif(grouped(scores, group), "group", reference="pooled", anchor="all").table
+    right = scores.reshape(30, 3, 30).sum(axis=1).T.ravel()
+    assert_array_equal(np.isposinf(table.estimate), right == 3)
+    assert_array_equal(np.isneginf(table.estimate), right == 0)
+    assert (table.pvalue < 0.05).mean() < 0.07
+
+
+def test_copies_of_a_person_in_one_cluster_leave_the_pooled_errors_as_they_are():
+    scores, group = countries(size=150)
+
+    def table(copies):
+        persons = np.repeat(np.arange(len(group)), copies)
+        responses = grouped(scores[persons], group[persons])
+        responses = responses.with_properties(pd.DataFrame({"school": persons}))
+        return eirm.dif(
+            responses, "group", reference="pooled", anchor="all", cluster="school"
+        ).table
+
+    once, thrice = table(1), table(3)
+    assert once.grade[0] == "C"
+    assert_allclose(thrice[NUMBERS], once[NUMBERS], atol=2e-3, rtol=2e-3)
