@@ -259,3 +259,19 @@ def test_quantile_residuals_draw_nested_effects_jointly():
     frame["y"] = rng.poisson(np.exp(eta))
     model = eirm.fit("y ~ 1 + (1|id/testlet)", frame, family="poisson", nagq=1)
     assert model.residuals("quantile", seed=1).std() == pytest.approx(1, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("terms", "rest", "options"),
+    [
+        ("0 + item:step", "step", {"family": "cumulative", "discrimination": "1"}),
+        ("0 + step:item", "step", {"family": "adjacent"}),
+        ("item + item:step", "item + step", {"family": "cumulative"}),
+    ],
+)
+def test_a_model_without_a_term_keeps_its_steps(mixed, terms, rest, options):
+    whole, smaller = (eirm.fit(f"score ~ {t} + (1|id)", mixed, **options) for t in (terms, rest))
+    row, by_refit = whole.drop1().table.iloc[-1], eirm.anova(smaller, whole).table.iloc[-1]
+    assert row["statistic"] == pytest.approx(by_refit["statistic"], abs=1e-3)
+    assert row["df"] == by_refit["df"] == whole.wald_test_terms().loc[row.name, "df"]
+    assert np.isfinite(smaller.drop1().table["aic"]).all()

@@ -10,7 +10,8 @@ from scipy import linalg, special
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.errors import NotIdentifiedError, OptionError, check_choice, listing, unknown
-from eirm.formula import Recipe
+from eirm.formula import STEP, Recipe
+from eirm.formula.coding import CodedTerm, VariableCoding
 from eirm.inference.constraints import Constraints
 from eirm.inference.estimates import Estimates
 from eirm.inference.hypothesis import HypothesisTest
@@ -27,12 +28,15 @@ class TermColumns(NamedTuple):
         The prefix of its predictor's labels: empty for the easiness, or as "discrimination:".
     holds_constant
         Whether its columns add up to one, so that it stands in for an intercept.
+    steps : (columns,) or None
+        Each column's step, if the term stands in for ``step``, as in ``0 + item:step``.
     """
 
     columns: Ints
     variables: frozenset[str]
     predictor: str
     holds_constant: bool
+    steps: Ints | None = None
 
 
 def term_columns(
@@ -43,17 +47,29 @@ def term_columns(
     for prefix, own in {"": recipe, **{f"{name}:": own for name, own in named.items()}}.items():
         has_constant = False
         for term in own.fixed:
-            indicators = all(
-                coding.table is not None and coding.table.shape[0] == coding.table.shape[1]
-                for coding in term.codings
-            )
+            indicators = all(map(_has_every_level, term.codings))
             if (name := prefix + term.name) in columns:
                 holds_constant = indicators and not has_constant
+                steps = None if own.steps is None else _steps_held(term)
                 terms[name] = TermColumns(
-                    columns[name], frozenset(term.variables), prefix, holds_constant
+                    columns[name], frozenset(term.variables), prefix, holds_constant, steps
                 )
             has_constant |= indicators
     return terms
+
+
+def _has_every_level(coding: VariableCoding) -> bool:
+    return coding.table is not None and coding.table.shape[0] == coding.table.shape[1]
+
+
+def _steps_held(term: CodedTerm) -> Ints | None:
+    """Return each column's step, if summing over the term's other factors gives ``step`` itself."""
+    others = [coding for coding in term.codings if coding.label != STEP]
+    if not 0 < len(others) < len(term.codings) or not all(map(_has_every_level, others)):
+        return None
+    sizes = [len(coding.names) for coding in term.codings]
+    places = np.unravel_index(np.arange(len(term.names)), sizes, order="F")
+    return places[[coding.label for coding in term.codings].index(STEP)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,14 +199,17 @@ class TermTests:
     def _contrasts(self, names: Collection[str], finite: bool) -> tuple[Ints, Floats]:
         """Return the terms' columns, and the estimable combinations (m, those columns) of them.
 
-        The model without the terms keeps a constant, which one of them may stand in for.
+        The model without the terms keeps a constant and its steps, which they may stand in for.
         """
         terms = [self.terms[name] for name in names]
         columns = np.concatenate([term.columns for term in terms])
         check_dense_size(len(columns))
         free = [self.estimates.null[columns]]
         for term in terms:
-            if term.holds_constant and term.variables:
+            if term.steps is not None:
+                by_step = np.eye(term.steps.max() + 1)[term.steps]
+                free.append((columns[:, None] == term.columns) @ by_step)
+            elif term.holds_constant and term.variables:
                 free.append(np.isin(columns, term.columns)[:, None] * 1.0)
         if finite:
             free.append(self.estimates.directions[columns])

@@ -12,6 +12,7 @@ from eirm.display import Section, Summarized, Summary
 from eirm.errors import OptionError
 from eirm.estimation.fit import Fit
 from eirm.estimation.profile import profile
+from eirm.formula import STEP
 from eirm.formula.updating import updated
 from eirm.immutable import protect_fields, protected
 from eirm.inference.comparison import FitStatistics
@@ -108,6 +109,8 @@ def drop1(
             for name, term in tests.terms.items()
             if term.variables and not tests.containing(name) and not tests.is_held(name)
         ]
+        if fit.data.family.ordered_predictors:  # equal thresholds would leave no middle score
+            terms = [name for name in terms if name != STEP]
     rows = {"<none>": (whole.aic, np.nan, np.nan)}
     for name in [terms] if isinstance(terms, str) else terms:
         matrix, constants, _ = tests.constraints([name])
