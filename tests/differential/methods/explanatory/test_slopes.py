@@ -331,3 +331,10 @@ def test_small_groups_show_no_dif_that_is_not_there():
     fair = eirm.Responses.from_wide(pd.DataFrame(scores).add_prefix("Q").assign(g=group), "Q*")
     pvalues = eirm.dif(fair, "g", reference=0).table[["pvalue", "slope_pvalue"]]
     assert (pvalues.min() > 0.05 / pvalues.count()).all()
+
+
+def test_a_random_weight_without_variance_under_guessing():
+    biased = eirm.simulate(500, 6, model="3pl", dif={"item3": -1}, seed=3)
+    result = eirm.dif(biased, **GROUPS, method=EIRM(model="3pl"))
+    row = result.random_weights(items="item3").iloc[0]
+    assert row[["sd", "statistic", "df", "pvalue", "status"]].tolist() == [0, 0, 1, 1, "ok"]

@@ -20,7 +20,8 @@ from eirm.numerics.rank import independent_columns
 
 Items = str | Iterable[str] | None
 #: With slopes no two persons share an integral, so a random weight gets few nodes an axis.
-_NODES_WITH_SLOPES = 5
+#: Guessing skews the posteriors, and with five nodes the likelihood is then off by whole units.
+_NODES_WITH_SLOPES, _NODES_WITH_GUESSING = 5, 9
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +66,8 @@ class Refits:
     def _random(self, focal: int, members: Bools) -> dict[str, float | str]:
         cells, models = self.cells, self.cells.models
         if cells.has_slopes:
-            models = replace(models, nagq=_NODES_WITH_SLOPES)
+            guessed = cells.curves[0].guessing.any()
+            models = replace(models, nagq=_NODES_WITH_GUESSING if guessed else _NODES_WITH_SLOPES)
         if not (members & cells.finite[focal]).any():
             return {"status": "no item with a finite estimate"}
         free = cells.study.administered & ~self.anchor
@@ -95,7 +97,13 @@ class Refits:
             row["sd"] *= cells.sds[focal + 1]  # the group's spread multiplies all its effects
         if models.sampled:
             return row | {"status": "no test under weights or clusters"}
-        test = likelihood_ratio_test(models.restricted(effects), model)
+        if row["sd"] == 0:  # the two models are then one, and differ only by their quadrature
+            df = 1 + (spread["var2"] == label).sum()
+            return row | {"statistic": 0.0, "df": df, "pvalue": 1.0, "status": OK}
+        try:
+            test = likelihood_ratio_test(models.restricted(effects), model)
+        except OptionError:  # the larger model fits worse
+            return row | {"status": "no test, as a fit did not converge"}
         return row | {
             "statistic": test.statistic,
             "df": test.df,
