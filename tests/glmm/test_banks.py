@@ -66,3 +66,22 @@ def test_a_file_that_is_no_bank_is_refused(table, words, tmp_path):
     pd.DataFrame(table).to_csv(tmp_path / "items.csv", index=False)
     with pytest.raises(eirm.EirmError, match=words):
         eirm.fit(RASCH, NEW, fixed=tmp_path / "items.csv")
+
+
+def test_a_graded_bank_is_held_beside_a_latent_regression(mixed):
+    bank = eirm.fit_irt(mixed, "grm", person="id", response="score")
+    options = {"family": "cumulative", "discrimination": "0 + item"}
+    by_formula = eirm.fit("score ~ 0 + item:step + (1|id)", mixed, **options)
+    formula = "score ~ 0 + item:step + ses + group + (1|id)"
+    one, other = (eirm.fit(formula, mixed, fixed=b, **options) for b in (bank, by_formula))
+    assert one.params["ses"] == pytest.approx(other.params["ses"], abs=1e-3)
+    assert one.llf == pytest.approx(other.llf, abs=1e-2)
+
+
+def test_the_mean_ability_does_not_depend_on_the_names_of_the_testlets(mixed):
+    bank = eirm.fit("y ~ 0 + item + (1|id)", mixed[mixed["id"] < 30])
+    formula = "y ~ 0 + item + (1|id) + diag(0 + half|id)"
+    renamed = mixed.assign(half=mixed["half"].map({"odd": "a", "even": "b"}))
+    one, other = (eirm.fit(formula, rows, fixed=bank).params for rows in (mixed, renamed))
+    label = "mean(Intercept|id)"
+    assert one[label] == pytest.approx(other[label], abs=1e-3)

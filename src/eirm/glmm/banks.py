@@ -118,7 +118,9 @@ def _with_items(spec: ModelSpec, items: list[KnownItem]) -> ModelSpec:
 def _item_term(spec: ModelSpec) -> tuple[str, ...]:
     """Return the term that gives each item, or each of its steps, an easiness of its own."""
     formula, column = spec.formula, spec.item or "item"
-    for term in formula.terms[:1]:
+    # Terms are sorted by their order, so the covariates come before item:step.
+    main = [t for t in formula.terms if spec.family.ordinal and len(t) == 1 and STEP not in t]
+    for term in [term for term in formula.terms if term not in main][:1]:
         others = [label for label in term if label != STEP]
         fits = len(others) == 1 and len(term) == 1 + spec.family.ordinal
         if fits and formula.expressions[others[0]].columns([column]):

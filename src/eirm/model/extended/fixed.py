@@ -49,6 +49,10 @@ def anchored_means(data: ModelData) -> dict[str, int | None]:
     among_free = independent_columns(products[np.ix_(free, free)])[0][-z.shape[1] :]
     freed = np.flatnonzero(among_free & ~among_all).tolist()
     constant = (grouping.matrix == 1).all(axis=0)
+    by_items = all(roles.levels[name] == "item" for name in roles.dimensions)
+    if constant.any() and by_items and np.linalg.matrix_rank(grouping.matrix) < len(constant):
+        # With means for testlets, the general ability's would be that of the last testlet.
+        freed = [k for k in freed if constant[k]]
     return {_label("mean", grouping, k): None if constant[k] else k for k in freed}
 
 
