@@ -88,6 +88,8 @@ def _far_means(columns: Ints, sizes: Floats, n_columns: int) -> Floats:
     # Most entries are an indicator's. Only a column with other entries can be far from zero.
     varies = np.zeros(n_columns, dtype=bool)
     varies[columns[sizes != 1]] = True
+    if not varies.any():
+        return np.zeros(n_columns)
     counted = np.flatnonzero(varies[columns] & (sizes > 0))
     columns, sizes = columns[counted], sizes[counted]
     counts = np.maximum(sum_by(columns, None, n_columns), 1)

@@ -61,8 +61,8 @@ def check_variances(sample: Sample, data: ModelData) -> None:
                     f"or check that {name!r} repeats over rows."
                 )
         hits, most = levels.sum(reached), levels.sum(possible)
-        constant = (grouping.matrix == grouping.matrix[0]).all(axis=0) & (grouping.matrix[0] != 0)
-        if constant.any() and ((hits < 1e-9) | (hits > most - 1e-9)).all():
+        z, are_extreme = grouping.matrix, ((hits < 1e-9) | (hits > most - 1e-9)).all()
+        if are_extreme and ((z == z[0]).all(axis=0) & (z[0] != 0)).any():
             raise NotIdentifiedError(
                 f"Every level of {name!r} has a perfect or a zero score, so the variance is "
                 "infinite and the items' easiness is not identified. Check the response column."

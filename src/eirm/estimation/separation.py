@@ -113,7 +113,8 @@ def _patterns(sample: Sample) -> Ints:
     """Number the entries of y by the signs in their design row, whatever a covariate's size."""
     design, digits = sample.design, []
     for part, rows in ((design.types, sample.step_rows), (design.persons, person_rows(design))):
-        x = part.matrix
+        if not (x := part.matrix).nnz:
+            continue
         signs = sparse.csr_array((np.sign(x.data), x.indices, x.indptr), x.shape)
         codes, size = value_codes(signs @ (mix(np.arange(x.shape[1])) >> 24).astype(float))
         digits.append(Codes(np.broadcast_to(codes[rows], sample.y.shape).ravel(), size))

@@ -11,7 +11,7 @@ Two models must sum their rows alike. That is so if the rows came in the same or
 buckets are chosen by the response and the totals of its person and item, which no order changes.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from typing import NamedTuple, Self
@@ -107,7 +107,7 @@ class ModelSpaces:
         For the digest of each way to key the rows, the space of each part of the model.
     """
 
-    sketches: dict[str, dict[str, Space]]
+    sketches: Mapping[str, dict[str, Space]]
 
     @classmethod
     def of(
@@ -117,17 +117,7 @@ class ModelSpaces:
         random: Sequence[RandomBlock],
     ) -> Self:
         """Sketch each predictor, a sum of blocks, under each of the `keys` (rows,)."""
-        sketches = {}
-        for key in keys:
-            bucket = (mix(key, salt=1) & np.uint64(_BUCKETS - 1)).astype(np.intp)
-            weight = (mix(key, salt=2) >> np.uint64(11)) / 2.0**52 - 1
-            spaces = {
-                name: _predictor(blocks, bucket, weight) for name, blocks in predictors.items()
-            }
-            spaces[RANDOM] = _covariance(random, bucket % _COVARIANCE_BUCKETS, weight)
-            digest = blake2b(mix(key).sum().tobytes(), digest_size=8).hexdigest()
-            sketches[digest] = spaces
-        return cls(sketches)
+        return cls(_SketchesOnDemand(keys, predictors, random))
 
     def outside(self, larger: "ModelSpaces") -> list[str] | None:
         """Name the parts of this model that `larger` lacks; None if that cannot be told."""
@@ -153,11 +143,41 @@ class ModelSpaces:
         return type(self)(sketches)
 
 
+class _SketchesOnDemand(Mapping[str, dict[str, Space]]):
+    """The spaces under each key's digest. A comparison asks for those of one key alone."""
+
+    def __init__(
+        self,
+        keys: Sequence[Ints],
+        predictors: Mapping[str, Sequence[Block]],
+        random: Sequence[RandomBlock],
+    ) -> None:
+        self._keys = {blake2b(mix(k).sum().tobytes(), digest_size=8).hexdigest(): k for k in keys}
+        self._predictors, self._random = predictors, random
+        self._made: dict[str, dict[str, Space]] = {}
+
+    def __getitem__(self, digest: str) -> dict[str, Space]:
+        if digest not in self._made:
+            key = self._keys[digest]
+            bucket = (mix(key, salt=1) & np.uint64(_BUCKETS - 1)).astype(np.intp)
+            weight = (mix(key, salt=2) >> np.uint64(11)) / 2.0**52 - 1
+            spaces = {name: _predictor(b, bucket, weight) for name, b in self._predictors.items()}
+            spaces[RANDOM] = _covariance(self._random, bucket & (_COVARIANCE_BUCKETS - 1), weight)
+            self._made[digest] = spaces
+        return self._made[digest]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+
 def _predictor(blocks: Sequence[Block], bucket: Ints, weight: Floats) -> Space:
     width = blocks[0].matrix.shape[1]
     squares = sum(sum_by(b.matrix.indices, b.matrix.data**2, width) for b in blocks)
     used, coefficients = np.flatnonzero(squares), _generic(np.sqrt(squares))
-    values = sum((b.offset + b.matrix @ coefficients)[b.rows] for b in blocks)
+    values = sum((b.offset + b.matrix @ coefficients).take(b.rows) for b in blocks)
     member = sum_by(bucket, weight * values, _BUCKETS)
     buckets = min(_BUCKETS, 2 ** (len(used) + 8).bit_length())
     merged = bucket & (buckets - 1)

@@ -71,11 +71,10 @@ def needs_structure(compressed: CompressedData) -> bool:
 
 def _has_many_curves(compressed: CompressedData) -> bool:
     """The dense grid has an information on every item's curve, even if its values are held."""
-    item, on_grid = (
-        compressed.data.item,
-        compressed.sd_in_spread and len(compressed.covariances) == 1,
-    )
-    return on_grid and item is not None and len(item.levels) > _MOST_ON_GRID
+    if not compressed.sd_in_spread or len(compressed.covariances) > 1:
+        return False
+    item = compressed.data.item
+    return item is not None and len(item.levels) > _MOST_ON_GRID
 
 
 def bank_likelihood(compressed: CompressedData) -> Likelihood:

@@ -16,6 +16,8 @@ from eirm.numerics.threads import map_blocks
 
 _ROWS_IN_CACHE = 2_048
 _ROWS_AT_ONCE = 32_768
+#: Up to this many entries, a dense matrix is the quicker however few are filled.
+_SMALL_MATRIX = 40_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +70,13 @@ class Columns(NamedTuple):
         """Keep the columns of `matrix` that hold something."""
         used = np.zeros(matrix.shape[1], dtype=bool)
         used[matrix.indices] = True
-        at, place = np.flatnonzero(used), np.cumsum(used) - 1
+        at = np.flatnonzero(used)
+        if matrix.shape[0] * matrix.shape[1] <= _SMALL_MATRIX:
+            return cls(at, matrix.toarray().take(at, axis=1))
+        place = np.cumsum(used) - 1
         shape = (matrix.shape[0], len(at))
         narrow = sparse.csr_array((matrix.data, place[matrix.indices], matrix.indptr), shape)
-        small = shape[0] * shape[1] <= max(8 * matrix.nnz, 40_000)
+        small = shape[0] * shape[1] <= max(8 * matrix.nnz, _SMALL_MATRIX)
         return cls(at, narrow.toarray() if small else narrow)
 
     def rows(self, rows: Ints) -> "Columns":
@@ -147,6 +152,8 @@ def transposed_times(design: Design, values: Floats) -> Floats:
     types, persons = design.types, design.persons
     by_type = np.zeros((len(values), len(types.offset) // len(values)))
     by_type[:, : design.rows_by_type.size] = [design.rows_by_type.sum(step) for step in values]
+    if not persons.matrix.nnz:
+        return types.matrix.T @ by_type.ravel()
     by_person = sum(design.rows_by_person.sum(step) for step in values)
     by_row = np.bincount(persons.index, by_person, len(persons.offset))
     return types.matrix.T @ by_type.ravel() + persons.matrix.T @ by_row

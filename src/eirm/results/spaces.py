@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from eirm.arrays import Ints, sum_by
 from eirm.formula import Part
@@ -55,7 +55,8 @@ def model_spaces(data: ModelData) -> ModelSpaces:
         z = grouping.covariates(row_type)[own_step, np.arange(len(row))]
         is_wide = isinstance(data.observed, Wide)
         level = chosen.person[place] if is_wide else grouping.step_levels[own_step, row]
-        modelled = linalg.block_diag(*(np.ones((size, size)) for size in grouping.blocks))
+        block = np.repeat(np.arange(len(grouping.blocks)), grouping.blocks)
+        modelled = 1.0 * (block == block[:, None])
         own = classes if grouping.name == data.roles.person else 0 * classes
         for k in range(own.max() + 1):
             random.append(RandomBlock(z * (own == k)[:, None], level, modelled))

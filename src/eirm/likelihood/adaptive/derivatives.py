@@ -157,7 +157,7 @@ def between_entries(z: Floats, second: Floats, entries: tuple[Ints, Ints]) -> Fl
     if z.shape[-1] == 1:
         second = second.sum(axis=-1, keepdims=True)
     if size == 1:  # a variance for each group: many effects, whose pairs are not to be formed
-        return np.tensordot(z * second[:, 0], z, ([0, 2], [0, 2]))[np.ix_(effect, effect)]
+        return np.tensordot(z * second[:, 0], z, ([0, 2], [0, 2]))[effect[:, None], effect]
     squares = (z[:, :, None] * z[:, None]).transpose(1, 2, 0, 3).reshape(z.shape[1] ** 2, -1)
     sums = squares @ second.transpose(0, 3, 1, 2).reshape(-1, size**2)
     return sums[effect[:, None] * z.shape[1] + effect, dimension[:, None] * size + dimension]

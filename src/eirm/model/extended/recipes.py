@@ -89,8 +89,9 @@ def _with_predictors(
     type_row, person_row = types.example, persons.example[person_classes.example]
 
     old = _at_steps(design.types.index[type_row], len(design.types.offset), steps)
-    x = design.types.matrix[old] + moved[np.tile(person_rows(design)[type_row], steps)]
-    w = _only(design.persons.matrix, inside)[person_rows(design)[person_row]]
+    owners = design.persons.index[design.person[type_row]]
+    x = design.types.matrix[old] + moved[np.tile(owners, steps)]
+    w = _only(design.persons.matrix, inside)[design.persons.index[person_classes.example]]
     easiness, shift, mean = _only(x, ~inside), _only(x, inside), w
     if roles.origin is not None:
         easiness = easiness + _unit_column(roles.origin, easiness.shape)
@@ -191,9 +192,10 @@ def _appended(part: Part, column: Floats) -> Part:
 
 def _by_row(design: Design, steps: int) -> Part:
     """Join the two parts of a design into one, which the rows own."""
-    rows = _split([design.types.index, person_rows(design)])
+    by_person = [person_rows(design)] if len(design.persons.offset) > 1 else []
+    rows = _split([design.types.index, *by_person])
     types = _at_steps(design.types.index[rows.example], len(design.types.offset), steps)
-    persons = np.tile(person_rows(design)[rows.example], steps)
+    persons = np.tile(design.persons.index[design.person[rows.example]], steps)
     matrix = design.types.matrix[types] + design.persons.matrix[persons]
     return Part(rows.number, matrix, design.types.offset[types] + design.persons.offset[persons])
 
