@@ -39,14 +39,16 @@ from eirm.model.sample import Sample, by_person
 from eirm.numerics.codes import Codes, distinct_rows
 from eirm.numerics.hashing import mix
 from eirm.numerics.newton import Evaluation
+from eirm.numerics.threads import map_blocks
 
 #: The modes are sought until a step is below this many posterior SDs, and that step is taken.
 _MODE_TOLERANCE = 0.5
 _ENTRIES_PER_BATCH = 32_768
 #: Up to this many entries over all nodes, the first pass is kept in memory for the second.
 _MOST_KEPT_ENTRIES = 5_000_000
-_NO_MASS = 1e-10
-_SCORES_AT_ONCE = 500_000
+#: The scores leave out the nodes at which a run of patterns has less mass.
+_NO_MASS = 1e-8
+_SCORES_AT_ONCE = 1_000_000
 _LEAST_PATTERNS = 64
 
 
@@ -81,7 +83,6 @@ class _GradientTable(NamedTuple):
 class _NodeScores(NamedTuple):
     """The `mass` (patterns, nodes) of some patterns, and their g (parameters, patterns, nodes)."""
 
-    patterns: Ints
     parameters: Ints
     mass: Floats
     scores: Floats
@@ -181,8 +182,10 @@ class NestedQuadrature:
                 (block.cells, node, self.quadrature.columns.cell_gradients(block, own))
             )
         means = np.zeros((len(outer.mass), len(x)))
-        for part in self._node_scores(self._table(gradients, outer_nodes), outer.mass):
-            means[np.ix_(part.patterns, part.parameters)] = part.means().T
+        table = self._table(gradients, outer_nodes)
+        for patterns in self._neighbours(table, outer.mass):
+            part = self._node_scores(table, outer.mass, patterns)
+            means[np.ix_(patterns, part.parameters)] = part.means().T
         # A cell holds its units' mean responses, and the gradient is linear in them.
         merged_part = (self._counts @ by_person(self.cells.design, self.cells.y))[self._pattern]
         difference = sparse.csr_array(by_person(self._sample.design, self._sample.y) - merged_part)
@@ -276,46 +279,47 @@ class NestedQuadrature:
         pairs = sparse.csr_array((np.ones(len(example)), places), (n_cells, len(example)))
         return _GradientTable(pairs, entries.col[example], values, size)
 
-    def _node_scores(self, table: _GradientTable, mass: Floats) -> Iterator[_NodeScores]:
-        """Yield g for some patterns at a time, without the nodes at which they have no mass."""
-        # Neighbours in this order tend to meet the same person-level coefficients, as of schools,
-        # and to have their mass on the same few nodes.
+    def _neighbours(self, table: _GradientTable, mass: Floats) -> list[Ints]:
+        """Cut the patterns into runs that meet the same coefficients, with mass on the same nodes.
+
+        That matters for person-level coefficients, as of schools, and for narrow posteriors.
+        """
         first_cell = self._counts.indices[self._counts.indptr[:-1]]
         order = np.lexsort((mass.argmax(axis=1), self.cells.design.persons.index[first_cell]))
         count = max(_LEAST_PATTERNS, _SCORES_AT_ONCE // (mass.shape[1] * table.size))
-        for patterns in np.array_split(order, ceil(len(order) / count)):
-            nodes = np.flatnonzero(mass[patterns].max(axis=0) > _NO_MASS)
-            counts = self._counts[patterns]
-            cells, cell = np.unique(counts.indices, return_inverse=True)
-            counts = sparse.csr_array(
-                (counts.data, cell, counts.indptr), (len(patterns), len(cells))
-            )
-            own = table.pairs[cells]
-            pairs, owner = own.indices, np.repeat(np.arange(len(cells)), np.diff(own.indptr))
-            used, parameter = np.unique(table.parameter[pairs], return_inverse=True)
-            # Each pair adds to its parameter's score in the patterns that hold its cell.
-            held = counts.tocsc()[:, owner]
-            rows = held.indices + np.repeat(parameter * len(patterns), np.diff(held.indptr))
-            shape = len(used) * len(patterns), len(pairs)
-            scores = (
-                sparse.csc_array((held.data, rows, held.indptr), shape)
-                @ table.values[np.ix_(pairs, nodes)]
-            )
-            yield _NodeScores(
-                patterns,
-                used,
-                mass[np.ix_(patterns, nodes)],
-                scores.reshape(len(used), len(patterns), len(nodes)),
-            )
+        return np.array_split(order, ceil(len(order) / count))
+
+    def _node_scores(self, table: _GradientTable, mass: Floats, patterns: Ints) -> _NodeScores:
+        """Return g for some patterns, without the nodes at which none of them has mass."""
+        nodes = np.flatnonzero(mass[patterns].max(axis=0) > _NO_MASS)
+        counts = self._counts[patterns]
+        cell, cells = pd.factorize(counts.indices)
+        counts = sparse.csr_array((counts.data, cell, counts.indptr), (len(patterns), len(cells)))
+        own = table.pairs[cells]
+        pairs, owner = own.indices, np.repeat(np.arange(len(cells)), np.diff(own.indptr))
+        parameter, used = pd.factorize(table.parameter[pairs], sort=True)
+        # Each pair adds to its parameter's score in the patterns that hold its cell.
+        held = counts.tocsc()[:, owner]
+        rows = held.indices + np.repeat(parameter * len(patterns), np.diff(held.indptr))
+        sums = sparse.csc_array(
+            (held.data, rows, held.indptr), (len(used) * len(patterns), len(pairs))
+        )
+        scores = sums @ table.values.take(pairs, axis=0).take(nodes, axis=1)
+        shape = len(used), len(patterns), len(nodes)
+        return _NodeScores(used, mass[np.ix_(patterns, nodes)], scores.reshape(shape))
 
     def _score_covariance(self, table: _GradientTable, mass: Floats) -> Floats:
-        total = np.zeros((table.size, table.size))
-        for part in self._node_scores(table, mass):
+        def of_run(patterns: Ints) -> tuple[Ints, Floats]:
+            part = self._node_scores(table, mass, patterns)
             deviations = part.scores
             deviations -= part.means()[:, :, None]
-            deviations *= np.sqrt(part.mass * self._weights[part.patterns, None])
             flat = deviations.reshape(len(deviations), part.mass.size)
-            total[np.ix_(part.parameters, part.parameters)] += flat @ flat.T
+            flat *= np.sqrt(part.mass * self._weights[patterns, None]).ravel()
+            return part.parameters, flat @ flat.T
+
+        total = np.zeros((table.size, table.size))
+        for used, products in map_blocks(of_run, self._neighbours(table, mass)):
+            total[np.ix_(used, used)] += products
         return total
 
 
