@@ -132,5 +132,5 @@ def _theta(grouping: Grouping, covariance: Covariance) -> Floats:
         shared = ~covariance.pivots & (covariance.columns == 0)
         theta[shared] = _CORRELATION
     elif covariance.shape[1] > 1:
-        theta[is_met.all(axis=0)[covariance.rows] & (covariance.rows > 0)] *= _SLOPE_SD
+        theta[np.asarray(is_met.all(axis=0))[covariance.rows] & (covariance.rows > 0)] *= _SLOPE_SD
     return theta
