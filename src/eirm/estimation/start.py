@@ -49,7 +49,7 @@ def starting_points(
     theta = [_theta(*pair) for pair in zip(design.groupings, covariances, strict=True)]
     targets = (_working_response(sample, family, *pair, bool(covariances)) for pair in totals)
     betas = [_solve(gram, transposed_times(design, target)) for target in targets]
-    if len(covariances) > 1 and family.link == "logit" and not family.ordinal:
+    if len(covariances) > 1 and family.link == "logit" and not family.ordered_predictors:
         residuals = _marginal_residuals(sample, family, betas[0])
         for own, grouping in zip(theta, design.groupings, strict=True):
             if len(own) == 1 and (grouping.matrix == 1).all():
@@ -64,9 +64,10 @@ def _solve(gram: Matrix, products: Floats) -> Floats:
 
 def _marginal_residuals(sample: Sample, family: Family, beta: Floats) -> tuple[Floats, Floats]:
     """Return each row's residual and its variance, in a logistic model without random effects."""
-    eta = times(sample.design, beta, 1) + offsets(sample.design, 1)
-    score, weight, _ = family.derivatives(eta / _CONDITIONAL, sample.y, sample.trials)
-    return score[0], weight[0]
+    steps, stretch = len(sample.y), 1.0 if family.ordinal else _CONDITIONAL
+    eta = times(sample.design, beta, steps) + offsets(sample.design, steps)
+    score, weight, _ = family.derivatives(eta / stretch, sample.y, sample.trials)
+    return score.sum(axis=0), weight.sum(axis=0)
 
 
 def _moment_sd(sample: Sample, grouping: Grouping, residual: Floats, variance: Floats) -> float:

@@ -35,7 +35,7 @@ _CHEAP = 50_000
 #: With larger counts, the two terms of Louis's information cancel to their last digits.
 HUGE_COUNT = 1e5
 #: The cost of Laplace's information grows with the sixth power of the dimensions.
-_MOST_NEWTON_DIMENSIONS = 12
+_MOST_NEWTON_DIMENSIONS = 7
 _MANY_RESPONSES, _MANY_ENTRIES = 1e5, 5e6
 
 
@@ -78,7 +78,7 @@ class AdaptiveLikelihood:
         if self._is_laplace_by_newton:
             return SearchSettings(observed=True, short_step=1e-5)
         if self._has_laplace_information:
-            return SearchSettings(tolerance=1e-8, longest_step=0.5, most_steps=200, final_steps=10)
+            return SearchSettings(tolerance=1e-8, longest_step=0.5, most_steps=200, final_steps=30)
         if not self._fixed_nodes:
             return SearchSettings()
         responses = self.quadrature.n_responses
