@@ -44,6 +44,7 @@ _NEGLIGIBLE_CHANGE = 0.005
 _NEAR = 1e-3
 #: With so many responses a person's posterior is narrow, and two polynomials span the scores.
 _LONG_TEST = 15
+_DIAGONAL_STEPS = 3
 
 _Mode: TypeAlias = OuterMode[ConditionalLikelihood, Rule, Cholesky]
 
@@ -183,6 +184,21 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
         scale = np.ones(len(x))
         scale[-self._n_outer :] = np.abs(self._split(x).outer)
         return checked if (np.abs(x - checked.mode.x) <= _NEAR * scale).all() else None
+
+    def _first_guess(self, x: Floats, rule: Rule) -> Floats:
+        """Move each item of a large bank by itself, which saves factoring M far from the mode."""
+        outer, loadings, v = self.outer, self._loadings(x), super()._first_guess(x, rule)
+        if outer.probes is None or len(loadings) > 1:
+            return v
+        reach = 1 / np.abs(loadings).max()
+        for _ in range(_DIAGONAL_STEPS):
+            conditional = self._conditional(x, rule, v)
+            if conditional is None:
+                return super()._first_guess(x, rule)
+            slope = outer.transposed_times(loadings, conditional.score) - v
+            diagonal = 1 + outer.transposed_times(loadings**2, conditional.weight)
+            v = v + np.clip(slope / diagonal, -2 * reach, 2 * reach)
+        return v
 
     def _moved_mode(self, centre: _Mode, x: Floats) -> _Mode:
         """Outer effects with many responses stay in place when their SD changes."""

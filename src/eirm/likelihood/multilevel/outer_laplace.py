@@ -169,7 +169,7 @@ class OuterLaplace(ABC, Generic[Conditional, InnerRule, Factorization]):
                     self._last = self._maximize(x, rule, self._predicted_mode(last, x), tolerance)
                     return self._last
             with suppress(np.linalg.LinAlgError):
-                self._last = self._maximize(x, rule, np.zeros(self._size), tolerance)
+                self._last = self._maximize(x, rule, self._first_guess(x, rule), tolerance)
                 return self._last
         return None
 
@@ -195,6 +195,10 @@ class OuterLaplace(ABC, Generic[Conditional, InnerRule, Factorization]):
             longest = min(mode.distance, _LONGEST_MOVE)
             move = self._effects(mode.step) * longest / mode.distance
         raise np.linalg.LinAlgError("The search for the mode did not end.")
+
+    def _first_guess(self, x: Floats, rule: InnerRule) -> Floats:
+        """Return where to seek the mode from, if no earlier one helps."""
+        return np.zeros(self._size)
 
     def _moved_mode(
         self, centre: OuterMode[Conditional, InnerRule, Factorization], x: Floats
