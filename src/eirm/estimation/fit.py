@@ -15,6 +15,7 @@ from eirm.estimation.optimizer import Solution, find_maximum
 from eirm.estimation.problem import Problem, prepare
 from eirm.estimation.replication import refit_replicates
 from eirm.estimation.slopes.problem import prepare_sloped
+from eirm.estimation.slopes.start import start_near
 from eirm.inference.covariance import sandwich
 from eirm.inference.estimates import Estimates
 from eirm.inference.record import FitRecord
@@ -83,10 +84,13 @@ class Fit:
         return self.problem.data
 
 
-def estimate(data: ModelData, nagq: int | None) -> Fit:
-    """Fit a model. If the optimizer diverges, search harder for separation, and fit again."""
+def estimate(data: ModelData, nagq: int | None, near: Fit | None = None) -> Fit:
+    """Fit a model. If the optimizer diverges, search harder for separation, and fit again.
+
+    A model with slopes and one ability can start from the curves of a `near` fit of the same rows.
+    """
     if data.predictors is not None:
-        return _fit(prepare_sloped(data), nagq)
+        return _fit(prepare_sloped(data), nagq, near)
     problem = prepare(data, nagq)
     fit = _fit(problem, nagq)
     known = problem.separation.directions.shape[1]
@@ -102,9 +106,12 @@ def estimate(data: ModelData, nagq: int | None) -> Fit:
     return fit
 
 
-def _fit(problem: Problem, nagq: int | None) -> Fit:
+def _fit(problem: Problem, nagq: int | None, near: Fit | None = None) -> Fit:
     likelihood, restrictions = choose_likelihood(problem, nagq), problem.restrictions
-    solution = find_maximum(likelihood, problem.starts(), restrictions)
+    starts = problem.starts()
+    if near and problem.predictors and near.problem.predictors:
+        starts = [start_near(problem.predictors, near.problem.predictors, near.point), *starts]
+    solution = find_maximum(likelihood, starts, restrictions)
     x = restrictions.full(solution.point)
     if np.isnan(x).any():
         raise OptionError("No covariance matrix has the correlations in fixed=. Check their signs.")

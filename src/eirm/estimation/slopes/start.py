@@ -49,6 +49,18 @@ def sloped_starts(compressed: CompressedData, predictors: Predictors, live: Bool
     return starts
 
 
+def start_near(predictors: Predictors, earlier: Predictors, x: Floats) -> Floats:
+    """Return the coefficients that come closest to what `earlier` ones give on the same rows at x.
+
+    No coefficient may enter two predictors.
+    """
+    start = np.zeros(predictors.n_coefficients)
+    for name in ("easiness", "shift", "discrimination", "guessing", "mean", "spread"):
+        if (own := getattr(predictors, name)) is not None and own.matrix.nnz:
+            start += _closest(own, getattr(earlier, name).values(x))
+    return start
+
+
 def location_sample(sample: Sample, predictors: Predictors, slopes: Floats, own: Ints) -> Sample:
     """Return the GLMM in the coefficients `own` that is left when the `slopes` are known.
 

@@ -30,6 +30,7 @@ class FactoredCovariance:
     ----------
     entries : (parameters, parameters)
     loadings : (parameters, k)
+        Very many are in single precision.
     rows : (size, parameters)
     complete : (parameters, parameters) or None
         The complete information, if the loadings are too many to save.
@@ -62,11 +63,16 @@ class FactoredCovariance:
 
     def __matmul__(self, vectors: Floats) -> Floats:
         inner = self.rows.T @ vectors
-        return self.rows @ (self.entries @ inner + self.loadings @ (self.loadings.T @ inner))
+        shared = self.loadings @ (self.loadings.T @ inner.astype(self.loadings.dtype, copy=False))
+        return self.rows @ (self.entries @ inner + shared)
+
+    def _loadings_of(self, rows: sparse.csr_array) -> Floats:
+        """Return ``rows @ loadings``, without a copy of the loadings in another precision."""
+        return np.asarray(rows.astype(self.loadings.dtype, copy=False) @ self.loadings, dtype=float)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Floats:
         _check_whole(len(self), len(self))
-        loadings = self.rows @ self.loadings
+        loadings = self._loadings_of(self.rows)
         whole = loadings @ loadings.T
         entries = sparse.coo_array(self.rows @ self.entries @ self.rows.T)
         whole[entries.row, entries.col] += entries.data
@@ -80,7 +86,7 @@ class FactoredCovariance:
         if first.ndim == second.ndim == 2 and first.shape[1] == len(second) == 1:
             _check_whole(first.size, second.size)
             left, right = self.rows[first.ravel()], self.rows[second.ravel()]
-            shared = (left @ self.loadings) @ (right @ self.loadings).T
+            shared = self._loadings_of(left) @ self._loadings_of(right).T
             return shared + (left @ self.entries @ right.T).toarray()
         first, second = np.broadcast_arrays(first, second)
         values, apart = self.diagonal()[first], first != second
@@ -105,8 +111,8 @@ class FactoredCovariance:
         count = max(1, _ENTRIES_AT_ONCE // max(self.loadings.shape[1], 1))
         for start in range(0, len(total), count):
             some = slice(start, start + count)
-            one = left[some] @ self.loadings
-            other = one if right is left else right[some] @ self.loadings
+            one = self._loadings_of(left[some])
+            other = one if right is left else self._loadings_of(right[some])
             total[some] += np.einsum("ik,ik->i", one, other)
         return total
 
@@ -117,6 +123,7 @@ class FactoredCovariance:
             values, vectors = np.linalg.eigh(stack)
             roots.append(vectors * np.sqrt(np.maximum(values, 0))[:, None])
         own, shared = (rng.standard_normal((size, n)) for size in self.loadings.shape)
+        shared = shared.astype(self.loadings.dtype, copy=False)
         return (self.rows @ (blocks.matrix(roots) @ own + self.loadings @ shared)).T
 
     def abridged(self) -> tuple[sparse.csr_array, Floats]:

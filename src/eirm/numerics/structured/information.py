@@ -18,6 +18,9 @@ from eirm.numerics.structured.covariance import FactoredCovariance
 
 #: The most entries of the covariance's loadings: 2 GB.
 MOST_LOADINGS = 250_000_000
+#: More parameters are inverted in single precision, which halves the time and the memory, unless
+#: one keeps less than this share of its information when the earlier ones are estimated too.
+_MOST_IN_DOUBLE, _LEAST_PIVOT = 8_000, 1e-5
 #: The shares of the posterior covariance of the score that may be left out.
 NEGLECTED_IN_ERRORS, NEGLECTED_IN_STEPS = 2e-5, 3e-2
 #: Conjugate gradients stop when the squared residual has fallen to this share.
@@ -167,11 +170,20 @@ class StructuredInformation:
 
     def _by_cholesky(self) -> FactoredCovariance | None:
         """With the matrix as R'R, the loadings are the inverse of R. All is done in one array."""
-        root, failed = lapack.dpotrf(self._upper_triangle().T, lower=True, overwrite_a=True)
-        if failed:
+        loadings = self._inverse_root(np.float32) if len(self) > _MOST_IN_DOUBLE else None
+        if loadings is None and (loadings := self._inverse_root(np.float64)) is None:
             return None
-        loadings = lapack.dtrtri(root, lower=True, overwrite_c=True)[0].T
         return FactoredCovariance.of(sparse.csr_array(self.complete.shape), loadings, self.complete)
+
+    def _inverse_root(self, dtype: DTypeLike) -> Floats | None:
+        """Return the inverse of R; None if there is none, or `dtype` has too few digits for it."""
+        lower = self._upper_triangle(dtype).T
+        least = lower.diagonal() * (_LEAST_PIVOT if dtype is np.float32 else 0)
+        factor, invert = lapack.get_lapack_funcs(("potrf", "trtri"), dtype=dtype)
+        root, failed = factor(lower, lower=True, overwrite_a=True)
+        if failed or (root.diagonal() ** 2 < least).any():
+            return None
+        return np.asarray(invert(root, lower=True, overwrite_c=True)[0].T)
 
     def _by_woodbury(self) -> FactoredCovariance | None:
         """With S complete and L missing, the inverse is S^-1 + Z (I - L Z)^-1 Z', Z = S^-1 L'."""
@@ -196,14 +208,16 @@ class StructuredInformation:
                 solved[some] = blas.dtrsm(1.0, root, solved[some], side=1)
         return FactoredCovariance.of(complete.within, loadings, self.complete)
 
-    def _upper_triangle(self) -> Floats:
+    def _upper_triangle(self, dtype: DTypeLike = np.float64) -> Floats:
         """Return the matrix, whose entries below the diagonal are not to be read."""
-        upper, missing = self.complete.toarray(), self.missing
+        upper, missing = self.complete.astype(dtype).toarray(), self.missing
         if missing.nnz > 0.04 * missing.shape[0] * missing.shape[1]:  # dense products are quicker
+            add_squares = blas.get_blas_funcs("syrk", dtype=dtype)
             for start in range(0, missing.shape[0], _COLUMNS_AT_ONCE):
                 rows = missing[start : start + _COLUMNS_AT_ONCE].toarray().T
-                blas.dsyrk(-1.0, rows, 1.0, upper.T, lower=True, overwrite_c=True)
+                add_squares(-1.0, rows, 1.0, upper.T, lower=True, overwrite_c=True)
             return upper
+        missing = missing.astype(dtype, copy=False)
         by_parameter = sparse.csr_array(missing.T)
         for start in range(0, len(self), _COLUMNS_AT_ONCE):
             some = slice(start, start + _COLUMNS_AT_ONCE)

@@ -174,3 +174,15 @@ def test_copies_of_a_person_in_one_cluster_leave_the_pooled_errors_as_they_are()
     once, thrice = table(1), table(3)
     assert once.grade[0] == "C"
     assert_allclose(thrice[NUMBERS], once[NUMBERS], atol=2e-3, rtol=2e-3)
+
+
+def test_a_large_inverse_in_single_precision_has_the_same_errors(monkeypatch):
+    responses = eirm.simulate(1500, 12, model="2pl", gap=-1, seed=1)
+    options = {"reference": "reference", "anchor": "all", "method": EIRM(model="2pl")}
+    monkeypatch.setattr("eirm.likelihood.choice.is_bank", lambda *_: True)
+    monkeypatch.setattr(fit, "_MOST_WHOLE_COVARIANCE", 0)
+    double = eirm.dif(responses, "group", **options)
+    monkeypatch.setattr("eirm.numerics.structured.information._MOST_IN_DOUBLE", 0)
+    single = eirm.dif(responses, "group", **options)
+    assert single.model.estimates.covariance.loadings.dtype == np.float32
+    assert_allclose(single.table.se, double.table.se, rtol=1e-4)

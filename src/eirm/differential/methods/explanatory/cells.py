@@ -57,8 +57,8 @@ class CellModel:
     def beside(self, rasch: "CellModel") -> "CellModel":
         """Return a model with slopes, complete with what is known after its fit."""
         assert self.models.slopes is not None
-        models = replace(self.models, slopes=replace(self.models.slopes, fitted=self.slopes))
-        return replace(self, models=models, rasch=rasch)
+        slopes = replace(self.models.slopes, fitted=self.slopes)
+        return replace(self, models=replace(self.models, slopes=slopes, near=None), rasch=rasch)
 
     @property
     def has_slopes(self) -> bool:

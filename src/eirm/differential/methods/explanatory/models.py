@@ -72,7 +72,8 @@ class Models:
     """The models of one study, which differ only in the items that each group finds easier.
 
     `unstable` holds the labels of the groups whose own variance has no finite estimate.
-    `slopes` is None for the Rasch or partial credit model.
+    `slopes` is None for the Rasch or partial credit model. `near` is a fit of the full model with
+    more guessed items, to start from.
     """
 
     study: Study
@@ -81,6 +82,7 @@ class Models:
     unstable: tuple[Hashable, ...] = ()
     slopes: Slopes | None = None
     with_replicates: bool = True
+    near: Fit | None = None
 
     def __post_init__(self) -> None:
         answered = self.study.answered
@@ -253,7 +255,7 @@ class Models:
         data = responses.with_only(persons, items)
         if self.slopes is not None:
             spec = self._with_slopes(spec, self.slopes)
-        return estimate(bind(spec, data, sampling), self.nagq)
+        return estimate(bind(spec, data, sampling), self.nagq, self.near)
 
     def _spread(self) -> tuple[Formula | None, dict[str, ArrayLike]]:
         """Return the terms of the log SD in a model with slopes, and the properties they need."""

@@ -155,7 +155,8 @@ def _keep_or_drop_guessing(
             return without, " and guessing does not improve the fit"
     if evidence.unguessed.any():
         fewer = replace(slopes, guessed=slopes.guessed & ~evidence.unguessed)
-        cells = _fit(models, rasch, fewer) or cells
+        near = cells.fit if fewer.guessed.any() else None
+        cells = _fit(replace(models, near=near), rasch, fewer) or cells
     responses = rasch.study.responses
     plain = (responses.max_scores == 1) & (cells.curves[0].guessing == 0)
     exceptions = f", except on {listing(responses.items[plain])}" if plain.any() else ""
