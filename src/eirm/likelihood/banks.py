@@ -14,6 +14,7 @@ from eirm.model.data import ModelData
 from eirm.model.sample import person_rows
 from eirm.numerics.codes import Codes, distinct_rows
 from eirm.numerics.rank import MANY_COLUMNS
+from eirm.numerics.structured.arrow import suits_arrow
 from eirm.numerics.structured.blocks import MOST_DENSE
 from eirm.numerics.structured.information import check_loadings
 
@@ -21,8 +22,6 @@ from eirm.numerics.structured.information import check_loadings
 MOST_BANK_RESPONSES = 15_000_000
 #: About the number of rows that a person adds to the missing information.
 _ROWS_A_PERSON = 4
-#: The information of so many groups is inverted one group at a time.
-_MANY_GROUPS = 5
 #: Dense products are quicker where a person meets a larger share of the coefficients.
 _SPARSE_SHARE = 1 / 12
 #: The dense grid takes up to so many items, and is the quicker up to so many coefficients.
@@ -57,7 +56,10 @@ def is_bank(compressed: CompressedData, nagq: int | None) -> bool:
         return False
     n_persons = data.observed.n_persons
     n_cells = len(compressed.sample.weights) if compressed.predictors is None else n_persons
-    if _n_groups(data) < _MANY_GROUPS:
+    n_groups = _n_groups(data)
+    n_own = min(len(data.design.types.offset), size) // n_groups
+    # The first group's easiness is part of every group's, and so in the border.
+    if not suits_arrow(size, size - (n_groups - 1) * n_own, n_own):
         check_loadings(size, _ROWS_A_PERSON * n_cells)
     n_types = len(data.design.types.offset) // data.observed.steps
     meets_few = data.nobs / n_persons < _SPARSE_SHARE * min(size, n_types)

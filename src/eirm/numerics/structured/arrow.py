@@ -13,9 +13,17 @@ from eirm.numerics.structured.blocks import Blocks
 
 #: The border and each block hold at most this share of the parameters, or nothing is gained.
 _LARGEST_SHARE = 1 / 4
+#: The most entries of all the blocks' inverses.
+_MOST_ENTRIES = 50_000_000
 #: A set's rows are replaced if it has so many for each column, and at most so many columns.
 _ROWS_A_COLUMN, _MOST_REPLACED = 1.5, 800
 _ROUNDING = 1e-14
+
+
+def suits_arrow(size: int, n_border: int, largest_block: int) -> bool:
+    """Tell whether a matrix with these parts is inverted one block at a time."""
+    is_small = max(n_border, largest_block) <= _LARGEST_SHARE * size
+    return is_small and (size - n_border) * largest_block <= _MOST_ENTRIES
 
 
 def find_arrow(complete: sparse.csr_array, missing: sparse.csr_array) -> Blocks | None:
@@ -28,7 +36,7 @@ def find_arrow(complete: sparse.csr_array, missing: sparse.csr_array) -> Blocks 
             tried, inner = n_border, np.flatnonzero(counts <= most)
             block = _linked(complete, missing, counts <= most)[inner]
             sizes = np.bincount(block)[block]
-            if sizes.max() <= _LARGEST_SHARE * size:
+            if suits_arrow(size, n_border, sizes.max()):
                 order = np.argsort(block, kind="stable")
                 members = (inner[order][sizes[order] == n].reshape(-1, n) for n in np.unique(sizes))
                 return Blocks(tuple(members), np.flatnonzero(counts > most))

@@ -186,3 +186,12 @@ def test_a_large_inverse_in_single_precision_has_the_same_errors(monkeypatch):
     single = eirm.dif(responses, "group", **options)
     assert single.model.estimates.covariance.loadings.dtype == np.float32
     assert_allclose(single.table.se, double.table.se, rtol=1e-4)
+
+
+def test_a_few_groups_on_too_large_a_bank_are_refused_before_the_fit(monkeypatch):
+    scores, group = countries(n_groups=6, size=100, n_items=90)
+    monkeypatch.setattr("eirm.numerics.structured.arrow._MOST_ENTRIES", 30_000)
+    monkeypatch.setattr("eirm.numerics.structured.information.MOST_LOADINGS", 100_000)
+    monkeypatch.delattr(fit, "find_maximum")
+    with pytest.raises(eirm.TooLargeError, match="errors of 540 parameters"):
+        eirm.dif(grouped(scores, group), "group", reference=0)
