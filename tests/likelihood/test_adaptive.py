@@ -91,7 +91,7 @@ def brute_force(frame, eta, effect, covariance, step):
     u = np.stack(np.meshgrid(*[axis] * len(covariance)), -1).reshape(-1, len(covariance))
     b, prior = u @ np.linalg.cholesky(covariance).T, stats.norm.logpdf(u).sum(axis=1)
     total = 0
-    for rows in frame.groupby("id").indices.values():
+    for rows in frame.groupby("id", observed=True).indices.values():
         sign = 2 * frame["y"].to_numpy()[rows] - 1
         loglik = special.log_expit(sign * (eta[rows] + b[:, effect[rows]])).sum(axis=1)
         total += special.logsumexp(loglik + prior) + len(covariance) * np.log(step)

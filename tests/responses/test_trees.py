@@ -25,7 +25,9 @@ def test_each_response_has_the_decisions_on_its_path(tree):
 
 def test_a_sequential_tree_reproduces_the_categories_shares():
     frame = eirm.datasets.verbal_aggression()
-    first, second = eirm.irtree(frame, response="resp").groupby("node")["resp"].mean()
+    first, second = (
+        eirm.irtree(frame, response="resp").groupby("node", observed=True)["resp"].mean()
+    )
     shares = frame["resp"].value_counts(normalize=True, sort=False)
     assert [1 - first, first * (1 - second), first * second] == pytest.approx(shares.tolist())
 

@@ -224,7 +224,7 @@ def test_a_new_person_with_no_complete_row_gets_an_empty_one(random):
 def test_a_new_person_with_no_response_gets_an_empty_row():
     exam = eirm.simulate(60, 6, seed=1)
     model = eirm.fit("response ~ 0 + item + (1|person)", exam)
-    scores = pd.DataFrame(exam.scores, exam.persons, exam.items).head(3)
+    scores = pd.DataFrame(exam.scores, exam.persons, exam.items).head(3).copy()
     scores.iloc[1] = -1
     new = eirm.Responses.from_wide(scores, list(exam.items), not_presented=-1)
     table = model.abilities(data=new)
