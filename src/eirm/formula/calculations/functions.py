@@ -1,6 +1,7 @@
 """The list of everything that a formula can name. What is not here cannot be reached."""
 
 import inspect
+import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -200,7 +201,7 @@ CONSTANTS: dict[str, Constant] = {
     **dict.fromkeys(["NULL", "None"], None),
     **dict.fromkeys(["pi", "np.pi", "numpy.pi"], np.pi),
     **dict.fromkeys(["Inf", "np.inf", "numpy.inf"], np.inf),
-    **dict.fromkeys(["np.e", "numpy.e"], np.e),
+    **dict.fromkeys(["np.e", "numpy.e"], math.e),
     **{name: name for name in ("float", "int", "bool", "str")},
     **{name: _CONTRASTS[f"contr.{name}"]() for name in ("sum", "helmert", "poly", "treatment")},
     **{name: make() for name, make in _CONTRASTS.items()},

@@ -240,7 +240,7 @@ def _meets_few(factors: Sequence[LatentFactor], stage: _Stage, width: int) -> bo
     met = sum(f.dimensions * (1 if own.within(f.levels) else rows) for f in others)
     entries = stage.blocks * stage.size * width
     mostly_zero = np.mean(met) < width / (2 if entries > MOST_ENTRIES / 4 else 3)
-    is_quicker = _cost_by_pairs(np.mean(np.square(met))) < _dense_cost(stage.size, width)
+    is_quicker = _cost_by_pairs(float(np.mean(np.square(met)))) < _dense_cost(stage.size, width)
     return bool(is_quicker or (entries > _LARGE_PANEL and mostly_zero))
 
 
