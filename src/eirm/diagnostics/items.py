@@ -156,9 +156,9 @@ def item_fit(
         statistic, df = _chi_square(counts, method)
         proportions, n_impossible = _proportions(curves, counts), counts.n_impossible
     n, n_effective = _respondents(curves)
-    answered = m.scores >= 0 if m.weights is None else m.scores[m.weights > 0] >= 0
+    parts = np.array_split(m.scores if m.weights is None else m.scores[m.weights > 0], 16)
     columns: dict[str, Numbers] = {
-        "n": count_marked(answered),
+        "n": np.sum([count_marked(part >= 0) for part in parts], axis=0),
         "difficulty": _difficulty(m.difficulties, n),
     }
     df = df - m.n_item_params * (method != "bilog")
