@@ -117,7 +117,10 @@ def on_grid(curves: TabulatedCurves) -> ScoreSums:
         log = curves.log[group, nodes].swapaxes(0, 1)
         prior = curves.grid.weights(m.prior_mean[persons], m.prior_sd[persons], nodes)
         log_mass = np.log(np.maximum(prior, 1e-300))
-        log_mass += sum((scores == k).astype(float) @ log[k].T for k in range(n_categories))
+        for start in range(0, len(scores), 1_024):  # the marks of a whole block can be large
+            some = slice(start, start + 1_024)
+            marks = ((scores[some] == k).astype(float) for k in range(n_categories))
+            log_mass[some] += sum(own @ log[k].T for k, own in enumerate(marks))
         mass, weights = special.softmax(log_mass, axis=1), curves.weights[persons]
         p = np.where(log > -600, np.exp(log), 0)
         terms, share, top = _terms(p, curves.grid.nodes[nodes, None] - curves.grid.center)
