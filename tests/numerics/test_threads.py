@@ -1,4 +1,5 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -21,6 +22,17 @@ def test_the_limit_holds_until_the_last_of_two_overlapping_callers_leaves():
         first.__enter__()
         second.__enter__()
         first.__exit__(None, None, None)
+        assert blas_threads() <= {1}
+        second.__exit__(None, None, None)
+        assert blas_threads() == before
+
+
+def test_the_limit_is_lifted_by_another_thread_than_the_one_that_set_it():
+    before, first, second = blas_threads(), single_thread(), single_thread()
+    with ThreadPoolExecutor(1) as other:
+        other.submit(first.__enter__).result()
+        second.__enter__()
+        other.submit(first.__exit__, None, None, None).result()
         assert blas_threads() <= {1}
         second.__exit__(None, None, None)
         assert blas_threads() == before

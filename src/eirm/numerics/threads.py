@@ -8,7 +8,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
 from itertools import chain, islice
@@ -125,6 +125,15 @@ def _controller() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+def _giving_up_control() -> AbstractContextManager[object]:
+    """Return a block after which another thread may change the limit that was set in it.
+
+    From threadpoolctl 3.8, only the thread that set OpenBLAS's limit can change it, until that
+    thread leaves a ``with`` block of limits. This one holds no library, so it undoes nothing.
+    """
+    return _controller().select(user_api=[]).limit()
+
+
 class _SharedLimit:
     """The limit belongs to the process, so the first caller sets it and the last one lifts it."""
 
@@ -136,14 +145,17 @@ class _SharedLimit:
     def acquire(self) -> None:
         with self._lock:
             if self._callers == 0:
-                self._limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+                with _giving_up_control():
+                    limit = _controller().limit(limits=1, user_api="blas")
+                self._limit.callback(limit.restore_original_limits)
             self._callers += 1
 
     def release(self) -> None:
         with self._lock:
             self._callers -= 1
             if self._callers == 0:
-                self._limit.close()
+                with _giving_up_control():
+                    self._limit.close()
 
 
 _LIMIT = _SharedLimit()

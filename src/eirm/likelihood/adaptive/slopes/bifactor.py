@@ -40,7 +40,8 @@ def quadrature_of(
     sample: Sample, family: Family, predictors: Predictors, z: Floats, covariance: Covariance
 ) -> SlopedQuadrature:
     """Return a `BifactorQuadrature` where the effects have that pattern, and else a plain one."""
-    if covariance.shape[1] > 2:
+    # With two testlets the product rule is still cheap, and it is held to a finer tolerance.
+    if covariance.shape[1] > 3:
         persons = replace(sample.design.groupings[0], matrix=z)
         if hierarchy := find_hierarchy(replace(sample.design, groupings=(persons,)), [covariance]):
             return BifactorQuadrature(sample, family, predictors, z, covariance, hierarchy)
