@@ -48,6 +48,53 @@ def test_an_order_that_contradicts_its_labels(levels):
         eirm.fit("y ~ 1", frame, family="adjacent")
 
 
+@pytest.mark.parametrize(
+    "levels",
+    [
+        "high, low, medium",
+        "agree, disagree, neutral, strongly agree",
+        "Low, high, medium",
+        "élevé, faible, moyen",
+        "H, L, M",
+        "fail, merit, pass",
+        "low, none",
+        "never, often, rarely",
+        "level1, level10, level2",
+        "-1, -2, 0",
+    ],
+)
+def test_an_order_that_may_be_only_the_alphabets(levels):
+    levels = levels.split(", ")
+    frame = {"y": ordered(levels, levels)}
+    with pytest.raises(DataError, match=r"alphabetical.*coding="):
+        Responses.from_wide(frame)
+    with pytest.raises(DataError, match=r"alphabetical.*levels="):
+        eirm.fit("y ~ 1", frame, family="adjacent")
+    coding = {level: score for score, level in enumerate(levels)}
+    assert Responses.from_wide(frame, coding=coding).scores[:, 0].tolist() == [*coding.values()]
+    model = eirm.fit(f"ordered(y, levels={levels}) ~ 1", frame, family="cumulative")
+    assert len(model.params) == len(levels) - 1
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        "A, B, C",
+        "level1, level2",
+        "Level I, Level II, Level III",
+        "no, perhaps, yes",
+        "low, mid, top",
+        "fail, pass",
+        "-1, 0, 0.25, 0.5",
+        "low, medium, high",
+    ],
+)
+def test_an_order_that_was_chosen_or_that_its_labels_bear_out(levels):
+    levels = levels.split(", ")
+    scores = Responses.from_wide({"y": ordered(levels, levels)}).scores
+    assert scores[:, 0].tolist() == list(range(len(levels)))
+
+
 @pytest.mark.parametrize("fitted_on", [Responses.from_long, pd.DataFrame])
 @pytest.mark.parametrize("shape", ["responses", "fewer levels", "reversed", "text"])
 def test_new_data_are_read_by_label(long, fitted_on, shape):

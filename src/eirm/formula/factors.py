@@ -19,6 +19,8 @@ class Factor:
     codes: Ints
     levels: pd.Index
     contrasts: Contrasts | None = None
+    #: Whether the formula itself lists the levels.
+    listed: bool = False
 
     @property
     def digit(self) -> Codes:

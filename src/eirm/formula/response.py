@@ -131,7 +131,7 @@ def _from_labels(
     used = np.bincount(codes, minlength=len(levels)) > 0
     labels, categories, notes = factor.levels[used].tolist(), None, []
     if coding is None:
-        coding = ResponseCoding.infer(labels, [levels] if ordered else [])
+        coding = ResponseCoding.infer(labels, [levels] if ordered else [], factor.listed)
         if ordered and kind == "ordinal":
             # The levels declare the whole scale, so numbers among them count from the lowest.
             ranked = dict(zip(coding.apply(levels), levels, strict=True))

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from numbers import Integral
 from typing import Self
+from unicodedata import normalize
 
 from eirm.errors import DataError, OptionError, listing
 from eirm.responses.labels import spelling, text
@@ -14,6 +16,10 @@ _TRUE_FALSE = {"FALSE": 0, "TRUE": 1}
 _RIGHT_WRONG = {"WRONG": 0, "INCORRECT": 0, "NOT CORRECT": 0, "RIGHT": 1, "CORRECT": 1}
 _WORDS = _YES_NO | _TRUE_FALSE | _RIGHT_WRONG
 _FULL_CREDIT = re.compile(r"RIGHT|(FULLY )?CORRECT\b.*|FULL( CREDIT| MARKS)?")
+# Labels that can only be an end of a scale, and the labels that count its steps.
+_LOWEST = re.compile(r"\b(NO|NONE|NEVER|LOW|FAIL(ED)?|WRONG|INCORRECT|FALSE|ABSENT)\b")
+_HIGHEST = re.compile(r"\b(YES|TOP|TRUE|RIGHT)\b")
+_COUNTERS = " A B C D E F G H I J K L M N O P Q R S T U V W X Y Z , I II III IV V VI VII VIII "
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,9 @@ class ResponseCoding:
     numbers: bool = True
 
     @classmethod
-    def infer(cls, used: Iterable[object], orders: Iterable[Sequence[object]] = ()) -> Self:
+    def infer(
+        cls, used: Iterable[object], orders: Iterable[Sequence[object]] = (), chosen: bool = False
+    ) -> Self:
         """Decide what labels mean: numbers and words such as "correct" first, then level order.
 
         Parameters
@@ -52,6 +60,9 @@ class ResponseCoding:
             The labels that occur. Those that mean nothing get no score.
         orders : iterable of sequences
             The levels of each ordered categorical, lowest first.
+        chosen : bool
+            Whether the levels are known to be in an order that someone chose. Otherwise an
+            alphabetical order is a `DataError`, unless the labels bear it out.
 
         Returns
         -------
@@ -61,7 +72,7 @@ class ResponseCoding:
         ranks: dict[str, int] = {}
         for order in orders:
             written |= {spelling(level): text(level) for level in order}
-            for label, rank in _ranks([spelling(level) for level in order]).items():
+            for label, rank in _ranks(order, chosen).items():
                 if ranks.setdefault(label, rank) != rank:
                     raise DataError(
                         f"The items rank {written[label]!r} differently. Give them the same "
@@ -165,8 +176,9 @@ def _word_scores(labels: set[str], alone: bool) -> dict[str, int]:
     return scores
 
 
-def _ranks(levels: list[str]) -> dict[str, int]:
+def _ranks(order: Sequence[object], chosen: bool) -> dict[str, int]:
     """Score the levels of an ordered categorical, unless they are numbers, which need none."""
+    levels, written = list(map(spelling, order)), list(map(text, order))
     if set(levels) <= _WORDS.keys():
         return {level: _WORDS[level] for level in levels}
     if against_labels(levels) and set(levels) != {"0", "1"}:
@@ -174,7 +186,28 @@ def _ranks(levels: list[str]) -> dict[str, int]:
             f"The ordered levels {listing(levels, 12)} go against what their labels say. Put the "
             "lowest score first, or recode the responses as the scores that you mean."
         )
-    return {} if all(map(_is_number, levels)) else {x: rank for rank, x in enumerate(levels)}
+    if all(map(_is_number, levels)):
+        return {}
+    # pandas sorts by code point, and R without regard to case or accents.
+    sorts = sorted(written), sorted(written, key=lambda x: normalize("NFKD", x).casefold())
+    if len(levels) > 1 and not chosen and written in sorts and not _bear_out_order(levels):
+        raise DataError(
+            f"The ordered levels {listing(written, 12)} are in alphabetical order, which may not "
+            "be that of their scores. Give each label's score in coding=, or in a formula write "
+            "ordered(y, levels=c(...)) with the lowest first."
+        )
+    return {level: rank for rank, level in enumerate(levels)}
+
+
+def _bear_out_order(levels: list[str]) -> bool:
+    """Tell whether labels count upwards, or all but one are the ends of a scale and stand there."""
+    starts = [re.search(r"((?<!\w)-)?\d+(\.\d+)?", level) for level in levels]
+    numbers = [float(start[0]) for start in starts if start]
+    if len(numbers) == len(levels):
+        return all(low < high for low, high in pairwise(numbers))
+    ends = [bool(_HIGHEST.search(x)) - bool(_LOWEST.search(x)) for x in levels]
+    counted = " ".join(level.rpartition(" ")[2] for level in levels)
+    return f" {counted} " in _COUNTERS or ends in ([-1, 0, 1], [-1, 0], [-1, 1], [0, 1])
 
 
 def against_labels(levels: list[str]) -> bool:

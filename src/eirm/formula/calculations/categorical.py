@@ -22,14 +22,14 @@ def factor(
     ordered: bool = False,
 ) -> Factor:
     """R's ``factor``. Equal labels merge their levels."""
-    result = complete_factor(x)
+    result, listed = complete_factor(x), levels is not None or labels is not None
     if levels is None and labels is not None:
         levels = state.setdefault("levels", result.levels[np.unique(result.codes)])
     if levels is not None:
         result = _with_levels(result, levels)
     if labels is not None:
         result = _with_labels(result, labels)
-    return Factor(result.codes, result.levels, polynomial() if ordered else None)
+    return Factor(result.codes, result.levels, polynomial() if ordered else None, listed)
 
 
 def ordered(
