@@ -35,7 +35,8 @@ def groups(path, **options):
     [
         *((["NÖ", "OÖ", "W"], name) for name in ("utf-8", "utf-8-sig", "utf-16")),
         (["männlich", "Genève"], "cp1252"),
-        (["Муж", "Жен"], "cp1251"),
+        *((labels, "cp1252") for labels in (["NÖ", "OÖ", "W"], ["TÜ", "S"], ["1º", "2º"])),
+        *((labels, "cp1251") for labels in (["Муж", "Жен"], ["ч", "ж"], ["РФ", "РБ"], ["№1"])),
     ],
 )
 def test_text_is_not_garbled(saved, labels, encoding):

@@ -21,6 +21,11 @@ from eirm.responses.labels import is_id_name
 # No detector tells more code pages apart in a file that is mostly digits.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252", "cp1251")
 _BEYOND_ASCII = re.compile(rb"[\x80-\xff][\x80-\xffA-Za-z]*")
+# A sign, or the second letter of an abbreviation, says nothing of a code page by itself.
+_TELLING = re.compile(rb"[\xb9\xc0-\xff](?:[\x80-\xffA-Za-z]|(?<!\b[A-Z].))")
+# pandas parses text several times faster as an Arrow type than as its own, which wraps the same.
+_TEXT = pd.Series(dtype=str).dtype
+_PARSED_TEXT = "large_string[pyarrow]" if getattr(_TEXT, "storage", "") == "pyarrow" else _TEXT
 # A decimal number that is neither a section such as 1.10 nor a thousand written as 1.000.
 _QUANTITY = re.compile(r"-?(0\.\d+|[1-9]\d*\.(0\d?|\d{4,}))")
 
@@ -35,9 +40,12 @@ def _read_text(path: Path, encoding: str | None) -> tuple[bytes, bool, list[str]
     only_ascii = raw.isascii()
     if encoding is None:
         # Digits and commas say nothing of a code page, and would outvote the few words that do.
-        words = (raw[max(w.start() - 1, 0) : w.end()] + b" " for w in _BEYOND_ASCII.finditer(raw))
-        sample = raw[:1000] if only_ascii or 0 in raw[:1000] else b"".join(islice(words, 1000))
-        guess = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)
+        accented = () if only_ascii or not _TELLING.search(raw) else _BEYOND_ASCII.finditer(raw)
+        words = (raw[max(w.start() - 1, 0) : w.end()] + b" " for w in islice(accented, 1000))
+        sample = raw[:1000] if only_ascii or 0 in raw[:1000] else b"".join(words)
+        guess = chardet.detect(
+            sample, include_encodings=_ENCODINGS, empty_input_encoding="cp1252", compat_names=False
+        )
         if (encoding := guess["encoding"]) is None:
             raise DataError(
                 f"It is {guess['mime_type']}, not text. Unpack it or save it as CSV; if it is "
@@ -114,10 +122,10 @@ def read_delimited(path: Path, options: FileOptions) -> FileTable:
             skip_blank_lines=False,
             skipinitialspace=spaced,
             compression=None,
-            dtype=dtypes,
+            dtype=dict.fromkeys(dtypes, _PARSED_TEXT),
             na_values=missing,
             keep_default_na=False,
-        )
+        ).astype(dict.fromkeys(dtypes, _TEXT))
     frame.index = pd.RangeIndex(header.first + 1, header.first + 1 + len(frame))
     table = FileTable(frame, options.separator, notes=notes)
     table.trim(header.top, header.skipped)
