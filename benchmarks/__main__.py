@@ -12,7 +12,7 @@ from benchmarks.harness.table import HEADER
 
 def main() -> int:
     areas = sorted(path.stem for path in Path(__file__).parent.glob("[!_]*.py"))
-    areas.remove("interfaces")  # a command of its own
+    areas = [area for area in areas if area not in ("interfaces", "limits")]  # separate commands
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("areas", nargs="*", help=f"any of {', '.join(areas)}, or a prefix; all by default")

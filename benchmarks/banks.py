@@ -16,25 +16,28 @@ from eirm.glmm import GLMMResult
 RASCH = "response ~ 0 + item + (1|person)"
 
 
-@cache
-def bank(n_persons: int, n_items: int, length: int) -> pd.DataFrame:
-    """Give each person one random item from each of `length` strata, answered as in a 2PL."""
+def bank(n_persons: int, n_items: int, length: int, model: str = "2pl") -> pd.DataFrame:
+    """Give each person one random item from each of `length` strata, answered as in `model`."""
     rng = np.random.default_rng(1)
-    person, stratum = np.divmod(np.arange(n_persons * length), length)
+    person, stratum = np.divmod(np.arange(n_persons * length, dtype=np.int32), length)
     item = stratum + length * rng.integers(n_items // length, size=len(person))
     ability, b = rng.normal(size=n_persons), rng.normal(size=n_items)
-    chance = special.expit(rng.lognormal(0, 0.25, n_items)[item] * (ability[person] - b[item]))
+    a = rng.lognormal(0, 0 if model == "rasch" else 0.25, n_items)
+    c = 0.2 if model == "3pl" else 0
+    chance = c + (1 - c) * special.expit(a[item] * (ability[person] - b[item]))
     return pd.DataFrame(
         {
             "person": person,
             "item": pd.Categorical.from_codes(item, [f"item{k}" for k in range(n_items)]),
-            "response": 1 * (rng.random(len(item)) < chance),
+            "response": (rng.random(len(item)) < chance).astype(np.int8),
         }
     )
 
 
-def responses(n_persons: int, n_items: int, length: int) -> eirm.Responses:
-    frame = bank(n_persons, n_items, length)
+def responses(n_persons: int, n_items: int, length: int, model: str = "2pl") -> eirm.Responses:
+    """Give the bank as `Responses`, with every other person in the focal group."""
+    frame = bank(n_persons, n_items, length, model)
+    frame["group"] = pd.Categorical.from_codes(frame["person"] % 2, ["reference", "focal"])
     return eirm.Responses.from_long(frame, person="person", item="item", response="response")
 
 
@@ -60,7 +63,8 @@ def whole_use(name: str, data: object) -> None:
 
 
 def a_tenth(name: str) -> Local:
-    return Local("1,600 x 160", lambda _: errors(name, bank(1_600, 160, 40)), target=1 / 25)
+    small = cache(partial(bank, 1_600, 160, 40))
+    return Local("1,600 x 160", lambda _: errors(name, small()), target=1 / 25)
 
 
 LARGE = {
