@@ -99,7 +99,7 @@ QUICK: dict[str, Job] = {
     "groups times items, 3PL": partial(many_groups, "3pl"),
     "two groups on 24,000 items": lambda: dif(exam(600, 24_000)),
     "groups in fit_irt": lambda: irt(
-        exam(40_000, 180, groups=200), "2pl", group="group", reference="reference", anchor=[0, 1, 2]
+        exam(40_000, 180, groups=200), "2pl", group="group", reference="reference", anchor=[1, 2, 3]
     ),
     "bank, 3PL": lambda: irt(bank(50_000, 5_000, 40, "3pl"), "3pl"),
     "bank, dif with slopes": lambda: dif(bank(50_000, 5_000, 40, "2pl")),

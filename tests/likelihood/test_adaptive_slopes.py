@@ -4,6 +4,7 @@ import pytest
 from eirm.estimation.slopes.problem import prepare_sloped
 from eirm.families import get_family
 from eirm.formula import parse
+from eirm.likelihood.adaptive.slopes import objective
 from eirm.likelihood.adaptive.slopes.likelihood import SlopedLikelihood
 from eirm.likelihood.protocol import Curvature
 from eirm.model.binding import bind
@@ -25,7 +26,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_derivatives_match_finite_differences(mixed, name):
+def test_derivatives_match_finite_differences(mixed, name, monkeypatch):
     formula, family, link, guessing = MODELS[name]
     spec = ModelSpec(
         parse(formula),
@@ -48,6 +49,9 @@ def test_derivatives_match_finite_differences(mixed, name):
         assert (up.value - down.value) / 2e-4 == pytest.approx(here.gradient @ direction, abs=2e-3)
         change = (down.gradient - up.gradient) / 2e-4
         assert change == pytest.approx(here.information @ direction, abs=5e-3, rel=1e-4)
+    monkeypatch.setattr(objective, "_COLUMNS_A_PREDICTOR", 0)  # as if the columns were many
+    cell_by_cell = evaluate(free, Curvature.OBSERVED).information
+    assert cell_by_cell == pytest.approx(here.information, abs=1e-5)
     x = problem.restrictions.full(free)
     scores = np.vstack(list(likelihood.unit_scores(x, np.arange(60) // 3)))
     assert scores.sum(axis=0) == pytest.approx(likelihood.evaluate(x).gradient, abs=1e-4)

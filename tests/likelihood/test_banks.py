@@ -126,6 +126,8 @@ def test_only_a_sparse_bank_takes_the_structured_route(monkeypatch):
     for shape, expected in (((900, 600, 20), True), ((300, 600, 200), False)):
         with pytest.raises(ChosenError, match=str(expected)):
             eirm.fit(RASCH, bank(*shape))
+    with pytest.raises(ChosenError, match="False"):  # these contrasts leave no structure
+        eirm.fit("response ~ C(item, contr.sum) + (1|person)", bank(900, 600, 20))
 
 
 def test_anova_tells_whether_two_banks_are_nested():

@@ -121,6 +121,9 @@ def _obstacle(compressed: CompressedData, nagq: int | None) -> str | None:
             len(covariances) != 1 or covariances[0].shape[1] not in (1, 2)
         ),
         "nagq": nagq is not None,
+        f"over {MANY_COLUMNS} coefficients to a response, as under sum contrasts,": (
+            np.diff(compressed.sample.design.types.matrix.indptr).max() > MANY_COLUMNS
+        ),
         "held variances": bool(data.held.groupings) and not compressed.sd_in_spread,
         "replicate weights": data.sampling.replicates is not None,
         "weights or clusters": data.sampling.is_complex and compressed.n_coefficients > MOST_DENSE,

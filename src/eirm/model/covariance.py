@@ -112,8 +112,14 @@ def _overlap(z: Floats, meets: sparse.csr_array) -> sparse.csr_array:
     A change D in the covariance leaves every level's predictors as they were only if K D = 0.
     """
     effects = z.shape[1]
-    entries = z if effects <= _FEW_EFFECTS else sparse.csr_array(z)
-    columns = [sparse.csr_array(meets @ (entries * z[:, [j]])) for j in range(effects)]
+    if effects <= _FEW_EFFECTS:
+        columns = [sparse.csr_array(meets @ (z * z[:, [j]])) for j in range(effects)]
+    else:
+        entries, by_row = sparse.csr_array(z), sparse.csr_array(meets.T)
+        columns = [
+            sparse.csr_array(by_row[rows].T @ (entries[rows] * z[rows, j, None]))
+            for j, rows in enumerate(map(np.flatnonzero, z.T))
+        ]
     grams = sparse.hstack(columns, format="csr")
     moments = (grams.T @ grams).tocoo()
     (a, b), (c, d) = np.divmod(moments.row, effects), np.divmod(moments.col, effects)

@@ -48,9 +48,9 @@ class StructuredSum:
     ) -> list[Addition | CellRows]:
         """Return what a block adds. This overwrites its posterior's `score`."""
         block, (_, _, persons, covariance, _) = integrand.block, self._parameters
-        terms = louis(
-            integrand, posterior, pooled, mean_score, (covariance.rows, covariance.columns)
-        )
+        met = self._parameters.entries_met(block)
+        entries = covariance.rows[met], covariance.columns[met]
+        terms = louis(integrand, posterior, pooled, mean_score, entries)
         steps, slots, nodes, cells = terms.deviations.shape
         rows = np.broadcast_to(
             block.type_rows[block.slots].reshape(steps * slots, -1).T, (cells, steps * slots)
@@ -68,11 +68,12 @@ class StructuredSum:
         own = everything, block.type_rows
         return [
             Addition(self._complete, own, np.array([block.total(step) for step in terms.complete])),
-            Addition(
-                self._types_with_theta, own, np.array([block.total(one) for one in with_theta])
+            *(
+                Addition(self._types_with_theta[entry], block.type_rows, block.total(one))
+                for entry, one in zip(met, with_theta, strict=True)
             ),
-            Addition(self._theta, (everything,), terms.theta),
-            Addition(self._location, (everything, block.cells), terms.location),
+            Addition(self._theta, np.ix_(met, met), terms.theta),
+            Addition(self._location, np.ix_(np.append(0, 1 + met), block.cells), terms.location),
             CellRows(self._rows, block.cells, missing, by_cell),
         ]
 

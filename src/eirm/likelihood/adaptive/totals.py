@@ -42,6 +42,10 @@ class DesignColumns(NamedTuple):
         """Sum a value for each cell by the rows of the person matrix."""
         return sum_by(self.design.persons.index, values, len(self.design.persons.offset))
 
+    def entries_met(self, block: CellBlock) -> Ints:
+        """Return the entries of Lambda that a block bears on: few, of many groups' variances."""
+        return np.flatnonzero(np.asarray(block.z.any(axis=(0, 2)))[self.covariance.rows])
+
     def cell_gradients(self, block: CellBlock, scores: CellScores) -> sparse.csr_array:
         """Return the unweighted gradient of each of a block's cells, (cells, len(x))."""
         persons, covariance = self.design.persons, self.covariance
@@ -134,7 +138,7 @@ class InformationSum:
     ) -> list[Addition]:
         """Return a block's additions, given its `terms` for some entries of Lambda."""
         design, _, persons, covariance, in_slots = self._parameters
-        active = np.flatnonzero(np.asarray(block.z.any(axis=(0, 2)))[covariance.rows])
+        active = self._parameters.entries_met(block)
         curvature = terms((covariance.rows[active], covariance.columns[active]))
         columns, theta, half = block.fixed.at, self._parameters.n_fixed + active, self._half
         complete = np.array([block.total(of_step) for of_step in curvature.complete])

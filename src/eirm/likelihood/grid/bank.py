@@ -192,10 +192,7 @@ class BankLikelihood:
         bends = matrix.T @ (matrix * (in_predictors * at.second)[:, None])
         # In two steps, since all the curves of a group share a spread that may have many terms.
         complete = chain.T @ (jacobian.T @ within @ jacobian - half - half.T) @ chain - bends
-        if np.diff(chain.indptr).max() <= 1:  # then one pass over the many rows does no more work
-            missing = with_columns(missing, sparse.csr_array(jacobian @ chain))
-        else:
-            missing = with_columns(with_columns(missing, jacobian), chain)
+        missing = with_columns(missing, jacobian, chain)
         information = StructuredInformation(sparse.csr_array(complete), missing)
         return Evaluation(posterior.value, in_predictors @ chain, information)
 

@@ -288,8 +288,14 @@ def rows_of_persons(
     return sparse.csr_array(entries, (len(row), n_columns))
 
 
-def with_columns(rows: sparse.csr_array, matrix: sparse.csr_array) -> sparse.csr_array:
-    """Return ``rows @ matrix``, which mostly only renumbers and scales the columns."""
+def with_columns(
+    rows: sparse.csr_array, matrix: sparse.csr_array, then: sparse.csr_array | None = None
+) -> sparse.csr_array:
+    """Return ``rows @ matrix @ then``, which mostly only renumbers and scales the columns."""
+    if then is not None and np.diff(then.indptr).max() > 1:
+        return with_columns(with_columns(rows, matrix), then)
+    if then is not None:  # one pass over the many rows does no more work than the first of two
+        matrix = sparse.csr_array(matrix @ then)
     lengths = np.diff(matrix.indptr)
     if lengths.max() != 1:
         return rows @ matrix

@@ -34,6 +34,8 @@ Result = TypeVar("Result")
 #: Nodes are placed once the mode search moves by less than this many posterior SDs.
 _ROUGH_MODE = 0.3
 _EXACT_MODE = 1e-7
+#: Where cells meet so few of their block's columns, dense products over all would be slower.
+_COLUMNS_A_PREDICTOR = 6
 
 
 @dataclass(eq=False)
@@ -351,11 +353,23 @@ class _DenseSum:
     def addition(self, part: IntegratedCells, deviations: Floats, with_shared: Floats) -> Addition:
         rows, columns = part.cells.rows[part.some], part.cells.columns
         first, shared = self._first[rows][:, :, None], rows[:, -self._n_shared :].ravel()
+        if len(columns) > _COLUMNS_A_PREDICTOR * rows.shape[1]:
+            return self._cell_by_cell(rows, deviations, with_shared)
         lifted = part.chain_rule(with_shared * first).transpose(0, 2, 1).reshape(len(shared), -1)
         half = ((self._matrix[shared] * self._first[shared, None]).T @ lifted)[columns]
         deviations *= first
         flat = part.chain_rule(deviations).transpose(1, 0, 2).reshape(len(columns), -1)
         return Addition(self._total, np.ix_(columns, columns), half + half.T - flat @ flat.T)
+
+    def _cell_by_cell(self, rows: Ints, deviations: Floats, with_shared: Floats) -> Addition:
+        """Form each cell's information on its own predictors, and spread it over the columns."""
+        own = -deviations @ deviations.mT
+        own[:, :, -self._n_shared :] += with_shared
+        own[:, -self._n_shared :] += with_shared.mT
+        blocks = sparse.bsr_array((own, np.arange(len(own)), np.arange(len(own) + 1))).tocsr()
+        jacobian = sparse.csr_array(self._matrix[rows.ravel()] * self._first[rows.reshape(-1, 1)])
+        entries = (sparse.csr_array(jacobian.T) @ (blocks @ jacobian)).tocoo()
+        return Addition(self._total, entries.row * len(self._total) + entries.col, entries.data)
 
     def matrix(self, within_slots: sparse.csr_array) -> Floats:
         return self._total + within_slots.toarray()
