@@ -67,14 +67,14 @@ class Reweighting:
         totals = sum_by(compressed.cell, weights)
         if isinstance(likelihood, AdaptiveLikelihood):
             return replace(likelihood, quadrature=likelihood.quadrature.with_weights(totals))
+        if isinstance(likelihood, CrossedLikelihood):
+            return replace(likelihood, crossed=likelihood.crossed.with_weights(totals))
         data = replace(compressed.data, sampling=replace(compressed.data.sampling, weights=weights))
         sample = replace(compressed.sample, weights=totals)
         compressed = replace(compressed, data=data, sample=sample)
         rebuilt = likelihood_under(compressed, likelihood.integration)
         if isinstance(rebuilt, SlopedLikelihood):
             return replace(rebuilt, integration=likelihood.integration)
-        if isinstance(rebuilt, CrossedLikelihood) and isinstance(likelihood, CrossedLikelihood):
-            rebuilt.crossed.start_from(likelihood.crossed)
         return rebuilt
 
 

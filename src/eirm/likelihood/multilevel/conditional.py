@@ -11,10 +11,11 @@ total itself, which makes this exact for an effect that shifts a whole person, a
 """
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 from math import comb
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -151,6 +152,12 @@ class PersonIntegrals:
         self._modes: list[Floats] = [
             np.zeros((covariance.shape[1], len(b.cells))) for b in self.quadrature.blocks
         ]
+
+    def with_weights(self, weights: Floats) -> Self:
+        """Return a copy in which the cells have other weights (cells,)."""
+        other = copy(self)
+        other.quadrature = self.quadrature.with_weights(weights)
+        return other
 
     def integrands(self, x: Floats, offset: Floats) -> Iterator[Integrand]:
         """Yield each block's integrand at x = [beta, theta], with `offset` (rows,) added."""

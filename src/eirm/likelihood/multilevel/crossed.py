@@ -7,8 +7,10 @@ sparse information on the outer effects. The symbols are those of `outer_laplace
 
 from collections import deque
 from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -173,9 +175,20 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
         variance[:first, :first] = movements @ movements.T
         return scores, variance
 
-    def start_from(self, other: "CrossedQuadrature") -> None:
-        """Seek the next mode from the last one of `other`, which has the same cells."""
-        self._last = other._last
+    def with_weights(self, weights: Floats) -> Self:
+        """Return a copy in which the cells have other weights, to start from the last mode."""
+        other = copy(self)
+        other.sample = replace(self.sample, weights=weights)
+        other.persons = self.persons.with_weights(weights)
+        other._refinement = self._refinement.on(other.sample)
+        other._last_loadings = self._last_loadings.copy()
+        other._determinant = other._checked = other._evaluated = None
+        if (last := self._last) is not None:
+            # With the new weights' scores, the predicted mode is a Newton step from the old one.
+            ratio = self.sample.design.rows_by_person.spread(weights / self.sample.weights)
+            conditional = replace(last.conditional, score=last.conditional.score * ratio)
+            other._last = replace(last, conditional=conditional, distance=np.inf)
+        return other
 
     def _checked_near(self, x: Floats, rule: Rule) -> _CheckedRule | None:
         checked = self._checked

@@ -17,6 +17,8 @@ each E[v^2] by t (E_r[z^2] - 1), where E_r weights by exp r.
 """
 
 from collections.abc import Sequence
+from copy import copy
+from typing import Self
 
 import numpy as np
 from scipy import special
@@ -60,6 +62,12 @@ class OuterRefinement:
             for k, g in enumerate(design.groupings[1:])
             if needs_refinement(sample, g, covariances[k].shape[1])
         }
+
+    def on(self, reweighted: Sample) -> Self:
+        """Return the correction of the same factors, for the same rows with other weights."""
+        other = copy(self)
+        other._sample = reweighted
+        return other
 
     def evaluate(self, conditional: ConditionalLikelihood, theta: Floats) -> Evaluation:
         """Return the correction, and its gradient in the outer theta."""
