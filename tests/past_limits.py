@@ -61,7 +61,7 @@ def measurement(n_items, n_groups):
         persons=responses.persons,
         items=responses.items,
         groups=pd.RangeIndex(n_groups),
-        scores=responses.scores,
+        stored_scores=responses.scores,
         max_scores=responses.max_scores,
         group=np.arange(n_groups * 2) // 2,
         prior_mean=np.zeros(n_groups * 2),

@@ -131,7 +131,7 @@ def test_groups_with_their_own_curves_add_their_statistics():
 @pytest.mark.parametrize("method", ["s_x2", "bilog"])
 def test_row_order_and_the_scale_of_weights_do_not_matter(method):
     m = from_mirt("graded", "gpcm")
-    changed = replace(m, scores=m.scores[::-1], weights=np.full(400, 37.0))
+    changed = replace(m, stored_scores=m.scores[::-1], weights=np.full(400, 37.0))
     before, after = (eirm.item_fit(x, method=method).table for x in (m, changed))
     pd.testing.assert_frame_equal(after, before)
 
@@ -223,6 +223,6 @@ def test_one_group_with_flat_curves_leaves_the_other_its_mean_squares(method):
         difficulties=np.tile(fitted.difficulties, (2, 1)),
         probabilities=lambda at: np.concatenate([fitted.probabilities(x) for x in (at, 0 * at)]),
     )
-    alone = replace(fitted, scores=np.where(group[:, None] == 0, fitted.scores, np.int8(-1)))
+    alone = replace(fitted, stored_scores=np.where(group[:, None] == 0, fitted.scores, np.int8(-1)))
     expected = eirm.item_fit(alone, method=method).table["infit"]
     assert_allclose(eirm.item_fit(both, method=method).table["infit"], expected)

@@ -13,6 +13,9 @@ from eirm.diagnostics.totals import count_marked, describe, person_totals, ratio
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import DataError, OptionError, TooLargeError, listing, unknown
 from eirm.immutable import protect_fields
+from eirm.numerics.cells import (
+    subset,
+)
 from eirm.numerics.threads import single_thread
 from eirm.responses import Responses, State, require_responses
 
@@ -128,7 +131,7 @@ def item_analysis(
     require_responses(responses)
     if group is None and reference is not None:
         raise OptionError("reference= names one of the groups. Give group= as well.")
-    totals = person_totals(responses.scores, responses.max_scores)
+    totals = person_totals(responses.stored_scores, responses.max_scores)
     present = totals.responses > 0
     if not present.any():
         raise DataError("No person has a scored response. Check the missing-data codes and policy.")
@@ -169,9 +172,9 @@ def _groups(responses: Responses, names: str | Sequence[str], present: Bools) ->
 def _describe(
     responses: Responses, persons: Bools, length: float
 ) -> tuple[dict[str, float], pd.DataFrame]:
-    rows = slice(None) if persons.all() else np.flatnonzero(persons)
-    row, items = describe(responses.scores[rows], responses.max_scores, length)
-    states = responses.states[rows]
+    rows = None if persons.all() else np.flatnonzero(persons)
+    row, items = describe(subset(responses.stored_scores, rows, None), responses.max_scores, length)
+    states = subset(responses.stored_states, rows, None)
     presented = count_marked(states != int(State.NOT_PRESENTED))
     for state in (State.OMITTED, State.NOT_REACHED):
         count = count_marked(states == int(state))

@@ -7,11 +7,17 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from eirm.arrays import Bools, Floats, Ints, Numbers
+from eirm.arrays import Floats, Ints, Numbers
 from eirm.errors import DataError, NotIdentifiedError, TooLargeError
 from eirm.inference.measurement import ItemModel, Measurement, population_moments
 from eirm.inference.scoring import AbilityTerms, score_persons
+from eirm.numerics.cells import (
+    Cells,
+    changed,
+    person_sums,
+)
 from eirm.numerics.codes import Distinct, distinct_rows, value_codes
+from eirm.numerics.hashing import hash_rows
 
 MOST_CURVES = 200_000
 _HALF_WIDTH, _NODES = 3.0, 151
@@ -84,33 +90,29 @@ class TabulatedCurves:
     """
 
     measurement: Measurement
-    scores: Ints
+    scores: Cells
     grid: AbilityGrid
     log: Floats
     slope: Floats
     curvature: Floats
 
     @cached_property
-    def answered(self) -> Bools:
+    def answered(self) -> Cells:
         """(persons, items)"""
         return self.scores >= 0
 
     @cached_property
     def totals(self) -> Ints:
         """(persons,): the sum of the scores."""
-        return self.scores.sum(axis=1, dtype=np.int32) + self._missing(1)
+        return np.maximum(self.scores, 0).sum(axis=1, dtype=np.int32)
 
     @cached_property
     def possible(self) -> Ints:
         """(persons,): the highest total on the items answered."""
         max_scores = self.measurement.max_scores.astype(np.int32)
-        return max_scores.sum() - self._missing(max_scores)
-
-    def _missing(self, values: Ints | int) -> Ints:
-        """Add up a value per item over the items that each person did not answer."""
         if self.answered.all():
-            return np.zeros(len(self.scores), int)
-        return np.einsum("pi,i->p", ~self.answered, np.broadcast_to(values, self.scores.shape[1]))
+            return np.full(len(self.scores), max_scores.sum())
+        return person_sums(self.answered, max_scores)
 
     @cached_property
     def weights(self) -> Floats:
@@ -151,7 +153,7 @@ class TabulatedCurves:
             keys += [m.prior_mean, m.prior_sd]
         keys = [key for key in keys if (key != key[0]).any()]
         if not self.answered.all():
-            keys.append(np.packbits(self.answered, axis=1))
+            keys.append(hash_rows(self.answered, np.arange(len(m.items))))
         return distinct_rows([value_codes(key) for key in keys], len(self.scores))
 
     def blocks(self, persons: Ints, size: int = _BLOCK) -> Iterator[tuple[int, Ints]]:
@@ -182,7 +184,7 @@ class TabulatedCurves:
         p, answered = np.exp(log), self.answered[persons]
         same_items = (answered == answered[0]).all()
         items = (answered[:1] if same_items else answered).astype(float)
-        upper = self.scores[persons, None] == np.arange(1, log.shape[1], dtype=np.int8)[:, None]
+        upper = self.scores[persons][:, None] == np.arange(1, log.shape[1], dtype=np.int8)[:, None]
         upper = upper.reshape(len(persons), -1).astype(float)
         score = upper @ (slope[:, 1:] - slope[:, :1]).reshape(_NODES, -1).T
         score += items @ slope[:, 0].T
@@ -246,7 +248,9 @@ def tabulate(model: ItemModel | Measurement) -> TabulatedCurves:
     p = p.reshape(len(p), 3, _NODES, *p.shape[2:])
     certain = (p[:, 1].sum(axis=2) - p[:, 1].max(axis=2)).max(axis=1) < 1e-6
     below, log, above = np.log(p).swapaxes(0, 1)
-    scores = np.where(certain[m.group], np.int8(-1), m.scores) if certain.any() else m.scores
+    scores = m.stored_scores
+    if certain.any():
+        scores = changed(scores, lambda s, p, i: np.where(certain[m.group[p], i], np.int8(-1), s))
     if scores.max() < 0:
         raise DataError("No item's responses vary, so there is no fit to check.")
     slope = (above - below) / (2 * _DELTA)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from eirm.diagnostics.totals import correlate, person_totals, ratio, sum_marked
+from eirm.diagnostics.totals import correlate, count_marked, person_totals, ratio, sum_marked
 from eirm.responses import Responses
 
 _LEAST_CORRELATION = 0.1
@@ -13,10 +13,10 @@ _Z_DIFFERENCE = 1.645  # one-sided p = .05
 
 def option_table(responses: Responses) -> pd.DataFrame | None:
     """Describe each keyed or chosen option; None if the responses were not scored from a key."""
-    choices, options, key = responses.choices, responses.options, responses.key
+    choices, options, key = responses.stored_choices, responses.options, responses.key
     if choices is None or options is None or key is None:
         return None
-    scores = responses.scores
+    scores = responses.stored_scores
     totals = person_totals(scores, responses.max_scores)
     rests = [(scores == score, totals.rest(score, 1)) for score in (0, 1)]
     everyone = sum(sum_marked(marks, rest) for marks, rest in rests)
@@ -24,13 +24,13 @@ def option_table(responses: Responses) -> pd.DataFrame | None:
     for position, option in enumerate(options):
         chosen = choices == position
         sums = np.sum([sum_marked(chosen & marks, rest) for marks, rest in rests], axis=0)
-        n = np.count_nonzero(chosen, axis=0)
+        n = count_marked(chosen)
         columns = {
             "item": responses.items,
             "option": option,
             "key": [option in accepted for accepted in key],
             "n": n,
-            "proportion": ratio(n, np.count_nonzero(scores >= 0, axis=0)),
+            "proportion": ratio(n, count_marked(scores >= 0)),
             "rest_mean": ratio(sums[1], sums[0]),
             "item_rest": correlate(np.arange(2)[:, None], np.stack([everyone - sums, sums], 1)),
         }

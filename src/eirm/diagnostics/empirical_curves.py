@@ -4,15 +4,18 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.diagnostics.posterior_sums import expected_scores, response_weights
 from eirm.inference.measurement import Measurement, ResponsePosteriors, population_moments
+from eirm.numerics.cells import (
+    person_sums,
+)
 from eirm.responses import Responses
 
 _NODES = 81
-_SPARSE_SHARE = 0.03
+
 _PERSONS_PER_BLOCK = 4096
 _FEWEST_MATCHING_ITEMS = 4
 
@@ -28,10 +31,12 @@ class GroupCurve(NamedTuple):
 
 def percent_scores(responses: Responses, items: Bools | None = None) -> Floats:
     """Return each person's percentage of the points on those `items` that they answered."""
-    columns = slice(None) if items is None else items
-    scores = responses.scores[:, columns]
-    possible = np.einsum("pi,i->p", scores >= 0, responses.max_scores[columns].astype(int))
-    return 100 * scores.clip(0).sum(axis=1) / np.where(possible > 0, possible, np.nan)
+    scores, chosen = responses.stored_scores, np.ones(responses.n_items, int)
+    chosen = chosen if items is None else chosen * items
+    possible = person_sums(scores >= 0, chosen * responses.max_scores)
+    return (
+        100 * person_sums(np.maximum(scores, 0), chosen) / np.where(possible > 0, possible, np.nan)
+    )
 
 
 def matching_scores(responses: Responses, anchor: Bools, column: int) -> Floats:
@@ -69,7 +74,7 @@ def fitted_curves(
     probabilities = model.probabilities(nodes)
     points = np.arange(probabilities.shape[2])
     expected = np.einsum("gcx,c->gx", probabilities[:, column], points)
-    terms = _person_terms(model.scores[:, column], model.weights)
+    terms = _person_terms(model.stored_scores[:, column], model.weights)
     sums = np.zeros((len(members), 3, len(nodes)))
     for persons, posterior in posterior_blocks(model, nodes, probabilities):
         for group_sums, member in zip(sums, members, strict=True):
@@ -131,19 +136,10 @@ def posterior_blocks(
             mean = model.prior_mean[persons, None]
             sd = np.fmax(model.prior_sd[persons, None], 1e-3)
             log_posterior = -0.5 * ((nodes - mean) / sd) ** 2
+            scores = model.stored_scores.take(persons, axis=0)
             for score in range(log_probabilities.shape[1]):
-                log_posterior += (
-                    indicators(model.scores[persons] == score) @ log_probabilities[:, score]
-                )
+                log_posterior += (scores == score) @ log_probabilities[:, score]
             yield persons, special.softmax(log_posterior, axis=1)
-
-
-def indicators(marked: Bools) -> Floats | sparse.csr_array:
-    """Return a mask (persons, items) as zeros and ones, sparse if it marks few, as in a bank."""
-    if np.count_nonzero(marked) > _SPARSE_SHARE * marked.size:
-        return marked.astype(float)
-    entries = np.divmod(np.flatnonzero(marked), marked.shape[1])
-    return sparse.csr_array((np.ones(len(entries[0])), entries), marked.shape)
 
 
 def _person_terms(scores: Ints, weights: Floats | None) -> Floats:

@@ -20,6 +20,10 @@ from eirm.factor.wlsmv import rmsea
 from eirm.immutable import protect_fields
 from eirm.inference.measurement import ItemModel, Measurement, ResponsePosteriors
 from eirm.inference.multiplicity import adjusted
+from eirm.numerics.cells import (
+    blocks,
+    item_sums,
+)
 from eirm.numerics.threads import single_thread
 
 _TITLES = {
@@ -156,9 +160,10 @@ def item_fit(
         statistic, df = _chi_square(counts, method)
         proportions, n_impossible = _proportions(curves, counts), counts.n_impossible
     n, n_effective = _respondents(curves)
-    parts = np.array_split(m.scores if m.weights is None else m.scores[m.weights > 0], 16)
+    counted = None if m.weights is None else np.flatnonzero(m.weights > 0)
+    parts = blocks(m.stored_scores, persons=counted)
     columns: dict[str, Numbers] = {
-        "n": np.sum([count_marked(part >= 0) for part in parts], axis=0),
+        "n": np.sum([count_marked(part >= 0) for _, part in parts], axis=0),
         "difficulty": _difficulty(m.difficulties, n),
     }
     df = df - m.n_item_params * (method != "bilog")
@@ -234,17 +239,18 @@ def _chi_square(counts: tables.FitCounts, method: str) -> tuple[Floats, Ints]:
     return terms.sum(axis=(1, 2)), kept[..., 1:].sum(axis=(1, 2))
 
 
-def _respondents(curves: TabulatedCurves) -> tuple[Floats, Floats]:
+def _respondents(curves: TabulatedCurves) -> tuple[Ints, Numbers]:
     """Count each item's respondents by group (groups, items), and in effect in all (items,)."""
     group, answered = curves.measurement.group, curves.answered
-    n = np.array([answered[group == g].sum(axis=0, dtype=np.int32) for g in range(len(curves.log))])
+    members = (np.flatnonzero(group == g) for g in range(len(curves.log)))
+    n = np.array([count_marked(answered.take(persons, axis=0)) for persons in members])
     if curves.measurement.weights is None:
         return n, n.sum(axis=0)
-    total, squares = (np.einsum("p,pi->i", curves.weights**power, answered) for power in (1, 2))
+    total, squares = (item_sums(curves.weights**power, answered) for power in (1, 2))
     return n, total**2 / np.where(squares > 0, squares, np.nan)
 
 
-def _difficulty(difficulties: Floats, n: Floats) -> Floats:
+def _difficulty(difficulties: Floats, n: Ints) -> Floats:
     """Average the groups' difficulties over each item's respondents."""
     n = np.where(np.isfinite(difficulties), n, 0)
     total = (np.where(n > 0, difficulties, 0) * n).sum(axis=0)

@@ -152,7 +152,7 @@ def items_follow_responses(curves: TabulatedCurves) -> bool:
     means = np.einsum("q,gqki,k->gi", prior, p, np.arange(p.shape[2], dtype=float), optimize=True)
     surplus = curves.totals.astype(float)
     for group, persons in curves.blocks(np.arange(len(surplus))):
-        surplus[persons] -= answered[persons] @ means[group]
+        surplus[persons] -= answered.take(persons, axis=0) @ means[group]
     surplus -= (sum_by(m.group, surplus) / sum_by(m.group, None).clip(1))[m.group]
     total, squares = sum_marked(answered, np.column_stack([surplus, surplus**2]))
     share = n / len(answered)

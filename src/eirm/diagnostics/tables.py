@@ -5,9 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from eirm.arrays import Bools, Floats, Ints
+from eirm.arrays import Floats, Ints
 from eirm.diagnostics.curves import TabulatedCurves
 from eirm.diagnostics.given_total import ScoresGivenTotal
+from eirm.numerics.cells import (
+    Cells,
+)
 
 ABILITY_GROUPS = 9
 _RAREST_TOTAL = 1e-10  # below this the Fourier sums are rounding error
@@ -97,7 +100,7 @@ def _observed_counts(
 
 
 def _by_level(
-    curves: TabulatedCurves, level: Ints, n_levels: int, weights: Floats, marks: Bools
+    curves: TabulatedCurves, level: Ints, n_levels: int, weights: Floats, marks: Cells
 ) -> Floats:
     """Sum the weights of the marked cells (persons, items) into (groups, levels, items)."""
     n_groups, step = len(curves.log), max(1024, 2 * _BLOCK // marks.shape[1])

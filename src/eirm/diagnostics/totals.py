@@ -6,7 +6,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from eirm.arrays import Bools, Floats, Ints, Numbers
+from eirm.arrays import Floats, Ints, Numbers
+from eirm.numerics.cells import (
+    Cells,
+    SparseCells,
+    blocks,
+    person_sums,
+    subset,
+)
 
 _BLOCK = 2**16
 
@@ -28,26 +35,29 @@ class PersonTotals(NamedTuple):
         return np.column_stack([other, share, share**2])
 
 
-def person_totals(scores: Ints, max_scores: Ints) -> PersonTotals:
+def person_totals(scores: Cells, max_scores: Ints) -> PersonTotals:
     """Total each row of (persons, items) scores, where -1 is no response."""
     answered = scores >= 0
     if answered.all():
         possible, responses = (np.full(len(scores), x) for x in (max_scores.sum(), len(max_scores)))
         return PersonTotals(scores.sum(axis=1), possible, responses)
-    possible = np.einsum("pi,i->p", answered, max_scores.astype(np.int32))
+    possible = person_sums(answered, max_scores.astype(np.int32))
     return PersonTotals(np.maximum(scores, 0).sum(axis=1), possible, answered.sum(axis=1))
 
 
-def count_marked(marks: Bools) -> Ints:
+def count_marked(marks: Cells) -> Ints:
     """Count each item's marked persons; summing bytes is several times as quick as booleans."""
+    if isinstance(marks, SparseCells):
+        return marks.sum(axis=0)
     return marks.view(np.uint8).sum(axis=0, dtype=np.uint32).astype(int)
 
 
-def sum_marked(marks: Bools, values: Floats) -> Floats:
+def sum_marked(marks: Cells, values: Floats) -> Floats:
     """Sum `values` (persons, columns) over each item's marked persons, into (columns, items)."""
-    step = max(256, _BLOCK // marks.shape[1])
-    parts = (slice(start, start + step) for start in range(0, len(marks), step))
-    return np.sum([values[part].T @ marks[part].astype(float) for part in parts], axis=0)
+    sums = np.zeros((values.shape[1], marks.shape[1]))
+    for persons, block in blocks(marks, max(_BLOCK, 256 * marks.shape[1])):
+        sums += values[persons].T @ block.astype(float)
+    return sums
 
 
 def ratio(numerator: Numbers, denominator: Numbers | float) -> Floats:
@@ -65,7 +75,7 @@ def correlate(x: Numbers, sums: Floats) -> Floats:
 
 
 def describe(
-    scores: Ints, max_scores: Ints, length: float
+    scores: Cells, max_scores: Ints, length: float
 ) -> tuple[dict[str, float], dict[str, Floats]]:
     """Return the statistics of the test and of each item, for persons who all have a response.
 
@@ -78,7 +88,7 @@ def describe(
     n = counts.sum(axis=0)
     mean = ratio((levels * counts).sum(axis=0), n)
     deviation = levels - np.nan_to_num(mean)
-    summed_deviation = totals.points - np.einsum("pi,i->p", scores >= 0, np.nan_to_num(mean))
+    summed_deviation = totals.points - person_sums(scores >= 0, np.nan_to_num(mean))
 
     common = np.column_stack(
         [np.ones(len(total)), total, total**2, summed_deviation, totals.responses]
@@ -86,7 +96,7 @@ def describe(
     sums = np.zeros((8, *counts.shape))
     for top in np.unique(max_scores).tolist():
         items = max_scores == top
-        part = scores if items.all() else scores[:, items]
+        part = subset(scores, None, None if items.all() else np.flatnonzero(items))
         for k in range(top + 1):
             sums[:, k, items] = sum_marked(part == k, np.hstack([common, totals.rest(k, top)]))
 

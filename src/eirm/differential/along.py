@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 
 from eirm.arrays import Bools, Floats, Ints
-from eirm.differential.scoring import person_blocks
 from eirm.errors import DataError, OptionError, listing
 from eirm.immutable import protect_fields
+from eirm.numerics.cells import (
+    blocks,
+)
 from eirm.responses import Responses
 from eirm.responses.properties import refuse_stray_text
 
@@ -79,12 +81,12 @@ class Along:
 
     def extremes(self, responses: Responses) -> tuple[Ints, Ints]:
         """Return the lowest and the highest level at which each item was answered, (items,)."""
-        scores, top = responses.scores, len(self.values) - 1
+        scores, top = responses.stored_scores, len(self.values) - 1
         lowest, highest = np.full(scores.shape[1], top), np.zeros(scores.shape[1], dtype=int)
-        for rows in person_blocks(*scores.shape):
-            met, level = scores[rows] >= 0, self.level[rows, None].astype(np.int8)
-            lowest = np.minimum(lowest, np.where(met, level, top).min(axis=0))
-            highest = np.maximum(highest, np.where(met, level, 0).max(axis=0))
+        for rows, block in blocks(scores):
+            met, level = block >= 0, self.level[rows, None].astype(np.int8)
+            lowest = np.minimum(lowest, top - (met * (top - level)).max(axis=0))
+            highest = np.maximum(highest, (met * level).max(axis=0))
         return lowest, highest
 
     def lines(self) -> list[str]:

@@ -8,8 +8,13 @@ A response that was not reached says nothing about the item or about ability, so
 from collections.abc import Iterator
 
 import numpy as np
+from scipy import sparse
 
 from eirm.arrays import Bools, Ints
+from eirm.numerics.cells import (
+    Cells,
+    blocks,
+)
 from eirm.responses import Responses, State
 
 _BLOCK_CELLS = 1 << 18
@@ -21,6 +26,17 @@ def person_blocks(n_persons: int, n_columns: int, least: int = 256) -> Iterator[
     """Cut persons into runs, of at least `least`, whose floating-point copy stays in cache."""
     step = max(least, _BLOCK_CELLS // n_columns)
     return (slice(start, start + step) for start in range(0, n_persons, step))
+
+
+def given_responses(scores: Cells, persons: Ints) -> sparse.csr_array:
+    """Return the scores of some `persons` (persons, items), with an entry for each, even a 0."""
+    parts = []
+    for _, block in blocks(scores, persons=persons):
+        given = block >= 0
+        starts, item = np.append(0, given.sum(axis=1).cumsum()), given.nonzero()[1]
+        entries = block[given], item.astype(np.int32), starts.astype(np.int32)
+        parts.append(sparse.csr_array(entries, shape=block.shape))
+    return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
 
 
 def in_steps(responses: Responses) -> tuple[Responses, Ints]:
@@ -63,12 +79,10 @@ def _ran_out_of_time(responses: Responses) -> Bools:
     Leaving out true omits would spare the last items their wrong answers, and favour the group
     that omits more. A single final blank is always an omit.
     """
-    n_final, n_omitted, n_wrong = np.zeros((3, responses.n_persons))
-    for rows in person_blocks(responses.n_persons, responses.n_items):
-        states, scores = responses.states[rows], responses.scores[rows]
-        n_final[rows] = np.count_nonzero(states == State.NOT_REACHED, axis=1)
-        n_omitted[rows] = np.count_nonzero(states == State.OMITTED, axis=1)
-        n_wrong[rows] = np.count_nonzero((states == State.ANSWERED) & (scores == 0), axis=1)
+    states, scores = responses.stored_states, responses.stored_scores
+    n_final = (states == int(State.NOT_REACHED)).sum(axis=1)
+    n_omitted = (states == int(State.OMITTED)).sum(axis=1)
+    n_wrong = ((states == int(State.ANSWERED)) & (scores == 0)).sum(axis=1)
     # The chance of omitting an item that one cannot do, with everybody's as one prior observation.
     overall_rate = n_omitted.sum() / max(n_omitted.sum() + n_wrong.sum(), 1)
     rate = (n_omitted + overall_rate) / (n_omitted + n_wrong + 1)
@@ -78,8 +92,8 @@ def _ran_out_of_time(responses: Responses) -> Bools:
 def _occurring_scores(responses: Responses, items: Ints) -> Bools:
     """Mark the scores that occur, (chosen items, scores), until 0 and 1 are seen on every item."""
     occurs = np.zeros((len(items), int(responses.max_scores.max()) + 1), dtype=bool)
-    for rows in person_blocks(responses.n_persons, len(items)):
-        block = responses.scores[rows][:, items]
+    for _, whole in blocks(responses.stored_scores):
+        block = whole.take(items, axis=1)
         for score in range(occurs.shape[1]):
             occurs[:, score] |= (block == score).any(axis=0)
         if occurs[:, :2].all():

@@ -11,9 +11,12 @@ import pandas as pd
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.differential.along import Along, Span
-from eirm.differential.scoring import in_steps, person_blocks
+from eirm.differential.scoring import in_steps
 from eirm.errors import DataError, OptionError, listing, unknown, warn
 from eirm.immutable import protected
+from eirm.numerics.cells import (
+    blocks,
+)
 from eirm.responses import Replicates, Responses, require_responses
 from eirm.responses.properties import refuse_stray_text
 from eirm.responses.replicates import ReplicateWeights
@@ -119,17 +122,17 @@ class Study:
     @cached_property
     def complete(self) -> bool:
         """Whether every person has a scored response to every item."""
-        return bool(self.responses.scores.min() >= 0)
+        return bool(self.responses.stored_scores.min() >= 0)
 
     @cached_property
     def answered(self) -> Ints:
         """Scored responses of each group to each item, (groups, items)."""
-        scores, group = self.responses.scores, self.group
+        scores, group = self.responses.stored_scores, self.group
         counts = np.repeat(self.sizes[:, None], scores.shape[1], axis=1)
         if not self.complete:
-            for rows in person_blocks(*scores.shape):
-                member = group[rows] == np.arange(len(counts))[:, None]
-                counts -= (member.astype(np.float32) @ (scores[rows] < 0)).astype(int)
+            for k in range(len(counts)):
+                own = scores.take(np.flatnonzero(group == k), axis=0)
+                counts[k] = (own >= 0).sum(axis=0, dtype=np.int32)
         return protected(counts)
 
     @cached_property
@@ -145,10 +148,9 @@ class Study:
     @cached_property
     def proportions_right(self) -> Floats:
         """Each item's weighted mean score over its highest, in all groups together, (items,)."""
-        scores, weights = self.responses.scores, self.weights
+        scores, weights = self.responses.stored_scores, self.weights
         earned, answered = np.zeros((2, scores.shape[1]))
-        for rows in person_blocks(*scores.shape):
-            block = scores[rows]
+        for rows, block in blocks(scores):
             weight = np.ones(len(block), np.float32) if weights is None else weights[rows]
             earned += weight @ np.maximum(block, 0).astype(weight.dtype)
             answered += weight @ (block >= 0).astype(weight.dtype)

@@ -10,6 +10,9 @@ from eirm.errors import NotIdentifiedError, TooLargeError, listing
 from eirm.factor import polychoric
 from eirm.factor.polychoric import FEWEST_PERSONS, ItemPairs
 from eirm.factor.wlsmv import connected_sets, pair_matrix
+from eirm.numerics.cells import (
+    Cells,
+)
 from eirm.responses import Responses, require_responses
 
 MOST_ITEMS = 1_000
@@ -81,7 +84,7 @@ class PolychoricEstimates:
 def estimate_polychorics(responses: Responses) -> PolychoricEstimates:
     """Correlate each pair of items over the persons who answered both."""
     require_responses(responses)
-    codes, counts = _renumber(responses.scores)
+    codes, counts = _renumber(responses.stored_scores)
     varied = np.count_nonzero(counts, axis=1)
     status = np.select([varied == 0, varied == 1], ["no responses", "constant"], "ok")
     status = pd.Series(status, responses.items, dtype=object, name="status")
@@ -118,7 +121,7 @@ def estimate_polychorics(responses: Responses) -> PolychoricEstimates:
     )
 
 
-def _renumber(scores: Ints) -> tuple[Ints, Floats]:
+def _renumber(scores: Cells) -> tuple[Ints, Floats]:
     """Drop each item's unused scores; return codes (items, persons) and their counts."""
     n_items, top = scores.shape[1], max(int(scores.max()), 1)
     if n_items > MOST_ITEMS or n_items**2 * (top + 2) ** 2 > 2 * MOST_CELLS:
@@ -126,7 +129,7 @@ def _renumber(scores: Ints) -> tuple[Ints, Floats]:
             f"{n_items:,} items scored up to {top} are past the limits of {MOST_ITEMS:,} items and "
             f"{MOST_CELLS:,} cells in their pairs' tables. Select fewer items, or merge scores."
         )
-    codes = np.array(scores.T, order="C")
+    codes = np.array(np.asarray(scores).T, order="C")
     counts = np.zeros((n_items, top + 1))
     for item, row in enumerate(codes):
         frequencies = np.array([np.count_nonzero(row == score) for score in range(top + 1)])

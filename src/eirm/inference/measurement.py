@@ -8,6 +8,9 @@ import numpy as np
 import pandas as pd
 
 from eirm.arrays import Floats, Ints
+from eirm.numerics.cells import (
+    Cells,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +40,8 @@ class Measurement:
     ----------
     persons, items
         Labels, the items in test order.
-    scores : (persons, items)
-        0, 1, 2, ... and -1 for no response.
+    stored_scores : (persons, items)
+        `scores`, sparse where few cells are filled.
     max_scores : (items,)
     groups
         Labels of the sets of persons who share item curves; one label if all do.
@@ -67,7 +70,7 @@ class Measurement:
 
     persons: pd.Index
     items: pd.Index
-    scores: Ints
+    stored_scores: Cells
     max_scores: Ints
     groups: pd.Index
     group: Ints
@@ -78,6 +81,11 @@ class Measurement:
     n_item_params: Ints
     probabilities: Callable[[Floats], Floats]
     properties: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    @property
+    def scores(self) -> Ints:
+        """(persons, items): 0, 1, 2, ... and -1 for no response."""
+        return np.asarray(self.stored_scores)
 
     @property
     def curves(self) -> ItemCurves:

@@ -13,6 +13,9 @@ from eirm.model.presets import FORMATS, ItemResponseModel
 from eirm.model.presets.definition import GUESSING, SLOPE, parameters_of, title_of
 from eirm.model.priors import PriorOption, choose_priors, option_counts
 from eirm.model.steps import MOST_CATEGORIES
+from eirm.numerics.cells import (
+    Cells,
+)
 from eirm.responses import Responses
 from eirm.responses.sampling import SamplingDesign
 from eirm.responses.selection import Selection
@@ -24,12 +27,16 @@ MOST_PARAMETERS = 75_000
 ModelOption = str | Mapping[Selection, str]
 
 
-def category_counts(scores: Ints, sampling: SamplingDesign) -> Ints:
+def category_counts(scores: Cells, sampling: SamplingDesign) -> Ints:
     """Count each score of (persons, items) in each group, as (groups, scores, items)."""
     highest, n_groups = max(int(scores.max()), 1), len(sampling.groups)
     counts = np.zeros((n_groups, highest + 1, scores.shape[1]), int)
     for group in range(n_groups):
-        own = scores if n_groups == 1 else scores[sampling.group == group]
+        own = (
+            scores
+            if n_groups == 1
+            else scores.take(np.flatnonzero(sampling.group == group), axis=0)
+        )
         for score in range(highest + 1):
             counts[group, score] = (own == score).sum(axis=0, dtype=np.int32)
     return counts
@@ -61,7 +68,7 @@ def define_model(
         scaling = float(numbers("scaling", scaling, low=0.1, high=10))
     known = read_fixed(responses, fixed, parameters, scaling)
     formats = tuple(_format(name, item) for name, item in zip(asked, known.items, strict=True))
-    given = category_counts(responses.scores, sampling)
+    given = category_counts(responses.stored_scores, sampling)
     scores = _item_scores(responses, given.sum(axis=0) > 0, formats, known)
     counts = np.zeros((len(given), max(map(len, scores)), responses.n_items), int)
     for item, own in enumerate(scores):
@@ -75,7 +82,7 @@ def define_model(
         values[GUESSING, np.isinf(n_options) & np.isnan(values[GUESSING])] = 0
         exempt = tuple(item for item, name in enumerate(asked) if name != "3pl")
         chosen = replace(chosen, exempt=exempt if chosen else ())
-    correlations = rest_correlations(responses.scores, sampling.weights, sampling.group)
+    correlations = rest_correlations(responses.stored_scores, sampling.weights, sampling.group)
     everyone = np.ones((len(counts), responses.n_items), bool)
     definition = ItemResponseModel(
         items=responses.items,

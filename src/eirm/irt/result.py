@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from eirm.arrays import Ints
 from eirm.display import Section, Summary
 from eirm.errors import OptionError, listing
 from eirm.inference.comparison import FitStatistics, fingerprint
@@ -21,6 +20,9 @@ from eirm.model.observed import Wide
 from eirm.model.presets import ItemResponseModel, ParameterLayout
 from eirm.model.presets.binding import known_groups
 from eirm.model.presets.definition import SLOPE, B
+from eirm.numerics.cells import (
+    Cells,
+)
 from eirm.responses.groups import crossed
 from eirm.results.extraction import fit_statistics
 from eirm.results.result import GLMMResult
@@ -206,7 +208,7 @@ class IRTResult(GLMMResult):
         return Measurement(
             persons=data.persons,
             items=model.items,
-            scores=self._scores,
+            stored_scores=self._scores,
             max_scores=model.steps,
             groups=model.groups,
             group=data.sampling.group.astype(int),
@@ -315,7 +317,7 @@ class IRTResult(GLMMResult):
         return self.fitted.spec.preset
 
     @property
-    def _scores(self) -> Ints:
+    def _scores(self) -> Cells:
         assert isinstance(self._fit.data.observed, Wide)
         return self._fit.data.observed.scores
 

@@ -8,6 +8,10 @@ from scipy import special
 from eirm.arrays import Floats, Ints, sum_by
 from eirm.model.presets import ParameterLayout
 from eirm.model.presets.definition import GUESSING, LOCATIONS, SLOPE
+from eirm.numerics.cells import (
+    Cells,
+    SparseCells,
+)
 
 #: Correlations are taken from about this many persons.
 _SAMPLED_PERSONS = 20_000
@@ -25,9 +29,9 @@ class ItemStatistics(NamedTuple):
     correlations: Floats
 
 
-def rest_correlations(scores: Ints, weights: Floats | None, group: Ints) -> Floats:
+def rest_correlations(scores: Cells, weights: Floats | None, group: Ints) -> Floats:
     """Correlate each item (items,) with the sum of the others, within the groups."""
-    if scores.shape[1] > _MANY_ITEMS:
+    if scores.shape[1] > _MANY_ITEMS or isinstance(scores, SparseCells):
         return _from_responses(scores, weights, group)
     some = np.arange(len(scores))
     if len(scores) > 2 * _SAMPLED_PERSONS:
@@ -48,10 +52,10 @@ def rest_correlations(scores: Ints, weights: Floats | None, group: Ints) -> Floa
     return products / np.sqrt(np.maximum(own_squares * rest_squares, 1e-30))
 
 
-def _from_responses(scores: Ints, weights: Floats | None, group: Ints) -> Floats:
-    n_items, places = scores.shape[1], np.flatnonzero(scores >= 0)
-    (person, item), score = np.divmod(places, n_items), scores.ravel()[places]
-    weight = np.ones(len(places)) if weights is None else weights[person]
+def _from_responses(scores: Cells, weights: Floats | None, group: Ints) -> Floats:
+    n_items, given = scores.shape[1], scores >= 0
+    (person, item), score = given.nonzero(), scores[given]
+    weight = np.ones(len(score)) if weights is None else weights[person]
     cell = group[person].astype(np.intp) * n_items + item
     means = sum_by(cell, weight * score) / np.maximum(sum_by(cell, weight), 1e-30)
     residual = score - means[cell]

@@ -20,8 +20,9 @@ from scipy import sparse
 from eirm.arrays import Floats, Ints, Numbers, sum_by
 from eirm.formula.design import Design
 from eirm.model.sample import Sample
-from eirm.numerics.codes import Codes, value_codes
-from eirm.numerics.hashing import hash_rows, mix, row_chunks
+from eirm.numerics.cells import Cells, SparseCells, row_chunks
+from eirm.numerics.codes import Codes, runs_of, value_codes
+from eirm.numerics.hashing import hash_rows, mix
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +119,7 @@ class Wide:
     design: Design
     item: Ints
     pattern: Ints
-    scores: Ints
+    scores: Cells
     steps: int
     ordinal: bool
     #: Each score is one response.
@@ -149,7 +150,7 @@ class Wide:
         design = _reindexed(
             self.design, self.pattern[persons], owner, self.design.types.index[rows]
         )
-        response = self.scores[persons][owner, self.item[rows]]
+        response = self.scores[owner + (persons.start or 0), self.item[rows]]
         return Long(design, response, None, self.steps, self.ordinal)
 
     def pieces(self) -> Iterator[tuple[slice, Long]]:
@@ -178,6 +179,8 @@ class Wide:
 
     def collapse(self, cell: Ints, weights: Floats | None) -> Sample:
         """Return a person for each `cell` (persons,), with rows of one type summed."""
+        if isinstance(self.scores, SparseCells):
+            return self.long().collapse(cell, weights)
         total = sum_by(cell, weights)
         owner = np.empty(len(total), dtype=np.intp)
         owner[cell] = self.pattern
@@ -198,7 +201,7 @@ class Wide:
             starts = np.searchsorted(cell[persons], np.arange(first, last + 1))
             share = np.ones(len(persons)) if weights is None else weights[persons]
             members = sparse.csr_array((share, np.arange(len(persons)), starts))
-            scores = self.scores.take(persons, axis=0)
+            scores = np.asarray(self.scores.take(persons, axis=0))
             for step, y in enumerate(_by_step(self, scores)):  # a missing score is never read
                 sums[step, first:last] += members @ y.astype(float)
         return sums
@@ -207,20 +210,9 @@ class Wide:
 Observed = Long | Wide
 
 
-def missing_patterns(scores: Ints) -> Codes:
+def missing_patterns(scores: Cells) -> Codes:
     """Give equal codes to the persons who met the same items of `scores` (persons, items)."""
-    return value_codes(hash_rows((scores < 0).view(np.int8), np.arange(scores.shape[1])))
-
-
-def runs_of(lengths: Ints, chosen: Ints) -> tuple[Ints, Ints]:
-    """List the members of some consecutive runs, and each one's position in `chosen`.
-
-    >>> runs_of(np.array([2, 1]), np.array([1, 0, 1]))
-    (array([2, 0, 1, 2]), array([0, 1, 1, 2]))
-    """
-    owner = np.repeat(np.arange(len(chosen)), lengths[chosen])
-    gaps = np.cumsum(lengths)[chosen] - np.cumsum(lengths[chosen])
-    return np.arange(len(owner)) + gaps[owner], owner
+    return value_codes(hash_rows(scores < 0, np.arange(scores.shape[1])))
 
 
 def _by_step(observed: Observed, responses: Ints) -> Ints:

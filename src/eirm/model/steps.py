@@ -11,6 +11,7 @@ from eirm.arrays import Bools, Ints
 from eirm.errors import DataError, TooLargeError, listing
 from eirm.families import Family
 from eirm.formula import STEP, Design, Formula, parse
+from eirm.numerics.cells import Cells, changed
 
 MOST_CATEGORIES = 50
 
@@ -115,6 +116,10 @@ class Scale:
                 "the fitted data, so the model has no step for them."
             )
         return modelled
+
+    def modelled_cells(self, scores: Cells) -> Cells:
+        """Recode scores (persons, items), as `modelled` does."""
+        return changed(scores, lambda score, _, item: self.modelled(score, item))
 
     def given(self, modelled: Ints, item: Ints) -> Any:
         """Undo `modelled`, with the categories' names if they have any."""

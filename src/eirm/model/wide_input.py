@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from eirm.arrays import Ints
+from eirm.arrays import Bools
 from eirm.errors import DataError, OptionError, listing
 from eirm.formula import build_design
 from eirm.formula.factors import as_factor
@@ -15,6 +15,7 @@ from eirm.model.long_input import from_long, missing_note
 from eirm.model.observed import Wide, missing_patterns
 from eirm.model.spec import ModelSpec
 from eirm.model.steps import Scale, step_partners
+from eirm.numerics.cells import Cells, count, subset
 from eirm.numerics.codes import Distinct, distinct_rows, value_codes
 from eirm.responses import ResponseCoding, Responses
 from eirm.responses.sampling import (
@@ -84,20 +85,20 @@ def _from_patterns(
     owned = list(dict.fromkeys(c for n in predictors for c in _person_columns(responses, n) or ()))
     of_items = [name for name in predictors if responses.level(name) == "item"]
     responses, notes = _complete(sampling, responses, owned, of_items)
-    scores, scale = responses.scores, None
+    scores, scale = responses.stored_scores, None
     item_names = {name for name in predictors if responses.role(name) == "item"}
     if spec.family.ordinal:
         counts = np.array([(scores == k).sum(axis=0) for k in range(scores.max() + 1)]).T
         own_steps = bool(item_names & step_partners(spec.formula, list(predictors)))
         scale = Scale.of(counts, responses.items, None, spec.family, own_steps)
-        scores = scale.modelled(scores, np.arange(responses.n_items))
+        scores = scale.modelled_cells(scores)
     elif not spec.family.counts and scores.max() > 1:
         raise DataError(
             f"The items {listing(responses.items[scores.max(axis=0) > 1])} have scores above 1. "
             "Use family='adjacent' (partial credit) or 'cumulative', or select the other items."
         )
     patterns = _patterns(responses, owned)
-    pattern, item = np.nonzero(scores[patterns.example] >= 0)
+    pattern, item = (scores.take(patterns.example, axis=0) >= 0).nonzero()
     who = patterns.example[pattern]
     columns = {name: responses.values(name, who, item) for name in (*predictors, "item")}
     columns[person] = pd.Categorical.from_codes(pattern, pd.RangeIndex(len(patterns.example)))
@@ -131,13 +132,13 @@ def _complete(
     sampling: SamplingColumns, responses: Responses, owned: list[str], of_items: list[str]
 ) -> tuple[Responses, tuple[str, ...]]:
     """Leave out persons and items with a missing property or no response, and count them."""
-    scores, notes = responses.scores, []
+    scores, notes = responses.stored_scores, []
     persons, items = np.ones(len(scores), dtype=bool), np.ones(scores.shape[1], dtype=bool)
     if name := sampling.person_weights:
         persons = checked_weights(pd.Series(responses.values(name)), name) != 0
         if not persons.all():
-            notes.append(f"Left out: {_count(scores[~persons]):,} rows with weight zero.")
-    weighted, by_column = persons.copy(), {}
+            notes.append(f"Left out: {_count(scores, ~persons, items):,} rows with weight zero.")
+    weighted, every_item, by_column = persons.copy(), items.copy(), {}
     for name in (*owned, *sampling.names, *of_items):
         values = responses.values(name)
         if values.dtype.kind == "f" and np.isinf(np.asarray(values)).any():
@@ -145,14 +146,14 @@ def _complete(
                 f"Column {name!r} has infinite values. Correct them or make them missing."
             )
         if (gaps := np.asarray(pd.isna(values))).any():
-            lost = scores[weighted][:, gaps] if name in of_items else scores[gaps & weighted]
-            by_column[name] = _count(lost)
+            lost = (weighted, gaps) if name in of_items else (gaps & weighted, every_item)
+            by_column[name] = _count(scores, *lost)
             (items if name in of_items else persons)[gaps] = False
     if any(by_column.values()):
-        total = _count(scores[weighted & ~persons]) + _count(scores[:, ~items][persons])
+        total = _count(scores, weighted & ~persons, every_item) + _count(scores, persons, ~items)
         notes.append(missing_note(total, by_column))
     if scores.min() < 0:
-        silent = persons & ((scores if items.all() else scores[:, items]).max(1, initial=-1) < 0)
+        silent = persons & ~((scores >= 0) & items).any(axis=1)
         persons &= ~silent
         if silent.any():
             notes.append(f"Left out: {silent.sum():,} persons with no response.")
@@ -163,8 +164,8 @@ def _complete(
     return responses, tuple(notes)
 
 
-def _count(scores: Ints) -> int:
-    return int(np.count_nonzero(scores >= 0))
+def _count(scores: Cells, persons: Bools, items: Bools) -> int:
+    return count(subset(scores, np.flatnonzero(persons), np.flatnonzero(items)) >= 0)
 
 
 def _patterns(responses: Responses, owned: list[str]) -> Distinct:
@@ -176,6 +177,6 @@ def _patterns(responses: Responses, owned: list[str]) -> Distinct:
             digits.append(value_codes(values))
         else:
             digits.append(as_factor(pd.Series(values)).digit)
-    if responses.scores.min() < 0:
-        digits.append(missing_patterns(responses.scores))
+    if responses.stored_scores.min() < 0:
+        digits.append(missing_patterns(responses.stored_scores))
     return distinct_rows(digits, responses.n_persons)

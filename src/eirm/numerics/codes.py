@@ -105,6 +105,17 @@ def example_rows(codes: Ints, size: int) -> Ints:
     return example
 
 
+def runs_of(lengths: Ints, chosen: Ints) -> tuple[Ints, Ints]:
+    """List the members of some consecutive runs, and each one's position in `chosen`.
+
+    >>> runs_of(np.array([2, 1]), np.array([1, 0, 1]))
+    (array([2, 0, 1, 2]), array([0, 1, 1, 2]))
+    """
+    owner = np.repeat(np.arange(len(chosen)), lengths[chosen])
+    gaps = np.cumsum(lengths)[chosen] - np.cumsum(lengths[chosen])
+    return np.arange(len(owner)) + gaps[owner], owner
+
+
 def all_differ(values: NDArray[np.generic]) -> bool:
     """Whether `values` are a long vector of floats with no two equal, which needs no numbering.
 

@@ -1,10 +1,9 @@
 """Hashes that find the equal rows of a large matrix in one pass."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from eirm.arrays import Floats, Ints
+from eirm.numerics.cells import Cells, blocks
 
 
 def mix(values: Ints, salt: int = 0) -> Ints:
@@ -16,13 +15,7 @@ def mix(values: Ints, salt: int = 0) -> Ints:
     return mixed ^ (mixed >> np.uint64(31))
 
 
-def row_chunks(matrix: Ints, entries: int = 131_072) -> Iterator[slice]:
-    """Cut the rows of a matrix into runs of about `entries` entries."""
-    size = max(1, entries // matrix.shape[1])
-    return (slice(k, min(k + size, len(matrix))) for k in range(0, len(matrix), size))
-
-
-def hash_rows(matrix: Ints, kind: Ints) -> Ints:
+def hash_rows(matrix: Cells, kind: Ints) -> Ints:
     """Hash each row of an int8 or bool matrix by its sums over the columns of each `kind`.
 
     >>> hashes = hash_rows(np.array([[1, 0, 1], [0, 1, 1], [1, 1, 0]]), np.array([0, 0, 1]))
@@ -32,8 +25,8 @@ def hash_rows(matrix: Ints, kind: Ints) -> Ints:
     # Two 32-bit coefficients a column keep the sums exact in floating point, where BLAS helps.
     coefficients = mix(kind, salt=5).view(np.uint32).reshape(-1, 2).astype(float)
     sums = np.empty((len(matrix), 2), dtype=np.int64)
-    for rows in row_chunks(matrix, 32_768):
-        sums[rows] = matrix[rows].astype(float) @ coefficients
+    for rows, block in blocks(matrix, 32_768):
+        sums[rows] = block.astype(float) @ coefficients
     return mix(sums[:, 0]) + sums[:, 1].view(np.uint64)
 
 

@@ -103,7 +103,7 @@ class ExamGenerator:
         scores = np.empty((n_persons, len(model.items)), dtype=np.int8)
         for rows in person_blocks(n_persons, len(model.groups) * int(model.max_scores.sum())):
             drawn = draw_scores(self.probabilities(ability[rows], group.codes[rows]), rng)
-            scores[rows] = np.where(model.scores[source[rows]] < 0, -1, drawn)
+            scores[rows] = np.where(model.stored_scores[source[rows]] < 0, -1, drawn)
         names = dif_columns(group.categories[1:])
         items = pd.DataFrame(self.dif[1:].T, model.items, names)
         return _exam(scores, model.items, model.max_scores, group, item_properties=items)

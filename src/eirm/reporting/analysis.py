@@ -126,7 +126,7 @@ def _pass_share(study: Study, cut: float | None) -> float | None:
     if cut is None or cut < 1:
         return cut
     responses = study.responses
-    return cut / int(responses.max_scores[responses.scores[0] >= 0].sum())
+    return cut / int(responses.max_scores[responses.stored_scores[0] >= 0].sum())
 
 
 def _items_to_drop(items: PanelResult) -> dict[str, list[str]]:

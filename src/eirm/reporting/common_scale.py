@@ -13,10 +13,14 @@ from scipy import optimize, special
 
 import eirm
 from eirm.arrays import Bools, Floats, Numbers
-from eirm.diagnostics.empirical_curves import ability_nodes, indicators, posterior_blocks
+from eirm.diagnostics.empirical_curves import ability_nodes, posterior_blocks
 from eirm.differential.study import Study
 from eirm.errors import DataError, NotIdentifiedError, collect_warnings
 from eirm.inference.measurement import Measurement
+from eirm.numerics.cells import (
+    SparseCells,
+    item_sums,
+)
 from eirm.numerics.threads import single_thread
 from eirm.reporting.privacy import GROUP
 from eirm.responses import Responses
@@ -100,18 +104,18 @@ def complete_scores(
     moments = np.full((4, len(study.group)), np.nan)
     rows = model.persons.astype(int).to_numpy()
     for persons, posterior in posterior_blocks(model, nodes, probabilities):
-        scores, curves = model.scores[persons], model.group[persons[0]]
-        given = indicators(scores >= 0)
+        scores, curves = model.stored_scores.take(persons, axis=0), model.group[persons[0]]
+        given = scores >= 0
         mean, variance = (
             own.sum(axis=0) - given @ own for own in (item_mean[curves], item_variance[curves])
         )
         predicted, predicted_variance = _moments(mean, posterior)
         predicted_variance += (posterior * np.maximum(variance, 0)).sum(axis=1)
-        total = scores.clip(0).sum(axis=1) + predicted
+        total = np.maximum(scores, 0).sum(axis=1) + predicted
         moments[:, rows[persons]] = total, predicted_variance, *_moments(nodes, posterior)
     total, total_variance, ability, ability_variance = moments
-    taken = model.scores >= 0
-    takers_ability = np.einsum("p,pi->i", ability[rows], taken) / taken.sum(axis=0)
+    taken = model.stored_scores >= 0
+    takers_ability = item_sums(ability[rows], taken) / taken.sum(axis=0)
     between = np.cov(takers_ability, aweights=taken.sum(axis=0), ddof=0)
     tailoring = float(between / (np.nanvar(ability) + np.nanmean(ability_variance)))
     reversal = pd.Series(dtype=float)
@@ -216,13 +220,13 @@ def _reversal(
         ratios[index] = mirrored / curves[index]
     gain = np.zeros(len(model.items))
     for persons, posterior in posterior_blocks(model, nodes, probabilities):
+        scores = model.stored_scores.take(persons, axis=0)
         for score in range(curves.shape[2]):
-            own = ratios[model.group[persons[0]], :, score]
-            given = indicators(model.scores[persons] == score)
-            if isinstance(given, np.ndarray):
-                gain += (np.log(posterior @ own.T) * given).sum(axis=0)
-            else:
+            own, given = ratios[model.group[persons[0]], :, score], scores == score
+            if isinstance(given, SparseCells):
                 person, item = given.nonzero()
                 log_ratios = np.log(np.einsum("rq,rq->r", posterior[person], own[item]))
                 gain += np.bincount(item, log_ratios, len(gain))
+            else:
+                gain += (np.log(posterior @ own.T) * given).sum(axis=0)
     return pd.Series(gain, model.items)

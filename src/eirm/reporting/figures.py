@@ -134,7 +134,7 @@ def item_curves(analysis: ReportAnalysis, item: Hashable, focal: list[str]) -> L
         percent = matching_scores(responses, anchors.all(axis=0), column)
     members = [study.group == group for group in groups]
     curves = smoothed_curves(
-        responses.scores[:, column],
+        responses.stored_scores[:, column],
         percent,
         study.weights,
         members,

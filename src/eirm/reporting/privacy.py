@@ -13,6 +13,10 @@ import pandas as pd
 from eirm.arrays import Bools, Ints
 from eirm.differential.study import Study
 from eirm.errors import DataError, OptionError, check_choice, listing
+from eirm.numerics.cells import (
+    changed,
+    subset,
+)
 from eirm.reporting.wording import as_text
 from eirm.responses import Replicates, Responses
 from eirm.responses.sampling import person_property, sampling_properties
@@ -98,7 +102,7 @@ def protect(
     properties |= sampled
     if cluster is not None:
         properties[_CLUSTER] = study.responses.values(cluster)
-    anonymous = study.responses.with_only(properties, anonymous=True, withheld=thin[study.group])
+    anonymous = study.responses.with_only(properties, anonymous=True, withheld=(study.group, thin))
     return ProtectedSample(
         responses=anonymous if kept.all() else anonymous.select(persons=kept),
         group_by=study.group_by,
@@ -131,10 +135,16 @@ def _count_cells(
     placed: Bools = np.ones(len(study.group), dtype=bool)
     if cluster is not None:
         placed = person_property(study.responses, cluster).notna().to_numpy()
-    scored = (study.responses.scores >= 0) & placed[:, None]
-    counts = np.array([scored[study.group == k].sum(axis=0) for k in range(len(study.groups))])
+    scored = (study.responses.stored_scores >= 0) & placed[:, None]
+    counts = np.array(
+        [
+            subset(scored, np.flatnonzero(study.group == k), None).sum(axis=0)
+            for k in range(len(study.groups))
+        ]
+    )
     answering = scored.max(axis=1)
-    kept = (scored & (counts >= min_cell)[study.group]).max(axis=1)
+    shown = counts >= min_cell
+    kept = changed(scored, lambda met, p, i: met & shown[study.group[p], i]).max(axis=1)
     reasons = {
         f"Their {cluster} is not recorded": ~placed,
         "They have no scored response": placed & ~answering,

@@ -13,6 +13,9 @@ from eirm.differential.interface import Method
 from eirm.differential.methods.explanatory.findings.fitted import ExplanatoryModel
 from eirm.differential.methods.explanatory.slopes.choice import model_title
 from eirm.errors import DataError
+from eirm.numerics.cells import (
+    row_chunks,
+)
 from eirm.reporting.analysis import ReportAnalysis
 from eirm.reporting.wording import counted, joined
 from eirm.responses import Responses
@@ -120,7 +123,9 @@ def _data_hash(analysis: ReportAnalysis) -> str:
     """Hash the labels, scores, groups and sampling design, in the same bytes on any machine."""
     study = analysis.items.result.study
     digest = hashlib.sha256(ascii([list(study.responses.items), analysis.sample.groups]).encode())
-    digest.update(np.ascontiguousarray(study.responses.scores).data)
+    scores = study.responses.stored_scores
+    for persons in row_chunks(scores, 1_000_000):
+        digest.update(np.ascontiguousarray(scores[persons]).data)
     replicates = study.design.replicates
     replicated = () if replicates is None else (replicates.unit, replicates.multipliers)
     for values in (study.group, study.weights, study.clusters, *replicated):

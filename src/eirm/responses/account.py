@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from eirm.arrays import Ints
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import listing
+from eirm.numerics.cells import Cells, count
 from eirm.responses.states import State
 from eirm.responses.store import ResponseStore
 
@@ -40,7 +40,7 @@ class Account(Summarized):
     @classmethod
     def of(cls, store: ResponseStore) -> "Account":
         """Count the states in a store."""
-        counts = [np.count_nonzero(store.codes == -state) for state in list(State)[1:]]
+        counts = [count(store.codes == -state) for state in list(State)[1:]]
         states = pd.DataFrame(
             {
                 "responses": [store.codes.size - sum(counts), *counts],
@@ -69,15 +69,15 @@ class Account(Summarized):
         return Summary(title, tuple(sections))
 
 
-def overview(store: ResponseStore, scores: Ints) -> Summary:
+def overview(store: ResponseStore, scores: Cells) -> Summary:
     """Describe the items, the properties and the account."""
     account = Account.of(store).summary()
     scale = f"Scores: 0 to {store.max_scores.max()}"
     if store.marks is not None:
         scale += f", from a key with options {listing(store.marks.options)}"
     lines = [f"Items: {listing(store.items)}", scale]
-    if (scores >= 0).any():
-        lines[1] += f"; mean {scores.mean(where=scores >= 0):.3f}"
+    if n_scored := count(scores >= 0):
+        lines[1] += f"; mean {np.maximum(scores, 0).sum() / n_scored:.3f}"
     lines += [f"Response properties: {listing(store.predictors)}"] if store.predictors else []
     tables = {"Person properties": store.person_table, "Item properties": store.item_table}
     properties = [
@@ -96,7 +96,7 @@ def _brief(value: object) -> str:
 def _describe(column: pd.Series) -> str:
     counts = column.value_counts(sort=False).sort_index()
     counts = counts[counts > 0]
-    parts = [f"{_brief(value)} ({count:,})" for value, count in counts.iloc[:6].items()]
+    parts = [f"{_brief(value)} ({n:,})" for value, n in counts.iloc[:6].items()]
     if len(counts) > 6:
         span = f"{_brief(counts.index[0])} to {_brief(counts.index[-1])}"
         parts = [f"{len(counts):,} labels" if column.dtype.kind == "O" else span]

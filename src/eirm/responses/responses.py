@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from eirm.arrays import Bools, Floats, Ints
 from eirm.display import Summarized, Summary
 from eirm.errors import DataError, listing, unknown
+from eirm.numerics.cells import Cells, SparseCells, changed
 from eirm.responses.account import Account, overview
 from eirm.responses.builders.cells import Declarations
 from eirm.responses.builders.long import build_long
@@ -31,10 +32,14 @@ from eirm.responses.store import Indicator, ResponseProperty, ResponseStore
 _ROLES = ("person", "item", "response")
 
 
-def _read_only(array: Ints) -> Ints:
-    view = array.view()
+def _read_only(array: Cells) -> Ints:
+    view = np.asarray(array).view()
     view.flags.writeable = False
     return view
+
+
+def _unchangeable(cells: Cells) -> Cells:
+    return cells if isinstance(cells, SparseCells) else _read_only(cells)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -206,12 +211,37 @@ class Responses(Summarized):
     @cached_property
     def scores(self) -> Ints:
         """int8 (persons, items) under the policy, -1 where there is no scored response."""
-        return _read_only(apply_policy(self._store.codes, self._store.policy))
+        return _read_only(self.stored_scores)
 
     @cached_property
     def states(self) -> Ints:
         """int8 (persons, items): the `State` of each cell."""
-        return _read_only(recode(self._store.codes, -np.clip(BYTES, -State.MULTIPLE, 0)))
+        return _read_only(self.stored_states)
+
+    @cached_property
+    def stored_scores(self) -> Cells:
+        """`scores` as the analyses read them: sparse where few cells are filled.
+
+        :meta private:
+        """
+        return _unchangeable(apply_policy(self._store.codes, self._store.policy))
+
+    @cached_property
+    def stored_states(self) -> Cells:
+        """`states`, sparse where few cells are filled.
+
+        :meta private:
+        """
+        return _unchangeable(recode(self._store.codes, -np.clip(BYTES, -State.MULTIPLE, 0)))
+
+    @property
+    def stored_choices(self) -> Cells | None:
+        """`choices`, sparse where few cells are filled.
+
+        :meta private:
+        """
+        marks = self._store.marks
+        return None if marks is None or marks.accepted is None else marks.choices
 
     @cached_property
     def persons(self) -> pd.Index:
@@ -261,8 +291,7 @@ class Responses(Summarized):
     @property
     def choices(self) -> Ints | None:
         """int8 (persons, items): positions in `options`, -1 for none. None where `key` is."""
-        marks = self._store.marks
-        return None if marks is None or marks.accepted is None else _read_only(marks.choices)
+        return None if self.stored_choices is None else _read_only(self.stored_choices)
 
     @property
     def options(self) -> tuple[str, ...] | None:
@@ -380,7 +409,7 @@ class Responses(Summarized):
         """
         store, level, role = self._store, self.level(name), self.role(name)
         if role == "response":
-            return self.scores[persons, items]
+            return self.stored_scores[persons, items]
         if level == "response":
             return store.predictors[name].at(persons, items)
         positions = persons if level == "person" else items
@@ -416,19 +445,17 @@ class Responses(Summarized):
         """
         if columns is None:
             columns = [name for name in self.columns if self.role(name) in (None, name)]
-        scored = self.scores >= 0
-        complete = scored.all()
-
-        def cells(values: Ints) -> Ints:
-            values = np.broadcast_to(values, scored.shape)
-            return values.flatten() if complete else values[scored]
-
-        counts = np.full(self.n_persons, self.n_items) if complete else scored.sum(axis=1)
-        items = cells(np.arange(self.n_items, dtype=np.min_scalar_type(self.n_items)))
+        scores = self.stored_scores
+        if complete := scores.min() >= 0:
+            counts = np.full(self.n_persons, self.n_items)
+            items: Ints = np.tile(np.arange(self.n_items, dtype=np.int32), self.n_persons)
+        else:
+            persons, items = (scores >= 0).nonzero()
+            counts = np.bincount(persons, minlength=self.n_persons)
         long = {}
         for name in [columns] if isinstance(columns, str) else columns:
             if self.role(name) == "response":
-                long[name] = cells(self.scores)
+                long[name] = self.scores.flatten() if complete else scores[scores >= 0]
             elif self.level(name) == "person":
                 long[name] = self.values(name).repeat(counts)
             elif self.level(name) == "item":
@@ -578,7 +605,7 @@ class Responses(Summarized):
         Responses: 2 persons, 2 items, 4 responses
         ...
         """
-        return overview(self._store, self.scores)
+        return overview(self._store, self.stored_scores)
 
     def select(
         self, persons: Selection | None = None, items: Selection | None = None
@@ -654,12 +681,12 @@ class Responses(Summarized):
         items: Mapping[str, ArrayLike] | None = None,
         *,
         anonymous: bool = False,
-        withheld: Bools | None = None,
+        withheld: tuple[Ints, Bools] | None = None,
     ) -> "Responses":
         """Keep the responses, and replace every property and predictor by these, unchecked.
 
         `anonymous` numbers the persons from 0 and drops the account's notes, which may name some.
-        What `withheld` marks, (persons,) or (persons, items), becomes not presented.
+        `withheld` has each person's group, and marks (groups, items) what becomes not presented.
 
         :meta private:
         """
@@ -672,11 +699,10 @@ class Responses(Summarized):
         )
         if anonymous:
             store = replace(store, ids=pd.RangeIndex(self.n_persons), left_out=(), notes=())
-        if withheld is not None and withheld.any():
-            absent = np.int8(-State.NOT_PRESENTED)
-            store = replace(
-                store, codes=np.where(withheld.reshape(self.n_persons, -1), absent, store.codes)
-            )
+        if withheld is not None and withheld[1].any():
+            (group, marked), absent = withheld, np.int8(-State.NOT_PRESENTED)
+            codes = changed(store.codes, lambda c, p, i: np.where(marked[group[p], i], absent, c))
+            store = replace(store, codes=codes)
         return Responses(store)
 
     def with_rescaled_scores(self, lowest: Ints, step: Ints) -> "Responses":
@@ -687,10 +713,10 @@ class Responses(Summarized):
         :meta private:
         """
         store, lowest, step = self._store, np.asarray(lowest, np.int8), np.asarray(step, np.int8)
-        codes = store.codes - lowest
+        answered = store.codes >= 0
+        codes = store.codes - answered * lowest
         if (step > 1).any():
-            codes //= step
-        np.copyto(codes, store.codes, where=store.codes < 0)
+            codes //= np.maximum(answered * step, 1)
         highest = (store.max_scores - lowest) // step
         return Responses(replace(store, codes=codes, max_scores=highest, coding=ResponseCoding()))
 
@@ -704,8 +730,8 @@ class Responses(Summarized):
 
         :meta private:
         """
-        codes = self._store.codes.copy()
-        codes[(codes == -State.NOT_REACHED) & persons[:, None]] = -State.OMITTED
+        endings = (self._store.codes == -State.NOT_REACHED) & persons[:, None]
+        codes = self._store.codes + endings * np.int8(State.NOT_REACHED - State.OMITTED)
         return Responses(replace(self._store, codes=codes))
 
     def has_state(self, state: State) -> bool:
@@ -874,7 +900,7 @@ class Responses(Summarized):
         >>> exam.with_response_to({"b": "a"}).to_long()["earlier"].tolist()
         [0, 1, 0, 0]
         """
-        return self._with_predictors({name: response_to(self.scores, self.items, sources)})
+        return self._with_predictors({name: response_to(self.stored_scores, self.items, sources)})
 
     def with_running_score(
         self, *, name: str = "running", within: str | None = None
@@ -898,7 +924,7 @@ class Responses(Summarized):
         [0, 1, 2]
         """
         parts = np.zeros(self.n_items, int) if within is None else self._item_groups(within).codes
-        running = running_score(self.scores, self._store.positions, parts)
+        running = running_score(self.stored_scores, self._store.positions, parts)
         return self._with_predictors({name: running})
 
     def _with_indicators(

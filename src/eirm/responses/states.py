@@ -7,6 +7,7 @@ import numpy as np
 
 from eirm.arrays import Ints
 from eirm.errors import OptionError, check_choice
+from eirm.numerics.cells import Cells, SparseCells, compact
 
 
 class State(IntEnum):
@@ -47,16 +48,19 @@ def changed_policy(policy: Mapping[str, str], changes: Mapping[str, str]) -> dic
     return {**policy, **changes}
 
 
-def apply_policy(codes: Ints, policy: Mapping[str, str]) -> Ints:
+def apply_policy(codes: Cells, policy: Mapping[str, str]) -> Cells:
     """Turn codes (a score, or minus a `State`) into scores with -1 for missing."""
     table = BYTES.copy()
     for state, treatment in policy.items():
         table[-State[state.upper()]] = 0 if treatment == "wrong" else -1
-    return recode(codes, table)
+    scores = recode(codes, table)
+    return compact(scores, -1) if isinstance(scores, SparseCells) else scores
 
 
-def recode(codes: Ints, table: Ints) -> Ints:
+def recode(codes: Cells, table: Ints) -> Cells:
     """Return ``table[codes]`` for int8 codes and 256 int8 entries; `codes` itself if unchanged."""
+    if isinstance(codes, SparseCells):
+        return SparseCells(codes.filled, table[codes.values], table[int(codes.empty)])
     used = np.arange(int(codes.min(initial=0)), int(codes.max(initial=0)) + 1)
     if np.array_equal(table[used], used):
         return codes
@@ -65,8 +69,10 @@ def recode(codes: Ints, table: Ints) -> Ints:
     return np.frombuffer(recoded, np.int8).reshape(codes.shape)
 
 
-def occurring(codes: Ints) -> Ints:
+def occurring(codes: Cells) -> Ints:
     """Return the distinct values of an int8 array, ascending."""
+    if isinstance(codes, SparseCells):
+        codes = np.append(codes.values, codes.empty)
     flat, step = codes.reshape(-1).view(np.uint8), 1 << 18
     rest = (flat[start : start + step].tobytes() for start in range(0, flat.size, step))
     seen: set[int] = set()

@@ -2,18 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from eirm.arrays import Bools, Ints, Numbers
 from eirm.errors import DataError, TooLargeError, listing
+from eirm.numerics.cells import Cells, compact, subset
 from eirm.responses.coding import ResponseCoding
 from eirm.responses.labels import text_index
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+from eirm.responses.states import State
 
 ColumnValues: TypeAlias = np.ndarray | pd.api.extensions.ExtensionArray
 MAX_CELLS = 2_000_000_000
@@ -28,12 +27,6 @@ def check_size(n_persons: int, n_items: int) -> None:
             f"{n_persons:,} persons by {n_items:,} items is past the limit of {MAX_CELLS:,} cells. "
             "Check that person= and item= name the right columns, or split the data."
         )
-
-
-def subset(matrix: Ints, persons: Ints | None, items: Ints | None) -> Ints:
-    """Take rows and columns of a (persons, items) array; None takes all."""
-    matrix = matrix if persons is None else matrix.take(persons, axis=0)
-    return matrix if items is None else matrix.take(items, axis=1)
 
 
 def _take(values: Any, positions: Ints | None) -> Any:
@@ -77,19 +70,14 @@ class Indicator:
 
 @dataclass(frozen=True, eq=False)
 class ResponseProperty:
-    """A property of single responses: `values` (persons, items), or positions in `lookup`.
+    """A property of single responses: `values` (persons, items), or positions in `lookup`."""
 
-    Where few cells are filled, `values` is a sparse array of those positions plus one.
-    """
-
-    values: "np.ndarray | csr_array"
+    values: Cells
     lookup: ColumnValues | None = None
 
     def at(self, persons: Ints | slice, items: Ints | slice) -> ColumnValues:
         """Return the values at pairs of positions."""
         values = self.values[persons, items]
-        if not isinstance(self.values, np.ndarray):
-            values = (values.toarray() if hasattr(values, "toarray") else values) - 1
         if self.lookup is None:
             return values
         taken = pd.api.extensions.take(self.lookup, values.ravel(), allow_fill=True)
@@ -97,8 +85,7 @@ class ResponseProperty:
 
     def take(self, persons: Ints | None, items: Ints | None) -> "ResponseProperty":
         """Return the property for a subset."""
-        values = self.values if persons is None else self.values[persons]
-        return ResponseProperty(values if items is None else values[:, items], self.lookup)
+        return ResponseProperty(subset(self.values, persons, items), self.lookup)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +97,7 @@ class Choices:
     forms order an item's options differently, so that a letter has no one meaning.
     """
 
-    choices: Ints
+    choices: Cells
     options: tuple[str, ...]
     accepted: Bools | None
     offered: Bools
@@ -134,7 +121,7 @@ class ResponseStore:
     were read, with those since left out.
     """
 
-    codes: Ints
+    codes: Cells
     ids: pd.Index
     items: pd.Index
     blueprint: pd.Index
@@ -144,7 +131,7 @@ class ResponseStore:
     policy: Mapping[str, str]
     coding: ResponseCoding = field(default_factory=ResponseCoding)
     marks: Choices | None = None
-    positions: Ints | None = None
+    positions: Cells | None = None
     predictors: Mapping[str, Indicator | ResponseProperty] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)
     left_out: tuple[tuple[str, int, str], ...] = ()
@@ -169,7 +156,7 @@ class ResponseStore:
         lost = zip(("persons", "items"), np.subtract(self.codes.shape, codes.shape), strict=True)
         return replace(
             self,
-            codes=codes,
+            codes=compact(codes, -State.NOT_PRESENTED),
             ids=self.ids if persons is None else _drawn_ids(self.ids, persons),
             items=_take(self.items, items),
             max_scores=_take(self.max_scores, items),

@@ -12,8 +12,8 @@ from eirm.families import ABSENT, Family
 from eirm.families.guessing import with_guessing
 from eirm.families.ordinal import category_counts
 from eirm.model.observed import Long
+from eirm.numerics.cells import row_chunks
 from eirm.numerics.codes import value_codes
-from eirm.numerics.hashing import row_chunks
 from eirm.results.fitted import FittedModel
 from eirm.results.new_rows import NewRows, new_rows
 from eirm.results.row_predictors import NEW_LEVELS, ModelRows, RowPredictors

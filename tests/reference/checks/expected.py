@@ -33,7 +33,7 @@ def measurement(scores, slope, intercepts, *, sd=1.0, mean=0.0, n_params=None, *
     fields = {
         "persons": pd.Index(map(str, range(n_persons))),
         "items": pd.Index([f"q{i + 1:02}" for i in range(n_items)]),
-        "scores": np.asarray(scores, np.int8),
+        "stored_scores": np.asarray(scores, np.int8),
         "max_scores": max_scores,
         "groups": pd.Index([f"g{g}" for g in range(len(padded))]),
         "group": np.zeros(n_persons, int),

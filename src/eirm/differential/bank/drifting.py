@@ -166,7 +166,7 @@ def drift(
         cells = replace(cells, of_easiness=easiness_sensitivity(cells, bank.item_grid))
     place = cells.labels["item"].levels.map(str).get_indexer(responses.items)
     status = np.select(
-        [place < 0, ~_is_calibrated(model, cells)[place], responses.scores.max(axis=0) < 0],
+        [place < 0, ~_is_calibrated(model, cells)[place], responses.stored_scores.max(axis=0) < 0],
         ["not in the bank", "has no finite values in the bank", "not administered"],
         OK,
     )
@@ -226,7 +226,7 @@ def _is_calibrated(model: FittedModel, cells: ItemCells) -> Bools:
 
 def _study(responses: Responses, columns: SamplingColumns, alpha: float) -> BankStudy:
     responses, design = sample_persons(responses, columns)
-    if (silent := responses.scores.max(axis=1) < 0).any():
+    if (silent := responses.stored_scores.max(axis=1) < 0).any():
         left_out = {**design.left_out, "no response to the bank's items": int(silent.sum())}
         design = replace(design.select(~silent), left_out=left_out)
         responses = responses.select(persons=~silent)

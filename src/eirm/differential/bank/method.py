@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from eirm.arrays import Bools, Floats, Ints
+from eirm.arrays import Bools, Floats
 from eirm.differential.anchoring.robust import own_variances, robust_anchor
 from eirm.differential.bank.shifts import ItemShifts, estimate_shifts
 from eirm.differential.grades import ETS_CUTS, B, ets_grades
@@ -21,6 +21,10 @@ from eirm.differential.interface import (
 )
 from eirm.differential.study import Study
 from eirm.errors import DataError, listing
+from eirm.numerics.cells import (
+    Cells,
+    changed,
+)
 from eirm.results.fitted import FittedModel
 from eirm.results.scoring.form import given_scores
 from eirm.results.scoring.items import ItemCells
@@ -63,13 +67,13 @@ class AgainstBank(Method):
         shifts = estimate_shifts(self.bank, self.cells, self.mean_ability, scores, study.design)
         return DriftAnalysis(study, shifts, self.cells.slope)
 
-    def _categories(self, study: Study) -> Ints:
-        scores, items = study.responses.scores, study.responses.items
+    def _categories(self, study: Study) -> Cells:
+        scores, items = study.responses.stored_scores, study.responses.items
         # The last column serves a missing response.
         recode = np.full((len(items), 129), -1, dtype=np.int8)
         for item, given in enumerate(given_scores(self.bank, self.cells.labels["item"].levels)):
             recode[item, given] = np.arange(len(given))
-        categories = recode[np.arange(len(items)), scores]
+        categories = changed(scores, lambda score, _, item: recode[item, score])
         if (strays := ((categories < 0) & (scores >= 0)).any(axis=0)).any():
             raise DataError(
                 f"On {listing(items[strays])} there are scores that the bank has no step for. "

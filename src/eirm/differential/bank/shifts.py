@@ -25,6 +25,7 @@ from eirm.likelihood.protocol import Curvature
 from eirm.model.observed import Wide, missing_patterns
 from eirm.model.parameters import ParameterMap
 from eirm.model.predictors import Predictor, Predictors
+from eirm.numerics.cells import Cells
 from eirm.numerics.codes import distinct_rows
 from eirm.responses.sampling import SamplingDesign
 from eirm.results.fitted import FittedModel
@@ -77,7 +78,7 @@ class ItemShifts:
 
 
 def estimate_shifts(
-    bank: FittedModel, cells: ItemCells, centre: float, scores: Ints, sampling: SamplingDesign
+    bank: FittedModel, cells: ItemCells, centre: float, scores: Cells, sampling: SamplingDesign
 ) -> ItemShifts:
     """Fit the categories (persons, cells), from the bank's mean ability `centre` on."""
     n_items, steps = len(cells.slope), cells.present.sum(axis=0)
@@ -167,11 +168,11 @@ def _predictors(bank: FittedModel, cells: ItemCells) -> tuple[Predictors, Ints]:
     return predictors, coefficients
 
 
-def _observed(scores: Ints, n_steps: int) -> Wide:
+def _observed(scores: Cells, n_steps: int) -> Wide:
     """Return the responses on a design whose row types are the items."""
     n_items = scores.shape[1]
     patterns = distinct_rows([missing_patterns(scores)], len(scores))
-    pattern, item = np.nonzero(scores[patterns.example] >= 0)
+    pattern, item = (scores.take(patterns.example, axis=0) >= 0).nonzero()
     n_patterns, n_rows = len(patterns.example), n_steps * n_items
     design = Design(
         columns=(),

@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 
 from eirm.arrays import Bools, Floats, Ints, Numbers, sum_by
-from eirm.differential.scoring import person_blocks
 from eirm.differential.study import Study
 from eirm.errors import DataError, OptionError, listing
+from eirm.numerics.cells import (
+    blocks,
+)
 
 _ROUNDING = 1e-9
 
@@ -53,13 +55,12 @@ def consequences(study: Study, dropped: Bools, cut: float | None) -> pd.DataFram
 
 def _points(study: Study, dropped: Bools) -> Floats:
     """Points earned and possible on answered items, on the full and short test: (2, 2, persons)."""
-    scores = study.responses.scores
+    scores = study.responses.stored_scores
     tests = np.array([np.ones_like(dropped), ~dropped], dtype=np.float32)
     most = (tests * study.responses.max_scores).astype(np.float32)
     points = np.empty((2, 2, len(scores)))
-    for rows in person_blocks(*scores.shape):
-        block = scores[rows].T
-        points[:, :, rows] = tests @ np.maximum(block, 0), most @ (block >= 0)
+    for rows, block in blocks(scores):
+        points[:, :, rows] = (np.maximum(block, 0) @ tests.T).T, ((block >= 0) @ most.T).T
     return points
 
 

@@ -12,8 +12,12 @@ from scipy.sparse import csgraph
 from eirm.arrays import Floats, Ints, sum_by
 from eirm.families import Binomial, Family
 from eirm.model.observed import Long, Observed, Wide
+from eirm.numerics.cells import (
+    row_chunks,
+    subset,
+)
 from eirm.numerics.codes import Codes, distinct_rows, example_rows
-from eirm.numerics.hashing import hash_rows, mix, row_chunks
+from eirm.numerics.hashing import hash_rows, mix
 
 #: Up to this many populations, a grid for each costs less than a latent regression's weights.
 _FEW_POPULATIONS = 6
@@ -239,9 +243,8 @@ def _count_wide(wide: Wide, persons: Ints, rows: Ints, steps: Ints) -> tuple[Int
     row_type, item = design.types.index[rows], wide.item[rows]
     pairs = distinct_rows([Codes(row_type, row_type.max() + 1), Codes(item, n_items)], len(rows))
     pair_type, pair_item = row_type[pairs.example], item[pairs.example]
-    scores = wide.scores.take(persons, axis=0)
-    if not np.array_equal(pair_item, np.arange(n_items)):
-        scores = scores.take(pair_item, axis=1)
+    columns = None if np.array_equal(pair_item, np.arange(n_items)) else pair_item
+    scores = np.asarray(subset(wide.scores, persons, columns))
     # An item that is of several types is in several columns, of which a person met only one.
     owner = design.person[rows]
     if np.count_nonzero(scores >= 0) > np.bincount(owner)[wide.pattern[persons]].sum():

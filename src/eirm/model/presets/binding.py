@@ -25,6 +25,7 @@ from eirm.model.presets.layout import PERSON, ParameterLayout
 from eirm.model.roles import Roles
 from eirm.model.spec import ModelSpec
 from eirm.model.steps import Scale
+from eirm.numerics.cells import Cells, from_cells
 from eirm.numerics.codes import Codes, distinct_rows
 from eirm.responses import ResponseCoding, Responses, as_pandas
 from eirm.responses.builders.cells import Declarations
@@ -166,16 +167,16 @@ def scale_of(model: ItemResponseModel) -> Scale | None:
     return replace(scale, steps=model.steps, notes=tuple(notes), warnings=tuple(warnings))
 
 
-def modelled_scores(model: ItemResponseModel, responses: Responses) -> Ints:
+def modelled_scores(model: ItemResponseModel, responses: Responses) -> Cells:
     """Return the categories (persons, the model's items) of some responses; -1 for none."""
-    scores = responses.scores
+    scores = responses.stored_scores
     if not responses.items.equals(model.items):
-        columns = _known_items(model, responses.items)
-        scores = np.full((responses.n_persons, len(model.items)), -1, np.int8)
-        scores[:, columns] = responses.scores
+        columns, (person, item) = _known_items(model, responses.items), (scores >= 0).nonzero()
+        shape = responses.n_persons, len(model.items)
+        scores = from_cells(person, columns[item], scores[person, item], -1, shape)
     if scale := scale_of(model):
-        return scale.modelled(scores, np.arange(len(model.items)))
-    if scores.max(initial=0) > 1:
+        return scale.modelled_cells(scores)
+    if scores.max() > 1:
         scored = model.items[scores.max(axis=0) > 1]
         raise DataError(
             f"The model takes scores of 0 and 1, but {listing(scored)} have more. "
@@ -184,14 +185,14 @@ def modelled_scores(model: ItemResponseModel, responses: Responses) -> Ints:
     return scores
 
 
-def wide_rows(layout: ParameterLayout, scores: Ints, group: Ints) -> Wide:
+def wide_rows(layout: ParameterLayout, scores: Cells, group: Ints) -> Wide:
     """Return `modelled_scores` with their design, given each person's group."""
     model = layout.model
     digits = [Codes(group, len(model.groups))]
     if scores.min() < 0:
         digits.append(missing_patterns(scores))
     patterns = distinct_rows(digits, len(scores))
-    pattern, item = np.nonzero(scores[patterns.example] >= 0)
+    pattern, item = (scores.take(patterns.example, axis=0) >= 0).nonzero()
     design = design_of(layout, pattern, item, group[patterns.example].astype(np.intp))
     return Wide(design, item, patterns.number, scores, len(model.has_step), model.is_recoded)
 

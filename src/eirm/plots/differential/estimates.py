@@ -10,6 +10,9 @@ from eirm.arrays import Floats
 from eirm.differential import DIFResult
 from eirm.differential.results.sizes import with_cuts
 from eirm.errors import OptionError, check_choice
+from eirm.numerics.cells import (
+    item_sums,
+)
 from eirm.plots.differential import grading
 from eirm.plots.drawing import canvas
 from eirm.plots.drawing.canvas import GREY, ORANGE, RED, Entry, Properties, legend_symbol
@@ -121,10 +124,10 @@ def _ordered(result: DIFResult, table: pd.DataFrame, order: str) -> list[str]:
     rank = table.drop_duplicates("item").set_index("item")["estimate"]
     if order == "difficulty":
         study = result.study
-        scores, in_reference = study.responses.scores, study.group == 0
+        scores, in_reference = study.responses.stored_scores, study.group == 0
         weights = in_reference * (1.0 if study.weights is None else study.weights)
-        points = np.einsum("p,pi->i", weights, scores.clip(0))
-        met = np.einsum("p,pi->i", weights, scores >= 0)
+        points = item_sums(weights, np.maximum(scores, 0))
+        met = item_sums(weights, scores >= 0)
         share = points / np.where(met > 0, met * study.responses.max_scores, np.nan)
         rank = pd.Series(-share, study.responses.items)[rank.index]
     return (rank if order == "test" else rank.sort_values(kind="stable")).index.tolist()

@@ -73,7 +73,7 @@ def item_curves(
         labels, codes = samples.own_groups(result, group)
         column, name = _column(items, item), "Score on the anchor and this item, in percent"
         curves = smoothed_curves(
-            responses.scores[:, column],
+            responses.stored_scores[:, column],
             matching_scores(responses, items.isin(result.anchor), column),
             result.study.weights,
             [codes == k for k in range(len(labels))],

@@ -7,7 +7,8 @@ import pandas as pd
 
 from eirm.arrays import Ints
 from eirm.errors import OptionError, listing
-from eirm.responses.builders.blanks import check_blanks, mark_not_reached
+from eirm.numerics.cells import Cells, compact, subset, with_items
+from eirm.responses.builders.blanks import check_blanks, with_not_reached
 from eirm.responses.builders.cells import RawCells
 from eirm.responses.builders.forms import holds_positions, person_forms, presented, to_items
 from eirm.responses.builders.marking import mark
@@ -17,7 +18,7 @@ from eirm.responses.coding import ResponseCoding
 from eirm.responses.keys import AnswerKey
 from eirm.responses.properties import clean_table
 from eirm.responses.states import DEFAULT_POLICY, State, changed_policy
-from eirm.responses.store import Choices, ResponseStore, check_size, subset
+from eirm.responses.store import Choices, ResponseStore, check_size
 
 _SCRAMBLED = "The forms order options differently, so the chosen options are not compared."
 
@@ -29,7 +30,7 @@ def assemble(
     aliases: Mapping[str, str],
     *,
     wide: bool,
-    positions: Ints | None = None,
+    positions: Cells | None = None,
 ) -> ResponseStore:
     """Score `cells`. Voided items are left out."""
     policy = changed_policy(DEFAULT_POLICY, cells.declared.policy)
@@ -56,11 +57,11 @@ def assemble(
     inferred = cells.declared.not_reached is None and bool(codes.min() <= -State.OMITTED)
     inferred = inferred and not (codes == -State.NOT_REACHED).any()
     if inferred:
-        mark_not_reached(codes, positions)
+        codes = with_not_reached(codes, positions)
     (persons, person_notes), (items, item_notes) = clean_table(persons), clean_table(items)
     scrambled = [_SCRAMBLED] if marks is not None and marks.accepted is None else []
     return ResponseStore(
-        codes=codes,
+        codes=compact(codes, -State.NOT_PRESENTED),
         ids=cells.ids,
         items=cells.items,
         blueprint=blueprint,
@@ -80,7 +81,7 @@ def assemble(
 
 def _by_key(
     cells: RawCells, key: AnswerKey, forms: Ints, stated: Ints
-) -> tuple[Ints, Ints, ResponseCoding, Choices | None]:
+) -> tuple[Cells, Ints, ResponseCoding, Choices | None]:
     """Mark the keyed items and read the others' scores. Return what `ResponseStore` takes."""
     scored = cells.items.isin(key.scored)
     if scored.all():
@@ -94,6 +95,7 @@ def _by_key(
     codes, marks = mark(cells.without(scored), key, forms)
     highest, coding = np.ones(len(scored), dtype=int), ResponseCoding()
     if scored.any():
-        essays = cells.take(np.flatnonzero(scored))
-        codes[:, scored], highest[scored], coding = read_scores(essays, stated[scored])
+        essays = np.flatnonzero(scored)
+        points, highest[essays], coding = read_scores(cells.take(essays), stated[essays])
+        codes = with_items(codes, essays, points)
     return codes, highest, coding, marks

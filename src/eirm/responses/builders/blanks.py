@@ -4,8 +4,13 @@ from collections import Counter
 
 import numpy as np
 
-from eirm.arrays import Bools, Ints
+from eirm.arrays import Bools
 from eirm.errors import DataError, listing, warn
+from eirm.numerics.cells import (
+    Cells,
+    changed,
+    subset,
+)
 from eirm.responses.builders.cells import ABSENT, RawCells
 from eirm.responses.labels import MISSING_TEXT
 from eirm.responses.states import State
@@ -26,13 +31,13 @@ def check_blanks(cells: RawCells) -> RawCells:
         return cells
     tokens = cells.vocabulary.tokens.items()
     blanks = [token for label, token in tokens if label in MISSING_TEXT and label not in codes]
-    sample, size = cells.tokens, max(_SAMPLE_CELLS // n_items, 1000)
-    if n_persons > size:
-        sample = sample[np.random.default_rng(0).choice(n_persons, size, replace=False)]
+    size, rng = max(_SAMPLE_CELLS // n_items, 1000), np.random.default_rng(0)
+    sample = cells.tokens[rng.choice(n_persons, size, False) if n_persons > size else slice(None)]
     blank = np.logical_or.reduce([sample == token for token in blanks])
     marked = ~blank & (sample != ABSENT)
     unmarked = ~marked.any(axis=0)
-    unmarked[unmarked] = np.isin(cells.tokens[:, unmarked], [ABSENT, *blanks]).all(axis=0)
+    doubtful = subset(cells.tokens, None, np.flatnonzero(unmarked))
+    unmarked[unmarked] = changed(doubtful, lambda t, *_: np.isin(t, [ABSENT, *blanks])).all(axis=0)
     if unmarked.any():
         warn(f"Nobody marked {listing(cells.items[unmarked])}: they count as not presented.")
     blank = blank[marked.any(axis=1)] & ~unmarked
@@ -77,12 +82,11 @@ def _blank_by_design(blank: Bools) -> list[int]:
     return []
 
 
-def mark_not_reached(codes: Ints, positions: Ints | None) -> None:
-    """Turn the omits after each person's last mark into not reached, in place."""
-    step = max(1, 250_000 // codes.shape[1])
-    for start in range(0, len(codes), step):
-        block = codes[start : start + step]
-        order: Ints = np.arange(1, codes.shape[1] + 1, dtype=np.int32)
-        order = order if positions is None else positions[start : start + step]
-        last = (((block >= 0) | (block == -State.MULTIPLE)) * order).max(axis=1, keepdims=True)
-        block[(block == -State.OMITTED) & (order > last)] = -State.NOT_REACHED
+def with_not_reached(codes: Cells, positions: Cells | None) -> Cells:
+    """Turn the omits after each person's last mark into not reached."""
+    n_items = codes.shape[1]
+    in_test = np.arange(1, n_items + 1, dtype=np.min_scalar_type(n_items))
+    order = in_test if positions is None else positions
+    last = (((codes >= 0) | (codes == -State.MULTIPLE)) * order).max(axis=1)
+    late = (codes == -State.OMITTED) * order > last[:, None]
+    return codes + late * np.int8(State.OMITTED - State.NOT_REACHED)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from eirm.arrays import Bools, Ints
 from eirm.errors import DataError, OptionError, check_choice, listing
+from eirm.numerics.cells import Cells, changed, count
 from eirm.responses.coding import ResponseCoding
 from eirm.responses.keys import AnswerKey, read_key
 from eirm.responses.labels import ERROR_CELL, MEND_CELL, MISSING_TEXT, as_list, spelling, text
@@ -147,7 +148,7 @@ def _small_numbers(column: pd.Series) -> Ints | None:
 class RawCells:
     """Tokens (persons, items), what is known of them, and `row`, the data's row for a cell."""
 
-    tokens: Ints
+    tokens: Cells
     vocabulary: CellVocabulary
     ids: pd.Index
     items: pd.Index
@@ -165,12 +166,18 @@ class RawCells:
         """Return the cells with the flagged items, or single cells, not presented."""
         if not mask.any():
             return self
-        return replace(self, tokens=np.where(mask, np.int8(ABSENT), self.tokens))
+        mask = np.broadcast_to(mask, self.tokens.shape)
+        tokens = changed(self.tokens, lambda token, *at: np.where(mask[at], np.int8(ABSENT), token))
+        return replace(self, tokens=tokens)
 
-    def undeclared(self, mask: Bools, remedy: str) -> DataError:
+    def label(self, person: int, item: int) -> str:
+        """Return a cell as it was given."""
+        return self.vocabulary.label(int(self.tokens[person, item]))
+
+    def undeclared(self, mask: Cells, remedy: str) -> DataError:
         """Return the error for flagged cells that mean nothing."""
-        person, item = np.unravel_index(np.argmax(mask), mask.shape)
-        if re.fullmatch(ERROR_CELL, self.vocabulary.label(self.tokens[person, item])):
+        person, item = _first(mask)
+        if re.fullmatch(ERROR_CELL, self.label(person, item)):
             return DataError(f"There is {self.point_at(mask)}. {MEND_CELL}")
         first = self.tokens[0]
         labels = not person and len(first) > 1 and len(set(first[first < ABSENT])) == len(first)
@@ -180,12 +187,17 @@ class RawCells:
             + (" If that row holds labels, leave it out with skip=[1]." if labels else "")
         )
 
-    def point_at(self, mask: Bools) -> str:
+    def point_at(self, mask: Cells) -> str:
         """Describe the first flagged cell, and count the others."""
-        person, item = map(int, np.unravel_index(np.argmax(mask), mask.shape))
-        others = np.count_nonzero(mask) - 1
+        person, item = _first(mask)
+        others = count(mask) - 1
         return (
-            f"{self.vocabulary.label(self.tokens[person, item])!r} in row {self.row(person, item)} "
+            f"{self.label(person, item)!r} in row {self.row(person, item)} "
             f"(person {text(self.ids[person])!r}), item {self.items[item]!r}"
             + (f", and in {others:,} more cells" if others else "")
         )
+
+
+def _first(mask: Cells) -> tuple[int, int]:
+    person = int(mask.any(axis=1).argmax())
+    return person, int(mask[person].argmax())

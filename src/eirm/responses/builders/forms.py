@@ -7,6 +7,7 @@ import pandas as pd
 
 from eirm.arrays import Bools, Ints
 from eirm.errors import DataError, OptionError, listing, unknown
+from eirm.numerics.cells import changed
 from eirm.responses.builders.cells import ABSENT, BLANK, RawCells
 from eirm.responses.keys import AnswerKey
 from eirm.responses.labels import Names, check_test_order, fold, text
@@ -81,8 +82,11 @@ def presented(cells: RawCells, key: AnswerKey, forms: Ints) -> tuple[RawCells, I
 
 
 def _check_unasked(cells: RawCells, unasked: Bools) -> None:
-    empty = [ABSENT, BLANK, *map(cells.vocabulary.token, cells.declared.states())]
-    if unasked.any() and (stray := unasked & ~np.isin(cells.tokens, empty)).any():
+    if not unasked.any():
+        return
+    answers = np.ones(256, dtype=bool)
+    answers[[ABSENT, BLANK, *map(cells.vocabulary.token, cells.declared.states())]] = False
+    if (stray := changed(cells.tokens, lambda token, *_: answers[token]) & unasked).any():
         raise DataError(
             f"There is an answer {cells.point_at(stray)}, which is not on that person's form. "
             "Check the form, and that the key lists all of its items."

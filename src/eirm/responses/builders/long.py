@@ -9,6 +9,7 @@ import pandas as pd
 
 from eirm.arrays import Bools, Ints
 from eirm.errors import DataError, OptionError, listing, warn
+from eirm.numerics.cells import Cells, count, from_cells
 from eirm.responses.builders.assembly import assemble
 from eirm.responses.builders.cells import ABSENT, CellVocabulary, Declarations, RawCells
 from eirm.responses.builders.property_tables import (
@@ -83,7 +84,7 @@ def build_long(
     items = _in_test_order(frame[item], persons, needed=key is not None and not key.named)
     vocabulary = CellVocabulary(worded=key is not None)
     tokens = to_matrix(vocabulary.encode(frame[response]), ABSENT, persons, items)
-    if np.count_nonzero(tokens != ABSENT) < len(frame):
+    if count(tokens != ABSENT) < len(frame):
         raise _repeated_pairs(frame.drop(columns=[item, response]), persons, items, id_columns)
 
     def row(at: int, column: int) -> object:
@@ -155,7 +156,7 @@ def _repeated_pairs(
     )
 
 
-def _positions(column: pd.Series, persons: Numbering, items: Numbering) -> Ints:
+def _positions(column: pd.Series, persons: Numbering, items: Numbering) -> Cells:
     """Return the presented order (persons, items) from 1, given anything that sorts that way."""
     if has_labels(column):
         raise DataError(f"The positions in {column.name!r} must be numbers or times.")
@@ -166,11 +167,10 @@ def _positions(column: pd.Series, persons: Numbering, items: Numbering) -> Ints:
     return to_matrix(ranks.astype(np.min_scalar_type(-ranks.max() - 1)), 0, persons, items)
 
 
-def to_matrix(values: Ints, fill: float, persons: Numbering, items: Numbering) -> Ints:
+def to_matrix(values: Ints, empty: float, persons: Numbering, items: Numbering) -> Cells:
     """Lay the rows' values out as (persons, items)."""
-    matrix = np.full((len(persons.labels), len(items.labels)), fill, dtype=values.dtype)
-    matrix[persons.codes, items.codes] = values
-    return matrix
+    shape = len(persons.labels), len(items.labels)
+    return from_cells(persons.codes, items.codes, values, empty, shape)
 
 
 def split_by_level(
@@ -223,13 +223,6 @@ def _check_varying(column: pd.Series, within: Bools, persons: Numbering) -> None
 
 
 def _response_property(column: pd.Series, persons: Numbering, items: Numbering) -> ResponseProperty:
-    shape = len(persons.labels), len(items.labels)
-    if 4 * len(column) < shape[0] * shape[1]:
-        from scipy.sparse import csr_array  # slow to load, and only sparse designs need it
-
-        rows = csr_array((np.arange(len(column)) + 1, (persons.codes, items.codes)), shape)
-        plain = isinstance(column.dtype, np.dtype)
-        return ResponseProperty(rows, column.to_numpy() if plain else column.array)
     if isinstance(column.dtype, np.dtype) and column.dtype.kind == "f":
         return ResponseProperty(to_matrix(column.to_numpy(), np.nan, persons, items))
     codes, levels = column.factorize()

@@ -9,6 +9,7 @@ import pandas as pd
 
 from eirm.arrays import Bools, Ints
 from eirm.errors import DataError, OptionError, listing
+from eirm.numerics.cells import Cells
 from eirm.responses.builders.cells import ABSENT, RawCells
 from eirm.responses.keys import AnswerKey
 from eirm.responses.labels import spelling
@@ -16,7 +17,7 @@ from eirm.responses.states import State, occurring, recode
 from eirm.responses.store import Choices
 
 
-def mark(cells: RawCells, key: AnswerKey, forms: Ints) -> tuple[Ints, Choices]:
+def mark(cells: RawCells, key: AnswerKey, forms: Ints) -> tuple[Cells, Choices]:
     """Return the codes (persons, items) and the marks. `forms` (persons,) indexes the key's."""
     states = cells.declared.states()
     rows = key.rows.assign(form=key.rows["form"].factorize()[0])
@@ -40,7 +41,7 @@ def mark(cells: RawCells, key: AnswerKey, forms: Ints) -> tuple[Ints, Choices]:
         else:
             raise cells.undeclared(cells.tokens == token, remedy)
     chosen = recode(cells.tokens, table)
-    right = np.zeros(chosen.shape, dtype=bool)
+    right = chosen >= len(options)  # nowhere yet
     for k in range(len(options)):
         picked = chosen == k
         if not offered[:, k].all() and (picked & ~offered[:, k]).any():

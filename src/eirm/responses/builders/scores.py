@@ -8,6 +8,7 @@ import pandas as pd
 
 from eirm.arrays import Bools, Ints
 from eirm.errors import DataError, OptionError, listing, warn
+from eirm.numerics.cells import Cells, subset
 from eirm.responses.builders.cells import ABSENT, RawCells
 from eirm.responses.coding import ResponseCoding
 from eirm.responses.labels import Names, check_test_order, spelling
@@ -35,14 +36,14 @@ def stated_scores(cells: RawCells) -> Ints:
     return stated
 
 
-def read_scores(cells: RawCells, stated: Ints) -> tuple[Ints, Ints, ResponseCoding]:
+def read_scores(cells: RawCells, stated: Ints) -> tuple[Cells, Ints, ResponseCoding]:
     """Return the codes (persons, items), highest scores (items,) and coding of scored cells."""
     states = cells.declared.states()
     if cells.declared.key is not None:
         # Beside options 1 to 5, a 0 stands for no answer only on the keyed items.
         states.pop("0", None)
-    binary = cells.tokens.view(np.uint8).max() <= 1
-    tokens = sorted({cells.tokens.min(), cells.tokens.max()}) if binary else occurring(cells.tokens)
+    ends = {cells.tokens.min(), cells.tokens.max()}
+    tokens = sorted(ends) if ends <= {0, 1} else occurring(cells.tokens)
     labels = {int(token): cells.vocabulary.label(token) for token in tokens if token != ABSENT}
     answers = {token: label for token, label in labels.items() if label not in states}
     if cells.declared.coding is None:
@@ -70,17 +71,18 @@ def read_scores(cells: RawCells, stated: Ints) -> tuple[Ints, Ints, ResponseCodi
     for code in labels.keys() - answers.keys():
         if 1 < code <= highest.max() and not coding.labels:
             certain = (stated > 0) & (not np.isscalar(cells.declared.max_score))
-            _restore_scores(cells, codes, code, highest, certain)
+            codes = _restore_scores(cells, codes, code, highest, certain)
     return codes, highest, coding
 
 
 def _check_scale(
-    cells: RawCells, codes: Ints, used: list[int], highest: Ints, stated: Ints, labelled: bool
+    cells: RawCells, codes: Cells, used: list[int], highest: Ints, stated: Ints, labelled: bool
 ) -> None:
     """Refuse scores above the stated highest, and numbers that may be codes for no answer."""
     limit, free, top = np.where(stated, stated, 127), stated == 0, highest.argmax()
     if free.any() and not labelled:
-        limit[free] = _below_gaps(codes if free.all() else codes[:, free], highest[free], used)
+        unstated = subset(codes, None, None if free.all() else np.flatnonzero(free))
+        limit[free] = _below_gaps(unstated, highest[free], used)
     if (highest > limit).any():
         raise cells.undeclared(codes > limit, "or give max_score= if it is a score")
     # A pattern or a range may have taken a column of totals for an item.
@@ -96,13 +98,13 @@ def _check_scale(
         )
 
 
-def _below_gaps(codes: Ints, highest: Ints, used: list[int]) -> Ints:
+def _below_gaps(codes: Cells, highest: Ints, used: list[int]) -> Ints:
     """Return (items,) the highest score before a gap, such as the 1 of 0, 1, 9."""
     occurs = np.zeros((codes.shape[1], used[-1] + 1), dtype=bool)
     for score in used:
         occurs[:, score] = (codes[:1000] == score).any(axis=0)
         unseen = ~occurs[:, score] & (highest >= score)  # only these need all their rows read
-        occurs[unseen, score] = (codes[:, unseen] == score).any(axis=0)
+        occurs[unseen, score] = (subset(codes, None, np.flatnonzero(unseen)) == score).any(axis=0)
     in_test = pairwise(np.flatnonzero(occurs.any(axis=0)))
     limit = np.full(len(occurs), next((low for low, high in in_test if high > low + 1), 127))
     for item, row in enumerate(occurs):
@@ -116,7 +118,9 @@ def _below_gaps(codes: Ints, highest: Ints, used: list[int]) -> Ints:
     return limit
 
 
-def _restore_scores(cells: RawCells, codes: Ints, code: int, highest: Ints, certain: Bools) -> None:
+def _restore_scores(
+    cells: RawCells, codes: Cells, code: int, highest: Ints, certain: Bools
+) -> Cells:
     """Read a declared code as a score where it is one for `certain`, and refuse it if in doubt."""
     clash = (cells.tokens == code) & (highest >= code)
     if (clash & ~certain).any():
@@ -124,4 +128,4 @@ def _restore_scores(cells: RawCells, codes: Ints, code: int, highest: Ints, cert
             f"A code for no answer may be a score: {cells.point_at(clash & ~certain)}. Recode it, "
             "or name the items on which it is a score, as in max_score={'essay': 10}."
         )
-    codes[clash] = code
+    return codes + clash * (code - codes)

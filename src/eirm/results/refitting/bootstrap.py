@@ -15,8 +15,11 @@ from eirm.formula import Design, Grouping
 from eirm.immutable import protect_fields
 from eirm.inference.estimates import normal_quantile
 from eirm.model.data import ModelData
-from eirm.model.observed import Long, Wide, runs_of
-from eirm.numerics.codes import Codes, constant_within, distinct_rows
+from eirm.model.observed import Long, Wide
+from eirm.numerics.cells import (
+    from_cells,
+)
+from eirm.numerics.codes import Codes, constant_within, distinct_rows, runs_of
 from eirm.results import prediction
 from eirm.results.extraction import fitted_model
 from eirm.results.fitted import FittedModel
@@ -177,8 +180,8 @@ def _redrawn(model: FittedModel, data: ModelData, rng: np.random.Generator) -> M
     if isinstance(observed, Long):
         return replace(data, observed=replace(observed, response=response))
     kind = np.promote_types(observed.scores.dtype, np.min_scalar_type(-response.max() - 1))
-    scores = observed.scores.astype(kind)
-    scores[scores >= 0] = response  # the rows go person by person, and item by item
+    person, item = (observed.scores >= 0).nonzero()  # as the rows go
+    scores = from_cells(person, item, response.astype(kind), -1, observed.scores.shape)
     return replace(data, observed=replace(observed, scores=scores))
 
 
@@ -202,7 +205,9 @@ def _resampled(data: ModelData, units: Ints, rng: np.random.Generator) -> ModelD
     persons = np.argsort(units, kind="stable")[members]
     if isinstance(observed, Wide):
         observed = replace(
-            observed, pattern=observed.pattern[persons], scores=observed.scores[persons]
+            observed,
+            pattern=observed.pattern[persons],
+            scores=observed.scores.take(persons, axis=0),
         )
     else:
         observed, rows = _copies(observed, persons, units, copy)

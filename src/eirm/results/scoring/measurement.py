@@ -13,6 +13,11 @@ from eirm.inference.measurement import Measurement, population_moments
 from eirm.model.data import ModelData, repeats
 from eirm.model.extended.fixed import has_person_effect
 from eirm.model.observed import Long, Wide
+from eirm.numerics.cells import (
+    Cells,
+    from_cells,
+    subset,
+)
 from eirm.numerics.codes import constant_within
 from eirm.numerics.rank import leverages
 from eirm.results.fitted import FittedModel
@@ -66,7 +71,7 @@ def measurement(model: FittedModel, data: ModelData, grid: ItemGrid) -> Measurem
     return Measurement(
         persons=data.persons,
         items=curves.items,
-        scores=_scores(data),
+        stored_scores=_scores(data),
         max_scores=np.maximum(cells.by_group(n_steps, 0).max(axis=0), 1).astype(int),
         groups=curves.groups,
         group=positions(group.levels, curves.groups)[group.codes][data.observed.pattern],
@@ -122,12 +127,11 @@ def person_properties(data: ModelData) -> pd.DataFrame:
     return frame[own].iloc[persons.example]
 
 
-def _scores(data: ModelData) -> Ints:
+def _scores(data: ModelData) -> Cells:
     observed, item = data.observed, data.item
     assert item is not None
     if not isinstance(observed, Long):
         every = len(item.levels) == observed.scores.shape[1]
-        return observed.scores if every else observed.scores[:, np.unique(observed.item)]
-    scores = np.full((observed.n_persons, len(item.levels)), -1, dtype=np.int8)
-    scores[data.design.person, item.codes] = observed.response
-    return scores
+        return subset(observed.scores, None, None if every else np.unique(observed.item))
+    shape = observed.n_persons, len(item.levels)
+    return from_cells(data.design.person, item.codes, observed.response.astype(np.int8), -1, shape)

@@ -102,7 +102,14 @@ def _pieces(observed: Observed, persons: Ints) -> list[tuple[Ints, Observed]]:
     if isinstance(observed, Wide):
         parts = np.array_split(persons, 1 + len(persons) * observed.scores.shape[1] // 1_000_000)
         return [
-            (own, replace(observed, pattern=observed.pattern[own], scores=observed.scores[own]))
+            (
+                own,
+                replace(
+                    observed,
+                    pattern=observed.pattern[own],
+                    scores=observed.scores.take(own, axis=0),
+                ),
+            )
             for own in parts
         ]
     if len(persons) == observed.n_persons:

@@ -4,13 +4,16 @@ import numpy as np
 from scipy import sparse
 
 from eirm.arrays import Bools, Ints
-from eirm.differential.scoring import person_blocks
+from eirm.numerics.cells import (
+    Cells,
+    blocks,
+)
 
 
-def linked_items(scores: Ints, persons: Ints) -> Ints:
+def linked_items(scores: Cells, persons: Ints) -> Ints:
     """Number the sets of items that some `persons` connect, (items,).
 
-    A person joins each of their items to their first, so the work is linear in the responses.
+    A person joins each of their items to their next, so the work is linear in the responses.
 
     >>> linked_items(np.array([[1, 0, -1, -1], [-1, -1, 0, 1]], np.int8), np.arange(2)).tolist()
     [0, 0, 1, 1]
@@ -19,11 +22,10 @@ def linked_items(scores: Ints, persons: Ints) -> Ints:
 
     n_items = scores.shape[1]
     sets = np.arange(n_items)
-    for rows in person_blocks(len(persons), n_items):
-        met = scores[persons[rows]] >= 0
-        person, item = np.divmod(np.flatnonzero(met), n_items)
-        first, other = sets[met.argmax(axis=1)[person]], sets[item]
-        apart = first != other
+    for _, block in blocks(scores, max(131_072, 256 * n_items), persons):
+        person, item = (block >= 0).nonzero()
+        first, other = sets[item[:-1]], sets[item[1:]]
+        apart = (first != other) & (person[:-1] == person[1:])
         if apart.any():
             edges = np.ones(apart.sum(), dtype=bool), (first[apart], other[apart])
             graph = sparse.coo_array(edges, shape=(n_items, n_items))

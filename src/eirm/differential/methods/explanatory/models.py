@@ -130,7 +130,7 @@ class Models:
         if study.complete:
             return np.zeros(study.administered.shape, dtype=int)
         members = (np.flatnonzero(study.group == group) for group in range(len(study.groups)))
-        own = [linked_items(study.responses.scores, persons) for persons in members]
+        own = [linked_items(study.responses.stored_scores, persons) for persons in members]
         references = linked_by_others(own, study.answered > 0) if study.pooled else own[:1]
         pairs = np.array(references) * len(own[0]) + own[1:]
         return np.array([pd.factorize(pair)[0] for pair in pairs])

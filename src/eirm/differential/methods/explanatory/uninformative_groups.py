@@ -28,10 +28,10 @@ _Element = TypeVar("_Element", bound=np.generic)
 
 def informative(study: Study) -> Bools:
     """Mark the groups (groups,) in which somebody's responses could tell one item from another."""
-    scores, most = study.responses.scores, study.responses.max_scores
+    scores, most = study.responses.stored_scores, study.responses.max_scores
 
     def any_mixed_score(persons: Ints) -> bool:
-        rows = scores[persons]
+        rows = scores.take(persons, axis=0)
         met = rows >= 0
         above, below = (rows > 0).any(axis=1), (met & (rows < most)).any(axis=1)
         return bool((above & below & (met.sum(axis=1) > 1)).any())

@@ -6,7 +6,10 @@ import numpy as np
 import pandas as pd
 
 from eirm.arrays import Bools, Floats, Ints
-from eirm.differential.scoring import person_blocks
+from eirm.numerics.cells import (
+    Cells,
+)
+from eirm.numerics.hashing import hash_rows
 
 SMALLEST_BOOKLET = 50
 _MOST_BOOKLETS = 500
@@ -35,7 +38,7 @@ def one_booklet(n_persons: int, items: Bools) -> Booklets:
     return Booklets(np.zeros(n_persons, np.intp), items[None] * 1.0, np.zeros(n_persons, bool))
 
 
-def find_booklets(scores: Ints, rows: Ints, side: Ints, items: Bools) -> Booklets:
+def find_booklets(scores: Cells, rows: Ints, side: Ints, items: Bools) -> Booklets:
     """Group the persons `rows` by their `items` answered; `side` is 0 or 1 for their group."""
     pattern = _patterns(scores, rows, items)
     sizes, in_focal = np.bincount(pattern), np.bincount(pattern, side)
@@ -50,24 +53,12 @@ def find_booklets(scores: Ints, rows: Ints, side: Ints, items: Bools) -> Booklet
     example[pattern] = rows
     presented, irregular = (scores[example[common]] >= 0) * 1.0, ~common[pattern]
     if len(rare := rows[irregular]):
-        answered = np.zeros(len(items))
-        for block in person_blocks(len(rare), len(items)):
-            answered += (scores[rare[block]] >= 0).view(np.uint8).sum(axis=0, dtype=np.uint32)
+        answered = (scores.take(rare, axis=0) >= 0).sum(axis=0, dtype=np.uint32)
         presented = np.vstack([presented, answered / len(rare)])
     booklet = np.where(common, np.cumsum(common) - 1, common.sum())[pattern]
     return Booklets(booklet, presented * items, irregular)
 
 
-def _patterns(scores: Ints, rows: Ints, items: Bools) -> Ints:
+def _patterns(scores: Cells, rows: Ints, items: Bools) -> Ints:
     """Number the patterns of `items` with a scored response, (rows,)."""
-    n_bytes, n_words = (len(items) + 7) // 8, (len(items) + 31) // 32
-    packed = np.zeros((len(rows), 4 * n_words), dtype=np.uint8)
-    for block in person_blocks(len(rows), len(items)):
-        packed[block, :n_bytes] = np.packbits(scores[rows[block]] >= 0, axis=1)
-    packed[:, :n_bytes] &= np.packbits(items)
-    pattern = np.zeros(len(rows), dtype=np.int64)
-    for word in packed.view(np.uint32).T:
-        pattern, distinct = pd.factorize((pattern << 32) | word)
-        if len(distinct) == len(rows):
-            break
-    return pattern
+    return pd.factorize(hash_rows((scores >= 0) & items, np.arange(len(items)))[rows])[0]

@@ -1,6 +1,6 @@
 """Matching scores that are worked out for each response: equated scores and formula scores."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,8 @@ from scipy import sparse
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.differential.methods.observed.strata import FEWEST_MATCHING_ITEMS, ratio
-from eirm.differential.scoring import person_blocks
+from eirm.differential.scoring import given_responses
+from eirm.numerics.cells import Cells
 
 _BLOCK_RESPONSES = 1 << 15
 
@@ -22,20 +23,10 @@ class ResponseBlock(NamedTuple):
 
 
 class ResponseList:
-    """The responses of some persons, sorted by item.
+    """The responses in some `rows` of `categories` (persons, items), sorted by item."""
 
-    `read` maps some of their `rows` to categories (rows, items), with -1 for no response.
-    """
-
-    def __init__(self, rows: Ints, n_items: int, read: Callable[[Ints], Ints]) -> None:
-        self.rows, by_person = rows, []
-        for block in person_blocks(len(rows), n_items):
-            codes = read(rows[block])
-            position = np.flatnonzero(codes >= 0)
-            starts = np.searchsorted(position, n_items * np.arange(len(codes) + 1))
-            parts = codes.take(position), (position % n_items).astype(np.int32), starts
-            by_person.append(sparse.csr_array(parts, shape=codes.shape))
-        self._by_item = (by_person[0] if len(by_person) == 1 else sparse.vstack(by_person)).tocsc()
+    def __init__(self, rows: Ints, categories: Cells) -> None:
+        self.rows, self._by_item = rows, given_responses(categories, rows).tocsc()
 
     def blocks(self, items: slice = slice(None)) -> Iterator[ResponseBlock]:
         """Yield the responses to a run of items, in pieces that stay in cache."""

@@ -16,8 +16,11 @@ from eirm.differential.methods.observed.booklets import find_booklets, one_bookl
 from eirm.differential.methods.observed.equating import MatchingScores, ResponseBlock, ResponseList
 from eirm.differential.methods.observed.strata import StratumTables, StudiedColumns, moments
 from eirm.differential.methods.observed.tabulation import SingleResponses, WholeRows
-from eirm.differential.scoring import person_blocks
 from eirm.differential.study import Study
+from eirm.numerics.cells import (
+    Cells,
+    blocks,
+)
 from eirm.responses import State
 
 _MOST_BANDS = 200
@@ -77,7 +80,9 @@ class GroupPair:
         self.items = study.administered[focal - 1]
         self.answered = study.compared(study.answered)[focal - 1]
         if by_booklet and not study.complete:
-            booklets = find_booklets(study.responses.scores, self.rows, self.side, self.items)
+            booklets = find_booklets(
+                study.responses.stored_scores, self.rows, self.side, self.items
+            )
         else:
             booklets = one_booklet(len(self.rows), self.items)
         self.booklet, self.presented, self.irregular = booklets
@@ -220,8 +225,7 @@ class GroupPair:
 
     @cached_property
     def _list(self) -> ResponseList:
-        read = partial(self._read_items, slice(None))
-        return ResponseList(self.rows[self._listed], len(self.items), read)
+        return ResponseList(self.rows[self._listed], self._categories)
 
     @cached_property
     def _easiness(self) -> Floats:
@@ -271,21 +275,26 @@ class GroupPair:
         band = np.unique(middle_rank * most // len(level), return_inverse=True)[1]
         return _Levels(np.bincount(band, distinct * sizes) / np.bincount(band, sizes), band[level])
 
-    def _earned(self, block: Ints) -> Ints:
+    def _earned(self, block: Cells) -> Cells:
         return block if self.study.complete else block * (block > 0)
 
-    def _sum(self, rows: Ints, weights: Numbers, value: Callable[[Ints], Numbers]) -> Ints:
+    def _sum(self, rows: Ints, weights: Numbers, value: Callable[[Cells], Cells]) -> Ints:
         """Sum the `value` of each response in `rows`, with whole `weights` (items,)."""
-        scores, weights = self.study.responses.scores, weights.astype(np.float32)
+        scores, weights = self.study.responses.stored_scores, weights.astype(np.float32)
         sums = np.empty(len(rows), dtype=np.intp)
-        for block in person_blocks(len(rows), len(weights)):
-            sums[block] = value(scores.take(rows[block], axis=0)).astype(np.float32) @ weights
+        for run, block in blocks(scores, persons=rows):
+            sums[run] = value(block).astype(np.float32) @ weights
         return sums
 
-    def _read_items(self, items: slice, rows: Ints) -> Ints:
+    @cached_property
+    def _categories(self) -> Cells:
+        """The scores (persons, items); under penalties, no answer is the last category."""
         responses = self.study.responses
-        codes = responses.scores[rows, items]
-        if self.rule.penalties is not None:
-            no_answer = (codes == 0) & (responses.states[rows, items] != State.ANSWERED)
-            codes[no_answer] = self._highest + 1
-        return codes
+        scores = responses.stored_scores
+        if self.rule.penalties is None:
+            return scores
+        no_answer = (scores == 0) & (responses.stored_states != np.int8(State.ANSWERED))
+        return scores + no_answer * np.int8(self._highest + 1)
+
+    def _read_items(self, items: slice, rows: Ints) -> Ints:
+        return self._categories[rows, items]

@@ -37,7 +37,7 @@ def two_segment_true_scores(
             matching[studied[column]] = False
             if responses.max_scores[matching].max() > 1:
                 continue
-            scores = responses.scores[np.ix_(rows, matching)]
+            scores = responses.stored_scores[np.ix_(rows, matching)]
             wrong, right = _counts_by_level(scores, side, tables.study.weights, rows)
             levels = slice(0, right.shape[1])
             true[:, booklet, levels, column] = _smoothed(

@@ -18,9 +18,12 @@ from scipy import sparse, special
 from eirm.arrays import Bools, Floats, Ints
 from eirm.differential.methods.explanatory.cells import CellModel
 from eirm.differential.methods.explanatory.curves import GroupCurves
-from eirm.differential.scoring import person_blocks
+from eirm.differential.scoring import given_responses
 from eirm.inference.covariance import linearized_covariance
 from eirm.model.observed import Wide
+from eirm.numerics.cells import (
+    Cells,
+)
 
 _BLOCK_ENTRIES = 1 << 18
 _TINY = 1e-200
@@ -242,7 +245,7 @@ class ItemFits:
         return bool(answered.mean() < _SPARSE_SHARE * study.sizes[self.group])
 
     @property
-    def _responses(self) -> Ints:
+    def _responses(self) -> Cells:
         observed = self.cells.fit.data.observed
         assert isinstance(observed, Wide)
         return observed.scores
@@ -254,13 +257,9 @@ class ItemFits:
     @cached_property
     def _given(self) -> sparse.csr_array:
         """Who gave each response, (categories x items, members)."""
-        (n_categories, n_items), rows, persons = self._probabilities.shape[:2], [], []
-        for some in person_blocks(len(self._members), n_items):
-            scores = self._responses[self._members[some]].ravel()
-            person, item = np.divmod(met := np.flatnonzero(scores >= 0), n_items)
-            rows.append(scores[met].astype(np.intp) * n_items + item)
-            persons.append(person + some.start)
-        entries = np.concatenate(rows), np.concatenate(persons)
+        n_categories, n_items = self._probabilities.shape[:2]
+        given = given_responses(self._responses, self._members).tocoo()
+        entries = given.data.astype(np.intp) * n_items + given.col, given.row
         shape = n_categories * n_items, len(self._members)
         return sparse.csr_array((np.ones(len(entries[0])), entries), shape)
 

@@ -39,7 +39,9 @@ class TrendModels(Models):
         """Number the sets of items that persons link, (1, items)."""
         if self.study.complete:
             return np.zeros(self.study.administered.shape, dtype=int)
-        return linked_items(self.study.responses.scores, np.arange(len(self.along.level)))[None]
+        return linked_items(self.study.responses.stored_scores, np.arange(len(self.along.level)))[
+            None
+        ]
 
     def full(self) -> Fit:
         """Fit a linear trend for every item, which includes that of the mean ability."""
