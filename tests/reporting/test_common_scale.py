@@ -1,11 +1,14 @@
 """Figures for persons who took different items, against the full data they were cut from."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
 
 import eirm
+from eirm.numerics.cells import SparseCells
 from eirm.reporting.common_scale import complete_scores, scale_consequences
 from eirm.reporting.privacy import GROUP
 
@@ -103,7 +106,9 @@ def test_sparse_sums_complete_the_scores_alike(monkeypatch):
     exam = exam.with_properties({GROUP: exam.groups("group")})
     result = eirm.dif(exam, GROUP, reference="reference", method="mh", anchor="all")
     dense = complete_scores(result.study, result.table[:0])
-    monkeypatch.setattr("eirm.diagnostics.empirical_curves._SPARSE_SHARE", 1)
-    few = complete_scores(result.study, result.table[:0])
+    monkeypatch.setattr("eirm.numerics.cells.MOST_BYTES_PER_CELL", 0)
+    study = replace(result.study, responses=result.study.responses.select())
+    assert isinstance(study.responses.stored_scores, SparseCells)
+    few = complete_scores(study, result.table[:0])
     for name in "total", "total_variance", "reversal":
         np.testing.assert_allclose(getattr(few, name), getattr(dense, name))
