@@ -26,6 +26,8 @@ from eirm.likelihood.grid.curves import BlockCurves, are_possible, block_curves,
 from eirm.likelihood.grid.nodes import FIRST_RULE, GridRule
 from eirm.likelihood.grid.posteriors import normalize, orthonormal_polynomials
 from eirm.likelihood.protocol import Curvature, Moments, SearchSettings
+from eirm.model.observed import Observed
+from eirm.model.predictors import Predictors
 from eirm.numerics.codes import Codes, distinct_rows
 from eirm.numerics.newton import Evaluation
 from eirm.numerics.structured import StructuredInformation
@@ -134,18 +136,31 @@ class BankLikelihood:
 
     @classmethod
     def of(cls, compressed: CompressedData) -> Self:
-        """Number the curves and cells, and enter the responses."""
+        """Return the likelihood of a model's data."""
         data, steps = compressed.data, compressed.type_steps
         assert compressed.predictors is not None
         assert steps is not None
-        stacked, long = StackedPredictors(compressed.predictors), data.observed.long()
+        families, weights = data.type_families or [data.family] * len(steps), data.sampling.weights
+        return cls.build(data.observed, compressed.predictors, families, weights, steps=steps)
+
+    @classmethod
+    def build(
+        cls,
+        observed: Observed,
+        predictors: Predictors,
+        families: Sequence[Family],
+        weights: Floats | None,
+        *,
+        steps: Ints,
+    ) -> Self:
+        """Number the curves and cells, and enter the responses, as `GridLikelihood.build` does."""
+        stacked, long = StackedPredictors(predictors), observed.long()
         design = long.design
         rows = np.flatnonzero(steps[design.types.index] > 0)
         person, row_type = design.person[rows], design.types.index[rows]
         population = design.persons.index[person]
         digits = [Codes(row_type, len(steps)), Codes(population, len(design.persons.offset))]
         curve, example = distinct_rows(digits, len(rows))
-        families = data.type_families or [data.family] * len(steps)
         blocks, first_cell = _blocks(
             row_type[example], population[example], families, steps, stacked.places
         )
@@ -155,8 +170,12 @@ class BankLikelihood:
         cell = (first_cell[curve] + long.response[rows])[order]
         shape = long.n_persons, sum(own.cells.size for own in blocks)
         responses = sparse.csr_array((np.ones(len(cell)), cell, starts), shape)
-        weights = np.ones(shape[0]) if data.sampling.weights is None else data.sampling.weights
+        weights = np.ones(shape[0]) if weights is None else weights
         return cls(blocks, stacked, responses, weights, _linked_parameters(blocks, responses))
+
+    def with_predictors(self, predictors: Predictors) -> Self:
+        """Return the likelihood of the same responses under other predictors, on the same rule."""
+        return replace(self, predictors=StackedPredictors(predictors))
 
     @property
     def integration(self) -> Integration:
