@@ -44,8 +44,6 @@ def likelihood_and_point(frame, formula, family, link, nodes, grid_nodes=0):
     frame = frame.assign(district=frame["id"] // 12)
     problem = prepare(bind(ModelSpec(parse(formula), family), frame))
     start = starting_points(problem.sample, family, problem.gram, problem.covariances)[-1]
-    if family.ordinal:
-        start[-problem.n_theta :] = np.concatenate([c.pivots for c in problem.covariances])
     start[-problem.n_theta :] *= 0.6
     likelihood = choose_likelihood(problem, None)
     finer = replace(likelihood.integration, nodes=nodes, grid_nodes=grid_nodes)

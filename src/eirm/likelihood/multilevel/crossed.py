@@ -30,7 +30,8 @@ from eirm.model.covariance import Covariance
 from eirm.model.sample import Sample, by_person, gram, times, transposed_times
 from eirm.numerics.newton import Evaluation
 
-_DIFFERENCE = 3e-4
+#: A forward difference in an SD errs by about 1.5 times this step over the SD.
+_DIFFERENCE = 1e-4
 #: With this many responses to an outer effect, the determinant moves an error by about 0.1%.
 _MANY_RESPONSES = 200
 #: The most entries times coefficients for which the coefficients' differences are affordable.
@@ -218,7 +219,12 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
         self._determinant = None
         ratio = self.outer.sd_ratios(self._split(centre.x).outer, self._split(x).outer)
         if ratio is None or self._n_analytic < len(x) - self._n_outer:
-            return super()._moved_mode(centre, x)
+            # As far from the mode as the centre is, so that the two gradients err alike.
+            v = self._predicted_mode(centre, x) - self._effects(centre.step)
+            conditional = self._conditional(x, centre.rule, v)
+            if conditional is None:
+                return super()._moved_mode(centre, x)
+            return self._newton_step(x, centre.rule, v, conditional)
         return self._newton_step(x, centre.rule, ratio * centre.v, centre.conditional)
 
     def _split(self, x: Floats) -> _Parameters:
