@@ -6,7 +6,6 @@ number of threads, and their results are taken in order, so the digits never dep
 
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
@@ -98,17 +97,25 @@ def _on_threads(
         with threads(1):
             return function(block)
 
-    # A pool that outlived the call would hang in a forked process.
-    pool = ThreadPoolExecutor(count, thread_name_prefix="eirm")
-    started: deque[Future[Result]] = deque()
+    def oldest_result() -> Result:
+        """Sooner than wait, work on the blocks that no thread has begun."""
+        for place, (future, block) in enumerate(started):
+            if not started[0][0].done() and future.cancel():
+                started[place] = Future(), block
+                started[place][0].set_result(run(block))
+        return started.pop(0)[0].result()
+
+    # The caller is one of the threads. A pool that outlived the call would hang after a fork.
+    pool = ThreadPoolExecutor(count - 1, thread_name_prefix="eirm")
+    started: list[tuple[Future[Result], Block]] = []
     try:
         for block in blocks:
             # The context carries NumPy's `errstate`.
-            started.append(pool.submit(copy_context().run, run, block))
-            if len(started) > 2 * count:
-                yield started.popleft().result()
+            started.append((pool.submit(copy_context().run, run, block), block))
+            if len(started) > 3 * count:
+                yield oldest_result()
         while started:
-            yield started.popleft().result()
+            yield oldest_result()
     finally:
         pool.shutdown(cancel_futures=True)
 
