@@ -42,7 +42,8 @@ def logit(
 ) -> Floats:
     """Return the summed log-likelihood of one logit step; fill in its `score` and `weight`."""
     single = is_single(trials)
-    odds = np.multiply(np.exp(base[0]) * (trials > 0), np.exp(shift), out=score)
+    moved = np.exp(shift, out=score if shift.shape == score.shape else None)
+    odds = np.multiply(np.exp(base[0]) * (trials > 0), moved, out=score)
     total = np.add(odds, 1.0, out=weight)
     loglik = linear_term(base, shift, y) - log_product(total, None if single else trials)
     failure = np.divide(1.0, total, out=weight)
@@ -54,10 +55,17 @@ def logit(
     return loglik
 
 
-def outputs(base: Floats, *others: Floats) -> tuple[Floats, Floats]:
-    """Return room for score and information in one piece, which the allocator then reuses."""
-    room = np.empty((len(base) + 1, *np.broadcast(base, *others).shape))
+def outputs(base: Floats, shift: Floats, *others: Floats) -> tuple[Floats, Floats]:
+    """Return room for score and information, with nodes and persons in the order of `shift`."""
+    shape = len(base) + 1, *np.broadcast(base, shift, *others).shape
+    room = np.empty(shape)
+    if _has_nodes_adjacent(shift):
+        room = room.reshape(room.mT.shape).mT
     return room[0], room[1:]
+
+
+def _has_nodes_adjacent(shift: Floats) -> bool:
+    return shift.strides[-2] < shift.strides[-1]
 
 
 def in_pieces(

@@ -107,7 +107,7 @@ class CellBlock:
             strict=True,
         )
         return (
-            np.sum(loglik, axis=0),
+            sum(loglik[1:], loglik[0]),
             np.concatenate(score, axis=1),
             np.concatenate(information, axis=2),
         )
@@ -120,7 +120,7 @@ class CellBlock:
             return values
         if len(self.z) == 1:
             return values.sum(axis=0, keepdims=True)
-        return np.array([values[a:b].sum(axis=0) for a, b in pairwise(self.runs)])
+        return np.stack([values[a:b].sum(axis=0) for a, b in pairwise(self.runs)])
 
     def spread(self, values: Floats) -> Floats:
         """Make (runs, ...) broadcast against (slots, ...)."""

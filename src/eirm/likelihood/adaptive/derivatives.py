@@ -7,6 +7,7 @@ import numpy as np
 from eirm.arrays import Floats, Ints
 from eirm.families import Derivatives
 from eirm.likelihood.adaptive.posterior import Integrand, Posterior, Rule
+from eirm.likelihood.adaptive.products import cellwise_map, cellwise_products, summed_products
 from eirm.numerics.codes import symmetric_pairs
 
 
@@ -55,7 +56,7 @@ class LouisTerms(NamedTuple):
 
 def node_scores(integrand: Integrand, posterior: Posterior, pooled: Floats) -> CellScores:
     """Return the derivatives with the nodes held fixed: posterior means of the score."""
-    in_loadings = np.einsum("kqc,jqc->kjc", pooled, posterior.u * posterior.mass)
+    in_loadings = cellwise_products(pooled, posterior.u * posterior.mass)
     return CellScores(
         np.einsum("slqc,qc->slc", posterior.score, posterior.mass),
         np.einsum("kec,kjc->ejc", integrand.block.z, in_loadings),
@@ -128,7 +129,7 @@ def louis(
     effect, dimension = (np.concatenate([[0], 1 + index]) for index in entries)
     one, other, pair = symmetric_pairs(len(latent))
 
-    shift_score = np.einsum("kec,kqc->eqc", z, pooled)[effect] * latent[dimension]
+    shift_score = cellwise_map(z.transpose(1, 0, 2), pooled)[effect] * latent[dimension]
     shift_score -= np.einsum("fqc,qc->fc", shift_score, posterior.mass)[:, None]
     weighted_score = shift_score * mass
     weight = information[0] if len(information) == 1 else information.sum(axis=0)
@@ -140,8 +141,7 @@ def louis(
     location = np.einsum("kfc,kfc->fc", z[:, effect], block.pool(first)[:, dimension])
     location -= np.einsum("fqc,qc->fc", shift_score, weighted_score[0])
     theta = between_entries(block.z, block.pool(products)[:, pair[1:, 1:]], entries)
-    shape = len(theta), mass.size
-    theta -= shift_score[1:].reshape(shape) @ weighted_score[1:].reshape(shape).T
+    theta -= summed_products(shift_score[1:], weighted_score[1:])
     if len(information) == 1:
         complete = first[None, :, :, 0]
     else:
@@ -161,12 +161,3 @@ def between_entries(z: Floats, second: Floats, entries: tuple[Ints, Ints]) -> Fl
     squares = (z[:, :, None] * z[:, None]).transpose(1, 2, 0, 3).reshape(z.shape[1] ** 2, -1)
     sums = squares @ second.transpose(0, 3, 1, 2).reshape(-1, size**2)
     return sums[effect[:, None] * z.shape[1] + effect, dimension[:, None] * size + dimension]
-
-
-def cellwise_products(values: Floats, weights: Floats) -> Floats:
-    """Sum values (..., nodes, cells) against weights (n, nodes, cells): (..., n, cells)."""
-    if len(weights) * weights.shape[1] < 64:
-        return np.einsum("...qc,fqc->...fc", values, weights)
-    flat = np.ascontiguousarray(values.reshape(-1, *weights.shape[1:]).transpose(2, 0, 1))
-    product = flat @ np.ascontiguousarray(weights.T)
-    return product.transpose(1, 2, 0).reshape(*values.shape[:-2], len(weights), -1)

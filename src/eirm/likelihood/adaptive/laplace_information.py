@@ -19,8 +19,9 @@ import numpy as np
 
 from eirm.arrays import Floats, Ints
 from eirm.families import Derivatives
-from eirm.likelihood.adaptive.derivatives import LouisTerms, between_entries, cellwise_products
+from eirm.likelihood.adaptive.derivatives import LouisTerms, between_entries
 from eirm.likelihood.adaptive.posterior import Integrand
+from eirm.likelihood.adaptive.products import cellwise_products
 
 #: The families give three derivatives. The fourth is a central difference over this step.
 _STEP = 1e-3

@@ -12,13 +12,14 @@ from scipy.special import roots_hermitenorm
 from eirm.arrays import Floats
 from eirm.families import Derivatives, Family
 from eirm.likelihood.adaptive.blocks import CellBlock, last_axis
+from eirm.likelihood.adaptive.products import cellwise_map, place_points
 from eirm.numerics.threads import map_blocks
 
 AnyIntegrand = TypeVar("AnyIntegrand", bound="Integrand")
 
 _MOST_MODE_STEPS = 200
 _LONGEST_MODE_STEP = 2.0
-_NODE_ENTRIES = 200_000
+_NODE_ENTRIES = 400_000
 _MOST_NODE_ENTRIES = 4_000_000
 
 
@@ -96,7 +97,10 @@ class Integrand:
 
     def shift(self, u: Floats) -> Floats:
         """Map u (dimensions, nodes, cells) to the predictor's shift (runs, nodes, cells)."""
-        return self.location + np.einsum("kjc,jqc->kqc", self.loadings, u)
+        shift = cellwise_map(self.loadings, u)
+        if self.location.any():
+            shift += self.location
+        return shift
 
     def at(self, u: Floats) -> tuple[Floats, Floats, Floats]:
         """Return h (nodes, cells), and the slots' scores and information, at u."""
@@ -195,7 +199,7 @@ class Placed(NamedTuple):
 
     def posterior(self, rule: Rule) -> Posterior:
         """Integrate exp(h) over the nodes centre + scale z."""
-        u = self.centre[:, None] + rule.points.T @ self.scale
+        u = place_points(self.centre, self.scale, rule.points)
         value, score, information = self.integrand.at(u)
         value += rule.log_weights[:, None]
         peak = value.max(axis=0)

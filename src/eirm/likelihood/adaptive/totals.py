@@ -12,6 +12,7 @@ from eirm.formula import Design
 from eirm.likelihood.adaptive.blocks import CellBlock
 from eirm.likelihood.adaptive.derivatives import CellScores, LouisTerms, louis
 from eirm.likelihood.adaptive.posterior import Integrand, Posterior
+from eirm.likelihood.adaptive.products import summed_products
 from eirm.model.covariance import Covariance
 from eirm.model.sample import Columns, dense
 
@@ -178,8 +179,7 @@ class InformationSum:
         steps, slots, nodes, cells = deviations.shape
         flat, missing = deviations.reshape(steps * slots, nodes, cells), self._missing
         if missing is not None and block.shared:
-            wide = flat.reshape(len(flat), -1)
-            return _square(missing, block.type_rows, wide @ wide.T)
+            return _square(missing, block.type_rows, summed_products(flat, flat))
         if missing is not None and len(flat) ** 2 * cells < _MOST_PAIRS:
             own = np.ascontiguousarray(flat.transpose(2, 0, 1))
             rows = block.type_rows[block.slots].reshape(-1, cells).T
