@@ -1,14 +1,17 @@
 """The well-scaled, independent columns that a fit works in, and the way back to the user's."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from eirm.arrays import Bools, Floats, Ints, Matrix, sum_by
-from eirm.formula.design import Design, Grouping
+from eirm.formula.design import Design, Grouping, Part
 from eirm.model.sample import Sample, compact_gram
+from eirm.numerics.long_rows import by_rows, sum_rows
 from eirm.numerics.rank import independent_columns
 
 #: A column is centred when its mean size is this many times the spread of its sizes.
@@ -45,12 +48,13 @@ def rescale(sample: Sample, uncentred: Collection[str] = ()) -> tuple[Sample, Ba
     The effects of the grouping factors in `uncentred` are only scaled.
     """
     design, present = sample.design, sample.present
-    columns, size = _columns(design), design.types.matrix.shape[1]
-    entries, transform = _centre(design, columns, present)
-    counts = np.maximum(sum_by(columns if entries.all() else columns[entries != 0], None, size), 1)
-    scale = np.sqrt(sum_by(columns, entries**2, size) / counts)
-    scale[scale == 0] = 1
-    design = _with_entries(design, entries / scale[columns])
+    sizes = _Sizes.of(design.types.matrix, design.persons.matrix)
+    transform = sparse.eye_array(len(sizes.far), format="csr")
+    if sizes.far.any():
+        design, transform = _centre(design, sizes.mean * sizes.far, present)
+        sizes = _Sizes.of(design.types.matrix, design.persons.matrix)
+    scale = np.where(sizes.root_mean_square > 0, sizes.root_mean_square, 1)
+    design = _with_entries(design, lambda entries, columns: entries / scale.take(columns))
     transform.data = transform.data / scale[transform.indices]
     whole = compact_gram(design, present)
     kept, null = independent_columns(whole)
@@ -80,22 +84,42 @@ def working_effects(
 
 def far_from_zero(matrix: sparse.csr_array) -> Bools:
     """Mark the columns whose entries vary little beside their size."""
-    return _far_means(matrix.indices, np.abs(matrix.data), matrix.shape[1]) > 0
+    return _Sizes.of(matrix).far
 
 
-def _far_means(columns: Ints, sizes: Floats, n_columns: int) -> Floats:
-    """Return the mean size of the entries of each column that is far from zero, and else 0."""
-    # Most entries are an indicator's. Only a column with other entries can be far from zero.
-    varies = np.zeros(n_columns, dtype=bool)
-    varies[columns[sizes != 1]] = True
-    if not varies.any():
-        return np.zeros(n_columns)
-    counted = np.flatnonzero(varies[columns] & (sizes > 0))
-    columns, sizes = columns[counted], sizes[counted]
-    counts = np.maximum(sum_by(columns, None, n_columns), 1)
-    mean = sum_by(columns, sizes, n_columns) / counts
-    spread = np.sqrt(sum_by(columns, (sizes - mean[columns]) ** 2, n_columns) / counts)
-    return mean * ((mean > _FAR * spread) & (spread > 1e-12 * mean))
+class _Sizes(NamedTuple):
+    """The sizes of each column's nonzero entries. They are `far` if they vary, but only a little."""
+
+    mean: Floats
+    root_mean_square: Floats
+    far: Bools
+
+    @classmethod
+    def of(cls, *matrices: sparse.csr_array) -> "_Sizes":
+        count, total, squares = _sums(matrices, lambda sizes, _: (None, sizes, sizes**2))
+        count = np.maximum(count, 1)
+        mean, mean_square = total / count, squares / count
+        # Most columns are an indicator's, or too spread out to need a second look.
+        far = (mean**2 > _FAR**2 * (mean_square - mean**2)) & ((mean != 1) | (mean_square != 1))
+        if far.any():
+            deviations = _sums(matrices, lambda sizes, at: ((sizes - mean[at]) ** 2,))[0]
+            spread = np.sqrt(deviations / count)
+            far &= (mean > _FAR * spread) & (spread > 1e-12 * mean)
+        return cls(mean, np.sqrt(mean_square), far)
+
+
+def _sums(
+    matrices: Sequence[sparse.csr_array], terms: Callable[[Floats, Ints], Sequence[Floats | None]]
+) -> Floats:
+    """Sum, by column, some `terms` of the nonzero entries' sizes and columns. None counts them."""
+
+    def of_entries(matrix: sparse.csr_array, some: slice) -> Floats:
+        sizes, columns = np.abs(matrix.data[some]), matrix.indices[some].astype(np.intp)
+        if not sizes.all():
+            sizes, columns = sizes[sizes != 0], columns[sizes != 0]
+        return np.array([sum_by(columns, own, matrix.shape[1]) for own in terms(sizes, columns)])
+
+    return np.sum([sum_rows(partial(of_entries, m), m.nnz, m.shape[1]) for m in matrices], axis=0)
 
 
 def keep_columns(design: Design, kept: Bools) -> Design:
@@ -104,48 +128,36 @@ def keep_columns(design: Design, kept: Bools) -> Design:
     return replace(design, types=types, persons=persons)
 
 
-def _columns(design: Design) -> Ints:
-    """Return the column of each stored entry, the type matrix's and then the person matrix's."""
-    return np.concatenate(
-        [design.types.matrix.indices, design.persons.matrix.indices], dtype=np.intp
-    )
+def _with_entries(design: Design, change: Callable[[Floats, Ints], Floats]) -> Design:
+    """Return `design` with each stored entry changed, given its value and its column."""
+
+    def changed(part: Part) -> Part:
+        x = part.matrix
+        entries = by_rows(lambda some: change(x.data[some], x.indices[some]), x.nnz)
+        return replace(part, matrix=sparse.csr_array((entries, x.indices, x.indptr), x.shape))
+
+    return replace(design, types=changed(design.types), persons=changed(design.persons))
 
 
-def _with_entries(design: Design, entries: Floats) -> Design:
-    parts = design.types, design.persons
-    types, persons = (
-        replace(
-            p, matrix=sparse.csr_array((data, p.matrix.indices, p.matrix.indptr), p.matrix.shape)
-        )
-        for p, data in zip(parts, np.split(entries, [design.types.matrix.nnz]), strict=True)
-    )
-    return replace(design, types=types, persons=persons)
-
-
-def _centre(design: Design, columns: Ints, present: Bools) -> tuple[Floats, sparse.csr_array]:
-    """Take the mean size out of each column that is far from zero, where the model allows.
+def _centre(design: Design, mean: Floats, present: Bools) -> tuple[Design, sparse.csr_array]:
+    """Take the `mean` size out of each column that has one, where the model allows.
 
     It does if the column's signs (ones for a main effect, an indicator or a contrast for an
     interaction) are spanned by the other columns. The matrix stays as sparse as it was.
-    Returns its new entries, and the way back to the old coefficients.
+    Returns the new design, and the way back to the old coefficients.
     """
-    entries = np.concatenate([design.types.matrix.data, design.persons.matrix.data])
-    mean = _far_means(columns, np.abs(entries), design.types.matrix.shape[1])
     far = mean > 0
-    transform = sparse.eye_array(len(far), format="csr")
-    if not far.any():
-        return entries, transform
-    order, signs = np.argsort(far, kind="stable"), np.sign(entries)
-    with_signs = compact_gram(
-        _with_entries(design, np.where(far[columns], signs, entries)), present
-    )
+    transform, order = sparse.eye_array(len(far), format="csr"), np.argsort(far, kind="stable")
+    signs = _with_entries(design, lambda x, columns: np.where(far[columns], np.sign(x), x))
+    with_signs = compact_gram(signs, present)
     kept, null = independent_columns(with_signs[np.ix_(order, order)])
     null[~kept] = 0
     row, column = np.nonzero(null)
     places = order[row], order[~kept][column]
     spans = sparse.csr_array((-null[row, column], places), transform.shape)
     shift = np.where(far & (~far @ abs(spans) > 0) & (far @ abs(spans) == 0), mean, 0)
-    return entries - shift[columns] * signs, sparse.csr_array(transform - spans * shift)
+    centred = _with_entries(design, lambda x, columns: x - shift[columns] * np.sign(x))
+    return centred, sparse.csr_array(transform - spans * shift)
 
 
 def _effect_transform(grouping: Grouping, centred: bool) -> Floats:

@@ -4,7 +4,7 @@ import numpy as np
 
 from eirm.arrays import Bools, Floats
 from eirm.families import Family
-from eirm.model.sample import Sample, compact_gram, offsets, times
+from eirm.model.sample import Sample, compact_gram, times
 from eirm.numerics.rank import independent_columns
 
 #: A predictor is extreme if it leaves the other outcome less than this probability.
@@ -20,7 +20,7 @@ def may_be_separated(sample: Sample, family: Family, coefficients: Floats) -> bo
     design, steps = sample.design, len(sample.y)
     if not coefficients.size:
         return False
-    eta = times(design, coefficients, steps) + offsets(design, steps)
+    eta = times(design, coefficients, steps, with_offsets=True)
     if steps == 1:  # the mean is monotone, so the two ends decide for most fits
         ends = np.array([[eta.min(), eta.max()]])
         if not _is_extreme(family, ends).any():

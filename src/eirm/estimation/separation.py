@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg, sparse
 
-from eirm.arrays import Bools, Floats, Ints
+from eirm.arrays import Bools, Floats, Ints, sum_by
 from eirm.errors import NotIdentifiedError
 from eirm.estimation.basis import keep_columns
 from eirm.families import Family
 from eirm.formula import Grouping
 from eirm.model.sample import Sample, absent_steps, compact_gram, person_rows
-from eirm.numerics.codes import Codes, distinct_rows, value_codes
+from eirm.numerics.codes import Codes, Distinct, distinct_rows, value_codes
 from eirm.numerics.hashing import distinct_vectors, generic_values, mix
+from eirm.numerics.long_rows import sum_rows, take_rows
 from eirm.numerics.rank import independent_columns
 
 
@@ -46,11 +47,21 @@ def drop_perfectly_predicted(
     design, present = sample.design, sample.present
     columns = design.types.matrix.shape[1]
     nothing = sample, Separation(np.zeros((columns, 0)), np.zeros((0, 0)), np.ones(columns, bool))
-    owner = np.arange(sample.y.size) if thorough else _patterns(sample)
-    hits = np.bincount(owner, sample.y.ravel())
-    misses = np.bincount(owner, ((sample.trials - sample.y) * present).ravel())
+    if thorough:
+        owner, size = np.arange(sample.y.size), sample.y.size
+    else:
+        owner, example = _patterns(sample)
+        size = len(example)
+    owner = owner.reshape(present.shape)
+
+    def totals(some: slice) -> Floats:
+        y = sample.y[:, some]
+        amounts = y, (sample.trials[some] - y) * present[:, some]
+        return np.array([sum_by(owner[:, some].ravel(), own.ravel(), size) for own in amounts])
+
+    hits, misses = sum_rows(totals, len(sample.trials), size)
     one_sided = ((misses < 1e-10) & (not family.counts)).astype(np.int8) - (hits == 0)
-    sign = one_sided[owner].reshape(present.shape) * present
+    sign = one_sided[owner] * present if one_sided.any() else one_sided
     if not sign.any():
         return nothing
     _, null = independent_columns(compact_gram(design, present & (sign == 0)))
@@ -109,16 +120,21 @@ def flat_directions(
     return null, margins * np.sign(margins @ coordinates)[:, None]
 
 
-def _patterns(sample: Sample) -> Ints:
+def _patterns(sample: Sample) -> Distinct:
     """Number the entries of y by the signs in their design row, whatever a covariate's size."""
-    design, digits = sample.design, []
-    for part, rows in ((design.types, sample.step_rows), (design.persons, person_rows(design))):
-        if not (x := part.matrix).nnz:
-            continue
-        signs = sparse.csr_array((np.sign(x.data), x.indices, x.indptr), x.shape)
-        codes, size = value_codes(signs @ (mix(np.arange(x.shape[1])) >> 24).astype(float))
-        digits.append(Codes(np.broadcast_to(codes[rows], sample.y.shape).ravel(), size))
-    return distinct_rows(digits, sample.y.size).number
+    design, (steps, n_rows) = sample.design, sample.y.shape
+    of_types, of_persons = (_sign_codes(part.matrix) for part in (design.types, design.persons))
+    digits = [Codes(take_rows(of_types.values, sample.step_rows.ravel()), of_types.size)]
+    if of_persons.size > 1:
+        by_row = take_rows(of_persons.values[design.persons.index], design.person)
+        digits.append(Codes(np.tile(by_row, steps), of_persons.size))
+    return distinct_rows(digits, steps * n_rows)
+
+
+def _sign_codes(x: sparse.csr_array) -> Codes:
+    signs = sparse.csr_array((np.sign(x.data), x.indices, x.indptr), x.shape)
+    codes, size = value_codes(signs @ (mix(np.arange(x.shape[1])) >> 24).astype(float))
+    return Codes(codes.astype(np.min_scalar_type(-size)), size)
 
 
 def _margins(sample: Sample, null: Floats, sign: Ints) -> tuple[Floats, Ints]:

@@ -6,7 +6,8 @@ from eirm.arrays import Floats, Matrix, sum_by
 from eirm.families import Family
 from eirm.formula import Grouping
 from eirm.model.covariance import Covariance
-from eirm.model.sample import Sample, offsets, times, transposed_times
+from eirm.model.sample import Sample, times, transposed_times, type_offsets
+from eirm.numerics.long_rows import by_rows
 from eirm.numerics.newton import ascent_step
 from eirm.numerics.rank import solve_gram
 
@@ -35,10 +36,9 @@ def starting_points(
     of all row types together.
     """
     design = sample.design
-    weights, types = design.rows_by_person.spread(sample.weights), design.types.index
     n_types = len(design.types.offset) // len(sample.y)
-    y = np.array([sum_by(types, step * weights, n_types) for step in sample.y])
-    trials = sum_by(types, sample.trials * weights, n_types)
+    sums = sample.totals_by_type()
+    y, trials = sums[:-1], sums[-1]
     overall = y.sum(axis=1, keepdims=True) / trials.sum()
     # One response at the overall rate keeps every row type's rate off 0 and 1.
     totals = [(y + overall, trials + 1)]
@@ -65,7 +65,7 @@ def _solve(gram: Matrix, products: Floats) -> Floats:
 def _marginal_residuals(sample: Sample, family: Family, beta: Floats) -> tuple[Floats, Floats]:
     """Return each row's residual and its variance, in a logistic model without random effects."""
     steps, stretch = len(sample.y), 1.0 if family.ordinal else _CONDITIONAL
-    eta = times(sample.design, beta, steps) + offsets(sample.design, steps)
+    eta = times(sample.design, beta, steps, with_offsets=True)
     score, weight, _ = family.derivatives(eta / stretch, sample.y, sample.trials)
     return score.sum(axis=0), weight.sum(axis=0)
 
@@ -96,20 +96,29 @@ def _working_response(
     """Return the predictors (steps, rows) that fit the row types' totals, less the offsets."""
     design, types, rate = sample.design, sample.design.types.index, y / trials
     stretch = _CONDITIONAL if random_effects and family.link == "logit" else 1.0
-    target = family.start(y, trials)
+    target = by_rows(lambda some: family.start(y[:, some], trials[some]), len(trials))
     if random_effects and family.ordinal and not family.ordered_predictors:
         target = _given_ability(target, rate)
     else:
-        target = stretch * target
-    target = target.take(types, axis=1) - offsets(design, len(y))
+        target *= stretch
+    target -= type_offsets(design).reshape(target.shape)
+    by_person, step = design.persons.offset[design.persons.index], 0.0
     if not (family.ordinal or family.counts) and design.persons.matrix.nnz:
         # One scoring step lets the persons' covariates explain what the row types leave.
-        mean_variance = (rate * (1 - rate)) @ (trials - 1) / len(types)
-        residual = sample.y - sample.trials * rate.take(types, axis=1)
-        residual *= design.rows_by_person.spread(sample.weights)
-        unit = 1 if family.canonical else _LOGIT_PER_PROBIT
-        target += residual * (stretch / unit / mean_variance)
-    return target * sample.present
+        mean_variance = float((rate * (1 - rate))[0] @ (trials - 1)) / len(types)
+        step = stretch / (1 if family.canonical else _LOGIT_PER_PROBIT) / mean_variance
+    present, has_offsets = sample.present, by_person.any()
+
+    def of_rows(some: slice) -> Floats:
+        own, person = target.take(types[some], axis=1), design.person[some]
+        if has_offsets:
+            own -= by_person.take(person)
+        if step:
+            residual = sample.y[:, some] - sample.trials[some] * rate.take(types[some], axis=1)
+            own += residual * (step * sample.weights.take(person))
+        return own * present[:, some]
+
+    return by_rows(of_rows, len(types))
 
 
 def _given_ability(logits: Floats, reached: Floats) -> Floats:

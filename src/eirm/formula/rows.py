@@ -14,6 +14,7 @@ from eirm.errors import DataError, listing, unknown
 from eirm.formula.evaluation import check_names
 from eirm.formula.factors import as_factor
 from eirm.formula.parser import Formula
+from eirm.numerics.long_rows import copy_rows
 
 STEP = "step"
 
@@ -131,7 +132,7 @@ def select_complete(
             raise DataError(f"No row is complete: every row has a missing value in {where}.")
         columns, index = {name: array[kept] for name, array in columns.items()}, index[kept]
     elif copy:
-        columns = {name: array.copy() for name, array in columns.items()}
+        columns = {name: _copied(array) for name, array in columns.items()}
     columns = {name: _as_finite_numpy(array, name, index) for name, array in columns.items()}
     dropped = Dropped(len(frame) - len(index), counts, kept, frame.index)
     return pd.DataFrame(columns, index=index, copy=False), dropped
@@ -150,6 +151,10 @@ def _with_text_as_categorical(column: pd.Series) -> _ColumnValues:
     if column.dtype == object and factor.levels.dtype.kind in "biuf":
         return pd.array(factor.levels.to_numpy()).take(factor.codes, allow_fill=True)
     return factor.series().array
+
+
+def _copied(array: _ColumnValues) -> _ColumnValues:
+    return copy_rows(array, array.dtype.type) if isinstance(array, np.ndarray) else array.copy()
 
 
 def _missing(array: _ColumnValues) -> Bools | None:

@@ -18,6 +18,7 @@ from eirm.model.roles import Roles
 from eirm.model.spec import ModelSpec
 from eirm.model.steps import Scale
 from eirm.numerics.codes import example_rows
+from eirm.numerics.long_rows import by_rows, map_rows
 from eirm.responses import ResponseCoding, Responses
 from eirm.responses.sampling import SamplingDesign
 
@@ -189,18 +190,25 @@ def scale_items(frame: pd.DataFrame, item_column: str | None) -> Factor:
 
 def repeats(person: Ints, item: Factor) -> Ints:
     """Return the rows whose person and item an earlier row has too."""
-    key = person.astype(np.int64) * len(item.levels) + item.codes
+
+    def key(some: slice) -> Ints:
+        return person[some].astype(np.int64, copy=False) * len(item.levels) + item.codes[some]
+
     cells = (int(person.max()) + 1) * len(item.levels)
-    if cells <= 16 * len(key):
+    if cells <= 16 * len(person):
         seen = np.zeros(cells, dtype=bool)
-        seen[key] = True
-        if np.count_nonzero(seen) == len(key):
-            return key[:0]
-    return np.flatnonzero(pd.Index(key).duplicated())
+
+        def mark(some: slice) -> None:
+            seen[key(some)] = True
+
+        list(map_rows(mark, len(person)))
+        if np.count_nonzero(seen) == len(person):
+            return np.zeros(0, dtype=np.intp)
+    return np.flatnonzero(pd.Index(by_rows(key, len(person))).duplicated())
 
 
 def _used(factor: Factor) -> Factor:
-    used = np.bincount(factor.codes, minlength=len(factor.levels)) > 0
+    used = example_rows(factor.codes, len(factor.levels)) >= 0
     if used.all():
         return factor
     return Factor((np.cumsum(used) - 1)[factor.codes], factor.levels[used])

@@ -23,6 +23,7 @@ from eirm.model.sample import Sample
 from eirm.numerics.cells import Cells, SparseCells, row_chunks
 from eirm.numerics.codes import Codes, runs_of, value_codes
 from eirm.numerics.hashing import hash_rows, mix
+from eirm.numerics.long_rows import by_rows, copy_rows, map_rows, take_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +54,8 @@ class Long:
     def sample(self) -> Sample:
         """Return the rows as they are."""
         y = _by_step(self, self.response)
-        trials = np.ones(len(self.response)) if self.trials is None else self.trials.astype(float)
-        return Sample(self.design, y.astype(float), trials, np.ones(self.n_persons))
+        trials = _ones(len(self.response)) if self.trials is None else self.trials.astype(float)
+        return Sample(self.design, copy_rows(y, np.float64), trials, np.ones(self.n_persons))
 
     def pieces(self) -> Iterator[tuple[slice, "Long"]]:
         """Yield runs of persons with their rows: here all at once."""
@@ -71,9 +72,11 @@ class Long:
     def cells(self, canonical: bool) -> Ints:
         """Return each person's cell (persons,): by sums if `canonical`, else by whole patterns."""
         design, types = self.design, self.design.types.index
-        if len(design.persons.offset) > 0.9 * self.n_persons:
+        # Persons merge only if they share their properties and all their row types.
+        n_types = len(design.types.offset) // self.steps
+        if len(design.persons.offset) > 0.9 * self.n_persons or n_types == len(types):
             return self.pattern
-        met = mix(np.arange(len(design.types.offset) // self.steps), salt=1)
+        met = mix(np.arange(n_types), salt=1)
         scored = _score_hashes(design, canonical, self.steps)
         if self.trials is None and self.response.max() < 16:
             values = np.arange(self.response.max() + 1, dtype=np.uint64)
@@ -99,7 +102,9 @@ class Long:
             y, trials = y * share, share if trials is None else share * trials
         owner = np.empty(len(total), dtype=np.intp)
         owner[cell] = self.pattern
-        return merged(design, owner, cell[design.person], design.types.index, y, trials, total)
+        are_alone = np.array_equal(cell, self.pattern)
+        row_cell = design.person if are_alone else take_rows(cell, design.person)
+        return merged(design, owner, row_cell, design.types.index, y, trials, total)
 
 
 @dataclass(frozen=True, eq=False)
@@ -243,11 +248,24 @@ def merged(
 ) -> Sample:
     """Sum weighted rows by cell and type, in that order, and divide by the cells' weights."""
     types = len(design.types.offset) // len(y)
-    key = cell.astype(np.int64, copy=False) * types + row_type
-    if (key[1:] > key[:-1]).all():  # there is nothing to merge or to sort
-        share = np.ones(1) if (weights == 1).all() else weights[cell]
-        totals = np.ones(len(key)) if trials is None else np.rint(trials / share)
-        return Sample(_reindexed(design, owner, cell, row_type), y / share, totals, weights)
+
+    def keys(some: slice) -> Ints:
+        return cell[some].astype(np.int64, copy=False) * types + row_type[some]
+
+    def ascends(some: slice) -> bool:
+        own = keys(slice(some.start, some.stop + 1))
+        return bool((own[1:] > own[:-1]).all())
+
+    if all(map_rows(ascends, len(cell))):  # there is nothing to merge or to sort
+        share = None if (weights == 1).all() else take_rows(weights, cell)
+        means = copy_rows(y, np.float64) if share is None else y / share
+        totals = (
+            _ones(len(cell))
+            if trials is None
+            else np.rint(trials / (1.0 if share is None else share))
+        )
+        return Sample(_reindexed(design, owner, cell, row_type), means, totals, weights)
+    key = by_rows(keys, len(cell))
     if len(weights) * types <= 4 * len(key):
         counts = np.bincount(key)
         used = np.flatnonzero(counts > 0)
@@ -260,6 +278,10 @@ def merged(
     share = weights[cell]
     collapsed = _reindexed(design, owner, cell, used - cell * types)
     return Sample(collapsed, sums / share, np.rint(totals / share), weights)
+
+
+def _ones(n_rows: int) -> Floats:
+    return copy_rows(np.broadcast_to(1.0, n_rows), np.float64)
 
 
 def _reindexed(design: Design, owner: Ints, person: Ints, row_type: Ints) -> Design:

@@ -225,7 +225,7 @@ def _column_levels(
     n_persons: int,
 ) -> dict[str, Level]:
     persons = None if person is None else _distinct(person)
-    items = None if item is None else _distinct(item.codes)
+    items = None if item is None else Distinct.of(item.codes, len(item.levels))
     values = {name: _comparable(frame[name]) for name in names}
     levels: dict[str, Level] = {}
     for name, column in values.items():

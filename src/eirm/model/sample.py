@@ -10,6 +10,7 @@ from scipy import sparse
 from eirm.arrays import Bools, Floats, Ints, Matrix, Numbers, sum_by
 from eirm.families import ABSENT, CERTAIN
 from eirm.formula.design import Design
+from eirm.numerics.long_rows import by_rows, sum_rows, sum_rows_by
 from eirm.numerics.rank import MANY_COLUMNS, as_gram
 from eirm.numerics.structured.information import check_dense_size
 from eirm.numerics.threads import map_blocks
@@ -50,6 +51,20 @@ class Sample:
         if self.design.types.absent is None:
             return np.tile(self.trials > 0, (len(self.y), 1))
         return ~absent_steps(self.design)[self.step_rows] & (self.trials > 0)
+
+    def totals_by_type(self) -> Floats:
+        """Return (steps + 1, row types) the weighted sums of `y`, and last of `trials`."""
+        design, n_types = self.design, len(self.design.types.offset) // len(self.y)
+        are_weighted = (self.weights != 1).any()
+
+        def of_rows(some: slice) -> Floats:
+            amounts = [*self.y[:, some], self.trials[some]]
+            if are_weighted:
+                weights = self.weights.take(design.person[some])
+                amounts = [own * weights for own in amounts]
+            return np.array([sum_by(design.types.index[some], own, n_types) for own in amounts])
+
+        return sum_rows(of_rows, len(self.trials), n_types)
 
     def with_columns_of(self, other: "Sample") -> "Sample":
         """Return these rows with the matrices of `other`, which has the same distinct rows."""
@@ -95,7 +110,7 @@ class Columns(NamedTuple):
         total = np.zeros((len(self.at), len(self.at)))
         for start in range(0, len(weights), _ROWS_IN_CACHE):
             some = self.values[start : start + _ROWS_IN_CACHE]
-            total += some.T @ (some * weights[start : start + _ROWS_IN_CACHE, None])
+            total += np.dot(some.T, some * weights[start : start + _ROWS_IN_CACHE, None])
         return total
 
 
@@ -142,21 +157,35 @@ def times(design: Design, coefficients: Floats, steps: int, with_offsets: bool =
     if with_offsets:
         by_type, by_person = by_type + type_offsets(design), by_person + design.persons.offset
     shape = *coefficients.shape[1:], steps, len(by_type) // steps
-    product = design.rows_by_type.spread(by_type.T.reshape(shape))
-    product += design.rows_by_person.spread(by_person[design.persons.index].T)[..., None, :]
+    by_type, by_person = by_type.T.reshape(shape), by_person[design.persons.index].T[..., None, :]
+
+    def of_rows(some: slice) -> Floats:
+        own = by_type.take(design.types.index[some], axis=-1)
+        own += by_person.take(design.person[some], axis=-1)
+        return own
+
+    product = by_rows(of_rows, len(design.person))
     return product if coefficients.ndim == 1 else np.moveaxis(product, 0, -1)
 
 
 def transposed_times(design: Design, values: Floats) -> Floats:
     """Return X' values for values (steps, rows)."""
     types, persons = design.types, design.persons
-    by_type = np.zeros((len(values), len(types.offset) // len(values)))
-    by_type[:, : design.rows_by_type.size] = [design.rows_by_type.sum(step) for step in values]
     if not persons.matrix.nnz:
-        return types.matrix.T @ by_type.ravel()
+        return types.matrix.T @ by_row_type(design, values).ravel()
+    by_row = _by_person_row(design, values)
+    return types.matrix.T @ by_row_type(design, values).ravel() + persons.matrix.T @ by_row
+
+
+def by_row_type(design: Design, values: Numbers) -> Floats:
+    """Sum values (steps, rows) by the rows of the type matrix, (steps, row types)."""
+    n_types = len(design.types.offset) // len(values)
+    return np.array([sum_rows_by(design.types.index, step, n_types) for step in values])
+
+
+def _by_person_row(design: Design, values: Numbers) -> Floats:
     by_person = sum(design.rows_by_person.sum(step) for step in values)
-    by_row = np.bincount(persons.index, by_person, len(persons.offset))
-    return types.matrix.T @ by_type.ravel() + persons.matrix.T @ by_row
+    return sum_by(design.persons.index, np.asarray(by_person), len(design.persons.offset))
 
 
 def offsets(design: Design, steps: int) -> Floats:
@@ -170,20 +199,23 @@ def offsets(design: Design, steps: int) -> Floats:
 def gram(design: Design, weights: Numbers) -> Floats:
     """Return X' diag(weights) X for weights (steps, rows)."""
     types, persons = design.types.matrix, Columns.of(design.persons.matrix)
-    rows, flat = step_rows(design, len(weights)).ravel(), weights.ravel().astype(float, copy=False)
-    shape = len(design.types.offset), len(design.persons.offset)
-    total, by_type = np.zeros((types.shape[1],) * 2), sum_by(rows, flat, shape[0])
+    total, by_type = np.zeros((types.shape[1],) * 2), by_row_type(design, weights).ravel()
+    rows, shape = step_rows(design, len(weights)), (len(by_type), len(design.persons.offset))
 
-    def of_rows(some: slice) -> tuple[Ints, Floats]:
+    def within_types(some: slice) -> tuple[Ints, Floats]:
         columns = Columns.of(types[some] if shape[0] > _ROWS_AT_ONCE else types)
         return columns.at, columns.weighted_gram(by_type[some])
 
-    for at, products in map_blocks(of_rows, row_blocks(shape[0])):
+    def with_persons(some: slice) -> Floats:
+        owners = np.tile(design.persons.index.take(design.person[some]), len(weights))
+        entries = weights[:, some].astype(float).ravel(), (rows[:, some].ravel(), owners)
+        return dense(types.T @ (sparse.coo_array(entries, shape) @ persons.values))
+
+    for at, products in map_blocks(within_types, row_blocks(shape[0])):
         total[np.ix_(at, at)] += products
     if len(persons.at):
-        owners = np.tile(person_rows(design), len(weights))
-        cross = dense(types.T @ (sparse.coo_array((flat, (rows, owners)), shape) @ persons.values))
-        own = persons.weighted_gram(sum_by(owners, flat, shape[1]))
+        cross = sum_rows(with_persons, len(design.person), shape[0])
+        own = persons.weighted_gram(_by_person_row(design, weights))
         total[np.ix_(persons.at, persons.at)] += own
         total[:, persons.at] += cross
         total[persons.at] += cross.T

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from eirm.arrays import Ints
+from eirm.numerics.long_rows import by_rows, copy_rows, map_rows, take_rows
 
 _LARGEST_KEY = 2**62
 _BLOCK = 2**15
@@ -71,22 +72,27 @@ def distinct_rows(columns: Sequence[Codes], rows: int) -> Distinct:
             key, example = _number(key, size)
             size = len(example)
         size *= column.size
-        key = np.multiply(key, column.size, dtype=np.min_scalar_type(-size - 1), casting="unsafe")
-        np.add(key, column.values, out=key, casting="unsafe")
+        key = _with_digit(key, column, np.min_scalar_type(-size - 1))
     return _number(key, size)
 
 
+def _with_digit(key: Ints, digit: Codes, dtype: np.dtype[np.integer]) -> Ints:
+    def of_rows(some: slice) -> Ints:
+        longer = np.multiply(key[some], digit.size, dtype=dtype, casting="unsafe")
+        return np.add(longer, digit.values[some], out=longer, casting="unsafe")
+
+    return by_rows(of_rows, len(key))
+
+
 def _number(key: Ints, size: int) -> Distinct:
-    rows = len(key)
-    if size > 4 * rows + 1024:
+    if size > 4 * len(key) + 1024:
         key, uniques = pd.factorize(key, sort=True)
         size = len(uniques)
-    key = key.astype(np.intp, copy=False)
     example = example_rows(key, size)
     used = example >= 0
     if not used.all():
-        key, example = (np.cumsum(used) - 1).take(key), example[used]
-    return Distinct(key, example)
+        return Distinct(take_rows(np.cumsum(used) - 1, key), example[used])
+    return Distinct(key if key.dtype == np.intp else copy_rows(key, np.intp), example)
 
 
 def example_rows(codes: Ints, size: int) -> Ints:
@@ -98,7 +104,7 @@ def example_rows(codes: Ints, size: int) -> Ints:
     example = np.full(size, -1)
     # Blocks stay in cache, and a few codes are often all met in the first ones.
     for start in range(0, len(codes), _BLOCK):
-        block = codes[start : start + _BLOCK]
+        block = codes[start : start + _BLOCK].astype(np.intp, copy=False)
         example[block] = np.arange(start, start + len(block))
         if size <= _BLOCK and example.min() >= 0:
             break
@@ -136,11 +142,12 @@ def constant_within(values: NDArray[np.generic], groups: Distinct) -> bool:
     (True, False)
     """
     example_values = values[groups.example]
+
+    def holds(some: slice) -> bool:
+        return np.array_equal(example_values.take(groups.number[some], axis=0), values[some])
+
     # Most columns that vary do so in the first rows, which saves the pass over all of them.
-    return all(
-        np.array_equal(example_values.take(groups.number[part], axis=0), values[part])
-        for part in (slice(256), slice(256, None))
-    )
+    return holds(slice(256)) and all(map_rows(holds, len(values)))
 
 
 @cache

@@ -7,7 +7,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from eirm.arrays import Floats, Ints, sum_by
+from eirm.arrays import Floats, Ints, Numbers, sum_by
+from eirm.numerics.long_rows import by_rows, map_rows, sum_rows_by
 
 _SHORTEST_RUN = 6
 
@@ -34,16 +35,32 @@ class Partition:
             self._lengths = np.diff(self._starts, append=len(index))
             self._classes = self.index[self._starts]
 
-    def sum(self, values: Floats) -> Floats:
+    def sum(self, values: Numbers) -> Floats:
         """Add up values (rows,) within each class."""
         if self._starts is None:
-            return sum_by(self.index, values, self.size)
-        return sum_by(self._classes, np.add.reduceat(values, self._starts), self.size)
+            return sum_rows_by(self.index, values, self.size)
+        starts = self._starts
+
+        def of_runs(rows: slice) -> Floats:
+            """Sum the runs that start in these rows."""
+            first, last = np.searchsorted(starts, [rows.start, rows.stop])
+            own = values[rows.start : starts[last] if last < len(starts) else None]
+            return np.add.reduceat(own.astype(float, copy=False), starts[first:last] - rows.start)
+
+        return sum_by(self._classes, np.hstack(list(map_rows(of_runs, len(values)))), self.size)
+
+    def sizes(self) -> Ints:
+        """Count the rows of each class."""
+        if self._starts is None:
+            return np.bincount(self.index, minlength=self.size)
+        return sum_by(self._classes, self._lengths, self.size).astype(np.intp)
 
     def spread(self, values: NDArray[_Number]) -> NDArray[_Number]:
         """Give each row the value (..., classes) of its class."""
         if self._starts is None:
-            return values.take(self.index, axis=-1, mode="clip")
+            return by_rows(
+                lambda some: values.take(self.index[some], axis=-1, mode="clip"), len(self.index)
+            )
         return values.take(self._classes, axis=-1).repeat(self._lengths, axis=-1)
 
     def examples(self) -> Ints:

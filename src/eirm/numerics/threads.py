@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
 from itertools import chain, islice
+from math import ceil
 from numbers import Integral
 from typing import TypeVar
 
@@ -73,12 +74,25 @@ def thread_count() -> int:
     return _THREADS.get() or from_environment or min(_cores(), _MOST_THREADS)
 
 
+def cut(length: int, size: int) -> list[slice]:
+    """Cut a range into equal blocks of at most `size`, which two or four threads share evenly.
+
+    >>> [(block.start, block.stop) for block in cut(10, 4)]
+    [(0, 2), (2, 5), (5, 7), (7, 10)]
+    """
+    count = ceil(length / size)
+    if count > 2:
+        count = min(_MOST_THREADS * ceil(count / _MOST_THREADS), length)
+    return [slice(length * k // count, length * (k + 1) // count) for k in range(count)]
+
+
 def map_blocks(function: Callable[[Block], Result], blocks: Iterable[Block]) -> Iterator[Result]:
     """Yield ``function(block)`` for each block in order, working a few ahead on threads.
 
     The function must write to nothing that another block uses: add the results up in the loop that
     takes them. A block should take a millisecond or more, in NumPy calls on large arrays, which
-    release the interpreter lock. Inside a threaded block, further calls take no threads.
+    release the interpreter lock. ``@`` keeps it if the product has few entries, however long their
+    sums are, and ``np.dot`` does not. Inside a threaded block, further calls take no threads.
     """
     blocks = iter(blocks)
     first = list(islice(blocks, _FEWEST_BLOCKS))

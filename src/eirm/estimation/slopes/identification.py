@@ -112,7 +112,7 @@ def _check_enough_items(problem: Problem, live: Bools, n_free: int) -> None:
     if data.item is None or data.family.counts or data.observed.trials is not None:
         return
     steps = live.reshape(len(problem.sample.y), -1).sum(axis=0)
-    repeated = np.bincount(design.person).max() > len(steps)
+    repeated = design.rows_by_person.sizes().max() > len(steps)
     if len(steps) > len(data.item.levels) or repeated or data.spec.priors:
         return
     patterns = np.prod(steps + 1.0) - 1 if len(steps) < 30 else np.inf

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from eirm.arrays import Bools, Floats, Ints, sum_by
+from eirm.arrays import Bools, Floats, Ints
 from eirm.errors import OptionError
 from eirm.estimation.basis import Basis, rescale, working_effects
 from eirm.estimation.checks import check_variances
@@ -33,8 +33,9 @@ from eirm.model.predictors import (
     Predictor,
     Predictors,
 )
-from eirm.model.sample import Sample, absent_steps, compact_gram
+from eirm.model.sample import Sample, absent_steps, by_row_type, compact_gram
 from eirm.numerics.hashing import distinct_vectors
+from eirm.numerics.long_rows import sum_rows_by
 from eirm.numerics.newton import Bounds
 from eirm.numerics.rank import independent_columns, least_squares
 
@@ -195,8 +196,9 @@ def prepare_sloped(data: ModelData) -> SlopedProblem:
     if not separation.kept.all():
         transform = transform.after(ParameterMap.selecting(separation.kept))
     type_steps = _type_steps(data, live, signs)
-    sample = replace(sample, trials=sample.trials * (type_steps > 0)[sample.design.types.index])
-    sample = replace(sample, y=sample.y * (sample.trials > 0))
+    if not type_steps.all():
+        remains = (type_steps > 0)[sample.design.types.index]
+        sample = replace(sample, y=sample.y * remains, trials=sample.trials * remains)
     if data.start is None:
         check_variances(sample, data)
     covariances = tuple(Covariance.of(*remaining_rows(sample, g)) for g in sample.design.groupings)
@@ -312,8 +314,10 @@ def _certain_steps(data: ModelData, sample: Sample, predictors: Predictors) -> I
     own = predictors.easiness.columns & ~predictors.mean.columns & ~predictors.shift.columns
     if data.spec.priors.b or not own.any():
         return np.zeros(len(design.types.offset), dtype=int)
-    y = np.array([sum_by(design.types.index, step, n_types) for step in sample.y])
-    trials = sum_by(design.types.index, sample.trials, n_types)
+    y, trials = (
+        by_row_type(design, sample.y),
+        sum_rows_by(design.types.index, sample.trials, n_types),
+    )
     pooled = _rows_as_sample(predictors.easiness.matrix[:, own], y, trials)
     types = replace(pooled.design.types, absent=design.types.absent)
     pooled = replace(pooled, design=replace(pooled.design, types=types))

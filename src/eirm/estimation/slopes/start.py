@@ -12,6 +12,7 @@ from eirm.model.data import ModelData
 from eirm.model.observed import Wide
 from eirm.model.predictors import Predictor, Predictors
 from eirm.model.sample import Sample, compact_gram
+from eirm.numerics.long_rows import sum_rows_by, take_rows
 from eirm.numerics.rank import least_squares
 
 _REVERSED_SLOPE = -0.5
@@ -101,10 +102,10 @@ def _runs_against_the_rest(data: ModelData) -> Bools:
         stride = max(1, data.nobs // (size * _RESPONSES_FOR_A_SIGN))
         rows = observed.long(slice(None, None, stride))
     else:
-        responses = sum_by(item, sum_by(observed.design.types.index, None, len(item)))
+        responses = sum_by(item, sum_rows_by(observed.design.types.index, None, len(item)))
         share = _RESPONSES_FOR_A_SIGN / max(responses.min(), 1)
         is_drawn = np.random.default_rng(0).random(observed.n_persons) < share
-        rows, some = observed, np.flatnonzero(is_drawn[observed.design.person])
+        rows, some = observed, np.flatnonzero(take_rows(is_drawn, observed.design.person))
     of_rows, person = item[rows.design.types.index[some]], rows.design.person[some]
     values = rows.response[some] / (1 if rows.trials is None else np.maximum(rows.trials[some], 1))
     means = sum_by(of_rows, values, size) / np.maximum(sum_by(of_rows, None, size), 1)

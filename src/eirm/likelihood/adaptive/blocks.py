@@ -13,11 +13,14 @@ from scipy import sparse
 from eirm.arrays import Floats, Ints, Matrix, sum_by
 from eirm.families import Family
 from eirm.model.sample import Columns, Sample
+from eirm.numerics.threads import cut, map_blocks
 
-_ENTRIES_PER_BLOCK = 65_536
+_ENTRIES_PER_BLOCK = 131_072
 _MOST_RUNS = 8
 #: On a shorter test, a block for each booklet costs more in overhead than it saves in empty slots.
 _LONG_TEST = 32
+#: So it does for a booklet with fewer rows.
+_LARGE_BOOKLET = 2_048
 
 _Number = TypeVar("_Number", bound=np.generic)
 
@@ -157,7 +160,7 @@ def lay_out(sample: Sample, fixed: Columns, z: Floats, packed: bool = False) -> 
     `packed` blocks have the fewest empty slots, for a caller that needs no sums by row type.
     """
     design, row_type = sample.design, sample.design.types.index
-    lengths = np.bincount(design.person, minlength=len(sample.weights))
+    lengths = design.rows_by_person.sizes()
     starts = np.cumsum(lengths) - lengths
     # Cells whose lengths differ by more than a factor of four never share a block.
     size = np.log2(lengths).astype(int) // 2
@@ -169,14 +172,17 @@ def lay_out(sample: Sample, fixed: Columns, z: Floats, packed: bool = False) -> 
     new_type = np.diff(row_type[starts[order]]) * (not packed)
     cuts = np.flatnonzero(np.diff(size[order]) | new_type) + 1
     rows = np.diff(np.cumsum(lengths[order])[cuts - 1], prepend=0, append=len(row_type))
-    both_large = np.minimum(rows[:-1], rows[1:]) > _ENTRIES_PER_BLOCK // 32
+    both_large = np.minimum(rows[:-1], rows[1:]) > _LARGE_BOOKLET
     new_booklet = both_large & (lengths[order[cuts]] > _LONG_TEST)
     new_size = size[order[cuts]] != size[order[cuts - 1]]
+    members = []
     for similar in np.split(order, cuts[new_booklet | new_size]):
-        entries = len(sample.y) * int(lengths[similar].max()) * len(similar)
-        n_blocks = min(len(similar), ceil(entries / _ENTRIES_PER_BLOCK))
-        for cells in np.array_split(similar, n_blocks):
-            yield _block(sample, fixed, z, cells, starts[cells], lengths[cells], packed)
+        at_once = ceil(_ENTRIES_PER_BLOCK / (len(sample.y) * int(lengths[similar].max())))
+        members += [similar[some] for some in cut(len(similar), at_once)]
+    return map_blocks(
+        lambda cells: _block(sample, fixed, z, cells, starts[cells], lengths[cells], packed),
+        members,
+    )
 
 
 def _block(

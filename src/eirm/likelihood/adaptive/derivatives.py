@@ -158,6 +158,7 @@ def between_entries(z: Floats, second: Floats, entries: tuple[Ints, Ints]) -> Fl
         second = second.sum(axis=-1, keepdims=True)
     if size == 1:  # a variance for each group: many effects, whose pairs are not to be formed
         return np.tensordot(z * second[:, 0], z, ([0, 2], [0, 2]))[effect[:, None], effect]
-    squares = (z[:, :, None] * z[:, None]).transpose(1, 2, 0, 3).reshape(z.shape[1] ** 2, -1)
-    sums = squares @ second.transpose(0, 3, 1, 2).reshape(-1, size**2)
+    by_effect = z.transpose(1, 0, 2)
+    squares = np.multiply(by_effect[:, None], by_effect, order="C").reshape(z.shape[1] ** 2, -1)
+    sums = np.dot(squares, second.transpose(1, 2, 0, 3).reshape(size**2, -1).T)
     return sums[effect[:, None] * z.shape[1] + effect, dimension[:, None] * size + dimension]

@@ -21,7 +21,7 @@ from eirm.arrays import Floats, Ints
 from eirm.families import Derivatives
 from eirm.likelihood.adaptive.derivatives import LouisTerms, between_entries
 from eirm.likelihood.adaptive.posterior import Integrand
-from eirm.likelihood.adaptive.products import cellwise_products
+from eirm.likelihood.adaptive.products import cellwise_products, summed_products
 
 #: The families give three derivatives. The fourth is a central difference over this step.
 _STEP = 1e-3
@@ -102,8 +102,7 @@ def laplace_information(
     cross = -cellwise_products(of_slots, of_shifts)
     cross[:, :, 0] += bend * block.weights
     cross[:, :, 1:] -= spread(z[:, effect]) * (with_loadings * block.weights)[:, :, dimension]
-    flat = len(effect), of_theta.shape[1] * of_theta.shape[2]
-    theta = -in_theta - of_theta.reshape(flat) @ of_shifts[1:].reshape(flat).T
+    theta = -in_theta - summed_products(of_theta, of_shifts[1:])
     of_slots *= np.sqrt(block.weights)
     return LouisTerms(
         complete=complete * block.weights,

@@ -89,7 +89,7 @@ class Quadrature:
             sample, z, own = split_off_covariates(sample, z)
         columns = Columns.of(sample.design.types.matrix), Columns.of(design.persons.matrix)
         blocks = lay_out(sample, columns[0], z, packed)
-        self.blocks = list(blocks if own is None else map(own.added_to, blocks))
+        self.blocks = list(blocks if own is None else map_blocks(own.added_to, list(blocks)))
         in_slots = np.zeros(0, dtype=int) if own is None else own.at
         self.columns = DesignColumns(sample.design, *columns, covariance, in_slots)
         self._modes: list[Floats] = [

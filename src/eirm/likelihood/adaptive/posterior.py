@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from math import ceil, comb
+from math import comb
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -13,7 +13,7 @@ from eirm.arrays import Floats
 from eirm.families import Derivatives, Family
 from eirm.likelihood.adaptive.blocks import CellBlock, last_axis
 from eirm.likelihood.adaptive.products import cellwise_map, place_points
-from eirm.numerics.threads import map_blocks
+from eirm.numerics.threads import cut, map_blocks
 
 AnyIntegrand = TypeVar("AnyIntegrand", bound="Integrand")
 
@@ -188,12 +188,11 @@ class Placed(NamedTuple):
             entries *= comb(size + 1, 2)
         in_cache = _NODE_ENTRIES // entries
         worth_a_loop = min(32, _MOST_NODE_ENTRIES // (steps * entries))
-        count = ceil(cells / max(in_cache, worth_a_loop, 1))
-        if count == 1:
+        pieces = cut(cells, max(in_cache, worth_a_loop, 1))
+        if len(pieces) == 1:
             yield self
             return
-        for k in range(count):
-            some = slice(cells * k // count, cells * (k + 1) // count)
+        for some in pieces:
             part = self.integrand.part(some)
             yield Placed(part, self.centre[:, some], self.scale[..., some], some.start)
 

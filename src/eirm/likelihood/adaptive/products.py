@@ -44,7 +44,7 @@ def summed_products(one: Floats, other: Floats) -> Floats:
     if one.shape[1] >= _MANY_NODES:
         one, other = one.mT, other.mT
     size = one.shape[1] * one.shape[2]
-    return one.reshape(len(one), size) @ other.reshape(len(other), size).T
+    return np.dot(one.reshape(len(one), size), other.reshape(len(other), size).T)
 
 
 def _by_cell(values: Floats) -> Floats:

@@ -225,7 +225,7 @@ def _of_covariates(block: CellBlock, terms: LouisTerms) -> tuple[Floats, Floats,
             with_slots += np.einsum("kqc,slqc->kslc", along, deviations)
     return (
         np.array([block.total(one) for one in with_slots]),
-        x.reshape(len(x), -1) @ with_slots.reshape(len(x), -1).T,
+        np.dot(x.reshape(len(x), -1), with_slots.reshape(len(x), -1).T),
         np.einsum("kslc,slfc->kfc", x, terms.cross),
     )
 

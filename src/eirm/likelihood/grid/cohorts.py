@@ -18,6 +18,8 @@ from eirm.numerics.cells import (
 )
 from eirm.numerics.codes import Codes, distinct_rows, example_rows
 from eirm.numerics.hashing import hash_rows, mix
+from eirm.numerics.long_rows import by_rows
+from eirm.numerics.partition import Partition
 
 #: Up to this many populations, a grid for each costs less than a latent regression's weights.
 _FEW_POPULATIONS = 6
@@ -106,7 +108,7 @@ class Cohort:
     def most_responses(self) -> float:
         """The largest number of responses of one person."""
         columns, n_types = np.unique(self.answered, return_counts=True)
-        return float((self.counts[:, columns] @ n_types).max())
+        return float((self.counts.take(columns, axis=1) @ n_types.astype(np.float32)).max())
 
     @cached_property
     def subsample(self) -> "Cohort | None":
@@ -196,11 +198,11 @@ def _cohort_numbers(person: Ints, row_type: Ints, population: Ints) -> Ints:
     few, or if most of their types are their own.
     """
     n_populations, n_types = int(population.max()) + 1, int(row_type.max(initial=0)) + 1
-    first = slice(_FIRST_ROWS)
+    first, has_rows = slice(_FIRST_ROWS), Partition(person, len(population)).sizes() > 0
     if n_populations == 1 or (
         n_populations > _MOST_POPULATIONS and _are_linked(person[first], row_type[first], n_types)
     ):
-        return np.where(np.bincount(person, minlength=len(population)) > 0, 0, -1)
+        return np.where(has_rows, 0, -1)
     digits = [Codes(population[person], n_populations), Codes(row_type, n_types)]
     shown = distinct_rows(digits, len(person)).example
     where = population[person[shown]], n_populations + row_type[shown]
@@ -214,7 +216,6 @@ def _cohort_numbers(person: Ints, row_type: Ints, population: Ints) -> Ints:
     own_types = (3 * pairs < populations * types) & (types > 4 * populations)
     apart = (populations <= _FEW_POPULATIONS) | (own_types & (populations <= _MOST_POPULATIONS))
     key = np.where(apart[of_population], n_parts + np.arange(n_populations), of_population)
-    has_rows = np.bincount(person, minlength=len(population)) > 0
     return np.where(has_rows, pd.factorize(key)[0][population], -1)
 
 
@@ -271,7 +272,8 @@ def _count_long(long: Long, persons: Ints, rows: Ints, steps: Ints) -> tuple[Int
     row_type = design.types.index[some]
     column, example = distinct_rows([Codes(row_type, len(steps))], len(rows))
     types = row_type[example].astype(np.intp)
-    cell, shape = (place * len(types))[design.person[some]] + column, (len(persons), len(types))
+    person, first_cell = design.person[some], place * len(types)
+    cell = by_rows(lambda rows: first_cell.take(person[rows]) + column[rows], len(column))
     response = long.response[some]
     amounts = [None if long.trials is None else long.trials[some]]
     if long.ordinal:
@@ -280,8 +282,13 @@ def _count_long(long: Long, persons: Ints, rows: Ints, steps: Ints) -> tuple[Int
         amounts += [response]
     counts = []
     for amount in amounts:
-        total = np.bincount(cell, amount, shape[0] * shape[1])
-        counts.append(total.astype(np.min_scalar_type(int(total.max()))).reshape(shape))
+        total = np.zeros((len(persons), len(types)), np.uint8)
+        total.ravel()[cell] = 1 if amount is None else amount
+        # That is the sum, unless a person met a type twice or a count is large.
+        if total.sum() != (len(cell) if amount is None else amount.sum()):
+            sums = np.bincount(cell, amount, total.size).reshape(total.shape)
+            total = sums.astype(np.min_scalar_type(int(sums.max())))
+        counts.append(total)
     return types, counts
 
 

@@ -13,7 +13,7 @@ from eirm.likelihood.grid.curves import CohortCurves, span
 from eirm.likelihood.grid.nodes import NodeWeights, RegressionJacobian, RegressionWeights
 from eirm.likelihood.grid.posteriors import normalize, orthonormal_polynomials
 from eirm.model.sample import dense
-from eirm.numerics.threads import map_blocks
+from eirm.numerics.threads import cut, map_blocks
 
 #: The arrays of so many patterns stay in the cache, and are long enough to be worth a thread.
 _CACHED_PATTERNS = 2048
@@ -199,7 +199,7 @@ class CohortIntegrand:
         return np.ascontiguousarray(self.curves.log_table.T)
 
     def _runs(self, size: int) -> list[slice]:
-        return [slice(start, start + size) for start in range(0, len(self.cohort.counts), size)]
+        return cut(len(self.cohort.counts), size)
 
     def _first_order(self) -> tuple[CohortTerms, Floats, Floats]:
         def of_run(rows: slice) -> _RunSums:
@@ -212,7 +212,7 @@ class CohortIntegrand:
 
     def _run_sums(self, run: Posteriors) -> _RunSums:
         weights = self.cohort.weights[run.rows]
-        at_node = run.mass @ weights
+        at_node = np.dot(run.mass, weights)
         nodes = span(at_node > _NEGLIGIBLE_SHARE * weights.min())
         by_pattern = np.zeros((2, 0))
         if isinstance(self.weights, RegressionWeights):
@@ -259,9 +259,8 @@ class CohortIntegrand:
             if degree <= 2:
                 scores = self.weights.covariances(run.rows, weighted)
                 own -= scores * scores[:, None]
-                covariance = curves @ (
-                    moves[0] * scores[0, :, None] + moves[1] * scores[1, :, None]
-                )
+                moved = moves[0] * scores[0, :, None] + moves[1] * scores[1, :, None]
+                covariance = np.dot(curves, moved)
                 information[:size, size:] -= covariance
                 information[size:, :size] -= covariance.T
             products = curves @ curves.T if last_share else np.zeros((1, 1))
@@ -271,7 +270,7 @@ class CohortIntegrand:
         if not last_share:
             self._subtract_score_covariance(on_curves, run)
         for one, other in np.ndindex(2, 2):
-            information[size:, size:] += moves[one].T @ (own[one, other, :, None] * moves[other])
+            information[size:, size:] += np.dot(moves[one].T * own[one, other], moves[other])
 
 
 class _Sums:

@@ -22,7 +22,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from eirm.arrays import Floats, Ints, Matrix, sum_by
+from eirm.arrays import Floats, Ints, Matrix
 from eirm.inference.integration import Integration
 from eirm.likelihood.adaptive.likelihood import HUGE_COUNT, AdaptiveLikelihood
 from eirm.likelihood.adaptive.unit_scores import unit_scores
@@ -32,8 +32,9 @@ from eirm.likelihood.grid.nodes import GridRule
 from eirm.likelihood.grid.posteriors import normalize, orthonormal_polynomials
 from eirm.likelihood.protocol import Curvature, Likelihood, Moments, SearchSettings
 from eirm.model.sample import Columns, by_person, dense, type_offsets
+from eirm.numerics.long_rows import map_rows
 from eirm.numerics.newton import Evaluation
-from eirm.numerics.threads import map_blocks
+from eirm.numerics.threads import cut, map_blocks
 
 #: With fewer cells, adaptive nodes are as quick.
 _FEWEST_CELLS = 2_000
@@ -124,24 +125,25 @@ class RaschCells:
             Columns.of(design.persons.matrix),
         )
         by_cell, n_types = design.rows_by_person, len(design.types.offset) // self.steps
-        weighted = sample.y * by_cell.spread(sample.weights)
-        self.totals = np.concatenate([sum_by(design.types.index, y, n_types) for y in weighted])
+        self.totals = sample.totals_by_type()[:-1].ravel()
         score = np.sum([by_cell.sum(y) for y in sample.y], axis=0)
         length = by_cell.sum(sample.trials)
         trials = np.zeros((len(score), n_types), np.float32)
-        trials.ravel()[design.person * n_types + design.types.index] = sample.trials
+
+        def fill_in(some: slice) -> None:
+            places = design.person[some] * n_types + design.types.index[some]
+            trials.ravel()[places] = sample.trials[some]
+
+        def run_of(cells: Ints) -> _Run:
+            own = np.ascontiguousarray(trials.take(cells, axis=0).T, dtype=float)
+            persons = self.persons.values[design.persons.index[cells]]
+            return _Run(cells, sample.weights[cells], score[cells], own, persons)
+
+        list(map_rows(fill_in, len(sample.trials)))
         # Neighbours in score have their mass on the same few nodes.
         order = np.argsort(score / np.maximum(length, 1), kind="stable")
-        self.runs = [
-            _Run(
-                cells,
-                sample.weights[cells],
-                score[cells],
-                np.ascontiguousarray(trials[cells].T, dtype=float),
-                self.persons.values[design.persons.index[cells]],
-            )
-            for cells in np.array_split(order, -(-len(order) // _CELLS_AT_ONCE))
-        ]
+        members = [order[some] for some in cut(len(order), _CELLS_AT_ONCE)]
+        self.runs = list(map_blocks(run_of, members))
         self.longest = trials[np.append(length.argmax(), order[:: len(order) // 100 + 1])]
 
     @cached_property

@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
+from pandas.api.types import is_float_dtype
 from scipy import sparse
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.errors import DataError
-from eirm.formula import Design, Part, build_design
+from eirm.formula import Design, Formula, Part, build_design
+from eirm.formula.factors import as_factor
 from eirm.model.data import ModelData
 from eirm.model.extended.state import Extension
 from eirm.model.observed import Wide
@@ -17,6 +20,10 @@ from eirm.model.roles import Roles
 from eirm.model.sample import person_rows
 from eirm.numerics.codes import Codes, Distinct, constant_within, distinct_rows, value_codes
 from eirm.numerics.hashing import mix
+from eirm.numerics.long_rows import sum_rows_by, take_rows
+
+#: Fewer rows are quicker to code as they are than to tell apart first.
+_MANY_ROWS = 10_000
 
 
 def code_extension(data: ModelData, means: Mapping[str, int | None]) -> Extension:
@@ -26,10 +33,25 @@ def code_extension(data: ModelData, means: Mapping[str, int | None]) -> Extensio
         frequency = np.bincount(observed.pattern)[data.design.person]
     recipes = {}
     for name, formula in data.spec.named_formulas.items():
-        rows = data.frame[list(formula.variables(data.frame.columns).predictors)]
-        rows = rows if len(rows.columns) else data.frame
-        recipes[name] = build_design(formula, rows, frequency=frequency)[1]
+        rows, index = _distinct_frame(data.frame, formula)
+        counts = frequency
+        if index is not None:
+            counts = sum_rows_by(index, frequency, len(rows)).astype(np.intp)
+        recipes[name] = build_design(formula, rows, frequency=counts)[1]
     return Extension(recipes, means)
+
+
+def _distinct_frame(frame: pd.DataFrame, formula: Formula) -> tuple[pd.DataFrame, Ints | None]:
+    """Return the distinct rows of a formula's columns, and which each row is.
+
+    Rows with a continuous column are returned as they are, with None.
+    """
+    names = list(formula.variables(frame.columns).predictors)
+    rows = frame[names] if names else frame
+    if len(frame) < _MANY_ROWS or any(is_float_dtype(frame[name]) for name in names):
+        return rows, None
+    distinct = distinct_rows([as_factor(frame[name]).digit for name in names], len(frame))
+    return rows.iloc[distinct.example], distinct.number
 
 
 def extend(data: ModelData, extension: Extension) -> ModelData:
@@ -62,11 +84,14 @@ def _with_predictors(
     steps, inside = data.observed.steps, roles.mask("ability")
     columns, terms, parts = list(design.columns), dict(design.terms), {}
     for name, recipe in extension.recipes.items():
-        own = recipe.design(data.frame)
+        rows, index = _distinct_frame(data.frame, recipe.formula)
+        own = recipe.design(rows)
         skipped = 1 if name == "spread" else 0  # its intercept is the reference SD
         for term, places in list(own.terms.items())[skipped:]:
             terms[f"{name}:{term}"] = len(columns) + places - skipped
         part = _by_row(own, 1)
+        if index is not None:
+            part = replace(part, index=take_rows(part.index, index))
         parts[name] = replace(part, matrix=part.matrix[:, skipped:]), len(columns)
         columns += [f"{name}:{label}" for label in own.columns[skipped:]]
     size = len(columns)
@@ -210,8 +235,10 @@ def _of_persons(index: Ints, persons: Distinct) -> Ints:
 
 
 def _split(codes: Sequence[Ints]) -> Distinct:
-    digits = [Codes(own, int(own.max()) + 1) for own in codes]
-    return distinct_rows([digit for digit in digits if digit.size > 1], len(codes[0]))
+    first, *others = (Codes(own, int(own.max()) + 1) for own in codes)
+    rows = distinct_rows([first], len(first.values))
+    splitting = [own for own in others if not constant_within(own.values, rows)]
+    return distinct_rows([first, *splitting], len(first.values)) if splitting else rows
 
 
 def _at_steps(types: Ints, n_rows: int, steps: int) -> Ints:
