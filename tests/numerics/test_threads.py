@@ -1,13 +1,15 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 from joblib import parallel_config
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import eirm
-from eirm.numerics.threads import map_blocks, single_thread, thread_count
+from eirm.numerics.threads import cut, map_blocks, side_by_side, single_thread, thread_count
 from eirm.simulation import replicate
 
 
@@ -59,7 +61,7 @@ def test_one_thread_is_the_callers_own(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert thread_names() == own
     with eirm.threads(2):
-        assert not thread_names() & own
+        assert len(thread_names(50) - own) <= 1
         assert thread_names(2) == own
         assert set(map_blocks(lambda _: thread_count(), range(8))) == {1}
 
@@ -78,6 +80,29 @@ def test_a_blocks_error_reaches_the_caller_and_no_thread_is_left():
     assert threading.active_count() == before
 
 
+def test_two_jobs_overlap_and_the_first_ones_error_comes_first():
+    second_failed = threading.Event()
+
+    def first():
+        raise KeyError(second_failed.wait(30))
+
+    def second():
+        second_failed.set()
+        raise ValueError
+
+    with eirm.threads(2):
+        assert side_by_side(lambda: 1, lambda: 2, n_rows=10**6) == (1, 2)
+        with pytest.raises(KeyError, match="True"):
+            side_by_side(first, second, n_rows=10**6)
+
+
+@pytest.mark.parametrize(("length", "size"), [(0, 5), (3, 1), (5, 5), (11, 5), (1001, 7)])
+def test_a_cut_covers_its_range_with_no_empty_or_long_block(length, size):
+    blocks = [range(length)[some] for some in cut(length, size)]
+    assert [k for block in blocks for k in block] == list(range(length))
+    assert all(0 < len(block) <= size for block in blocks)
+
+
 @pytest.mark.parametrize("n", [0, -1, 1.5, True, None])
 def test_a_bad_count_is_refused(n):
     with pytest.raises(eirm.OptionError, match="whole number"), eirm.threads(n):
@@ -90,19 +115,50 @@ def test_replications_side_by_side_take_one_thread_each(n_jobs, count):
         assert replicate(lambda _: thread_count(), 2, n_jobs=n_jobs).values == (count, count)
 
 
+SMALL_BLOCKS = {
+    "likelihood.adaptive.blocks._ENTRIES_PER_BLOCK": 500,
+    "likelihood.grid.integrals._CACHED_PATTERNS": 100,
+    "likelihood.grid.integrals._STORED_PATTERNS": 100,
+    "likelihood.grid.rasch._CELLS_AT_ONCE": 100,
+    "likelihood.grid.rasch._FEWEST_CELLS": 100,
+    "model.extended.recipes._MANY_ROWS": 100,
+    "numerics.long_rows._ROWS_AT_ONCE": 500,
+    "numerics.threads._LONG_TABLE": 100,
+}
+
+
+def ratings(shuffled):
+    rng = np.random.default_rng(1)
+    person, item = np.divmod(np.flatnonzero(rng.random(2_000) < 0.9), 5)
+    age, rater = rng.normal(15, 1, 400)[person], rng.integers(12, size=len(item))
+    eta = (
+        rng.normal(size=400)[person] + 0.3 * (age - 15 + item - 2) + rng.normal(size=12)[rater] / 2
+    )
+    frame = pd.DataFrame({"id": person, "item": pd.Categorical(item), "age": age, "rater": rater})
+    frame = frame.assign(rt=rng.normal(size=len(eta)), y=1 * (rng.logistic(size=len(eta)) < eta))
+    return frame.sample(frac=1, random_state=1) if shuffled else frame
+
+
 @pytest.mark.parametrize(
-    "options",
-    [{}, {"nagq": 1}, {"discrimination": "0 + item"}, {"discrimination": "0 + item", "nagq": 7}],
-    ids=["fixed nodes", "Laplace", "grid", "slopes"],
+    ("terms", "options", "shuffled"),
+    [
+        ("", {}, False),
+        ("+ rt", {}, True),
+        ("", {"nagq": 1}, False),
+        ("", {"discrimination": "0 + item"}, True),
+        ("", {"discrimination": "0 + item", "nagq": 7}, False),
+        ("+ (1|rater)", {}, False),
+    ],
+    ids=["shared nodes", "fixed nodes", "Laplace", "grid", "slopes", "crossed"],
 )
-def test_the_digits_do_not_depend_on_the_number_of_threads(monkeypatch, options):
-    monkeypatch.setattr("eirm.likelihood.adaptive.blocks._ENTRIES_PER_BLOCK", 500)
-    monkeypatch.setattr("eirm.likelihood.grid.integrals._CACHED_PATTERNS", 100)
-    monkeypatch.setattr("eirm.likelihood.grid.integrals._STORED_PATTERNS", 100)
-    responses, fits = eirm.simulate(400, 5, covariates={"ses": 0.3}, seed=1), []
-    for n in (1, 3):
-        with eirm.threads(n):
-            fits.append(eirm.fit("response ~ 0 + item + ses + (1|person)", responses, **options))
-    assert fits[0].llf == fits[1].llf
-    assert fits[0].params.equals(fits[1].params)
-    assert fits[0].cov_params().equals(fits[1].cov_params())
+def test_blocks_change_no_estimate_and_threads_no_digit(monkeypatch, terms, options, shuffled):
+    fit = partial(eirm.fit, f"y ~ 0 + item + age + (1|id) {terms}", ratings(shuffled), **options)
+    whole = fit()
+    for name, size in SMALL_BLOCKS.items():
+        monkeypatch.setattr(f"eirm.{name}", size)
+    one, three = (eirm.threads(n)(fit)() for n in (1, 3))
+    assert one.llf == three.llf == pytest.approx(whole.llf, abs=1e-4)
+    assert one.params.equals(three.params)
+    assert one.cov_params().equals(three.cov_params())
+    np.testing.assert_allclose(one.params, whole.params, rtol=1e-4)
+    np.testing.assert_allclose(one.bse, whole.bse, rtol=1e-3)

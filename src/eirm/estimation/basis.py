@@ -88,7 +88,7 @@ def far_from_zero(matrix: sparse.csr_array) -> Bools:
 
 
 class _Sizes(NamedTuple):
-    """The sizes of each column's nonzero entries. They are `far` if they vary, but only a little."""
+    """The sizes of each column's nonzero entries. They are `far` if they vary just a little."""
 
     mean: Floats
     root_mean_square: Floats

@@ -1,6 +1,7 @@
 """The stages of a fit: bound data -> problem -> likelihood -> maximum -> covariance."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ from eirm.numerics.structured import (
 )
 from eirm.numerics.structured.blocks import MOST_DENSE
 from eirm.numerics.structured.covariance import leading
+from eirm.numerics.threads import side_by_side
 
 #: An entry of Lambda below this, on covariates of unit size, is zero. It is lme4's tolerance.
 _SINGULAR = 1e-4
@@ -107,8 +109,10 @@ def estimate(data: ModelData, nagq: int | None, near: Fit | None = None) -> Fit:
 
 
 def _fit(problem: Problem, nagq: int | None, near: Fit | None = None) -> Fit:
-    likelihood, restrictions = choose_likelihood(problem, nagq), problem.restrictions
-    starts = problem.starts()
+    likelihood, starts = side_by_side(
+        partial(choose_likelihood, problem, nagq), problem.starts, n_rows=len(problem.sample.trials)
+    )
+    restrictions = problem.restrictions
     if near and problem.predictors and near.problem.predictors:
         starts = [start_near(problem.predictors, near.problem.predictors, near.point), *starts]
     solution = find_maximum(likelihood, starts, restrictions)

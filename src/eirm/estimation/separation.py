@@ -47,12 +47,8 @@ def drop_perfectly_predicted(
     design, present = sample.design, sample.present
     columns = design.types.matrix.shape[1]
     nothing = sample, Separation(np.zeros((columns, 0)), np.zeros((0, 0)), np.ones(columns, bool))
-    if thorough:
-        owner, size = np.arange(sample.y.size), sample.y.size
-    else:
-        owner, example = _patterns(sample)
-        size = len(example)
-    owner = owner.reshape(present.shape)
+    owner, example = Distinct(*[np.arange(sample.y.size)] * 2) if thorough else _patterns(sample)
+    owner, size = owner.reshape(present.shape), len(example)
 
     def totals(some: slice) -> Floats:
         y = sample.y[:, some]

@@ -257,13 +257,9 @@ def merged(
         return bool((own[1:] > own[:-1]).all())
 
     if all(map_rows(ascends, len(cell))):  # there is nothing to merge or to sort
-        share = None if (weights == 1).all() else take_rows(weights, cell)
-        means = copy_rows(y, np.float64) if share is None else y / share
-        totals = (
-            _ones(len(cell))
-            if trials is None
-            else np.rint(trials / (1.0 if share is None else share))
-        )
+        share = np.ones(1) if (weights == 1).all() else take_rows(weights, cell)
+        means = copy_rows(y, np.float64) if len(share) < len(cell) else y / share
+        totals = _ones(len(cell)) if trials is None else np.rint(trials / share)
         return Sample(_reindexed(design, owner, cell, row_type), means, totals, weights)
     key = by_rows(keys, len(cell))
     if len(weights) * types <= 4 * len(key):

@@ -102,8 +102,8 @@ class Singletons(Partition):
     def index(self) -> Ints:  # type: ignore[override]
         return np.arange(self.size)
 
-    def sum(self, values: Floats) -> Floats:
-        return values
+    def sum(self, values: Numbers) -> Floats:
+        return values.astype(float, copy=False)
 
     def spread(self, values: NDArray[_Number]) -> NDArray[_Number]:
         return values
@@ -118,8 +118,8 @@ class Whole(Partition):
     def __init__(self) -> None:
         self.size = 1
 
-    def sum(self, values: Floats) -> Floats:
-        return values.sum(keepdims=True)
+    def sum(self, values: Numbers) -> Floats:
+        return values.sum(dtype=float, keepdims=True)
 
     def spread(self, values: NDArray[_Number]) -> NDArray[_Number]:
         return values

@@ -13,7 +13,7 @@ from functools import cache
 from itertools import chain, islice
 from math import ceil
 from numbers import Integral
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded before the controller looks)
 from threadpoolctl import ThreadpoolController
@@ -22,9 +22,11 @@ from eirm.errors import OptionError
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
+Other = TypeVar("Other")
 
 #: Fewer blocks do not repay the start of the threads.
 _FEWEST_BLOCKS = 4
+_LONG_TABLE = 100_000
 #: By default. More would mostly wait for Python's interpreter lock.
 _MOST_THREADS = 4
 
@@ -102,6 +104,16 @@ def map_blocks(function: Callable[[Block], Result], blocks: Iterable[Block]) -> 
     return _on_threads(function, chain(first, blocks), count)
 
 
+def side_by_side(
+    first: Callable[[], Result], second: Callable[[], Other], *, n_rows: int
+) -> tuple[Result, Other]:
+    """Do two independent jobs on a table, at the same time if it is long enough for that to pay."""
+    if n_rows < _LONG_TABLE or thread_count() == 1:
+        return first(), second()
+    one, other = _on_threads(lambda job: job(), iter([first, second]), 2)
+    return cast(Result, one), cast(Other, other)
+
+
 def _on_threads(
     function: Callable[[Block], Result], blocks: Iterator[Block], count: int
 ) -> Iterator[Result]:
@@ -116,7 +128,10 @@ def _on_threads(
         for place, (future, block) in enumerate(started):
             if not started[0][0].done() and future.cancel():
                 started[place] = Future(), block
-                started[place][0].set_result(run(block))
+                try:
+                    started[place][0].set_result(run(block))
+                except Exception as error:  # it is raised in its turn, as on one thread
+                    started[place][0].set_exception(error)
         return started.pop(0)[0].result()
 
     # The caller is one of the threads. A pool that outlived the call would hang after a fork.

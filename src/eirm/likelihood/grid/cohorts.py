@@ -280,7 +280,7 @@ def _count_long(long: Long, persons: Ints, rows: Ints, steps: Ints) -> tuple[Int
         amounts += [response == k for k in range(1, steps[types].max() + 1)]
     else:
         amounts += [response]
-    counts = []
+    counts: list[Ints] = []
     for amount in amounts:
         total = np.zeros((len(persons), len(types)), np.uint8)
         total.ravel()[cell] = 1 if amount is None else amount
