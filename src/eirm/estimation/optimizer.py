@@ -125,8 +125,8 @@ class _Search:
 
     def approach(
         self, likelihood: Likelihood, starts: Sequence[Floats]
-    ) -> tuple[Floats, Information]:
-        """Return a point near the maximum, and a first matrix for BFGS."""
+    ) -> tuple[Floats, "Information | None"]:
+        """Return a point near the maximum, and a first matrix for BFGS if there is one."""
         coarse = likelihood.coarse()
         start = starts[-1]
         for candidate in starts[:-1]:
@@ -134,8 +134,8 @@ class _Search:
                 start = candidate
                 break
         if coarse is None:
-            return start, identity(len(start))
-        near = self.converge(coarse, start, identity(len(start)), NEAR_MAXIMUM)
+            return start, None
+        near = self.converge(coarse, start, None, NEAR_MAXIMUM)
         near = replace(near, point=near.point + self._unchecked_step(near, near.gradient))
         better = coarse.refined(self.restrictions.full(near.point))
         if better and better.search.intermediate:
@@ -149,12 +149,14 @@ class _Search:
         self,
         likelihood: Likelihood,
         start: Floats,
-        information: Information,
+        information: "Information | None",
         tolerance: float | None = None,
     ) -> Optimum:
-        """Maximize under one rule."""
+        """Maximize under one rule, from the identity if no `information` is known."""
         settings = likelihood.search
-        if isinstance(information, np.ndarray) and not settings.observed:
+        if information is None:
+            information = identity(len(start))
+        elif isinstance(information, np.ndarray) and not settings.observed:
             information = positive_definite(information)
         return maximize(
             partial(self._evaluate, likelihood, Curvature.SEARCH),

@@ -224,10 +224,7 @@ def _without_overshoot(
 
 def positive_definite(information: Floats) -> Floats:
     """Return a first BFGS matrix: `information`, with curvature of the wrong sign turned over."""
-    # A search starts from the identity, which is slow to factor for thousands of parameters.
-    diagonal = information.diagonal()
-    is_positive_diagonal = (diagonal > 0).all() and np.count_nonzero(information) == len(diagonal)
-    if is_positive_diagonal or not lapack.dpotrf(information)[1]:
+    if not lapack.dpotrf(information)[1]:
         return information
     values, vectors = np.linalg.eigh(information)
     return (vectors * np.maximum(np.abs(values), 1e-8)) @ vectors.T
