@@ -12,7 +12,7 @@ from eirm.estimation.start import starting_points
 from eirm.families import get_family
 from eirm.formula import parse
 from eirm.likelihood.choice import choose_likelihood, likelihood_under
-from eirm.likelihood.multilevel import column_laplace, refinement
+from eirm.likelihood.multilevel import column_laplace, outer, refinement
 from eirm.likelihood.multilevel.crossed_likelihood import CrossedLikelihood
 from eirm.likelihood.multilevel.nested_likelihood import NestedLikelihood
 from eirm.likelihood.protocol import Curvature
@@ -104,3 +104,13 @@ def test_derivatives_around_two_levels(mixed):
     in_standard_errors = np.sqrt(error @ np.linalg.solve(positive_definite(information), error))
     assert in_standard_errors < 0.001
     assert_allclose(here.information[2:], information[2:], atol=3e-3 * information.max())
+
+
+def test_narrow_places_give_the_same_derivatives(mixed, monkeypatch):
+    def evaluated():
+        likelihood, point = likelihood_and_point(mixed, *CROSSED[2], 8)
+        return likelihood.evaluate(point, Curvature.OBSERVED)
+
+    expected = evaluated()
+    monkeypatch.setattr(outer, "_MANY_ROWS", 0)
+    np.testing.assert_equal(evaluated(), expected)

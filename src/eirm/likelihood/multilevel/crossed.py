@@ -133,6 +133,7 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
         """Add the observed information. That of a point just evaluated serves close to it."""
         checked = self._checked_near(x, rule)
         if checked is None:
+            self._checked = None  # it holds a whole factorisation
             return self.evaluate(x, rule)._replace(information=self.information(x, rule))
         self._last, move = checked.factored, x - checked.mode.x
         information = self.information(checked.mode.x, checked.factored.rule)
@@ -283,8 +284,9 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
 
     def _at_mode(self, mode: _Mode) -> Evaluation:
         outer, conditional, loadings = self.outer, mode.conditional, self._loadings(mode.x)
-        inverse = mode.factor.inverse(outer.probes)
-        leverages, by_loading = outer.leverages(loadings, conditional, inverse)
+        leverages, by_loading = outer.leverages(
+            loadings, conditional, mode.factor.inverse(outer.probes)
+        )
         by_row, by_theta = self.persons.trace_gradient(conditional, leverages)
         self._determinant = _Determinant(
             mode=mode,
@@ -302,10 +304,11 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
         outer, conditional, loadings = self.outer, mode.conditional, self._loadings(mode.x)
         adjoint, correction = determinant.adjoint, determinant.correction
         movement = adjoint + mode.step
-        by_row = conditional.score - determinant.by_row / 2
-        by_row -= outer.transposed_border(loadings, conditional, movement)
+        by_row = outer.transposed_border(loadings, conditional, -movement)
+        by_row += conditional.score
+        by_row -= determinant.by_row / 2
         by_inner = conditional.theta_scores.sum(axis=1) - determinant.by_theta / 2
-        by_inner -= conditional.cross.sum(axis=1) @ outer.times(loadings, movement)
+        by_inner -= (conditional.cross @ outer.times(loadings, movement)).sum(axis=1)
         products = (by_row, mode.v + mode.step), (conditional.score, adjoint)
         by_beta = transposed_times(self.sample.design, by_row)
         value = conditional.value - (mode.v @ mode.v + determinant.logarithm) / 2

@@ -11,6 +11,7 @@ So the same block Cholesky factorisation serves, whether factors are nested, cro
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -31,6 +32,7 @@ from eirm.numerics.partition import Partition
 _MANY_CROSSED, _PROBES = 1_000, 128
 #: Rows are taken so many at a time, so that what is worked out for them stays in cache.
 _ROWS_AT_ONCE = 32_768
+_MANY_ROWS = 500_000
 
 
 class OuterEffects:
@@ -60,12 +62,16 @@ class OuterEffects:
         by_row = [
             v.take(g.index, axis=1) for v, g in zip(layout.variables, design.groupings, strict=True)
         ]
-        self._auxiliary, self._variables = by_row[0], np.concatenate(by_row[1:])
+        auxiliary, variables = by_row[0], [row for own in by_row[1:] for row in own]
+        # Where memory counts, the places of each row are kept in half the bytes.
+        is_large = len(design.person) > _MANY_ROWS and layout.entries < 2**31
+        kept = partial(np.asarray, dtype=np.int32 if is_large else np.intp)
+        self._auxiliary, self._variables = kept(auxiliary), kept(variables)
         self._pairs = [
-            (i, j, layout.position(self._variables[i], self._variables[j]))
-            for i, j in combinations_with_replacement(range(len(self._variables)), 2)
+            (i, j, kept(layout.position(variables[i], variables[j])))
+            for i, j in combinations_with_replacement(range(len(variables)), 2)
         ]
-        self._links = [layout.position(self._auxiliary, v) for v in self._variables]
+        self._links = [kept(layout.position(auxiliary, v)) for v in variables]
         self._own = layout.position(layout.variables[0][:, None], layout.variables[0])
         self.is_effect = np.ones(layout.size, dtype=bool)
         self.is_effect[layout.variables[0]] = False
@@ -79,6 +85,8 @@ class OuterEffects:
         by_type = np.vstack(
             [(g.matrix @ covariance.factor(part)).T for g, covariance, part in parts]
         )
+        if (by_type == by_type[:, :1]).all():  # random intercepts alone
+            return np.broadcast_to(by_type[:, :1], self._variables.shape)
         return by_type.take(self.design.types.index, axis=1)
 
     def sd_ratios(self, old: Floats, new: Floats) -> Floats | None:
@@ -152,7 +160,7 @@ class OuterEffects:
             Half the derivative in the loadings.
         """
         diagonal, between = np.empty(loadings.shape[1]), np.empty(self._auxiliary.shape)
-        by_loading = np.empty_like(loadings)
+        by_loading = np.empty(loadings.shape)
         for rows in self._stretches():
             own = loadings[:, rows]
             times_covariance = np.zeros(own.shape)
