@@ -10,7 +10,7 @@ from eirm.irt import start
 from eirm.likelihood import banks, choice
 from eirm.model import priors, sample
 from eirm.numerics import rank
-from eirm.numerics.structured import FactoredCovariance, blocks
+from eirm.numerics.structured import FactoredCovariance, blocks, missing
 
 pytestmark = pytest.mark.filterwarnings("ignore::eirm.EirmWarning")
 
@@ -47,6 +47,7 @@ def as_bank(monkeypatch):
             patch.setattr(banks, "_MOST_ON_GRID", 10)
             patch.setattr(blocks, "_LARGEST_BLOCK", 6)
             patch.setattr(fitting, "_MOST_WHOLE_COVARIANCE", 10)
+            patch.setattr(missing.MissingRows.pieces, "__defaults__", (5_000,))
             return call()
 
     return fit

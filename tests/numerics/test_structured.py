@@ -13,6 +13,7 @@ from eirm.numerics.structured import (
 )
 from eirm.numerics.structured.arrow import fewer_rows
 from eirm.numerics.structured.information import few_directions
+from eirm.numerics.structured.missing import MissingRows, RowStack
 
 
 def bank_information(n_persons, n_items=140):
@@ -25,12 +26,16 @@ def bank_information(n_persons, n_items=140):
     missing = rng.normal(size=(n_persons, size)) * (rng.random((n_persons, size)) < 0.03)
     complete = design.T @ design
     missing *= np.sqrt(0.9 / np.linalg.eigvalsh(missing @ np.linalg.solve(complete, missing.T))[-1])
-    information = StructuredInformation(sparse.csr_array(complete), sparse.csr_array(missing))
+    # The rows are on predictors in another order and on another scale.
+    jacobian = np.diag(rng.uniform(1, 2, size))[rng.permutation(size)]
+    rows = MissingRows(*map(sparse.csr_array, (missing @ np.linalg.inv(jacobian), jacobian)))
+    information = StructuredInformation(sparse.csr_array(complete), rows)
     return information, complete - missing.T @ missing
 
 
 @pytest.mark.parametrize("n_persons", [20, 300], ids=["Woodbury", "Cholesky"])
-def test_products_solutions_and_the_inverse_are_those_of_the_dense_matrix(n_persons):
+def test_products_solutions_and_the_inverse_are_those_of_the_dense_matrix(n_persons, monkeypatch):
+    monkeypatch.setattr("eirm.numerics.structured.information._ENTRIES_AT_ONCE", 900)
     information, whole = bank_information(n_persons)
     vector, inverse = np.sin(np.arange(len(whole))), np.linalg.inv(whole)
     assert information.blocks.border.tolist() == [280, 281]
@@ -48,7 +53,7 @@ def test_products_solutions_and_the_inverse_are_those_of_the_dense_matrix(n_pers
     np.testing.assert_allclose(
         transformed(covariance, rows), transformed(inverse, rows), atol=1e-10
     )
-    assert StructuredInformation(information.complete, 2 * information.missing).inverse() is None
+    assert StructuredInformation(information.complete / 4, information.missing).inverse() is None
 
 
 def test_an_abridged_covariance_keeps_the_blocks_and_the_border():
@@ -124,3 +129,14 @@ def test_a_step_stays_away_from_the_pole_of_a_prior():
     point, bounds = np.full(2, 0.2), (np.array([1e-6, 0]), np.ones(2))
     step = bounded_step(information, np.full(2, -0.5), point, bounds)
     assert point + step == pytest.approx([0.1, 0], abs=1e-6)
+
+
+@pytest.mark.parametrize("entries", [1, 7, 1_000])
+def test_stacked_rows_come_back_whole_from_their_pieces(entries):
+    rng = np.random.default_rng(0)
+    whole, stack = rng.normal(size=(12, 5)) * (rng.random((12, 5)) < 0.5), RowStack(5)
+    whole[[0, 6, 11]] = 0
+    for part in np.split(whole, [4, 4, 9]):
+        stack.append(sparse.csr_array(part))
+    pieces = MissingRows.of(stack.matrix()).pieces(entries)
+    assert (sparse.vstack(list(pieces)).toarray() == whole).all()

@@ -5,30 +5,24 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from eirm.arrays import Floats, Ints, sum_by
+from eirm.arrays import Floats, sum_by
 from eirm.likelihood.adaptive.derivatives import louis
 from eirm.likelihood.adaptive.posterior import Integrand, Posterior
 from eirm.likelihood.adaptive.totals import Addition, DesignColumns
 from eirm.numerics.structured import StructuredInformation
-from eirm.numerics.structured.information import (
-    NEGLECTED_IN_ERRORS,
-    few_directions,
-    rows_of_persons,
-    with_columns,
-)
+from eirm.numerics.structured.information import NEGLECTED_IN_ERRORS, few_directions
+from eirm.numerics.structured.missing import MissingRows, RowStack, rows_of_persons
 
 
 class CellRows(NamedTuple):
-    """Some cells' rows on the row types, to be appended to a list in the order of the blocks."""
+    """Some cells' rows, to be put on a stack in the order of the blocks."""
 
-    gathered: "list[CellRows]"
-    cells: Ints
-    missing: sparse.csr_array
-    with_location: sparse.csr_array | None
+    stack: RowStack
+    rows: sparse.csr_array
 
     def apply(self) -> None:
         """Append these rows."""
-        self.gathered.append(self)
+        self.stack.append(self.rows)
 
 
 class StructuredSum:
@@ -41,13 +35,14 @@ class StructuredSum:
         self._types_with_theta = np.zeros((n_theta, n_rows))
         self._theta = np.zeros((n_theta, n_theta))
         self._location = np.zeros((1 + n_theta, len(design.persons.index)))
-        self._rows: list[CellRows] = []
+        self._missing, self._with_location = RowStack(n_rows), RowStack(n_rows)
+        self._person_rows = RowStack(design.persons.matrix.shape[1])
 
     def additions(
         self, integrand: Integrand, posterior: Posterior, pooled: Floats, mean_score: Floats
     ) -> list[Addition | CellRows]:
         """Return what a block adds. This overwrites its posterior's `score`."""
-        block, (_, _, persons, covariance, _) = integrand.block, self._parameters
+        block, (design, _, persons, covariance, _) = integrand.block, self._parameters
         met = self._parameters.entries_met(block)
         entries = covariance.rows[met], covariance.columns[met]
         terms = louis(integrand, posterior, pooled, mean_score, entries)
@@ -62,9 +57,14 @@ class StructuredSum:
         few = few_directions(deviations, NEGLECTED_IN_ERRORS)
         missing = rows_of_persons(few, rows, n_rows, keep_empty=False)
         with_location, *with_theta = terms.cross.transpose(2, 0, 1, 3)
-        by_cell = None
+        stacked = [CellRows(self._missing, missing)]
         if len(persons.at):
             by_cell = rows_of_persons(with_location.reshape(-1, cells).T[:, :, None], rows, n_rows)
+            person_rows = design.persons.matrix[design.persons.index[block.cells]]
+            stacked += [
+                CellRows(self._with_location, by_cell),
+                CellRows(self._person_rows, person_rows),
+            ]
         own = everything, block.type_rows
         return [
             Addition(self._complete, own, np.array([block.total(step) for step in terms.complete])),
@@ -74,7 +74,7 @@ class StructuredSum:
             ),
             Addition(self._theta, np.ix_(met, met), terms.theta),
             Addition(self._location, np.ix_(np.append(0, 1 + met), block.cells), terms.location),
-            CellRows(self._rows, block.cells, missing, by_cell),
+            *stacked,
         ]
 
     def matrix(self) -> StructuredInformation:
@@ -91,15 +91,12 @@ class StructuredSum:
         if len(self._parameters.persons.at):
             index, n_person_rows = design.persons.index, persons.shape[0]
             location = np.array([sum_by(index, own, n_person_rows) for own in self._location])
-            own = persons[index[np.concatenate([rows.cells for rows in self._rows])]]
-            by_cell = sparse.vstack([rows.with_location for rows in self._rows], format="csr")
-            cross = sparse.csr_array(own.T) @ by_cell @ types
+            cross = sparse.csr_array(self._person_rows.matrix().T) @ self._with_location.matrix()
+            cross = cross @ types
             fixed += cross + cross.T + persons.T @ (persons * location[0, :, None])
             with_theta += location[1:] @ persons
         border = sparse.csr_array(with_theta)
         blocks = [[fixed, border.T], [border, sparse.csr_array(self._theta)]]
-        missing = sparse.vstack([rows.missing for rows in self._rows], format="csr")
-        self._rows.clear()
-        missing = with_columns(missing, types)
-        missing.resize(missing.shape[0], missing.shape[1] + n_theta)
+        jacobian = sparse.hstack([types, sparse.csr_array((size, n_theta))], format="csr")
+        missing = MissingRows(self._missing.matrix(), jacobian)
         return StructuredInformation(sparse.block_array(blocks, format="csr"), missing)

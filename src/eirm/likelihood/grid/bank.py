@@ -32,7 +32,7 @@ from eirm.numerics.codes import Codes, distinct_rows
 from eirm.numerics.newton import Evaluation
 from eirm.numerics.structured import StructuredInformation
 from eirm.numerics.structured.arrow import fewer_rows
-from eirm.numerics.structured.information import rows_of_persons, with_columns
+from eirm.numerics.structured.missing import MissingRows, RowStack, rows_of_persons
 from eirm.numerics.threads import map_blocks
 
 #: The highest degree of the polynomials, in a search and for standard errors.
@@ -204,14 +204,14 @@ class BankLikelihood:
         if curvature is Curvature.NONE:
             return Evaluation(posterior.value, in_predictors @ chain)
         degree = 1 if self.rough else _DEGREE[curvature]
-        within, missing = self._information(posterior, counts, degree)
+        within, rows = self._information(posterior, counts, degree)
         half, *others = (own.products(in_curves, len(at.value)) for own in self.blocks)
         half = sum(others, half)
         matrix = sparse.csr_array(at.matrix)
         bends = matrix.T @ (matrix * (in_predictors * at.second)[:, None])
         # In two steps, since all the curves of a group share a spread that may have many terms.
         complete = chain.T @ (jacobian.T @ within @ jacobian - half - half.T) @ chain - bends
-        missing = with_columns(missing, jacobian, chain)
+        missing = MissingRows(rows, jacobian).through(chain)
         information = StructuredInformation(sparse.csr_array(complete), missing)
         return Evaluation(posterior.value, in_predictors @ chain, information)
 
@@ -285,7 +285,7 @@ class BankLikelihood:
     ) -> tuple[sparse.csr_array, sparse.csr_array]:
         """Return the information within each curve, and the rows of what is missing."""
         width, n_cells = self._places.shape[1], self.responses.shape[1]
-        expanded, missing = np.zeros((width, width, n_cells + 1)), []
+        expanded, missing = np.zeros((width, width, n_cells + 1)), RowStack(len(self.linked))
         for part in self._expansions(posterior, degree):
             missing.append(self._rows(part, slice(1, None)))
             for i, j in combinations_with_replacement(range(width), 2):
@@ -301,7 +301,7 @@ class BankLikelihood:
             blocks += expanded[:size, :size, own.cells].sum(axis=2)
             rows, columns = np.broadcast_arrays(place[:, None], place)
             within.append(sparse.csr_array((blocks.ravel(), (rows.ravel(), columns.ravel()))))
-        rows = fewer_rows(sparse.vstack(missing, format="csr"), self.linked)
+        rows = fewer_rows(missing.matrix(), self.linked)
         return sparse.block_diag(within, format="csr"), rows
 
     def _expansions(self, posterior: _Posterior, degree: int) -> Iterator[_Expansion]:

@@ -6,6 +6,7 @@ each person's posterior covariance of the score (Louis, 1982), which has a low r
 
 =========== =============================================================================
 blocks      divides a sparse matrix into small blocks and a border, and inverts it
+missing     holds the rows of the missing information, once
 information multiplies by the observed information, solves for a step, and inverts it
 arrow       inverts the information of many groups, one group at a time
 covariance  keeps the inverse as factors, and gives the variances that are asked for

@@ -4,12 +4,15 @@ With the shared parameters last, the matrix is block diagonal with a border, lik
 inverse is that of each block, plus a term with the rank of the border.
 """
 
+from itertools import chain
+
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse import csgraph
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.numerics.structured.blocks import Blocks
+from eirm.numerics.structured.missing import MissingRows, RowStack
 
 #: The border and each block hold at most this share of the parameters, or nothing is gained.
 _LARGEST_SHARE = 1 / 4
@@ -26,10 +29,12 @@ def suits_arrow(size: int, n_border: int, largest_block: int) -> bool:
     return is_small and (size - n_border) * largest_block <= _MOST_ENTRIES
 
 
-def find_arrow(complete: sparse.csr_array, missing: sparse.csr_array) -> Blocks | None:
+def find_arrow(complete: sparse.csr_array, missing: MissingRows) -> Blocks | None:
     """Move the parameters that most persons bear on to the border, until the others fall apart."""
     size = complete.shape[0]
-    counts = np.bincount(missing.indices, minlength=size)
+    counts = np.zeros(size, dtype=int)
+    for rows in missing.pieces():
+        counts += np.bincount(rows.indices, minlength=size)
     most, tried = counts.max(initial=0) // 2, -1
     while most and (n_border := int((counts > most).sum())) <= _LARGEST_SHARE * size:
         if n_border != tried:
@@ -45,15 +50,16 @@ def find_arrow(complete: sparse.csr_array, missing: sparse.csr_array) -> Blocks 
 
 
 def invert_arrow(
-    complete: sparse.csr_array, missing: sparse.csr_array, arrow: Blocks
+    complete: sparse.csr_array, missing: MissingRows, arrow: Blocks
 ) -> tuple[sparse.csr_array, Floats] | None:
     """Return the inverse's entries within blocks and its loadings; None if it is not definite."""
     size, border = complete.shape[0], arrow.border
     inner = np.ones(size, dtype=bool)
     inner[border] = False
-    owner, loadings = _first_columns(missing, inner), np.zeros((size, len(border)))
+    owner = np.concatenate([_first_columns(rows, inner) for rows in missing.pieces()])
+    loadings = np.zeros((size, len(border)))
     loadings[border] = np.eye(len(border))
-    unowned = missing[owner < 0][:, border]
+    unowned = missing.among(border).take(np.flatnonzero(owner < 0))
     schur = (complete[border][:, border] - unowned.T @ unowned).toarray()
     stacks = []
     try:
@@ -61,7 +67,7 @@ def invert_arrow(
             stacks.append(np.empty((*blocks.shape, blocks.shape[1])))
             for block, inverse in zip(blocks, stacks[-1], strict=True):
                 columns, n = np.append(block, border), len(block)
-                rows = missing[np.isin(owner, block)][:, columns]
+                rows = missing.among(columns).take(np.flatnonzero(np.isin(owner, block)))
                 own = -_squares(rows)
                 own[:n] += complete[block][:, columns].toarray()
                 inverse[:] = linalg.cho_solve(linalg.cho_factor(own[:n, :n]), np.eye(n))
@@ -84,8 +90,11 @@ def fewer_rows(rows: sparse.csr_array, sets: Ints) -> sparse.csr_array:
     replaced = (n_rows > _ROWS_A_COLUMN * n_columns) & (n_columns <= _MOST_REPLACED)
     if not replaced.any():
         return rows
-    parts = [rows[filled[~replaced[owner]]]]
-    for number in np.flatnonzero(replaced):
+    fewer = RowStack(len(sets))
+    for number in np.unique(owner):
+        if not replaced[number]:
+            fewer.append(rows[filled[owner == number]])
+            continue
         used, squares = _used_squares(rows[filled[owner == number]])
         scale = np.sqrt(np.maximum(np.diag(squares), 1e-300))
         values, vectors = np.linalg.eigh(squares / scale / scale[:, None])
@@ -93,8 +102,8 @@ def fewer_rows(rows: sparse.csr_array, sets: Ints) -> sparse.csr_array:
         root = (vectors[:, kept] * np.sqrt(values[kept])).T * scale
         starts = np.arange(len(root) + 1, dtype=np.int32) * len(used)
         entries = root.ravel(), np.tile(used.astype(np.int32), len(root)), starts
-        parts.append(sparse.csr_array(entries, (len(root), len(sets))))
-    return sparse.vstack(parts, format="csr")
+        fewer.append(sparse.csr_array(entries, (len(root), len(sets))))
+    return fewer.matrix()
 
 
 def _squares(rows: sparse.csr_array) -> Floats:
@@ -128,11 +137,20 @@ def _first_columns(matrix: sparse.csr_array, among: Bools) -> Ints:
     return first
 
 
-def _linked(complete: sparse.csr_array, missing: sparse.csr_array, among: Bools) -> Ints:
-    """Number the sets of columns that a row joins, when only those `among` some count."""
-    n_rows, size = missing.shape
-    by_row = sparse.vstack([complete * among[:, None], missing], format="csr")
-    joins = among[by_row.indices] & (by_row.data != 0)
-    graph = sparse.csr_array((joins, by_row.indices, by_row.indptr), (size + n_rows,) * 2)
-    graph.eliminate_zeros()
-    return np.asarray(csgraph.connected_components(graph, directed=False)[1][:size])
+def _linked(complete: sparse.csr_array, missing: MissingRows, among: Bools) -> Ints:
+    """Number the sets of columns that a row joins, when only those `among` some count.
+
+    It stops as soon as a set is too large for an arrow.
+    """
+    size = len(among)
+    sets: Ints = np.arange(size)
+    for rows in chain([sparse.csr_array(complete * among[:, None])], missing.pieces()):
+        joins = among[rows.indices] & (rows.data != 0)
+        starts = np.append(np.zeros(size, dtype=int), rows.indptr)
+        graph = sparse.csr_array((joins, sets[rows.indices], starts), (size + rows.shape[0],) * 2)
+        graph.eliminate_zeros()
+        joined = csgraph.connected_components(graph, directed=False)[1][sets]
+        sets = np.unique(joined, return_inverse=True)[1]
+        if np.bincount(sets).max() > _LARGEST_SHARE * size:
+            break
+    return sets

@@ -15,6 +15,7 @@ from eirm.errors import TooLargeError
 from eirm.numerics.structured.arrow import find_arrow, invert_arrow
 from eirm.numerics.structured.blocks import MOST_DENSE, BlockInverse, Blocks, from_eigenvalues
 from eirm.numerics.structured.covariance import FactoredCovariance
+from eirm.numerics.structured.missing import MissingRows
 
 #: The most entries of the covariance's loadings: 2 GB.
 MOST_LOADINGS = 250_000_000
@@ -33,7 +34,7 @@ _MISSING_SHARES = (1.0, 0.98, 0.9, 0.7, 0.3)
 _WAYWARD_SHARE = 0.05
 #: A block of up to this size is an item's, and with this much information it is surely concave.
 _LARGEST_ITEM, _AMPLE_INFORMATION = 8, 2.0
-_COLUMNS_AT_ONCE = 500
+_COLUMNS_AT_ONCE, _ENTRIES_AT_ONCE = 500, 8_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,26 +48,24 @@ class StructuredInformation:
     """
 
     complete: sparse.csr_array
-    missing: sparse.csr_array
+    missing: MissingRows
 
     @classmethod
     def of(cls, matrix: sparse.csr_array) -> Self:
         """Return a sparse matrix as it is."""
-        return cls(sparse.csr_array(matrix), sparse.csr_array((0, matrix.shape[0])))
+        return cls(sparse.csr_array(matrix), MissingRows.of(sparse.csr_array((0, matrix.shape[0]))))
 
     def __len__(self) -> int:
         return int(self.complete.shape[0])
 
     def __matmul__(self, vectors: Floats) -> Floats:
-        return self.complete @ vectors - self.missing.T @ (self.missing @ vectors)
+        return self.complete @ vectors - self.missing.information_times(vectors)
 
     def __add__(self, other: "Information | sparse.csr_array") -> "StructuredInformation":
         if not isinstance(other, StructuredInformation):
             return StructuredInformation(self.complete + sparse.csr_array(other), self.missing)
-        missing = self.missing
-        if other.missing.nnz:
-            missing = sparse.vstack([missing, other.missing], format="csr")
-        return StructuredInformation(self.complete + other.complete, missing)
+        assert not len(other.missing), "What is added to a likelihood integrates over nobody."
+        return StructuredInformation(self.complete + other.complete, self.missing)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Floats:
         check_dense_size(len(self))
@@ -80,18 +79,20 @@ class StructuredInformation:
 
     def diagonal(self) -> Floats:
         """Return the diagonal."""
-        missing = self.missing
-        return self.complete.diagonal() - np.bincount(missing.indices, missing.data**2, len(self))
+        pieces = self.missing.pieces()
+        return self.complete.diagonal() - sum(
+            np.bincount(rows.indices, rows.data**2, len(self)) for rows in pieces
+        )
 
     def through(self, matrix: Matrix) -> "StructuredInformation":
         """Return the information on z, where the parameters are ``matrix @ z``."""
         matrix = sparse.csr_array(matrix)
         complete = sparse.csr_array(matrix.T @ self.complete @ matrix)
-        return StructuredInformation(complete, with_columns(self.missing, matrix))
+        return StructuredInformation(complete, self.missing.through(matrix))
 
     def among(self, chosen: Bools | Ints) -> "StructuredInformation":
         """Return some rows, and the same columns."""
-        return StructuredInformation(self.complete[chosen][:, chosen], self.missing[:, chosen])
+        return StructuredInformation(self.complete[chosen][:, chosen], self.missing.among(chosen))
 
     def solve(self, gradient: Floats, reach: Floats | None = None) -> Floats:
         """Return Newton's step, by conjugate gradients with the blocks as preconditioner.
@@ -117,7 +118,7 @@ class StructuredInformation:
         for share in _MISSING_SHARES:
 
             def times(vector: Floats, share: float = share) -> Floats:
-                return (complete @ vector - share * (missing.T @ (missing @ vector))) * moves
+                return (complete @ vector - share * missing.information_times(vector)) * moves
 
             step, concave = _conjugate_gradients(times, gradient, blocks.matrix(inverses))
             if concave and (
@@ -150,17 +151,18 @@ class StructuredInformation:
         """Return the missing information (blocks, size, size) within some blocks."""
         count, size = members.shape
         within = np.zeros((count, size, size))
-        if count:
-            rows = sparse.csr_array(self.missing[:, members.T.ravel()].T)
+        for piece in self.missing.among(members.T.ravel()).pieces() if count else ():
+            rows = sparse.csr_array(piece.T)
             places = [rows[k * count : (k + 1) * count] for k in range(size)]
             for i, j in zip(*np.triu_indices(size), strict=True):
-                within[:, i, j] = within[:, j, i] = (places[i] * places[j]).sum(axis=1)
+                within[:, i, j] += (places[i] * places[j]).sum(axis=1)
+                within[:, j, i] = within[:, i, j]
         return within
 
     def inverse(self) -> FactoredCovariance | None:
         """Return the inverse, or None if the matrix is not positive definite."""
-        size, rank = len(self), self.missing.shape[0]
-        if not (np.isfinite(self.complete.data).all() and np.isfinite(self.missing.data).all()):
+        size, rank = len(self), len(self.missing)
+        if not np.isfinite(self @ np.ones(size)).all():
             return None
         if arrow := find_arrow(self.complete, self.missing):
             factors = invert_arrow(self.complete, self.missing, arrow)
@@ -190,43 +192,47 @@ class StructuredInformation:
         complete = BlockInverse.of(self.complete, _NO_CURVATURE)
         if complete.null.shape[1]:
             return None
-        rank, n_border = self.missing.shape[0], complete.loadings.shape[1]
+        rank, n_border = len(self.missing), complete.loadings.shape[1]
         loadings, inner = np.empty((len(self), n_border + rank)), np.eye(rank)
         loadings[:, :n_border], solved = complete.loadings, loadings[:, n_border:]
-        by_parameter = sparse.csr_array(self.missing.T)
-        with_border = self.missing @ complete.loadings
-        runs = [slice(k, k + _COLUMNS_AT_ONCE) for k in range(0, len(self), _COLUMNS_AT_ONCE)]
-        for some in runs:
-            solved[some] = (complete.within[some] @ by_parameter).toarray()
-            solved[some] += complete.loadings[some] @ with_border.T
-            inner -= by_parameter[some].toarray().T @ solved[some]
+        for some in _runs(rank, 1 + _ENTRIES_AT_ONCE // len(self)):
+            rows = self.missing.take(some).toarray()
+            solved[:, some] = complete.times(rows.T)
+            inner[some, : some.stop] -= rows @ solved[:, : some.stop]
         if rank:
             root, failed = lapack.dpotrf(inner.T, overwrite_a=True)
             if failed:
                 return None
-            for some in runs:
+            for some in _runs(len(self), _COLUMNS_AT_ONCE):
                 solved[some] = blas.dtrsm(1.0, root, solved[some], side=1)
         return FactoredCovariance.of(complete.within, loadings, self.complete)
 
     def _upper_triangle(self, dtype: DTypeLike = np.float64) -> Floats:
         """Return the matrix, whose entries below the diagonal are not to be read."""
-        upper, missing = self.complete.astype(dtype).toarray(), self.missing
-        if missing.nnz > 0.04 * missing.shape[0] * missing.shape[1]:  # dense products are quicker
-            add_squares = blas.get_blas_funcs("syrk", dtype=dtype)
-            for start in range(0, missing.shape[0], _COLUMNS_AT_ONCE):
-                rows = missing[start : start + _COLUMNS_AT_ONCE].toarray().T
-                add_squares(-1.0, rows, 1.0, upper.T, lower=True, overwrite_c=True)
-            return upper
-        missing = missing.astype(dtype, copy=False)
-        by_parameter = sparse.csr_array(missing.T)
-        for start in range(0, len(self), _COLUMNS_AT_ONCE):
-            some = slice(start, start + _COLUMNS_AT_ONCE)
-            upper[some, start:] -= (by_parameter[some] @ missing).toarray()
-            missing = missing[:, _COLUMNS_AT_ONCE:]
+        upper = self.complete.astype(dtype).toarray()
+        for rows in self.missing.pieces(_ENTRIES_AT_ONCE):
+            _subtract_squares(upper, rows.astype(dtype, copy=False))
         return upper
 
 
 Information: TypeAlias = "Floats | StructuredInformation"
+
+
+def _subtract_squares(upper: Floats, rows: sparse.csr_array) -> None:
+    """Take ``rows.T @ rows`` off an upper triangle, in place."""
+    if rows.nnz > 0.04 * rows.shape[0] * rows.shape[1]:  # dense products are quicker
+        add_squares = blas.get_blas_funcs("syrk", dtype=upper.dtype)
+        for some in _runs(rows.shape[0], _COLUMNS_AT_ONCE):
+            add_squares(-1.0, rows[some].toarray().T, 1.0, upper.T, lower=True, overwrite_c=True)
+        return
+    by_parameter = sparse.csr_array(rows.T)
+    for some in _runs(len(upper), _COLUMNS_AT_ONCE):
+        upper[some, some.start :] -= (by_parameter[some] @ rows).toarray()
+        rows = rows[:, _COLUMNS_AT_ONCE:]
+
+
+def _runs(size: int, length: int) -> list[slice]:
+    return [slice(start, start + length) for start in range(0, size, length)]
 
 
 def _conjugate_gradients(
@@ -276,35 +282,6 @@ def few_directions(deviations: Floats, neglected: float, judged: slice = slice(N
         products -= (products @ direction[:, :, None]) * direction[:, None]
         products -= direction[:, :, None] * (direction[:, None] @ products)
     return deviations @ np.stack(directions, axis=2) if directions else deviations[:, :, :0]
-
-
-def rows_of_persons(
-    values: Floats, columns: Ints, n_columns: int, *, keep_empty: bool = True
-) -> sparse.csr_array:
-    """Put values (persons, entries, n) in their `columns` (persons, entries), n rows a person."""
-    person, row = np.nonzero(keep_empty | values.any(axis=1))
-    starts = np.arange(len(row) + 1, dtype=np.int32) * values.shape[1]
-    entries = values[person, :, row].ravel(), columns.astype(np.int32)[person].ravel(), starts
-    return sparse.csr_array(entries, (len(row), n_columns))
-
-
-def with_columns(
-    rows: sparse.csr_array, matrix: sparse.csr_array, then: sparse.csr_array | None = None
-) -> sparse.csr_array:
-    """Return ``rows @ matrix @ then``, which mostly only renumbers and scales the columns."""
-    if then is not None and np.diff(then.indptr).max() > 1:
-        return with_columns(with_columns(rows, matrix), then)
-    if then is not None:  # one pass over the many rows does no more work than the first of two
-        matrix = sparse.csr_array(matrix @ then)
-    lengths = np.diff(matrix.indptr)
-    if lengths.max() != 1:
-        return rows @ matrix
-    first = matrix.indptr[:-1].clip(max=matrix.nnz - 1)
-    column, scale = matrix.indices[first].astype(rows.indices.dtype), matrix.data[first] * lengths
-    if np.bincount(matrix.indices).max() > 1 or not lengths[rows.indices].all():
-        return rows @ matrix
-    entries = rows.data * scale[rows.indices], column[rows.indices], rows.indptr
-    return sparse.csr_array(entries, (rows.shape[0], matrix.shape[1]))
 
 
 def check_dense_size(size: int) -> None:

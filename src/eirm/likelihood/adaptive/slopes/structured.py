@@ -5,7 +5,8 @@ from scipy import sparse
 
 from eirm.arrays import Floats, Ints
 from eirm.numerics.structured import StructuredInformation
-from eirm.numerics.structured.information import few_directions, rows_of_persons, with_columns
+from eirm.numerics.structured.information import few_directions
+from eirm.numerics.structured.missing import MissingRows, RowStack, rows_of_persons
 
 
 class SlopedStructuredSum:
@@ -30,7 +31,7 @@ class SlopedStructuredSum:
         self._jacobian, self._n_shared = jacobian, n_shared
         self._moves = np.diff(jacobian.indptr) > 0
         self._half = sparse.csr_array((jacobian.shape[1],) * 2)
-        self._missing: list[sparse.csr_array] = []
+        self._missing = RowStack(jacobian.shape[0])
 
     def add(self, missing: sparse.csr_array, half: sparse.csr_array | None) -> None:
         """Add the `terms` of some cells."""
@@ -68,6 +69,4 @@ class SlopedStructuredSum:
     def matrix(self, within_slots: sparse.csr_array) -> StructuredInformation:
         """Return the information, given the part within the slots."""
         complete = sparse.csr_array(within_slots + self._half + self._half.T)
-        missing = sparse.vstack(self._missing, format="csr")
-        self._missing.clear()
-        return StructuredInformation(complete, with_columns(missing, self._jacobian))
+        return StructuredInformation(complete, MissingRows(self._missing.matrix(), self._jacobian))
