@@ -94,3 +94,16 @@ def test_a_bank_of_random_items_is_as_certain_of_the_mean_as_one_of_fixed_items(
 def test_what_cannot_be_compared_is_refused(kind, response, words):
     with pytest.raises(eirm.EirmError, match=words):
         eirm.drift(fitted(kind), later(response))
+
+
+def test_a_large_bank_has_the_drift_of_the_dense_grid(monkeypatch):
+    bank = eirm.fit_irt(wide(cohort(800, 3, slope=SLOPES)), "2pl")
+    frame = cohort(500, 4, 0.5, slope=SLOPES).assign(q2=1)
+    frame = frame.mask(np.random.default_rng(0).random(frame.shape) < 0.3)
+    dense = eirm.drift(bank, wide(frame)).table
+    monkeypatch.setattr("eirm.differential.bank.shifts._MOST_ON_DENSE_GRID", 0)
+    assert np.isinf(dense["estimate"][2])
+    pd.testing.assert_frame_equal(eirm.drift(bank, wide(frame)).table, dense, atol=1e-4, rtol=1e-3)
+    monkeypatch.setattr("eirm.differential.bank.drifting.MOST_DENSE", 9)
+    with pytest.raises(eirm.errors.TooLargeError, match="10 items is past the limit of 9"):
+        eirm.drift(bank, wide(frame))

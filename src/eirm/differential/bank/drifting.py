@@ -14,10 +14,11 @@ from eirm.differential.plan import Plan
 from eirm.differential.results.table import build_table
 from eirm.differential.study import item_mask
 from eirm.display import Section, Summarized, Summary
-from eirm.errors import DataError, OptionError, listing
+from eirm.errors import DataError, OptionError, TooLargeError, listing
 from eirm.immutable import protect_fields
 from eirm.inference.estimates import normal_quantile
 from eirm.irt.loading import load
+from eirm.numerics.structured.blocks import MOST_DENSE
 from eirm.responses import Replicates, Responses, require_responses
 from eirm.responses.sampling import SamplingColumns, sample_persons
 from eirm.results.fitted import FittedModel
@@ -175,6 +176,11 @@ def drift(
         raise DataError(
             f"Drift needs at least two items that the bank has values for. The bank has "
             f"{listing(cells.labels['item'].levels)}, and the responses {listing(responses.items)}."
+        )
+    if used.sum() > MOST_DENSE:
+        raise TooLargeError(
+            f"Drift on {used.sum():,} items is past the limit of {MOST_DENSE:,}. Test a part of "
+            "them at a time, with responses.select(items=...)."
         )
     study = _study(
         responses.select(items=used).with_coding(model.coding),

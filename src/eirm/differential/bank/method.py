@@ -130,9 +130,9 @@ class DriftAnalysis(Analysis):
         statistic, least = (estimate / se) ** 2, np.zeros(len(se))
         testable = np.isinf(estimate) & (not self._study.design.is_complex)
         for item in np.flatnonzero(testable).tolist():
-            statistic[item] = shifts.test_infinite(item, mean)
             moderate = np.sign(moved[item]) * ETS_CUTS[0] / abs(slopes[item])
-            if shifts.test_infinite(item, mean + moderate) > special.ndtri(alpha) ** 2:
+            statistic[item], beyond = shifts.test_infinite(item, [mean, mean + moderate])
+            if beyond > special.ndtri(alpha) ** 2:
                 least[item] = np.inf
         pvalue = special.chdtrc(1, statistic)
         reasons = {

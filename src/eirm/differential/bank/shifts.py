@@ -9,7 +9,8 @@ H the information, that adds S V S' to their covariance, where V is the bank's c
 S = -H[new, new]^-1 H[new, bank] (Gong and Samaniego, 1981).
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -18,15 +19,20 @@ from scipy import linalg, sparse
 from eirm.arrays import Bools, Floats, Ints
 from eirm.errors import NotIdentifiedError
 from eirm.estimation.optimizer import Restrictions, find_maximum
+from eirm.families import Family
 from eirm.formula import Design, Part
 from eirm.inference.covariance import linearized_covariance
 from eirm.likelihood.grid import GridLikelihood
+from eirm.likelihood.grid.bank import BankLikelihood
+from eirm.likelihood.grid.nodes import GridRule
 from eirm.likelihood.protocol import Curvature
 from eirm.model.observed import Wide, missing_patterns
 from eirm.model.parameters import ParameterMap
 from eirm.model.predictors import Predictor, Predictors
-from eirm.numerics.cells import Cells
+from eirm.numerics.cells import Cells, SparseCells, row_chunks
 from eirm.numerics.codes import distinct_rows
+from eirm.numerics.structured import transformed
+from eirm.numerics.structured.information import entries
 from eirm.responses.sampling import SamplingDesign
 from eirm.results.fitted import FittedModel
 from eirm.results.scoring.curves import finite
@@ -36,7 +42,32 @@ from eirm.results.scoring.items import ItemCells
 _FARTHEST = 20.0
 #: A shift with a larger error, in logits, is on a flat stretch: the item is at chance or certain.
 _FLAT_ERROR = 4.0
+_MOST_ON_DENSE_GRID = 400
 _LOG_SD_RANGE = np.log([0.01, 30.0])
+
+
+@dataclass(frozen=True, eq=False)
+class NewResponses:
+    """The new persons' categories (persons, items), with the items' families and steps (items,)."""
+
+    scores: Cells
+    weights: Floats | None
+    families: list[Family]
+    steps: Ints
+    n_steps: int
+
+    def likelihood(self, predictors: Predictors) -> GridLikelihood | BankLikelihood:
+        """Return their likelihood, with a structured information if the items are very many."""
+        is_bank = isinstance(self.scores, SparseCells) or len(self.steps) > _MOST_ON_DENSE_GRID
+        build = BankLikelihood.build if is_bank else GridLikelihood.build
+        observed = _observed(self.scores, self.n_steps)
+        return build(observed, predictors, self.families, self.weights, steps=self.steps)
+
+    def of_takers(self, item: int) -> "NewResponses":
+        """Return the responses of those who answered an item."""
+        takers = np.flatnonzero(self.scores[:, item] >= 0)
+        weights = None if self.weights is None else self.weights[takers]
+        return replace(self, scores=self.scores.take(takers, axis=0), weights=weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +76,8 @@ class ItemShifts:
 
     Attributes
     ----------
+    predictors, rule
+        In the shifts and the SD, and the grid that the fit ended on.
     point : (items + 1,)
         The shifts and the logarithm of the SD, all finite.
     is_finite : (items,)
@@ -53,7 +86,9 @@ class ItemShifts:
         Of the finite shifts, with the bank's errors. The others have the bank's error alone.
     """
 
-    likelihood: GridLikelihood
+    responses: NewResponses
+    predictors: Predictors
+    rule: GridRule
     point: Floats
     is_finite: Bools
     covariance: Floats
@@ -63,18 +98,22 @@ class ItemShifts:
         """The SD of the new persons' abilities."""
         return float(np.exp(self.point[-1]))
 
-    def test_infinite(self, item: int, shift: float) -> float:
-        """Return a chi-square for an item whose estimate is infinite having a given `shift`.
+    def test_infinite(self, item: int, shifts: Sequence[float]) -> Floats:
+        """Return a chi-square for an item whose estimate is infinite having each of some `shifts`.
 
         It is the likelihood ratio, deflated by the bank's error as a Wald statistic would be.
         """
-        null = self.point.copy()
-        null[item] = shift
-        at_null = self.likelihood.evaluate(null, Curvature.OBSERVED)
-        ratio = max(2 * (self.likelihood.evaluate(self.point).value - at_null.value), 0)
-        return ratio / (
-            1 + self.covariance[item, item] * abs(at_null.whole_information()[item, item])
-        )
+        own = self.responses.of_takers(item).likelihood(self.predictors)
+        likelihood, null = replace(own, rule=self.rule), self.point.copy()
+        at_estimate, statistics = likelihood.evaluate(self.point).value, []
+        for shift in shifts:
+            null[item] = shift
+            at_null = likelihood.evaluate(null, Curvature.OBSERVED)
+            assert at_null.information is not None
+            information = abs(at_null.information.diagonal()[item])
+            ratio = max(2 * (at_estimate - at_null.value), 0)
+            statistics.append(ratio / (1 + self.covariance[item, item] * information))
+        return np.array(statistics)
 
 
 def estimate_shifts(
@@ -88,34 +127,30 @@ def estimate_shifts(
         ParameterMap.selecting(np.arange(predictors.n_coefficients) < n_new)
     )
     families = [cells.families[k] for k in cells.kind]
-    likelihood = GridLikelihood.build(
-        _observed(scores, len(cells.present)),
-        with_bank_held,
-        families,
-        sampling.weights,
-        steps=steps,
-    )
+    responses = NewResponses(scores, sampling.weights, families, steps, len(cells.present))
     reach, unit = _FARTHEST / np.abs(cells.slope), 1 / np.median(np.abs(cells.slope))
     low, high = (
         np.append(centre + sign * reach, log_sd + np.log(unit))
         for sign, log_sd in zip((-1, 1), _LOG_SD_RANGE, strict=True)
     )
     start = np.append(np.full(n_items, centre), np.log(unit))
-    solution = find_maximum(likelihood, [start], Restrictions(bounds=(low, high)))
-    assert isinstance(solution.likelihood, GridLikelihood)
-    point = solution.point
-    whole = solution.likelihood.with_predictors(predictors)
+    solution = find_maximum(
+        responses.likelihood(with_bank_held), [start], Restrictions(bounds=(low, high))
+    )
+    likelihood, point = solution.likelihood, solution.point
+    assert isinstance(likelihood, GridLikelihood | BankLikelihood)
     at_bank = np.append(point, np.zeros(len(coefficients)))
-    information = whole.evaluate(at_bank, Curvature.OBSERVED).whole_information()
+    whole = likelihood.with_predictors(predictors)
+    information = whole.evaluate(at_bank, Curvature.OBSERVED).information
+    assert information is not None
 
-    lowest, highest = np.where(scores < 0, steps, scores).min(axis=0), scores.max(axis=0)
-    is_finite = (lowest < steps) & (highest > 0)
-    is_finite &= np.diag(information)[:n_items] > (cells.slope / _FLAT_ERROR) ** 2
+    is_finite = ((scores >= 0) & (scores < steps)).any(axis=0) & (scores.max(axis=0) > 0)
+    is_finite &= information.diagonal()[:n_items] > (cells.slope / _FLAT_ERROR) ** 2
     free = np.flatnonzero(np.append(is_finite, True) & (low < point) & (point < high))
     is_finite = np.isin(np.arange(n_items), free)
     try:
         inverse = linalg.cho_solve(
-            linalg.cho_factor(information[np.ix_(free, free)]), np.eye(len(free))
+            linalg.cho_factor(entries(information, free, free)), np.eye(len(free))
         )
     except linalg.LinAlgError:
         inverse = None
@@ -126,17 +161,26 @@ def estimate_shifts(
         )
     own = inverse
     if sampling.is_complex:
-        unit_scores = solution.likelihood.unit_scores(point, sampling.units)
+        unit_scores = likelihood.unit_scores(point, sampling.units)
         own = linearized_covariance(inverse, (part[:, free] for part in unit_scores), sampling)
     # An infinite shift is tested at a finite one, which an error in the easiness moves directly.
-    of_easiness = predictors.easiness.matrix[:n_items, n_new:].toarray()
-    sensitivity = np.vstack([-of_easiness / cells.slope[:, None], np.zeros(len(coefficients))])
-    sensitivity[free] = -inverse @ information[free, n_new:]
-    bank_covariance = bank.estimates.covariance[np.ix_(coefficients, coefficients)]
-    covariance = sensitivity @ bank_covariance @ sensitivity.T
+    of_easiness = predictors.easiness.matrix[:n_items, n_new:] * (-1 / cells.slope[:, None])
+    sensitivity = sparse.vstack([of_easiness, sparse.csr_array((1, len(coefficients)))]).toarray()
+    sensitivity[free] = -inverse @ entries(information, free, np.arange(n_new, len(at_bank)))
+    del information  # a bank's is as large as all that follows
+    covariance = _from_bank(bank, coefficients, sensitivity)
     covariance[np.ix_(free, free)] += own
-    covariance = covariance[:n_items, :n_items] + np.diag(cells.own_variance[0] / cells.slope**2)
-    return ItemShifts(solution.likelihood, point, is_finite, covariance)
+    covariance = covariance[:n_items, :n_items]
+    covariance[np.diag_indices(n_items)] += cells.own_variance[0] / cells.slope**2
+    return ItemShifts(responses, with_bank_held, likelihood.rule, point, is_finite, covariance)
+
+
+def _from_bank(bank: FittedModel, coefficients: Ints, sensitivity: Floats) -> Floats:
+    """Return S V S', a few columns at a time, as the covariance V of a large bank is not formed."""
+    whole = bank.estimates.covariance
+    chosen = transformed(whole, sparse.eye_array(len(whole), format="csr")[coefficients])
+    runs = row_chunks(sensitivity, 4_000_000)
+    return np.hstack([sensitivity @ (chosen @ sensitivity[some].T) for some in runs])
 
 
 def _predictors(bank: FittedModel, cells: ItemCells) -> tuple[Predictors, Ints]:

@@ -256,6 +256,18 @@ def _conjugate_gradients(
     return solution, True
 
 
+def entries(information: Information, rows: Ints, columns: Ints) -> Floats:
+    """Return the information between some parameters and others, (rows, columns)."""
+    if not isinstance(information, StructuredInformation):
+        return information[np.ix_(rows, columns)]
+    block = information.complete[rows][:, columns].toarray()
+    left, right = sparse.csr_array(information.missing[:, rows].T), information.missing[:, columns]
+    for start in range(0, len(rows), _COLUMNS_AT_ONCE):
+        some = slice(start, start + _COLUMNS_AT_ONCE)
+        block[some] -= (left[some] @ right).toarray()
+    return np.asarray(block)
+
+
 def identity(size: int) -> Information:
     """Return the information of a search that knows nothing yet."""
     if size <= MOST_DENSE:
