@@ -55,6 +55,7 @@ USES = {
     "abilities": lambda r: eirm.fit("response ~ 0 + item + g + (1|person)", r).abilities(),
     "item fit": lambda r: eirm.item_fit(eirm.fit_irt(r, "1pl"), method="score").table,
     "person fit": lambda r: eirm.person_fit(eirm.fit_irt(r, "1pl")).table,
+    "simulated": lambda r: eirm.simulate(eirm.fit_irt(r, "1pl"), seed=1).to_long(),
     "explanatory": dif_table(eirm.methods.EIRM(model="rasch")),
     "mh": dif_table("mh"),
     "logistic": dif_table("logistic"),

@@ -181,13 +181,17 @@ class TabulatedCurves:
         A WLE is searched for only if its equation does not have exactly one root.
         """
         log, slope = self.log[group], self.slope[group]
-        p, answered = np.exp(log), self.answered[persons]
-        same_items = (answered == answered[0]).all()
+        p, scores = np.exp(log), self.scores.take(persons, axis=0)
+        answered = scores >= 0
+        same_items = np.isin(answered.sum(axis=0, dtype=np.int32), (0, len(persons))).all()
         items = (answered[:1] if same_items else answered).astype(float)
-        upper = self.scores[persons][:, None] == np.arange(1, log.shape[1], dtype=np.int8)[:, None]
-        upper = upper.reshape(len(persons), -1).astype(float)
-        score = upper @ (slope[:, 1:] - slope[:, :1]).reshape(_NODES, -1).T
-        score += items @ slope[:, 0].T
+        upper = [(scores == k).astype(float) for k in range(1, log.shape[1])]
+
+        def summed(table: Floats) -> Floats:
+            above = (own @ (table[:, k] - table[:, 0]).T for k, own in enumerate(upper, start=1))
+            return np.asarray(sum(above, items @ table[:, 0].T), order="C")
+
+        score = summed(slope)
         expected = items @ (p * slope**2).sum(axis=1).T
         warm_correction = items @ (p * slope * (self.curvature[group] + slope**2)).sum(axis=1).T
         if method == "wle" and not search:
@@ -199,8 +203,7 @@ class TabulatedCurves:
             if (others := np.flatnonzero(np.isnan(abilities))).size:
                 abilities[others] = self._score(group, persons[others], method, search=True)
             return abilities
-        likelihood = upper @ (log[:, 1:] - log[:, :1]).reshape(_NODES, -1).T
-        likelihood += items @ log[:, 0].T
+        likelihood = summed(log)
         starts = _NODES * np.arange(len(persons))
 
         def interpolate(abilities: Floats, *tables: Floats) -> list[Floats]:

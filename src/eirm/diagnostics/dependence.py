@@ -151,7 +151,7 @@ class _Residuals(NamedTuple):
 
 
 def _at_estimates(curves: TabulatedCurves) -> Iterator[_Residuals]:
-    for block in residuals(curves, curves.abilities("wle")):
+    for block in residuals(curves, curves.abilities("wle"), by_item=True):
         weights = curves.weights[block.persons]
         yield _Residuals(weights, block.answered, block.raw[None], np.ones((1, len(weights))))
 

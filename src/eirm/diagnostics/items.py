@@ -12,7 +12,7 @@ from eirm.diagnostics import score_tests, tables
 from eirm.diagnostics.curves import TabulatedCurves, tabulate
 from eirm.diagnostics.merging import merge_sparse
 from eirm.diagnostics.posterior_sums import mean_square_sums_by, posteriors_of, response_weights
-from eirm.diagnostics.residuals import infit_outfit, mean_square_sums, residuals
+from eirm.diagnostics.residuals import infit_outfit, mean_squares_by_item, residuals
 from eirm.diagnostics.totals import count_marked
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import OptionError, check_choice, listing
@@ -264,7 +264,7 @@ def _mean_squares(curves: TabulatedCurves) -> dict[str, Floats]:
         # Persons then share their curves' values, and the roundings cancel to about 1e-6.
         abilities = abilities.round(3)
     for block in residuals(curves, abilities):
-        sums += mean_square_sums(block, curves.weights[block.persons], axis=0)
+        sums += mean_squares_by_item(block, curves.weights[block.persons], sums.shape[1])
     # Without their z: over many persons it would mostly show the bias from estimating abilities.
     return {name: infit_outfit(sums)[name] for name in ("infit", "outfit")}
 

@@ -9,9 +9,14 @@ import pandas as pd
 from scipy import special
 
 from eirm.arrays import Bools, Floats, Numbers, sum_by
-from eirm.diagnostics.curves import TabulatedCurves, tabulate
+from eirm.diagnostics.curves import tabulate
 from eirm.diagnostics.posterior_sums import likelihood_indices, mean_square_sums_by
-from eirm.diagnostics.residuals import ResidualBlock, infit_outfit, mean_square_sums, residuals
+from eirm.diagnostics.residuals import (
+    ResidualBlock,
+    infit_outfit,
+    mean_squares_by_person,
+    residuals,
+)
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import OptionError
 from eirm.immutable import protect_fields
@@ -104,11 +109,11 @@ def person_fit(model: ItemModel | Measurement) -> PersonFit:
         return _by_response(model, posteriors)
     curves = tabulate(model)
     abilities = curves.abilities("wle")
-    n_persons, n_items = curves.scores.shape
+    n_persons = len(curves.scores)
     sums, indices = np.zeros((6, n_persons)), np.full((2, n_persons), np.nan)
     for block in residuals(curves, abilities):
-        sums[:, block.persons] = mean_square_sums(block, np.ones(n_items), 1)
-        indices[:, block.persons] = _likelihood_indices(curves, block)
+        sums[:, block.persons] = mean_squares_by_person(block)
+        indices[:, block.persons] = _likelihood_indices(block)
     extreme = (curves.totals == 0) | (curves.totals == curves.possible)
     columns = {"n": curves.answered.sum(axis=1), "ability": abilities}
     return _result(columns, indices, sums, extreme, curves.measurement.persons)
@@ -146,20 +151,20 @@ def _result(
     return PersonFit(pd.DataFrame({**first, **columns, "status": status}, persons.rename("person")))
 
 
-def _likelihood_indices(curves: TabulatedCurves, block: ResidualBlock) -> Floats:
+def _likelihood_indices(block: ResidualBlock) -> Floats:
     """Return lz and lz* (2, persons).
 
     lz* takes out of the log-likelihood its regression on the score for ability, the part that
     estimating the ability has already used.
     """
     p, at = block.probability, block.position
-    slope = curves.grid.interpolate(curves.slope[block.group], block.distinct)
+    slope = block.slope()
     centered = block.log - (p * block.log).sum(axis=1, keepdims=True)
     variance, covariance, information = (
         np.einsum("pi,pi->p", np.einsum("aki,aki,aki->ai", p, a, b)[at], block.answered)
         for a, b in ((centered, centered), (centered, slope), (slope, slope))
     )
-    chosen = at[:, None], curves.scores[block.persons], np.arange(p.shape[2])
+    chosen = at[:, None], block.scores, np.arange(p.shape[2])
     excess, score = (np.einsum("pi,pi->p", x[chosen], block.answered) for x in (centered, slope))
     coefficient = covariance / np.maximum(information, 1e-100)
     variances = np.array([variance, variance - coefficient * covariance])

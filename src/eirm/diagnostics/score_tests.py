@@ -10,6 +10,7 @@ is the one that the model expects of the response, given the person's other resp
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -20,6 +21,7 @@ from eirm.arrays import Floats, Ints, sum_by
 from eirm.diagnostics.curves import TabulatedCurves
 from eirm.diagnostics.totals import count_marked, sum_marked
 from eirm.inference.measurement import ResponseNodes
+from eirm.numerics.cells import blocks, given_responses
 
 #: The terms of t beside the steps, and the bands of the expected share in `proportions`.
 _SHAPES, _BANDS = 3, 10
@@ -113,14 +115,12 @@ def on_grid(curves: TabulatedCurves) -> ScoreSums:
     m, (n_groups, _, n_categories, n_items) = curves.measurement, curves.log.shape
     sums = ScoreSums.zeros(n_groups * n_items, n_categories)
     for group, persons in curves.blocks(np.arange(len(curves.scores)), _PERSONS_A_BLOCK):
-        nodes, scores = curves.posterior_nodes(group), curves.scores[persons]
+        nodes, scores = curves.posterior_nodes(group), curves.scores.take(persons, axis=0)
         log = curves.log[group, nodes].swapaxes(0, 1)
         prior = curves.grid.weights(m.prior_mean[persons], m.prior_sd[persons], nodes)
         log_mass = np.log(np.maximum(prior, 1e-300))
-        for start in range(0, len(scores), 1_024):  # the marks of a whole block can be large
-            some = slice(start, start + 1_024)
-            marks = ((scores[some] == k).astype(float) for k in range(n_categories))
-            log_mass[some] += sum(own @ log[k].T for k, own in enumerate(marks))
+        for some, block in blocks(scores, 1_024 * n_items):
+            log_mass[some] += sum((block == k) @ log[k].T for k in range(n_categories))
         mass, weights = special.softmax(log_mass, axis=1), curves.weights[persons]
         p = np.where(log > -600, np.exp(log), 0)
         terms, share, top = _terms(p, curves.grid.nodes[nodes, None] - curves.grid.center)
@@ -130,9 +130,10 @@ def on_grid(curves: TabulatedCurves) -> ScoreSums:
             sums.score[own] += np.einsum("qi,tqi->it", counts, terms[:, k])
             sums._add_bands(np.arange(own.start, own.stop), share, counts, k / top)
         tables = np.concatenate([p[None], p * terms]).transpose(3, 2, 1, 0)
-        for item, column in enumerate(np.ascontiguousarray(scores.T)):
+        given = given_responses(scores, np.arange(len(persons))).tocsc()
+        for item, (start, stop) in enumerate(pairwise(given.indptr)):
             for k in range(m.max_scores[item] + 1):
-                if (at := np.flatnonzero(column == k)).size:
+                if (at := given.indices[start:stop][given.data[start:stop] == k]).size:
                     table = tables[item] / np.maximum(p[k, :, item], 1e-100)[:, None, None]
                     sums.variance[own.start + item] += _variance(mass[at], table, weights[at])
     return sums

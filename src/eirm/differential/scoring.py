@@ -8,11 +8,9 @@ A response that was not reached says nothing about the item or about ability, so
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import sparse
 
 from eirm.arrays import Bools, Ints
 from eirm.numerics.cells import (
-    Cells,
     blocks,
 )
 from eirm.responses import Responses, State
@@ -26,17 +24,6 @@ def person_blocks(n_persons: int, n_columns: int, least: int = 256) -> Iterator[
     """Cut persons into runs, of at least `least`, whose floating-point copy stays in cache."""
     step = max(least, _BLOCK_CELLS // n_columns)
     return (slice(start, start + step) for start in range(0, n_persons, step))
-
-
-def given_responses(scores: Cells, persons: Ints) -> sparse.csr_array:
-    """Return the scores of some `persons` (persons, items), with an entry for each, even a 0."""
-    parts = []
-    for _, block in blocks(scores, persons=persons):
-        given = block >= 0
-        starts, item = np.append(0, given.sum(axis=1).cumsum()), given.nonzero()[1]
-        entries = block[given], item.astype(np.int32), starts.astype(np.int32)
-        parts.append(sparse.csr_array(entries, shape=block.shape))
-    return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
 
 
 def in_steps(responses: Responses) -> tuple[Responses, Ints]:

@@ -8,7 +8,7 @@ give a NumPy array, so they are for a block or a column; `subset` is for the res
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -16,6 +16,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from eirm.arrays import Ints, Numbers
 from eirm.numerics.codes import runs_of
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 #: A full array is kept as long as it takes at most this many bytes for each filled cell.
 MOST_BYTES_PER_CELL = 20
@@ -267,12 +270,14 @@ def changed(cells: Cells, function: Callable[[NDArray[Any], Ints, Ints], NDArray
     return function(cells, np.arange(len(cells))[:, None], np.arange(cells.shape[1]))
 
 
-def blockwise(cells: Cells, function: Callable[[slice], NDArray[Any]]) -> Cells:
+def blockwise(
+    cells: Cells, function: Callable[[slice], NDArray[Any]], entries: int = 1_000_000
+) -> Cells:
     """Join ``function(persons)`` (persons, items) over runs of persons.
 
     Where `cells` is sparse, so is the result, with -1 in the same empty cells.
     """
-    runs = row_chunks(cells, 1_000_000)
+    runs = row_chunks(cells, entries)
     if not isinstance(cells, SparseCells):
         return np.concatenate([function(persons) for persons in runs])
     filled, parts = cells.filled, []
@@ -304,16 +309,31 @@ def blocks(
         yield run, cells[run] if persons is None else cells.take(persons[run], axis=0)
 
 
+def given_responses(scores: Cells, persons: Ints) -> "csr_array":
+    """Return the scores of some `persons` (persons, items), with an entry for each, even a 0."""
+    from scipy import sparse
+
+    parts = []
+    for _, block in blocks(scores, persons=persons):
+        given = block >= 0
+        starts, item = np.append(0, given.sum(axis=1).cumsum()), given.nonzero()[1]
+        entries = block[given], item.astype(np.int32), starts.astype(np.int32)
+        parts.append(sparse.csr_array(entries, shape=block.shape))
+    return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
+
+
 def person_sums(cells: Cells, weights: Numbers) -> NDArray[Any]:
     """Return ``cells @ weights`` (persons,), without a copy of the cells in the weights' type."""
-    sparse = isinstance(cells, SparseCells)
-    return cells @ weights if sparse else np.einsum("pi,i->p", cells, weights)
+    return (
+        cells @ weights if isinstance(cells, SparseCells) else np.einsum("pi,i->p", cells, weights)
+    )
 
 
 def item_sums(weights: Numbers, cells: Cells) -> NDArray[Any]:
     """Return ``weights @ cells`` (items,), as sparingly as `person_sums`."""
-    sparse = isinstance(cells, SparseCells)
-    return weights @ cells if sparse else np.einsum("p,pi->i", weights, cells)
+    if isinstance(cells, SparseCells):
+        return weights @ cells
+    return np.einsum("p,pi->i", weights, cells)
 
 
 def count(marked: Cells) -> int:

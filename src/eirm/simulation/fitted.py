@@ -6,9 +6,16 @@ import pandas as pd
 from eirm.arrays import Floats, Ints
 from eirm.errors import OptionError
 from eirm.inference.measurement import ItemModel, Measurement
+from eirm.numerics.cells import Cells, blockwise
 from eirm.responses import Responses
+from eirm.responses.labels import text_index
+from eirm.responses.properties import clean_table
+from eirm.responses.states import DEFAULT_POLICY
+from eirm.responses.store import ResponseStore
 from eirm.simulation.checks import Seed, generator
-from eirm.simulation.scores import draw_scores, person_blocks
+from eirm.simulation.scores import draw_scores
+
+_CURVES_AT_ONCE = 250_000
 
 
 def simulate_fitted(model: ItemModel, seed: Seed) -> Responses:
@@ -24,23 +31,29 @@ def simulate_fitted(model: ItemModel, seed: Seed) -> Responses:
     ability = rng.normal(measurement.prior_mean, measurement.prior_sd)
     kept = measurement.properties.drop(columns=["person", "item", "response"], errors="ignore")
     persons = kept.reset_index(drop=True).assign(ability=ability)
-    scores = pd.DataFrame(_redraw(measurement, ability, rng), columns=measurement.items)
-    return Responses.from_wide(
-        scores.set_axis(measurement.persons),
-        list(measurement.items),
-        person_properties=persons.set_axis(measurement.persons),
-        not_presented=-1,
-        max_score=measurement.max_scores,
+    items = text_index(measurement.items)
+    store = ResponseStore(
+        codes=_redraw(measurement, ability, rng),
+        ids=measurement.persons,
+        items=items,
+        blueprint=items,
+        max_scores=measurement.max_scores,
+        person_table=clean_table(persons)[0],
+        item_table=pd.DataFrame(index=pd.RangeIndex(len(items))),
+        policy=DEFAULT_POLICY,
     )
+    return Responses(store)
 
 
-def _redraw(measurement: Measurement, ability: Floats, rng: np.random.Generator) -> Ints:
+def _redraw(measurement: Measurement, ability: Floats, rng: np.random.Generator) -> Cells:
     """Draw scores (persons, items) at given abilities, -1 where the fitted data have none."""
-    scores = np.empty(measurement.scores.shape, dtype=np.int8)
-    cells = len(measurement.groups) * int(measurement.max_scores.sum())
-    for block in person_blocks(len(scores), cells):
-        curves = measurement.probabilities(ability[block])
-        of_own_group = curves[measurement.group[block], :, :, np.arange(curves.shape[-1])]
-        scores[block] = draw_scores(np.moveaxis(of_own_group, -1, 0), rng)
-    scores[measurement.scores < 0] = -1
-    return scores
+    given = measurement.stored_scores
+
+    def draw(persons: slice) -> Ints:
+        curves = measurement.probabilities(ability[persons])
+        of_own_group = curves[measurement.group[persons], :, :, np.arange(curves.shape[-1])]
+        drawn = draw_scores(np.moveaxis(of_own_group, -1, 0), rng)
+        return np.where(given[persons] < 0, np.int8(-1), drawn)
+
+    curves_a_cell = len(measurement.groups) * int(measurement.max_scores.max())
+    return blockwise(given, draw, _CURVES_AT_ONCE // curves_a_cell)

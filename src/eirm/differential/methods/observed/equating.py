@@ -8,8 +8,7 @@ from scipy import sparse
 
 from eirm.arrays import Bools, Floats, Ints
 from eirm.differential.methods.observed.strata import FEWEST_MATCHING_ITEMS, ratio
-from eirm.differential.scoring import given_responses
-from eirm.numerics.cells import Cells
+from eirm.numerics.cells import Cells, given_responses
 
 _BLOCK_RESPONSES = 1 << 15
 

@@ -18,11 +18,11 @@ from scipy import sparse, special
 from eirm.arrays import Bools, Floats, Ints
 from eirm.differential.methods.explanatory.cells import CellModel
 from eirm.differential.methods.explanatory.curves import GroupCurves
-from eirm.differential.scoring import given_responses
 from eirm.inference.covariance import linearized_covariance
 from eirm.model.observed import Wide
 from eirm.numerics.cells import (
     Cells,
+    given_responses,
 )
 
 _BLOCK_ENTRIES = 1 << 18
