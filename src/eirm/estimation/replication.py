@@ -23,7 +23,7 @@ from eirm.estimation.problem import Problem
 from eirm.likelihood.protocol import Curvature, Likelihood
 from eirm.likelihood.reweighting import Reweighting, person_scores
 from eirm.numerics.newton import Bounds, Evaluation, Optimum, bounded_step, maximize
-from eirm.responses.replicates import ReplicateWeights
+from eirm.numerics.structured.arrow import squares
 from eirm.simulation.replications import run_each
 
 #: The last step is taken on trust once it is below this share of a replicate's typical move.
@@ -70,28 +70,25 @@ def refit_replicates(
         return ReplicateFits(np.full((len(x), len(x)), np.nan), ())
     weights = np.ones(len(replicates.unit)) if sampling.weights is None else sampling.weights
     multipliers = replicates.rescaled(weights)
-    scores, shared = person_scores(solution.likelihood, x, len(weights))
-    jacobian = _jacobian(restrictions, point)
-    if jacobian is not None:
-        scores, shared = scores @ jacobian, shared @ jacobian
-    _check_determined(problem, scores, replicates)
+    persons, scores, shared = person_scores(solution.likelihood, x, len(weights))
+    jacobian, unit = _jacobian(restrictions, point), replicates.unit[persons]
+    _check_determined(problem, scores, jacobian, (replicates.multipliers == 0)[unit])
     members = sparse.csr_array(
-        (np.ones(len(weights)), (replicates.unit, np.arange(len(weights)))),
-        (len(multipliers), len(weights)),
+        (np.ones(len(unit)), (unit, np.arange(len(unit)))), (len(multipliers), len(unit))
     )
-    first_steps = (multipliers - 1).T @ (members @ scores) @ bread
+    first_steps = (multipliers - 1).T @ (members @ scores) @ jacobian @ bread
     # The whole sample's own gradient is not exactly zero, and must not count as a deviation.
     reweighting = Reweighting.of(problem, solution.likelihood)
     whole, slope = reweighting(weights, len(point))
     gradient = restrictions.evaluate(whole, Curvature.NONE, point).gradient + slope
     moving = np.diag(bread) > 0
-    part, steps = bread[np.ix_(moving, moving)], first_steps[:, moving]
-    information = linalg.pinvh(part)
+    steps = first_steps[:, moving]
+    information = np.linalg.pinv(bread[np.ix_(moving, moving)], hermitian=True, rtol=None)
     typical = float((steps @ information * steps).sum(axis=1).mean())
     tolerance = max(
         (_SHARED_TOLERANCE if len(shared) else _TOLERANCE) ** 2 * typical, FINAL_TOLERANCE
     )
-    errors = np.sqrt(np.diag(part))
+    errors = np.sqrt(np.diag(bread)[moving])
     refit = _Refit(
         reweighting, restrictions, solution, gradient, moving, information, errors, tolerance
     )
@@ -105,7 +102,7 @@ def refit_replicates(
     points[fitted] = np.reshape(runs.values, (len(fitted), len(point)))
     deviations = np.array([restrictions.full(own) for own in points]) - x
     # Replicates vary the persons alone. What other random effects add comes from the model.
-    influence = shared @ bread if jacobian is None else shared @ bread @ jacobian.T
+    influence = shared @ jacobian @ bread @ jacobian.T
     covariance = replicates.factor * deviations.T @ deviations + influence.T @ influence
     return ReplicateFits(covariance, tuple(k + 1 for k in runs.failures))
 
@@ -189,29 +186,31 @@ class _Refit:
             raise NotIdentifiedError("an estimate is infinite")
 
 
-def _jacobian(restrictions: Restrictions, point: Floats) -> Floats | None:
-    """Return the derivative of the likelihood's argument in the free parameters, if they differ."""
+def _jacobian(restrictions: Restrictions, point: Floats) -> sparse.csr_array:
+    """Return the derivative of the likelihood's argument in the free parameters."""
     if restrictions.full(point) is point:
-        return None
+        return sparse.eye_array(len(point), format="csr")
     steps = 1e-6 * np.eye(len(point))
     differences = [restrictions.full(point + h) - restrictions.full(point - h) for h in steps]
-    return np.reshape(differences, (len(point), -1)).T / 2e-6
+    return sparse.csr_array(np.reshape(differences, (len(point), -1)).T / 2e-6)
 
 
-def _check_determined(problem: Problem, scores: Floats, replicates: ReplicateWeights) -> None:
+def _check_determined(
+    problem: Problem, scores: sparse.csr_array, jacobian: sparse.csr_array, dropped: Bools
+) -> None:
     """Refuse a parameter that only the persons whom one replicate drops say anything about.
 
     That replicate has no estimate of it, and no other shows how it varies between clusters.
+    `dropped` is (persons, replicates).
     """
-    dropped = replicates.multipliers == 0
     if not dropped.any():
         return
-    values, vectors = np.linalg.eigh(scores.T @ scores)
+    values, vectors = np.linalg.eigh(jacobian.T @ squares(scores) @ jacobian)
     informed = values > 1e-10 * values.max(initial=0)
     whiten = vectors[:, informed] / np.sqrt(values[informed])
-    whitened = scores @ whiten
-    for number, units in enumerate(dropped.T, start=1):
-        own = whitened[units[replicates.unit]]
+    from_scores = jacobian @ whiten
+    for number, persons in enumerate(dropped.T, start=1):
+        own = scores[persons].toarray() @ from_scores
         # The squared singular values are the dropped persons' shares of the squared scores.
         products = own @ own.T if len(own) < own.shape[1] else own.T @ own
         if not own.size or np.linalg.eigvalsh(products)[-1] < 1 - 1e-6:

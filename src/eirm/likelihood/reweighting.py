@@ -16,6 +16,7 @@ from eirm.likelihood.grid import GridLikelihood
 from eirm.likelihood.multilevel.crossed_likelihood import CrossedLikelihood
 from eirm.likelihood.protocol import Likelihood
 from eirm.model.sample import by_person
+from eirm.numerics.structured.missing import RowStack
 
 #: A weight of zero becomes this, so that every cell keeps its place and may be divided by.
 _NO_WEIGHT = 1e-12
@@ -86,18 +87,20 @@ def _reweighted_grid(likelihood: GridLikelihood, weights: Floats) -> GridLikelih
     return replace(likelihood, maps=tuple(maps), weights=weights)
 
 
-def person_scores(likelihood: Likelihood, x: Floats, n_persons: int) -> tuple[Floats, Floats]:
-    """Return each person's weighted gradient, and the further rows of `Likelihood.unit_scores`.
+def person_scores(
+    likelihood: Likelihood, x: Floats, n_persons: int
+) -> tuple[Ints, sparse.csr_array, Floats]:
+    """Return the persons, their weighted gradients, and the further rows of `unit_scores`.
 
     Those rows hold what the sampling of shared effects, such as random items, adds.
     """
-    scores = np.zeros((n_persons, len(x)))
-    shared: list[Floats] = [scores[:0]]
+    numbers, scores, shared = [], RowStack(len(x)), []
     for persons, rows in _numbered_scores(likelihood, x):
         own = persons < n_persons
-        scores[persons[own]] = rows[own]
+        numbers.append(persons[own])
+        scores.append(sparse.csr_array(rows[own]))
         shared.append(rows[~own])
-    return scores, np.vstack(shared)
+    return np.concatenate(numbers), scores.matrix(), np.vstack(shared)
 
 
 def _numbered_scores(likelihood: Likelihood, x: Floats) -> Iterator[tuple[Ints, Floats]]:

@@ -68,7 +68,7 @@ def invert_arrow(
             for block, inverse in zip(blocks, stacks[-1], strict=True):
                 columns, n = np.append(block, border), len(block)
                 rows = missing.among(columns).take(np.flatnonzero(np.isin(owner, block)))
-                own = -_squares(rows)
+                own = -squares(rows)
                 own[:n] += complete[block][:, columns].toarray()
                 inverse[:] = linalg.cho_solve(linalg.cho_factor(own[:n, :n]), np.eye(n))
                 loadings[block] = -inverse @ own[:n, n:]
@@ -95,9 +95,9 @@ def fewer_rows(rows: sparse.csr_array, sets: Ints) -> sparse.csr_array:
         if not replaced[number]:
             fewer.append(rows[filled[owner == number]])
             continue
-        used, squares = _used_squares(rows[filled[owner == number]])
-        scale = np.sqrt(np.maximum(np.diag(squares), 1e-300))
-        values, vectors = np.linalg.eigh(squares / scale / scale[:, None])
+        used, products = _used_squares(rows[filled[owner == number]])
+        scale = np.sqrt(np.maximum(np.diag(products), 1e-300))
+        values, vectors = np.linalg.eigh(products / scale / scale[:, None])
         kept = values > _ROUNDING * values[-1]
         root = (vectors[:, kept] * np.sqrt(values[kept])).T * scale
         starts = np.arange(len(root) + 1, dtype=np.int32) * len(used)
@@ -106,12 +106,12 @@ def fewer_rows(rows: sparse.csr_array, sets: Ints) -> sparse.csr_array:
     return fewer.matrix()
 
 
-def _squares(rows: sparse.csr_array) -> Floats:
+def squares(rows: sparse.csr_array) -> Floats:
     """Return ``rows.T @ rows``."""
-    used, total = _used_squares(rows)
-    squares = np.zeros((rows.shape[1],) * 2)
-    squares[np.ix_(used, used)] = total
-    return squares
+    used, among_used = _used_squares(rows)
+    whole = np.zeros((rows.shape[1],) * 2)
+    whole[np.ix_(used, used)] = among_used
+    return whole
 
 
 def _used_squares(rows: sparse.csr_array) -> tuple[Ints, Floats]:

@@ -35,6 +35,8 @@ from eirm.numerics.structured.information import NEGLECTED_IN_ERRORS, NEGLECTED_
 
 #: With fewer nodes, the gradient for fixed nodes is not that of the rule.
 _LEAST_NODES = 5
+#: After so many responses a posterior is all but normal, and few nodes are tried first.
+_LONG_TEST = 400
 _UNITS_AT_ONCE = 4096
 
 
@@ -71,7 +73,8 @@ class SlopedLikelihood:
         z = compressed.sample.design.groupings[0].matrix
         sample = _without_certain_types(sample, compressed.type_steps)
         quadrature = quadrature_of(sample, data.family, predictors, z, covariance)
-        integration = first_rule(quadrature.dimensions, fewest=covariance.shape[1] > 2)
+        is_long = np.bincount(sample.design.person, sample.trials).min() > _LONG_TEST
+        integration = first_rule(quadrature.dimensions, fewest=is_long or covariance.shape[1] > 2)
         if nodes is not None:
             integration = Integration("adaptive", nodes)
         if isinstance(quadrature, BifactorQuadrature):
