@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, optimize, special
 
+import eirm
 from eirm.factor import polychoric, wlsmv
 from eirm.factor.polychoric import ItemPairs
 
@@ -92,3 +93,10 @@ def test_discrepancy_derivatives_match_finite_differences():
         up, down = (wlsmv.discrepancy(point + sign * move, matrix, weights) for sign in (1, -1))
         assert_allclose(here.gradient[k], (up.value - down.value) / 2e-6, atol=1e-7)
         assert_allclose(here.information[k], (down.gradient - up.gradient) / 2e-6, atol=1e-7)
+
+
+def test_a_model_is_the_same_when_its_pairs_come_in_blocks(monkeypatch):
+    responses = eirm.simulate(400, 7, model="pcm", missing=0.1, seed=1)
+    whole = eirm.cfa(responses)
+    monkeypatch.setattr(polychoric, "_BLOCK", 40)
+    assert str(eirm.cfa(responses).summary()) == str(whole.summary())

@@ -36,6 +36,13 @@ def influence(
     influence on the two items' thresholds, and a the sum over persons of s times the pair's score
     for those thresholds.
     """
+    parts = (_influence(pairs.select(s), counts, thresholds, rho[s]) for s in pairs.blocks())
+    return CorrelationInfluence(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _influence(
+    pairs: ItemPairs, counts: Floats, thresholds: Floats, rho: Floats
+) -> CorrelationInfluence:
     rows, columns = thresholds[pairs.first], thresholds[pairs.second]
     probability, slope = cell_probabilities(rows, columns, rho)
     score = slope / probability
@@ -64,9 +71,17 @@ def standard_scores(
     To first order z is (r - rho) / se. But its variance is 1 however few persons a table has,
     where that of the ratio is larger, because an estimated r and its estimated se err together.
     """
+    parts = (_standard_scores(pairs.select(s), counts, thresholds, rho[s]) for s in pairs.blocks())
+    z, se = map(np.concatenate, zip(*parts, strict=True))
+    return z, se
+
+
+def _standard_scores(
+    pairs: ItemPairs, counts: Floats, thresholds: Floats, rho: Floats
+) -> tuple[Floats, Floats]:
     probability, slope = cell_probabilities(thresholds[pairs.first], thresholds[pairs.second], rho)
     expected = ItemPairs(pairs.first, pairs.second, pairs.sizes()[:, None, None] * probability)
-    se, score = influence(expected, counts, thresholds, rho).se, slope / probability
+    se, score = _influence(expected, counts, thresholds, rho).se, slope / probability
     information = (expected.tables * score**2).sum(axis=(1, 2))
     return (pairs.tables * score).sum(axis=(1, 2)) / (information * se), se
 

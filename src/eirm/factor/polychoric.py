@@ -31,9 +31,14 @@ class ItemPairs:
     second: Ints
     tables: Floats
 
-    def select(self, keep: Bools | Ints) -> "ItemPairs":
+    def select(self, keep: Bools | Ints | slice) -> "ItemPairs":
         """Return some of the pairs."""
         return ItemPairs(self.first[keep], self.second[keep], self.tables[keep])
+
+    def blocks(self) -> list[slice]:
+        """Cut the pairs into runs, as work on them takes some twenty arrays of their size."""
+        step = _BLOCK // self.tables.shape[1] ** 2
+        return [slice(start, start + step) for start in range(0, max(len(self.first), 1), step)]
 
     def sizes(self) -> Floats:
         """Count the persons who answered both items."""
@@ -157,6 +162,11 @@ def correlations(pairs: ItemPairs, thresholds: Floats, tolerance: float = 1e-9) 
     Fisher scoring for the first step and secants after it, inside a bracket that is halved when
     a step would leave it. A correlation that runs to -1 or 1 is NaN.
     """
+    parts = [_maximize(pairs.select(some), thresholds, tolerance) for some in pairs.blocks()]
+    return np.concatenate(parts)
+
+
+def _maximize(pairs: ItemPairs, thresholds: Floats, tolerance: float) -> Floats:
     tables, sizes = _fill_empty_cells(pairs, thresholds), pairs.sizes()
     rho, last_rho, last_score = np.zeros((3, len(tables)))
     low, high = np.full_like(rho, -1.0), np.ones_like(rho)

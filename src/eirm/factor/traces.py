@@ -149,13 +149,15 @@ def _squares(
         basis = (jacobian @ root).astype(np.float32)
         product = blas.ssymm(1.0, gram, basis).astype(float)
         return _sum_of_squares(gram), (product**2).sum(), basis.T @ product
-    along = np.zeros((n_persons, len(root)))
+    along = np.zeros((len(root), n_persons))
     for start in range(0, n_pairs, _BLOCK):
         part = slice(start, start + _BLOCK)
         z = _influence_block(codes, pairs.first[part], pairs.second[part], tables[part])
         z *= scale
         gram = blas.ssyrk(1.0, z.T, beta=1.0, c=gram, overwrite_c=1)
-        along += z.T @ (jacobian[part] @ root).astype(np.float32)
+        items = np.unique(jacobian[part].indices)
+        along[items] += jacobian[part][:, items].T @ z
+    along = along.T @ root
     return _sum_of_squares(gram), (along * blas.ssymm(1.0, gram, along)).sum(), along.T @ along
 
 
