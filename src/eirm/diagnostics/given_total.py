@@ -14,7 +14,8 @@ from eirm.diagnostics.curves import TabulatedCurves
 from eirm.errors import TooLargeError
 
 MOST_TERMS = 150_000_000
-_FEW_MISSING = 8
+_FEW_MISSING = 16
+_IN_CACHE = 2**16
 
 
 class ScoresGivenTotal:
@@ -56,37 +57,60 @@ class ScoresGivenTotal:
 
     @cached_property
     def _reciprocals(self) -> Floats:
-        return np.reciprocal(self._item_functions)
+        """Each item's, and last a row of ones."""
+        return np.vstack([np.reciprocal(self._item_functions), np.ones(self.size)])
 
     def joint(self, persons: Ints) -> tuple[Floats, Floats]:
-        """Return P(score, total) (persons, categories, items) and P(total) (persons,)."""
+        """Return P(score, total) (persons, categories, items) and P(total) (persons,).
+
+        It is quickest for persons who have one total, and have left out equally many items.
+        """
         curves, answered = self._curves, self._curves.answered[persons]
-        totals = curves.totals[persons]
-        by_node = self._total_function(answered).reshape(len(persons), -1, len(self._frequencies))
-        by_node *= self._phases[totals, None]
-        by_node.view(float)[...] *= self._prior(persons)[:, :, None]
-        terms = by_node.reshape(-1, self.size)
-        total_probability = terms.real.sum(axis=1)
-        upper = (terms.view(float) @ self._ratio.T).reshape(len(persons), -1, answered.shape[1])
-        joint = np.hstack(
-            [total_probability[:, None, None] - upper.sum(axis=1, keepdims=True), upper]
-        )
+        totals, m = curves.totals[persons], curves.measurement
+        seen, step = np.asarray(answered.any(axis=0)), max(64, _IN_CACHE // self.size)
+        of_seen = self._item_functions[seen].prod(axis=0)
+        upper = np.empty((len(persons), len(self._ratio)))
+        total_probability = np.empty(len(persons))
+        for some in (slice(start, start + step) for start in range(0, len(persons), step)):
+            terms = self._terms(answered[some], self._inversion(persons[some]), seen, of_seen)
+            total_probability[some] = terms.real.sum(axis=1)
+            upper[some] = terms.view(float) @ self._ratio.T
+        by_score = upper.reshape(len(persons), -1, len(seen))
+        lowest = total_probability[:, None, None] - by_score.sum(axis=1, keepdims=True)
+        joint = np.hstack([lowest, by_score])
         rest = totals[:, None, None] - np.arange(joint.shape[1])[:, None]
-        highest_rest = curves.possible[persons, None, None] - curves.measurement.max_scores
+        highest_rest = curves.possible[persons, None, None] - m.max_scores
         return joint * (answered[:, None] & (rest >= 0) & (rest <= highest_rest)), total_probability
 
-    def _total_function(self, answered: Bools) -> Floats:
-        """Return the conjugate of the total's characteristic function (persons, size)."""
-        seen = answered.any(axis=0)
-        person, item = np.nonzero(seen & ~answered)
-        if len(person) > _FEW_MISSING * len(answered):
-            return np.exp((answered.astype(float) @ self._log_item_functions).view(complex))
-        # Dividing by a few items' functions is several times as quick as a complex exponential.
-        functions = np.tile(self._item_functions[seen].prod(axis=0), (len(answered), 1))
+    def _terms(self, answered: Bools, inversion: Floats, seen: Bools, of_seen: Floats) -> Floats:
+        """Return `inversion` times the conjugate of the total's characteristic function.
+
+        `of_seen` is that of the items `seen`, which hold all that these persons answered.
+        """
+        person, item = np.divmod(np.flatnonzero(seen & ~answered), len(seen))
+        if not len(person):
+            return np.broadcast_to(of_seen, (len(answered), self.size)) * inversion
         turn = np.arange(len(person)) - np.searchsorted(person, person)
-        for k in range(turn.max(initial=-1) + 1):
-            functions[person[turn == k]] *= self._reciprocals[item[turn == k]]
-        return functions
+        if turn.max() >= _FEW_MISSING:
+            logarithms = (answered.astype(float) @ self._log_item_functions).view(complex)
+            return np.exp(logarithms) * inversion
+        # Dividing by a few items' functions is several times as quick as a complex exponential.
+        missing = np.full((turn.max() + 1, len(answered)), -1)
+        missing[turn, person] = item
+        terms = self._reciprocals[missing[0]]
+        terms *= of_seen * inversion
+        for items in missing[1:]:
+            terms *= self._reciprocals[items]
+        return terms
+
+    def _inversion(self, persons: Ints) -> Floats:
+        """Return (persons or 1, size) the weights that sum a total's function to P(total)."""
+        curves, m = self._curves, self._curves.measurement
+        keys = curves.totals[persons], m.prior_mean[persons], m.prior_sd[persons]
+        if all((key == key[0]).all() for key in keys):
+            persons = persons[:1]
+        phases = self._phases.view(float)[curves.totals[persons], None]
+        return (self._prior(persons)[:, :, None] * phases).view(complex).reshape(-1, self.size)
 
     def _prior(self, persons: Ints) -> Floats:
         grid, m = self._curves.grid, self._curves.measurement

@@ -1,7 +1,8 @@
 """`item_fit`: does each item follow its fitted curve?"""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from eirm.diagnostics.totals import count_marked
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import OptionError, check_choice, listing
 from eirm.factor.wlsmv import rmsea
-from eirm.immutable import protect_fields
+from eirm.immutable import protect_fields, protected_cache
 from eirm.inference.measurement import ItemModel, Measurement, ResponsePosteriors
 from eirm.inference.multiplicity import adjusted
 from eirm.numerics.cells import (
@@ -48,10 +49,6 @@ class ItemFit(Summarized):
         Indexed by item: `n`, `difficulty`, `statistic`, `df`, `pvalue`, `pvalue_adj`
         (Benjamini-Hochberg), `rmsea`, `infit`, `outfit`, and `status`: "ok", or
         why there is no test.
-    proportions
-        For plots, a row per item, group and level: `level` (the total score; for "bilog" the
-        mean ability; for "score" the middle of a band of the expected share), `n`, and the
-        `observed` and `expected` share of the item's points.
     notes
         Sentences that name what was left out or deserves a look.
 
@@ -65,8 +62,18 @@ class ItemFit(Summarized):
 
     method: str
     table: pd.DataFrame
-    proportions: pd.DataFrame
     notes: tuple[str, ...]
+    _lay_out_proportions: Callable[[], pd.DataFrame]
+
+    @protected_cache
+    def proportions(self) -> pd.DataFrame:
+        """For plots, a row per item, group and level.
+
+        It has `level` (the total score; for "bilog" the mean ability; for "score" the middle of a
+        band of the expected share), `n`, and the `observed` and `expected` share of the item's
+        points.
+        """
+        return self._lay_out_proportions()
 
     def summary(self) -> Summary:
         """Return the table, with the items that misfit named above it.
@@ -154,11 +161,12 @@ def item_fit(
         # Guessing is held so firmly by its prior, or its bound, that it takes no degree of freedom.
         guessed = (curves.log[:, 0, 1] > np.log(0.01)).any(axis=0)
         df = df + (guessed & (m.max_scores == 1) & (m.n_item_params >= 3)) * (df > 0)
-        proportions, n_impossible = sums.proportions(m.items[item], m.groups[group]), 0
+        proportions, n_impossible = partial(sums.proportions, m.items[item], m.groups[group]), 0
     else:
         counts = tables.by_total(curves) if method == "s_x2" else tables.by_ability(curves)
         statistic, df = _chi_square(counts, method)
-        proportions, n_impossible = _proportions(curves, counts), counts.n_impossible
+        proportions = partial(_proportions, counts, m.items, m.groups, m.max_scores)
+        n_impossible = counts.n_impossible
     n, n_effective = _respondents(curves)
     counted = None if m.weights is None else np.flatnonzero(m.weights > 0)
     parts = blocks(m.stored_scores, persons=counted)
@@ -171,7 +179,7 @@ def item_fit(
     reasons["too few responses" if method == "score" else "too few score levels"] = df < 1
     squares = _mean_squares(curves) if mean_squares else {}
     table = _table(columns, statistic, df, n_effective, squares, reasons, m.items.rename("item"))
-    return ItemFit(method, table, proportions, _notes(curves, method, adaptive, n_impossible))
+    return ItemFit(method, table, _notes(curves, method, adaptive, n_impossible), proportions)
 
 
 def _by_response(posteriors: ResponsePosteriors, mean_squares: bool) -> ItemFit:
@@ -194,8 +202,8 @@ def _by_response(posteriors: ResponsePosteriors, mean_squares: bool) -> ItemFit:
     reasons = {"constant": constant, "too few responses": df < 1}
     table = _table(columns, statistic, df, n, squares, reasons, items.index)
     note = "Infit and outfit are averaged over each person's posterior, so they centre on 1."
-    pooled = sums.pooled(of_cell).proportions(items.index.to_flat_index(), "all")
-    return ItemFit("score", table, pooled, (note,) if mean_squares else ())
+    pooled = partial(sums.pooled(of_cell).proportions, items.index.to_flat_index(), "all")
+    return ItemFit("score", table, (note,) if mean_squares else (), pooled)
 
 
 def _table(
@@ -209,11 +217,12 @@ def _table(
 ) -> pd.DataFrame:
     """Lay out the tests, but for the items that one of the `reasons` marks."""
     status = np.select(list(reasons.values()), list(reasons), "ok")
-    statistic, df = np.where(status == "ok", [statistic, df], np.nan)
+    tested = status == "ok"
+    statistic, df = np.where(tested, [statistic, df], np.nan)
     pvalue = special.chdtrc(df, statistic)
     tests = {
         "statistic": statistic,
-        "df": pd.array(df, dtype="Int64"),
+        "df": pd.arrays.IntegerArray(np.where(tested, df, 0).astype(np.int64), ~tested),
         "pvalue": pvalue,
         "pvalue_adj": adjusted(pvalue),
         "rmsea": rmsea(statistic, df, n_effective),
@@ -269,15 +278,17 @@ def _mean_squares(curves: TabulatedCurves) -> dict[str, Floats]:
     return {name: infit_outfit(sums)[name] for name in ("infit", "outfit")}
 
 
-def _proportions(curves: TabulatedCurves, counts: tables.FitCounts) -> pd.DataFrame:
-    m, sizes = curves.measurement, counts.observed.sum(axis=2)
+def _proportions(
+    counts: tables.FitCounts, items: pd.Index, groups: pd.Index, max_scores: Ints
+) -> pd.DataFrame:
+    sizes = counts.observed.sum(axis=2)
     item, group, level = np.nonzero(sizes.transpose(2, 0, 1))
     n, score = sizes[group, level, item], np.arange(counts.observed.shape[2])
     observed, expected = (
-        table[group, level, :, item] @ score / (n * m.max_scores[item])
+        table[group, level, :, item] @ score / (n * max_scores[item])
         for table in (counts.observed, counts.expected)
     )
-    labels = {"item": m.items[item], "group": m.groups[group]}
+    labels = {"item": items[item], "group": groups[group]}
     values = {"n": n, "observed": observed, "expected": expected}
     return pd.DataFrame(
         labels | {"level": counts.location[group, level, item]} | values, copy=False

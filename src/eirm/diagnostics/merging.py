@@ -65,11 +65,9 @@ def _level_labels(
     labels, label, start = [0] * len(sizes), 0, 0
     previous_size = size = expected_first = expected_second = 0.0
     for level, next_size in zip(occupied, following, strict=False):
-        size, expected_first, expected_second = (
-            size + sizes[level],
-            expected_first + first[level],
-            expected_second + second[level],
-        )
+        size += sizes[level]
+        expected_first += first[level]
+        expected_second += second[level]
         labels[level] = label
         if expected_first >= smallest and expected_second >= smallest:
             label, previous_size = label + 1, size

@@ -8,9 +8,7 @@ from scipy import sparse
 from eirm.arrays import Floats, Ints
 from eirm.diagnostics.curves import TabulatedCurves
 from eirm.diagnostics.given_total import ScoresGivenTotal
-from eirm.numerics.cells import (
-    Cells,
-)
+from eirm.numerics.cells import row_chunks
 
 ABILITY_GROUPS = 9
 _RAREST_TOTAL = 1e-10  # below this the Fourier sums are rounding error
@@ -47,7 +45,8 @@ def by_total(curves: TabulatedCurves) -> FitCounts:
     for group in range(n_groups):
         given = ScoresGivenTotal(curves, group)
         members = np.flatnonzero((curves.measurement.group[persons] == group) & inner[persons])
-        step = max(64, _BLOCK // given.size)
+        members = members[np.lexsort((totals[persons[members]], -possible[persons[members]]))]
+        step = max(64, _BLOCK // (n_categories * n_items))
         for start in range(0, len(members), step):
             block = members[start : start + step]
             joint, total_probability = given.joint(persons[block])
@@ -74,7 +73,7 @@ def by_ability(curves: TabulatedCurves) -> FitCounts:
     level = np.searchsorted(edges, abilities)
     observed, scale = _observed_counts(curves, level, ABILITY_GROUPS, curves.weights)
     sizes = observed.sum(axis=2)
-    sums = _by_level(curves, level, ABILITY_GROUPS, curves.weights * abilities, curves.answered)
+    sums = _by_level(curves, level, ABILITY_GROUPS, curves.weights * abilities).sum(axis=2)
     location = sums * scale / np.where(sizes > 0, sizes, 1)
     n_groups, n_nodes, n_categories, n_items = curves.log.shape
     curve_number = (
@@ -90,26 +89,24 @@ def _observed_counts(
     curves: TabulatedCurves, level: Ints, n_levels: int, weights: Floats
 ) -> tuple[Floats, Floats]:
     """Return the effective counts, and the factor (groups, levels, items) that made them so."""
-    scores = range(curves.log.shape[2])
-    counts = [_by_level(curves, level, n_levels, weights, curves.scores == k) for k in scores]
-    observed, scale = np.stack(counts, axis=2), np.ones_like(counts[0])
+    observed = _by_level(curves, level, n_levels, weights)
+    scale = np.ones_like(observed[:, :, 0])
     if curves.measurement.weights is not None:
-        squares = _by_level(curves, level, n_levels, weights**2, curves.answered)
+        squares = _by_level(curves, level, n_levels, weights**2).sum(axis=2)
         scale = observed.sum(axis=2) / np.where(squares > 0, squares, 1)
     return observed * scale[:, :, None], scale
 
 
-def _by_level(
-    curves: TabulatedCurves, level: Ints, n_levels: int, weights: Floats, marks: Cells
-) -> Floats:
-    """Sum the weights of the marked cells (persons, items) into (groups, levels, items)."""
-    n_groups, step = len(curves.log), max(1024, 2 * _BLOCK // marks.shape[1])
+def _by_level(curves: TabulatedCurves, level: Ints, n_levels: int, weights: Floats) -> Floats:
+    """Sum the persons' weights into (groups, levels, categories, items)."""
+    n_groups, _, n_categories, n_items = curves.log.shape
     label = curves.measurement.group.astype(int) * n_levels + level
-    sums = np.zeros((n_groups * n_levels, marks.shape[1]))
-    for start in range(0, len(label), step):
-        part = slice(start, start + step)
-        sums += _weighted_sums(label[part], len(sums), weights[part], marks[part].astype(float))
-    return sums.reshape(n_groups, n_levels, -1)
+    scores = np.arange(n_categories, dtype=np.int8)[:, None]
+    sums = np.zeros((n_groups * n_levels, n_categories, n_items))
+    for part in row_chunks(curves.scores, max(_BLOCK, 512 * n_items)):
+        marks = curves.scores[part][:, None] == scores
+        sums += _weighted_sums(label[part], len(sums), weights[part], marks.astype(float))
+    return sums.reshape(n_groups, n_levels, n_categories, n_items)
 
 
 def _weighted_sums(label: Ints, n_labels: int, weights: Floats, values: Floats) -> Floats:

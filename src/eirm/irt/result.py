@@ -13,7 +13,7 @@ from eirm.errors import OptionError, listing
 from eirm.inference.comparison import FitStatistics, fingerprint
 from eirm.inference.measurement import Measurement
 from eirm.irt import tables
-from eirm.irt.cells import preset_cells
+from eirm.irt.cells import preset_cells, preset_probabilities
 from eirm.irt.estimates import ItemEstimates
 from eirm.irt.terms import EqualityTests
 from eirm.model.observed import Wide
@@ -215,9 +215,9 @@ class IRTResult(GLMMResult):
             prior_mean=mean,
             prior_sd=sd,
             weights=data.sampling.weights,
-            difficulties=self._items["b"].to_numpy().reshape(shape),
+            difficulties=np.reshape(self._item_columns["b"], shape),
             n_item_params=(layout.item_index >= 0).sum(axis=1).max(axis=0),
-            probabilities=self._item_curves(None).probabilities,
+            probabilities=preset_probabilities(estimates),
             properties=data.source.person_properties,
         )
 

@@ -19,7 +19,7 @@ from eirm.inference.constraints import Hypothesis
 from eirm.inference.estimates import Estimates
 from eirm.inference.hypothesis import HypothesisTest
 from eirm.inference.information import information_curves
-from eirm.inference.measurement import ItemCurves, Measurement, ResponsePosteriors
+from eirm.inference.measurement import Measurement, ResponsePosteriors
 from eirm.inference.nesting import ModelSpaces
 from eirm.inference.record import FitRecord
 from eirm.inference.terms import TermTests, no_effect, term_columns
@@ -780,9 +780,6 @@ class GLMMResult(Summarized):
         if self.fitted.roles.is_multidimensional and not self.fitted.family.counts:
             return items.item_cells(self.fitted, self.item_grid, at)
         return self.item_cells(at)
-
-    def _item_curves(self, at: Mapping[str, object] | None) -> ItemCurves:
-        return self.item_cells(at).curves(self._population)
 
     def item_cells(self, at: Mapping[str, object] | None = None) -> items.ItemCells:
         """Return the items' curves, with their derivatives in the coefficients.
