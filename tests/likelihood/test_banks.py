@@ -156,3 +156,14 @@ def test_starting_correlations_from_a_list_of_responses_are_those_from_the_table
     expected = start.rest_correlations(*arguments)
     monkeypatch.setattr(start, "_MANY_ITEMS", 0)
     np.testing.assert_allclose(start.rest_correlations(*arguments), expected, atol=1e-5)
+
+
+def test_a_pool_of_some_hundred_items_is_fitted_as_a_bank(monkeypatch):
+    pool = bank(2_500, 210, 10)
+    structured = eirm.fit_irt(pool, "1pl")
+    monkeypatch.setattr(banks, "_LEAST_POOL", 210)
+    dense = eirm.fit_irt(pool, "1pl")
+    assert isinstance(structured._fit.solution.likelihood, banks.BankLikelihood)
+    assert not isinstance(dense._fit.solution.likelihood, banks.BankLikelihood)
+    assert structured.llf == pytest.approx(dense.llf, abs=1e-4)
+    np.testing.assert_allclose(structured.bse, dense.bse, rtol=1e-3)

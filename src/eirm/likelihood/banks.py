@@ -26,6 +26,8 @@ _ROWS_A_PERSON = 4
 _SPARSE_SHARE = 1 / 12
 #: The dense grid takes up to so many items, and is the quicker up to so many coefficients.
 _MOST_ON_GRID = 1_500
+#: With fewer items the dense grid is the quicker, however few of them a person meets.
+_LEAST_POOL = 200
 #: On a longer test, a posterior is so narrow that a grid would need too many nodes.
 _LONGEST_ON_GRID = 400
 #: The most curves on a grid, which is a row type in each population that meets it.
@@ -36,10 +38,8 @@ def is_bank(compressed: CompressedData, nagq: int | None) -> bool:
     """Tell whether the coefficients are many, and a person meets few or the persons are few."""
     data, size = compressed.data, compressed.n_coefficients
     many_curves = nagq is None and _has_many_curves(compressed)
-    if (
-        size <= (MANY_COLUMNS if compressed.predictors is None else _MOST_ON_GRID)
-        and not many_curves
-    ):
+    is_small = size <= (MANY_COLUMNS if compressed.predictors is None else _MOST_ON_GRID)
+    if is_small and not many_curves and not _is_item_pool(compressed):
         return False
     if obstacle := _obstacle(compressed, nagq):
         if size > MOST_DENSE:
@@ -69,6 +69,15 @@ def is_bank(compressed: CompressedData, nagq: int | None) -> bool:
 def needs_structure(compressed: CompressedData) -> bool:
     """Tell whether a dense information would be too large, whatever the persons met."""
     return compressed.n_coefficients > MOST_DENSE or _has_many_curves(compressed)
+
+
+def _is_item_pool(compressed: CompressedData) -> bool:
+    """Tell whether persons meet few of some hundred items with slopes, as in an adaptive test."""
+    data = compressed.data
+    if compressed.predictors is None or data.item is None:
+        return False
+    n_items, length = len(data.item.levels), data.nobs / data.observed.n_persons
+    return n_items > _LEAST_POOL and length < _SPARSE_SHARE * n_items and _suits_grid(compressed)
 
 
 def _has_many_curves(compressed: CompressedData) -> bool:
