@@ -129,7 +129,7 @@ def plain_table(args: Namespace, names: list[str]) -> tuple[pd.DataFrame, str]:
     """Read a table whose index is the file's row numbers, with columns spelled as in `names`."""
     options = FileOptions(expected=names, **given(args, *_FORMAT))
     table = load_table(args.file, options)
-    frame = plain_frame(table, options)
+    frame = plain_frame(table)
     header = Names(frame.columns, "column")
     spelled = {header.find(name): name for name in names if header.get(name) is not None}
     respelled = {old: new for old, new in spelled.items() if old not in names}

@@ -5,7 +5,7 @@ import pandas as pd
 
 from eirm.formula.parser import Formula
 from eirm.responses import Responses
-from eirm.responses.properties import clean_property, has_labels, has_stray_text, refuse_stray_text
+from eirm.responses.properties import clean_property, has_labels, refuse_stray_text, stray_labels
 
 
 def clean_predictors(
@@ -46,7 +46,8 @@ def check_properties(formula: Formula, responses: Responses) -> None:
         if name in responses.columns and responses.role(name) is None:
             level = responses.level(name)
             first = np.zeros(1, dtype=int)
-            if has_stray_text(responses.values(name, first, first).dtype):
+            values = responses.values(name, first, first)
+            if isinstance(values, pd.Categorical) and stray_labels(values.categories):
                 unit = "item" if level == "item" else "person"
                 refuse_stray_text(responses.to_long([unit, name]).set_index(unit)[name], unit)
 

@@ -25,7 +25,7 @@ def open_bank(fixed: object) -> object:
         return load(fixed)
     options = FileOptions(expected=_COLUMNS, text=_LABELS)
     table = load_table(fixed, options)
-    frame = plain_frame(table, options).rename(columns=fold)
+    frame = plain_frame(table).rename(columns=fold)
     if not {"item", "term"} & set(frame) and str(table.frame.columns[0]).startswith(UNNAMED):
         frame = frame.rename(columns={frame.columns[0]: "item"})  # row names, as R writes them
     if not {"item", "term"} & set(frame):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from os.path import isfile
 from typing import TypeAlias
@@ -14,24 +14,16 @@ from eirm.errors import DataError, OptionError, listing
 from eirm.responses.files import FileOptions, FileTable, load_table
 from eirm.responses.files.column_types import convert_types
 from eirm.responses.frames import PropertyTable, as_pandas
-from eirm.responses.labels import (
-    Names,
-    as_list,
-    by_number,
-    check_distinct,
-    check_test_order,
-    fold,
-    numbered_names,
-    text,
-    text_index,
-)
+from eirm.responses.labels import Names, as_list, check_distinct, fold, text
+from eirm.responses.numbering import by_number, check_test_order, numbered_names
 
 _VOID = ("void", "voided", "dropped", "deleted", "excluded", "cancelled")
 
 
 @dataclass(frozen=True, eq=False)
 class AnswerKey:
-    """`rows` has the columns item, key, form, position and options; `properties` a row per item.
+    """`rows` has the columns item, key, form, position and options. `properties` has the other
+    columns, with a row for each of `items`.
 
     Without forms, `form` is empty text. A key that is not `named` takes the items in order.
     It is `ordered` if it states positions; otherwise they only count its rows.
@@ -116,7 +108,7 @@ def read_key(key: KeySource) -> AnswerKey:
         key = pd.Series(list(key), dtype=object).to_frame("key")
     elif np.isscalar(key):
         raise OptionError(f"Give the key as text, as in key={str(key)!r}.")
-    return _from_table(FileTable(as_pandas(key), typed=True))
+    return _from_table(FileTable(as_pandas(key), FileOptions(), typed=True))
 
 
 def _pairs(line: str) -> list[tuple[str, str]]:
@@ -137,12 +129,12 @@ def _from_text(line: str) -> AnswerKey:
 def _from_file(path: str | PathLike[str]) -> AnswerKey:
     """Read a table, or a line or column of answers, with or without the items beside them."""
     expected = [name for names in _COLUMNS.values() for name in names]
-    table = load_table(path, FileOptions(expected=expected, text=None, header=None))
+    table = load_table(path, FileOptions(expected=expected, header=None))
     if table.typed or "V1" not in table.frame:
         return _from_table(table)
     grid = table.frame.map(text).to_numpy()
     if 1 in grid.shape:
-        return _from_text(("|" if table.separator == "|" else ",").join(grid.ravel()))
+        return _from_text(("|" if table.options.separator == "|" else ",").join(grid.ravel()))
     if 2 not in grid.shape:
         raise DataError(f"{_NEEDS} Its first row is {listing(grid[0])}.")
     return read_key(pd.DataFrame(grid.T if len(grid) == 2 else grid, columns=["item", "key"]))
@@ -169,9 +161,8 @@ def _from_table(table: FileTable) -> AnswerKey:
     stated = pd.to_numeric(rows["position"], errors="coerce")
     rows["position"] = stated if ordered else rows.groupby("form").cumcount() + 1
     _check(rows, named)
-    properties = convert_types(replace(table, frame=frame[others]), FileOptions(), ())
-    properties = properties.set_axis(text_index(rows["item"]))
-    properties = properties[~properties.index.duplicated()]
+    properties = convert_types(table, list(columns.values()))[others]
+    properties = properties[~rows["item"].duplicated().to_numpy()]
     return AnswerKey(rows.astype({"position": int}), properties, named, ordered)
 
 
@@ -180,20 +171,18 @@ def _check(rows: pd.DataFrame, named: bool) -> None:
         raise DataError("The key holds no answers.")
     if (bad := ~rows["position"].isin(range(1, 30_001))).any():
         raise DataError(f"Key positions count from 1. Check items {listing(rows['item'][bad])}.")
-    if (rows["item"] == "").any():
-        raise DataError(f"The key has no item for {listing(rows['key'][rows['item'] == ''])}.")
-    if (rows["key"] == "").any():
+    if answers := listing(rows["key"][rows["item"] == ""]):
+        raise DataError(f"The key has no item for {answers}.")
+    if items := listing(rows["item"][rows["key"] == ""]):
         raise DataError(
-            f"The key has no answer for {listing(rows['item'][rows['key'] == ''])}. "
+            f"The key has no answer for {items}. "
             "Write 'void' to leave an item out, or 'scored' if it holds scores."
         )
     if rows["form"].nunique() > 1 and (not named or (rows["form"] == "").any()):
         raise DataError("In a key with forms, every row needs its form and its item.")
     mixed = (rows["key"].map(fold) == "scored").groupby(rows["item"]).nunique() > 1
-    if mixed.any():
-        raise DataError(
-            f"Items {listing(mixed.index[mixed])} must be 'scored' on all forms or none."
-        )
+    if items := listing(mixed.index[mixed]):
+        raise DataError(f"Items {items} must be 'scored' on all forms or none.")
     remedy = "Give each item one row per form, and write several answers as 'A|C'."
     for _, form in rows.groupby("form"):
         check_distinct(pd.Index(form["item"].map(text)), "items of the key", remedy)

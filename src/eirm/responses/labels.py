@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -108,26 +108,6 @@ class Names:
         return self.names[self.position(name)]
 
 
-def by_number(listed: Iterable[object], items: Iterable[object]) -> pd.Index:
-    """Spell a list of bare numbers as the items that carry them, if one series of items does.
-
-    >>> by_number(["2.", "1.", "3."], ["grade", "Q01", "Q02"]).tolist()
-    ['Q02', 'Q01', '3.']
-    """
-    names, series = text_index(list(listed)), defaultdict[str, dict[int, str]](dict)
-    if not names.str.fullmatch(r"[0-9]+[.)]?").all():
-        return names
-    numbers = [int(name.rstrip(".)")) for name in names]
-    for item in map(text, items):
-        if parts := re.fullmatch(r"(.*?)([0-9]+)", item):
-            series[fold(parts[1])][int(parts[2])] = item
-    shared = {prefix: len(known.keys() & numbers) for prefix, known in series.items()}
-    best = [prefix for prefix in shared if shared[prefix] == max(shared.values())]
-    if len(best) != 1 or names.isin(text_index(list(items))).any():
-        return names
-    return pd.Index(list(map(series[best[0]].get, numbers, names)), dtype=str)
-
-
 def _fingerprints(strings: Any) -> Ints:
     """Return a uint64 for each Arrow string, from its first and last eight bytes."""
     strings = strings.cast("large_string").combine_chunks()
@@ -161,29 +141,6 @@ def number_repeats(names: list[str]) -> list[str]:
     return [f"{n} (column {at + 1})" if counts[n] > 1 else n for at, n in enumerate(names)]
 
 
-def numbered_names(count: int) -> pd.Index:
-    """Name items that have no names."""
-    return pd.Index([f"item{at + 1}" for at in range(count)], dtype=str)
-
-
 def is_id_name(name: object) -> bool:
     """Tell whether a column is called as ids are, such as "id" or "Student no"."""
     return bool(_ID_NAME.fullmatch(fold(name)))
-
-
-def check_test_order(items: pd.Index, remedy: str) -> None:
-    """Refuse to match by position items that are numbered 1 to n in another order."""
-    parts = [re.fullmatch(r"(.*?)([0-9]{1,9})(\D*)", str(item)) for item in items]
-    numbers = [int(part[2]) for part in parts if part]
-    if len(numbers) == len(items) > 1 and len({part[1] for part in parts if part}) == 1:
-        in_order = list(range(min(numbers), min(numbers) + len(items)))
-        if numbers != in_order and sorted(numbers) == in_order:
-            raise DataError(
-                f"The items run {listing(items, 12)}, so their numbers and their positions "
-                f"disagree. {remedy} Or put the items in order."
-            )
-
-
-def natural_order(label: str) -> list[int | str]:
-    """Return a sort key that puts "Q2" before "Q10"."""
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", label))]

@@ -23,7 +23,7 @@ _MINUS_SIGNS = (r"^\((\d*[.,]\d+)\)$", r"^(\d*[.,]\d+)-$", "^\u2212(.)")
 _THOUSANDS = {".": "[, '\u2019\u00a0\u202f]", ",": "[. '\u2019\u00a0\u202f]"}
 
 
-def has_labels(column: pd.Series) -> bool:
+def has_labels(column: pd.Series | pd.Index) -> bool:
     """Tell whether a column holds labels rather than numbers or dates."""
     return column.dtype.kind in "OUST"
 
@@ -75,13 +75,11 @@ def clean_property(column: pd.Series) -> tuple[pd.Series, list[str]]:
     [17.0, nan, 9.0]
     """
     column = column.infer_objects() if column.dtype == object else column
-    if not has_labels(column):
-        return column, []
     declared = isinstance(column.dtype, pd.CategoricalDtype)
+    if not has_labels(column.dtype.categories if declared else column):
+        return column, []
     codes, values = distinct_values(column)
     series = partial(pd.Series, index=column.index, name=column.name, copy=False)
-    if declared and values.dtype.kind != "O":
-        return column, []
     if infer_dtype(values) in ("decimal", "integer", "floating", "mixed-integer-float"):
         return series(np.append(values.to_numpy(float), np.nan)[codes]), []
     written = values.tolist()
@@ -110,14 +108,9 @@ def _join_spellings(name: Hashable, labels: list[str], codes: Ints) -> tuple[lis
     plain = [word[:-1] if word[-1:] == "." and word[-2:-1].isalpha() else word for word in plain]
     if len(set(plain)) == len(set(labels)):
         return labels, []
-    counts = np.bincount(codes[codes >= 0], minlength=len(labels))
-    commonest: dict[str, str] = {}
-    for at in np.argsort(-counts, kind="stable"):
-        commonest.setdefault(plain[at], labels[at])
-    joined = [commonest[word] for word in plain]
-    changed = {
-        old: new for old, new, n in zip(labels, joined, counts, strict=True) if old != new and n
-    }
+    counts = pd.Series(np.bincount(codes[codes >= 0], minlength=len(labels)))
+    joined = [labels[at] for at in counts.groupby(np.array(plain, object)).transform("idxmax")]
+    changed = {labels[at]: joined[at] for at in np.flatnonzero(counts) if labels[at] != joined[at]}
     if not changed:
         return joined, []
     note = (
@@ -140,21 +133,16 @@ def clean_table(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     return pd.DataFrame(columns, index=pd.RangeIndex(len(table)), copy=False), notes
 
 
-def has_stray_text(dtype: object) -> bool:
-    """Tell whether most levels of a categorical are numbers, but not all."""
-    if not isinstance(dtype, pd.CategoricalDtype):
-        return False
-    numbers = sum(bool(_NUMERIC.fullmatch(str(level))) for level in dtype.categories.tolist())
-    return len(dtype.categories) / 2 < numbers < len(dtype.categories)
+def stray_labels(levels: pd.Index) -> list[object]:
+    """Return the levels that are no numbers, if most are."""
+    strays = [level for level in levels.tolist() if not _NUMERIC.fullmatch(str(level))]
+    return strays if 2 * len(strays) < len(levels) else []
 
 
 def refuse_stray_text(column: pd.Series, unit: str) -> None:
     """Keep a mistyped cell from turning a slope into a factor. `unit` is what the index names."""
-    if not has_stray_text(column.dtype):
-        return
-    levels = column.dtype.categories
-    strays = column[column.isin([x for x in levels if not _NUMERIC.fullmatch(str(x))])]
-    if len(strays):
+    levels = getattr(column.dtype, "categories", pd.Index([]))
+    if (labels := stray_labels(levels)) and len(strays := column[column.isin(labels)]):
         others = f" (and {len(strays) - 1:,} more cells hold text)" if len(strays) > 1 else ""
         raise DataError(
             f"Column {column.name!r} holds numbers, but {unit} {strays.index[0]} has "

@@ -10,8 +10,9 @@ import pandas as pd
 
 from eirm.errors import DataError, OptionError, listing
 from eirm.responses.builders.cells import Declarations
+from eirm.responses.builders.ids import find_ids
 from eirm.responses.builders.item_columns import item_columns
-from eirm.responses.builders.property_tables import find_ids, property_table
+from eirm.responses.builders.property_tables import property_table
 from eirm.responses.coding import against_labels, is_word, spelling
 from eirm.responses.files import FileOptions, FileTable, load_table
 from eirm.responses.files.column_types import convert_types
@@ -94,15 +95,11 @@ def read_responses(
     is_long = item is not None or response is not None
     if is_long and (answers or key_row):
         raise OptionError("answers= and key_row= are for wide files, item= and response= for long.")
-    given = None if key is None else read_key(key)
-    item_table = property_table(item_properties, [*filter(None, [item]), *ITEM_COLUMNS])
+    key = None if key is None else read_key(key)
+    item_table = property_table(item_properties, [*_names(item), *ITEM_COLUMNS])
     roles = {"item": item or "item", "response": response or "response"} if is_long else {}
-    labels = [*_names(person or "person"), *_names(answers), *_names(roles.get("item"))]
-    expected = [
-        *labels,
-        *roles.values(),
-        *(() if is_long else _item_names(items, given, item_table)),
-    ]
+    labels = _names([person or "person", answers, roles.get("item")])
+    expected = [*labels, *(roles.values() or _item_names(items, key, item_table))]
     declared = {f.name: options[f.name] for f in fields(Declarations) if f.name in options}
     codes = list(Declarations(**declared).codes())
 
@@ -110,27 +107,27 @@ def read_responses(
         if is_long or answers:
             return [Names(header, "column").find(roles.get("response", answers))]
         ids = find_ids(header, person)
-        return item_columns(header, items, ids, options.get("form"), given, item_table).tolist()
+        return item_columns(header, items, ids, options.get("form"), key, item_table).tolist()
 
-    file_options = FileOptions(
-        **how, expected=expected, text=labels, responses=response_columns, codes=codes
-    )
-    table = load_table(path, file_options)
+    # Among numbers NA is read as a blank, so as a code it needs the responses as text.
+    numbers = None if "NA" in codes else response_columns
+    table = load_table(path, FileOptions(**how, expected=expected, text=labels, responses=numbers))
     columns = response_columns(table.frame.columns)
-    _use_labels(table, columns, given, codes, options.get("coding") is not None)
-    key = given
-    if not is_long:
-        ids = find_ids(table.frame.columns, person)
-        key = _take_key_row(table, ids, columns, key, key_row, bool(answers))
-    frame = convert_types(table, file_options, columns)
+    _use_labels(table, columns, key, codes, options.get("coding") is not None)
     options |= {"key": key, "item_properties": item_table}
     if is_long:
+        frame = convert_types(table, columns)
         responses = Responses.from_long(frame, person=person or "person", **roles, **options)
         responses = responses if items is None else responses.select(items=items)
     else:
-        # Items that a key or an item table lists are sought again, to notice any that it missed.
-        listed = items is None and (item_table is not None or (given is not None and given.named))
-        items = items if answers or listed else columns
+        ids = find_ids(table.frame.columns, person)
+        if key_row is not None and (key is not None or len(ids) != 1):
+            raise OptionError("key_row= needs one id column in person=, and no other key=.")
+        row = _take_key_row(table, ids[0], key_row) if len(ids) == 1 else None
+        if key is None and row is not None:
+            options["key"] = list(str(row[columns[0]]).rstrip()) if answers else row[columns]
+            items = items if answers else columns
+        frame = convert_types(table, columns)
         responses = Responses.from_wide(frame, items, person=person, answers=answers, **options)
     store = responses._store
     left_out, notes = (*table.left_out, *store.left_out), (*table.notes, *store.notes)
@@ -138,19 +135,16 @@ def read_responses(
 
 
 def _names(spec: object) -> list[str]:
-    if isinstance(spec, str):
-        return [spec, *re.split("[,;:]", spec)]
-    return [str(name) for name in spec] if isinstance(spec, list | tuple | pd.Index) else []
+    """Return what may be column names in a name, a range or a list of those."""
+    if isinstance(spec, list | tuple | pd.Index):
+        return [name for part in spec for name in _names(part)]
+    return [spec, *re.split("[,;:]", spec)] if isinstance(spec, str) else []
 
 
-def _item_names(
-    items: Selection | None, key: AnswerKey | None, table: pd.DataFrame | None
-) -> list[str]:
-    """Return the names that the header should hold, as far as the arguments tell."""
-    names = [*_names(items), *(() if key is None else key.items)]
-    names += [] if table is None else [str(name) for name in table.index]
-    # Numbers are as likely to be responses.
-    return [name for name in names if not name.isdecimal()]
+def _item_names(items: object, key: AnswerKey | None, table: pd.DataFrame | None) -> list[str]:
+    """Return the names that the header should hold. Numbers are as likely to be responses."""
+    listed = [items, None if key is None else key.items, None if table is None else table.index]
+    return [name for name in _names(listed) if not name.isdecimal()]
 
 
 def _use_labels(
@@ -187,33 +181,17 @@ def _use_labels(
             table.frame[name] = named.take(codes, allow_fill=True)
 
 
-def _take_key_row(
-    table: FileTable,
-    ids: list[Hashable],
-    columns: list[str],
-    key: KeySource | None,
-    label: str | None,
-    strings: bool,
-) -> KeySource | None:
-    """Remove the row that holds the key, and return the key to use."""
-    if label is not None and (key is not None or len(ids) != 1):
-        raise OptionError("key_row= needs one id column in person=, and no other key=.")
-    if len(ids) != 1:
-        return key
-    column = table.frame[ids[0]]
+def _take_key_row(table: FileTable, id_column: Hashable, label: str | None) -> pd.Series | None:
+    """Remove and return the row that holds the key, if there is one."""
+    ids = table.frame[id_column]
     # Unless it is named, the key is looked for only where scanners put it.
-    ends = column if label else pd.concat([column.iloc[:3], column.iloc[3:].iloc[-1:]])
+    ids = ids if label else pd.concat([ids.iloc[:3], ids.iloc[3:].iloc[-1:]])
     wanted = [fold(label)] if label else ["key", "answer key", "answers", "correct"]
-    rows = ends.index[ends.map(fold).isin(wanted)]
-    if label is None and rows.empty:
-        return key
-    if len(rows) != 1:
+    rows = table.frame.loc[ids.index[ids.map(fold).isin(wanted)]]
+    if len(rows) > 1 or (label and rows.empty):
         raise OptionError(
             f"Expected one row with the id {label or 'KEY'!r}, and found {len(rows)}. "
             "For several forms, remove those rows and pass a key table."
         )
-    answers = table.frame.loc[rows[0], columns]
-    table.leave_out(rows, "the key")
-    if key is not None:
-        return key
-    return list(str(answers.iloc[0]).rstrip()) if strings else answers
+    table.leave_out(rows.index, "the key")
+    return rows.iloc[0] if len(rows) else None

@@ -49,8 +49,7 @@ def _positions(spec: Selection, names: Names, numbered: bool) -> list[int]:
 
 def _parse(spec: str, names: Names, numbered: bool) -> list[int]:
     if re.search("[,;]", spec):
-        parts = [part for part in re.split("[,;]", spec) if part.strip()]
-        return _positions(parts, names, numbered)
+        return _positions([p for p in re.split("[,;]", spec) if p.strip()], names, numbered)
     if numbered and re.fullmatch(r"(\d+(-\d+)?\s+)+\d+(-\d+)?", spec):
         return _positions(spec.split(), names, numbered)
     for cut in re.finditer("[-:\u2013]", spec):
@@ -90,19 +89,14 @@ def by_position(spec: Any, size: int, kind: str) -> Ints | None:
     values = np.atleast_1d(spec)
     if not values.size:
         return np.empty(0, dtype=np.intp)
-    if values.dtype.kind == "b":
-        if values.shape != (size,):
-            raise DataError(f"The mask has {values.size:,} entries for {size:,} {kind}.")
-        return np.flatnonzero(values)
-    if values.dtype.kind not in "iu":
-        return None
-    outside = values[(values < -size) | (values >= size)]
-    if len(outside):
+    if values.dtype.kind == "b" and values.shape != (size,):
+        raise DataError(f"The mask has {values.size:,} entries for {size:,} {kind}.")
+    if values.dtype.kind in "iu" and len(outside := values[(values < -size) | (values >= size)]):
         raise DataError(
             f"Positions {listing(outside)} are outside the {size:,} {kind}. "
             "Integers count from 0; give names as text."
         )
-    return np.where(values < 0, values + size, values).astype(np.intp)
+    return np.arange(size)[values] if values.dtype.kind in "biu" else None
 
 
 def by_id(ids: Selection, persons: pd.Index) -> Ints:

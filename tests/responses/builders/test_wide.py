@@ -344,3 +344,9 @@ def test_nothing_goes_by_position_when_the_numbers_disagree(by_position):
     assert Responses.from_wide(frame, **by_position).scores.all()
     with pytest.raises(DataError, match="numbers and their positions disagree"):
         Responses.from_wide(frame.sort_index(axis=1), **by_position)
+
+
+@pytest.mark.parametrize("dtype", [bool, int, float, str])
+def test_masked_cells_are_blank(dtype):
+    cells = np.ma.array(np.array([[1, 0], [0, 1]]).astype(dtype), mask=[[0, 1], [0, 0]])
+    assert Responses.from_wide(cells).scores.tolist() == [[1, -1], [0, 1]]

@@ -10,7 +10,8 @@ from eirm.errors import DataError, OptionError, listing, unknown
 from eirm.numerics.cells import changed
 from eirm.responses.builders.cells import ABSENT, BLANK, RawCells
 from eirm.responses.keys import AnswerKey
-from eirm.responses.labels import Names, check_test_order, fold, text
+from eirm.responses.labels import Names, fold, text
+from eirm.responses.numbering import check_test_order
 
 
 def person_forms(key: AnswerKey, persons: pd.DataFrame, ids: pd.Index, name: str | None) -> Ints:

@@ -8,15 +8,8 @@ import pandas as pd
 
 from eirm.errors import DataError, OptionError, listing
 from eirm.responses.keys import AnswerKey
-from eirm.responses.labels import (
-    UNNAMED,
-    Names,
-    by_number,
-    check_distinct,
-    fold,
-    spelling,
-    text_index,
-)
+from eirm.responses.labels import UNNAMED, Names, check_distinct, fold, spelling, text_index
+from eirm.responses.numbering import by_number
 from eirm.responses.properties import distinct_values
 from eirm.responses.selection import Selection, choose
 

@@ -12,19 +12,13 @@ from eirm.errors import DataError, OptionError, listing, warn
 from eirm.numerics.cells import Cells, count, from_cells
 from eirm.responses.builders.assembly import assemble
 from eirm.responses.builders.cells import ABSENT, CellVocabulary, Declarations, RawCells
-from eirm.responses.builders.property_tables import (
-    align,
-    check_present,
-    find_ids,
-    joined,
-    person_ids,
-    property_table,
-    repeated,
-)
+from eirm.responses.builders.ids import check_present, find_ids, person_ids, repeated
+from eirm.responses.builders.property_tables import align, joined, property_table
 from eirm.responses.frames import Frame, PropertyTable, as_pandas, with_distinct_names
 from eirm.responses.groups import crossed
 from eirm.responses.keys import ITEM_COLUMNS
-from eirm.responses.labels import Names, natural_order, text, text_index
+from eirm.responses.labels import Names, text, text_index
+from eirm.responses.numbering import natural_order
 from eirm.responses.properties import clean_property, clean_table, distinct_values, has_labels
 from eirm.responses.selection import Selection, choose
 from eirm.responses.store import ResponseProperty, ResponseStore, check_size

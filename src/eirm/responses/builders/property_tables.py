@@ -3,27 +3,15 @@
 from collections.abc import Hashable, Mapping, Sequence
 from os import PathLike
 
-import numpy as np
 import pandas as pd
 
-from eirm.arrays import Bools
 from eirm.errors import DataError, listing
+from eirm.responses.builders.ids import person_ids
 from eirm.responses.files import FileOptions, load_table
 from eirm.responses.files.column_types import convert_types
 from eirm.responses.frames import PropertyTable, as_pandas
-from eirm.responses.groups import crossed
-from eirm.responses.labels import (
-    Names,
-    by_number,
-    check_distinct,
-    check_test_order,
-    fold,
-    is_id_name,
-    text,
-    text_index,
-)
-from eirm.responses.properties import clean_property
-from eirm.responses.selection import Selection, choose
+from eirm.responses.labels import Names, check_distinct, is_id_name, text, text_index
+from eirm.responses.numbering import by_number, check_test_order
 
 
 def property_table(
@@ -42,7 +30,7 @@ def property_table(
             # A row without an id, such as one of units, describes nobody.
             nobody = cells.frame[ids].replace("", None).isna().all(axis=1)
             cells.leave_out(cells.frame.index[nobody], "no id")
-        table = convert_types(cells, options, ())
+        table = convert_types(cells)
     elif isinstance(source, pd.Series):
         table = source.to_frame()
     else:
@@ -58,11 +46,19 @@ def property_table(
     return table
 
 
-def align(table: pd.DataFrame | None, labels: pd.Index, kind: str) -> pd.DataFrame:
-    """Return a row of `table` for each label: by id if the table has ids, otherwise in order."""
+def align(
+    table: pd.DataFrame | None, labels: pd.Index, kind: str, rows: pd.Index | None = None
+) -> pd.DataFrame:
+    """Return a row of `table` for each label: by id if the table has ids, otherwise in order.
+
+    That order is the one of `rows`, the data's own row labels, if the table has them too.
+    """
     if table is None:
         return pd.DataFrame(index=pd.RangeIndex(len(labels)))
     if table.index.name != "id":
+        own = len(table) == len(labels) and not table.index.equals(pd.RangeIndex(len(table)))
+        if own and rows is not None and rows.is_unique and rows.isin(table.index).all():
+            table = table.loc[rows].reset_index(drop=True)
         table = _indexed_by_ids(table, labels)
     if table.index.name != "id":
         if len(table) != len(labels):
@@ -75,15 +71,15 @@ def align(table: pd.DataFrame | None, labels: pd.Index, kind: str) -> pd.DataFra
         return table.reset_index(drop=True)
     ids, labels = text_index(table.index), text_index(labels)
     check_distinct(ids, f"{kind}s of the property table", "Give each one row.")
-    rows = ids.get_indexer(labels)
+    places = ids.get_indexer(labels)
     if kind == "item":
-        rows = Names(by_number(ids, labels), kind).positions(labels)
-    if (rows < 0).any():
+        places = Names(by_number(ids, labels), kind).positions(labels)
+    if absent := listing(labels[places < 0]):
         raise DataError(
-            f"The {kind}s {listing(labels[rows < 0])} are missing from the {kind} table, which has "
+            f"The {kind}s {absent} are missing from the {kind} table, which has "
             f"{listing(ids) or 'no rows'}. Add a row for each."
         )
-    return table.iloc[rows].reset_index(drop=True)
+    return table.iloc[places].reset_index(drop=True)
 
 
 def _indexed_by_ids(table: pd.DataFrame, labels: pd.Index) -> pd.DataFrame:
@@ -110,39 +106,3 @@ def joined(own: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
     if differing := [n for n in shared if not text_index(own[n]).equals(text_index(other[n]))]:
         raise DataError(f"The properties {listing(differing)} are given twice, and differ.")
     return pd.concat([own, other.drop(columns=shared)], axis=1) if other.shape[1] else own
-
-
-def find_ids(header: pd.Index, person: Selection | None) -> list[Hashable]:
-    """Return the columns that identify a person: those named, or one called "person"."""
-    if person is None:
-        return [name for name in header if fold(name) == "person"][:1]
-    return header[choose(person, Names(header, "column"))].tolist()
-
-
-def person_ids(frame: pd.DataFrame, columns: Sequence[Hashable]) -> pd.Series:
-    """Return the id column, or several joined as in "AUT:17"."""
-    if len(columns) == 1:
-        return frame[columns[0]]
-    # As a categorical, a part keeps labels such as NA.
-    parts = [clean_property(frame[name].astype("category"))[0] for name in columns]
-    return pd.Series(crossed(parts), index=frame.index)
-
-
-def check_present(missing: Bools, rows: pd.Index, what: str) -> None:
-    """Refuse rows that do not say whose they are."""
-    if missing.any():
-        raise DataError(f"Rows {listing(rows[missing])} have no {what}. Fill it in or remove them.")
-
-
-def repeated(frame: pd.DataFrame, same: pd.Series, id_columns: Sequence[Hashable]) -> str:
-    """Say in which rows a value of `same` repeats, and which column would tell those apart."""
-    rows = np.flatnonzero(same.duplicated(keep=False))[:10_000]
-    first = rows[(same.iloc[rows] == same.iloc[rows[0]]).to_numpy()]
-    message = f"The first is in rows {listing(frame.index[first])}."
-    for name, column in frame.iloc[rows].items():
-        pairs = pd.DataFrame({"same": same.iloc[rows].to_numpy(), "other": column.to_numpy()})
-        if name not in id_columns and not pairs.duplicated().any():
-            return (
-                f"{message} If ids are reused across {name!r}, pass person={[name, *id_columns]}."
-            )
-    return f"{message} Remove the repeats."

@@ -11,7 +11,8 @@ from eirm.errors import DataError, OptionError, listing, warn
 from eirm.numerics.cells import Cells, subset
 from eirm.responses.builders.cells import ABSENT, RawCells
 from eirm.responses.coding import ResponseCoding
-from eirm.responses.labels import Names, check_test_order, spelling
+from eirm.responses.labels import Names, spelling
+from eirm.responses.numbering import check_test_order
 from eirm.responses.states import BYTES, State, occurring, recode
 
 # Skipped scores times the responses above them, from which one item's gap is no chance.

@@ -1,6 +1,5 @@
 """From a frame or array with a row per person to a `ResponseStore`."""
 
-from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,30 +16,13 @@ from eirm.responses.builders.cells import (
     RawCells,
     encode_table,
 )
-from eirm.responses.builders.item_columns import (
-    check_answered_like_items,
-    item_columns,
-    new_names,
-)
-from eirm.responses.builders.property_tables import (
-    align,
-    check_present,
-    find_ids,
-    joined,
-    person_ids,
-    property_table,
-    repeated,
-)
+from eirm.responses.builders.ids import find_ids, row_ids
+from eirm.responses.builders.item_columns import check_answered_like_items, item_columns, new_names
+from eirm.responses.builders.property_tables import align, joined, property_table
 from eirm.responses.frames import Frame, PropertyTable, as_pandas, with_distinct_names
 from eirm.responses.keys import ITEM_COLUMNS
-from eirm.responses.labels import (
-    RENAME_COLUMNS,
-    Names,
-    check_distinct,
-    numbered_names,
-    text,
-    text_index,
-)
+from eirm.responses.labels import RENAME_COLUMNS, Names, text, text_index
+from eirm.responses.numbering import numbered_names
 from eirm.responses.selection import Selection
 from eirm.responses.store import ResponseStore, check_size
 
@@ -63,7 +45,7 @@ def build_wide(
     check_size(len(frame), frame.shape[1])
     frame = with_distinct_names(frame)
     id_columns = find_ids(frame.columns, person)
-    ids = _ids(frame, id_columns)
+    ids = row_ids(frame, id_columns)
     vocabulary = CellVocabulary(worded=key is not None)
     if is_array:
         # In an array -1 is blank, as in `Responses.scores`. In a frame it may be a penalty.
@@ -80,9 +62,8 @@ def build_wide(
             raise DataError(f"These column names occur more than once: {repeats}. {RENAME_COLUMNS}")
         # pandas takes a slice without a copy.
         adjacent = (np.diff(frame.columns.get_indexer(used)) == 1).all()
-        tokens = encode_table(
-            frame.loc[:, used[0] : used[-1]] if adjacent else frame[used], vocabulary
-        )
+        columns = slice(used[0], used[-1]) if adjacent else used
+        tokens = encode_table(frame.loc[:, columns], vocabulary)
     else:
         used = pd.Index([Names(frame.columns, "column").find(answers)])
         names = new_names(items, key, item_table)
@@ -92,25 +73,14 @@ def build_wide(
     aliases = {text(id_columns[0]): "person"} if len(id_columns) == 1 else {}
     persons = frame.drop(columns=[*used, *(id_columns if aliases else ())])
     extra = property_table(person_properties, ["person", *aliases], id_columns)
-    if extra is not None and not is_array and _has_row_labels(extra.index, frame.index):
-        extra = extra.loc[frame.index].reset_index(drop=True)
-    persons = joined(persons, align(extra, ids, "person"))
+    persons = joined(persons, align(extra, ids, "person", None if is_array else frame.index))
     cells = RawCells(tokens, vocabulary, ids, names, declared, lambda at, _: frame.index[at])
     return assemble(cells, persons, item_table, aliases, wide=True)
 
 
-def _has_row_labels(index: pd.Index, original: pd.Index) -> bool:
-    """Tell whether a table without ids has the data's own row labels, in any order."""
-    if index.name == "id" or len(index) != len(original):
-        return False
-    counted = index.equals(pd.RangeIndex(len(index)))
-    return not counted and index.is_unique and original.is_unique and original.isin(index).all()
-
-
 def _from_array(data: Any, names: pd.Index | None) -> pd.DataFrame:
     try:
-        masked = isinstance(data, np.ma.MaskedArray)
-        array = data.astype(float).filled(np.nan) if masked else np.asarray(data)
+        array = np.asanyarray(data)  # pandas makes masked cells NaN
     except ValueError as error:
         raise DataError("Every row of the array must have the same number of items.") from error
     if array.ndim != 2:
@@ -120,30 +90,6 @@ def _from_array(data: Any, names: pd.Index | None) -> pd.DataFrame:
     if len(names) != array.shape[1]:
         raise DataError(f"The array has {array.shape[1]} columns for {len(names)} items.")
     return pd.DataFrame(array, columns=names, copy=False)
-
-
-def _ids(frame: pd.DataFrame, columns: Sequence[Hashable]) -> pd.Index:
-    if not columns:
-        index = frame.index
-        if index.name is not None or index.dtype.kind not in "iu":
-            levels = index.to_frame(index=False)
-            return _ids(levels, levels.columns.tolist()).rename("person")
-        # Frames that were stacked repeat their row numbers, which are no ids.
-        return index.copy(deep=True) if index.is_unique else pd.RangeIndex(len(index))
-    ids = pd.Index(person_ids(frame, columns), copy=True)
-    missing = ids.isna()
-    if ids.dtype.kind not in "iuf":
-        ids = text_index(ids)
-        missing = ids == ""
-    check_present(missing, frame.index, "person id")
-    try:
-        check_distinct(ids, "person ids", "")
-    except DataError as error:
-        hint = repeated(frame.select_dtypes(exclude="number"), ids.to_series(), columns)
-        raise DataError(
-            f"{error}{hint} For a row per response, pass item= and response=."
-        ) from None
-    return ids
 
 
 def split_answers(

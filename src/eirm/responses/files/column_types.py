@@ -10,43 +10,33 @@ from eirm.arrays import Floats
 from eirm.errors import DataError, listing, warn
 from eirm.responses.files.table import FileOptions, FileTable
 from eirm.responses.labels import ERROR_CELL, MEND_CELL, text, text_index
-from eirm.responses.properties import (
-    distinct_values,
-    has_labels,
-    has_stray_text,
-    missing_labels,
-    read_numbers,
-)
+from eirm.responses.properties import has_labels, missing_labels, read_numbers, stray_labels
 
 _MISSING_LABEL = re.compile(r"(?i)missing|omitted|refused|no (answer|response)|not answered")
 
 
-def convert_types(table: FileTable, options: FileOptions, raw: Collection[str]) -> pd.DataFrame:
+def convert_types(table: FileTable, raw: Collection[str] = ()) -> pd.DataFrame:
     """Return the frame with labels applied and numbers read, except in the `raw` columns."""
     frame = table.frame.copy(deep=False)
-    for name, column in table.frame.items():
-        if name in raw:
-            continue
+    for name, column in table.frame.drop(columns=list(raw)).items():
         if name in table.labels or name in table.missing:
             frame[name] = _labelled(column, table.labels.get(name, {}), table.missing.get(name, []))
         elif table.typed:
             continue
-        elif options.is_text(name):
-            marked = column.astype(str).loc[lambda cells: cells.str.startswith("#", na=False)]
-            _refuse_errors(marked[marked.str.fullmatch(ERROR_CELL)])
+        elif table.options.is_text(name):
+            _refuse_errors(column[column.astype(str).str.startswith("#", na=False)])
         elif has_labels(column):
-            frame[name] = _numbers_or_labels(column, options.decimal, table.separator)
+            frame[name] = _numbers_or_labels(column, table.options)
         elif column.dtype.kind in "if":
             frame[name] = _whole(column.to_numpy())
     return frame
 
 
-def plain_frame(table: FileTable, options: FileOptions) -> pd.DataFrame:
+def plain_frame(table: FileTable) -> pd.DataFrame:
     """Return a file's columns as numbers or text, and as categoricals only if it declares them."""
-    frame = convert_types(table, options, ())
-    for name in () if table.typed else frame.select_dtypes("category"):
-        frame[name] = frame[name].astype(frame[name].dtype.categories.dtype)
-    return frame
+    frame = convert_types(table)
+    labelled = () if table.typed else frame.select_dtypes("category")
+    return frame.astype({name: frame[name].dtype.categories.dtype for name in labelled})
 
 
 def _labelled(
@@ -65,7 +55,7 @@ def _labelled(
 
 
 def _refuse_errors(cells: pd.Series) -> None:
-    for row, cell in cells.items():
+    for row, cell in cells[cells.astype(str).str.fullmatch(ERROR_CELL)].items():
         raise DataError(f"Row {row} of {cells.name!r} holds {cell}. {MEND_CELL}")
 
 
@@ -75,39 +65,27 @@ def _whole(numbers: Floats) -> Floats:
     return numbers.astype(np.int64) if whole else numbers
 
 
-def _numbers_or_labels(
-    column: pd.Series, decimal: str | None, separator: str | None
-) -> Floats | pd.Categorical:
-    codes, values = distinct_values(column)
-    cells = written = text_index(values)
-    if cells.str.contains(r"[^\x00-\x7f]").any():
-        cells = cells.str.normalize("NFKC")
-    # A value may have stood only in a row that was left out.
-    given = np.bincount(codes + np.intp(1), minlength=len(values) + 1)[1:] > 0
-    given[given] = ~missing_labels(column.name, cells[given])
-    given &= cells != "#N/A!"  # a failed look-up
-    if (errors := given & cells.str.fullmatch(ERROR_CELL)).any():
-        if (given & ~errors).any():
-            _refuse_errors(column[np.append(errors, False)[codes]])
-        given[:] = False  # such as a column of totals that was never calculated
-    readings = {mark: read_numbers(cells, mark) for mark in ".,"}
-    if values.dtype == object:
-        # A workbook's own numbers are not written in any style.
-        typed = np.array([type(value) in (int, float) for value in values], dtype=bool)
-        for numbers in readings.values():
-            numbers[typed] = values[typed]
-    marks = [mark for mark, numbers in readings.items() if not np.isnan(numbers[given]).any()]
-    if not marks or _are_sections(column.name, cells[given], readings["."][given]):
+def _numbers_or_labels(column: pd.Series, options: FileOptions) -> Floats | pd.Categorical:
+    codes, values = column.factorize()
+    name, written = column.name, text_index(values)
+    cells = written.str.normalize("NFKC") if written.str.contains("[^ -~]").any() else written
+    given = ~missing_labels(name, cells) & (cells != "#N/A!")  # the latter is a failed look-up
+    if (errors := given & cells.str.fullmatch(ERROR_CELL)).any() and (given & ~errors).any():
+        _refuse_errors(column[column.isin(values[errors])].str.strip())
+    given &= ~errors  # nothing but errors, such as totals that were never calculated
+    # A workbook's own numbers are not written in any style.
+    own = [type(x) in (int, float) for x in values] if values.dtype == object else slice(0)
+    point, comma = read_numbers(cells, "."), read_numbers(cells, ",")
+    point[own] = comma[own] = values[own]
+    readings = [numbers for numbers in (point, comma) if not np.isnan(numbers[given]).any()]
+    if not readings or _are_sections(name, cells[given], point[given]):
         merged, levels = written.where(given).factorize(sort=True)
-        labels = pd.Categorical.from_codes(np.append(merged, -1)[codes], levels)
-        if has_stray_text(labels.dtype):
-            strays = cells[given & np.isnan(readings["."]) & np.isnan(readings[","])]
-            warn(f"Column {column.name!r} is read as labels because of {listing(strays)}.")
-        return labels
-    unclear = cells[given & (readings[marks[0]] != readings[marks[-1]])]
-    if len(unclear):
-        marks = [decimal or _presumed_mark(column.name, unclear, separator)]
-    return _whole(np.append(np.where(given, readings[marks[0]], np.nan), np.nan)[codes])
+        if strays := listing(stray_labels(levels)):
+            warn(f"Column {name!r} is read as labels because of {strays}.")
+        return pd.Categorical.from_codes(np.append(merged, -1)[codes], levels)
+    if len(unclear := cells[given & (readings[0] != readings[-1])]):
+        readings = [comma if _decimal_mark(name, unclear, options) == "," else point]
+    return _whole(np.append(np.where(given, readings[0], np.nan), np.nan)[codes])
 
 
 def _are_sections(name: object, cells: pd.Index, numbers: Floats) -> bool:
@@ -119,12 +97,12 @@ def _are_sections(name: object, cells: pd.Index, numbers: Floats) -> bool:
     return True
 
 
-def _presumed_mark(name: object, unclear: pd.Index, separator: str | None) -> str:
-    """Read a column such as 1,234 or 1.234 as the file's separator suggests, or else ask."""
+def _decimal_mark(name: object, unclear: pd.Index, options: FileOptions) -> str:
+    """Read a column such as 1,234 or 1.234 as stated or as the separator suggests, or else ask."""
     mark = "," if "," in unclear[0] else "."
-    if (mark == ",") != (separator == ";"):
+    if options.decimal is None and (mark == ",") != (options.separator == ";"):
         raise DataError(
             f"In column {name!r}, the {mark!r} in {listing(unclear, 3)} could mark decimals or "
             "thousands. Say which mark is for decimals in decimal=."
         )
-    return mark
+    return options.decimal or mark

@@ -74,7 +74,7 @@ def read_table(path: str | PathLike[str], *, text: Sequence[str] = (), **how: An
     0  007     1.5
     """
     options = FileOptions(text=[text] if isinstance(text, str) else text, **how)
-    return plain_frame(load_table(path, options), options).reset_index(drop=True)
+    return plain_frame(load_table(path, options)).reset_index(drop=True)
 
 
 def load_table(source: str | PathLike[str], options: FileOptions) -> FileTable:

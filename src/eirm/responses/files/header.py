@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from eirm.errors import DataError, listing
@@ -54,23 +55,18 @@ def find_header(rows: Sequence[Sequence[object]], options: FileOptions) -> Heade
     """
     skipped = set(options.skipped)
     rows = [() if at in skipped else row for at, row in enumerate(rows)]
-    if not any(text(cell) for row in rows for cell in row):
+    filled = [sum(str(cell).strip() != "" for cell in row) for row in rows]
+    if not any(filled):
         return Header((), 0, 0, ())
     top = next(at for at in range(len(rows)) if at not in skipped)
     if options.header is not False and not isinstance(options.skip, int):
-        filled = [
-            sum(cell.strip() != "" if isinstance(cell, str) else 1 for cell in row) for row in rows
-        ]
         # R and pandas leave the cell above their row names empty.
-        wide = [
-            3 * (n + (n > 1 and text(row[0]) == "")) > 2 * max(filled)
-            for n, row in zip(filled, rows, strict=True)
-        ]
-        matches = [options.matches(row) for row in rows]
-        ranks = [(m if m > 1 else m * w, w) for m, w in zip(matches, wide, strict=True)]
-        best = max(range(len(rows)), key=ranks.__getitem__)
+        widths = [n + (n > 1 and text(row[0]) == "") for n, row in zip(filled, rows, strict=True)]
+        wide = 3 * np.array(widths) > 2 * max(filled)
+        matches = np.array([options.matches(row) for row in rows])
         # One stray match further down, such as a person called "key", does not move the header.
-        top = best if matches[best] > 1 or best <= wide.index(True) + 3 else wide.index(True)
+        near = wide & (np.arange(len(rows)) <= wide.argmax() + 3)
+        top = int(np.argmax(2 * matches * ((matches > 1) | near) + wide))
     named = options.matches(rows[top]) > 0 if options.header is None else options.header
     for at in range(top + 1, min(top + 3, len(rows))):
         # Qualtrics writes the questions' wording and then their ids under the names.
@@ -81,16 +77,13 @@ def find_header(rows: Sequence[Sequence[object]], options: FileOptions) -> Heade
 
 def choose_table(tables: Mapping[str, Sequence[object]], options: FileOptions, kind: str) -> str:
     """Choose a sheet or an R object, given each one's column names."""
-    names = list(tables)
-    if isinstance(options.sheet, int) and 0 <= options.sheet < len(names):
-        return names[options.sheet]
+    if isinstance(options.sheet, int) and 0 <= options.sheet < len(tables):
+        return list(tables)[options.sheet]
     if options.sheet is not None:
-        return str(Names(names, kind).find(options.sheet))
+        return str(Names(tables, kind).find(options.sheet))
     ranks = {name: (options.matches(row), min(len(row), 2)) for name, row in tables.items() if row}
     best = [name for name, rank in ranks.items() if rank == max(ranks.values())]
     if len(best) != 1:
-        listed = ", ".join(map(repr, best)) or "none"
-        raise DataError(
-            f"Expected one {kind} with a table, and found {listed}. Name one in sheet=."
-        )
+        names = listing(best, len(best)) or "none"
+        raise DataError(f"Expected one {kind} with a table, and found {names}. Name one in sheet=.")
     return best[0]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
+from itertools import takewhile
 from types import ModuleType
 
 import pandas as pd
@@ -28,8 +29,8 @@ class FileOptions:
     """How to read a file. `read_table` describes the options.
 
     `expected` are names that mark the header row and the sheet. `text` are columns to keep as
-    text, or None for all. `responses` picks the columns of responses from a header, and `codes`
-    are the cells declared for them. A `header` of None is there if it holds an expected name.
+    text. `responses` picks from a header the columns in which only a number's value counts, and
+    not how it is written. A `header` of None is there if it holds an expected name.
     """
 
     sheet: str | int | None = None
@@ -41,13 +42,12 @@ class FileOptions:
     header: bool | None = True
     layout: str | Mapping[str, str | tuple[int, int]] | None = None
     expected: Sequence[str] = ()
-    text: Sequence[str] | None = ()
-    responses: Callable[[pd.Index], Collection[str]] = lambda header: ()
-    codes: Sequence[str] = ()
+    text: Sequence[str] = ()
+    responses: Callable[[pd.Index], Collection[str]] | None = None
 
     def is_text(self, name: str) -> bool:
         """Tell whether a column is to be kept as text."""
-        return self.text is None or fold(name) in map(fold, self.text)
+        return fold(name) in map(fold, self.text)
 
     def matches(self, row: Sequence[object]) -> int:
         """Count the expected names in a row."""
@@ -69,11 +69,12 @@ class FileTable:
     """A file's cells, indexed by row number, and what else the file said.
 
     `labels` maps a column to its value labels and `missing` to its missing codes, as SPSS, Stata
-    and haven declare them. A `typed` file says itself which columns are numbers.
+    and haven declare them. A `typed` file says itself which columns are numbers. `options` are
+    those that it was read with, and have the separator that was found.
     """
 
     frame: pd.DataFrame
-    separator: str | None = None
+    options: FileOptions
     typed: bool = False
     labels: dict[str, dict[float | str, str]] = field(default_factory=dict)
     missing: dict[str, list[float | str]] = field(default_factory=dict)
@@ -90,12 +91,13 @@ class FileTable:
         """Count the rows `above` the table; drop those `skipped` (from 0) or without data."""
         self.leave_out(range(1, above + 1), "above the header")
         self.leave_out([row + 1 for row in skipped if row >= above], "skipped")
-        for name in [name for name in self.frame if name.startswith(UNNAMED)]:
-            if _blank(self.frame[name]).all():
-                del self.frame[name]
+        unnamed = [name for name in self.frame if name.startswith(UNNAMED)]
+        self.frame = self.frame.drop(columns=[n for n in unnamed if _blank(self.frame[n]).all()])
         self.leave_out(_rows_where(self.frame, _blank), "empty")
         self.leave_out(_rows_where(self.frame, _own_name), "the header again")
-        self.leave_out(_summary_rows(self.frame), "totals beside the data")
+        last = len(self.frame) - 1
+        ends = (_summary_rows(self.frame, rows) for rows in (range(last, 0, -1), range(last)))
+        self.leave_out([row for rows in ends for row in rows], "totals beside the data")
 
 
 def _rows_where(frame: pd.DataFrame, holds: Callable[[pd.Series], Bools]) -> pd.Index:
@@ -118,22 +120,15 @@ def _blank(column: pd.Series) -> Bools:
     return (column.isna() | (column.astype(str).str.strip() == "")).to_numpy()
 
 
-def _summary_rows(frame: pd.DataFrame) -> list[int]:
-    """Return the rows of totals and the like that open or close a table."""
-    rows, doubtful = [], []
-    for end in (range(len(frame) - 1, 0, -1), range(len(frame) - 1)):
-        block = {}
-        for at in end:
-            if (certain := _is_summary(frame, at)) is None:
-                break
-            block[frame.index[at]] = certain
-        rows += list(block) if any(block.values()) else []
-        doubtful += [] if any(block.values()) else list(block)
-    if doubtful:
-        label = frame.loc[doubtful[0]].dropna().iloc[0]
+def _summary_rows(frame: pd.DataFrame, end: range) -> pd.Index:
+    """Return the rows of totals and the like at one `end` of a table, if one of them is certain."""
+    certain = list(takewhile(lambda x: x is not None, (_is_summary(frame, at) for at in end)))
+    rows = frame.index[end[: len(certain)]]
+    if certain and not any(certain):
         raise DataError(
-            f"Row {doubtful[0]}, {label!r}, may be data or a summary of the other rows. Pass "
-            f"skip=[{doubtful[0] - 1}] to leave it out, or change its label in the file to keep it."
+            f"Row {rows[0]}, {frame.loc[rows[0]].dropna().iloc[0]!r}, may be data or a summary of "
+            f"the other rows. Pass skip=[{rows[0] - 1}] to leave it out, or change its label in "
+            "the file to keep it."
         )
     return rows
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 
 import pandas as pd
@@ -27,7 +27,7 @@ _TELLING = re.compile(rb"[\xb9\xc0-\xff](?:[\x80-\xffA-Za-z]|(?<!\b[A-Z].))")
 _TEXT = pd.Series(dtype=str).dtype
 _PARSED_TEXT = "large_string[pyarrow]" if getattr(_TEXT, "storage", "") == "pyarrow" else _TEXT
 # A decimal number that is neither a section such as 1.10 nor a thousand written as 1.000.
-_QUANTITY = re.compile(r"-?(0\.\d+|[1-9]\d*\.(0\d?|\d{4,}))")
+_QUANTITY = re.compile(r"\s*-?(0\.\d+|[1-9]\d*\.(0\d?|\d{4,}))\s*")
 
 
 def _read_text(path: Path, encoding: str | None) -> tuple[bytes, bool, list[str]]:
@@ -73,11 +73,10 @@ def _rows(content: bytes, options: FileOptions, spaced: bool = True) -> Iterator
 
 def _separator(content: bytes, options: FileOptions) -> str:
     """Return the separator that splits the most lines into equally many fields."""
-    if options.separator is not None:
-        separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(options.separator)
-        if separator is None and len(options.separator) != 1:
+    if (stated := options.separator) is not None:
+        if len(stated := {"tab": "\t", "\\t": "\t", "space": " "}.get(stated, stated)) != 1:
             raise OptionError("separator= takes one character, 'tab' or 'space'.")
-        return separator or options.separator
+        return stated
     rows = {s: list(islice(_rows(content, replace(options, separator=s)), 50)) for s in "\t;,| "}
 
     def rank(separator: str) -> tuple[int, int]:
@@ -107,8 +106,7 @@ def read_delimited(path: Path, options: FileOptions) -> FileTable:
         header = replace(header, cells=["", *header.cells])
     names = header.names(max(map(len, [header.cells, *data])), options)
     misfits = _misfit_rows(content, options, header)
-    dtypes = _parse_types(data, names, options)
-    missing = {n: [""] if n in dtypes or "NA" in options.codes else ["", "NA"] for n in names}
+    as_text = _text_columns(data, names, options)
     # Text far down a column of numbers is read later, with the column's other values.
     with ignore_library_warnings(pd.errors.DtypeWarning):
         frame = pd.read_csv(
@@ -122,12 +120,12 @@ def read_delimited(path: Path, options: FileOptions) -> FileTable:
             skip_blank_lines=False,
             skipinitialspace=spaced,
             compression=None,
-            dtype=dict.fromkeys(dtypes, _PARSED_TEXT),
-            na_values=missing,
+            dtype=dict.fromkeys(as_text, _PARSED_TEXT),
+            na_values={name: [""] if name in as_text else ["", "NA"] for name in names},
             keep_default_na=False,
-        ).astype(dict.fromkeys(dtypes, _TEXT))
+        ).astype(dict.fromkeys(as_text, _TEXT))
     frame.index = pd.RangeIndex(header.first + 1, header.first + 1 + len(frame))
-    table = FileTable(frame, options.separator, notes=notes)
+    table = FileTable(frame, options, notes=notes)
     table.trim(header.top, header.skipped)
     for number, row in misfits.items():
         if number in table.frame.index:
@@ -151,19 +149,16 @@ def _has_row_names(header: Header, data: list[list[str]], quoted: bool) -> bool:
     return len(first) == len(data) and bool(quoted or item_first or (numbered and ids_follow))
 
 
-def _parse_types(data: list[list[str]], names: list[str], options: FileOptions) -> dict[str, str]:
-    """Keep as text each column in which pandas could make two labels one number, as 1 and 01.
+def _text_columns(data: list[list[str]], names: list[str], options: FileOptions) -> set[str]:
+    """Return the columns in which pandas could make two labels one number, as 1 and 01.
 
     The first rows only choose the quickest way to parse; `convert_types` decides the type.
     """
-    responses, dtypes = set(), {}
+    columns = zip(names, zip_longest(*data, fillvalue=""), strict=False)
+    numeric = {name for name, cells in columns if any(map(_QUANTITY.fullmatch, set(cells)))}
     with suppress(EirmError):  # raised later, unless a fault in the rows explains it
-        responses = set(options.responses(pd.Index(names)))
-    for at, name in enumerate(names):
-        cells = (row[at].strip() for row in data if at < len(row))
-        if options.is_text(name) or not (name in responses or any(map(_QUANTITY.fullmatch, cells))):
-            dtypes[name] = "str"
-    return dtypes
+        numeric.update(options.responses(pd.Index(names)) if options.responses else ())
+    return {name for name in names if name not in numeric or options.is_text(name)}
 
 
 def _misfit_rows(content: bytes, options: FileOptions, header: Header) -> dict[int, list[str]]:
@@ -215,7 +210,7 @@ def read_fixed_width(path: Path, options: FileOptions) -> FileTable:
     columns = {name: [line[span] for line in lines] for name, span in fields.items()}
     columns[last] = [line[fields[last]] + line[end:].rstrip() for line in lines]
     frame = pd.DataFrame(columns, index=pd.RangeIndex(1, len(lines) + 1), dtype=str)
-    table = FileTable(frame, notes=notes)
+    table = FileTable(frame, options, notes=notes)
     table.trim(0, skipped)
     return table
 

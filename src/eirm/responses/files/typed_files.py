@@ -34,7 +34,7 @@ def _numbered(frame: pd.DataFrame) -> FileTable:
         frame = frame.reset_index(names=[name or f"{UNNAMED}0" for name in frame.index.names])
     frame.columns = number_repeats([str(name) for name in frame.columns])
     frame.index = pd.RangeIndex(1, len(frame) + 1)
-    return FileTable(frame, typed=True)
+    return FileTable(frame, FileOptions(), typed=True)
 
 
 def read_statistical(path: Path, options: FileOptions) -> FileTable:

@@ -34,7 +34,7 @@ def read_workbook(path: Path, options: FileOptions) -> FileTable:
             row[left : left + 1] = grid[top][left : left + 1]
     columns = header.names(max(map(len, grid), default=0), options)
     index = pd.RangeIndex(header.first + 1, len(grid) + 1)
-    table = FileTable(pd.DataFrame(grid[header.first :], index, columns))
+    table = FileTable(pd.DataFrame(grid[header.first :], index, columns), options)
     table.notes += [f"Read sheet {name!r} of {path.name}."] if len(sheets) > 1 else []
     table.trim(header.top, header.skipped)
     return table
