@@ -17,18 +17,14 @@ def with_response_times() -> pd.DataFrame:
     return rows.assign(rt=np.random.default_rng(2).lognormal(size=len(rows)))
 
 
-def in_groups(n_persons: int, n_items: int, length: int) -> eirm.Responses:
-    return responses(n_persons, n_items, length).with_properties({"g": np.arange(n_persons) % 2})
-
-
 def observed(method: str, data: eirm.Responses) -> pd.DataFrame:
-    return eirm.dif(data, "g", reference=0, method=method).table
+    return eirm.dif(data, "group", reference="reference", method=method).table
 
 
 def two_years(n_persons: int, n_items: int) -> tuple[GLMMResult, eirm.Responses]:
     """Return one year's calibration, and the next year's responses."""
-    both = in_groups(2 * n_persons, n_items, 40)
-    first = both.groups("g") == 0
+    both = responses(2 * n_persons, n_items, 40)
+    first = both.groups("group") == "reference"
     return eirm.fit_irt(both.select(first), "2pl"), both.select(~first)
 
 
@@ -61,9 +57,9 @@ CASES = [
     *(
         Case(
             f"16,000 x 1,600, 40 each, {method}",
-            partial(in_groups, 16_000, 1_600, 40),
+            partial(responses, 16_000, 1_600, 40),
             partial(observed, method),
-            peers=[a_tenth(partial(observed, method), partial(in_groups, 1_600, 160, 40))],
+            peers=[a_tenth(partial(observed, method), partial(responses, 1_600, 160, 40))],
         )
         for method in METHODS
     ),

@@ -261,10 +261,10 @@ def entries(information: Information, rows: Ints, columns: Ints) -> Floats:
     if not isinstance(information, StructuredInformation):
         return information[np.ix_(rows, columns)]
     block = information.complete[rows][:, columns].toarray()
-    left, right = sparse.csr_array(information.missing[:, rows].T), information.missing[:, columns]
-    for start in range(0, len(rows), _COLUMNS_AT_ONCE):
-        some = slice(start, start + _COLUMNS_AT_ONCE)
-        block[some] -= (left[some] @ right).toarray()
+    for piece in information.missing.pieces(_ENTRIES_AT_ONCE):
+        left, right = sparse.csr_array(piece[:, rows].T), piece[:, columns]
+        for some in _runs(len(rows), _COLUMNS_AT_ONCE):
+            block[some] -= (left[some] @ right).toarray()
     return np.asarray(block)
 
 
