@@ -163,24 +163,28 @@ def estimate_shifts(
     if sampling.is_complex:
         unit_scores = likelihood.unit_scores(point, sampling.units)
         own = linearized_covariance(inverse, (part[:, free] for part in unit_scores), sampling)
-    # An infinite shift is tested at a finite one, which an error in the easiness moves directly.
-    of_easiness = predictors.easiness.matrix[:n_items, n_new:] * (-1 / cells.slope[:, None])
-    sensitivity = sparse.vstack([of_easiness, sparse.csr_array((1, len(coefficients)))]).toarray()
-    sensitivity[free] = -inverse @ entries(information, free, np.arange(n_new, len(at_bank)))
+    with_bank = entries(information, np.arange(n_new), np.arange(n_new, len(at_bank)))
     del information  # a bank's is as large as all that follows
-    covariance = _from_bank(bank, coefficients, sensitivity)
+    # An infinite shift is tested at a finite one, which an error in the easiness moves directly.
+    of_easiness = predictors.easiness.matrix[np.flatnonzero(~is_finite), n_new:].toarray()
+    with_bank[:n_items][~is_finite] = of_easiness / cells.slope[~is_finite, None]
+    covariance = _bank_errors(bank, coefficients, with_bank)
+    del with_bank
+    covariance[free] = inverse @ covariance[free]
+    covariance[:, free] = covariance[:, free] @ inverse
     covariance[np.ix_(free, free)] += own
     covariance = covariance[:n_items, :n_items]
     covariance[np.diag_indices(n_items)] += cells.own_variance[0] / cells.slope**2
     return ItemShifts(responses, with_bank_held, likelihood.rule, point, is_finite, covariance)
 
 
-def _from_bank(bank: FittedModel, coefficients: Ints, sensitivity: Floats) -> Floats:
-    """Return S V S', a few columns at a time, as the covariance V of a large bank is not formed."""
-    whole = bank.estimates.covariance
+def _bank_errors(bank: FittedModel, coefficients: Ints, rows: Floats) -> Floats:
+    """Return ``rows @ V @ rows.T`` in parts, as the covariance V of a large bank is not formed."""
+    whole, errors = bank.estimates.covariance, np.empty((len(rows), len(rows)))
     chosen = transformed(whole, sparse.eye_array(len(whole), format="csr")[coefficients])
-    runs = row_chunks(sensitivity, 4_000_000)
-    return np.hstack([sensitivity @ (chosen @ sensitivity[some].T) for some in runs])
+    for some in row_chunks(rows, 4_000_000):
+        errors[:, some] = rows @ (chosen @ rows[some].T)
+    return errors
 
 
 def _predictors(bank: FittedModel, cells: ItemCells) -> tuple[Predictors, Ints]:
