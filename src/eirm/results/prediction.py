@@ -167,6 +167,17 @@ def shift_information(values: RowPredictors, rows: Long) -> Floats:
     return weights
 
 
+def step_information(values: RowPredictors, rows: Long) -> Floats:
+    """Return (steps, steps, rows) the information between the predictors of ordered scores."""
+    sample, eta = rows.sample(), _finite(values.eta)
+    information = np.zeros((len(eta), *eta.shape))
+    for family, own in values.families:
+        steps = slice(len(eta) if family.ordinal else 1)
+        responses = sample.y[steps, own], sample.trials[own]
+        information[steps, steps, own] = family.information(eta[steps, own], *responses)
+    return information
+
+
 def draws(rows: ModelRows, rng: np.random.Generator) -> Iterator[Ints]:
     """Yield responses (rows,) as modelled, each time with new random effects."""
     fixed, observed = rows.predictors({}, marginal=False), rows.observed

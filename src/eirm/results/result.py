@@ -1,7 +1,7 @@
 """The result of `fit`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -47,6 +47,7 @@ from eirm.results.scoring.form import check_one_response_an_item, form_cells
 from eirm.results.scoring.item_grid import ItemGrid
 from eirm.results.scoring.items import check_at
 from eirm.results.scoring.measurement import item_grid, measurement, person_properties
+from eirm.results.scoring.nested_effects import JointItemEffects, needs_joint_effects
 from eirm.results.scoring.posteriors import check_has_abilities
 from eirm.results.scoring.responses import response_posteriors
 from eirm.results.scoring.score_table import on_reporting_scale, population_at, score_table
@@ -1067,7 +1068,11 @@ class GLMMResult(Summarized):
                 "The saved model has no item curves: either its fit gave none, or there was one "
                 "for each person. Fit again, with item= and the persons' random effect."
             )
-        return item_grid(self.fitted, self._fit.data)
+        model, data = self.fitted, self._fit.data
+        grid = item_grid(model, data)
+        if not needs_joint_effects(model, data):
+            return grid
+        return replace(grid, joint_effects=JointItemEffects.of(model, data, self._effects))
 
     @single_thread()
     def difficulties(self, at: Mapping[str, object] | None = None) -> pd.DataFrame:

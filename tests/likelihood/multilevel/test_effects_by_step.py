@@ -89,9 +89,7 @@ def test_difficulties_and_their_errors_are_near_those_of_fixed_steps(frame, mode
     theirs = fixed.difficulties()
     for ours in (model.difficulties(), free.difficulties()):
         assert (abs(ours["difficulty"] - theirs["difficulty"]) < 2 * theirs["se"]).all()
-    assert (free.difficulties()["se"] / theirs["se"]).between(0.7, 1.02).all()  # shrunken
-    assert model.difficulties()["se"].isna().all()
-    assert "nested grouping factors" in model.difficulties().attrs["note"]
+        assert (ours["se"] / theirs["se"]).between(0.7, 1.02).all()  # shrunken
     assert_allclose(model.abilities()["ability"], fixed.abilities()["ability"], atol=0.05)
 
 

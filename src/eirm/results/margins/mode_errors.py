@@ -5,18 +5,18 @@ responses' weights. A prediction at the modes has two errors beside the coeffici
 Hobert, 1998): the effects vary with covariance H^-1, and their modes move against the coefficients.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from eirm.arrays import Floats
+from eirm.arrays import Floats, Ints
 from eirm.results import prediction
 from eirm.results.fitted import LevelEffects
 from eirm.results.margins.delta import Linearization
-from eirm.results.row_predictors import ModelRows, by_level, level_places
+from eirm.results.row_predictors import ModelRows, by_level, check_one_shift, level_places
 
 
 class _Elimination(NamedTuple):
@@ -35,9 +35,8 @@ class ModeErrors:
         self._values = fitted.predictors(modes, marginal=False)
         self._with_shift = prediction.shift_information(self._values, fitted.observed)
         self._weights = self._with_shift[: fitted.model.steps].sum(axis=0)
-        self._loadings = loadings = self.loadings(fitted, modes)
-        identity = sparse.eye_array(loadings.shape[1])
-        information = sparse.csr_array(loadings.T @ (loadings * self._weights[:, None]) + identity)
+        information = self._from_responses()
+        information = sparse.csr_array(information + sparse.eye_array(information.shape[0]))
         self._stages: list[_Elimination] = []
         for name, own in self._modes.items():
             width = self._variances[name].structure.shape[1]
@@ -49,28 +48,78 @@ class ModeErrors:
                 break
             information = information[size:, size:] - information[size:, :size] @ on_rest
 
-    def loadings(self, rows: ModelRows, used: Collection[str]) -> sparse.csr_array:
-        """Return A (rows, all standard effects), which is zero for the factors not `used`."""
-        groupings, blocks = {g.name: g for g in rows.design.groupings}, []
-        n_rows = len(rows.design.person)
-        for name, own in self._modes.items():
-            width = self._variances[name].structure.shape[1]
-            shape = n_rows, len(own.levels) * width
-            if name not in used:
-                blocks.append(sparse.csr_array(shape))
-                continue
-            level = level_places(groupings[name], own)[groupings[name].index]
-            blocks.append(by_level(rows.loadings(groupings[name]), level, len(own.levels)))
-        return sparse.hstack(blocks, format="csr")
+    def loadings(
+        self, rows: ModelRows, used: Collection[str], step: int | None = None
+    ) -> sparse.csr_array:
+        """Return A (rows, all standard effects), which is zero for the factors not `used`.
+
+        Without a `step`, the effects must move all of a row's steps alike.
+        """
+        blocks = {}
+        for grouping in (g for g in rows.design.groupings if g.name in used):
+            if step is None:
+                check_one_shift(grouping)
+            own, effects = min(step or 0, grouping.steps - 1), self._modes[grouping.name]
+            level = level_places(grouping, effects)[grouping.step_levels[own]]
+            blocks[grouping.name] = rows.step_loadings(grouping)[own], level
+        return self._side_by_side(blocks, len(rows.design.person))
 
     def variance(self, loadings: sparse.csr_array) -> Floats:
         """Return the conditional variance (rows,) of some rows' Z b."""
-        variance = np.zeros(loadings.shape[0])
+        parts = (((own @ inverse) * own).sum(axis=1) for own, inverse in self._parts(loadings))
+        return np.asarray(sum(parts))
+
+    def covariances(self, levels: Mapping[str, Ints]) -> Floats:
+        """Return the joint covariance (n, effects, effects) of some factors at their `levels`."""
+        by_effect = [
+            self._parts(self._side_by_side({name: (np.tile(row, (len(at), 1)), at)}, len(at)))
+            for name, at in levels.items()
+            for row in self._variances[name].factor
+        ]
+        total: Floats = np.zeros(1)
+        for parts in zip(*by_effect, strict=True):
+            weighted = (own @ inverse for own, inverse in parts)
+            total = total + [[(one * own).sum(axis=1) for own, _ in parts] for one in weighted]
+        return np.moveaxis(total, 2, 0)
+
+    def _parts(
+        self, loadings: sparse.csr_array
+    ) -> Iterator[tuple[sparse.csr_array, sparse.csr_array]]:
+        """Yield loadings on independent parts of the effects, each with that part's covariance."""
         for inverse, on_rest in self._stages:
             own, rest = loadings[:, : inverse.shape[0]], loadings[:, inverse.shape[0] :]
-            variance += ((own @ inverse) * own).sum(axis=1)
+            yield own, inverse
             loadings = rest - own @ on_rest
-        return variance
+
+    def _side_by_side(
+        self, blocks: Mapping[str, tuple[Floats, Ints]], n_rows: int
+    ) -> sparse.csr_array:
+        """Join some factors' loadings and levels into (rows, all standard effects)."""
+        parts = []
+        for name, own in self._modes.items():
+            shape = n_rows, len(own.levels) * self._variances[name].structure.shape[1]
+            is_used = name in blocks
+            parts.append(
+                by_level(*blocks[name], len(own.levels)) if is_used else sparse.csr_array(shape)
+            )
+        return sparse.hstack(parts, format="csr")
+
+    @cached_property
+    def _loadings(self) -> sparse.csr_array:
+        return self.loadings(self._fitted, self._modes)
+
+    def _from_responses(self) -> sparse.csr_array:
+        """Return A'WA."""
+        fitted = self._fitted
+        if all(grouping.steps == 1 for grouping in fitted.design.groupings):
+            return self._loadings.T @ (self._loadings * self._weights[:, None])
+        weights = prediction.step_information(self._values, fitted.observed)
+        by_step = [self.loadings(fitted, self._modes, step) for step in range(len(weights))]
+        weighted = (
+            sum(own * weight[:, None] for own, weight in zip(by_step, row, strict=True))
+            for row in weights
+        )
+        return sum(own.T @ other for own, other in zip(by_step, weighted, strict=True))
 
     @cached_property
     def gradient(self) -> Floats:

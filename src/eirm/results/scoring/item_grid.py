@@ -16,6 +16,7 @@ from eirm.model.extended.recipes import with_predictors
 from eirm.model.roles import Role
 from eirm.numerics.codes import Distinct, constant_within, distinct_rows
 from eirm.results.margins.grid import ReferenceGrid, predictor_variables, row_weights
+from eirm.results.scoring.nested_effects import JointItemEffects
 
 #: The grid's own columns: a cell's number, and the label of a moderator's band.
 CELL, _BAND = "(cell)", "(band of {})"
@@ -43,6 +44,8 @@ class ItemGrid:
         The mean row of the ability terms, if the items have random effects.
     ability
         The mean and SD of ability in the fitted population.
+    joint_effects
+        The joint errors of the items' random effects, if their factors are nested.
     """
 
     grid: ReferenceGrid
@@ -52,6 +55,7 @@ class ItemGrid:
     facets: tuple[str, ...]
     typical: Floats
     ability: tuple[float, float] = (0.0, 1.0)
+    joint_effects: JointItemEffects | None = None
 
     @classmethod
     def of(cls, data: ModelData) -> Self:

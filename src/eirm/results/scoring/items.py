@@ -14,10 +14,8 @@ from scipy import sparse
 from eirm.arrays import Bools, Floats, Ints, Numbers, sum_by
 from eirm.errors import OptionError, listing, unknown
 from eirm.families import Family
-from eirm.formula import Grouping
 from eirm.formula.factors import Factor, as_factor, crossed, positions
 from eirm.inference.measurement import ItemCurves
-from eirm.likelihood.multilevel.hierarchy import lies_within
 from eirm.model.data import ModelData
 from eirm.model.extended.recipes import with_predictors
 from eirm.model.sample import absent_steps, dense, step_rows
@@ -29,6 +27,7 @@ from eirm.results.new_rows import new_rows
 from eirm.results.row_predictors import level_places
 from eirm.results.scoring.curves import category_probabilities, curve_families, finite
 from eirm.results.scoring.item_grid import CELL, ItemGrid
+from eirm.results.scoring.nested_effects import MOST_JOINT_EFFECTS, are_nested
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +115,7 @@ def item_cells(
         (shares, (cell[counts], np.flatnonzero(counts))), (len(example), len(rows))
     )
 
-    effects, own_variance, prior_variance = _random_effects(model, data, rows, at or {})
+    effects, own_variance, prior_variance = _random_effects(model, grid, data, at or {})
     easiness = (mean @ (predictors.easiness.values(values)[steps] + limits + effects).T).T
     of_easiness = sparse.vstack([mean @ predictors.easiness.matrix[s] for s in steps], format="csr")
     if grid.facets or at:
@@ -181,8 +180,8 @@ def difficulties(
     table.attrs["note"] = _note(model, grid, at or {}, bool(np.isnan(value).any()))
     if np.isnan(cells.own_variance).any():
         table.attrs["note"] += (
-            " There are no errors, since it sums the effects of nested grouping factors. One term, "
-            "such as (step|item) or (group|item), gives them."
+            " An error is missing where it sums the effects of nested grouping factors, and their "
+            f"covariance is unknown: for facets, new levels or over {MOST_JOINT_EFFECTS:,} effects."
         )
     return table
 
@@ -303,14 +302,15 @@ def _rows_at(
 
 
 def _random_effects(
-    model: FittedModel, data: ModelData, rows: pd.DataFrame, at: Mapping[str, object]
+    model: FittedModel, grid: ItemGrid, data: ModelData, at: Mapping[str, object]
 ) -> Floats:
     """Return (3, steps, rows) the random item effects, their conditional and prior variance.
 
     The effects of the facets that `at` names count too.
     """
-    design, totals = data.design, np.zeros((3, model.steps, len(rows)))
-    counted: list[Grouping] = []
+    design, totals = data.design, np.zeros((3, model.steps, len(data.design.person)))
+    counted, joined, joined_z = [], [], []
+    joint = grid.joint_effects
     for grouping in design.groupings:
         if grouping.name not in model.shared_effects:
             continue
@@ -318,17 +318,25 @@ def _random_effects(
         z = grouping.covariates(design.types.index)
         of_items = z * (np.array(roles) == "item")
         z = z * (np.array(roles) != "ability") if grouping.name in at else of_items
-        if not z.any():
+        is_joint = joint is not None and grouping.name in joint.levels
+        if not (z.any() or is_joint):
             continue
         level = level_places(grouping, effects)[grouping.step_levels]
         z = z * (level >= 0)[..., None]
         totals[0] += np.einsum("srj,srj->sr", z, effects.values[level])
-        totals[1] += np.einsum("sri,srij,srj->sr", z, effects.covariances[level], z)
-        if any(lies_within(grouping, other) or lies_within(other, grouping) for other in counted):
-            # Their errors largely cancel, by a covariance that a fit does not keep.
-            totals[1] = np.nan
-        counted.append(grouping)
         totals[2] += ((z @ model.variances[grouping.name].factor) ** 2).sum(axis=2)
+        if is_joint:
+            joined.append(grouping)
+            joined_z.append(np.broadcast_to(z, (model.steps, *z.shape[1:])))
+        else:
+            counted.append(grouping)
+            totals[1] += np.einsum("sri,srij,srj->sr", z, effects.covariances[level], z)
+    if joint is not None:
+        totals[1] += (
+            joint.variances(joined, joined_z) if len(joined) == len(joint.levels) else np.nan
+        )
+    if are_nested(counted):
+        totals[1] = np.nan  # their errors largely cancel, by a covariance that is not known
     return totals
 
 

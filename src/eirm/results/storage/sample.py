@@ -7,6 +7,7 @@ import pandas as pd
 
 from eirm.arrays import Floats, Ints
 from eirm.formula import to_json_value
+from eirm.formula.factors import Factor
 from eirm.formula.storage.json_values import Json
 from eirm.inference.comparison import Fingerprint, FitStatistics
 from eirm.inference.integration import Integration
@@ -18,6 +19,7 @@ from eirm.results.explained import VarianceShares
 from eirm.results.fitted import FittedModel
 from eirm.results.margins.grid import ReferenceGrid
 from eirm.results.scoring.item_grid import CELL, ItemGrid
+from eirm.results.scoring.nested_effects import JointItemEffects
 from eirm.results.storage.entries import Entry, write_number, write_numbers
 
 _STOP_REASONS = {
@@ -236,12 +238,33 @@ def _write_item_grid(grid: ItemGrid) -> Json:
         "ability_sd": write_number(grid.ability[1]),
         "mean_ability_row": write_numbers(grid.typical),
         "rows": _write_grid(grid.grid),
-    }
+    } | ({"joint_effects": _write_joint(grid.joint_effects)} if grid.joint_effects else {})
+
+
+def _write_joint(joint: JointItemEffects) -> Json:
+    factors = [
+        {"factor": name, "labels": to_json_value(own.levels), "positions": own.codes.tolist()}
+        for name, own in joint.levels.items()
+    ]
+    return {"factors": factors, "covariances": write_numbers(joint.covariances)}
+
+
+def _read_joint(entry: Entry, model: FittedModel) -> JointItemEffects:
+    levels, n_rows = {}, len(entry["covariances"].rows())
+    for name, factor in entry["factors"].named_rows("factor").items():
+        labels = factor["labels"].labels()
+        levels[name] = Factor(factor["positions"].counts(n_rows, most=len(labels) - 1), labels)
+    in_order = [name for name in model.variances if name in levels]
+    entry["factors"].require(levels and list(levels) == in_order, "must name grouping factors")
+    combinations = set(zip(*(own.codes for own in levels.values()), strict=True))
+    entry["factors"].require(0 < len(combinations) == n_rows, "must list distinct combinations")
+    size = sum(len(model.variances[name].columns) for name in levels)
+    return JointItemEffects(levels, entry["covariances"].numbers(n_rows, size, size))
 
 
 def _read_item_grid(entry: Entry, model: FittedModel) -> ItemGrid:
     mean, sd = (entry[key].number(finite=False) for key in ("ability_mean", "ability_sd"))
-    row = entry["mean_ability_row"]
+    row, joint = entry["mean_ability_row"], entry.members().get("joint_effects")
     grid = ItemGrid(
         grid=_read_grid(entry["rows"]),
         item=entry["item"].text(),
@@ -250,6 +273,7 @@ def _read_item_grid(entry: Entry, model: FittedModel) -> ItemGrid:
         facets=entry["facets"].texts(),
         typical=row.numbers(len(model.estimates.labels) if row.rows() else 0),
         ability=(mean, sd),
+        joint_effects=_read_joint(joint, model) if joint else None,
     )
     named = {CELL, grid.item, *grid.groups, *grid.conditions, *grid.facets}
     entry["rows"].require(named <= set(grid.grid.columns), "lacks a column")
