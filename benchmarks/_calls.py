@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import replace
 from functools import cached_property, partial
 from operator import methodcaller
 from pathlib import Path
@@ -187,8 +188,9 @@ def _score_command(exam: Exam) -> Callable[[], None]:
 
 
 def _of_model(name: str, *arguments: Any, source: str = "model", **options: Any) -> Call:
-    """Call a method of a result."""
-    return _call(name, "result", source, methodcaller(name, *arguments, **options))
+    """Call a method of a copy of a result, which has kept nothing from an earlier call."""
+    method = methodcaller(name, *arguments, **options)
+    return _call(name, "result", source, lambda result: method(replace(result)))
 
 
 def _on_nested(name: str, formula: str, **options: Any) -> Call:
@@ -199,6 +201,10 @@ def _run(*words: str) -> None:
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()) as errors:
         if main(words):
             raise RuntimeError(errors.getvalue())
+
+
+def _anova(*models: Any) -> Any:
+    return eirm.anova(*map(replace, models))
 
 
 def _trend(result: Any) -> Any:
@@ -243,9 +249,11 @@ CALLS = [
     _on_responses("fit, 2PL regression", partial(eirm.fit, RASCH), **_SLOPES),
     _call("fit, 2PL regression", "long frame", "long", partial(eirm.fit, RASCH), **_SLOPES),
     _on_responses("fit, moderated", partial(eirm.fit, RASCH), discrimination="0 + item + ses"),
-    Call("anova", "result", lambda exam: partial(eirm.anova, exam.smaller, exam.model)),
-    _call("abilities", "result", "model", lambda model: model.abilities()),
-    _call("predict", "result", "model", lambda model: model.predict()),
+    Call("anova", "result", lambda exam: partial(_anova, exam.smaller, exam.model)),
+    _of_model("abilities"),
+    _of_model("predict"),
+    _of_model("predict", interval=0.95)._replace(name="predict, intervals"),
+    _of_model("drop1"),
     _of_model("marginal_means", "group", scale="response"),
     _of_model("marginal_effects", "group"),
     _of_model("plausible_values", 5, seed=1),

@@ -215,13 +215,11 @@ class TabulatedCurves:
 
         def terms(abilities: Floats) -> AbilityTerms:
             # Only step lengths use the observed information here, so the expected one serves.
-            values = interpolate(abilities, likelihood, score, expected, warm_correction)
-            return AbilityTerms(values[0], values[1], values[2], values[2], values[3])
+            values = interpolate(abilities, score, expected, warm_correction)
+            return AbilityTerms(values[0], values[1], values[1], values[2])
 
         prior = self.measurement.prior_mean[persons], self.measurement.prior_sd[persons]
-        estimates = score_persons(
-            terms, *prior, method, log_likelihood=lambda at: interpolate(at, likelihood)[0]
-        )
+        estimates = score_persons(lambda at: interpolate(at, likelihood)[0], terms, *prior, method)
         return estimates.ability
 
 

@@ -83,7 +83,7 @@ class Grouping:
 
     def covariates(self, row_type: Ints) -> Floats:
         """Return (steps, rows, effects) the covariates of rows of these types."""
-        return self.matrix.reshape(self.steps, -1, self.matrix.shape[1])[:, row_type]
+        return self.matrix.reshape(self.steps, -1, self.matrix.shape[1]).take(row_type, axis=1)
 
     def for_types(self, old_type: Ints) -> Self:
         """Return the same factor for new row types, each of which copies an old one."""

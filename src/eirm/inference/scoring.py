@@ -13,17 +13,17 @@ from eirm.errors import check_choice
 METHODS = ("eap", "map", "wle")
 
 _ABILITIES_PER_CALL = 4096
+_NEAR_MODE = 1e-2  # the search for a weighted likelihood estimate starts so near the mode
 _NEGLIGIBLE = 22.0  # a fall in log density beyond which the posterior has no mass that matters
 
 
 class AbilityTerms(NamedTuple):
     """Sums over each person's responses, all (points, persons), and zero without responses.
 
-    `score` and `observed` are the first and minus the second derivative of `log_likelihood` in
+    `score` and `observed` are the first and minus the second derivative of the log-likelihood in
     ability. Over items and categories, `expected` sums P'^2 / P and `warm` sums P' P'' / P.
     """
 
-    log_likelihood: Floats
     score: Floats
     observed: Floats
     expected: Floats
@@ -41,63 +41,65 @@ class Scores:
 
 
 def score_persons(
+    log_likelihood: Callable[[Floats], Floats],
     terms: Callable[[Floats], AbilityTerms],
     prior_mean: Floats,
     prior_sd: Floats,
     method: str = "eap",
     *,
-    log_likelihood: Callable[[Floats], Floats] | None = None,
+    derivatives: Callable[[Floats], Floats] | None = None,
 ) -> Scores:
     """Score all persons at once.
 
     Parameters
     ----------
-    terms
-        Maps abilities (points, persons) to `AbilityTerms`. Many persons get few points a call.
+    log_likelihood, terms
+        Functions of abilities (points, persons). Many persons get few points a call.
     prior_mean, prior_sd : (persons,)
         The normal prior. An SD may be zero.
     method
         "eap", the posterior mean and SD; "map", the posterior mode with the error from its
         curvature; or "wle", Warm's weighted likelihood estimate, the root of score + J / 2I,
         with the error 1 / sqrt(I). Without responses the first two give the prior, the last NaN.
-    log_likelihood
-        A quicker way to ``terms(abilities).log_likelihood``, which most calls need alone.
+    derivatives
+        A quicker way to the first two terms, which the search for the mode needs alone.
 
     Examples
     --------
     >>> def one_of_two(ability):
     ...     p = 1 / (1 + np.exp(-ability))
     ...     v = p * (1 - p)
-    ...     return AbilityTerms(np.log(v), 1 - 2 * p, 2 * v, 2 * v, 2 * v * (1 - 2 * p))
-    >>> score_persons(one_of_two, np.zeros(1), np.ones(1), "wle").se.round(4)
+    ...     return AbilityTerms(1 - 2 * p, 2 * v, 2 * v, 2 * v * (1 - 2 * p))
+    >>> def log_likelihood(ability):
+    ...     return ability - 2 * np.logaddexp(0, ability)
+    >>> score_persons(log_likelihood, one_of_two, np.zeros(1), np.ones(1), "wle").se.round(4)
     array([1.4142])
     """
     method = str(method).lower()
     check_choice("scoring method", method, METHODS)
     fixed = prior_sd < 1e-8
     sd = np.where(fixed, 1.0, prior_sd)
-    values = log_likelihood or (lambda abilities: terms(abilities).log_likelihood)
 
     def at(ability: Floats) -> AbilityTerms:
         return AbilityTerms(*(term[0] for term in terms(ability[None])))
 
     def log_posterior(abilities: Floats) -> Floats:
         rows = max(1, _ABILITIES_PER_CALL // max(len(sd), 1))
-        parts = [values(abilities[k : k + rows]) for k in range(0, len(abilities), rows)]
+        parts = [log_likelihood(abilities[k : k + rows]) for k in range(0, len(abilities), rows)]
         return np.concatenate(parts) - 0.5 * ((abilities - prior_mean) / sd) ** 2
 
     def posterior_slope(ability: Floats) -> tuple[Floats, Floats]:
-        here = at(ability)
-        return here.score - (ability - prior_mean) / sd**2, np.maximum(here.observed, 0) + sd**-2
+        score, observed = (own[0] for own in (derivatives or terms)(ability[None])[:2])
+        return score - (ability - prior_mean) / sd**2, np.maximum(observed, 0) + sd**-2
 
     # Guessing can give a posterior two modes, so the search starts from the best of a scan.
     scan = prior_mean + np.minimum(sd, 2.0) * np.linspace(-3, 3, 9)[:, None]
     start = np.take_along_axis(scan, log_posterior(scan).argmax(axis=0)[None], axis=0)[0]
+    if method == "wle":
+        return _weighted_likelihood(at, _root(posterior_slope, start, _NEAR_MODE))
     ability = _root(posterior_slope, start)
     here = at(ability)
     answered = here.expected > 0
-    if method == "wle":
-        return _weighted_likelihood(at, ability, answered)
     se = np.maximum(here.observed + sd**-2, 1e-4 * sd**-2) ** -0.5
     if method == "eap":
         ability, se = _posterior_moments(log_posterior, ability, np.minimum(se, sd))
@@ -140,20 +142,22 @@ def _reliability(method: str, ability: Floats, se: Floats, weights: Floats) -> f
     return float(1 - error / total) if total > 1e-20 else np.nan
 
 
-def _weighted_likelihood(
-    at: Callable[[Floats], AbilityTerms], start: Floats, answered: Bools
-) -> Scores:
+def _weighted_likelihood(at: Callable[[Floats], AbilityTerms], start: Floats) -> Scores:
     def equation(ability: Floats) -> tuple[Floats, Floats]:
         here = at(ability)
         information = np.where(here.expected > 0, here.expected, 1.0)
         return here.score + here.warm / (2 * information), information
 
-    ability = np.where(answered, _root(equation, start), np.nan)
-    information = equation(np.nan_to_num(ability))[1]
-    return Scores("wle", ability, np.where(answered, information**-0.5, np.nan), answered)
+    ability = _root(equation, start)
+    information = at(ability).expected
+    answered = information > 0
+    se = np.where(answered, information, np.nan) ** -0.5
+    return Scores("wle", np.where(answered, ability, np.nan), se, answered)
 
 
-def _root(equation: Callable[[Floats], tuple[Floats, Floats]], start: Floats) -> Floats:
+def _root(
+    equation: Callable[[Floats], tuple[Floats, Floats]], start: Floats, tolerance: float = 1e-10
+) -> Floats:
     """Find where each function falls through zero, by secant steps kept inside a bracket.
 
     `equation` gives the values and a positive guess at minus their slopes.
@@ -164,7 +168,7 @@ def _root(equation: Callable[[Floats], tuple[Floats, Floats]], start: Floats) ->
         low, high = np.where(value > 0, point, low), np.where(value < 0, point, high)
         reach = 1.0 + count
         step = np.clip(value / fall, -reach, reach)
-        moving = (np.abs(step) > 1e-10) & (high - low > 1e-10)
+        moving = (np.abs(step) > tolerance) & (high - low > tolerance)
         if not moving.any():
             break
         trial = np.where(moving, point + step, point)

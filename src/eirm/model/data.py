@@ -180,7 +180,7 @@ class ModelData:
         assert self.source is not None
         rows, person = self.observed.rows(self.observed.pattern)
         levels, codes = [self.persons, self.source.items], [person, self.observed.item[rows]]
-        return pd.MultiIndex(levels, codes, names=["person", "item"])
+        return pd.MultiIndex(levels, codes, names=["person", "item"], verify_integrity=False)
 
 
 def scale_items(frame: pd.DataFrame, item_column: str | None) -> Factor:

@@ -119,7 +119,9 @@ def runs_of(lengths: Ints, chosen: Ints) -> tuple[Ints, Ints]:
     """
     owner = np.repeat(np.arange(len(chosen)), lengths[chosen])
     gaps = np.cumsum(lengths)[chosen] - np.cumsum(lengths[chosen])
-    return np.arange(len(owner)) + gaps[owner], owner
+    members = gaps.take(owner)
+    members += np.arange(len(owner))
+    return members, owner
 
 
 def all_differ(values: NDArray[np.generic]) -> bool:

@@ -71,9 +71,29 @@ class ModelRows:
 
     def __init__(self, model: FittedModel, data: ModelData) -> None:
         self.model, self.observed, self._data = model, data.long(), data
-        self.design = self.observed.design
         self._predictors, self._coefficients = data.predictors, model.estimates.values
-        self._steps = step_rows(self.design, model.steps)
+
+    @property
+    def design(self) -> Design:
+        """That of the rows."""
+        return self.observed.design
+
+    @property
+    def _steps(self) -> Ints:
+        return step_rows(self.design, self.model.steps)
+
+    def some(self, rows: Ints | slice) -> "ModelRows":
+        """Return the model on some of these rows. All row types, persons and levels stay."""
+        design, observed = self.design, self.observed
+        design = replace(
+            design,
+            types=replace(design.types, index=design.types.index[rows]),
+            person=design.person[rows],
+            groupings=tuple(replace(g, index=g.index[rows]) for g in design.groupings),
+        )
+        trials = None if observed.trials is None else observed.trials[rows]
+        some = replace(observed, design=design, response=observed.response[rows], trials=trials)
+        return ModelRows(self.model, replace(self._data, observed=some))
 
     def predictors(self, effects: Mapping[str, LevelEffects], marginal: bool) -> RowPredictors:
         """Return the predictors with the grouping factors in `effects` at those values.
@@ -242,7 +262,7 @@ def level_places(grouping: Grouping, effects: LevelEffects) -> Ints:
 def row_effects(design: Design, grouping: Grouping, values: Floats) -> Floats:
     """Return Z b (steps or 1, rows) for one grouping factor's effects (levels, effects)."""
     z = grouping.covariates(design.types.index)
-    return np.einsum("srj,srj->sr", z, values[grouping.step_levels])
+    return np.einsum("srj,srj->sr", z, values.take(grouping.step_levels, axis=0))
 
 
 def check_one_shift(grouping: Grouping) -> None:

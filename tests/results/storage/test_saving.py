@@ -30,7 +30,7 @@ FIELDS = {
     "Variable": 4, "Contrasts": 7, "ResponseCoding": 3, "Scale": 6, "Roles": 8, "Extension": 2,
     "HeldValues": 5, "ParameterMap": 2, "Estimates": 9, "VarianceComponent": 7, "Covariance": 5,
     "LevelEffects": 3, "FitRecord": 7, "Integration": 7, "FitStatistics": 16,
-    "VarianceShares": 3, "ItemGrid": 7, "ReferenceGrid": 3,
+    "VarianceShares": 3, "ItemGrid": 8, "ReferenceGrid": 3,
 }  # fmt: skip
 #: These follow from a formula's text and levels, or from a family's name.
 DERIVED = {"Formula", "CodedTerm", "Binomial", "Poisson", "Adjacent", "Cumulative"}

@@ -144,7 +144,9 @@ def _on_own_nodes(
     for block in lay_out(sample, no_columns, np.ones((len(curves.slope), 1))):
         answers, at = _Answers(curves, block), block.cells
         prior = mean[example[at]], sd[example[at]]
-        own = score_persons(answers.terms, *prior, method, log_likelihood=answers.log_likelihood)
+        own = score_persons(
+            answers.log_likelihood, answers.terms, *prior, method, derivatives=answers.derivatives
+        )
         ability[at], se[at], answered[at] = own.ability, own.se, own.answered
     return Scores(method, ability[cell], se[cell], answered[cell] > 0)
 
@@ -174,23 +176,24 @@ class _Rows:
             return np.asarray(self.family.loglik(eta, self.y, self.trials).sum(axis=0))
         return np.asarray(self._guessed(eta)[0].sum(axis=0))
 
+    def derivatives(self, abilities: Floats) -> tuple[Floats, Floats]:
+        eta = self.intercept + self.slope * abilities
+        if self.guessing.any():
+            _, (score, _), ((weight, _), _) = self._guessed(eta)
+        else:
+            by_step = self.family.derivatives(eta, self.y, self.trials)
+            score, weight = by_step.score.sum(axis=0), by_step.weight.sum(axis=0)
+        return _summed(score, self.slope), _summed(weight, self.slope**2)
+
     def terms(self, abilities: Floats) -> AbilityTerms:
         family, slope = self.family, self.slope
         eta = self.intercept + slope * abilities
         expected, warm = family.fisher(eta)
         if self.guessing.any():
-            loglik, (score, _), ((weight, _), _) = self._guessed(eta)
             known = known_share(family.mean(eta)[0], self.guessing)
             expected, warm = expected * known, warm * known
-        else:
-            loglik = family.loglik(eta, self.y, self.trials)
-            score, weight = (
-                d.sum(axis=0) for d in family.derivatives(eta, self.y, self.trials)[:2]
-            )
         return AbilityTerms(
-            loglik.sum(axis=0),
-            _summed(score, slope),
-            _summed(weight, slope**2),
+            *self.derivatives(abilities),
             _summed(expected, self.trials * slope**2),
             _summed(warm, self.trials * slope**3),
         )
@@ -215,22 +218,21 @@ class _LogisticRows(_Rows):
         odds -= self.intercept[0]
         return np.exp(np.clip(odds, -_LARGEST_LOGIT, _LARGEST_LOGIT, out=odds), out=odds)
 
-    def _from_odds(self, odds: Floats, total: Floats) -> Floats:
-        base, gain = self._numerator
+    def log_likelihood(self, abilities: Floats) -> Floats:
+        odds, (base, gain) = self._odds(abilities), self._numerator
         chances = gain * odds
         chances += base
-        chances /= total
+        odds += 1
+        chances /= odds
         runs = range(0, len(chances), _RUN)
         return np.sum([np.log(chances[k : k + _RUN].prod(axis=0)) for k in runs], axis=0)
 
-    def log_likelihood(self, abilities: Floats) -> Floats:
-        odds = self._odds(abilities)
-        return self._from_odds(odds, 1 + odds)
+    def derivatives(self, abilities: Floats) -> tuple[Floats, Floats]:
+        return self.terms(abilities)[:2]
 
     def terms(self, abilities: Floats) -> AbilityTerms:
         odds, (squares, cubes) = self._odds(abilities), self._powers
-        total = 1 + odds
-        knows = 1 / total
+        knows = 1 / (1 + odds)
         fails, expected = odds * knows, self.trials * knows
         bend, information = fails - knows, expected * fails
         if self.guessing.any():
@@ -241,7 +243,6 @@ class _LogisticRows(_Rows):
         else:
             score, weight = self.y[0] - expected, information
         return AbilityTerms(
-            self._from_odds(odds, total),
             _summed(score, self.slope),
             _summed(weight, squares),
             _summed(information, squares),
@@ -279,6 +280,9 @@ class _Answers:
             sum(part.log_likelihood(ability[None]) for part in self._parts) for ability in abilities
         ]
         return np.vstack(by_point)
+
+    def derivatives(self, abilities: Floats) -> Floats:
+        return np.sum([part.derivatives(abilities) for part in self._parts], axis=0)
 
     def terms(self, abilities: Floats) -> AbilityTerms:
         return AbilityTerms(*np.sum([part.terms(abilities) for part in self._parts], axis=0))

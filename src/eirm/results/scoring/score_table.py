@@ -176,6 +176,10 @@ def _by_raw_score(
     """Score each sufficient total. The derivatives are then the cumulants of the total."""
     slope, total = cells.slope[0], np.arange(n_scores)
 
+    def log_likelihood(abilities: Floats) -> Floats:
+        of_zero = np.maximum(_chances(cells, abilities.ravel())[:, 0], np.finfo(float).eps)
+        return slope * total * abilities + np.log(of_zero).sum(axis=0).reshape(abilities.shape)
+
     def terms(abilities: Floats) -> AbilityTerms:
         chances = _chances(cells, abilities.ravel())
         category = np.arange(chances.shape[1])[:, None]
@@ -183,15 +187,15 @@ def _by_raw_score(
         cumulants = [expected.sum(axis=(0, 1))]
         cumulants += [(chances * (category - expected) ** k).sum(axis=(0, 1)) for k in (2, 3)]
         first, second, third = (own.reshape(abilities.shape) for own in cumulants)
-        of_zero = np.log(np.maximum(chances[:, 0], np.finfo(float).eps)).sum(axis=0)
         information = slope**2 * second
         return AbilityTerms(
-            log_likelihood=slope * total * abilities + of_zero.reshape(abilities.shape),
             score=slope * (total - first),
             observed=information,
             expected=information,
             warm=slope**3 * third,
         )
 
-    scores = score_persons(terms, np.full(n_scores, mean), np.full(n_scores, sd), method)
+    scores = score_persons(
+        log_likelihood, terms, np.full(n_scores, mean), np.full(n_scores, sd), method
+    )
     return scores.ability, scores.se

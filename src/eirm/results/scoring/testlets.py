@@ -44,7 +44,7 @@ def score_with_testlets(
         tables = _tabulate(curves, sample, testlets, rows, grid, with_information=method == "wle")
         splines = _Splines(grid, *tables)
         prior = mean[persons], sd[persons]
-        parts.append(score_persons(splines.terms, *prior, method, log_likelihood=splines.values))
+        parts.append(score_persons(splines.values, splines.terms, *prior, method))
     ability, se, answered = (
         np.concatenate([getattr(part, name) for part in parts])
         for name in ("ability", "se", "answered")
@@ -137,9 +137,9 @@ class _Splines:
         return self._at(self._log_likelihood, abilities)[0]
 
     def terms(self, abilities: Floats) -> AbilityTerms:
-        value, score, bend = self._at(self._log_likelihood, abilities)
+        _, score, bend = self._at(self._log_likelihood, abilities)
         information, change, _ = self._at(self._information, abilities)
-        return AbilityTerms(value, score, -bend, information, change)
+        return AbilityTerms(score, -bend, information, change)
 
     def _at(self, coefficients: Floats, abilities: Floats) -> tuple[Floats, Floats, Floats]:
         grid = self._grid

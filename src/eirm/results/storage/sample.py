@@ -238,11 +238,12 @@ def _write_item_grid(grid: ItemGrid) -> Json:
         "ability_sd": write_number(grid.ability[1]),
         "mean_ability_row": write_numbers(grid.typical),
         "rows": _write_grid(grid.grid),
-    } | ({"joint_effects": _write_joint(grid.joint_effects)} if grid.joint_effects else {})
+        **({"joint_effects": _write_joint(grid.joint_effects)} if grid.joint_effects else {}),
+    }
 
 
 def _write_joint(joint: JointItemEffects) -> Json:
-    factors = [
+    factors: list[Json] = [
         {"factor": name, "labels": to_json_value(own.levels), "positions": own.codes.tolist()}
         for name, own in joint.levels.items()
     ]
