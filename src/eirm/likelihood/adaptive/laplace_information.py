@@ -51,18 +51,18 @@ def laplace_information(
     run_bend = pool(bend)
 
     # F's second derivatives: in a slot and its loadings, in the mode, and in Lambda.
-    lam, along = (
-        np.einsum("dic,ic->dc", scale, multiplier),
-        np.einsum("dic,kic->kdc", scale, loading),
-    )
-    half = -at_mode.weight[:, :, None] * lam - at_mode.slope[:, :, None] * spread(along)
+    lam = np.einsum("dic,ic->dc", scale, multiplier)
+    half = -at_mode.slope[:, :, None] * spread(np.einsum("dic,kic->kdc", scale, loading))
+    half -= at_mode.weight[:, :, None] * lam
     with_loadings = half - bend[:, :, None] * mode
     in_mode = -np.einsum("kic,kjc->ijc", loading * run_bend[:, None], loading)
     in_mode -= np.einsum("dic,djc->ijc", scale, scale)
     run_with_loadings = pool(with_loadings)
-    in_loadings = run_with_loadings[:, :, None] * mode + mode[:, None] * pool(half)[:, None]
-    in_loadings -= weight[:, None, None] * np.einsum("dic,gic->dgc", scale, scale)
-    in_theta = between_entries(z, in_loadings * block.weights, entries)
+    in_loadings = run_with_loadings[:, :, None] * (mode * block.weights)
+    in_loadings += (mode * block.weights)[:, None] * pool(half)[:, None]
+    in_loadings -= weight[:, None, None] * np.einsum("dic,gic,c->dgc", scale, scale, block.weights)
+    in_theta = between_entries(z, in_loadings, entries)
+    del half, in_loadings  # of a large block, fewer arrays stay in cache
 
     def by_effect(values: Floats) -> Floats:
         """Sum (runs, ..., cells) against the covariate of each entry of Lambda."""
@@ -71,7 +71,8 @@ def laplace_information(
     # For each entry of Lambda: the move of the mode, F_xm, and the direct change in curvature.
     one, other = np.triu_indices(size)
     norm = np.where(one == other, np.sqrt(0.5), 1.0)[:, None]
-    squares = loading[:, one] * loading[:, other] * norm
+    squares = loading[:, one] * norm
+    squares *= loading[:, other]
     third = np.einsum("kpc,kic->pic", squares * slope[:, None], loading)
     own_mode, own_scale = mode[dimension][:, None], scale[dimension]
     weighted = by_effect(weight[:, None] * loading)
@@ -88,18 +89,18 @@ def laplace_information(
 
     # The same for each slot's predictor.
     slot_weight, slot_slope = at_mode.weight[:, :, None], at_mode.slope[:, :, None]
-    half_bent = spread(np.einsum("ijc,kjc->kic", in_mode / 2, loading))
-    of_slots = _signed_terms(
-        -slot_weight * spread(loading),
-        -bend[:, :, None] * spread(loading) - slot_weight * half_bent,
-        slot_slope * spread(squares) - slot_weight * spread(cellwise_products(loading, third)),
-    )
+    with_mode = slot_weight * spread(np.einsum("ijc,kjc->kic", in_mode / -2, loading))
+    with_mode -= bend[:, :, None] * spread(loading)
+    change = slot_slope * spread(squares)
+    change -= slot_weight * spread(cellwise_products(loading, third))
+    of_slots = _signed_terms(-slot_weight * spread(loading), with_mode, change)
+    del squares, with_mode, change
 
     signs = np.where(np.arange(of_theta.shape[1]) < size, -1.0, 1.0)[:, None]
     of_shifts = np.concatenate([of_slots.sum(axis=(0, 1))[None], of_theta]) * (
         signs * block.weights
     )
-    cross = -cellwise_products(of_slots, of_shifts)
+    cross = cellwise_products(of_slots, -of_shifts)
     cross[:, :, 0] += bend * block.weights
     cross[:, :, 1:] -= spread(z[:, effect]) * (with_loadings * block.weights)[:, :, dimension]
     theta = -in_theta - summed_products(of_theta, of_shifts[1:])
@@ -129,5 +130,10 @@ def _within_slots(integrand: Integrand, mode: Floats, b: Floats, q: Floats) -> F
 
 def _signed_terms(move: Floats, with_mode: Floats, change: Floats) -> Floats:
     """Write P Q' + Q P' + R R' as squares (..., n, cells), of which the first r are negative."""
-    root = np.sqrt(0.5)
-    return np.concatenate([(move - with_mode) * root, (move + with_mode) * root, change], axis=-2)
+    size = move.shape[-2]
+    terms = np.empty((*move.shape[:-2], 2 * size + change.shape[-2], move.shape[-1]))
+    np.subtract(move, with_mode, out=terms[..., :size, :])
+    np.add(move, with_mode, out=terms[..., size : 2 * size, :])
+    terms[..., : 2 * size, :] *= np.sqrt(0.5)
+    terms[..., 2 * size :, :] = change
+    return terms
