@@ -26,6 +26,7 @@ Other = TypeVar("Other")
 
 #: Fewer blocks do not repay the start of the threads.
 _FEWEST_BLOCKS = 4
+#: Nor do fewer rows.
 _LONG_TABLE = 100_000
 #: By default. More would mostly wait for Python's interpreter lock.
 _MOST_THREADS = 4
@@ -88,17 +89,20 @@ def cut(length: int, size: int) -> list[slice]:
     return [slice(length * k // count, length * (k + 1) // count) for k in range(count)]
 
 
-def map_blocks(function: Callable[[Block], Result], blocks: Iterable[Block]) -> Iterator[Result]:
+def map_blocks(
+    function: Callable[[Block], Result], blocks: Iterable[Block], *, n_rows: int = _LONG_TABLE
+) -> Iterator[Result]:
     """Yield ``function(block)`` for each block in order, working a few ahead on threads.
 
     The function must write to nothing that another block uses: add the results up in the loop that
     takes them. A block should take a millisecond or more, in NumPy calls on large arrays, which
     release the interpreter lock. ``@`` keeps it if the product has few entries, however long their
     sums are, and ``np.dot`` does not. Inside a threaded block, further calls take no threads.
+    Where a small model has many blocks too, `n_rows` tells its size.
     """
     blocks = iter(blocks)
     first = list(islice(blocks, _FEWEST_BLOCKS))
-    count = thread_count() if len(first) == _FEWEST_BLOCKS else 1
+    count = thread_count() if len(first) == _FEWEST_BLOCKS and n_rows >= _LONG_TABLE else 1
     if count == 1:
         return map(function, chain(first, blocks))
     return _on_threads(function, chain(first, blocks), count)

@@ -175,9 +175,11 @@ def lay_out(sample: Sample, fixed: Columns, z: Floats, packed: bool = False) -> 
     both_large = np.minimum(rows[:-1], rows[1:]) > _LARGE_BOOKLET
     new_booklet = both_large & (lengths[order[cuts]] > _LONG_TEST)
     new_size = size[order[cuts]] != size[order[cuts - 1]]
-    members = []
+    members, most_entries = [], _ENTRIES_PER_BLOCK
+    if packed:  # that caller gives each thread whole blocks
+        most_entries = min(most_entries, max(sample.y.size // 3, most_entries // 4))
     for similar in np.split(order, cuts[new_booklet | new_size]):
-        at_once = ceil(_ENTRIES_PER_BLOCK / (len(sample.y) * int(lengths[similar].max())))
+        at_once = ceil(most_entries / (len(sample.y) * int(lengths[similar].max())))
         members += [similar[some] for some in cut(len(similar), at_once)]
     return map_blocks(
         lambda cells: _block(sample, fixed, z, cells, starts[cells], lengths[cells], packed),

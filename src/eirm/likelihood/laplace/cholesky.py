@@ -6,16 +6,22 @@ L^-T [(I + Q G') L^-1, -Q] (Takahashi, Fagan and Chin, 1973).
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import blas, lapack
 
 from eirm.arrays import Floats, Ints
-from eirm.likelihood.laplace.ordering import BlockLayout, Panel
+from eirm.likelihood.laplace.ordering import Batch, BlockLayout, Panel
+from eirm.numerics.threads import cut, map_blocks
 
-_PAIRS_AT_ONCE = 30_000
+_Result = TypeVar("_Result")
+
+_PAIRS_AT_ONCE = 100_000
+_ENTRIES_AT_ONCE = 250_000
 _LARGEST_BY_ROWS = 6
 _ENTRIES_WORTH_A_CALL = 4_000
 
@@ -46,23 +52,22 @@ class Cholesky:
 
     def solve(self, vector: Floats) -> Floats:
         """Return H^-1 vector."""
-        x = vector.copy()
-        for step in self._steps:
-            step.forward(x)
+        x = self._forward(vector)
         if self._layout.crossed:
-            half = blas.dtrsv(self._root, x[self._crossed], lower=True)
-            x[self._crossed] = blas.dtrsv(self._root, half, lower=True, trans=1)
+            x[self._crossed] = blas.dtrsv(self._root, x[self._crossed], lower=True, trans=1)
         for step in reversed(self._steps):
             step.backward(x)
         return x
 
     def quadratic_form(self, columns: Floats | sparse.csc_array) -> Floats:
         """Return B' H^-1 B for a matrix B (variables, columns)."""
-        transposed = columns.T
-        form = np.empty((columns.shape[1], columns.shape[1]))
-        for k in range(len(form)):
-            form[k] = transposed @ self.solve(dense_column(columns, k))
-        return form
+        transposed, n_columns = columns.T, columns.shape[1]
+        each = partial(map_blocks, blocks=range(n_columns), n_rows=len(self._entries))
+        if isinstance(transposed, np.ndarray):
+            halves = np.empty(transposed.shape)
+            list(each(lambda k: np.copyto(halves[k], self._forward(transposed[k]))))
+            return halves @ halves.T
+        return np.array(list(each(lambda k: transposed @ self.solve(dense_column(columns, k)))))
 
     def inverse(self, probes: Floats | None = None) -> Floats:
         """Return the entries of H^-1 that the layout stores.
@@ -82,6 +87,15 @@ class Cholesky:
         for step in reversed(self._steps):
             step.invert(inverse)
         return inverse
+
+    def _forward(self, vector: Floats) -> Floats:
+        """Return L^-1 vector, where H = L L'."""
+        x = vector.copy()
+        for step in self._steps:
+            step.forward(x)
+        if self._layout.crossed:
+            x[self._crossed] = blas.dtrsv(self._root, x[self._crossed], lower=True)
+        return x
 
 
 class _Step(ABC):
@@ -165,7 +179,9 @@ class _Dense(_Step):
                 for k in range(size):
                     target[:, k] -= np.add.reduceat(tail[:, k, None] * tail, starts)
         if layout.crossed:
-            _remainder(layout, entries)[...] -= self._crossed.T @ self._crossed
+            remainder = _remainder(layout, entries)
+            for squares in map_blocks(lambda own: own.T @ own, self._in_runs(self._crossed)):
+                remainder -= squares
 
     def pass_on(self, own: Floats, x: Floats) -> None:
         own = own.ravel()
@@ -188,7 +204,9 @@ class _Dense(_Step):
         nested = out.shape[1] - self.layout.crossed
         out[:, :nested] = 0.0
         if self.layout.crossed:
-            np.matmul(self._crossed, _remainder(self.layout, inverse), out=out[:, nested:])
+            remainder = _remainder(self.layout, inverse)
+            runs = zip(self._in_runs(self._crossed), self._in_runs(out[:, nested:]), strict=True)
+            list(map_blocks(lambda run: np.matmul(run[0], remainder, out=run[1]), runs))
         for panel, owner, starts, first in self._ancestors:
             source, size = _rows(panel, inverse), panel.shape[1]
             tail, target = self._flat[:, first:], out[:, first:]
@@ -203,6 +221,11 @@ class _Dense(_Step):
                     target[:, k] += np.einsum("ij,ij->i", tail[:, size:], row[:, size:])
                     target += np.multiply(row, tail[:, k, None], out=row)
 
+    def _in_runs(self, rows: Floats) -> list[Floats]:
+        """Cut the remainder's columns into runs of rows that outweigh their cross products."""
+        width = rows.shape[1]
+        return [rows[some] for some in cut(len(rows), max(_ENTRIES_AT_ONCE // width, 4 * width))]
+
 
 class _Compressed(_Step):
     """A panel whose blocks each hold the few columns that they meet.
@@ -213,14 +236,19 @@ class _Compressed(_Step):
 
     def __init__(self, layout: BlockLayout, number: int, entries: Floats) -> None:
         super().__init__(layout, number, entries)
-        left, right = np.triu_indices(self.border.shape[2])
-        for blocks, positions in self._pairs(left, right):
-            border = self.border[blocks]
-            products = np.einsum("bij,bij->bj", border.take(left, 2), border.take(right, 2))
-            np.subtract.at(entries, positions.ravel(), products.ravel())
-        for _, spread, _, positions in self._shared():
+        self._left, self._right = np.triu_indices(self.border.shape[2])
+
+        def products(batch: Batch) -> tuple[Ints, Floats]:
+            if batch.columns is None:
+                border = self.border[batch.blocks]
+                pairs = border.take(self._left, 2), border.take(self._right, 2)
+                return self._pairs(batch).ravel(), np.einsum("bij,bij->bj", *pairs).ravel()
+            spread, _, positions = self._shared(batch)
             upper = ~np.tri(len(positions), k=-1, dtype=bool)
-            np.subtract.at(entries, positions[upper], (spread.T @ spread)[upper])
+            return positions[upper], (spread.T @ spread)[upper]
+
+        for positions, values in self._map_batches(products):
+            np.subtract.at(entries, positions, values)
 
     def pass_on(self, own: Floats, x: Floats) -> None:
         np.subtract.at(x, self._columns.ravel(), np.einsum("bi,bij->bj", own, self.border).ravel())
@@ -229,40 +257,48 @@ class _Compressed(_Step):
         return np.einsum("bij,bj->bi", self.border, x[self._columns])
 
     def times_inverse(self, inverse: Floats, out: Floats) -> None:
-        left, right = np.triu_indices(self.border.shape[2])
         pair = np.zeros((self.border.shape[2],) * 2, dtype=np.intp)
-        pair[left, right] = pair[right, left] = np.arange(len(left))
-        for blocks, positions in self._pairs(left, right):
-            out[blocks] = self.border[blocks] @ inverse.take(positions).take(pair, axis=1)
-        for blocks, spread, places, positions in self._shared():
-            out[blocks] = (spread @ inverse.take(positions)).take(places)
+        pair[self._left, self._right] = pair[self._right, self._left] = np.arange(len(self._left))
+
+        def of_batch(batch: Batch) -> None:
+            if batch.columns is None:
+                own = inverse.take(self._pairs(batch)).take(pair, axis=1)
+                out[batch.blocks] = self.border[batch.blocks] @ own
+            else:
+                spread, places, positions = self._shared(batch)
+                out[batch.blocks] = (spread @ inverse.take(positions)).take(places)
+
+        list(self._map_batches(of_batch))
 
     @property
     def _columns(self) -> Ints:
         assert self.panel.columns is not None
         return self.panel.columns
 
-    def _pairs(self, left: Ints, right: Ints) -> Iterator[tuple[slice, Ints]]:
-        """Yield some blocks at a time, with where the pairs of their columns are stored."""
-        count = 1 + _PAIRS_AT_ONCE // max(len(left), 1)
-        for run in (batch.blocks for batch in self.panel.batches if batch.columns is None):
-            for start in range(run.start, run.stop, count):
-                blocks = slice(start, min(start + count, run.stop))
-                columns = self._columns[blocks]
-                ends, offsets = self.layout.row_end[columns], self.layout.from_end[columns]
-                yield blocks, ends.take(left, 1) - offsets.take(right, 1)
+    def _map_batches(self, function: Callable[[Batch], _Result]) -> Iterator[_Result]:
+        count, batches = 1 + _PAIRS_AT_ONCE // max(len(self._left), 1), []
+        for batch in self.panel.batches:
+            first, end = batch.blocks.start, batch.blocks.stop
+            runs = cut(end - first, count) if batch.columns is None else [slice(0, end - first)]
+            batches += [batch._replace(blocks=slice(first + r.start, first + r.stop)) for r in runs]
+        return map_blocks(function, batches, n_rows=self.border.size)
 
-    def _shared(self) -> Iterator[tuple[slice, Floats, Ints, Ints]]:
-        """Yield a batch's blocks, G spread out, G's places in that, and its pairs' positions."""
-        for blocks, columns, own in self.panel.batches:
-            if columns is None or own is None:
-                continue
-            spread = np.zeros((len(own) * self.size, len(columns)))
-            starts = np.arange(len(spread)).reshape(-1, self.size, 1) * len(columns)
-            places = starts + own[:, None]
-            spread.ravel()[places] = self.border[blocks]
-            upper = self.layout.row_end[columns][:, None] - self.layout.from_end[columns]
-            yield blocks, spread, places, np.where(columns[:, None] <= columns, upper, upper.T)
+    def _pairs(self, batch: Batch) -> Ints:
+        """Return where the pairs of each block's columns are stored."""
+        columns = self._columns[batch.blocks]
+        ends, offsets = self.layout.row_end[columns], self.layout.from_end[columns]
+        return ends.take(self._left, 1) - offsets.take(self._right, 1)
+
+    def _shared(self, batch: Batch) -> tuple[Floats, Ints, Ints]:
+        """Return G spread out, G's places in that, and the positions of the columns' pairs."""
+        blocks, columns, own = batch
+        assert columns is not None and own is not None
+        spread = np.zeros((len(own) * self.size, len(columns)))
+        starts = np.arange(len(spread)).reshape(-1, self.size, 1) * len(columns)
+        places = starts + own[:, None]
+        spread.ravel()[places] = self.border[blocks]
+        upper = self.layout.row_end[columns][:, None] - self.layout.from_end[columns]
+        return spread, places, np.where(columns[:, None] <= columns, upper, upper.T)
 
 
 def dense_column(matrix: Floats | sparse.csc_array, k: int) -> Floats:

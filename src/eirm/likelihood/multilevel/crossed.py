@@ -341,6 +341,8 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
         inner = np.reshape(columns, (len(columns), outer.layout.size)).T
         if self._dense_columns is None:
             fixed = outer.fixed_border(loadings, conditional)
+            if isinstance(fixed, np.ndarray):
+                return np.hstack([fixed, inner])
             return sparse.hstack([fixed, sparse.csc_array(inner)], format="csc")
         borders = (outer.border(loadings, conditional, column) for column in self._dense_columns)
         return np.column_stack([*borders, inner])

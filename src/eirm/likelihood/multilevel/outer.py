@@ -17,13 +17,13 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy import sparse
 
-from eirm.arrays import Floats, Ints
-from eirm.formula.design import Design
+from eirm.arrays import Floats, Ints, Matrix
+from eirm.formula.design import Design, Part
 from eirm.likelihood.laplace.cholesky import Cholesky
 from eirm.likelihood.laplace.ordering import BlockLayout, LatentFactor
 from eirm.likelihood.multilevel.conditional import ConditionalLikelihood, Leverages
 from eirm.model.covariance import Covariance, split
-from eirm.model.sample import person_rows, step_rows
+from eirm.model.sample import Columns, person_rows, step_rows
 from eirm.numerics.hashing import mix
 from eirm.numerics.partition import Partition
 
@@ -33,6 +33,8 @@ _MANY_CROSSED, _PROBES = 1_000, 128
 #: Rows are taken so many at a time, so that what is worked out for them stays in cache.
 _ROWS_AT_ONCE = 32_768
 _MANY_ROWS = 500_000
+#: A dense table is the quicker with up to so many entries for each value that is added to it.
+_DENSE_ENTRIES = 3
 
 
 class OuterEffects:
@@ -200,22 +202,32 @@ class OuterEffects:
             product[:, rows] += np.einsum("ksr,kr->sr", conditional.missing[..., rows], auxiliary)
         return product
 
-    def fixed_border(
-        self, loadings: Floats, conditional: ConditionalLikelihood
-    ) -> sparse.csc_array:
-        """Return `border` for every column of the design matrix X, (variables, columns)."""
+    def fixed_border(self, loadings: Floats, conditional: ConditionalLikelihood) -> Matrix:
+        """Return `border` for every column of the design matrix X, (variables, columns).
+
+        It is dense where the persons meet most of the row types.
+        """
         design, size = self.design, self.layout.size
         values = np.concatenate([conditional.missing, loadings[:, None] * conditional.weight])
         variables = np.concatenate([self._auxiliary, self._variables])[:, None]
-        parts = [(design.types, values, step_rows(design, values.shape[1]))]
-        if design.persons.matrix.nnz:
-            parts.append((design.persons, values.sum(axis=1, keepdims=True), person_rows(design)))
-        total = sparse.csc_array((size, design.types.matrix.shape[1]))
-        for part, entries, rows in parts:
+        is_dense = size * max(design.types.matrix.shape) <= _DENSE_ENTRIES * values.size
+
+        def table(entries: Floats, rows: Ints, part: Part) -> sparse.coo_array:
             where = tuple(np.broadcast_to(a, entries.shape).ravel() for a in (variables, rows))
-            table = sparse.csr_array((entries.ravel(), where), (size, len(part.offset)))
-            total = total + table @ part.matrix
-        return sparse.csc_array(total)
+            return sparse.coo_array((entries.ravel(), where), (size, len(part.offset)))
+
+        by_type, x = (
+            table(values, step_rows(design, values.shape[1]), design.types),
+            design.types.matrix,
+        )
+        total = by_type.toarray() @ x.toarray() if is_dense else by_type.tocsr() @ x
+        if not design.persons.matrix.nnz:
+            return total
+        at, w = Columns.of(design.persons.matrix)
+        by_person = table(_over_steps(values)[:, None], person_rows(design), design.persons)
+        return (
+            total + sparse.csr_array(by_person @ w) @ sparse.eye_array(x.shape[1], format="csr")[at]
+        )
 
     def _stretches(self) -> Iterator[slice]:
         starts = range(0, self._variables.shape[1], _ROWS_AT_ONCE)
