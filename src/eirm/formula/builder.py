@@ -33,6 +33,7 @@ from eirm.formula.parser import Formula
 from eirm.formula.rows import STEP, Dropped, check_frame, select_columns, select_complete
 from eirm.formula.storage import recipe_parts
 from eirm.formula.storage.json_values import DAMAGE, Json, to_json_value
+from eirm.numerics.threads import side_by_side
 
 
 @dataclass(frozen=True, eq=False)
@@ -344,14 +345,16 @@ def _assemble(recipe: Recipe, layout: FormulaValues) -> Design:
         t.name: t.start + np.arange(len(t.names)) for t in recipe.fixed if t.names
     }
     types, persons = layout.types.coded(recipe.variables), layout.persons.coded(recipe.variables)
-    groupings = tuple(
-        _grouping(recipe, name, layout, types)
-        for name in persons_first(layout.groupings, layout.person)
+    names = persons_first(layout.groupings, layout.person)
+    type_part, groupings = side_by_side(
+        lambda: _part(recipe, layout.types, types, len(columns)),
+        lambda: tuple(_grouping(recipe, name, layout, types) for name in names),
+        n_rows=layout.types.distinct,
     )
     return Design(
         columns,
         terms,
-        _part(recipe, layout.types, types, len(columns)),
+        type_part,
         _part(recipe, layout.persons, persons, len(columns)),
         layout.person.number,
         layout.person_labels,

@@ -1,6 +1,6 @@
 """The covariance of one grouping factor's random effects, in the parameters it can identify."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -18,6 +18,7 @@ MOST_VARIANCES = 200
 INFINITE_SD = 30.0
 #: Up to this many effects, dense products of their covariates are the quicker.
 _FEW_EFFECTS = 4
+_FIRST_ROWS = 5_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +60,14 @@ class Covariance:
         if effects == 1:
             free = np.flatnonzero(z.any(axis=0))
             return cls((1, 1), free, free, modelled, modelled & z.any())
+        if min(len(z), len(row_type)) > 2 * _FIRST_ROWS:
+            # More rows can only determine more, and the first ones mostly determine everything.
+            some = replace(
+                grouping.for_types(row_type[:_FIRST_ROWS]), index=grouping.index[:_FIRST_ROWS]
+            )
+            first = cls.of(some, np.arange(_FIRST_ROWS))
+            if first.shape[1] == effects and (first.identified == modelled).all():
+                return first
         meets = incidence(grouping, row_type).tocsr()
         overlap = _overlap(z, meets)
         is_met = z != 0

@@ -14,7 +14,7 @@ information minus the posterior covariance of that score (Louis, 1982). With few
 gradient must also follow m and S as they move with the parameters.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -37,7 +37,6 @@ from eirm.likelihood.adaptive.posterior import (
     Rule,
     hermite_rule,
     integrate_parts,
-    place_nodes,
 )
 from eirm.likelihood.adaptive.row_covariates import split_off_covariates
 from eirm.likelihood.adaptive.structured import CellRows, StructuredSum
@@ -60,6 +59,12 @@ class _Integrals(NamedTuple):
     log_integral: Floats
     scores: CellScores
     information: Sequence[Addition | CellRows]
+
+    def add_to(self, total: GradientSum) -> None:
+        """Add the cells to `total`, and to the information that they were integrated for."""
+        total.add(self.block, self.log_integral, self.scores)
+        for addition in self.information:
+            addition.apply()
 
 
 class Quadrature:
@@ -105,17 +110,7 @@ class Quadrature:
 
     def integrands(self, x: Floats) -> Iterator[Integrand]:
         """Yield each block's integrand under the parameters `x`."""
-        design, types, persons, covariance, in_slots = self.columns
-        base = types.values @ x[types.at] + type_offsets(design)
-        location = (persons.values @ x[persons.at] + design.persons.offset)[design.persons.index]
-        factor = covariance.factor(x[self.columns.n_fixed :])
-        for block in self.blocks:
-            by_slot = base[block.type_rows][block.slots]
-            if block.covariates is not None:
-                by_slot = by_slot + np.einsum("k,kslc->slc", x[in_slots], block.covariates)
-            if block.offset is not None:
-                by_slot = by_slot + block.offset
-            yield Integrand(block, self.family, by_slot, location[block.cells], factor.T @ block.z)
+        return map(self._integrand_under(x), self.blocks)
 
     def with_adaptive_nodes(self, x: Floats, rule: Rule) -> Evaluation:
         """Return the rule's value with its exact gradient, the nodes' movement included."""
@@ -204,6 +199,22 @@ class Quadrature:
                 spread[at] = np.einsum("iqc,jqc->cij", u * mass, u)
         return mean, spread
 
+    def _integrand_under(self, x: Floats) -> Callable[[CellBlock], Integrand]:
+        design, types, persons, covariance, in_slots = self.columns
+        base = types.values @ x[types.at] + type_offsets(design)
+        location = (persons.values @ x[persons.at] + design.persons.offset)[design.persons.index]
+        factor = covariance.factor(x[self.columns.n_fixed :])
+
+        def of_block(block: CellBlock) -> Integrand:
+            by_slot = base[block.type_rows][block.slots]
+            if block.covariates is not None:
+                by_slot = by_slot + np.einsum("k,kslc->slc", x[in_slots], block.covariates)
+            if block.offset is not None:
+                by_slot = by_slot + block.offset
+            return Integrand(block, self.family, by_slot, location[block.cells], factor.T @ block.z)
+
+        return of_block
+
     @np.errstate(all="ignore")
     def _evaluate(
         self,
@@ -212,21 +223,33 @@ class Quadrature:
         adaptive: bool,
         information: InformationSum | StructuredSum | None,
     ) -> Evaluation:
-        """Find all modes, and then integrate. What overflows in a line search is impossible."""
-        tolerance = _EXACT_MODE if adaptive else _ROUGH_MODE
-        starts = zip(self.integrands(x), self._modes, strict=True)
-        placed = place_nodes(lambda integrand, start: integrand.mode(start, tolerance), starts)
-        if placed is None:
-            return Evaluation.impossible(len(x))
-        total = GradientSum(self.columns)
+        """Find the modes, and integrate. What overflows in a line search is impossible."""
+        tolerance, integrand_of = _EXACT_MODE if adaptive else _ROUGH_MODE, self._integrand_under(x)
         integrate = partial(_integrate, rule=rule, adaptive=adaptive, information=information)
-        for terms in map_blocks(integrate, (part for own in placed for part in own.parts(rule))):
-            if not np.isfinite(terms.log_integral).all():
+        total, modes, large = GradientSum(self.columns), [], []
+
+        def of_block(task: tuple[CellBlock, Floats]) -> tuple[Placed, _Integrals | None] | None:
+            """Integrate a block at once, unless it has parts for the threads to share."""
+            integrand = integrand_of(task[0])
+            if (placement := integrand.mode(task[1], tolerance)) is None:
+                return None
+            placed = Placed(integrand, *placement)
+            return placed, integrate(placed) if next(placed.parts(rule)) is placed else None
+
+        for outcome in map_blocks(of_block, zip(self.blocks, self._modes, strict=True)):
+            if outcome is None:
                 return Evaluation.impossible(len(x))
-            total.add(terms.block, terms.log_integral, terms.scores)
-            for addition in terms.information:
-                addition.apply()
-        self._modes = [own.centre for own in placed]
+            placed, terms = outcome
+            modes.append(placed.centre)
+            if terms is None:
+                large.append(placed)
+            else:
+                terms.add_to(total)
+        for terms in map_blocks(integrate, (part for own in large for part in own.parts(rule))):
+            terms.add_to(total)
+        if not np.isfinite(total.value):
+            return Evaluation.impossible(len(x))
+        self._modes = modes
         return Evaluation(
             total.value, total.vector(), information.matrix() if information else None
         )
