@@ -15,7 +15,7 @@ class Integration:
         posterior, "sobol" for quasi-random points placed likewise, "grid" for even nodes that
         persons share, or "laplace".
     nodes
-        On each axis, or the number of quasi-random points.
+        On each axis, or on the one that needs most, or the number of quasi-random points.
     automatic
         Whether nodes are added until they change nothing, so that the value is the integral's.
     factor

@@ -5,7 +5,7 @@ work and gives the observed information by Louis's identity. A rule with few nod
 of its own, whose gradient must follow the nodes and whose information is a finite difference.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -14,7 +14,7 @@ import numpy as np
 from eirm.arrays import Floats, Ints
 from eirm.inference.integration import Integration
 from eirm.likelihood.adaptive.objective import Quadrature
-from eirm.likelihood.adaptive.posterior import Rule, hermite_rule, rough_rule
+from eirm.likelihood.adaptive.posterior import Rule, hermite_rule, product_rule, rough_rule
 from eirm.likelihood.adaptive.rules import (
     NEARLY_NORMAL_NODES,
     NODE_COUNTS,
@@ -27,11 +27,13 @@ from eirm.likelihood.adaptive.rules import (
 )
 from eirm.likelihood.adaptive.unit_scores import unit_scores
 from eirm.likelihood.compressed import CompressedData
-from eirm.likelihood.protocol import Curvature, Moments, SearchSettings, rules_agree
+from eirm.likelihood.protocol import FULL_ACCURACY, Curvature, Moments, SearchSettings, rules_agree
 from eirm.numerics.newton import Evaluation
 
 #: Up to this many entries over nodes, an evaluation costs little more than its overhead.
 _CHEAP = 50_000
+#: From so many, it pays to find the axes that can do with fewer nodes.
+_COSTLY, _FEWEST_ON_AN_AXIS = 1_000_000, 4
 #: With larger counts, the two terms of Louis's information cancel to their last digits.
 HUGE_COUNT = 1e5
 #: The cost of Laplace's information grows with the sixth power of the dimensions.
@@ -44,7 +46,8 @@ class AdaptiveLikelihood:
     """The likelihood of a model with at most one grouping factor, under one `rule`.
 
     `rough` marks the cheap rules of the first steps. With `structured`, the information is a
-    `StructuredInformation`.
+    `StructuredInformation`. `by_axis` are the rule's counts of nodes, if some axes have fewer than
+    `integration` says.
     """
 
     compressed: CompressedData
@@ -53,6 +56,7 @@ class AdaptiveLikelihood:
     rule: Rule
     rough: bool = False
     structured: bool = False
+    by_axis: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, compressed: CompressedData, integration: Integration) -> Self:
@@ -122,8 +126,24 @@ class AdaptiveLikelihood:
         return replace(self, rule=rough_rule(self._dimensions), rough=True)
 
     def adapted(self, x: Floats) -> Self:
-        """Return this rule, whose nodes adapt by themselves."""
-        return self
+        """Take nodes from the axes that need far fewer, such as that of a slope that varies little.
+
+        This only saves time: `refined` adds nodes on all axes, and so checks each.
+        """
+        is_costly = self.quadrature.n_entries * len(self.rule.log_weights) > _COSTLY
+        nodes = self.integration.nodes
+        is_first = self._fixed_nodes and not self.rough and nodes == self._node_counts[0]
+        if not (is_costly and is_first and self._dimensions > 1):
+            return self
+        errors = self.quadrature.axis_errors(x, range(_FEWEST_ON_AN_AXIS, nodes + 1))
+        # A response adds about a half to minus the log-likelihood.
+        tolerance = (
+            FULL_ACCURACY.absolute + FULL_ACCURACY.relative * self.quadrature.n_responses / 2
+        )
+        suffices = errors <= max(tolerance / 2, errors[:, -1].max() / 10)
+        spare = np.logical_and.accumulate(suffices[:, ::-1], axis=1)[:, 1:].sum(axis=1)
+        spare[(4 * spare < nodes) | (spare == spare.min())] = 0
+        return self._with_nodes(nodes, nodes - spare)
 
     def refined(self, x: Floats) -> Self | None:
         """Return the next count of nodes."""
@@ -138,7 +158,10 @@ class AdaptiveLikelihood:
         nodes = next((n for n in self._node_counts if n > self.integration.nodes), None)
         if nodes is None or nodes > 31 or self._dimensions > 3:
             check_variances_are_finite(self.compressed, x)
-        return None if nodes is None else self._with_nodes(nodes)
+        if nodes is None or not self.by_axis:
+            return None if nodes is None else self._with_nodes(nodes)
+        in_proportion = np.multiply(self.by_axis, nodes) // self.integration.nodes
+        return self._with_nodes(nodes, np.maximum(in_proportion, np.add(self.by_axis, 2)))
 
     def unit_scores(self, x: Floats, unit: Ints | None) -> Iterator[Floats]:
         """Yield the weighted gradient of each cluster, or person."""
@@ -188,9 +211,10 @@ class AdaptiveLikelihood:
             return False
         return self.quadrature.n_entries * self._node_counts[1] ** self._dimensions <= _CHEAP
 
-    def _with_nodes(self, nodes: int) -> Self:
-        integration = replace(self.integration, nodes=nodes)
-        return replace(self, integration=integration, rule=rule_of(integration, self._dimensions))
+    def _with_nodes(self, nodes: int, by_axis: Iterable[int] = ()) -> Self:
+        integration, counts = replace(self.integration, nodes=nodes), tuple(map(int, by_axis))
+        rule = product_rule(*counts) if counts else rule_of(integration, self._dimensions)
+        return replace(self, integration=integration, rule=rule, by_axis=counts)
 
     def _information(self, x: Floats, here: Evaluation) -> Floats:
         """Use Louis's identity if the user's rule happens to be accurate, else differences."""

@@ -52,6 +52,8 @@ _DIFFERENCE = 1e-6
 #: parameters need the modes exactly, and fixed nodes only roughly.
 _EXACT_MODE, _ROUGH_MODE = 1e-5, 0.5
 _ENTRIES_PER_BATCH = 32_768
+#: The axes are compared on cells with about so many entries, and at most on one cell in so many.
+_SAMPLED_ENTRIES, _LEAST_STRIDE = 5_000, 4
 
 
 class _Integrals(NamedTuple):
@@ -165,6 +167,17 @@ class Quadrature:
         vectors = np.vstack(list(map_blocks(gradients, batches)))
         rows = (vectors[-1] - vectors[:-1]) / _DIFFERENCE
         return (rows + rows.T) / 2
+
+    @np.errstate(all="ignore")
+    def axis_errors(self, x: Floats, counts: Sequence[int]) -> Floats:
+        """Return `Placed.axis_errors` from a sample of the cells; NaN if x is impossible."""
+        some = slice(None, None, max(_LEAST_STRIDE, self.n_entries // _SAMPLED_ENTRIES))
+        errors = np.zeros((self.covariance.shape[1], len(counts)))
+        for integrand, start in zip(self.integrands(x), self._modes, strict=True):
+            part = integrand.part(some)
+            placement = part.mode(start[:, some], _ROUGH_MODE)
+            errors += np.nan if placement is None else Placed(part, *placement).axis_errors(counts)
+        return errors * some.step
 
     def cell_scores(self, x: Floats, rule: Rule) -> sparse.csr_array:
         """Return the gradient of each cell's own, unweighted, log integral (cells, parameters)."""

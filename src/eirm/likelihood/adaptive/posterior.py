@@ -1,8 +1,8 @@
 """Each cell's posterior over its latent u: the mode, the scale, and nodes placed by them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from math import comb
 from typing import NamedTuple, Self, TypeVar
 
@@ -30,14 +30,21 @@ class Rule(NamedTuple):
     log_weights: Floats
 
 
-@cache
 def hermite_rule(nodes: int, dimensions: int) -> Rule:
     """Return the product Gauss-Hermite rule with `nodes` points on each axis."""
-    points, weights = roots_hermitenorm(nodes)
-    points, weights = points[weights > 0], weights[weights > 0]
-    grid = np.indices((len(points),) * dimensions).reshape(dimensions, -1)
-    log_weights = np.log(weights / weights.sum()) + points**2 / 2
-    return Rule(points[grid], log_weights[grid].sum(axis=0))
+    return product_rule(*(nodes,) * dimensions)
+
+
+@cache
+def product_rule(*counts: int) -> Rule:
+    """Return the product of Gauss-Hermite rules with these numbers of points."""
+    axes, log_weights = [], []
+    for points, weights in map(roots_hermitenorm, counts):
+        points, weights = points[weights > 0], weights[weights > 0]
+        axes.append(points)
+        log_weights.append(np.log(weights / weights.sum()) + points**2 / 2)
+    grid = np.reshape(np.meshgrid(*axes, indexing="ij"), (len(counts), -1))
+    return Rule(grid, reduce(np.add.outer, log_weights).ravel())
 
 
 def rough_rule(dimensions: int) -> Rule:
@@ -206,6 +213,21 @@ class Placed(NamedTuple):
         total = mass.sum(axis=0)
         determinant = np.einsum("jjc->jc", self.scale).prod(axis=0)
         return Posterior(peak + np.log(total * determinant), u, mass / total, score, information)
+
+    def axis_errors(self, counts: Sequence[int]) -> Floats:
+        """Return the error (r, counts) of so many nodes along each axis, summed over the cells.
+
+        It is that of the log integral along a line through the centre, against twice the nodes.
+        """
+        rules = [product_rule(count) for count in (*counts, 2 * max(counts))]
+        points, log_weights = (np.hstack(own) for own in zip(*rules, strict=True))
+        starts = np.cumsum([0, *(len(rule.log_weights) for rule in rules[:-1])])
+        errors = []
+        for axis in range(len(self.centre)):
+            value = self.integrand.at(place_points(self.centre, self.scale[:, [axis]], points))[0]
+            sums = np.add.reduceat(np.exp(value - value.max(axis=0) + log_weights[:, None]), starts)
+            errors.append(np.abs(np.log(sums[:-1] / sums[-1])) @ self.integrand.block.weights)
+        return np.array(errors)
 
 
 def place_nodes(
