@@ -292,7 +292,8 @@ class _Compressed(_Step):
     def _shared(self, batch: Batch) -> tuple[Floats, Ints, Ints]:
         """Return G spread out, G's places in that, and the positions of the columns' pairs."""
         blocks, columns, own = batch
-        assert columns is not None and own is not None
+        assert columns is not None
+        assert own is not None
         spread = np.zeros((len(own) * self.size, len(columns)))
         starts = np.arange(len(spread)).reshape(-1, self.size, 1) * len(columns)
         places = starts + own[:, None]
