@@ -6,6 +6,7 @@ matrix products serve all items, even if every person answered different ones.
 """
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,18 @@ from eirm.errors import TooLargeError
 
 MOST_TERMS = 150_000_000
 _FEW_MISSING = 16
+#: Below this share of the items, a product for each response beats one for all items.
+_FEW_ANSWERED = 0.04
 _IN_CACHE = 2**16
+
+
+class JointChances(NamedTuple):
+    """P(total) (persons,), and P(score, total) (categories, responses) by `person` and `item`."""
+
+    of_total: Floats
+    person: Ints
+    item: Ints
+    joint: Floats
 
 
 class ScoresGivenTotal:
@@ -49,7 +61,7 @@ class ScoresGivenTotal:
         self._item_functions = item_functions.reshape(-1, self.size).conj()
         ratio = np.multiply(np.reciprocal(item_functions), phases[1:, None, None])
         ratio *= p[1:, :, :, None]
-        self._ratio = ratio.reshape(-1, self.size).view(float)
+        self._ratio = ratio.reshape(*ratio.shape[:2], self.size).view(float)
 
     @cached_property
     def _log_item_functions(self) -> Floats:
@@ -60,47 +72,57 @@ class ScoresGivenTotal:
         """Each item's, and last a row of ones."""
         return np.vstack([np.reciprocal(self._item_functions), np.ones(self.size)])
 
-    def joint(self, persons: Ints) -> tuple[Floats, Floats]:
-        """Return P(score, total) (persons, categories, items) and P(total) (persons,).
+    def joint(self, persons: Ints) -> JointChances:
+        """Return the chances of these persons' totals, and of each score that they could have had.
 
         It is quickest for persons who have one total, and have left out equally many items.
         """
-        curves, answered = self._curves, self._curves.answered[persons]
-        totals, m = curves.totals[persons], curves.measurement
+        curves, answered = self._curves, self._curves.answered.take(persons, axis=0)
+        person, item = answered.nonzero()
+        starts = np.searchsorted(person, np.arange(len(persons) + 1))
         seen, step = np.asarray(answered.any(axis=0)), max(64, _IN_CACHE // self.size)
-        of_seen = self._item_functions[seen].prod(axis=0)
-        upper = np.empty((len(persons), len(self._ratio)))
-        total_probability = np.empty(len(persons))
-        for some in (slice(start, start + step) for start in range(0, len(persons), step)):
-            terms = self._terms(answered[some], self._inversion(persons[some]), seen, of_seen)
-            total_probability[some] = terms.real.sum(axis=1)
-            upper[some] = terms.view(float) @ self._ratio.T
-        by_score = upper.reshape(len(persons), -1, len(seen))
-        lowest = total_probability[:, None, None] - by_score.sum(axis=1, keepdims=True)
-        joint = np.hstack([lowest, by_score])
-        rest = totals[:, None, None] - np.arange(joint.shape[1])[:, None]
-        highest_rest = curves.possible[persons, None, None] - m.max_scores
-        return joint * (answered[:, None] & (rest >= 0) & (rest <= highest_rest)), total_probability
+        of_seen = None
+        if seen.sum() - np.diff(starts).min() <= _FEW_MISSING:
+            of_seen = self._item_functions[seen].prod(axis=0)
+        joint, of_total = np.empty((len(self._ratio) + 1, len(item))), np.empty(len(persons))
+        for first in range(0, len(persons), step):
+            some = np.arange(first, min(first + step, len(persons)))
+            own, marks = slice(starts[first], starts[some[-1] + 1]), answered.take(some, axis=0)
+            inversion = self._inversion(persons[some])
+            if of_seen is None:
+                terms = np.exp((marks @ self._log_item_functions).view(complex)) * inversion
+            else:
+                terms = self._without(seen & ~np.asarray(marks), of_seen * inversion)
+            of_total[some] = terms.real.sum(axis=1)
+            joint[1:, own] = self._upper(terms.view(float), person[own] - first, item[own])
+        joint[0] = of_total[person] - joint[1:].sum(axis=0)
+        rest = curves.totals[persons][person] - np.arange(len(joint))[:, None]
+        highest_rest = curves.possible[persons][person] - curves.measurement.max_scores[item]
+        joint *= (rest >= 0) & (rest <= highest_rest)
+        return JointChances(of_total, person, item, joint)
 
-    def _terms(self, answered: Bools, inversion: Floats, seen: Bools, of_seen: Floats) -> Floats:
-        """Return `inversion` times the conjugate of the total's characteristic function.
+    def _upper(self, terms: Floats, person: Ints, item: Ints) -> Floats:
+        """Return (steps, responses) the joint chances of the scores above 0."""
+        steps, n_items, _ = self._ratio.shape
+        if len(item) < _FEW_ANSWERED * len(terms) * n_items:
+            return np.einsum("rf,srf->sr", terms[person], self._ratio[:, item])
+        every = terms @ self._ratio.reshape(steps * n_items, -1).T
+        return every.take(person * every.shape[1] + item + n_items * np.arange(steps)[:, None])
 
-        `of_seen` is that of the items `seen`, which hold all that these persons answered.
+    def _without(self, missing: Bools, terms: Floats) -> Floats:
+        """Divide `terms` (persons or 1, size) by the functions of each person's `missing` items.
+
+        For a few items that is several times as quick as a complex exponential.
         """
-        person, item = np.divmod(np.flatnonzero(seen & ~answered), len(seen))
+        person, item = np.divmod(np.flatnonzero(missing), missing.shape[1])
         if not len(person):
-            return np.broadcast_to(of_seen, (len(answered), self.size)) * inversion
+            return np.repeat(terms, len(missing) // len(terms), axis=0)
         turn = np.arange(len(person)) - np.searchsorted(person, person)
-        if turn.max() >= _FEW_MISSING:
-            logarithms = (answered.astype(float) @ self._log_item_functions).view(complex)
-            return np.exp(logarithms) * inversion
-        # Dividing by a few items' functions is several times as quick as a complex exponential.
-        missing = np.full((turn.max() + 1, len(answered)), -1)
-        missing[turn, person] = item
-        terms = self._reciprocals[missing[0]]
-        terms *= of_seen * inversion
-        for items in missing[1:]:
-            terms *= self._reciprocals[items]
+        in_turn = np.full((turn.max() + 1, len(missing)), -1)
+        in_turn[turn, person] = item
+        for items in in_turn:
+            factors = self._reciprocals[items]
+            terms = np.multiply(factors, terms, out=factors)
         return terms
 
     def _inversion(self, persons: Ints) -> Floats:

@@ -3,12 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from eirm.arrays import Floats, Ints
 from eirm.diagnostics.curves import TabulatedCurves
 from eirm.diagnostics.given_total import ScoresGivenTotal
-from eirm.numerics.cells import row_chunks
+from eirm.numerics.cells import SparseCells, blocks
 
 ABILITY_GROUPS = 9
 _RAREST_TOTAL = 1e-10  # below this the Fourier sums are rounding error
@@ -46,17 +45,18 @@ def by_total(curves: TabulatedCurves) -> FitCounts:
         given = ScoresGivenTotal(curves, group)
         members = np.flatnonzero((curves.measurement.group[persons] == group) & inner[persons])
         members = members[np.lexsort((totals[persons[members]], -possible[persons[members]]))]
-        step = max(64, _BLOCK // (n_categories * n_items))
+        step = max(64, _BLOCK // (n_categories * top))
         for start in range(0, len(members), step):
             block = members[start : start + step]
-            joint, total_probability = given.joint(persons[block])
-            plausible[block] = total_probability > _RAREST_TOTAL
+            of_total, person, item, joint = given.joint(persons[block])
+            plausible[block] = of_total > _RAREST_TOTAL
             weights = (
-                pattern_weights[block]
-                * plausible[block]
-                / np.maximum(total_probability, _RAREST_TOTAL)
+                pattern_weights[block] * plausible[block] / np.maximum(of_total, _RAREST_TOTAL)
             )
-            expected[group] += _weighted_sums(level[persons[block]], top + 1, weights, joint)
+            joint *= weights[person]
+            place = (level[persons[block]] * n_categories * n_items)[person] + item
+            for score, chances in enumerate(joint):
+                np.add.at(expected[group].ravel(), place + score * n_items, chances)
     observed, scale = _observed_counts(
         curves, level, top + 1, curves.weights * inner * plausible[pattern]
     )
@@ -101,14 +101,13 @@ def _by_level(curves: TabulatedCurves, level: Ints, n_levels: int, weights: Floa
     """Sum the persons' weights into (groups, levels, categories, items)."""
     n_groups, _, n_categories, n_items = curves.log.shape
     label = curves.measurement.group.astype(int) * n_levels + level
-    scores = np.arange(n_categories, dtype=np.int8)[:, None]
-    sums = np.zeros((n_groups * n_levels, n_categories, n_items))
-    for part in row_chunks(curves.scores, max(_BLOCK, 512 * n_items)):
-        marks = curves.scores[part][:, None] == scores
-        sums += _weighted_sums(label[part], len(sums), weights[part], marks.astype(float))
-    return sums.reshape(n_groups, n_levels, n_categories, n_items)
-
-
-def _weighted_sums(label: Ints, n_labels: int, weights: Floats, values: Floats) -> Floats:
-    matrix = sparse.csc_array((weights, label, np.arange(len(label) + 1)), (n_labels, len(label)))
-    return (matrix @ values.reshape(len(label), -1)).reshape(n_labels, *values.shape[1:])
+    sums = np.zeros((n_groups, n_levels, n_categories, n_items))
+    for persons, scores in blocks(curves.scores):
+        first, own = label[persons] * n_categories, weights[persons]
+        if isinstance(scores, SparseCells):
+            person, item, values = scores.filled.person, scores.filled.item, scores.values
+        else:
+            person, item, values = np.arange(len(scores))[:, None], np.arange(n_items), scores
+        places = (first[person] + np.maximum(values, 0)) * n_items + item
+        np.add.at(sums.ravel(), places.ravel(), (own[person] * (values >= 0)).ravel())
+    return sums
