@@ -122,9 +122,9 @@ QUICK: dict[str, Job] = {
     "weights and clusters, dif": lambda: dif(surveyed(20_000, 3_000, 40), **WEIGHTED),
     "weights and clusters, 2PL": lambda: irt(surveyed(20_000, 3_000, 40, "2pl"), "2pl", **WEIGHTED),
     "replicates": lambda: fit(RASCH, surveyed(20_000, 6_000, 40), **JACKKNIFE),
-    "items in cfa": lambda: partial(eirm.cfa, exam(3_000, 1_000)),
-    "items in scree": lambda: partial(eirm.scree, exam(3_000, 1_000)),
-    "cells in scree": lambda: partial(eirm.scree, exam(2_000, 380, model="pcm", max_scores=19)),
+    "items in cfa": lambda: partial(eirm.cfa, exam(500, 1_000)),
+    "items in scree": lambda: partial(eirm.scree, exam(500, 1_000), replications=20),
+    "cells in cfa": lambda: partial(eirm.cfa, exam(500, 368, model="pcm", max_scores=19, sd=0.2)),
     "groups in item_analysis": lambda: partial(
         eirm.item_analysis, exam(50_000, 100, schools=5_000), "school"
     ),

@@ -24,6 +24,8 @@ MOST_BANK_RESPONSES = 15_000_000
 _ROWS_A_PERSON = 4
 #: Dense products are quicker where a person meets a larger share of the coefficients.
 _SPARSE_SHARE = 1 / 12
+#: Without slopes, they are no quicker for more coefficients, and hold a dozen square arrays.
+_MOST_OF_LONG_TEST = 3_000
 #: The dense grid takes up to so many items, and is the quicker up to so many coefficients.
 _MOST_ON_GRID = 1_500
 #: With fewer items the dense grid is the quicker, however few of them a person meets.
@@ -63,7 +65,9 @@ def is_bank(compressed: CompressedData, nagq: int | None) -> bool:
         check_loadings(size, _ROWS_A_PERSON * n_cells)
     n_types = len(data.design.types.offset) // data.observed.steps
     meets_few = data.nobs / n_persons < _SPARSE_SHARE * min(size, n_types)
-    return needs_structure(compressed) or meets_few or _ROWS_A_PERSON * n_persons < size
+    is_long_test = compressed.predictors is None and size > _MOST_OF_LONG_TEST
+    few_persons = _ROWS_A_PERSON * n_persons < size
+    return needs_structure(compressed) or meets_few or is_long_test or few_persons
 
 
 def needs_structure(compressed: CompressedData) -> bool:

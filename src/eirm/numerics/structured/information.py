@@ -16,6 +16,7 @@ from eirm.numerics.structured.arrow import find_arrow, invert_arrow
 from eirm.numerics.structured.blocks import MOST_DENSE, BlockInverse, Blocks, from_eigenvalues
 from eirm.numerics.structured.covariance import FactoredCovariance
 from eirm.numerics.structured.missing import MissingRows
+from eirm.numerics.threads import map_blocks
 
 #: The most entries of the covariance's loadings: 2 GB.
 MOST_LOADINGS = 250_000_000
@@ -34,7 +35,7 @@ _MISSING_SHARES = (1.0, 0.98, 0.9, 0.7, 0.3)
 _WAYWARD_SHARE = 0.05
 #: A block of up to this size is an item's, and with this much information it is surely concave.
 _LARGEST_ITEM, _AMPLE_INFORMATION = 8, 2.0
-_COLUMNS_AT_ONCE, _ENTRIES_AT_ONCE = 500, 8_000_000
+_COLUMNS_AT_ONCE, _ENTRIES_AT_ONCE = 500, 5_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,7 +212,8 @@ class StructuredInformation:
         """Return the matrix, whose entries below the diagonal are not to be read."""
         upper = self.complete.astype(dtype).toarray()
         for rows in self.missing.pieces(_ENTRIES_AT_ONCE):
-            _subtract_squares(upper, rows.astype(dtype, copy=False))
+            rows.data = rows.data.astype(dtype, copy=False)
+            _subtract_squares(upper, rows)
         return upper
 
 
@@ -226,9 +228,11 @@ def _subtract_squares(upper: Floats, rows: sparse.csr_array) -> None:
             add_squares(-1.0, rows[some].toarray().T, 1.0, upper.T, lower=True, overwrite_c=True)
         return
     by_parameter = sparse.csr_array(rows.T)
-    for some in _runs(len(upper), _COLUMNS_AT_ONCE):
-        upper[some, some.start :] -= (by_parameter[some] @ rows).toarray()
-        rows = rows[:, _COLUMNS_AT_ONCE:]
+
+    def subtract(some: slice) -> None:
+        upper[some, some.start :] -= (by_parameter[some] @ rows[:, some.start :]).toarray()
+
+    list(map_blocks(subtract, _runs(len(upper), _COLUMNS_AT_ONCE)))
 
 
 def _runs(size: int, length: int) -> list[slice]:
