@@ -29,7 +29,7 @@ from eirm.numerics.newton import (
     positive_definite,
 )
 from eirm.numerics.progress import status_line
-from eirm.numerics.structured.information import Information, identity
+from eirm.numerics.structured.information import Information, StructuredInformation, identity
 
 #: Within this squared distance in standard errors, the log-likelihood is close to quadratic.
 NEAR_MAXIMUM = 4.0
@@ -106,7 +106,9 @@ def find_maximum(
         likelihood = likelihood.adapted(search.restrictions.full(point))
         optimum = search.converge(likelihood, point, information)
         likelihood, optimum, enough_nodes = search.refine(likelihood, optimum)
-        optimum = search.with_observed_information(likelihood, optimum)
+        if not likelihood.search.observed and np.isfinite(optimum.value):
+            optimum = replace(optimum, information=_without_persons(optimum.information))
+            optimum = search.with_observed_information(likelihood, optimum)
     record = FitRecord(
         likelihood.integration,
         optimum.stop_reason,
@@ -115,6 +117,13 @@ def find_maximum(
         enough_nodes,
     )
     return Solution(optimum.point, optimum.value, optimum.information, likelihood, record)
+
+
+def _without_persons(information: Information) -> Information:
+    """Let go of a bank's gigabyte of rows, which the next evaluation forms anew."""
+    if isinstance(information, StructuredInformation):
+        return StructuredInformation.of(information.complete)
+    return information
 
 
 class _Search:
@@ -143,7 +152,7 @@ class _Search:
         elif better:
             gradient = self._evaluate(better, Curvature.NONE, near.point).gradient
             near = replace(near, point=near.point + self._unchecked_step(near, gradient))
-        return near.point, near.information
+        return near.point, _without_persons(near.information)
 
     def converge(
         self,
@@ -191,10 +200,8 @@ class _Search:
         return likelihood, optimum, True
 
     def with_observed_information(self, likelihood: Likelihood, optimum: Optimum) -> Optimum:
-        """Replace the search's matrix by the observed information, if they differ."""
+        """Replace the search's matrix by the observed information."""
         settings = likelihood.search
-        if settings.observed or not np.isfinite(optimum.value):
-            return optimum
         objective = partial(self._evaluate, likelihood, Curvature.OBSERVED)
         if settings.final_steps:
             return maximize(

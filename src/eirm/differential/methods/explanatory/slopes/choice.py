@@ -14,7 +14,7 @@ from eirm.differential.methods.explanatory.slopes.adequacy import LEVEL, Adequac
 from eirm.differential.methods.explanatory.slopes.crossing import Crossing
 from eirm.errors import NotIdentifiedError, OptionError, TooLargeError, listing, warn
 from eirm.model.priors import option_counts
-from eirm.numerics.structured import FactoredCovariance, StructuredInformation, variances
+from eirm.numerics.structured import StructuredInformation, variances
 
 #: Guessing that seems to gain this much for each parameter needs no comparison with the 2PL.
 _OVERWHELMING_GAIN, _OVERWHELMING_MARGIN = 4.0, 30.0
@@ -222,8 +222,7 @@ def _chance_errors(
 ) -> tuple[Floats, float]:
     """Return the model's variances of the chances, and their squared distance from zero."""
     information, covariance = cells.fit.information, cells.fit.estimates.covariance
-    if isinstance(covariance, FactoredCovariance):
-        assert isinstance(information, StructuredInformation)
+    if isinstance(information, StructuredInformation) and not cells.models.sampled:
         logits = variances(covariance, cells.logit_guessing_rows[items])
         # The distance is the least that moving the chances costs, when all else may follow.
         move = rows.T @ (chances / rows.power(2).sum(axis=1))
