@@ -12,8 +12,9 @@ import pandas as pd
 from scipy import optimize, special
 
 import eirm
-from eirm.arrays import Bools, Floats, Numbers
+from eirm.arrays import Bools, Floats
 from eirm.diagnostics.empirical_curves import ability_nodes, posterior_blocks
+from eirm.differential.results.consequences import consequence_table, scored_weights
 from eirm.differential.study import Study
 from eirm.errors import DataError, NotIdentifiedError, collect_warnings
 from eirm.inference.measurement import Measurement
@@ -132,31 +133,18 @@ def scale_consequences(
 ) -> pd.DataFrame:
     """Return the table of `DIFResult.consequences`, from completed scores."""
     scored = np.isfinite(after.total)
-    group = study.group[scored]
-    weights = np.ones(len(group)) if study.weights is None else study.weights[scored]
-
-    def means(values: Floats) -> Floats:
-        return np.bincount(group, weights * values[scored]) / np.bincount(group, weights)
-
-    sizes = np.bincount(group)
-    columns: dict[str, Numbers] = {"n": sizes, "n_unscored": study.sizes - sizes}
-    for suffix, scores in (("", before), ("_after", after)):
-        mean = means(scores.total)
-        squares = (scores.total - mean[study.group]) ** 2 + scores.total_variance
-        sd = np.sqrt(np.average(squares[scored], weights=weights))
-        columns[f"mean{suffix}"] = mean / scores.points
-        columns[f"gap{suffix}"] = (mean - mean[0]) / (sd or np.nan)
+    shares = np.array([own.total[scored] / own.points for own in (before, after)])
+    variances = np.array([own.total_variance[scored] / own.points**2 for own in (before, after)])
+    passing = []
     if pass_share is not None:
-        passing = before.chance_to_pass(pass_share)
+        at_first, weights = before.chance_to_pass(pass_share), scored_weights(study, scored)
 
         def surplus(mark: float) -> float:
-            return float(weights @ (after.chance_above(mark) - passing)[scored])
+            return float(weights @ (after.chance_above(mark) - at_first)[scored])
 
         equated_mark = optimize.brentq(surplus, -10 * after.points, 11 * after.points)
-        columns["pass_rate"] = means(passing)
-        columns["pass_rate_after"] = means(after.chance_to_pass(pass_share))
-        columns["pass_rate_equated"] = means(after.chance_above(equated_mark))
-    return pd.DataFrame(columns, index=study.groups.rename("group"))
+        passing = [at_first, after.chance_to_pass(pass_share), after.chance_above(equated_mark)]
+    return consequence_table(study, scored, shares, variances, [own[scored] for own in passing])
 
 
 def _fit(study: Study, kept: Bools, flagged: pd.DataFrame) -> Measurement:

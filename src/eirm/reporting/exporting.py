@@ -108,7 +108,7 @@ def _plain_table(name: str, table: pd.DataFrame) -> _PlainTable:
     return _PlainTable(
         name,
         [_label(label) for label in labels],
-        list(zip(*(map(_value, column.tolist()) for column in columns), strict=True)),
+        list(zip(*map(_values, columns), strict=True)),
         [column.dtype.kind in "iuf" for column in columns],
     )
 
@@ -116,6 +116,12 @@ def _plain_table(name: str, table: pd.DataFrame) -> _PlainTable:
 def _label(label: object) -> str:
     parts = label if isinstance(label, tuple) else (label,)
     return " ".join(str(part) for part in parts if part is not None).strip()
+
+
+def _values(column: pd.Series | pd.Index) -> list[Cell]:
+    if column.dtype.kind in "biuf" or isinstance(column.dtype, pd.StringDtype):
+        return list(column.to_numpy(object, na_value=None).tolist())
+    return [_value(cell) for cell in column.tolist()]
 
 
 def _value(cell: object) -> Cell:

@@ -10,6 +10,7 @@ from eirm.estimation.fit import Fit
 from eirm.estimation.profile import profile_interval
 from eirm.estimation.variance_profile import variance_interval
 from eirm.inference.estimates import normal_quantile
+from eirm.model.extended.fixed import variance_label
 from eirm.results.fitted import FittedModel, VarianceComponent
 
 COLUMNS = ["grp", "var1", "var2", "vcov", "sdcor", "se", "ci_low", "ci_high", "status"]
@@ -92,7 +93,9 @@ def group_sd_table(model: FittedModel, fit: Fit | None, alpha: float) -> pd.Data
 def variance_labels(table: pd.DataFrame) -> list[str]:
     """Name the rows of a `variance_table`, as in "sd(Intercept|id)"."""
     return [
-        f"sd({first}|{name})" if pd.isna(second) else f"cor({first}, {second}|{name})"
+        variance_label("sd", name, first)
+        if pd.isna(second)
+        else variance_label("cor", name, first, second)
         for name, first, second in zip(table["grp"], table["var1"], table["var2"], strict=True)
     ]
 

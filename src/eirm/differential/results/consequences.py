@@ -1,5 +1,6 @@
 """What dropping items does to each group's scores and pass rate."""
 
+from collections.abc import Sequence
 from numbers import Real
 
 import numpy as np
@@ -19,38 +20,62 @@ def consequences(study: Study, dropped: Bools, cut: float | None) -> pd.DataFram
     """Return a row per group, or first for everybody if pooled; see `DIFResult.consequences`."""
     earned, possible = _points(study, dropped)
     scored = possible[1] > 0
-    group = study.group[scored]
-
-    def totals(values: Numbers, group: Ints = group) -> Floats:
-        sums = sum_by(group, values, len(study.groups))
-        if study.pooled:
-            sums[0] = sums.sum()
-        return sums
-
-    sizes = totals(np.ones(len(group))).astype(int)
-    if not sizes.all():
+    empty = _group_sums(study, study.group, scored) == 0
+    if empty.any():
         raise DataError(
-            f"Group {listing(study.groups[sizes == 0])} would have no responses left. "
+            f"Group {listing(study.groups[empty])} would have no responses left. "
             "Name fewer items to drop with items=."
         )
-    before, after = earned[:, scored] / possible[:, scored]
-    weights = np.ones(len(group)) if study.weights is None else study.weights[scored]
-
-    def means(values: Numbers) -> Floats:
-        return totals(weights * values) / totals(weights)
-
-    columns = {"n": sizes, "n_unscored": totals(~scored, study.group).astype(int)}
-    for suffix, share in (("", before), ("_after", after)):
-        mean = columns[f"mean{suffix}"] = means(share)
-        sd = np.sqrt(np.average((share - mean[group]) ** 2, weights=weights))
-        columns[f"gap{suffix}"] = (mean - mean[0]) / (sd or np.nan)
+    before, after = shares = earned[:, scored] / possible[:, scored]
+    passing: list[Numbers] = []
     if cut is not None:
         lowest = _cut_share(cut, possible[0, scored]) - _ROUNDING
-        passing = weights[before >= lowest].sum()
-        columns["pass_rate"] = means(before >= lowest)
-        columns["pass_rate_after"] = means(after >= lowest)
-        columns["pass_rate_equated"] = means(_share_in_top(after, weights, passing))
+        weights = scored_weights(study, scored)
+        equated = _share_in_top(after, weights, weights[before >= lowest].sum())
+        passing = [before >= lowest, after >= lowest, equated]
+    return consequence_table(study, scored, shares, np.zeros((2, 1)), passing)
+
+
+def consequence_table(
+    study: Study, scored: Bools, shares: Floats, variances: Floats, passing: Sequence[Numbers]
+) -> pd.DataFrame:
+    """Compare the groups' `scored` persons (persons,) before and after some items are dropped.
+
+    Parameters
+    ----------
+    shares, variances : (2, scored)
+        Each person's share of the points before and after, and how uncertain that is.
+    passing
+        Their chances to pass before, after, and after at an equated mark. Empty without a cut.
+    """
+    group, weights = study.group[scored], scored_weights(study, scored)
+
+    def means(values: Numbers) -> Floats:
+        return _group_sums(study, group, weights * values) / _group_sums(study, group, weights)
+
+    columns: dict[str, Numbers] = {
+        "n": _group_sums(study, study.group, scored).astype(int),
+        "n_unscored": _group_sums(study, study.group, ~scored).astype(int),
+    }
+    for suffix, share, variance in zip(("", "_after"), shares, variances, strict=True):
+        mean = columns[f"mean{suffix}"] = means(share)
+        sd = np.sqrt(np.average((share - mean[group]) ** 2 + variance, weights=weights))
+        columns[f"gap{suffix}"] = (mean - mean[0]) / (sd or np.nan)
+    for suffix, chances in zip(("", "_after", "_equated"), passing, strict=False):
+        columns[f"pass_rate{suffix}"] = means(chances)
     return pd.DataFrame(columns, index=study.groups.rename("group"))
+
+
+def scored_weights(study: Study, scored: Bools) -> Floats:
+    """Return the sampling weights of the `scored` persons, or ones."""
+    return np.ones(scored.sum()) if study.weights is None else study.weights[scored]
+
+
+def _group_sums(study: Study, group: Ints, values: Numbers) -> Floats:
+    sums = sum_by(group, values, len(study.groups))
+    if study.pooled:
+        sums[0] = sums.sum()
+    return sums
 
 
 def _points(study: Study, dropped: Bools) -> Floats:

@@ -94,7 +94,12 @@ def _label(kind: str, grouping: Grouping, *effects: int) -> str:
 
 
 def _long_label(kind: str, grouping: Grouping, *effects: int) -> str:
-    return f"{kind}({', '.join(grouping.columns[k] for k in effects)}|{grouping.name})"
+    return variance_label(kind, grouping.name, *(grouping.columns[k] for k in effects))
+
+
+def variance_label(kind: str, factor: str, *effects: str) -> str:
+    """Name an "sd" or a "cor" as results show it and ``fixed=`` takes it: ``sd(Intercept|id)``."""
+    return f"{kind}({', '.join(effects)}|{factor})"
 
 
 def _held_variances(
