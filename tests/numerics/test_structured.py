@@ -3,7 +3,7 @@ import pytest
 from scipy import sparse
 
 from eirm import TooLargeError
-from eirm.numerics.newton import bounded_step
+from eirm.numerics.newton import Evaluation, bounded_step, maximize
 from eirm.numerics.rank import independent_columns, solve_gram
 from eirm.numerics.structured import (
     FactoredCovariance,
@@ -140,3 +140,14 @@ def test_stacked_rows_come_back_whole_from_their_pieces(entries):
         stack.append(sparse.csr_array(part))
     pieces = MissingRows.of(stack.matrix()).pieces(entries)
     assert (sparse.vstack(list(pieces)).toarray() == whole).all()
+
+
+def test_a_search_that_gains_nothing_still_ends_with_the_whole_information():
+    information, whole = bank_information(20)
+
+    def objective(x):
+        return Evaluation(-float(x.any()), np.ones(len(x)), information)
+
+    optimum = maximize(objective, np.zeros(len(whole)))
+    assert not optimum.converged
+    np.testing.assert_allclose(np.asarray(optimum.information), whole, atol=1e-12)

@@ -29,7 +29,7 @@ from eirm.numerics.newton import (
     positive_definite,
 )
 from eirm.numerics.progress import status_line
-from eirm.numerics.structured.information import Information, StructuredInformation, identity
+from eirm.numerics.structured.information import Information, identity, without_persons
 
 #: Within this squared distance in standard errors, the log-likelihood is close to quadratic.
 NEAR_MAXIMUM = 4.0
@@ -107,7 +107,7 @@ def find_maximum(
         optimum = search.converge(likelihood, point, information)
         likelihood, optimum, enough_nodes = search.refine(likelihood, optimum)
         if not likelihood.search.observed and np.isfinite(optimum.value):
-            optimum = replace(optimum, information=_without_persons(optimum.information))
+            optimum = replace(optimum, information=without_persons(optimum.information))
             optimum = search.with_observed_information(likelihood, optimum)
     record = FitRecord(
         likelihood.integration,
@@ -117,13 +117,6 @@ def find_maximum(
         enough_nodes,
     )
     return Solution(optimum.point, optimum.value, optimum.information, likelihood, record)
-
-
-def _without_persons(information: Information) -> Information:
-    """Let go of a bank's gigabyte of rows, which the next evaluation forms anew."""
-    if isinstance(information, StructuredInformation):
-        return StructuredInformation.of(information.complete)
-    return information
 
 
 class _Search:
@@ -152,7 +145,7 @@ class _Search:
         elif better:
             gradient = self._evaluate(better, Curvature.NONE, near.point).gradient
             near = replace(near, point=near.point + self._unchecked_step(near, gradient))
-        return near.point, _without_persons(near.information)
+        return near.point, without_persons(near.information)
 
     def converge(
         self,
@@ -196,6 +189,7 @@ class _Search:
             if optimum.converged and change < NEGLIGIBLE_CHANGE * abs(there.value):
                 optimum = replace(optimum, value=there.value, gradient=there.gradient)
             else:
+                optimum = replace(optimum, information=without_persons(optimum.information))
                 optimum = self.converge(finer, optimum.point + step, optimum.information)
         return likelihood, optimum, True
 

@@ -9,7 +9,12 @@ import numpy as np
 from scipy.linalg import lapack
 
 from eirm.arrays import Floats
-from eirm.numerics.structured.information import Information, StructuredInformation, identity
+from eirm.numerics.structured.information import (
+    Information,
+    StructuredInformation,
+    identity,
+    without_persons,
+)
 
 _MOST_HALVINGS = 30
 #: So many times, only the blocks of a structured information that lost are shortened.
@@ -151,8 +156,10 @@ def maximize(
         if isinstance(curvature, np.ndarray):
             step *= min(1.0, longest_step / np.abs(step).max())
         noise = _ROUNDING * abs(here.value)
+        curvature = without_persons(curvature)
         for attempt in range(_MOST_HALVINGS):
             trial = np.clip(point + step, low, high)
+            here = there = here._replace(information=None)  # one information at a time is held
             there, evaluations = objective(trial), evaluations + 1
             promised = (trial - point) @ here.gradient
             if there.value >= here.value + _SUFFICIENT_GAIN * promised - noise - slack:
@@ -163,6 +170,9 @@ def maximize(
                 step /= 2
         else:
             reason = StopReason.ROUNDING if gain < 1e3 * noise else StopReason.NO_GAIN
+            if isinstance(curvature, StructuredInformation):
+                curvature, evaluations = objective(point).information, evaluations + 1
+                assert curvature is not None
             break
         if there.information is None:
             curvature = _bfgs(np.asarray(curvature), trial - point, here.gradient - there.gradient)

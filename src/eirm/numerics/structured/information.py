@@ -279,6 +279,13 @@ def identity(size: int) -> Information:
     return StructuredInformation.of(sparse.eye_array(size, format="csr"))
 
 
+def without_persons(information: Information) -> Information:
+    """Let go of a bank's rows, which may take gigabytes, before an evaluation forms them anew."""
+    if isinstance(information, StructuredInformation):
+        return StructuredInformation.of(information.complete)
+    return information
+
+
 def few_directions(deviations: Floats, neglected: float, judged: slice = slice(None)) -> Floats:
     """Shorten (persons, scores, nodes) to (persons, scores, few) with the same outer products.
 
