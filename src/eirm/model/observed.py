@@ -145,6 +145,11 @@ class Wide:
         """The number of responses of each pattern."""
         return np.bincount(self.design.person, minlength=len(self.design.persons.index))
 
+    @property
+    def piece_size(self) -> int:
+        """The number of persons who have at most a million responses."""
+        return max(1, 1_000_000 // int(self.lengths.max(initial=1)))
+
     def rows(self, patterns: Ints) -> tuple[Ints, Ints]:
         """Return the design rows of these patterns, and each row's position in `patterns`."""
         return runs_of(self.lengths, patterns)
@@ -160,7 +165,8 @@ class Wide:
 
     def pieces(self) -> Iterator[tuple[slice, Long]]:
         """Yield runs of persons with their rows, a million responses or so at a time."""
-        for persons in row_chunks(self.scores, 1_000_000):
+        for start in range(0, self.n_persons, self.piece_size):
+            persons = slice(start, min(start + self.piece_size, self.n_persons))
             yield persons, self.long(persons)
 
     def totals(self) -> tuple[Ints, Floats]:

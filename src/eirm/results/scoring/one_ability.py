@@ -13,6 +13,7 @@ from eirm.likelihood.adaptive.blocks import CellBlock, lay_out
 from eirm.likelihood.grid import GridLikelihood
 from eirm.model.observed import Long, Observed, Wide
 from eirm.model.sample import Columns, Sample
+from eirm.numerics.cells import SparseCells
 from eirm.numerics.codes import Codes, distinct_rows, value_codes
 from eirm.results.scoring.curves import TypeCurves, finite
 
@@ -44,6 +45,7 @@ def score_one_ability(curves: TypeCurves, mean: Floats, sd: Floats, method: str)
         ability[n_responses == 0] = se[n_responses == 0] = np.nan
     shared = n_responses.sum() >= _RESPONSES_A_CURVE * len(curves.slope)
     shared &= len(curves.slope) <= _MOST_SHARED_CURVES
+    shared &= not (isinstance(observed, Wide) and isinstance(observed.scores, SparseCells))
     twin = _equal_totals(curves, mean, sd)
     if twin is not None:
         left = np.flatnonzero(twin == left)
@@ -100,7 +102,7 @@ def _pieces(observed: Observed, persons: Ints) -> list[tuple[Ints, Observed]]:
     if not len(persons):
         return []
     if isinstance(observed, Wide):
-        parts = np.array_split(persons, 1 + len(persons) * observed.scores.shape[1] // 1_000_000)
+        parts = np.array_split(persons, 1 + (len(persons) - 1) // observed.piece_size)
         return [
             (
                 own,
