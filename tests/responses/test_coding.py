@@ -84,6 +84,7 @@ def test_an_order_that_may_be_only_the_alphabets(levels):
         "Level I, Level II, Level III",
         "no, perhaps, yes",
         "low, mid, top",
+        "mild, moderate, severe",
         "fail, pass",
         "-1, 0, 0.25, 0.5",
         "low, medium, high",

@@ -17,8 +17,8 @@ _RIGHT_WRONG = {"WRONG": 0, "INCORRECT": 0, "NOT CORRECT": 0, "RIGHT": 1, "CORRE
 _WORDS = _YES_NO | _TRUE_FALSE | _RIGHT_WRONG
 _FULL_CREDIT = re.compile(r"RIGHT|(FULLY )?CORRECT\b.*|FULL( CREDIT| MARKS)?")
 # Labels that can only be an end of a scale, and the labels that count its steps.
-_LOWEST = re.compile(r"\b(NO|NONE|NEVER|LOW|FAIL(ED)?|WRONG|INCORRECT|FALSE|ABSENT)\b")
-_HIGHEST = re.compile(r"\b(YES|TOP|TRUE|RIGHT)\b")
+_LOWEST = re.compile(r"\b(NO|NONE|NEVER|LOW|MILD|FAIL(ED)?|WRONG|INCORRECT|FALSE|ABSENT)\b")
+_HIGHEST = re.compile(r"\b(YES|TOP|SEVERE|TRUE|RIGHT)\b")
 _COUNTERS = " A B C D E F G H I J K L M N O P Q R S T U V W X Y Z , I II III IV V VI VII VIII "
 
 
