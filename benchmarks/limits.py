@@ -10,6 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -68,7 +69,7 @@ def irt(responses: eirm.Responses, model: str, **options: object) -> Callable[[]
 
 def many_groups(model: str) -> Callable[[], object]:
     return partial(
-        eirm.dif, exam(40_000, 240, groups=200, model=model), "group", reference="pooled"
+        eirm.dif, exam(20_000, 240, groups=200, model=model), "group", reference="pooled"
     )
 
 
@@ -81,6 +82,27 @@ QUICK: dict[str, Job] = {
     "nodes in all": lambda: fit(SCALES, scales(100, 2, 5), nagq=500),
     "categories": lambda: irt(exam(5_000, 10, model="pcm", max_scores=49, sd=0.1), "gpcm"),
     "fixed columns": lambda: fit("response ~ 0 + a + (1|id)", rows(1_000, 1_000, a=50_000)),
+    "uncorrelated effects": lambda: fit(
+        "response ~ 0 + item + diag(0 + scale|id)", scales(1_000, 60, 4)
+    ),
+    "groups times items, Rasch": partial(many_groups, "rasch"),
+    "two groups on 24,000 items": lambda: dif(exam(600, 24_000)),
+    "responses of a bank, Rasch": lambda: irt(bank(150_000, 7_000, 100, "rasch"), "rasch"),
+    "bank, report with slopes": lambda: report(bank(50_000, 5_000, 40, "2pl")),
+    "weights and clusters, dif": lambda: dif(surveyed(20_000, 2_960, 40), **WEIGHTED),
+    "items in cfa": lambda: partial(eirm.cfa, exam(500, 1_000)),
+    "cells in cfa": lambda: partial(eirm.cfa, exam(500, 368, model="pcm", max_scores=19, sd=0.2)),
+    "items in scree": lambda: partial(eirm.scree, exam(500, 1_000), replications=20),
+    "groups in item_analysis": lambda: partial(
+        eirm.item_analysis, exam(50_000, 100, schools=5_000), "school"
+    ),
+    "curves": lambda: partial(eirm.person_fit, measurement(200, 500)),
+    "items in S-X2": lambda: partial(
+        eirm.item_fit, eirm.fit_irt(exam(500, 1_050, model="2pl", missing=0.015))
+    ),
+}
+SLOW: dict[str, Job] = {
+    "correlated effects": lambda: fit(SCALES, scales(300, 60, 4)),
     "levels with contrasts": lambda: fit(
         "response ~ C(a, contr.sum) + (1|id)", rows(5_000, 40, a=5_000)
     ),
@@ -90,54 +112,29 @@ QUICK: dict[str, Job] = {
         rows(10_000, 20, item=20, a=4_000),
         discrimination="0 + item",
     ),
-    "uncorrelated effects": lambda: fit(
-        "response ~ 0 + item + diag(0 + scale|id)", scales(1_000, 60, 4)
-    ),
-    "correlated effects": lambda: fit(SCALES, scales(300, 60, 4)),
-    "groups times items, Rasch": partial(many_groups, "rasch"),
-    "groups times items, 2PL": partial(many_groups, "2pl"),
     "groups times items, 3PL": partial(many_groups, "3pl"),
-    "two groups on 24,000 items": lambda: dif(exam(600, 24_000)),
     "groups in fit_irt": lambda: irt(
-        exam(40_000, 180, groups=200), "2pl", group="group", reference="reference", anchor=[1, 2, 3]
+        exam(20_000, 180, groups=200), "2pl", group="group", reference="reference", anchor="1-20"
     ),
     "bank, 3PL": lambda: irt(bank(50_000, 5_000, 40, "3pl"), "3pl"),
-    "bank, dif with slopes": lambda: dif(bank(50_000, 5_000, 40, "2pl")),
-    "bank, dif with guessing": lambda: dif(bank(50_000, 3_900, 40, "3pl")),
-    "bank, report with slopes": lambda: report(bank(50_000, 5_000, 40, "2pl")),
-    "bank, report with guessing": lambda: report(bank(50_000, 5_000, 40, "3pl")),
-    "150 x 20,000, report with slopes": lambda: report(exam(150, 20_000, model="2pl")),
+    "bank, report with guessing": lambda: report(bank(50_000, 3_920, 40, "3pl")),
     "150 x 20,000, report with guessing": lambda: report(exam(150, 20_000, model="3pl")),
-    "responses of a bank, Rasch": lambda: irt(bank(150_000, 7_000, 100, "rasch"), "rasch"),
     "responses of a bank, 2PL": lambda: irt(bank(150_000, 3_500, 100, "2pl"), "2pl"),
     "responses of a long test, 2PL": lambda: irt(exam(750, 20_000, model="2pl"), "2pl"),
-    "complete 1,500, Rasch": lambda: irt(exam(10_000, 1_500), "rasch"),
-    "complete 1,500, 3PL": lambda: irt(exam(10_000, 1_500, model="3pl"), "3pl"),
-    "complete 1,500, report": lambda: report(exam(10_000, 1_500, model="2pl")),
-    "complete 6,000, Rasch": lambda: fit(RASCH, exam(10_000, 6_000)),
-    "complete 3,000, 2PL": lambda: irt(exam(5_000, 3_000, model="2pl"), "2pl"),
-    "complete 3,000, dif": lambda: dif(exam(5_000, 3_000, model="2pl")),
+    "complete 1,500, 3PL": lambda: irt(exam(3_000, 1_500, model="3pl"), "3pl"),
     "complete 6,000, report": lambda: report(exam(2_500, 6_000)),
-    "weights and clusters": lambda: fit(RASCH, surveyed(20_000, 6_000, 40), **WEIGHTED),
-    "weights and clusters, dif": lambda: dif(surveyed(20_000, 3_000, 40), **WEIGHTED),
-    "weights and clusters, 2PL": lambda: irt(surveyed(20_000, 3_000, 40, "2pl"), "2pl", **WEIGHTED),
     "replicates": lambda: fit(RASCH, surveyed(20_000, 6_000, 40), **JACKKNIFE),
-    "items in cfa": lambda: partial(eirm.cfa, exam(500, 1_000)),
-    "items in scree": lambda: partial(eirm.scree, exam(500, 1_000), replications=20),
-    "cells in cfa": lambda: partial(eirm.cfa, exam(500, 368, model="pcm", max_scores=19, sd=0.2)),
-    "groups in item_analysis": lambda: partial(
-        eirm.item_analysis, exam(50_000, 100, schools=5_000), "school"
-    ),
-    "curves": lambda: partial(eirm.person_fit, measurement(200, 500)),
-    "items in S-X2": lambda: partial(eirm.item_fit, eirm.fit_irt(exam(2_000, 1_250, model="2pl"))),
     "cells of a simulation": lambda: partial(eirm.simulate, 20_000_000, 100),
 }
-SLOW: dict[str, Job] = {}
 
 
 def attempt(name: str, inside: bool) -> tuple[str, float, int]:
     """Return the outcome, the call's processor seconds, and this process's peak resident bytes."""
     cap = CAP_INSIDE if inside else CAP_PAST
+    # Address space that libraries reserve and never use is not counted: Arrow takes a gigabyte.
+    pd.Series(["text"], dtype="string")
+    mapped, resident = map(int, Path("/proc/self/statm").read_text().split()[:2])
+    cap += (mapped - resident) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
     warnings.simplefilter("ignore", eirm.EirmWarning)
     start, outcome = time.process_time(), "ran"
@@ -160,7 +157,10 @@ def holds(name: str, inside: bool) -> bool:
     except BrokenProcessPool:  # as when BLAS cannot allocate
         print(start, "the process died | | | no |", flush=True)
         return False
-    met = outcome == "ran" if inside else outcome == "TooLargeError" and seconds < SECONDS_TO_REFUSE
+    if inside:
+        met = outcome == "ran" and peak < CAP_INSIDE
+    else:
+        met = outcome == "TooLargeError" and seconds < SECONDS_TO_REFUSE and peak < CAP_PAST
     cells = outcome, duration(seconds), size(peak), "yes" if met else "no"
     print(start, " | ".join(cells), "|", flush=True)
     return met

@@ -14,7 +14,8 @@ from eirm.arrays import Bools, Floats, Ints
 from eirm.diagnostics.curves import TabulatedCurves
 from eirm.errors import TooLargeError
 
-MOST_TERMS = 150_000_000
+#: Up to four complex arrays are held, each with half as many entries.
+MOST_TERMS = 90_000_000
 _FEW_MISSING = 16
 #: Below this share of the items, a product for each response beats one for all items.
 _FEW_ANSWERED = 0.04
@@ -58,8 +59,8 @@ class ScoresGivenTotal:
             (p.reshape(len(p), -1).T @ phases.view(float)).view(complex).reshape(*p.shape[1:], -1)
         )
         item_functions[item_functions == 0] = 1e-100
-        self._item_functions = item_functions.reshape(-1, self.size).conj()
         ratio = np.multiply(np.reciprocal(item_functions), phases[1:, None, None])
+        self._item_functions = np.conj(item_functions, out=item_functions).reshape(-1, self.size)
         ratio *= p[1:, :, :, None]
         self._ratio = ratio.reshape(*ratio.shape[:2], self.size).view(float)
 
@@ -70,7 +71,8 @@ class ScoresGivenTotal:
     @cached_property
     def _reciprocals(self) -> Floats:
         """Each item's, and last a row of ones."""
-        return np.vstack([np.reciprocal(self._item_functions), np.ones(self.size)])
+        functions = np.vstack([self._item_functions, np.ones(self.size)])
+        return np.reciprocal(functions, out=functions)
 
     def joint(self, persons: Ints) -> JointChances:
         """Return the chances of these persons' totals, and of each score that they could have had.
@@ -83,7 +85,7 @@ class ScoresGivenTotal:
         seen, step = np.asarray(answered.any(axis=0)), max(64, _IN_CACHE // self.size)
         of_seen = None
         if seen.sum() - np.diff(starts).min() <= _FEW_MISSING:
-            of_seen = self._item_functions[seen].prod(axis=0)
+            of_seen = self._item_functions.prod(axis=0, where=seen[:, None])
         joint, of_total = np.empty((len(self._ratio) + 1, len(item))), np.empty(len(persons))
         for first in range(0, len(persons), step):
             some = np.arange(first, min(first + step, len(persons)))
