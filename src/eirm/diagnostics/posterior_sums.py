@@ -31,18 +31,31 @@ def expected_scores(nodes: ResponseNodes) -> Floats:
 def mean_square_sums_by(label: Ints, size: int, nodes: ResponseNodes, weights: Floats) -> Floats:
     """Sum what `infit_outfit` needs (6, size) by a label for each row."""
     p, scores = nodes.probabilities, np.arange(len(nodes.probabilities))[:, None, None]
-    mean = (p * scores).sum(axis=0)
+    mean = expected_scores(nodes)
     squares = (scores - mean) ** 2
-    variance, fourth = (p * squares).sum(axis=0), (p * squares**2).sum(axis=0)
-    square, floored = (nodes.score - mean) ** 2, np.maximum(variance, _CERTAIN)
-    terms = square, variance, fourth - variance**2, square / floored, 1.0, fourth / floored**2 - 1
-    varies = weights * (variance.max(axis=0) > _CERTAIN)
-    return np.array(
-        [
-            sum_by(label, (nodes.mass * term).sum(axis=0) * varies**power, size)
-            for term, power in zip(terms, (1, 1, 2, 1, 1, 2), strict=True)
-        ]
+    variance = np.einsum("kqr,kqr->qr", p, squares)
+    fourth = np.einsum("kqr,kqr,kqr->qr", p, squares, squares)
+    square, inverse = (nodes.score - mean) ** 2, 1 / np.maximum(variance, _CERTAIN)
+
+    def expectation(*factors: Floats) -> Floats:
+        return np.asarray(np.einsum("qr," * len(factors) + "qr->r", nodes.mass, *factors))
+
+    terms = (
+        expectation(square),
+        expectation(variance),
+        expectation(fourth) - expectation(variance, variance),
+        expectation(square, inverse),
+        1.0,
+        expectation(fourth * inverse, inverse) - 1,
     )
+    varies = weights * (variance.max(axis=0) > _CERTAIN)
+    powers = zip(terms, (1, 1, 2, 1, 1, 2), strict=True)
+    return np.array([sum_by(label, term * varies**power, size) for term, power in powers])
+
+
+def of_given_scores(values: Floats, score: Ints) -> Floats:
+    """Pick from values (categories, nodes, rows) those of each row's `score`: (nodes, rows)."""
+    return np.einsum("kqr,kr->qr", values, 1.0 * (np.arange(len(values))[:, None] == score))
 
 
 def likelihood_indices(person: Ints, nodes: ResponseNodes) -> Floats:
@@ -53,11 +66,10 @@ def likelihood_indices(person: Ints, nodes: ResponseNodes) -> Floats:
     """
     p, mass, starts = nodes.probabilities, nodes.mass, np.flatnonzero(np.diff(person, prepend=-1))
     log = np.log(np.maximum(p, 1e-100))
-    centred = log - (p * log).sum(axis=0)
-    chosen = np.take_along_axis(centred, nodes.score[None, None], axis=0)[0]
-    excess = sum_by(person, (mass * chosen).sum(axis=0))
-    variance = sum_by(person, (mass * p * centred**2).sum(axis=(0, 1)))
-    expectation = (p * (mass * log).sum(axis=1, keepdims=True)).sum(axis=0)
+    centred = log - np.einsum("kqr,kqr->qr", p, log)
+    excess = sum_by(person, np.einsum("qr,qr->r", mass, of_given_scores(centred, nodes.score)))
+    variance = sum_by(person, np.einsum("kqr,kqr,qr->r", p * centred, centred, mass))
+    expectation = np.einsum("kqr,kr->qr", p, np.einsum("qr,kqr->kr", mass, log))
     expectation, mass = np.add.reduceat(expectation, starts, axis=1), mass[:, starts]
     used = (mass * (expectation - (mass * expectation).sum(axis=0)) ** 2).sum(axis=0)
     variances = np.array([variance, variance - used])

@@ -19,6 +19,7 @@ from scipy import sparse, special
 
 from eirm.arrays import Floats, Ints, sum_by
 from eirm.diagnostics.curves import TabulatedCurves
+from eirm.diagnostics.posterior_sums import of_given_scores
 from eirm.diagnostics.totals import count_marked, sum_marked
 from eirm.inference.measurement import ResponseNodes
 from eirm.numerics.cells import blocks, given_responses
@@ -61,7 +62,7 @@ class ScoreSums:
         """Add some responses, each to its `curve` (rows,)."""
         p, rows = nodes.probabilities, np.arange(len(curve))
         terms, share, top = _terms(p, nodes.shift)
-        given_others = nodes.mass / np.maximum(p[nodes.score, :, rows].T, 1e-300)
+        given_others = nodes.mass / np.maximum(of_given_scores(p, nodes.score), 1e-300)
         joint = p * (given_others / given_others.sum(axis=0))
         sums, chances = np.einsum("kqr,tkqr->rkt", joint, terms), joint.sum(axis=1).T
         by_curve = sparse.csr_array((weights, (curve, rows)), (len(self.score), len(rows)))
@@ -168,13 +169,17 @@ def _terms(p: Floats, ability: Floats) -> tuple[Floats, Floats, Floats]:
     `p` is (categories, nodes, curves).
     """
     scores = np.arange(len(p))[:, None, None]
-    top = np.maximum((scores * (p > 0)).max(axis=(0, 1)), 1)
-    reached = p[::-1].cumsum(axis=0)[-2::-1]
-    mean = reached.sum(axis=0)
-    steps = [(scores > step) - chance for step, chance in enumerate(reached)]
-    centred, residual = mean / top - 0.5, scores - mean
-    shapes = [residual * shape for shape in (ability, centred, centred**2)]
-    return np.array([*steps, *shapes]), mean / top, top
+    top = np.maximum((scores[:, 0] * (p.max(axis=1) > 0)).max(axis=0), 1)
+    terms, reached, mean = np.empty((len(p) - 1 + _SHAPES, *p.shape)), 0.0, np.zeros(p.shape[1:])
+    for step in reversed(range(len(p) - 1)):
+        reached = reached + p[step + 1]
+        mean += reached
+        np.subtract(scores > step, reached, out=terms[step])
+    share = mean / top
+    centred, residual = share - 0.5, scores - mean
+    for own, shape in zip(terms[-_SHAPES:], (ability, centred, centred**2), strict=True):
+        np.multiply(residual, shape, out=own)
+    return terms, share, top
 
 
 def _variance(mass: Floats, table: Floats, weights: Floats) -> Floats:

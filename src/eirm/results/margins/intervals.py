@@ -41,15 +41,19 @@ def _standard_errors(
     size = max(1, _CHUNK // max(len(model.covariance), 64))
     for start in range(0, variance.shape[1], size):
         chunk = slice(start, start + size)
-        if modes is None or loadings is None:
-            for k, gradient in enumerate(gradients):
-                variance[k, chunk] = variances(model.covariance, gradient[chunk])
-            continue
-        of_modes, movement = modes.variance(loadings[chunk]), loadings[chunk] @ modes.gradient
         for k, gradient in enumerate(gradients):
-            total = gradient[chunk].toarray() + in_shift[k, chunk, None] * movement
-            variance[k, chunk] = variances(model.covariance, total)
-            variance[k, chunk] += in_shift[k, chunk] ** 2 * of_modes
+            variance[k, chunk] = variances(model.covariance, gradient[chunk])
+        if modes is None or loadings is None:
+            continue
+        # The modes move with the parameters, and vary around that.
+        own = loadings[chunk]
+        with_parameters = own @ modes.covariance_with_parameters
+        of_shift = modes.variance(own) + np.einsum(
+            "rp,rp->r", with_parameters, own @ modes.gradient
+        )
+        for k, (gradient, slope) in enumerate(zip(gradients, in_shift[:, chunk], strict=True)):
+            between = (gradient[chunk] * with_parameters).sum(axis=1)
+            variance[k, chunk] += slope * (2 * between + slope * of_shift)
     unknown = ~np.isfinite(linear.values.eta).all(axis=0) & (variance == 0)
     unknown |= [is_undetermined(model, gradient) for gradient in gradients]
     return np.where(unknown, np.nan, np.sqrt(np.maximum(variance, 0)))

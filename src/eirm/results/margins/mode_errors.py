@@ -127,6 +127,11 @@ class ModeErrors:
         linear = Linearization(self._values, self._fitted.jacobians(self._modes, self._values))
         return -self._solve((self._loadings.T @ linear.gradient(self._with_shift)).toarray())
 
+    @cached_property
+    def covariance_with_parameters(self) -> Floats:
+        """That of the modes, by their `gradient`: (standard effects, parameters)."""
+        return np.ascontiguousarray((self._fitted.model.covariance @ self.gradient.T).T)
+
     def drawn_shift(self, rng: np.random.Generator) -> Floats:
         """Draw the effects' distance from their modes, and return what it adds to each row."""
         n_rows, n_effects = self._loadings.shape

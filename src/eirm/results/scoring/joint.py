@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from eirm.arrays import Floats, Ints
-from eirm.families import Binomial, Family
+from eirm.families import Binomial, Cumulative, Family
 from eirm.families.guessing import known_share, logistic_numerator, with_guessing
 from eirm.likelihood.adaptive.posterior import Rule, hermite_rule
 from eirm.likelihood.adaptive.rules import sobol_rule
@@ -20,6 +20,7 @@ from eirm.likelihood.protocol import Moments
 from eirm.results.scoring.curves import TypeCurves, finite
 
 _MOST_MODE_STEPS, _ROUGH_MODE, _EXACT_MODE = 60, 1e-3, 1e-12
+_ENTRIES_IN_CACHE = 32_768
 
 
 def accurate_rule(dimensions: int) -> Rule:
@@ -102,16 +103,18 @@ class PersonPosteriors:
         return np.add.reduceat(values, self._starts, axis=-1)
 
     def shift(self, u: Floats) -> Floats:
-        """Return A u, (rows,)."""
-        return np.einsum("jr,jr->r", self.loadings, np.repeat(u, self._lengths, axis=1))
+        """Return A u, (..., rows), for u (..., dimensions, persons)."""
+        return np.einsum("jr,...jr->...r", self.loadings, np.repeat(u, self._lengths, axis=-1))
 
     @np.errstate(all="ignore")
     def log_density(self, u: Floats) -> Floats:
-        """Return each person's log posterior, up to a constant."""
+        """Return each person's log posterior (..., persons), up to a constant."""
         values = self.shift(u)
+        by_point = values.reshape(-1, values.shape[-1])
         for at, responses in self._parts:
-            values[at] = responses.log_likelihood(values[at])
-        return np.nan_to_num(self.by_person(values), nan=-np.inf) - (u**2).sum(axis=0) / 2
+            by_point[:, at] = responses.log_likelihood(by_point[:, at])
+        sums = self.by_person(by_point).reshape(*values.shape[:-1], -1)
+        return np.nan_to_num(sums, nan=-np.inf) - (u**2).sum(axis=-2) / 2
 
     def score_and_weight(self, u: Floats) -> tuple[Floats, Floats]:
         """Return each row's derivative in its shift, and its expected information."""
@@ -148,8 +151,9 @@ class PersonPosteriors:
         # The symmetric root does not depend on the order of the dimensions.
         values, vectors = np.linalg.eigh(self.precision(weight))
         scale = vectors / np.sqrt(values)[:, None] @ vectors.mT
-        u = mode + np.einsum("pij,jq->qip", scale, rule.points, optimize=True)
-        log_density = np.array([self.log_density(node) for node in u])
+        u = np.add(mode, np.einsum("pij,jq->qip", scale, rule.points, optimize=True), order="C")
+        size = max(1, _ENTRIES_IN_CACHE // self.rows.y.size)
+        log_density = np.vstack([self.log_density(u[k : k + size]) for k in range(0, len(u), size)])
         return u, special.softmax(log_density + rule.log_weights[:, None], axis=0)
 
     def moments(self, rule: Rule | None) -> Moments:
@@ -180,15 +184,33 @@ class _Responses:
             return None
         return logistic_numerator(self.y[0], self.trials, self.guessing)
 
+    @cached_property
+    def _graded_terms(self) -> tuple[Floats, Floats, Floats] | None:
+        """For single graded responses: the predictors a and b that bound each, and a constant.
+
+        Under the logit, F(a + shift) - F(b + shift) is F(a + shift) F(-b - shift) times that.
+        """
+        if self.family != Cumulative("logit") or self.trials.max() > 1:
+            return None
+        upper = np.where(self.y > 0, self.base, np.inf).min(axis=0)
+        lower = np.where(self.y < self.trials, self.base, -np.inf).max(axis=0)
+        at_zero = self.family.loglik(self.base, self.y, self.trials)
+        return upper, lower, at_zero + np.logaddexp(0, -upper) + np.logaddexp(0, lower)
+
     def log_likelihood(self, shift: Floats) -> Floats:
-        eta = self.base + shift
+        """Return (points, rows), for shifts of that shape."""
+        if self._graded_terms is not None:
+            upper, lower, constant = self._graded_terms
+            below, above = (np.exp(np.clip(x, -300, 300)) for x in (-upper - shift, lower + shift))
+            return constant - np.log((1 + below) * (1 + above))
+        eta = self.base[:, None] + shift
         if self._odds_terms is not None:
             constant, factor = self._odds_terms
             odds = np.exp(-np.clip(eta[0], -500, 500))
             return np.log((constant + factor * odds) / (1 + odds))
         if self.guessing.any():
             return with_guessing(self.family.link, eta[0], self.guessing, self.y[0], self.trials)[0]
-        return self.family.loglik(eta, self.y, self.trials)
+        return self.family.loglik(eta, self.y[:, None], self.trials)
 
     def score_and_weight(self, shift: Floats) -> tuple[Floats, Floats]:
         family, eta = self.family, self.base + shift

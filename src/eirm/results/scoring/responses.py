@@ -84,14 +84,16 @@ def _nodes(model: FittedModel, data: ModelData) -> Iterator[ResponseNodes]:
     persons = PersonRows.of(model, data)
     curves = TypeCurves.of(model, persons.data, model.shared_effects)
     rule, sample = quick_rule(persons.n_dimensions(model)), persons.sample
-    for rows in persons.runs(len(rule.log_weights) // 4):
+    for rows in persons.runs(len(rule.log_weights) // 2):
         posteriors, person = persons.posteriors(model, curves, rows), sample.design.person[rows]
         u, mass = posteriors.nodes(rule)
         types, owner = posteriors.types, posteriors.rows.person
-        shift = np.einsum("jr,qjr->qr", posteriors.loadings, u[:, :, owner])
+        shift = posteriors.shift(u)
         shift += curves.slope[types] * curves.mean[curves.observed.pattern[person]]
         probabilities = np.maximum(category_counts(curves.reached(types, shift), 1.0), 0)
         score = sample.y[:, rows].sum(axis=0).astype(int)
         slope = curves.slope[types]
         ability = shift / np.where(slope == 0, 1, slope) + curves.ability_shift[types]
-        yield ResponseNodes(rows, person, score, mass[:, owner], shift, probabilities, ability)
+        yield ResponseNodes(
+            rows, person, score, mass.take(owner, axis=1), shift, probabilities, ability
+        )
