@@ -127,7 +127,9 @@ def crossed(factors: Sequence[Factor], sep: str, first_fastest: bool = False) ->
         return Factor(distinct.number, levels)
     texts = [np.array(list(map(as_text, f.levels.tolist())), object) for f in factors]
     parts = [text[f.codes[distinct.example]] for text, f in zip(texts, factors, strict=True)]
-    labels = pd.Index(list(map(sep.join, zip(*parts, strict=True))))
-    if not labels.is_unique:
+    labels = pd.Index(list(map(sep.join, zip(*(part.tolist() for part in parts), strict=True))))
+    # Hashing many labels is slow, and they can only clash through the texts that they join.
+    are_plain = all(len(set(text)) == len(text) and sep not in "".join(text) for text in texts)
+    if not (are_plain and len(sep) == 1) and not labels.is_unique:
         labels = pd.Index([sep.join(map(repr, row)) for row in zip(*parts, strict=True)])
     return Factor(distinct.number, labels)

@@ -15,7 +15,7 @@ from eirm.numerics.rank import MANY_COLUMNS, as_gram
 from eirm.numerics.structured.information import check_dense_size
 from eirm.numerics.threads import map_blocks
 
-_ROWS_IN_CACHE = 2_048
+_ROWS_IN_CACHE = 4_096
 _ROWS_AT_ONCE = 32_768
 #: Up to this many entries, a dense matrix is the quicker however few are filled.
 _SMALL_MATRIX = 40_000
@@ -105,12 +105,17 @@ class Columns(NamedTuple):
 
     def weighted_gram(self, weights: Floats) -> Floats:
         """Return X' diag(weights) X over these columns."""
-        if not isinstance(self.values, np.ndarray):
-            return dense(self.values.T @ (self.values * weights[:, None]))
-        total = np.zeros((len(self.at), len(self.at)))
+        return dense(self.cross_products(self, weights))
+
+    def cross_products(self, other: "Columns", weights: Floats) -> Matrix:
+        """Return X' diag(weights) Y, with Y the `other` columns on the same rows."""
+        x, y = self.values, other.values
+        if not (isinstance(x, np.ndarray) and isinstance(y, np.ndarray)):
+            return x.T @ (y * weights[:, None])
+        total = np.zeros((len(self.at), len(other.at)))
         for start in range(0, len(weights), _ROWS_IN_CACHE):
-            some = self.values[start : start + _ROWS_IN_CACHE]
-            total += np.dot(some.T, some * weights[start : start + _ROWS_IN_CACHE, None])
+            some = slice(start, start + _ROWS_IN_CACHE)
+            total += np.dot(x[some].T, y[some] * weights[some, None])
         return total
 
 

@@ -56,7 +56,9 @@ _ENTRIES_PER_BATCH = 32_768
 _SAMPLED_ENTRIES, _LEAST_STRIDE = 5_000, 4
 
 
-class _Integrals(NamedTuple):
+class Integrals(NamedTuple):
+    """Some cells' log integrals and scores, and what they add to the information."""
+
     block: CellBlock
     log_integral: Floats
     scores: CellScores
@@ -241,7 +243,7 @@ class Quadrature:
         integrate = partial(_integrate, rule=rule, adaptive=adaptive, information=information)
         total, modes, large = GradientSum(self.columns), [], []
 
-        def of_block(task: tuple[CellBlock, Floats]) -> tuple[Placed, _Integrals | None] | None:
+        def of_block(task: tuple[CellBlock, Floats]) -> tuple[Placed, Integrals | None] | None:
             """Integrate a block at once, unless it has parts for the threads to share."""
             integrand = integrand_of(task[0])
             if (placement := integrand.mode(task[1], tolerance)) is None:
@@ -269,7 +271,7 @@ class Quadrature:
 
 
 @np.errstate(all="ignore")
-def _integrate_block(integrand: Integrand, start: Floats, rule: Rule) -> _Integrals | None:
+def _integrate_block(integrand: Integrand, start: Floats, rule: Rule) -> Integrals | None:
     """Integrate a block on adaptive nodes. None rejects parameters that overflow."""
     placement = integrand.mode(start, _EXACT_MODE)
     if placement is None:
@@ -279,7 +281,7 @@ def _integrate_block(integrand: Integrand, start: Floats, rule: Rule) -> _Integr
     log_integral, *scores = (np.concatenate(pieces, axis=-1) for pieces in arrays)
     if not np.isfinite(log_integral).all():
         return None
-    return _Integrals(integrand.block, log_integral, CellScores(*scores), [])
+    return Integrals(integrand.block, log_integral, CellScores(*scores), [])
 
 
 def _integrate(
@@ -287,7 +289,7 @@ def _integrate(
     rule: Rule,
     adaptive: bool = True,
     information: InformationSum | StructuredSum | None = None,
-) -> _Integrals:
+) -> Integrals:
     """Integrate some cells. With `adaptive` nodes, the information is that of one node."""
     integrand, mode, block = placed.integrand, placed.centre, placed.integrand.block
     if adaptive:
@@ -306,4 +308,4 @@ def _integrate(
             additions = information.additions_of(block, terms)
     elif information is not None and np.isfinite(posterior.log_integral).all():
         additions = information.additions(integrand, posterior, pooled, scores.slots)
-    return _Integrals(block, posterior.log_integral, scores, additions)
+    return Integrals(block, posterior.log_integral, scores, additions)

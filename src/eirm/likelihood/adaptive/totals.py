@@ -120,17 +120,10 @@ class InformationSum:
         self._missing = np.zeros((rows, rows)) if rows <= min(3 * size, _MOST_ROW_TYPES) else None
         self._location = np.zeros(len(parameters.design.persons.index))
 
-    def add(
-        self, integrand: Integrand, posterior: Posterior, pooled: Floats, mean_score: Floats
-    ) -> None:
-        """Add a block, whose posterior's `score` this overwrites."""
-        for addition in self.additions(integrand, posterior, pooled, mean_score):
-            addition.apply()
-
     def additions(
         self, integrand: Integrand, posterior: Posterior, pooled: Floats, mean_score: Floats
     ) -> list[Addition]:
-        """Return what `add` adds, and leave the sums as they are."""
+        """Return what a block adds. This overwrites its posterior's `score`."""
         terms = partial(louis, integrand, posterior, pooled, mean_score)
         return self.additions_of(integrand.block, terms)
 

@@ -16,10 +16,11 @@ sum of m_jq g_jq. The information is the inner one, weighted by m, minus the pos
 g_jq (Louis, 1982).
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from math import ceil
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -29,7 +30,8 @@ from eirm.arrays import Floats, Ints, sum_by
 from eirm.families import Family
 from eirm.likelihood.adaptive import Quadrature
 from eirm.likelihood.adaptive.derivatives import node_scores
-from eirm.likelihood.adaptive.posterior import Integrand, Posterior, Rule, integrate_parts
+from eirm.likelihood.adaptive.objective import Integrals
+from eirm.likelihood.adaptive.posterior import Integrand, Placed, Posterior, Rule
 from eirm.likelihood.adaptive.totals import GradientSum, InformationSum
 from eirm.likelihood.multilevel.cells import by_levels_of, merge_persons
 from eirm.likelihood.multilevel.hierarchy import Hierarchy
@@ -39,17 +41,21 @@ from eirm.model.sample import Sample, by_person
 from eirm.numerics.codes import Codes, distinct_rows
 from eirm.numerics.hashing import mix
 from eirm.numerics.newton import Evaluation
-from eirm.numerics.threads import map_blocks
+from eirm.numerics.threads import cut, map_blocks
 
 #: The modes are sought until a step is below this many posterior SDs, and that step is taken.
 _MODE_TOLERANCE = 0.5
-_ENTRIES_PER_BATCH = 32_768
+_ENTRIES_PER_BATCH = 65_536
 #: Up to this many entries over all nodes, the first pass is kept in memory for the second.
 _MOST_KEPT_ENTRIES = 5_000_000
 #: The scores leave out the nodes at which a run of patterns has less mass.
 _NO_MASS = 1e-8
 _SCORES_AT_ONCE = 1_000_000
 _LEAST_PATTERNS = 64
+
+_Result = TypeVar("_Result")
+#: Some pairs of a cell and an outer node, with the gradient of F at each.
+_CellGradients: TypeAlias = tuple[Ints, Ints, sparse.csr_array]
 
 
 class _NodePairs(NamedTuple):
@@ -143,17 +149,23 @@ class NestedQuadrature:
         columns = self.quadrature.columns
         weights = self._counts.T @ (outer.mass * self._weights[:, None])
         gradient, inner = GradientSum(columns), InformationSum(columns, self.quadrature.steps)
-        gradients = []
-        for part in outer.parts or self._parts(x, outer_nodes, rule):
+
+        def of_part(part: _NodePairs) -> tuple[Integrals, _CellGradients | None]:
             block = part.integrand.block
             block = replace(block, weights=weights[block.cells, part.node])
             integrand, posterior = replace(part.integrand, block=block), part.posterior
             pooled = block.pool(posterior.score)
             scores = node_scores(integrand, posterior, pooled)
-            gradient.add(block, posterior.log_integral, scores)
-            if information:
-                gradients.append((block.cells, part.node, columns.cell_gradients(block, scores)))
-                inner.add(integrand, posterior, pooled, scores.slots)
+            if not information:
+                return Integrals(block, posterior.log_integral, scores, []), None
+            own = block.cells, part.node, columns.cell_gradients(block, scores)
+            additions = inner.additions(integrand, posterior, pooled, scores.slots)
+            return Integrals(block, posterior.log_integral, scores, additions), own
+
+        gradients = []
+        for terms, own in self._map_parts(of_part, x, outer_nodes, rule, outer.parts):
+            terms.add_to(gradient)
+            gradients += [own] if own else []
         value = float(outer.log_integral @ self._weights)
         if not information:
             return Evaluation(value, gradient.vector())
@@ -165,7 +177,7 @@ class NestedQuadrature:
         axes = np.eye(self.hierarchy.outer_dimensions) / 2
         points = np.hstack([np.zeros((len(axes), 1)), axes, -axes])
         probe = OuterNodes(points[:, None], np.zeros_like(points[:1]))
-        values = self._inner_integrals(self._parts(x, probe, rule), probe.n_nodes)
+        values = self._inner_integrals(x, probe, rule)
         if values is None:
             return 1.0
         centre, above, below = np.split(self._counts @ values, [1, 1 + len(axes)], axis=1)
@@ -173,14 +185,15 @@ class NestedQuadrature:
 
     def person_gradients(self, x: Floats, outer_nodes: OuterNodes, rule: Rule) -> sparse.csr_array:
         """Return each person's unweighted gradient, where the persons are the outer units."""
-        outer, gradients = self._outer_posterior(x, outer_nodes, rule), []
+        outer = self._outer_posterior(x, outer_nodes, rule)
         assert outer is not None
-        for node, integrand, posterior, _, _ in outer.parts or self._parts(x, outer_nodes, rule):
-            block = integrand.block
-            own = node_scores(integrand, posterior, block.pool(posterior.score))
-            gradients.append(
-                (block.cells, node, self.quadrature.columns.cell_gradients(block, own))
-            )
+
+        def of_part(part: _NodePairs) -> _CellGradients:
+            block = part.integrand.block
+            own = node_scores(part.integrand, part.posterior, block.pool(part.posterior.score))
+            return block.cells, part.node, self.quadrature.columns.cell_gradients(block, own)
+
+        gradients = list(self._map_parts(of_part, x, outer_nodes, rule, outer.parts))
         means = np.zeros((len(outer.mass), len(x)))
         table = self._table(gradients, outer_nodes)
         for patterns in self._neighbours(table, outer.mass):
@@ -202,26 +215,35 @@ class NestedQuadrature:
         assert outer is not None
         shape = len(self.cells.weights), outer_nodes.n_nodes, size
         modes, squares = np.empty(shape), np.empty((*shape, size))
-        for node, integrand, _, mode, scale in outer.parts or self._parts(x, outer_nodes, rule):
+
+        def fill_in(part: _NodePairs) -> None:
+            node, integrand, _, mode, scale = part
             modes[integrand.block.cells, node] = mode.T
             square = np.einsum("ikc,jkc->cij", scale, scale) + np.einsum("ic,jc->cij", mode, mode)
             squares[integrand.block.cells, node] = square
-        mass = outer.mass[self._pattern]
-        mean, second = np.zeros((len(self._cell), size)), np.zeros((len(self._cell), size, size))
-        for number, share in enumerate(mass.T):
-            mean += share[self.outer_unit, None] * modes[self._cell, number]
-            second += share[self.outer_unit, None, None] * squares[self._cell, number]
+
+        def averaged(some: slice) -> Moments:
+            shares, cell = mass.take(self.outer_unit[some], axis=0), self._cell[some]
+            mean = np.einsum("uq,uqi->ui", shares, modes.take(cell, axis=0))
+            return _moments(mean, np.einsum("uq,uqij->uij", shares, squares.take(cell, axis=0)))
+
+        list(self._map_parts(fill_in, x, outer_nodes, rule, outer.parts))
+        mass, units = (
+            outer.mass[self._pattern],
+            cut(len(self._cell), ceil(_SCORES_AT_ONCE / squares[0].size)),
+        )
+        inner = Moments(*map(np.concatenate, zip(*map_blocks(averaged, units), strict=True)))
         points = outer_nodes.points.transpose(1, 0, 2)
         weighted = points * mass[:, None]
-        return _moments(mean, second), _moments(weighted.sum(axis=2), weighted @ points.mT)
+        return inner, _moments(weighted.sum(axis=2), weighted @ points.mT)
 
     def _outer_posterior(
         self, x: Floats, outer_nodes: OuterNodes, rule: Rule
     ) -> _OuterPosterior | None:
         nodes, parts = outer_nodes.n_nodes, None
         if self.quadrature.n_entries * nodes * len(rule.log_weights) <= _MOST_KEPT_ENTRIES:
-            parts = list(self._parts(x, outer_nodes, rule))
-        inner = self._inner_integrals(iter(parts or self._parts(x, outer_nodes, rule)), nodes)
+            parts = list(self._map_parts(lambda part: part, x, outer_nodes, rule))
+        inner = self._inner_integrals(x, outer_nodes, rule, parts)
         if inner is None:
             return None
         joint = self._counts @ inner + outer_nodes.log_weights
@@ -230,43 +252,66 @@ class NestedQuadrature:
         total = mass.sum(axis=1)
         return _OuterPosterior(peak + np.log(total), mass / total[:, None], parts)
 
-    def _inner_integrals(self, parts: Iterator[_NodePairs], nodes: int) -> Floats | None:
+    def _inner_integrals(
+        self, x: Floats, outer_nodes: OuterNodes, rule: Rule, kept: list[_NodePairs] | None = None
+    ) -> Floats | None:
         """Return F (cells, nodes), or None if some response is impossible."""
-        values = np.full((len(self.cells.weights), nodes), np.nan)
-        for part in parts:
+        values = np.full((len(self.cells.weights), outer_nodes.n_nodes), np.nan)
+
+        def fill_in(part: _NodePairs) -> None:
             values[part.integrand.block.cells, part.node] = part.posterior.log_integral
+
+        list(self._map_parts(fill_in, x, outer_nodes, rule, kept))
         return values if np.isfinite(values).all() else None
 
-    def _parts(self, x: Floats, outer_nodes: OuterNodes, rule: Rule) -> Iterator[_NodePairs]:
-        """Integrate every cell at every outer node. It stops early if that is impossible."""
-        nodes, size = outer_nodes.n_nodes, self.hierarchy.inner_dimensions
-        for number, integrand in enumerate(self.quadrature.integrands(x)):
-            cells = len(integrand.block.cells)
-            n_batches = min(nodes, ceil(nodes * integrand.block.y.size / _ENTRIES_PER_BATCH))
-            for batch in np.array_split(np.arange(nodes), n_batches):
-                node = np.repeat(batch, cells)
-                v = outer_nodes.at(
-                    np.tile(self.outer_unit[integrand.block.cells], len(batch)), node
-                )
-                given = _given(integrand, v, size)
-                key = nodes, number, int(batch[0])
-                start = self._modes.get(key, np.zeros((size, len(node))))
-                placement = given.mode(start, _MODE_TOLERANCE)
-                if placement is None:
-                    return
-                mode, scale = placement
-                self._modes[key], first = mode, 0
-                for part, posterior in integrate_parts(given, mode, scale, rule):
-                    some = slice(first, first + len(part.location))
-                    first = some.stop
-                    # For the derivatives in Lambda, v is one more dimension that does not vary.
-                    fixed = np.repeat(v[:, None, some], len(posterior.mass), axis=1)
-                    posterior = posterior._replace(u=np.concatenate([posterior.u, fixed]))
-                    yield _NodePairs(node[some], part, posterior, mode[:, some], scale[..., some])
+    def _map_parts(
+        self,
+        work: Callable[[_NodePairs], _Result],
+        x: Floats,
+        outer_nodes: OuterNodes,
+        rule: Rule,
+        kept: list[_NodePairs] | None = None,
+    ) -> Iterator[_Result]:
+        """Do some `work` on every cell at every outer node, on threads.
 
-    def _table(
-        self, gradients: list[tuple[Ints, Ints, sparse.csr_array]], outer_nodes: OuterNodes
-    ) -> _GradientTable:
+        The cells are integrated first, unless they were `kept`. Impossible ones are left out.
+        """
+        nodes = outer_nodes.n_nodes
+        n_rows = nodes * self.quadrature.n_entries
+        if kept:
+            return map_blocks(work, kept, n_rows=n_rows)
+        batches = (
+            (integrand, number, batch)
+            for number, integrand in enumerate(self.quadrature.integrands(x))
+            for batch in cut(nodes, ceil(_ENTRIES_PER_BATCH / integrand.block.y.size))
+        )
+
+        def of_batch(task: tuple[Integrand, int, slice]) -> list[_Result]:
+            return list(map(work, self._parts(*task, outer_nodes, rule)))
+
+        return chain.from_iterable(map_blocks(of_batch, batches, n_rows=n_rows))
+
+    def _parts(
+        self, integrand: Integrand, number: int, batch: slice, outer_nodes: OuterNodes, rule: Rule
+    ) -> Iterator[_NodePairs]:
+        """Integrate the block of this `number` at a `batch` of the outer nodes."""
+        cells, size = integrand.block.cells, self.hierarchy.inner_dimensions
+        node = np.arange(batch.start, batch.stop).repeat(len(cells))
+        v = outer_nodes.at(np.tile(self.outer_unit[cells], batch.stop - batch.start), node)
+        given, key = _given(integrand, v, size), (outer_nodes.n_nodes, number, batch.start)
+        placement = given.mode(self._modes.get(key, np.zeros((size, len(node)))), _MODE_TOLERANCE)
+        if placement is None:
+            return
+        self._modes[key] = placement[0]
+        for part in Placed(given, *placement).parts(rule):
+            posterior = part.posterior(rule)
+            some = slice(part.first, part.first + len(posterior.log_integral))
+            # For the derivatives in Lambda, v is one more dimension that does not vary.
+            fixed = np.repeat(v[:, None, some], len(posterior.mass), axis=1)
+            posterior = posterior._replace(u=np.concatenate([posterior.u, fixed]))
+            yield _NodePairs(node[some], part.integrand, posterior, part.centre, part.scale)
+
+    def _table(self, gradients: list[_CellGradients], outer_nodes: OuterNodes) -> _GradientTable:
         """Gather the gradients of F, which come for some pairs of a cell and a node at a time."""
         cell, node, matrices = zip(*gradients, strict=True)
         entries = sparse.vstack(matrices, format="csr").tocoo()

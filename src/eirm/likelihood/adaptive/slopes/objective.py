@@ -84,10 +84,11 @@ class IntegratedCells(NamedTuple):
         """Turn (cells, predictors of a cell, n) into (cells, columns, n)."""
         count, size, n = derivatives.shape
         chain, width, some = self.cells.chain, len(self.cells.columns), self.some
-        if count < len(self.cells.rows):
-            chain = chain[
-                some.start * width : some.stop * width, some.start * size : some.stop * size
-            ]
+        if count < len(self.cells.rows):  # a block on the diagonal, far sooner than by indexing
+            starts = chain.indptr[some.start * width : some.stop * width + 1]
+            own = slice(starts[0], starts[-1])
+            entries = chain.data[own], chain.indices[own] - some.start * size, starts - starts[0]
+            chain = sparse.csr_array(entries, (count * width, count * size))
         return (chain @ derivatives.reshape(-1, n)).reshape(count, width, n)
 
 
@@ -321,7 +322,7 @@ class SlopedQuadrature:
                 weights = within_slots[one, other, some] * rates[one, some] * rates[other, some]
                 weights /= 1 + (one == other)
                 left, right = own[one], own[other]
-                sums = sparse.coo_array(left.values.T @ (right.values * weights[:, None]))
+                sums = sparse.coo_array(left.cross_products(right, weights))
                 entries.append((sums.data, left.at[sums.row], right.at[sums.col]))
             return entries
 
