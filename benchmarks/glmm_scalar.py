@@ -73,5 +73,5 @@ CASES = [
         "response times", partial(workloads.timed, 10_000, 30), RT, [glmm(RT, target=40)]
     ),
     case("random slope, nagq=1", SLOPE_DATA, RT_SLOPE, [glmm(RT_SLOPE, target=3)], nagq=1),
-    against_laplace("random slope", SLOPE_DATA, RT_SLOPE, [glmm(RT_SLOPE)]),
+    against_laplace("random slope", SLOPE_DATA, RT_SLOPE, [glmm(RT_SLOPE, target=3)]),
 ]

@@ -28,6 +28,22 @@ def random_slope(frame: pd.DataFrame, **options: Any) -> pd.Series:
     return eirm.fit("response ~ item + rt + (1 + rt|id)", frame, **options).bse
 
 
+def response_times(frame: pd.DataFrame) -> pd.Series:
+    return eirm.fit("response ~ item + rt + (1|id)", frame).bse
+
+
+def crossed(frame: pd.DataFrame) -> pd.Series:
+    return eirm.fit("response ~ group + ses + (1|id) + (1|item)", frame).bse
+
+
+def three_pl(responses: eirm.Responses) -> pd.Series:
+    return eirm.fit_irt(responses, "3pl").bse
+
+
+def graded(responses: eirm.Responses) -> pd.Series:
+    return eirm.fit_irt(responses, "graded").bse
+
+
 def growth(name: str, call: Callable[[pd.DataFrame], pd.Series]) -> list[Case | Memory]:
     """Allow 100,000 persons twelve times the time and memory of 10,000."""
     small = partial(workloads.long, "latreg", n_persons=10_000)
@@ -79,4 +95,9 @@ CASES = [
     two_threads("random slope", SLOPES, random_slope),
     two_threads("random slope, nagq=1", SLOPES, partial(random_slope, nagq=1)),
     two_threads("2PL latreg", LARGE, TWO_PL),
+    two_threads("latreg", partial(workloads.long, "latreg", n_persons=200_000), latent_regression),
+    two_threads("response times", partial(workloads.timed, 50_000, 30), response_times),
+    two_threads("3PL", partial(workloads.exam, "sat-3pl", n_persons=300_000, n_items=50), three_pl),
+    two_threads("graded", partial(workloads.exam, "pcm", n_persons=100_000), graded),
+    two_threads("crossed", partial(workloads.long, "crossed", n_persons=10_000), crossed),
 ]

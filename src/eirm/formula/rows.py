@@ -14,7 +14,7 @@ from eirm.errors import DataError, listing, unknown
 from eirm.formula.evaluation import check_names
 from eirm.formula.factors import as_factor
 from eirm.formula.parser import Formula
-from eirm.numerics.long_rows import copy_rows
+from eirm.numerics.threads import map_blocks
 
 STEP = "step"
 
@@ -120,9 +120,8 @@ def select_complete(
         name: _with_text_as_categorical(column)
         for name, column in select_columns(frame, names).items()
     }
-    missing = {
-        name: mask for name, array in columns.items() if (mask := _missing(array)) is not None
-    }
+    masks = map_blocks(_missing, columns.values(), n_rows=len(frame))
+    missing = {name: mask for name, mask in zip(columns, masks, strict=True) if mask is not None}
     counts = {name: int(np.count_nonzero(mask)) for name, mask in missing.items()}
     kept, index = None, frame.index
     if missing:
@@ -130,10 +129,15 @@ def select_complete(
         if not kept.any():
             where = listing(sorted(counts, key=counts.__getitem__, reverse=True))
             raise DataError(f"No row is complete: every row has a missing value in {where}.")
-        columns, index = {name: array[kept] for name, array in columns.items()}, index[kept]
-    elif copy:
-        columns = {name: _copied(array) for name, array in columns.items()}
-    columns = {name: _as_finite_numpy(array, name, index) for name, array in columns.items()}
+        index = index[kept]
+
+    def complete(name: Hashable) -> _ColumnValues:
+        array = columns[name]
+        if kept is not None or copy:
+            array = array.copy() if kept is None else array[kept]
+        return _as_finite_numpy(array, name, index)
+
+    columns = dict(zip(columns, map_blocks(complete, columns, n_rows=len(frame)), strict=True))
     dropped = Dropped(len(frame) - len(index), counts, kept, frame.index)
     return pd.DataFrame(columns, index=index, copy=False), dropped
 
@@ -151,10 +155,6 @@ def _with_text_as_categorical(column: pd.Series) -> _ColumnValues:
     if column.dtype == object and factor.levels.dtype.kind in "biuf":
         return pd.array(factor.levels.to_numpy()).take(factor.codes, allow_fill=True)
     return factor.series().array
-
-
-def _copied(array: _ColumnValues) -> _ColumnValues:
-    return copy_rows(array, array.dtype.type) if isinstance(array, np.ndarray) else array.copy()
 
 
 def _missing(array: _ColumnValues) -> Bools | None:

@@ -49,7 +49,7 @@ class Sample:
     def present(self) -> Bools:
         """(steps, rows): which entries of `y` are observations."""
         if self.design.types.absent is None:
-            return np.tile(self.trials > 0, (len(self.y), 1))
+            return np.greater(self.trials, 0, out=np.empty(self.y.shape, bool))
         return ~absent_steps(self.design)[self.step_rows] & (self.trials > 0)
 
     def totals_by_type(self) -> Floats:

@@ -305,7 +305,7 @@ def _posterior(curves: _NodeCurves, run: _Run) -> tuple[Floats, Floats]:
 def _sums(curves: _NodeCurves, degree: int, run: _Run) -> _RaschSums:
     """Integrate a run, with polynomials up to `degree` for the information; 0 asks for none."""
     mass, log_integral = _posterior(curves, run)
-    used = span(mass @ np.ones(len(run.cells)) > _NO_MASS)
+    used = span(np.dot(mass, np.ones(len(run.cells))) > _NO_MASS)
     nodes, mass, sd = curves.nodes[used], mass[used], curves.sd
     at_nodes = np.zeros(curves.cumulant.T.shape)
     at_nodes[:, used] = run.trials @ (mass * run.weights).T
