@@ -121,6 +121,9 @@ SMALL_BLOCKS = {
     "likelihood.grid.integrals._STORED_PATTERNS": 100,
     "likelihood.grid.rasch._CELLS_AT_ONCE": 100,
     "likelihood.grid.rasch._FEWEST_CELLS": 100,
+    "likelihood.laplace.cholesky._ENTRIES_AT_ONCE": 500,
+    "likelihood.laplace.cholesky._PAIRS_AT_ONCE": 500,
+    "likelihood.multilevel.nested._ENTRIES_PER_BATCH": 5_000,
     "model.extended.recipes._MANY_ROWS": 100,
     "numerics.long_rows._ROWS_AT_ONCE": 500,
     "numerics.threads._LONG_TABLE": 100,
@@ -135,7 +138,9 @@ def ratings(shuffled):
         rng.normal(size=400)[person] + 0.3 * (age - 15 + item - 2) + rng.normal(size=12)[rater] / 2
     )
     frame = pd.DataFrame({"id": person, "item": pd.Categorical(item), "age": age, "rater": rater})
-    frame = frame.assign(rt=rng.normal(size=len(eta)), y=1 * (rng.logistic(size=len(eta)) < eta))
+    frame = frame.assign(team=person // 4).assign(
+        rt=rng.normal(size=len(eta)), y=1 * (rng.logistic(size=len(eta)) < eta)
+    )
     return frame.sample(frac=1, random_state=1) if shuffled else frame
 
 
@@ -148,8 +153,9 @@ def ratings(shuffled):
         ("", {"discrimination": "0 + item"}, True),
         ("", {"discrimination": "0 + item", "nagq": 7}, False),
         ("+ (1|rater)", {}, False),
+        ("+ (1|team)", {}, False),
     ],
-    ids=["shared nodes", "fixed nodes", "Laplace", "grid", "slopes", "crossed"],
+    ids=["shared nodes", "fixed nodes", "Laplace", "grid", "slopes", "crossed", "nested"],
 )
 def test_blocks_change_no_estimate_and_threads_no_digit(monkeypatch, terms, options, shuffled):
     fit = partial(eirm.fit, f"y ~ 0 + item + age + (1|id) {terms}", ratings(shuffled), **options)

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
 from itertools import chain, islice
-from math import ceil
+from math import ceil, inf
 from numbers import Integral
 from typing import TypeVar, cast
 
@@ -90,7 +90,7 @@ def cut(length: int, size: int) -> list[slice]:
 
 
 def map_blocks(
-    function: Callable[[Block], Result], blocks: Iterable[Block], *, n_rows: int = _LONG_TABLE
+    function: Callable[[Block], Result], blocks: Iterable[Block], *, n_rows: float = inf
 ) -> Iterator[Result]:
     """Yield ``function(block)`` for each block in order, working a few ahead on threads.
 
