@@ -142,7 +142,7 @@ def attempt(name: str, inside: bool) -> tuple[str, float, int]:
         call = (QUICK | SLOW if inside else past_limits.CASES)[name]()
         start = time.process_time()
         call()
-    except (eirm.EirmError, MemoryError) as error:
+    except Exception as error:
         outcome = "MemoryError" if isinstance(error, MemoryError) else type(error).__name__
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return outcome, time.process_time() - start, peak

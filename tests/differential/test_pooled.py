@@ -94,3 +94,12 @@ def test_plots_show_the_groups_and_the_report_asks_for_a_reference(exam):
     assert labels[codes].tolist() == exam.groups("group").tolist()
     with pytest.raises(eirm.OptionError, match="named reference"):
         eirm.report(exam, "group", reference="pooled")
+
+
+def test_the_pool_does_not_count_towards_the_limit_on_groups_times_items(monkeypatch, exam):
+    limit = "eirm.differential.methods.explanatory.models.MOST_CELLS"
+    monkeypatch.setattr(limit, 3 * 12)
+    assert len(eirm.dif(exam, "group", reference="pooled").focal) == 3
+    monkeypatch.setattr(limit, 3 * 12 - 1)
+    with pytest.raises(eirm.TooLargeError, match="3 groups by 12 items"):
+        eirm.dif(exam, "group", reference="pooled")

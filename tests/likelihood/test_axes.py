@@ -28,6 +28,12 @@ def test_a_rule_with_unequal_axes_integrates_polynomials_to_each_ones_degree():
     assert weights @ points[1] ** 4 == pytest.approx(1)  # the normal's 3 needs a third node
 
 
+def test_a_rule_can_have_more_axes_than_a_numpy_array():
+    points, log_weights = product_rule(2, *[1] * 69)
+    assert points == pytest.approx(np.pad([[-1, 1]], ((0, 69), (0, 0))))
+    assert np.exp(log_weights - 0.5) == pytest.approx([0.5, 0.5])
+
+
 @pytest.mark.parametrize("misjudged", [False, True])
 def test_fewer_nodes_on_an_axis_leave_the_fit_as_it_is(monkeypatch, timed, misjudged):
     frame, exact = timed

@@ -83,7 +83,8 @@ def refit_replicates(
     gradient = restrictions.evaluate(whole, Curvature.NONE, point).gradient + slope
     moving = np.diag(bread) > 0
     steps = first_steps[:, moving]
-    information = np.linalg.pinv(bread[np.ix_(moving, moving)], hermitian=True, rtol=None)
+    rounding = len(bread) * np.finfo(float).eps
+    information = np.linalg.pinv(bread[np.ix_(moving, moving)], rounding, hermitian=True)
     typical = float((steps @ information * steps).sum(axis=1).mean())
     tolerance = max(
         (_SHARED_TOLERANCE if len(shared) else _TOLERANCE) ** 2 * typical, FINAL_TOLERANCE

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache
 from math import comb
 from typing import NamedTuple, Self, TypeVar
 
@@ -38,13 +38,14 @@ def hermite_rule(nodes: int, dimensions: int) -> Rule:
 @cache
 def product_rule(*counts: int) -> Rule:
     """Return the product of Gauss-Hermite rules with these numbers of points."""
-    axes, log_weights = [], []
+    # Axis by axis, since a NumPy array cannot have as many dimensions as a model.
+    grid, log_weights = np.zeros((0, 1)), np.zeros(1)
     for points, weights in map(roots_hermitenorm, counts):
         points, weights = points[weights > 0], weights[weights > 0]
-        axes.append(points)
-        log_weights.append(np.log(weights / weights.sum()) + points**2 / 2)
-    grid = np.reshape(np.meshgrid(*axes, indexing="ij"), (len(counts), -1))
-    return Rule(grid, reduce(np.add.outer, log_weights).ravel())
+        grid = np.vstack([grid.repeat(len(points), axis=1), np.tile(points, len(log_weights))])
+        own = np.log(weights / weights.sum()) + points**2 / 2
+        log_weights = np.add.outer(log_weights, own).ravel()
+    return Rule(grid, log_weights)
 
 
 def rough_rule(dimensions: int) -> Rule:

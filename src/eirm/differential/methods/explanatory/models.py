@@ -85,7 +85,7 @@ class Models:
     near: Fit | None = None
 
     def __post_init__(self) -> None:
-        answered = self.study.answered
+        answered = self.study.answered[self.study.sizes > 0]  # the pool has no persons of its own
         if answered.size > MOST_CELLS:
             raise TooLargeError(
                 f"{len(answered)} groups by {answered.shape[1]:,} items is past the explanatory "
