@@ -114,7 +114,7 @@ SLOW: dict[str, Job] = {
     ),
     "groups times items, 3PL": partial(many_groups, "3pl"),
     "groups in fit_irt": lambda: irt(
-        exam(20_000, 180, groups=200), "2pl", group="group", reference="reference", anchor="1-20"
+        exam(20_000, 42, groups=200), "2pl", group="group", reference="reference", anchor="1-4"
     ),
     "bank, 3PL": lambda: irt(bank(50_000, 5_000, 40, "3pl"), "3pl"),
     "bank, report with guessing": lambda: report(bank(50_000, 3_920, 40, "3pl")),

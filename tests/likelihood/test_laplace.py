@@ -138,6 +138,11 @@ def check_against_dense(problem):
         assert_allclose(modes, u[numbers], atol=1e-9)
         assert_allclose(covariances, inverse[numbers[:, None], numbers[..., None]], atol=1e-6)
         start += modes.size
+    factor, size = engine._require(x).factor, engine._effects.layout.size
+    columns = sparse.random_array((size, 60), density=0.02, format="csc", random_state=1)
+    solved = np.column_stack([factor.solve(column) for column in columns.T.toarray()])
+    for given in (columns, columns.toarray()):
+        assert_allclose(factor.quadratic_form(given), columns.T @ solved, atol=1e-12)
     assert_allclose(engine(x).gradient, differences(lambda x: engine(x).value, x), atol=3e-6)
 
 
@@ -162,6 +167,7 @@ def test_every_structure_matches_the_dense_formula(structure, path, monkeypatch)
     monkeypatch.setattr(ordering, "_dense_cost", lambda *_: next(costs))
     monkeypatch.setattr(cholesky, "_ENTRIES_WORTH_A_CALL", 0 if path == "block by block" else 1e9)
     monkeypatch.setattr(cholesky, "_PAIRS_AT_ONCE", 200)
+    monkeypatch.setattr(cholesky, "_SPARSE_AT_ONCE", 200)
     check_against_dense(Problem(STRUCTURES[structure]))
 
 

@@ -83,8 +83,10 @@ def test_the_determinants_curvature_is_negligible_for_large_outer_units(mixed):
     assert_allclose(*errors, rtol=2e-3)
 
 
+@pytest.mark.parametrize("sparse_share", [0, 2])
 @pytest.mark.parametrize(("formula", "family", "link"), NESTED)
-def test_nested_derivatives(mixed, formula, family, link):
+def test_nested_derivatives(mixed, formula, family, link, sparse_share, monkeypatch):
+    monkeypatch.setattr("eirm.likelihood.multilevel.nested.SPARSE_SHARE", sparse_share)
     likelihood, point = likelihood_and_point(mixed, formula, family, link, 11, 9)
     assert isinstance(likelihood, NestedLikelihood)
     gradient, information = differences(likelihood, point, 1e-4)

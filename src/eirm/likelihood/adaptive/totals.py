@@ -15,11 +15,10 @@ from eirm.likelihood.adaptive.posterior import Integrand, Posterior
 from eirm.likelihood.adaptive.products import summed_products
 from eirm.model.covariance import Covariance
 from eirm.model.sample import Columns, dense
+from eirm.numerics.squares import SPARSE_SHARE
 
 _MOST_ROW_TYPES = 6_000
 _MOST_PAIRS = 20_000_000
-#: A matrix with a larger share of entries is quicker to multiply as a dense one.
-_SPARSE_SHARE = 0.04
 
 
 class DesignColumns(NamedTuple):
@@ -139,7 +138,7 @@ class InformationSum:
         additions = [
             Addition(self._complete, (slice(None), block.type_rows), complete),
             self._missing_information(block, curvature.deviations),
-            _square(half, theta, curvature.theta / 2),
+            to_square(half, theta, curvature.theta / 2),
         ]
         if curvature.added is not None:
             outer = self._missing_information(block, curvature.added)
@@ -148,7 +147,7 @@ class InformationSum:
             with_types, between, with_shifts = _of_covariates(block, curvature)
             additions += [
                 Addition(half, (in_slots[:, None], columns), with_types @ block.fixed.values),
-                _square(half, in_slots, between / 2),
+                to_square(half, in_slots, between / 2),
                 Addition(half, (in_slots[:, None], theta), with_shifts[:, 1:].sum(axis=-1)),
             ]
         if len(theta):
@@ -172,15 +171,15 @@ class InformationSum:
         steps, slots, nodes, cells = deviations.shape
         flat, missing = deviations.reshape(steps * slots, nodes, cells), self._missing
         if missing is not None and block.shared:
-            return _square(missing, block.type_rows, summed_products(flat, flat))
+            return to_square(missing, block.type_rows, summed_products(flat, flat))
         if missing is not None and len(flat) ** 2 * cells < _MOST_PAIRS:
             own = np.ascontiguousarray(flat.transpose(2, 0, 1))
             rows = block.type_rows[block.slots].reshape(-1, cells).T
             return Addition(missing, rows[:, :, None] * len(missing) + rows[:, None], own @ own.mT)
         lifted = block.lift(deviations)
-        if lifted.size > _SPARSE_SHARE * np.prod(lifted.shape):
+        if lifted.size > SPARSE_SHARE * np.prod(lifted.shape):
             lifted = dense(lifted)
-        return _square(self._half, block.fixed.at, lifted.T @ lifted * -0.5)
+        return to_square(self._half, block.fixed.at, lifted.T @ lifted * -0.5)
 
     def matrix(self) -> Floats:
         """Return the information in x."""
@@ -195,8 +194,8 @@ class InformationSum:
             within = within - x.T @ (x.T @ self._missing).T
         total = self._half + self._half.T
         between_persons = persons.weighted_gram(parameters.by_person_row(self._location))
-        _square(total, types.at, within).apply()
-        _square(total, persons.at, between_persons).apply()
+        to_square(total, types.at, within).apply()
+        to_square(total, persons.at, between_persons).apply()
         return total
 
 
@@ -223,7 +222,7 @@ def _of_covariates(block: CellBlock, terms: LouisTerms) -> tuple[Floats, Floats,
     )
 
 
-def _square(total: Floats, at: Ints, values: Floats | sparse.csr_array) -> Addition:
+def to_square(total: Floats, at: Ints, values: Floats | sparse.csr_array) -> Addition:
     """Return the addition of `values` to the rows and columns `at`."""
     if not isinstance(values, np.ndarray):
         entries = values.tocoo()

@@ -7,7 +7,6 @@ L^-T [(I + Q G') L^-1, -Q] (Takahashi, Fagan and Chin, 1973).
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -16,12 +15,13 @@ from scipy.linalg import blas, lapack
 
 from eirm.arrays import Floats, Ints
 from eirm.likelihood.laplace.ordering import Batch, BlockLayout, Panel
+from eirm.numerics.squares import mirrored, subtract_squares
 from eirm.numerics.threads import cut, map_blocks
 
 _Result = TypeVar("_Result")
 
 _PAIRS_AT_ONCE = 100_000
-_ENTRIES_AT_ONCE = 250_000
+_ENTRIES_AT_ONCE, _SPARSE_AT_ONCE = 250_000, 4_000_000
 _LARGEST_BY_ROWS = 6
 _ENTRIES_WORTH_A_CALL = 4_000
 
@@ -61,13 +61,15 @@ class Cholesky:
 
     def quadratic_form(self, columns: Floats | sparse.csc_array) -> Floats:
         """Return B' H^-1 B for a matrix B (variables, columns)."""
-        transposed, n_columns = columns.T, columns.shape[1]
-        each = partial(map_blocks, blocks=range(n_columns), n_rows=len(self._entries))
-        if isinstance(transposed, np.ndarray):
-            halves = np.empty(transposed.shape)
-            list(each(lambda k: np.copyto(halves[k], self._forward(transposed[k]))))
-            return halves @ halves.T
-        return np.array(list(each(lambda k: transposed @ self.solve(dense_column(columns, k)))))
+        if not isinstance(columns, np.ndarray):
+            return self._sparse_quadratic_form(sparse.csr_array(columns))
+        halves = np.empty(columns.T.shape)
+
+        def fill_in(k: int) -> None:
+            halves[k] = self._forward(columns[:, k])
+
+        list(map_blocks(fill_in, range(len(halves)), n_rows=len(self._entries)))
+        return halves @ halves.T
 
     def inverse(self, probes: Floats | None = None) -> Floats:
         """Return the entries of H^-1 that the layout stores.
@@ -87,6 +89,23 @@ class Cholesky:
         for step in reversed(self._steps):
             step.invert(inverse)
         return inverse
+
+    def _sparse_quadratic_form(self, rows: sparse.csr_array) -> Floats:
+        """Substitute forward in all columns at once. A row of L^-1 B has few of a bank's items."""
+        negative = np.zeros((rows.shape[1],) * 2)
+        for step in self._steps:
+            own, passed_on = rows[step.panel.variables], sparse.csr_array(rows.shape)
+            n_entries = own.nnz * step.size + step.border.size
+            for blocks in cut(step.blocks, 1 + step.blocks * _SPARSE_AT_ONCE // max(n_entries, 1)):
+                scale, border = step.as_sparse(blocks)
+                half = scale @ own[blocks.start * step.size : blocks.stop * step.size]
+                subtract_squares(negative, half)
+                passed_on += sparse.csr_array(border.T) @ half
+            rows = sparse.csr_array(rows - passed_on)
+        if not self._layout.crossed:
+            return -mirrored(negative)
+        last = lapack.dtrtrs(self._root, rows[self._crossed].toarray("F"), lower=True)[0]
+        return np.asarray(last.T @ last - mirrored(negative))
 
     def _forward(self, vector: Floats) -> Floats:
         """Return L^-1 vector, where H = L L'."""
@@ -144,6 +163,19 @@ class _Step(ABC):
         rows[..., : self.size] = -_product(middle + np.eye(self.size), self.scale)
         _product(-self.scale.mT, rows, out=rows)
 
+    def as_sparse(self, blocks: slice) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """Return some blocks' L^-1, and their rows of G with a column for every variable."""
+        scale, border = self.scale[blocks], self.border[blocks]
+        own = np.arange(len(scale) * self.size).reshape(-1, self.size)
+        return (
+            _sparse_rows(scale, own, own.size),
+            _sparse_rows(border, self.later_variables(blocks), self.layout.size),
+        )
+
+    @abstractmethod
+    def later_variables(self, blocks: slice) -> Ints:
+        """Return the variable of each column of G, (blocks, later columns)."""
+
     @abstractmethod
     def pass_on(self, own: Floats, x: Floats) -> None:
         """Subtract G' own from the later part of x."""
@@ -182,6 +214,16 @@ class _Dense(_Step):
             remainder = _remainder(layout, entries)
             for squares in map_blocks(lambda own: own.T @ own, self._in_runs(self._crossed)):
                 remainder -= squares
+
+    def later_variables(self, blocks: slice) -> Ints:
+        parts = [
+            panel.variables.start
+            + owner[:: self.size][blocks, None] * panel.shape[1]
+            + np.arange(panel.shape[1])
+            for panel, owner, _, _ in self._ancestors
+        ]
+        crossed = np.arange(self.layout.size - self.layout.crossed, self.layout.size)
+        return np.hstack([*parts, np.tile(crossed, (blocks.stop - blocks.start, 1))])
 
     def pass_on(self, own: Floats, x: Floats) -> None:
         own = own.ravel()
@@ -250,6 +292,9 @@ class _Compressed(_Step):
         for positions, values in self._map_batches(products):
             np.subtract.at(entries, positions, values)
 
+    def later_variables(self, blocks: slice) -> Ints:
+        return self._columns[blocks]
+
     def pass_on(self, own: Floats, x: Floats) -> None:
         np.subtract.at(x, self._columns.ravel(), np.einsum("bi,bij->bj", own, self.border).ravel())
 
@@ -309,6 +354,13 @@ def dense_column(matrix: Floats | sparse.csc_array, k: int) -> Floats:
     column, stored = np.zeros(matrix.shape[0]), slice(*matrix.indptr[k : k + 2])
     column[matrix.indices[stored]] = matrix.data[stored]
     return column
+
+
+def _sparse_rows(values: Floats, columns: Ints, n_columns: int) -> sparse.csr_array:
+    """Put values (blocks, size, n) in their `columns` (blocks, n), with `size` rows a block."""
+    blocks, size, n = values.shape
+    entries = values.ravel(), columns.repeat(size, axis=0).ravel(), np.arange(blocks * size + 1) * n
+    return sparse.csr_array(entries, (blocks * size, n_columns))
 
 
 def _runs(starts: Ints) -> Iterator[slice]:

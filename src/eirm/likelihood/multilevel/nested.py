@@ -32,7 +32,7 @@ from eirm.likelihood.adaptive import Quadrature
 from eirm.likelihood.adaptive.derivatives import node_scores
 from eirm.likelihood.adaptive.objective import Integrals
 from eirm.likelihood.adaptive.posterior import Integrand, Placed, Posterior, Rule
-from eirm.likelihood.adaptive.totals import GradientSum, InformationSum
+from eirm.likelihood.adaptive.totals import Addition, GradientSum, InformationSum, to_square
 from eirm.likelihood.multilevel.cells import by_levels_of, merge_persons
 from eirm.likelihood.multilevel.hierarchy import Hierarchy
 from eirm.likelihood.multilevel.outer_nodes import OuterNodes
@@ -41,6 +41,7 @@ from eirm.model.sample import Sample, by_person
 from eirm.numerics.codes import Codes, distinct_rows
 from eirm.numerics.hashing import mix
 from eirm.numerics.newton import Evaluation
+from eirm.numerics.squares import SPARSE_SHARE
 from eirm.numerics.threads import cut, map_blocks
 
 #: The modes are sought until a step is below this many posterior SDs, and that step is taken.
@@ -354,17 +355,20 @@ class NestedQuadrature:
         return _NodeScores(used, mass[np.ix_(patterns, nodes)], scores.reshape(shape))
 
     def _score_covariance(self, table: _GradientTable, mass: Floats) -> Floats:
-        def of_run(patterns: Ints) -> tuple[Ints, Floats]:
+        def of_run(patterns: Ints) -> Addition:
             part = self._node_scores(table, mass, patterns)
             deviations = part.scores
             deviations -= part.means()[:, :, None]
             flat = deviations.reshape(len(deviations), part.mass.size)
             flat *= np.sqrt(part.mass * self._weights[patterns, None]).ravel()
-            return part.parameters, flat @ flat.T
+            if np.count_nonzero(part.scores[:, :, 0]) < SPARSE_SHARE * part.scores[:, :, 0].size:
+                rows = sparse.csr_array(flat)  # persons meet few of a bank's items
+                return to_square(total, part.parameters, rows @ rows.T)
+            return to_square(total, part.parameters, flat @ flat.T)
 
         total = np.zeros((table.size, table.size))
-        for used, products in map_blocks(of_run, self._neighbours(table, mass)):
-            total[np.ix_(used, used)] += products
+        for addition in map_blocks(of_run, self._neighbours(table, mass)):
+            addition.apply()
         return total
 
 

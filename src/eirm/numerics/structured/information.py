@@ -12,11 +12,11 @@ from scipy.linalg import blas, lapack
 
 from eirm.arrays import Bools, Floats, Ints, Matrix
 from eirm.errors import TooLargeError
+from eirm.numerics.squares import mirrored, subtract_squares
 from eirm.numerics.structured.arrow import find_arrow, invert_arrow
 from eirm.numerics.structured.blocks import MOST_DENSE, BlockInverse, Blocks, from_eigenvalues
 from eirm.numerics.structured.covariance import FactoredCovariance
 from eirm.numerics.structured.missing import MissingRows
-from eirm.numerics.threads import map_blocks
 
 #: The most entries of the covariance's loadings: 2 GB.
 MOST_LOADINGS = 250_000_000
@@ -70,8 +70,7 @@ class StructuredInformation:
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Floats:
         check_dense_size(len(self))
-        whole = np.triu(self._upper_triangle())
-        return whole + np.triu(whole, 1).T
+        return mirrored(self._upper_triangle())
 
     @cached_property
     def blocks(self) -> Blocks:
@@ -213,26 +212,11 @@ class StructuredInformation:
         upper = self.complete.astype(dtype).toarray()
         for rows in self.missing.pieces(_ENTRIES_AT_ONCE):
             rows.data = rows.data.astype(dtype, copy=False)
-            _subtract_squares(upper, rows)
+            subtract_squares(upper, rows)
         return upper
 
 
 Information: TypeAlias = "Floats | StructuredInformation"
-
-
-def _subtract_squares(upper: Floats, rows: sparse.csr_array) -> None:
-    """Take ``rows.T @ rows`` off an upper triangle, in place."""
-    if rows.nnz > 0.04 * rows.shape[0] * rows.shape[1]:  # dense products are quicker
-        add_squares = blas.get_blas_funcs("syrk", dtype=upper.dtype)
-        for some in _runs(rows.shape[0], _COLUMNS_AT_ONCE):
-            add_squares(-1.0, rows[some].toarray().T, 1.0, upper.T, lower=True, overwrite_c=True)
-        return
-    by_parameter = sparse.csr_array(rows.T)
-
-    def subtract(some: slice) -> None:
-        upper[some, some.start :] -= (by_parameter[some] @ rows[:, some.start :]).toarray()
-
-    list(map_blocks(subtract, _runs(len(upper), _COLUMNS_AT_ONCE)))
 
 
 def _runs(size: int, length: int) -> list[slice]:
