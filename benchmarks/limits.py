@@ -143,7 +143,8 @@ def attempt(name: str, inside: bool) -> tuple[str, float, int]:
         start = time.process_time()
         call()
     except Exception as error:
-        outcome = "MemoryError" if isinstance(error, MemoryError) else type(error).__name__
+        is_memory = any(isinstance(own, MemoryError) for own in (error, error.__cause__))
+        outcome = "out of memory" if is_memory else type(error).__name__
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return outcome, time.process_time() - start, peak
 

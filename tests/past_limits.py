@@ -137,6 +137,7 @@ if __name__ == "__main__":
         try:
             call()
         except (eirm.EirmError, MemoryError) as error:
-            outcome = type(error).__name__
+            is_memory = isinstance(error.__cause__, MemoryError)
+            outcome = "out of memory" if is_memory else type(error).__name__
             print(f"{name}: {error}", file=sys.stderr)
         print(name, outcome, f"{time.process_time() - start:.2f}", sep="\t", flush=True)

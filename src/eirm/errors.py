@@ -79,7 +79,7 @@ class NotIdentifiedError(EirmError, ValueError):
 
 
 class TooLargeError(EirmError):
-    """The job is past a stated size limit.
+    """The job is past a stated size limit, or past this machine's memory.
 
     Examples
     --------
@@ -148,6 +148,22 @@ def collect_warnings() -> Iterator[list[str]]:
         yield messages
     finally:
         _COLLECTED.reset(token)
+
+
+@contextlib.contextmanager
+def explaining_lack_of_memory() -> Iterator[None]:
+    """Decorate a public function, so that a machine too small for a job gives a clear error.
+
+    It belongs on the outermost call. Further in, a `TooLargeError` may lead to a simpler model,
+    and that choice must not depend on the machine.
+    """
+    try:
+        yield
+    except MemoryError as error:
+        raise TooLargeError(
+            "This machine ran out of memory. Free some, or take a part of the persons or the "
+            "items, as with responses.select(...)."
+        ) from error
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from eirm.diagnostics.curves import TabulatedCurves, tabulate
 from eirm.diagnostics.posterior_sums import expected_scores, posteriors_of
 from eirm.diagnostics.residuals import residuals
 from eirm.display import Section, Summarized, Summary
-from eirm.errors import NotIdentifiedError
+from eirm.errors import NotIdentifiedError, explaining_lack_of_memory
 from eirm.factor.polychoric import FEWEST_PERSONS
 from eirm.immutable import protect_fields
 from eirm.inference.measurement import ItemModel, Measurement, ResponsePosteriors
@@ -79,6 +79,7 @@ class LocalDependence(Summarized):
         return Summary("Local dependence (Q3)", (section,))
 
 
+@explaining_lack_of_memory()
 @single_thread()
 def q3(model: ItemModel | Measurement) -> LocalDependence:
     """Correlate the residuals of each pair of items, over the persons who answered both.

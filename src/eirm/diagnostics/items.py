@@ -16,7 +16,7 @@ from eirm.diagnostics.posterior_sums import mean_square_sums_by, posteriors_of, 
 from eirm.diagnostics.residuals import infit_outfit, mean_squares_by_item, residuals
 from eirm.diagnostics.totals import count_marked
 from eirm.display import Section, Summarized, Summary
-from eirm.errors import OptionError, check_choice, listing
+from eirm.errors import OptionError, check_choice, explaining_lack_of_memory, listing
 from eirm.factor.wlsmv import rmsea
 from eirm.immutable import protect_fields, protected_cache
 from eirm.inference.measurement import ItemModel, Measurement, ResponsePosteriors
@@ -98,6 +98,7 @@ class ItemFit(Summarized):
         return Summary(_TITLES[self.method], (section,))
 
 
+@explaining_lack_of_memory()
 @single_thread()
 def item_fit(
     model: ItemModel | Measurement, *, method: str = "auto", mean_squares: bool = True

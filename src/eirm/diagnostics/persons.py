@@ -18,7 +18,7 @@ from eirm.diagnostics.residuals import (
     residuals,
 )
 from eirm.display import Section, Summarized, Summary
-from eirm.errors import OptionError
+from eirm.errors import OptionError, explaining_lack_of_memory
 from eirm.immutable import protect_fields
 from eirm.inference.measurement import FacetModel, ItemModel, Measurement, ResponsePosteriors
 from eirm.numerics.threads import single_thread
@@ -74,6 +74,7 @@ class PersonFit(Summarized):
         return Summary("Person fit", (Section(lines=(line,), notes=notes), worst))
 
 
+@explaining_lack_of_memory()
 @single_thread()
 def person_fit(model: ItemModel | Measurement) -> PersonFit:
     """Measure how unlikely each person's responses are at their weighted likelihood estimate.

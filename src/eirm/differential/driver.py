@@ -12,12 +12,13 @@ from eirm.differential.methods.registry import read_methods
 from eirm.differential.plan import Plan
 from eirm.differential.results.result import DIFResult
 from eirm.differential.study import Study, build_study, item_mask
-from eirm.errors import OptionError, check_choice
+from eirm.errors import OptionError, check_choice, explaining_lack_of_memory
 from eirm.responses import Replicates, Responses
 
 Methods = str | Method | Sequence[str | Method]
 
 
+@explaining_lack_of_memory()
 def dif(
     responses: Responses,
     group: str | Sequence[str] | None = None,
@@ -117,6 +118,7 @@ def dif(
     return DIFResult.of(plan.run(study, Studied.every_item(responses.items), shown))
 
 
+@explaining_lack_of_memory()
 def dbf(
     responses: Responses,
     group: str | Sequence[str] | None = None,

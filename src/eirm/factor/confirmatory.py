@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from eirm.display import Section, Summarized, Summary
-from eirm.errors import listing
+from eirm.errors import explaining_lack_of_memory, listing
 from eirm.factor.estimates import PolychoricEstimates, estimate_polychorics
 from eirm.factor.traces import most_persons
 from eirm.factor.wlsmv import OneFactorSolution, fit_one_factor, rmsea, rmsea_interval
@@ -117,6 +117,7 @@ class FactorFit(Summarized):
         )
 
 
+@explaining_lack_of_memory()
 @single_thread()
 def cfa(responses: Responses, *, corrected: bool = True) -> FactorFit:
     """Fit one factor to the items' tetrachoric or polychoric correlations by WLSMV.

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from eirm.errors import warn
+from eirm.errors import explaining_lack_of_memory, warn
 from eirm.estimation.fit import estimate
 from eirm.families import get_family
 from eirm.formula import parse
@@ -25,6 +25,7 @@ from eirm.writing import Destination
 
 
 @explaining_lme4_arguments
+@explaining_lack_of_memory()
 @single_thread()
 def fit(
     formula: str,

@@ -6,7 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from eirm.arrays import Floats
-from eirm.errors import DataError, NotIdentifiedError, OptionError, listing, warn
+from eirm.errors import (
+    DataError,
+    NotIdentifiedError,
+    OptionError,
+    explaining_lack_of_memory,
+    listing,
+    warn,
+)
 from eirm.estimation.fit import estimate
 from eirm.irt.estimates import ItemEstimates
 from eirm.irt.options import MOST_PARAMETERS, ModelOption, check_size, define_model
@@ -31,6 +38,7 @@ _VAGUE_ERROR = 10
 _FARTHEST_B = 6.0
 
 
+@explaining_lack_of_memory()
 def fit_irt(
     responses: object,
     model: ModelOption = "2pl",

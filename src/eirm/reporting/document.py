@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from eirm.display import Section, Summarized, Summary
-from eirm.errors import OptionError
+from eirm.errors import OptionError, explaining_lack_of_memory
 from eirm.reporting.wording import QUESTIONNAIRE, TEST, joined
 from eirm.responses import Replicates, Responses
 from eirm.responses.sampling import SamplingColumns
@@ -97,6 +97,7 @@ class Report(Summarized):
         return Summary(self.title, tuple(sections))
 
 
+@explaining_lack_of_memory()
 def report(
     responses: Responses,
     group: str | Sequence[str],

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from eirm.errors import DataError, OptionError, listing
+from eirm.errors import DataError, OptionError, explaining_lack_of_memory, listing
 from eirm.responses.builders.cells import Declarations
 from eirm.responses.builders.ids import find_ids
 from eirm.responses.builders.item_columns import item_columns
@@ -31,6 +31,7 @@ _STATE_LABELS = {
 }
 
 
+@explaining_lack_of_memory()
 def read_responses(
     path: str | PathLike[str],
     items: Selection | None = None,

@@ -1,5 +1,6 @@
 """Simulate an exam."""
 
+import inspect
 from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from eirm.arrays import Bools, Floats, Ints
-from eirm.errors import OptionError, listing
+from eirm.errors import OptionError, explaining_lack_of_memory, listing
 from eirm.inference.measurement import ItemModel
 from eirm.responses import Responses
 from eirm.simulation.checks import Seed, check_exam_size, count, generator, numbers
@@ -26,6 +27,7 @@ from eirm.simulation.persons import Groups, draw_groups, draw_persons
 from eirm.simulation.scores import draw_scores, person_blocks
 
 
+@explaining_lack_of_memory()
 def simulate(
     n_persons: int | ItemModel,
     n_items: int | None = None,
@@ -160,7 +162,7 @@ def simulate(
 
 
 def _refuse_options(arguments: Mapping[str, object]) -> None:
-    defaults: dict[str, object] = {"n_items": None, **(simulate.__kwdefaults__ or {})}
+    defaults: dict[str, object] = {"n_items": None, **(inspect.unwrap(simulate).__kwdefaults__ or {})}
     del defaults["seed"]
     given = [
         name for name in defaults if np.asarray(arguments[name], object).tolist() != defaults[name]

@@ -14,7 +14,7 @@ from eirm.differential.plan import Plan
 from eirm.differential.results.table import build_table
 from eirm.differential.study import item_mask
 from eirm.display import Section, Summarized, Summary
-from eirm.errors import DataError, OptionError, TooLargeError, listing
+from eirm.errors import DataError, OptionError, TooLargeError, explaining_lack_of_memory, listing
 from eirm.immutable import protect_fields
 from eirm.inference.estimates import normal_quantile
 from eirm.irt.loading import load
@@ -103,6 +103,7 @@ class DriftResult(Summarized):
         return Summary("Item drift from the bank", (section,))
 
 
+@explaining_lack_of_memory()
 def drift(
     bank: GLMMResult | Destination,
     responses: Responses,

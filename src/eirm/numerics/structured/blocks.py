@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from eirm.arrays import Floats, Ints
+from eirm.arrays import Floats, Ints, sum_by
 from eirm.errors import TooLargeError
 
 #: An item's parameters in all groups fit into a block.
@@ -81,15 +81,35 @@ class Blocks:
 
     def take(self, matrix: sparse.csr_array) -> list[Floats]:
         """Return the blocks of each size, as (blocks, size, size)."""
-        matrix.sum_duplicates()
-        return [matrix[_entries(own)].reshape(len(own), own.shape[1], -1) for own in self.members]
+        stacks = []
+        for own in self.members:
+            size, entries = own.shape[1], matrix[own.ravel()][:, own.ravel()].tocoo()
+            inside = entries.row // size == entries.col // size
+            places = entries.row[inside].astype(np.intp) * size + entries.col[inside] % size
+            stack = sum_by(places, entries.data[inside], own.size * size)
+            stacks.append(stack.reshape(-1, size, size))
+        return stacks
 
     def matrix(self, stacks: Sequence[Floats]) -> sparse.csr_array:
         """Undo `take`. The border is empty."""
-        total = sparse.csr_array((self.size, self.size))
+        lengths = np.zeros(self.size + 1, dtype=int)
+        for own in self.members:
+            lengths[own + 1] = own.shape[1]
+        starts: Ints = lengths.cumsum(dtype=np.int32)
+        values, columns = np.empty(starts[-1]), np.empty(starts[-1], dtype=np.int32)
         for own, stack in zip(self.members, stacks, strict=True):
-            total += sparse.csr_array((stack.ravel(), _entries(own)), total.shape)
-        return total
+            places = np.add.outer(starts[own], np.arange(own.shape[1], dtype=np.int32))
+            values[places], columns[places] = stack, own[:, None]
+        matrix = sparse.csr_array((values, columns, starts), (self.size, self.size))
+        matrix.eliminate_zeros()
+        return matrix
+
+    def times(self, stacks: Sequence[Floats], vector: Floats) -> Floats:
+        """Return ``matrix(stacks) @ vector``."""
+        product = np.zeros(len(vector))
+        for own, stack in zip(self.members, stacks, strict=True):
+            product[own] = np.einsum("bij,bj->bi", stack, vector[own])
+        return product
 
 
 class BlockInverse(NamedTuple):
@@ -122,7 +142,7 @@ class BlockInverse(NamedTuple):
             inverses.append(
                 from_eigenvalues(1 / np.where(is_null[members], np.inf, values), vectors)
             )
-            null_vectors.append(vectors)
+            null_vectors.append(vectors * is_null[members][:, None])
         within, with_border = blocks.matrix(inverses), unit[blocks.border]
         # What is left of each column of the border once the blocks have been taken out of it.
         residuals = -(within @ with_border.T).toarray()
@@ -147,8 +167,3 @@ class BlockInverse(NamedTuple):
 def from_eigenvalues(values: Floats, vectors: Floats) -> Floats:
     """Return the matrices (blocks, size, size) with these eigenvalues and eigenvectors."""
     return (vectors * values[:, None]) @ vectors.mT
-
-
-def _entries(members: Ints) -> tuple[Ints, Ints]:
-    size = members.shape[1]
-    return np.repeat(members, size), np.tile(members, size).ravel()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -114,13 +114,13 @@ class StructuredInformation:
                 damped = np.maximum(damped, slopes / farthest)
             inverses.append(from_eigenvalues(1 / damped, vectors))
             dampings.append(from_eigenvalues(damped - values, vectors))
-        complete, missing = self.complete + blocks.matrix(dampings), self.missing
         for share in _MISSING_SHARES:
 
             def times(vector: Floats, share: float = share) -> Floats:
-                return (complete @ vector - share * missing.information_times(vector)) * moves
+                complete = self.complete @ vector + blocks.times(dampings, vector)
+                return (complete - share * self.missing.information_times(vector)) * moves
 
-            step, concave = _conjugate_gradients(times, gradient, blocks.matrix(inverses))
+            step, concave = _conjugate_gradients(times, gradient, partial(blocks.times, inverses))
             if concave and (
                 reach is None or np.mean(np.abs(step * moves) > reach) < _WAYWARD_SHARE
             ):
@@ -224,11 +224,11 @@ def _runs(size: int, length: int) -> list[slice]:
 
 
 def _conjugate_gradients(
-    times: Callable[[Floats], Floats], target: Floats, preconditioner: sparse.csr_array
+    times: Callable[[Floats], Floats], target: Floats, precondition: Callable[[Floats], Floats]
 ) -> tuple[Floats, bool]:
     """Solve a system, or stop at curvature that is not positive. Tell whether it was solved."""
     solution, residual = np.zeros(len(target)), target.copy()
-    direction = preconditioner @ residual
+    direction = precondition(residual)
     first = size = residual @ direction
     for _ in range(_MOST_ITERATIONS):
         if not size > _SOLVED * first:
@@ -238,7 +238,7 @@ def _conjugate_gradients(
             return solution if solution.any() else direction, False
         solution += size / curvature * direction
         residual -= size / curvature * product
-        scaled = preconditioner @ residual
+        scaled = precondition(residual)
         size, previous = residual @ scaled, size
         direction = scaled + size / previous * direction
     return solution, True

@@ -221,7 +221,8 @@ class SlopedQuadrature:
         theta = n_own * self._n_types + 2 * person_rows + np.arange(self.covariance.size)
         own = own.reshape(-1, own.shape[-1]).T
         parts = own, mean[:, None], mean[:, None] + person_rows, theta
-        rows = np.hstack([np.broadcast_to(part, (count, part.shape[-1])) for part in parts])
+        by_cell = [np.broadcast_to(part, (count, part.shape[-1])) for part in parts]
+        rows = np.hstack(by_cell, dtype=np.int32)
         centre = np.zeros((self.covariance.shape[1], count))
         return _Cells(block, types, rows, self._matrix, centre)
 

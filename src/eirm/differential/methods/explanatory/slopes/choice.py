@@ -153,6 +153,7 @@ def _keep_or_drop_guessing(
         without = _fit(models, rasch, replace(slopes, guessed=np.zeros_like(slopes.guessed)))
         if without and cells.fit.llf - without.fit.llf <= penalty:
             return without, " and guessing does not improve the fit"
+        del without  # a large fit holds gigabytes
     if evidence.unguessed.any():
         fewer = replace(slopes, guessed=slopes.guessed & ~evidence.unguessed)
         near = cells.fit if fewer.guessed.any() else None
