@@ -19,7 +19,7 @@ AnyIntegrand = TypeVar("AnyIntegrand", bound="Integrand")
 
 _MOST_MODE_STEPS = 200
 _LONGEST_MODE_STEP = 2.0
-_NODE_ENTRIES = 400_000
+_NODE_ENTRIES = 700_000
 _MOST_NODE_ENTRIES = 4_000_000
 
 
