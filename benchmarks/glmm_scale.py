@@ -7,6 +7,8 @@ from typing import Any
 import pandas as pd
 
 import eirm
+from benchmarks.banks import bank, errors
+from benchmarks.glmm_several import RATERS, ratings
 from benchmarks.harness import Case, Local, Memory, workloads
 from benchmarks.harness.cases import allocated
 
@@ -100,4 +102,6 @@ CASES = [
     two_threads("3PL", partial(workloads.exam, "sat-3pl", n_persons=300_000, n_items=50), three_pl),
     two_threads("graded", partial(workloads.exam, "pcm", n_persons=100_000), graded),
     two_threads("crossed", partial(workloads.long, "crossed", n_persons=10_000), crossed),
+    two_threads("raters", ratings, lambda frame: eirm.fit(RATERS, frame).bse),
+    two_threads("bank, 2PL", partial(bank, 16_000, 1_600, 40), partial(errors, "2PL")),
 ]

@@ -1,4 +1,4 @@
-"""Run a job just inside each stated limit with 4 GB, and one past it with 2 GB. Linux only."""
+"""Run a job just inside each stated limit with 4 or 8 GB, and one past it with 2 GB. Linux only."""
 
 import argparse
 import multiprocessing
@@ -25,7 +25,7 @@ from tests.past_limits import RASCH, dif, exam, fit, measurement
 #: Makes its input, and returns the call that is timed.
 Job = Callable[[], Callable[[], object]]
 
-CAP_INSIDE, CAP_PAST = 4 * 10**9, 2 * 10**9
+CAP_INSIDE, CAP_LARGE, CAP_PAST = 4 * 10**9, 8 * 10**9, 2 * 10**9
 SECONDS_TO_REFUSE = 5
 
 
@@ -67,6 +67,10 @@ def irt(responses: eirm.Responses, model: str, **options: object) -> Callable[[]
     return lambda: eirm.fit_irt(responses, model, **options).summary()
 
 
+def fixed_items(responses: eirm.Responses) -> Callable[[], object]:
+    return irt(responses, "2pl", fixed=eirm.fit_irt(responses, "2pl"))
+
+
 def many_groups(model: str) -> Callable[[], object]:
     return partial(
         eirm.dif, exam(20_000, 240, groups=200, model=model), "group", reference="pooled"
@@ -74,6 +78,7 @@ def many_groups(model: str) -> Callable[[], object]:
 
 
 SCALES = "response ~ 0 + item + (0 + scale|id)"
+OBSERVED = ["mh", "std", "sibtest", "crossing_sibtest", "logistic"]
 WEIGHTED = {"person_weights": "weight", "cluster": "school"}
 JACKKNIFE = {"replicates": eirm.Replicates.jackknife("zone", "half")}
 
@@ -89,6 +94,10 @@ QUICK: dict[str, Job] = {
     "two groups on 24,000 items": lambda: dif(exam(600, 24_000)),
     "responses of a bank, Rasch": lambda: irt(bank(150_000, 7_000, 100, "rasch"), "rasch"),
     "bank, report with slopes": lambda: report(bank(50_000, 5_000, 40, "2pl")),
+    "bank, fixed items": lambda: fixed_items(bank(50_000, 5_000, 40)),
+    "150 x 20,000, fixed items": lambda: fixed_items(exam(150, 20_000, model="2pl")),
+    "bank, observed-score methods": lambda: dif(bank(50_000, 5_000, 40), method=OBSERVED),
+    "150 x 20,000, observed-score methods": lambda: dif(exam(150, 20_000), method=OBSERVED),
     "weights and clusters, dif": lambda: dif(surveyed(20_000, 2_960, 40), **WEIGHTED),
     "items in cfa": lambda: partial(eirm.cfa, exam(500, 1_000)),
     "cells in cfa": lambda: partial(eirm.cfa, exam(500, 368, model="pcm", max_scores=19, sd=0.2)),
@@ -112,7 +121,6 @@ SLOW: dict[str, Job] = {
         rows(10_000, 20, item=20, a=4_000),
         discrimination="0 + item",
     ),
-    "groups times items, 3PL": partial(many_groups, "3pl"),
     "groups in fit_irt": lambda: irt(
         exam(20_000, 42, groups=200), "2pl", group="group", reference="reference", anchor="1-4"
     ),
@@ -122,15 +130,24 @@ SLOW: dict[str, Job] = {
     "responses of a bank, 2PL": lambda: irt(bank(150_000, 3_500, 100, "2pl"), "2pl"),
     "responses of a long test, 2PL": lambda: irt(exam(750, 20_000, model="2pl"), "2pl"),
     "complete 1,500, 3PL": lambda: irt(exam(3_000, 1_500, model="3pl"), "3pl"),
-    "complete 6,000, report": lambda: report(exam(2_500, 6_000)),
     "replicates": lambda: fit(RASCH, surveyed(20_000, 6_000, 40), **JACKKNIFE),
     "cells of a simulation": lambda: partial(eirm.simulate, 20_000_000, 100),
 }
+#: The choice of a model for DIF holds up to three fits, which at these sizes take over 4 GB.
+LARGE: dict[str, Job] = {
+    "groups times items, 3PL": partial(many_groups, "3pl"),
+    "complete 6,000, report": lambda: report(exam(2_500, 6_000)),
+}
+INSIDE = QUICK | SLOW | LARGE
+
+
+def memory_cap(name: str, inside: bool) -> int:
+    return CAP_PAST if not inside else CAP_LARGE if name in LARGE else CAP_INSIDE
 
 
 def attempt(name: str, inside: bool) -> tuple[str, float, int]:
     """Return the outcome, the call's processor seconds, and this process's peak resident bytes."""
-    cap = CAP_INSIDE if inside else CAP_PAST
+    cap = memory_cap(name, inside)
     # Address space that libraries reserve and never use is not counted: Arrow takes a gigabyte.
     pd.Series(["text"], dtype="string")
     mapped, resident = map(int, Path("/proc/self/statm").read_text().split()[:2])
@@ -139,7 +156,7 @@ def attempt(name: str, inside: bool) -> tuple[str, float, int]:
     warnings.simplefilter("ignore", eirm.EirmWarning)
     start, outcome = time.process_time(), "ran"
     try:
-        call = (QUICK | SLOW if inside else past_limits.CASES)[name]()
+        call = (INSIDE if inside else past_limits.CASES)[name]()
         start = time.process_time()
         call()
     except Exception as error:
@@ -159,7 +176,7 @@ def holds(name: str, inside: bool) -> bool:
         print(start, "the process died | | | no |", flush=True)
         return False
     if inside:
-        met = outcome == "ran" and peak < CAP_INSIDE
+        met = outcome == "ran" and peak < memory_cap(name, inside)
     else:
         met = outcome == "TooLargeError" and seconds < SECONDS_TO_REFUSE and peak < CAP_PAST
     cells = outcome, duration(seconds), size(peak), "yes" if met else "no"
@@ -172,7 +189,7 @@ def main() -> int:
     parser.add_argument("--only", default="", metavar="TEXT", help="jobs whose name holds this")
     parser.add_argument("--slow", action="store_true", help="also the jobs that take minutes")
     options = parser.parse_args()
-    jobs = [(name, True) for name in (QUICK | SLOW if options.slow else QUICK)]
+    jobs = [(name, True) for name in (INSIDE if options.slow else QUICK)]
     jobs += [(name, False) for name in past_limits.CASES]
     jobs = [(name, inside) for name, inside in jobs if options.only in name]
     if not jobs:

@@ -167,3 +167,14 @@ def test_a_pool_of_some_hundred_items_is_fitted_as_a_bank(monkeypatch):
     assert isinstance(dense._fit.information, np.ndarray)
     assert structured.llf == pytest.approx(dense.llf, abs=1e-4)
     np.testing.assert_allclose(structured.bse, dense.bse, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("in_booklets", "n_blocks"), [(True, 3), (False, 1)])
+def test_persons_who_only_start_alike_share_a_block(in_booklets, n_blocks):
+    person, stratum = np.divmod(np.arange(300 * 40), 40)
+    rng = np.random.default_rng(1)
+    drawn = np.where(stratum == 0, person % 3, rng.integers(9, size=len(person)))
+    item = 9 * stratum + (person % 3 if in_booklets else drawn)
+    rows = pd.DataFrame({"person": person, "item": pd.Categorical(item), "age": np.cos(person)})
+    model = eirm.fit(f"{RASCH} + age", rows.assign(response=rng.integers(2, size=len(rows))))
+    assert len(choice.choose_likelihood(model._fit.problem, 1).quadrature.blocks) == n_blocks

@@ -162,7 +162,10 @@ def simulate(
 
 
 def _refuse_options(arguments: Mapping[str, object]) -> None:
-    defaults: dict[str, object] = {"n_items": None, **(inspect.unwrap(simulate).__kwdefaults__ or {})}
+    defaults: dict[str, object] = {
+        "n_items": None,
+        **(inspect.unwrap(simulate).__kwdefaults__ or {}),
+    }
     del defaults["seed"]
     given = [
         name for name in defaults if np.asarray(arguments[name], object).tolist() != defaults[name]

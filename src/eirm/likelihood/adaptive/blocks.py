@@ -173,7 +173,11 @@ def lay_out(sample: Sample, fixed: Columns, z: Floats, packed: bool = False) -> 
     cuts = np.flatnonzero(np.diff(size[order]) | new_type) + 1
     rows = np.diff(np.cumsum(lengths[order])[cuts - 1], prepend=0, append=len(row_type))
     both_large = np.minimum(rows[:-1], rows[1:]) > _LARGE_BOOKLET
-    new_booklet = both_large & (lengths[order[cuts]] > _LONG_TEST)
+    # In an adaptive test, those who start alike do not end alike.
+    ends_alike = np.diff(row_type[(starts + lengths - 1)[order]], append=-1) == 0
+    firsts = np.append(0, cuts)
+    is_booklet = 4 * np.add.reduceat(ends_alike, firsts) > np.diff(firsts, append=len(order))
+    new_booklet = both_large & is_booklet[1:] & (lengths[order[cuts]] > _LONG_TEST)
     new_size = size[order[cuts]] != size[order[cuts - 1]]
     members, most_entries = [], _ENTRIES_PER_BLOCK
     if packed:  # that caller gives each thread whole blocks
