@@ -178,3 +178,11 @@ def test_persons_who_only_start_alike_share_a_block(in_booklets, n_blocks):
     rows = pd.DataFrame({"person": person, "item": pd.Categorical(item), "age": np.cos(person)})
     model = eirm.fit(f"{RASCH} + age", rows.assign(response=rng.integers(2, size=len(rows))))
     assert len(choice.choose_likelihood(model._fit.problem, 1).quadrature.blocks) == n_blocks
+
+
+def test_polynomials_give_a_pool_the_errors_of_the_exact_information(monkeypatch):
+    pool = bank(4_200, 105, 15)
+    by_polynomials = eirm.fit_irt(pool, "2pl")
+    monkeypatch.setattr("eirm.likelihood.grid.integrals._MANY_COLUMNS", 1_000)
+    change = (by_polynomials.bse / eirm.fit_irt(pool, "2pl").bse - 1).abs().max()
+    assert 0 < change < 3e-4

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -27,8 +28,9 @@ _FEW_COLUMNS = 16
 _NO_MASS = 1e-8
 #: The gradient leaves out the nodes at which a whole run of patterns has less.
 _NEGLIGIBLE_SHARE = 1e-15
-#: From so many patterns, a regression's information is summed over orthonormal polynomials.
-_MANY_PATTERNS = 4_000
+#: From so many patterns, the information is summed over orthonormal polynomials: in a regression,
+#: or if the counts have so many columns and about one for each parameter, as in an item pool.
+_MANY_PATTERNS, _MANY_COLUMNS = 4_000, 200
 #: The last of them adds less than this share of the posterior covariance of the gradient.
 _LAST_SHARE = 1e-4
 
@@ -66,6 +68,19 @@ class CohortTerms(NamedTuple):
     gradient: Floats
     by_pattern: Floats
     information: Floats | None = None
+
+
+class _Term(NamedTuple):
+    """An orthonormal polynomial times the mass, and the gradients' coefficients on it.
+
+    Attributes
+    ----------
+    weighted : (nodes, patterns)
+    coefficients : (curve parameters, patterns)
+    """
+
+    weighted: Floats
+    coefficients: Floats
 
 
 class _RunSums(NamedTuple):
@@ -148,7 +163,7 @@ class CohortIntegrand:
 
         In a cohort of hundreds of thousands, the posterior covariance of the gradient, which is
         the smaller term and nearly all of the work, is taken from a subsample. In a large
-        regression it is summed over polynomials, of which a `rough` information takes two.
+        regression or item pool, it is summed over polynomials, of which a `rough` one takes two.
         """
         part, curves = self.cohort.large_subsample, self.curves
         if part is None:
@@ -169,14 +184,21 @@ class CohortIntegrand:
         last_share = (
             0.0 if len(self.cohort.counts) < _MANY_PATTERNS else 1.0 if rough else _LAST_SHARE
         )
-        runs = self._runs(_CACHED_PATTERNS if jacobian and last_share else _STORED_PATTERNS)
+        if jacobian is None and curves.n_columns < max(_MANY_COLUMNS, 0.9 * size):
+            last_share = 0.0
+        runs = self._runs(_CACHED_PATTERNS if last_share else _STORED_PATTERNS)
 
         def of_run(rows: slice) -> tuple[_RunSums, Floats]:
             run, information = self.posterior(rows), np.zeros((size, size))
-            if jacobian is None:
-                self._subtract_score_covariance(information, run)
+            on_curves, terms = information[: curves.size, : curves.size], self._expansion(run)
+            if jacobian is not None:
+                first = list(islice(terms, 2))
+                self._add_regression(information, run, jacobian, first)
+                terms = chain(first, terms)
+            if last_share:
+                _subtract_terms(on_curves, terms, last_share)
             else:
-                self._add_regression(information, run, jacobian, last_share)
+                self._subtract_score_covariance(on_curves, run)
             return self._run_sums(run), information
 
         sums, information = _Sums(self), np.zeros((size, size))
@@ -238,37 +260,32 @@ class CohortIntegrand:
                 crosses = _cross_products(run.counts, mass[some_nodes])
                 on_curves -= curves.second_moment(some_nodes, crosses)
 
-    def _add_regression(
-        self, information: Floats, run: Posteriors, jacobian: RegressionJacobian, last_share: float
-    ) -> None:
-        """Add a run's information on curves and the regression, less the curves' complete part.
+    def _expansion(self, run: Posteriors) -> Iterator[_Term]:
+        """Expand the persons' gradients in polynomials of ability, by rising degree."""
+        roots, used = (
+            np.sqrt(self.cohort.weights[run.rows]),
+            span(run.mass.max(axis=1) > _NO_MASS**2),
+        )
+        for polynomial in orthonormal_polynomials(self.curves.nodes[used], run.mass[used], roots):
+            weighted = np.zeros_like(run.mass)
+            weighted[used] = polynomial
+            yield _Term(weighted, self.curves.mean_scores(run.counts, weighted))
 
-        The gradient's posterior covariance is summed over polynomials until one adds at most
-        `last_share`; with 0 it is exact. The mean and the variance meet only the first two.
-        """
+    def _add_regression(
+        self, information: Floats, run: Posteriors, jacobian: RegressionJacobian, first: list[_Term]
+    ) -> None:
+        """Add a run's information on the regression, which meets only the `first` two terms."""
         assert isinstance(self.weights, RegressionWeights)
-        size, weights, nodes = self.curves.size, self.cohort.weights[run.rows], self.curves.nodes
-        on_curves, used = information[:size, :size], span(run.mass.max(axis=1) > _NO_MASS**2)
+        size, weights = self.curves.size, self.cohort.weights[run.rows]
         moves = dense(jacobian.mean[run.rows]), dense(jacobian.variance[run.rows])
         own = self.weights.complete_information(run.rows, run.mass) * weights
-        weighted = np.zeros_like(run.mass)
-        polynomials = orthonormal_polynomials(nodes[used], run.mass[used], np.sqrt(weights))
-        for degree, polynomial in enumerate(polynomials, 1):
-            weighted[used] = polynomial
-            curves = self.curves.mean_scores(run.counts, weighted)
-            if degree <= 2:
-                scores = self.weights.covariances(run.rows, weighted)
-                own -= scores * scores[:, None]
-                moved = moves[0] * scores[0, :, None] + moves[1] * scores[1, :, None]
-                covariance = np.dot(curves, moved)
-                information[:size, size:] -= covariance
-                information[size:, :size] -= covariance.T
-            products = curves @ curves.T if last_share else np.zeros((1, 1))
-            on_curves -= products
-            if degree >= 2 and products.trace() <= -last_share * on_curves.trace():
-                break
-        if not last_share:
-            self._subtract_score_covariance(on_curves, run)
+        for term in first:
+            scores = self.weights.covariances(run.rows, term.weighted)
+            own -= scores * scores[:, None]
+            moved = moves[0] * scores[0, :, None] + moves[1] * scores[1, :, None]
+            covariance = np.dot(term.coefficients, moved)
+            information[:size, size:] -= covariance
+            information[size:, :size] -= covariance.T
         for one, other in np.ndindex(2, 2):
             information[size:, size:] += np.dot(moves[one].T * own[one, other], moves[other])
 
@@ -292,6 +309,15 @@ class _Sums:
     def terms(self) -> CohortTerms:
         gradient = self.integrand.curves.gradient(self.totals.T)
         return CohortTerms(self.value, gradient, np.hstack(self.by_pattern))
+
+
+def _subtract_terms(information: Floats, terms: Iterator[_Term], last_share: float) -> None:
+    """Take off the gradient's posterior covariance, until a term adds at most `last_share`."""
+    for degree, term in enumerate(terms, 1):
+        products = term.coefficients @ term.coefficients.T
+        information -= products
+        if degree >= 2 and products.trace() <= -last_share * information.trace():
+            break
 
 
 def _cross_products(counts: Floats, weights: Floats) -> Floats:
