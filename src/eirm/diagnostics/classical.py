@@ -13,9 +13,7 @@ from eirm.diagnostics.totals import count_marked, describe, person_totals, ratio
 from eirm.display import Section, Summarized, Summary
 from eirm.errors import DataError, OptionError, TooLargeError, listing, unknown
 from eirm.immutable import protect_fields
-from eirm.numerics.cells import (
-    subset,
-)
+from eirm.numerics.cells import subset
 from eirm.numerics.threads import single_thread
 from eirm.responses import Responses, State, require_responses
 

@@ -11,11 +11,7 @@ from eirm.arrays import Floats, Ints, Numbers
 from eirm.errors import DataError, NotIdentifiedError, TooLargeError
 from eirm.inference.measurement import ItemModel, Measurement, population_moments
 from eirm.inference.scoring import AbilityTerms, score_persons
-from eirm.numerics.cells import (
-    Cells,
-    changed,
-    person_sums,
-)
+from eirm.numerics.cells import Cells, changed, person_sums
 from eirm.numerics.codes import Distinct, distinct_rows, value_codes
 from eirm.numerics.hashing import hash_rows
 

@@ -9,9 +9,7 @@ from scipy import special
 from eirm.arrays import Bools, Floats, Ints
 from eirm.diagnostics.posterior_sums import expected_scores, response_weights
 from eirm.inference.measurement import Measurement, ResponsePosteriors, population_moments
-from eirm.numerics.cells import (
-    person_sums,
-)
+from eirm.numerics.cells import person_sums
 from eirm.responses import Responses
 
 _NODES = 81

@@ -21,10 +21,7 @@ from eirm.factor.wlsmv import rmsea
 from eirm.immutable import protect_fields, protected_cache
 from eirm.inference.measurement import ItemModel, Measurement, ResponsePosteriors
 from eirm.inference.multiplicity import adjusted
-from eirm.numerics.cells import (
-    blocks,
-    item_sums,
-)
+from eirm.numerics.cells import blocks, item_sums
 from eirm.numerics.threads import single_thread
 
 _TITLES = {

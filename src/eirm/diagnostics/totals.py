@@ -7,13 +7,7 @@ import pandas as pd
 from scipy import special
 
 from eirm.arrays import Floats, Ints, Numbers
-from eirm.numerics.cells import (
-    Cells,
-    SparseCells,
-    blocks,
-    person_sums,
-    subset,
-)
+from eirm.numerics.cells import Cells, SparseCells, blocks, person_sums, subset
 
 _BLOCK = 2**16
 

@@ -11,9 +11,7 @@ import pandas as pd
 from eirm.arrays import Bools, Floats, Ints
 from eirm.errors import DataError, OptionError, listing
 from eirm.immutable import protect_fields
-from eirm.numerics.cells import (
-    blocks,
-)
+from eirm.numerics.cells import blocks
 from eirm.responses import Responses
 from eirm.responses.properties import refuse_stray_text
 

@@ -10,9 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from eirm.arrays import Bools, Ints
-from eirm.numerics.cells import (
-    blocks,
-)
+from eirm.numerics.cells import blocks
 from eirm.responses import Responses, State
 
 _BLOCK_CELLS = 1 << 18

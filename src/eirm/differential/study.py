@@ -14,9 +14,7 @@ from eirm.differential.along import Along, Span
 from eirm.differential.scoring import in_steps
 from eirm.errors import DataError, OptionError, listing, unknown, warn
 from eirm.immutable import protected
-from eirm.numerics.cells import (
-    blocks,
-)
+from eirm.numerics.cells import blocks
 from eirm.responses import Replicates, Responses, require_responses
 from eirm.responses.properties import refuse_stray_text
 from eirm.responses.replicates import ReplicateWeights

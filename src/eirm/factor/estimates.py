@@ -10,9 +10,7 @@ from eirm.errors import NotIdentifiedError, TooLargeError, listing
 from eirm.factor import polychoric
 from eirm.factor.polychoric import FEWEST_PERSONS, ItemPairs
 from eirm.factor.wlsmv import connected_sets, pair_matrix
-from eirm.numerics.cells import (
-    Cells,
-)
+from eirm.numerics.cells import Cells
 from eirm.responses import Responses, require_responses
 
 MOST_ITEMS = 1_000

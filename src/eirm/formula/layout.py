@@ -13,13 +13,7 @@ from eirm.errors import DataError, FormulaError, listing
 from eirm.formula import grouping
 from eirm.formula.calculations.values import State
 from eirm.formula.coding import Variable
-from eirm.formula.evaluation import (
-    Columns,
-    as_variable,
-    depends_on_other_rows,
-    evaluate,
-    take,
-)
+from eirm.formula.evaluation import Columns, as_variable, depends_on_other_rows, evaluate, take
 from eirm.formula.factors import Factor, as_factor, complete_factor
 from eirm.formula.grammar.expression import Expression
 from eirm.formula.parser import Formula, Term

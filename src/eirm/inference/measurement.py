@@ -8,9 +8,7 @@ import numpy as np
 import pandas as pd
 
 from eirm.arrays import Floats, Ints
-from eirm.numerics.cells import (
-    Cells,
-)
+from eirm.numerics.cells import Cells
 
 
 @dataclass(frozen=True, eq=False)

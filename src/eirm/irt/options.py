@@ -13,9 +13,7 @@ from eirm.model.presets import FORMATS, ItemResponseModel
 from eirm.model.presets.definition import GUESSING, SLOPE, parameters_of, title_of
 from eirm.model.priors import PriorOption, choose_priors, option_counts
 from eirm.model.steps import MOST_CATEGORIES
-from eirm.numerics.cells import (
-    Cells,
-)
+from eirm.numerics.cells import Cells
 from eirm.responses import Responses
 from eirm.responses.sampling import SamplingDesign
 from eirm.responses.selection import Selection

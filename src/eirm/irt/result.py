@@ -20,9 +20,7 @@ from eirm.model.observed import Wide
 from eirm.model.presets import ItemResponseModel, ParameterLayout
 from eirm.model.presets.binding import known_groups
 from eirm.model.presets.definition import SLOPE, B
-from eirm.numerics.cells import (
-    Cells,
-)
+from eirm.numerics.cells import Cells
 from eirm.responses.groups import crossed
 from eirm.results.extraction import fit_statistics
 from eirm.results.result import GLMMResult

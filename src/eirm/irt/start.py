@@ -8,10 +8,7 @@ from scipy import special
 from eirm.arrays import Floats, Ints, sum_by
 from eirm.model.presets import ParameterLayout
 from eirm.model.presets.definition import GUESSING, LOCATIONS, SLOPE
-from eirm.numerics.cells import (
-    Cells,
-    SparseCells,
-)
+from eirm.numerics.cells import Cells, SparseCells
 
 #: Correlations are taken from about this many persons.
 _SAMPLED_PERSONS = 20_000

@@ -18,10 +18,7 @@ from eirm.differential.results.consequences import consequence_table, scored_wei
 from eirm.differential.study import Study
 from eirm.errors import DataError, NotIdentifiedError, collect_warnings
 from eirm.inference.measurement import Measurement
-from eirm.numerics.cells import (
-    SparseCells,
-    item_sums,
-)
+from eirm.numerics.cells import SparseCells, item_sums
 from eirm.numerics.threads import single_thread
 from eirm.reporting.privacy import GROUP
 from eirm.responses import Responses

@@ -13,10 +13,7 @@ import pandas as pd
 from eirm.arrays import Bools, Ints
 from eirm.differential.study import Study
 from eirm.errors import DataError, OptionError, check_choice, listing
-from eirm.numerics.cells import (
-    changed,
-    subset,
-)
+from eirm.numerics.cells import changed, subset
 from eirm.reporting.wording import as_text
 from eirm.responses import Replicates, Responses
 from eirm.responses.sampling import person_property, sampling_properties

@@ -13,9 +13,7 @@ from eirm.differential.interface import Method
 from eirm.differential.methods.explanatory.findings.fitted import ExplanatoryModel
 from eirm.differential.methods.explanatory.slopes.choice import model_title
 from eirm.errors import DataError
-from eirm.numerics.cells import (
-    row_chunks,
-)
+from eirm.numerics.cells import row_chunks
 from eirm.reporting.analysis import ReportAnalysis
 from eirm.reporting.wording import counted, joined
 from eirm.responses import Responses

@@ -21,10 +21,7 @@ from eirm.differential.interface import (
 )
 from eirm.differential.study import Study
 from eirm.errors import DataError, listing
-from eirm.numerics.cells import (
-    Cells,
-    changed,
-)
+from eirm.numerics.cells import Cells, changed
 from eirm.results.fitted import FittedModel
 from eirm.results.scoring.form import given_scores
 from eirm.results.scoring.items import ItemCells

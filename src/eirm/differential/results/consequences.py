@@ -9,9 +9,7 @@ import pandas as pd
 from eirm.arrays import Bools, Floats, Ints, Numbers, sum_by
 from eirm.differential.study import Study
 from eirm.errors import DataError, OptionError, listing
-from eirm.numerics.cells import (
-    blocks,
-)
+from eirm.numerics.cells import blocks
 
 _ROUNDING = 1e-9
 

@@ -12,10 +12,7 @@ from scipy.sparse import csgraph
 from eirm.arrays import Floats, Ints, sum_by
 from eirm.families import Binomial, Family
 from eirm.model.observed import Long, Observed, Wide
-from eirm.numerics.cells import (
-    row_chunks,
-    subset,
-)
+from eirm.numerics.cells import row_chunks, subset
 from eirm.numerics.codes import Codes, distinct_rows, example_rows
 from eirm.numerics.hashing import hash_rows, mix
 from eirm.numerics.long_rows import by_rows

@@ -8,11 +8,7 @@ from eirm.arrays import Floats, Ints
 from eirm.inference.integration import Integration
 from eirm.likelihood.adaptive import Quadrature
 from eirm.likelihood.adaptive.posterior import Rule, hermite_rule
-from eirm.likelihood.adaptive.rules import (
-    check_variances_are_finite,
-    next_count,
-    rough_slack,
-)
+from eirm.likelihood.adaptive.rules import check_variances_are_finite, next_count, rough_slack
 from eirm.likelihood.adaptive.unit_scores import unit_scores
 from eirm.likelihood.compressed import CompressedData
 from eirm.likelihood.multilevel.hierarchy import Hierarchy

@@ -10,9 +10,7 @@ from eirm.arrays import Floats
 from eirm.differential import DIFResult
 from eirm.differential.results.sizes import with_cuts
 from eirm.errors import OptionError, check_choice
-from eirm.numerics.cells import (
-    item_sums,
-)
+from eirm.numerics.cells import item_sums
 from eirm.plots.differential import grading
 from eirm.plots.drawing import canvas
 from eirm.plots.drawing.canvas import GREY, ORANGE, RED, Entry, Properties, legend_symbol

@@ -6,11 +6,7 @@ import numpy as np
 
 from eirm.arrays import Bools
 from eirm.errors import DataError, listing, warn
-from eirm.numerics.cells import (
-    Cells,
-    changed,
-    subset,
-)
+from eirm.numerics.cells import Cells, changed, subset
 from eirm.responses.builders.cells import ABSENT, RawCells
 from eirm.responses.labels import MISSING_TEXT
 from eirm.responses.states import State

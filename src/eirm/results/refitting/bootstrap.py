@@ -16,9 +16,7 @@ from eirm.immutable import protect_fields
 from eirm.inference.estimates import normal_quantile
 from eirm.model.data import ModelData
 from eirm.model.observed import Long, Wide
-from eirm.numerics.cells import (
-    from_cells,
-)
+from eirm.numerics.cells import from_cells
 from eirm.numerics.codes import Codes, constant_within, distinct_rows, runs_of
 from eirm.results import prediction
 from eirm.results.extraction import fitted_model

@@ -13,11 +13,7 @@ from eirm.inference.measurement import Measurement, population_moments
 from eirm.model.data import ModelData, repeats
 from eirm.model.extended.fixed import has_person_effect
 from eirm.model.observed import Long, Wide
-from eirm.numerics.cells import (
-    Cells,
-    from_cells,
-    subset,
-)
+from eirm.numerics.cells import Cells, from_cells, subset
 from eirm.numerics.codes import constant_within
 from eirm.numerics.rank import leverages
 from eirm.results.fitted import FittedModel

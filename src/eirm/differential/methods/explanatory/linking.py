@@ -4,10 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from eirm.arrays import Bools, Ints
-from eirm.numerics.cells import (
-    Cells,
-    blocks,
-)
+from eirm.numerics.cells import Cells, blocks
 
 
 def linked_items(scores: Cells, persons: Ints) -> Ints:

@@ -6,9 +6,7 @@ import numpy as np
 import pandas as pd
 
 from eirm.arrays import Bools, Floats, Ints
-from eirm.numerics.cells import (
-    Cells,
-)
+from eirm.numerics.cells import Cells
 from eirm.numerics.hashing import hash_rows
 
 SMALLEST_BOOKLET = 50

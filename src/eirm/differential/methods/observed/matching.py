@@ -17,10 +17,7 @@ from eirm.differential.methods.observed.equating import MatchingScores, Response
 from eirm.differential.methods.observed.strata import StratumTables, StudiedColumns, moments
 from eirm.differential.methods.observed.tabulation import SingleResponses, WholeRows
 from eirm.differential.study import Study
-from eirm.numerics.cells import (
-    Cells,
-    blocks,
-)
+from eirm.numerics.cells import Cells, blocks
 from eirm.responses import State
 
 _MOST_BANDS = 200

@@ -20,10 +20,7 @@ from eirm.differential.methods.explanatory.cells import CellModel
 from eirm.differential.methods.explanatory.curves import GroupCurves
 from eirm.inference.covariance import linearized_covariance
 from eirm.model.observed import Wide
-from eirm.numerics.cells import (
-    Cells,
-    given_responses,
-)
+from eirm.numerics.cells import Cells, given_responses
 
 _BLOCK_ENTRIES = 1 << 18
 _TINY = 1e-200
