@@ -6,17 +6,17 @@ person's orthonormal polynomials of ability. What the first few leave is peculia
 and goes into that curve's block, so the information on each item by itself is exact.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations_with_replacement, islice
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from eirm.arrays import Floats, Ints, sum_by
+from eirm.arrays import Floats, Ints
 from eirm.families import Family
 from eirm.inference.integration import Integration
 from eirm.likelihood.compressed import CompressedData
@@ -34,6 +34,8 @@ from eirm.numerics.structured import StructuredInformation
 from eirm.numerics.structured.arrow import fewer_rows
 from eirm.numerics.structured.missing import MissingRows, RowStack, rows_of_persons
 from eirm.numerics.threads import map_blocks
+
+_Result = TypeVar("_Result")
 
 #: The highest degree of the polynomials, in a search and for standard errors.
 _DEGREE = {Curvature.SEARCH: 2, Curvature.OBSERVED: 8}
@@ -246,7 +248,7 @@ class BankLikelihood:
         posterior = self._posterior(at)
         assert posterior is not None
         jacobian = sparse.vstack([own.jacobian(at) for own in self.blocks], format="csr")
-        parts = list(self._expansions(posterior, 0))
+        parts = list(self._over_expansions(lambda part: part, posterior, 0))
         persons = np.concatenate([part.persons for part in parts])
         scores = sparse.vstack([self._rows(part, slice(1)) for part in parts], format="csr")
         places = persons if unit is None else unit[persons], np.arange(len(persons))
@@ -286,26 +288,34 @@ class BankLikelihood:
         """Return the information within each curve, and the rows of what is missing."""
         width, n_cells = self._places.shape[1], self.responses.shape[1]
         expanded, missing = np.zeros((width, width, n_cells + 1)), RowStack(len(self.linked))
-        for part in self._expansions(posterior, degree):
-            missing.append(self._rows(part, slice(1, None)))
-            for i, j in combinations_with_replacement(range(width), 2):
-                one, other = part.coefficients[:, :, i], part.coefficients[:, :, j]
-                products = np.einsum("psd,psd->ps", one, other)
-                expanded[i, j] += sum_by(part.cells.ravel(), products.ravel(), n_cells + 1)
-                expanded[j, i] = expanded[i, j]
+        pairs = list(combinations_with_replacement(range(width), 2))
+
+        def of_part(part: _Expansion) -> tuple[sparse.csr_array, Ints, list[Floats]]:
+            own = part.coefficients
+            products = [np.einsum("psd,psd->ps", own[:, :, i], own[:, :, j]) for i, j in pairs]
+            return self._rows(part, slice(1, None)), part.cells.ravel(), products
+
+        for rows, cells, products in self._over_expansions(of_part, posterior, degree):
+            missing.append(rows)
+            for (i, j), values in zip(pairs, products, strict=True):
+                np.add.at(expanded[i, j], cells, values.ravel())
+        for i, j in pairs:
+            expanded[j, i] = expanded[i, j]
         within = []
         for own, curves, count in zip(self.blocks, posterior.curves, counts, strict=True):
             size, place = len(own.positions), own.positions - own.positions[0, 0]
             blocks = curves.complete_information(count)
             blocks -= np.einsum("iktq,jktq->ijt", curves.score * count, curves.score)
             blocks += expanded[:size, :size, own.cells].sum(axis=2)
-            rows, columns = np.broadcast_arrays(place[:, None], place)
-            within.append(sparse.csr_array((blocks.ravel(), (rows.ravel(), columns.ravel()))))
+            left, right = np.broadcast_arrays(place[:, None], place)
+            within.append(sparse.csr_array((blocks.ravel(), (left.ravel(), right.ravel()))))
         rows = fewer_rows(missing.matrix(), self.linked)
         return sparse.block_diag(within, format="csr"), rows
 
-    def _expansions(self, posterior: _Posterior, degree: int) -> Iterator[_Expansion]:
-        """Expand the scores, times the root of each person's weight."""
+    def _over_expansions(
+        self, function: Callable[[_Expansion], _Result], posterior: _Posterior, degree: int
+    ) -> Iterator[_Result]:
+        """Apply a function to some persons' expanded scores, times the roots of their weights."""
         nodes, responses = self.rule.standard_nodes(), self.responses
         scores = np.zeros((*self._places.shape, len(nodes)))
         for own, curves in zip(self.blocks, posterior.curves, strict=True):
@@ -329,7 +339,7 @@ class BankLikelihood:
         order = np.lexsort((posterior.mass @ nodes, np.ceil(np.log2(lengths + 1))))
         order = order[lengths[order] > 0]
         parts = np.array_split(order, min(1 + responses.nnz // _RESPONSES_AT_ONCE, len(order)))
-        yield from map_blocks(expand, parts)
+        return map_blocks(lambda persons: function(expand(persons)), parts)
 
     def _rows(self, part: _Expansion, degrees: slice) -> sparse.csr_array:
         """Return a row on the curve parameters for each person and each of some `degrees`.

@@ -85,7 +85,8 @@ def rows_of_persons(
     values: Floats, columns: Ints, n_columns: int, *, keep_empty: bool = True
 ) -> sparse.csr_array:
     """Put values (persons, entries, n) in their `columns` (persons, entries), n rows a person."""
-    person, row = np.nonzero(keep_empty | values.any(axis=1))
+    by_row = np.ascontiguousarray(values.transpose(0, 2, 1))
+    person, row = np.nonzero(keep_empty | by_row.any(axis=2))
     starts = np.arange(len(row) + 1, dtype=np.int32) * values.shape[1]
-    entries = values[person, :, row].ravel(), columns.astype(np.int32)[person].ravel(), starts
+    entries = by_row[person, row].ravel(), columns.astype(np.int32)[person].ravel(), starts
     return sparse.csr_array(entries, (len(row), n_columns))
