@@ -31,7 +31,7 @@ from eirm.model.sample import Sample
 from eirm.numerics.threads import map_blocks
 
 #: The modes are sought until a step is below this many posterior SDs, and that step is taken.
-_MODE_TOLERANCE = 0.1
+_MODE_TOLERANCE, _EXACT_MODE_TOLERANCE = 0.1, 1e-7
 #: Variances below these are rounding errors: of a total score, and of a standardized product.
 _NO_VARIANCE = 1e-20, 1e-12
 
@@ -165,8 +165,15 @@ class PersonIntegrals:
             yield replace(integrand, base=integrand.base + _at_slots(offset, integrand))
 
     @np.errstate(all="ignore")
-    def evaluate(self, x: Floats, offset: Floats, rule: Rule) -> ConditionalLikelihood | None:
-        """Integrate every person. None rejects parameters under which a response is impossible."""
+    def evaluate(
+        self, x: Floats, offset: Floats, rule: Rule, exact_modes: bool = False
+    ) -> ConditionalLikelihood | None:
+        """Integrate every person. None rejects parameters under which a response is impossible.
+
+        Without `exact_modes` the nodes depend a little on the last evaluation. That is within the
+        rule's own error, but a difference of gradients would magnify it.
+        """
+        tolerance = _EXACT_MODE_TOLERANCE if exact_modes else _MODE_TOLERANCE
         (steps, rows), covariance = self._shape, self._covariance
         entries = covariance.rows, covariance.columns
         # One more row takes what the empty slots hold.
@@ -178,7 +185,7 @@ class PersonIntegrals:
         def of_block(task: tuple[Integrand, Floats]) -> _BlockSums | None:
             """Fill in the block's own rows and cells, and return what is summed over blocks."""
             integrand, start = task
-            placement = integrand.mode(start, _MODE_TOLERANCE)
+            placement = integrand.mode(start, tolerance)
             if placement is None:
                 return None
             value, theta_information, nodes = 0.0, np.zeros((covariance.size,) * 2), []

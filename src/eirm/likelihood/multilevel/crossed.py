@@ -215,18 +215,27 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
             v = v + np.clip(slope / diagonal, -2 * reach, 2 * reach)
         return v
 
+    def _gradient_to_difference(self, centre: _Mode) -> Floats:
+        if self._ratio_in_place(centre, centre.x) is not None:
+            return super()._gradient_to_difference(centre)
+        return self._at_mode(self._moved_mode(centre, centre.x)).gradient
+
     def _moved_mode(self, centre: _Mode, x: Floats) -> _Mode:
-        """Outer effects with many responses stay in place when their SD changes."""
         self._determinant = None
-        ratio = self.outer.sd_ratios(self._split(centre.x).outer, self._split(x).outer)
-        if ratio is None or self._n_analytic < len(x) - self._n_outer:
-            # As far from the mode as the centre is, so that the two gradients err alike.
-            v = self._predicted_mode(centre, x) - self._effects(centre.step)
-            conditional = self._conditional(x, centre.rule, v)
-            if conditional is None:
-                return super()._moved_mode(centre, x)
-            return self._newton_step(x, centre.rule, v, conditional)
-        return self._newton_step(x, centre.rule, ratio * centre.v, centre.conditional)
+        if (ratio := self._ratio_in_place(centre, x)) is not None:
+            return self._newton_step(x, centre.rule, ratio * centre.v, centre.conditional)
+        # As far from the mode as the centre is, so that the two gradients err alike.
+        v = self._predicted_mode(centre, x) - self._effects(centre.step)
+        conditional = self._conditional(x, centre.rule, v, exact_modes=True)
+        if conditional is None:
+            return super()._moved_mode(centre, x)
+        return self._newton_step(x, centre.rule, v, conditional)
+
+    def _ratio_in_place(self, centre: _Mode, x: Floats) -> Floats | None:
+        """Outer effects with many responses stay in place when only their SD changes."""
+        if self._n_analytic < len(x) - self._n_outer:
+            return None
+        return self.outer.sd_ratios(self._split(centre.x).outer, self._split(x).outer)
 
     def _split(self, x: Floats) -> _Parameters:
         end = self._n_fixed + self.inner_covariance.size
@@ -243,9 +252,11 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
     def _effects(self, vector: Floats) -> Floats:
         return vector * self.outer.is_effect
 
-    def _conditional(self, x: Floats, rule: Rule, v: Floats) -> ConditionalLikelihood | None:
+    def _conditional(
+        self, x: Floats, rule: Rule, v: Floats, exact_modes: bool = False
+    ) -> ConditionalLikelihood | None:
         offset = self.outer.times(self._loadings(x), v)
-        return self.persons.evaluate(x[: len(x) - self._n_outer], offset, rule)
+        return self.persons.evaluate(x[: len(x) - self._n_outer], offset, rule, exact_modes)
 
     def _newton_step(
         self, x: Floats, rule: Rule, v: Floats, conditional: ConditionalLikelihood

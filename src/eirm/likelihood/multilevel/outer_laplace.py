@@ -128,7 +128,7 @@ class OuterLaplace(ABC, Generic[Conditional, InnerRule, Factorization]):
     def information(self, x: Floats, rule: InnerRule) -> Floats:
         """Return minus the Hessian. Past `n_analytic`, its rows are differences of the gradient."""
         centre, first = self.mode(x, rule), self._n_analytic
-        gradient, matrix = self.evaluate(x, rule).gradient, np.empty((len(x), len(x)))
+        gradient, matrix = self._gradient_to_difference(centre), np.empty((len(x), len(x)))
         if first:
             matrix[:first, :first] = self._profiled_information(centre)[:first, :first]
         for k in range(first, len(x)):
@@ -199,6 +199,12 @@ class OuterLaplace(ABC, Generic[Conditional, InnerRule, Factorization]):
     def _first_guess(self, x: Floats, rule: InnerRule) -> Floats:
         """Return where to seek the mode from, if no earlier one helps."""
         return np.zeros(self._size)
+
+    def _gradient_to_difference(
+        self, centre: OuterMode[Conditional, InnerRule, Factorization]
+    ) -> Floats:
+        """Return the centre's gradient, with the same small errors as one at a `_moved_mode`."""
+        return self.evaluate(centre.x, centre.rule).gradient
 
     def _moved_mode(
         self, centre: OuterMode[Conditional, InnerRule, Factorization], x: Floats
