@@ -36,6 +36,7 @@ _PROBES = 8
 #: How many posterior SDs the effects move in a second difference.
 _PROBE_LENGTH = 0.3
 _DIFFERENCE = 5e-4
+_ROUGH_STEPS = 4
 
 #: Its factorisation is R, an upper triangle.
 _Mode: TypeAlias = OuterMode[Evaluation, Likelihood, Floats]
@@ -197,6 +198,8 @@ class ColumnLikelihood:
         The places of the outer factors among the grouping factors.
     order
         The entries of x in the order of `laplace`, which has the outer theta last.
+    rough
+        Marks the few first steps, after which the inner rule is adapted.
     """
 
     compressed: CompressedData
@@ -204,6 +207,7 @@ class ColumnLikelihood:
     inner: Likelihood
     outer: list[int]
     order: Ints
+    rough: bool = False
 
     @classmethod
     def of(cls, compressed: CompressedData, outer: list[int], inner: Likelihood) -> Self:
@@ -231,7 +235,7 @@ class ColumnLikelihood:
             tolerance=1e-8,
             short_step=1e-3,
             longest_step=self.inner.search.longest_step,
-            most_steps=100,
+            most_steps=_ROUGH_STEPS if self.rough else 100,
             slack=0.1,
             accuracy=max(MULTILEVEL_ACCURACY, self.inner.search.accuracy),
         )
@@ -248,8 +252,12 @@ class ColumnLikelihood:
             return Evaluation(value, gradient[back])
         return Evaluation(value, gradient[back], information[np.ix_(back, back)])
 
-    def coarse(self) -> None:
-        """The outer step needs an accurate information, so there is no rough rule."""
+    def coarse(self) -> Self:
+        """Return the first rule, for a few steps that find how narrow the posteriors are.
+
+        A whole search would go astray on too wide a grid, whose error the determinant magnifies.
+        """
+        return replace(self, rough=True)
 
     def adapted(self, x: Floats) -> Self:
         """Adapt the inner rule."""
@@ -257,6 +265,8 @@ class ColumnLikelihood:
 
     def refined(self, x: Floats) -> Self | None:
         """Refine the inner rule."""
+        if self.rough:
+            return None
         own = x[self.order]
         v = self.laplace.mode(own, self.inner, searching=True).v
         inner = self.inner.refined(self.laplace.inner_point(own, v))
