@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+import eirm
+from eirm.estimation.optimizer import find_maximum
 from eirm.estimation.problem import prepare
 from eirm.estimation.start import starting_points
 from eirm.families import get_family
@@ -116,3 +118,40 @@ def test_narrow_places_give_the_same_derivatives(mixed, monkeypatch):
     expected = evaluated()
     monkeypatch.setattr(outer, "_MANY_ROWS", 0)
     np.testing.assert_equal(evaluated(), expected)
+
+
+@pytest.fixture(scope="module")
+def widely_spread():
+    """Abilities with an SD of 2.5 on a long test: narrow posteriors, and some perfect scores."""
+    rng = np.random.default_rng(160)
+    person, item = np.indices((100, 60)).reshape(2, -1)
+    school, testlet = person // 10, item % 3
+    eta = 2.5 * rng.normal(size=100)[person] + rng.normal(size=60)[item] + 0.4 * (person % 2)
+    eta += rng.normal(size=10)[school] + 0.9 * rng.normal(size=(100, 3))[person, testlet]
+    labels = {"id": person, "item": item, "school": school, "testlet": testlet}
+    labels |= {"group": person % 2, "half": item % 2}
+    return pd.DataFrame(labels).astype(str).assign(y=1 * (rng.logistic(size=len(eta)) < eta))
+
+
+@pytest.mark.parametrize("link", ["logit", "probit"])
+@pytest.mark.parametrize("outer", ["(1|item)", "(1|item) + (1|school)", "(1|school)"])
+def test_errors_are_those_of_a_far_finer_rule(widely_spread, outer, link):
+    spec = ModelSpec(parse(f"y ~ group + (1|id) + {outer}"), get_family("binomial", link))
+    problem = prepare(bind(spec, widely_spread))
+    starts = starting_points(problem.sample, spec.family, problem.gram, problem.covariances)
+    solution = find_maximum(choose_likelihood(problem, None), starts)
+    used = solution.likelihood.integration
+    finer = likelihood_under(problem, replace(used, nodes=61, grid_nodes=3 * used.grid_nodes))
+    expected = differences(finer, solution.point)[1]
+    errors = [np.sqrt(np.diag(np.linalg.inv(m))) for m in (solution.information, expected)]
+    assert_allclose(*errors, rtol=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("terms", "options"),
+    [("(1|id:testlet) + (1|school)", {}), ("(1|item)", {"discrimination": "half"})],
+)
+def test_a_search_does_not_wander_on_too_wide_a_grid(widely_spread, terms, options):
+    model = eirm.fit(f"y ~ group + (1|id) + {terms}", widely_spread, **options)
+    assert model.converged
+    assert model._fit.record.evaluations < 30

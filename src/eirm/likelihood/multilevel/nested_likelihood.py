@@ -89,7 +89,6 @@ class NestedLikelihood:
             slack = rough_slack(self.nested.quadrature.n_responses)
             return SearchSettings(most_steps=40, slack=slack)
         return SearchSettings(
-            observed=True,
             tolerance=1e-6,
             short_step=2e-4,
             most_steps=40,
