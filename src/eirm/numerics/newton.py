@@ -175,7 +175,9 @@ def maximize(
                 assert curvature is not None
             break
         if there.information is None:
-            curvature = _bfgs(np.asarray(curvature), trial - point, here.gradient - there.gradient)
+            curvature = bfgs_update(
+                np.asarray(curvature), trial - point, here.gradient - there.gradient
+            )
         else:
             curvature = there.information
         point, here = trial, there
@@ -260,7 +262,8 @@ def _sum(first: Information, second: Information) -> Information:
     return first + np.asarray(second)
 
 
-def _bfgs(curvature: Floats, move: Floats, change: Floats) -> Floats:
+def bfgs_update(curvature: Floats, move: Floats, change: Floats) -> Floats:
+    """Make a positive definite matrix predict the `change` in minus the gradient over a `move`."""
     predicted = curvature @ move
     if min(move @ change, move @ predicted) <= 0:
         return curvature

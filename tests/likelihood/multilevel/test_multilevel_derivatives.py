@@ -1,6 +1,8 @@
 """The multilevel integrators' derivatives against finite differences."""
 
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -8,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import eirm
+from eirm.estimation import optimizer
 from eirm.estimation.optimizer import find_maximum
 from eirm.estimation.problem import prepare
 from eirm.estimation.start import starting_points
@@ -155,3 +158,23 @@ def test_a_search_does_not_wander_on_too_wide_a_grid(widely_spread, terms, optio
     model = eirm.fit(f"y ~ group + (1|id) + {terms}", widely_spread, **options)
     assert model.converged
     assert model._fit.record.evaluations < 30
+
+
+def test_slopes_errors_allow_for_the_determinant_of_small_schools(monkeypatch):
+    rng = np.random.default_rng(7)
+    person, item = np.indices((200, 30)).reshape(2, -1)
+    eta = 0.5 * rng.normal(size=200)[person] + rng.normal(size=40)[person // 5]
+    labels = {"id": person, "school": person // 5, "half": item % 2}
+    frame = pd.DataFrame(labels).astype(str).assign(y=1 * (rng.logistic(size=len(eta)) < eta))
+    errors, original = [], optimizer._Search.with_observed_information
+
+    def compared(search, likelihood, optimum):
+        optimum = original(search, likelihood, optimum)
+        evaluate = partial(search.restrictions.evaluate, likelihood, Curvature.NONE)
+        expected = differences(SimpleNamespace(evaluate=evaluate), optimum.point)[1]
+        errors.extend(np.sqrt(np.diag(np.linalg.inv(m))) for m in (optimum.information, expected))
+        return optimum
+
+    monkeypatch.setattr(optimizer._Search, "with_observed_information", compared)
+    eirm.fit("y ~ 1 + (1|id) + (1|school)", frame, discrimination="half")
+    assert_allclose(*errors[-2:], rtol=5e-3)

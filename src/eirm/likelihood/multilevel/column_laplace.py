@@ -30,13 +30,15 @@ from eirm.likelihood.protocol import (
     SearchSettings,
 )
 from eirm.model.covariance import Covariance, split
-from eirm.numerics.newton import Evaluation, positive_definite
+from eirm.numerics.newton import Evaluation, ascent_step, bfgs_update, positive_definite
 
 _PROBES = 8
 #: How many posterior SDs the effects move in a second difference.
 _PROBE_LENGTH = 0.3
 _DIFFERENCE = 5e-4
 _ROUGH_STEPS = 4
+#: The coefficients are differenced in so many directions, or until this share of error is left.
+_MOST_DIRECTIONS, _CURVATURE_ERROR = 4, 3e-3
 
 #: Its factorisation is R, an upper triangle.
 _Mode: TypeAlias = OuterMode[Evaluation, Likelihood, Floats]
@@ -172,6 +174,31 @@ class ColumnLaplace(OuterLaplace[Evaluation, Likelihood, Floats]):
         own = np.delete(np.delete(mode.conditional.whole_information(), self._b, 0), self._b, 1)
         standardized = mode.factor.T @ self._border(mode)
         return positive_definite(own - standardized.T @ standardized)
+
+    def _first_information(self, centre: _Mode, gradient: Floats) -> Floats:
+        """Add the determinant's curvature, which is large where slopes scale the outer effects.
+
+        The determinant depends on few combinations of the coefficients. Conjugate directions
+        from its gradient find them, however many coefficients there are.
+        """
+        matrix = super()._first_information(centre, gradient)
+        first = len(matrix)
+        # Coefficients that only a restriction identifies must not draw the directions.
+        metric = matrix + np.diag(matrix.diagonal()) / 1_000
+        move = ascent_step(metric, gradient[:first] - centre.conditional.gradient[:first])
+        earlier: list[tuple[Floats, Floats]] = []
+        while move.any() and len(earlier) < min(first, _MOST_DIRECTIONS):
+            move *= _DIFFERENCE / np.abs(move).max()
+            moved = self._moved_gradient(centre, np.pad(move, (0, len(gradient) - first)))
+            change = (gradient - moved)[:first]
+            error, matrix = change - matrix @ move, bfgs_update(matrix, move, change)
+            earlier.append((move, change))
+            size, move = move @ change, ascent_step(metric, error)
+            if size <= 0 or move @ error < _CURVATURE_ERROR**2 * size:
+                break
+            for old_move, old_change in earlier:
+                move -= old_move * (move @ old_change) / (old_move @ old_change)
+        return matrix
 
     def _average_information(self, mode: _Mode) -> Floats:
         loadings, own = (

@@ -216,20 +216,20 @@ class CrossedQuadrature(OuterLaplace[ConditionalLikelihood, Rule, Cholesky]):
         return v
 
     def _gradient_to_difference(self, centre: _Mode) -> Floats:
-        if self._ratio_in_place(centre, centre.x) is not None:
+        if self._ratio_in_place(centre, centre.x) is None:
             return super()._gradient_to_difference(centre)
-        return self._at_mode(self._moved_mode(centre, centre.x)).gradient
+        return self.evaluate(centre.x, centre.rule).gradient
 
     def _moved_mode(self, centre: _Mode, x: Floats) -> _Mode:
         self._determinant = None
-        if (ratio := self._ratio_in_place(centre, x)) is not None:
-            return self._newton_step(x, centre.rule, ratio * centre.v, centre.conditional)
-        # As far from the mode as the centre is, so that the two gradients err alike.
-        v = self._predicted_mode(centre, x) - self._effects(centre.step)
-        conditional = self._conditional(x, centre.rule, v, exact_modes=True)
-        if conditional is None:
+        if (ratio := self._ratio_in_place(centre, x)) is None:
             return super()._moved_mode(centre, x)
-        return self._newton_step(x, centre.rule, v, conditional)
+        return self._newton_step(x, centre.rule, ratio * centre.v, centre.conditional)
+
+    def _conditional_to_difference(
+        self, x: Floats, rule: Rule, v: Floats
+    ) -> ConditionalLikelihood | None:
+        return self._conditional(x, rule, v, exact_modes=True)
 
     def _ratio_in_place(self, centre: _Mode, x: Floats) -> Floats | None:
         """Outer effects with many responses stay in place when only their SD changes."""

@@ -85,7 +85,7 @@ class OuterLaplace(ABC, Generic[Conditional, InnerRule, Factorization]):
     size
         The length of v.
     n_analytic
-        For so many first parameters the determinant's curvature is negligible.
+        So many first parameters are not differenced one by one.
     difference
         The step for differences of the gradient.
     """
@@ -130,13 +130,10 @@ class OuterLaplace(ABC, Generic[Conditional, InnerRule, Factorization]):
         centre, first = self.mode(x, rule), self._n_analytic
         gradient, matrix = self._gradient_to_difference(centre), np.empty((len(x), len(x)))
         if first:
-            matrix[:first, :first] = self._profiled_information(centre)[:first, :first]
+            matrix[:first, :first] = self._first_information(centre, gradient)
         for k in range(first, len(x)):
-            moved = x.copy()
-            moved[k] += self._difference
-            there = self._at_mode(self._moved_mode(centre, moved))
-            matrix[k] = (gradient - there.gradient) / self._difference
-            self._last = centre
+            move = self._difference * (np.arange(len(x)) == k)
+            matrix[k] = (gradient - self._moved_gradient(centre, move)) / self._difference
         matrix[:first, first:] = matrix[first:, :first].T
         return (matrix + matrix.T) / 2
 
@@ -200,17 +197,40 @@ class OuterLaplace(ABC, Generic[Conditional, InnerRule, Factorization]):
         """Return where to seek the mode from, if no earlier one helps."""
         return np.zeros(self._size)
 
+    def _first_information(
+        self, centre: OuterMode[Conditional, InnerRule, Factorization], gradient: Floats
+    ) -> Floats:
+        """Return the information on the first parameters, without the determinant's curvature."""
+        return self._profiled_information(centre)[: self._n_analytic, : self._n_analytic]
+
     def _gradient_to_difference(
         self, centre: OuterMode[Conditional, InnerRule, Factorization]
     ) -> Floats:
-        """Return the centre's gradient, with the same small errors as one at a `_moved_mode`."""
-        return self.evaluate(centre.x, centre.rule).gradient
+        """Find the centre's gradient anew. The search's has other small errors than a moved one."""
+        return self._moved_gradient(centre, np.zeros(len(centre.x)))
+
+    def _moved_gradient(
+        self, centre: OuterMode[Conditional, InnerRule, Factorization], move: Floats
+    ) -> Floats:
+        gradient = self._at_mode(self._moved_mode(centre, centre.x + move)).gradient
+        self._last = centre
+        return gradient
 
     def _moved_mode(
         self, centre: OuterMode[Conditional, InnerRule, Factorization], x: Floats
     ) -> OuterMode[Conditional, InnerRule, Factorization]:
         """Return the mode at an x that differs from the centre's by one small difference."""
-        return self.mode(x, centre.rule)
+        # As far from the mode as the centre is, so that the gradients err alike.
+        v = self._predicted_mode(centre, x) - self._effects(centre.step)
+        conditional = self._conditional_to_difference(x, centre.rule, v)
+        if conditional is None:
+            return self.mode(x, centre.rule)
+        return self._newton_step(x, centre.rule, v, conditional)
+
+    def _conditional_to_difference(
+        self, x: Floats, rule: InnerRule, v: Floats
+    ) -> Conditional | None:
+        return self._conditional(x, rule, v)
 
     def _effects(self, vector: Floats) -> Floats:
         """Return the part of a step that moves v."""
