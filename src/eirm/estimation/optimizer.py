@@ -26,6 +26,7 @@ from eirm.numerics.newton import (
     Optimum,
     bounded_step,
     maximize,
+    minima_at_zero,
     positive_definite,
 )
 from eirm.numerics.progress import status_line
@@ -197,18 +198,23 @@ class _Search:
         """Replace the search's matrix by the observed information."""
         settings = likelihood.search
         objective = partial(self._evaluate, likelihood, Curvature.OBSERVED)
-        if settings.final_steps:
-            return maximize(
-                objective,
-                optimum.point,
-                bounds=self.restrictions.bounds,
-                tolerance=max(FINAL_TOLERANCE, 10 * settings.tolerance),
-                longest_step=settings.longest_step,
-                most_steps=settings.final_steps,
-            )
-        information = objective(optimum.point).information
-        assert information is not None
-        return replace(optimum, information=information)
+        bounds, most_steps, slack = self.restrictions.bounds, settings.final_steps, 0.0
+        if not most_steps:
+            information = objective(optimum.point).information
+            assert information is not None
+            if not minima_at_zero(optimum.point, information, bounds).any():
+                return replace(optimum, information=information)
+            # The search's own matrix took this point for a maximum.
+            most_steps, slack = settings.most_steps, settings.slack
+        return maximize(
+            objective,
+            optimum.point,
+            bounds=bounds,
+            tolerance=max(FINAL_TOLERANCE, 10 * settings.tolerance),
+            longest_step=settings.longest_step,
+            most_steps=most_steps,
+            slack=slack,
+        )
 
     def _evaluate(self, likelihood: Likelihood, curvature: Curvature, free: Floats) -> Evaluation:
         self.evaluations += 1

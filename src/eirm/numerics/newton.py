@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from eirm.arrays import Floats
+from eirm.arrays import Bools, Floats
 from eirm.numerics.structured.information import (
     Information,
     StructuredInformation,
@@ -20,7 +20,7 @@ _MOST_HALVINGS = 30
 #: So many times, only the blocks of a structured information that lost are shortened.
 _ATTEMPTS_BY_BLOCKS = 3
 _STEEPEST_FALL = 2.0
-_NEAR_ZERO = 1e-3
+_NEAR_ZERO = 0.05
 _ROUNDING = 1e-13
 #: A step is accepted if it gains this share of what its slope promises (Armijo's condition).
 _SUFFICIENT_GAIN = 1e-4
@@ -141,10 +141,7 @@ def maximize(
         step = bounded_step(curvature, here.gradient, point, bounds)
         gain = float(step @ here.gradient)
         if gain < tolerance or (gain < 1 / 16 and np.abs(step).max() < short_step):
-            # A likelihood is even in an SD, so zero is stationary even where it is a minimum.
-            at_zero = (np.abs(point) < _NEAR_ZERO) & (point > low) & (point < high)
-            minima = at_zero & (curvature.diagonal() < 0)
-            if minima.any():
+            if (minima := minima_at_zero(point, curvature, bounds)).any():
                 trial = point.copy()
                 trial[minima] = (1 - curvature.diagonal()[minima]) ** -0.5 / 2
                 there, evaluations = objective(np.clip(trial, low, high)), evaluations + 1
@@ -182,6 +179,13 @@ def maximize(
             curvature = there.information
         point, here = trial, there
     return Optimum(point, here.value, here.gradient, curvature, reason, evaluations)
+
+
+def minima_at_zero(point: Floats, information: Information, bounds: Bounds | None) -> Bools:
+    """Mark the SDs that rest in a minimum. A likelihood is even in an SD, so zero is stationary."""
+    low, high = bounds or (-np.inf, np.inf)
+    at_zero = (np.abs(point) < _NEAR_ZERO) & (point > low) & (point < high)
+    return at_zero & (information.diagonal() < 0)
 
 
 def bounded_step(

@@ -178,3 +178,16 @@ def test_slopes_errors_allow_for_the_determinant_of_small_schools(monkeypatch):
     monkeypatch.setattr(optimizer._Search, "with_observed_information", compared)
     eirm.fit("y ~ 1 + (1|id) + (1|school)", frame, discrimination="half")
     assert_allclose(*errors[-2:], rtol=5e-3)
+
+
+def test_a_search_does_not_rest_in_the_minimum_that_an_sd_has_at_zero():
+    rng = np.random.default_rng(618656)
+    person, item = np.indices((60, 6)).reshape(2, -1)
+    eta = rng.normal(size=60)[person] + rng.normal(size=6)[item] + 0.4 * (person % 2)
+    eta += rng.normal(size=12)[person // 5] + 0.9 * rng.normal(size=(60, 3))[person, item % 3]
+    columns = {"id": person, "school": person // 5, "testlet": item % 3, "group": person % 2}
+    columns["unused"] = rng.normal(size=6)[item]
+    frame = pd.DataFrame(columns).assign(y=1 * (rng.logistic(size=len(eta)) < eta))
+    model = eirm.fit("y ~ group + (1|id) + (1|id:testlet) + (1|school)", frame)
+    assert model.converged
+    assert np.isfinite(model.bse).all()
