@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -144,3 +146,14 @@ def test_bad_options_are_named(options, message):
 def test_an_oversized_exam_is_refused_at_once():
     with pytest.raises(eirm.TooLargeError):
         eirm.simulate(10**10, 60)
+
+
+def test_a_large_exam_is_held_once():
+    eirm.simulate(10, 5)
+    tracemalloc.start()
+    try:
+        exam = eirm.simulate(400_000, 100, seed=1)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 2 * exam.scores.nbytes

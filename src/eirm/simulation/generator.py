@@ -11,6 +11,8 @@ from eirm.arrays import Bools, Floats, Ints
 from eirm.errors import OptionError, explaining_lack_of_memory, listing
 from eirm.inference.measurement import ItemModel
 from eirm.responses import Responses
+from eirm.responses.builders.cells import Declarations
+from eirm.responses.builders.wide import build_wide
 from eirm.simulation.checks import Seed, check_exam_size, count, generator, numbers
 from eirm.simulation.fitted import simulate_fitted
 from eirm.simulation.items import (
@@ -152,13 +154,18 @@ def simulate(
     if missing:
         for block in person_blocks(n_persons, n_items):
             scores[block][missing_rng.random(scores[block].shape) < missing] = -1
-    return Responses.from_wide(
+    store = build_wide(
         scores,
-        list(items.index),
+        items=list(items.index),
+        person=None,
+        answers=None,
+        pad=False,
         person_properties=persons,
         item_properties=items,
-        max_score=np.isfinite(curves.steps).sum(axis=1),
+        declared=Declarations.of({"max_score": np.isfinite(curves.steps).sum(axis=1)}),
+        copy=False,
     )
+    return Responses(store)
 
 
 def _refuse_options(arguments: Mapping[str, object]) -> None:

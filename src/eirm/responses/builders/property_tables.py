@@ -1,6 +1,7 @@
 """Tables of person and item properties, lined up with the responses."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cache
 from os import PathLike
 
 import pandas as pd
@@ -84,16 +85,16 @@ def align(
 
 def _indexed_by_ids(table: pd.DataFrame, labels: pd.Index) -> pd.DataFrame:
     """Index the table by what holds the labels, or else by a column that is named as ids are."""
-    written = text_index(labels).str.lower()
+    written = cache(lambda: text_index(labels).str.lower())  # 100 bytes a label, and seldom needed
     has_ids = labels.name is not None or labels.dtype.kind not in "iu"  # and not row numbers
     own_index = not table.index.sort_values().equals(pd.RangeIndex(len(table)))
-    if has_ids and own_index and written.isin(text_index(table.index)).all():
+    if has_ids and own_index and written().isin(text_index(table.index)).all():
         return table.rename_axis("id")
     disagreeing = []
     for name, column in table.items() if table.shape[1] > 1 else ():
         # Other numbers, such as ranks, may equal the ids by chance.
         if (is_id_name(name) or column.dtype.kind == "O") and column.astype(str).is_unique:
-            if written.isin(text_index(column).str.lower()).mean() > (0 if has_ids else 0.5):
+            if written().isin(text_index(column).str.lower()).mean() > (0 if has_ids else 0.5):
                 return table.set_index(name).rename_axis("id")
             disagreeing += [name] if has_ids and is_id_name(name) else []
     return table.set_index(disagreeing[0]).rename_axis("id") if disagreeing else table

@@ -36,8 +36,10 @@ def build_wide(
     person_properties: PropertyTable | None,
     item_properties: PropertyTable | None,
     declared: Declarations,
+    *,
+    copy: bool = True,
 ) -> ResponseStore:
-    """Read wide data. `Responses.from_wide` describes the arguments."""
+    """Read wide data, as in `Responses.from_wide`. Without `copy`, keep an int8 array of scores."""
     key = declared.key
     item_table = property_table(item_properties, ITEM_COLUMNS)
     is_array = isinstance(data, np.ndarray | list)
@@ -51,7 +53,7 @@ def build_wide(
         # In an array -1 is blank, as in `Responses.scores`. In a frame it may be a penalty.
         vocabulary.tokens["-1"] = BLANK
         used = names = frame.columns
-        tokens = encode_table(frame, vocabulary)
+        tokens = encode_table(frame, vocabulary) if copy else np.asarray(data)
     elif answers is None:
         used = item_columns(frame.columns, items, id_columns, declared.form, key, item_table)
         check_size(len(frame), len(used))
