@@ -92,6 +92,8 @@ def _indexed_by_ids(table: pd.DataFrame, labels: pd.Index) -> pd.DataFrame:
         return table.rename_axis("id")
     disagreeing = []
     for name, column in table.items() if table.shape[1] > 1 else ():
+        if column.dtype == "category" and not column.is_unique:
+            continue
         # Other numbers, such as ranks, may equal the ids by chance.
         if (is_id_name(name) or column.dtype.kind == "O") and column.astype(str).is_unique:
             if written().isin(text_index(column).str.lower()).mean() > (0 if has_ids else 0.5):
